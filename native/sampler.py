@@ -1,0 +1,109 @@
+"""llama.cpp's sampler chain, in its usual order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+from ..report import GlmtoolError
+from .context import Context
+from .library import backend
+
+_RANDOM_SEED = 0xFFFFFFFF
+_INT32_MAX = 2**31 - 1
+_RANGES = {
+    "temperature": (0, 100),
+    "top_k": (0, _INT32_MAX),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "typical_p": (0, 1),
+    "repeat_penalty": (0.01, 100),
+    "repeat_last_n": (-1, _INT32_MAX),
+    "presence_penalty": (-100, 100),
+    "frequency_penalty": (-100, 100),
+    "seed": (-1, _RANDOM_SEED),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How the next token is chosen. None means the model's own default, or else llama.cpp's."""
+
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    typical_p: float | None = None
+    repeat_penalty: float | None = None
+    repeat_last_n: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (math.isfinite(value) and low <= value <= high):
+                raise GlmtoolError(f"{name} must be between {low} and {high}, and is {value}.")
+
+
+_LLAMA_CPP_DEFAULTS = Sampling(
+    temperature=0.8,
+    top_k=40,
+    top_p=0.95,
+    min_p=0.05,
+    typical_p=1.0,
+    repeat_penalty=1.0,
+    repeat_last_n=64,
+    presence_penalty=0.0,
+    frequency_penalty=0.0,
+    seed=-1,
+)
+
+
+def with_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
+    values = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
+    return replace(defaults, **{name: value for name, value in values.items() if value is not None})
+
+
+class Sampler:
+    def __init__(self, context: Context, sampling: Sampling, prompt: Sequence[int]) -> None:
+        self._context = context
+        self._api = api = backend()
+        chosen = with_defaults(sampling, _LLAMA_CPP_DEFAULTS)
+        assert chosen.repeat_last_n is not None and chosen.seed is not None
+        window = context.size if chosen.repeat_last_n < 0 else chosen.repeat_last_n
+        window = min(window, context.size)
+        steps = [
+            api.llama_sampler_init_penalties(
+                context.model.vocab_size,
+                window,
+                chosen.repeat_penalty,
+                chosen.frequency_penalty,
+                chosen.presence_penalty,
+            )
+        ]
+        if chosen.temperature == 0:
+            steps.append(api.llama_sampler_init_greedy())
+        else:
+            steps += [
+                api.llama_sampler_init_top_k(chosen.top_k),
+                api.llama_sampler_init_typical(chosen.typical_p, 1),
+                api.llama_sampler_init_top_p(chosen.top_p, 1),
+                api.llama_sampler_init_min_p(chosen.min_p, 1),
+                api.llama_sampler_init_temp(chosen.temperature),
+                api.llama_sampler_init_dist(chosen.seed & _RANDOM_SEED),
+            ]
+        self._chain = api.llama_sampler_chain_init(api.llama_sampler_chain_default_params())
+        for step in steps:
+            api.llama_sampler_chain_add(self._chain, step)
+        for token in prompt[max(len(prompt) - window, 0) :]:
+            api.llama_sampler_accept(self._chain, token)
+
+    def sample(self, index: int) -> int:
+        """Choose a token from the logits of one entry of the last batch, and remember it."""
+        return self._api.llama_sampler_sample(self._chain, self._context.pointer, index)
+
+    def close(self) -> None:
+        if self._chain:
+            self._api.llama_sampler_free(self._chain)
+            self._chain = None

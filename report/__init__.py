@@ -1,0 +1,49 @@
+"""Errors, notices and progress, as the library hands them to its caller."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+__all__ = ["GlmtoolError", "Reporter"]
+
+Advance = Callable[[int], None]
+
+_log = logging.getLogger("glmtool")
+
+
+class GlmtoolError(Exception):
+    """Something could not be done. The message names the file, the cause and what to do."""
+
+
+class Reporter:
+    """Receives what a verb says while it works. This one logs; subclass it to show more."""
+
+    def notice(self, message: str) -> None:
+        _log.info(message)
+
+    def warning(self, message: str) -> None:
+        _log.warning(message)
+
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Advance]:
+        """Span a long step of `total` bytes. Yields a function that takes the bytes just done."""
+        yield lambda amount: None
+
+
+def human_size(size: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def some_of(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, for a message that must stay one sentence."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def excerpt(value: object, limit: int = 80) -> str:
+    """A value from a file, quoted and kept short."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,114 @@
+"""A GGUF header as data, and its encoding."""
+
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
+
+MAGIC = b"GGUF"
+VERSION = 3
+ALIGNMENT = 32
+
+SCALAR_CODES = {
+    GGUFValueType.UINT8: "B",
+    GGUFValueType.INT8: "b",
+    GGUFValueType.UINT16: "H",
+    GGUFValueType.INT16: "h",
+    GGUFValueType.UINT32: "I",
+    GGUFValueType.INT32: "i",
+    GGUFValueType.UINT64: "Q",
+    GGUFValueType.INT64: "q",
+    GGUFValueType.FLOAT32: "f",
+    GGUFValueType.FLOAT64: "d",
+    GGUFValueType.BOOL: "?",
+}
+_USUAL_TYPES = {
+    bool: GGUFValueType.BOOL,
+    int: GGUFValueType.UINT32,
+    float: GGUFValueType.FLOAT32,
+    str: GGUFValueType.STRING,
+}
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A scalar, or a list of them, with its GGUF type stated."""
+
+    type: GGUFValueType
+    value: Any
+
+
+Value = bool | int | float | str | Typed
+"""A bare number is written as UINT32 or FLOAT32, which is what llama.cpp expects of most keys."""
+Metadata = dict[str, Value]
+
+
+def strings(values: Iterable[str]) -> Typed:
+    return Typed(GGUFValueType.STRING, list(values))
+
+
+def int32s(values: Iterable[int]) -> Typed:
+    return Typed(GGUFValueType.INT32, list(values))
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: tuple[int, ...]
+    """Outermost first, as in numpy. The file holds it reversed."""
+    type: int
+    """A ggml type, which in a file that was read may be newer than GGMLQuantizationType."""
+    offset: int
+    """From the start of the tensor data."""
+
+    @property
+    def size(self) -> int:
+        return byte_size(self.type, math.prod(self.shape))
+
+
+def byte_size(tensor_type: int, weights: int) -> int:
+    block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(tensor_type)]
+    return weights // block_weights * block_bytes
+
+
+def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
+    return offset + -offset % alignment
+
+
+def encode_header(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> bytes:
+    """Everything before the tensor data, padding included."""
+    out = bytearray(struct.pack("<4sIQQ", MAGIC, VERSION, len(tensors), len(metadata)))
+    for key, value in metadata.items():
+        out += _encode_strings([key]) + _encode_value(value)
+    for tensor in tensors:
+        rank = len(tensor.shape)
+        out += _encode_strings([tensor.name])
+        out += struct.pack(f"<I{rank}QIQ", rank, *tensor.shape[::-1], tensor.type, tensor.offset)
+    return bytes(out.ljust(aligned(len(out)), b"\0"))
+
+
+def _encode_value(value: Value) -> bytes:
+    typed = value if isinstance(value, Typed) else Typed(_USUAL_TYPES[type(value)], value)
+    if isinstance(typed.value, list):
+        items = typed.value
+        prefix = struct.pack("<IIQ", GGUFValueType.ARRAY, typed.type, len(items))
+    else:
+        items = [typed.value]
+        prefix = struct.pack("<I", typed.type)
+    if typed.type == GGUFValueType.STRING:
+        return prefix + _encode_strings(items)
+    return prefix + struct.pack(f"<{len(items)}{SCALAR_CODES[typed.type]}", *items)
+
+
+def _encode_strings(texts: Iterable[str]) -> bytearray:
+    out = bytearray()
+    for text in texts:
+        # JSON can spell half a surrogate pair, which UTF-8 cannot.
+        data = text.encode(errors="backslashreplace")
+        out += _LENGTH.pack(len(data))
+        out += data
+    return out

@@ -1,0 +1,159 @@
+"""A repository on the Hugging Face Hub, pinned to one commit and fetched file by file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from tqdm import tqdm
+
+from ..report import Advance, GlmtoolError, Reporter
+from .source import Source
+
+_WORTH_A_PROGRESS_BAR = 20_000_000
+_HUB_ERRORS = (
+    errors.HfHubHTTPError,
+    errors.EntryNotFoundError,
+    errors.OfflineModeIsEnabled,
+    errors.HFValidationError,
+    httpx2.HTTPError,
+)
+
+
+class HubRepository(Source):
+    def __init__(self, repo_id: str, revision: str | None, reporter: Reporter) -> None:
+        self.repo_id = self.location = self._id = repo_id
+        self.name = repo_id.rpartition("/")[2]
+        self._revision = revision
+        self._reporter = reporter
+        with self._explained():
+            # This also resolves the revision and lists the files, from the cache when offline.
+            snapshot = hub.snapshot_download(
+                repo_id,
+                revision=revision,
+                allow_patterns=["config.json"],
+                tqdm_class=_bar_reporting_to(lambda amount: None),
+            )
+        self._snapshot = Path(snapshot)
+        self._commit = self._snapshot.name
+        self._sizes = self._list_files()
+
+    def files(self, folder: str = "") -> list[str]:
+        return sorted(file for file in self._sizes if file.rpartition("/")[0] == folder)
+
+    def size(self, file: str) -> int:
+        return self._sizes[file]
+
+    def fingerprint(self) -> str:
+        return self._commit
+
+    def path(self, file: str) -> Path:
+        if (self._snapshot / file).is_file():
+            return self._snapshot / file
+        size = self.size(file)
+        reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Reporter()
+        with self._explained(file), reporter.progress(f"Downloading {file}", size) as advance:
+            bar = _bar_reporting_to(advance)
+            return Path(hub.hf_hub_download(self._id, file, revision=self._commit, tqdm_class=bar))
+
+    def head(self, file: str, length: int) -> bytes:
+        """Read by range, so that a whole plan is checked before any weight is downloaded."""
+        if (self._snapshot / file).is_file():
+            return super().head(file, length)
+        url = hub.hf_hub_url(self._id, file, revision=self._commit)
+        headers = {**build_hf_headers(), "Range": f"bytes=0-{length - 1}"}
+        data = bytearray()
+        with (
+            self._explained(file),
+            hub.get_session().stream(
+                "GET",
+                url,
+                headers=headers,
+                follow_redirects=True,
+                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+            ) as response,
+        ):
+            hf_raise_for_status(response)
+            for piece in response.iter_bytes():
+                data += piece
+                if len(data) >= length:  # a server may ignore the range and send everything
+                    break
+        return bytes(data[:length])
+
+    def _list_files(self) -> dict[str, int]:
+        try:
+            tree = hub.get_cached_repo_tree(self._id, revision=self._commit)
+        except errors.CachedRepoTreeNotFoundError:
+            self._reporter.warning(
+                f"The Hub could not list {self._id}, so only its cached files are used. "
+                "Stop tokens or a template in a file that was never downloaded will be missed."
+            )
+            cached = (path for path in self._snapshot.rglob("*") if path.is_file())
+            return {p.relative_to(self._snapshot).as_posix(): p.stat().st_size for p in cached}
+        return {entry.path: entry.size for entry in tree}
+
+    @contextmanager
+    def _explained(self, file: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except _HUB_ERRORS as error:
+            raise GlmtoolError(self._explain(error, file)) from error
+
+    def _explain(self, error: BaseException, file: str | None) -> str:
+        wanted = self.describe(file) if file else self._id
+        # "Not in the cache" wraps the reason why the Hub did not supply it.
+        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+            error = error.__cause__
+        match error:
+            case errors.GatedRepoError():
+                return (
+                    f"{self._id} is gated. Accept its terms at {constants.ENDPOINT}/{self._id}, "
+                    "then run `hf auth login` or set HF_TOKEN."
+                )
+            case errors.RepositoryNotFoundError() | errors.HFValidationError():
+                return (
+                    f"{self._id} is neither a folder here nor a repository on the Hub. Check the "
+                    "spelling. If it is private, run `hf auth login` or set HF_TOKEN."
+                )
+            case errors.RevisionNotFoundError():
+                return f"{self._id} has no revision {self._revision!r}. Check --revision."
+            case errors.HfHubHTTPError():
+                status = error.response.status_code
+                remedy = "Check your token" if status in (401, 403) else "Try again later"
+                return (
+                    f"The Hub answered {status} {error.response.reason_phrase} for {wanted}. "
+                    f"{remedy}, or give a local folder."
+                )
+            case _ if constants.HF_HUB_OFFLINE:
+                return (
+                    f"{wanted} is not in the cache, and HF_HUB_OFFLINE is set. "
+                    "Unset it, or give a local folder."
+                )
+            case _:
+                return (
+                    f"Cannot reach {constants.ENDPOINT} to fetch {wanted} ({error}). "
+                    "Check the network, or give a local folder."
+                )
+
+
+def _bar_reporting_to(advance: Advance) -> Any:
+    """A tqdm class that draws nothing and passes the bytes done to `advance`."""
+    reported = 0
+
+    class Bar(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **{**options, "disable": True})
+
+        def update(self, n: float | None = 1) -> None:
+            nonlocal reported
+            self.n += n or 0
+            # One download may drive two bars, received and written. Follow the one ahead.
+            if self.n > reported:
+                advance(int(self.n) - reported)
+                reported = int(self.n)
+
+    return Bar

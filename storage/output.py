@@ -1,0 +1,90 @@
+"""Write a file so that it appears whole or not at all."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..report import GlmtoolError, human_size
+
+
+class Output:
+    """A file of fixed size that any thread may write at any offset."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def write(self, offset: int, data: bytes | memoryview) -> None:
+        view = memoryview(data).cast("B")
+        done = 0
+        while done < len(view):
+            done += os.pwrite(self._descriptor, view[done:], offset + done)
+        if hasattr(os, "posix_fadvise"):
+            # Starts the write to disk now, which leaves the final fsync little to wait for.
+            os.posix_fadvise(self._descriptor, offset, len(view), os.POSIX_FADV_DONTNEED)
+
+
+def check_output(path: Path, size: int, replace: bool) -> None:
+    """Refuse now what would fail after the work."""
+    if path.exists() and not path.is_file():
+        raise GlmtoolError(f"{path} is not a regular file. Choose another path with -o.")
+    if path.exists() and not replace:
+        raise GlmtoolError(f"{path} already exists. Pass --force to replace it.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise GlmtoolError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
+    leftover = _partial(path)
+    free = shutil.disk_usage(folder).free + (leftover.stat().st_size if leftover.exists() else 0)
+    if size > free:
+        raise GlmtoolError(
+            f"{path} needs {human_size(size)} ({size:,} bytes), and its disk has "
+            f"{human_size(free)} ({free:,} bytes) free. Make room, or choose another path with -o."
+        )
+
+
+@contextmanager
+def whole_file(path: Path, size: int, replace: bool) -> Iterator[Output]:
+    """Fill PATH.partial, then rename it. Any exception removes it and leaves PATH as it was."""
+    check_output(path, size, replace)
+    partial = _partial(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(partial, path) as descriptor:
+            try:
+                os.ftruncate(descriptor, 0)
+                os.ftruncate(descriptor, size)
+                yield Output(descriptor)
+                os.fsync(descriptor)
+                check_output(path, 0, replace)  # it may have appeared meanwhile
+                partial.replace(path)
+            except BaseException:
+                partial.unlink(missing_ok=True)
+                raise
+    except OSError as error:
+        raise GlmtoolError(f"Cannot write {path}: {error.strerror}. Nothing was kept.") from error
+
+
+def _partial(path: Path) -> Path:
+    # A fixed name, so that the next run reclaims what a killed one left.
+    return path.with_name(path.name + ".partial")
+
+
+@contextmanager
+def _locked(partial: Path, path: Path) -> Iterator[int]:
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have renamed the file between our open and our lock.
+            ours = os.path.samestat(os.fstat(descriptor), partial.stat())
+        except (BlockingIOError, FileNotFoundError):
+            ours = False
+        except OSError:  # some cluster file systems have no locks
+            ours = True
+        if not ours:
+            raise GlmtoolError(f"Another process is writing {path}. Wait for it to finish.")
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,127 @@
+"""Where a checkpoint's files are: a folder here, or a repository on the Hub."""
+
+import json
+from abc import ABC, abstractmethod
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ..report import GlmtoolError, human_size
+
+MAX_SMALL_FILE = 256_000_000
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Source(ABC):
+    """A set of files, named by their path inside it."""
+
+    location: str
+    """How messages refer to it."""
+    name: str
+    """The model's name, without its owner."""
+    repo_id: str | None = None
+
+    @abstractmethod
+    def files(self, folder: str = "") -> list[str]:
+        """The sorted names of the files directly in `folder`."""
+
+    @abstractmethod
+    def path(self, file: str) -> Path:
+        """The file on this machine, fetched first if need be."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A text that changes when the files do."""
+
+    def size(self, file: str) -> int:
+        return self.path(file).stat().st_size
+
+    def head(self, file: str, length: int) -> bytes:
+        """At most `length` bytes from the file's start."""
+        with self.path(file).open("rb") as stream:
+            return stream.read(length)
+
+    def has(self, file: str) -> bool:
+        return file in self.files(file.rpartition("/")[0])
+
+    def describe(self, file: str) -> str:
+        return f"{self.location}/{file}"
+
+    def read_bytes(self, file: str) -> bytes:
+        return read_small_file(self.path(file), self.describe(file))
+
+    def read_text(self, file: str) -> str:
+        return decode_text(self.read_bytes(file), self.describe(file))
+
+    def read_json(self, file: str) -> dict[str, Any]:
+        """The file's JSON object, or an empty one if there is no such file."""
+        return parse_json(self.read_bytes(file), self.describe(file)) if self.has(file) else {}
+
+
+class Folder(Source):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.location = str(root)
+        resolved = root.resolve()
+        self.name = resolved.name
+        # In the Hub's cache a model's folder is models--OWNER--NAME/snapshots/COMMIT.
+        cached_as = resolved.parent.parent.name
+        if resolved.parent.name == "snapshots" and cached_as.startswith("models--"):
+            self.repo_id = cached_as.removeprefix("models--").replace("--", "/", 1)
+            self.name = self.repo_id.rpartition("/")[2]
+
+    def files(self, folder: str = "") -> list[str]:
+        found = (self.root / folder).glob("*")
+        return sorted(str(PurePosixPath(folder, path.name)) for path in found if path.is_file())
+
+    def has(self, file: str) -> bool:
+        return self.path(file).is_file()
+
+    def path(self, file: str) -> Path:
+        return self.root / file
+
+    def fingerprint(self) -> str:
+        names = self.files() + self.files("additional_chat_templates")
+        stats = {name: self.path(name).stat() for name in names if not name.endswith(".gguf")}
+        return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
+
+
+def refuse_lfs_pointer(start: bytes, where: str) -> None:
+    if start.startswith(_LFS_POINTER):
+        raise GlmtoolError(
+            f"{where} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder."
+        )
+
+
+def read_small_file(path: Path, where: str) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_SMALL_FILE + 1)
+    except OSError as error:
+        raise GlmtoolError(f"Cannot read {where}: {error.strerror}.") from error
+    if len(data) > MAX_SMALL_FILE:
+        raise GlmtoolError(f"{where} is over the limit of {human_size(MAX_SMALL_FILE)}.")
+    refuse_lfs_pointer(data, where)
+    return data
+
+
+def decode_text(data: bytes, where: str) -> str:
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise GlmtoolError(
+            f"{where} is not UTF-8 (see byte {error.start}). Save it as UTF-8."
+        ) from error
+
+
+def read_text_file(path: Path) -> str:
+    return decode_text(read_small_file(path, str(path)), str(path))
+
+
+def parse_json(data: bytes, where: str) -> dict[str, Any]:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise GlmtoolError(f"{where} is not valid JSON: {error}.") from error
+    if not isinstance(value, dict):
+        raise GlmtoolError(f"{where} must hold a JSON object.")
+    return value
