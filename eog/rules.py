@@ -1,0 +1,91 @@
+"""The rules. Each yields ids with its reason, and the stop set is their union."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..markup.template import Template, TemplateError
+from ..report import GlmtoolError, Reporter, excerpt
+from ..vocab import Vocab
+from .probes import inside_turn, turn_enders
+
+Found = Iterator[tuple[int, str]]
+
+# A GLM turn ends with the next role's marker. Only GLM has both of these.
+_GLM_ROLES = {
+    "<|user|>": "GLM's marker for the user's turn",
+    "<|observation|>": "GLM's marker for a tool's result",
+}
+# In harmony, Llama 3 and Gemma 4, a tool call has a stop token of its own.
+_CALL_TERMINATORS = ("<|call|>", "<|eom_id|>", "<|tool_response>")
+
+
+@dataclass(frozen=True)
+class StopToken:
+    id: int
+    text: str
+    reasons: tuple[str, ...]
+
+
+def find_stop_tokens(
+    vocab: Vocab,
+    template: Template | None,
+    configs: Mapping[str, Mapping[str, Any]],
+    reporter: Reporter,
+) -> list[StopToken]:
+    """The stop set, the tokenizer's EOS first. `configs` maps a file's path to its JSON."""
+    found = [*_from_tokenizer(vocab), *_from_glm_roles(vocab)]
+    if template:
+        found += _from_template(vocab, template, reporter)
+    for where, config in configs.items():
+        found += _from_config(vocab, config, where, reporter)
+    reasons: dict[int, dict[str, None]] = {}
+    for token, reason in found:
+        reasons.setdefault(token, {})[reason] = None
+    return [StopToken(token, vocab.tokens[token], tuple(why)) for token, why in reasons.items()]
+
+
+def _from_tokenizer(vocab: Vocab) -> Found:
+    if "eos_token" in vocab.roles:
+        yield vocab.roles["eos_token"], "the tokenizer's EOS"
+
+
+def _from_glm_roles(vocab: Vocab) -> Found:
+    if _GLM_ROLES.keys() <= vocab.added.keys():
+        yield from ((vocab.added[name], reason) for name, reason in _GLM_ROLES.items())
+
+
+def _from_template(vocab: Vocab, template: Template, reporter: Reporter) -> Found:
+    try:
+        enders = turn_enders(template)
+    except TemplateError as error:
+        reporter.warning(f"{error} Its end of turn may be missing from the stop tokens.")
+        enders = []
+    inside = inside_turn(template) if enders else set()
+    yield from ((token, "the template's end of turn") for token in enders if token not in inside)
+    for name in _CALL_TERMINATORS:
+        if name in vocab.added and name in template.source:
+            yield vocab.added[name], "the template's end of a tool call"
+
+
+def _from_config(vocab: Vocab, config: Mapping[str, Any], where: str, reporter: Reporter) -> Found:
+    values = {"eos_token_id": config.get("eos_token_id")}
+    if isinstance(nested := config.get("text_config"), dict):
+        values["text_config.eos_token_id"] = nested.get("eos_token_id")
+    for key, value in values.items():
+        ids = [] if value is None else value if isinstance(value, list) else [value]
+        if any(type(token) is not int for token in ids):
+            raise GlmtoolError(
+                f"{key} in {where} must be an integer or a list of integers, "
+                f"and is {excerpt(value)}."
+            )
+        for token in ids:
+            if token >= len(vocab.tokens):
+                raise GlmtoolError(
+                    f"{key} in {where} has {token}, and the vocabulary ends at "
+                    f"{len(vocab.tokens) - 1}. Correct it, or use the model's own tokenizer."
+                )
+            if token < 0:  # some trainers write -1 for "none"
+                reporter.notice(f"{key} in {where} has {token}, which is no token. It is ignored.")
+            else:
+                yield token, f"{key} in {where.rpartition('/')[2]}"

@@ -1,0 +1,96 @@
+"""The process that runs chat templates. It reads a JSON request a line, and answers each.
+
+Jinja's sandbox keeps a template from Python, but not from looping for ever or filling the memory.
+Only a process can be held to limits on those. This file is run by path and imports only Jinja.
+"""
+
+import json
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the text to train on. It renders as its body."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own filter escapes HTML and sorts keys, and no model was trained on that."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+@lru_cache(maxsize=8)
+def _compile(source: str) -> Template:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    functions: dict[str, Callable[..., Any]] = {
+        "raise_exception": _refuse,
+        "strftime_now": lambda pattern: datetime.now().strftime(pattern),
+    }
+    return environment.from_string(source, globals=functions)
+
+
+def _render(source: str, variables: dict[str, Any], max_characters: int) -> dict[str, str]:
+    pieces, length = [], 0
+    try:
+        for piece in _compile(source).generate(variables):
+            pieces.append(piece)
+            length += len(piece)
+            if length > max_characters:
+                return {"error": f"it wrote more than the limit of {max_characters:,} characters"}
+        return {"text": "".join(pieces)}
+    except MemoryError:
+        return {"error": "it used more memory than its limit"}
+    except TemplateSyntaxError as error:
+        return {"error": f"line {error.lineno} is not valid Jinja: {error.message}"}
+    except Exception as error:
+        return {"error": str(error)[:500] or type(error).__name__}
+
+
+def _serve(max_memory: int) -> None:
+    with suppress(ValueError, OSError):  # macOS has no such limit
+        resource.setrlimit(resource.RLIMIT_AS, (max_memory, max_memory))
+    # The alarm's default action ends the process, even inside a loop in C.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    for line in sys.stdin.buffer:
+        source, variables, seconds, max_characters = json.loads(line)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        answer = _render(source, variables, max_characters)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        sys.stdout.write(json.dumps(answer) + "\n")
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

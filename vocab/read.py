@@ -1,0 +1,153 @@
+"""Find a checkpoint's tokenizer, tell its kind by content, and make one Vocab of it."""
+
+import codecs
+from collections import Counter
+
+from gguf import TokenType
+
+from ..report import GlmtoolError, Reporter, some_of
+from ..storage.source import Source, parse_json
+from .draft import Draft
+from .pretokenizer import recognise, require_known_to_llama_cpp
+from .sentencepiece_model import read_sentencepiece
+from .settings import CONFIG_FILE, Settings, expecting_layout, read_settings
+from .tiktoken_ranks import looks_like_ranks, read_ranks
+from .tokenizer_json import added_tokens, is_byte_level_bpe, read_tokenizer_json
+from .vocab import SENTENCEPIECE, Vocab
+
+_FILES = ("tokenizer.json", "tokenizer.model")
+# llama.cpp joins SentencePiece pieces into any token that they spell, the best score first.
+# With this score `eop` cannot come before the pieces of "people".
+_ADDED_SCORE = -1e9
+
+
+def read_vocab(
+    source: Source,
+    rows: int,
+    reporter: Reporter,
+    *,
+    pre_tokenizer: str | None = None,
+    is_chatglm: bool = False,
+) -> Vocab:
+    """The vocabulary of `source`, padded to the embedding's `rows`."""
+    settings = read_settings(source)
+    is_chatglm = is_chatglm or settings.config.get("tokenizer_class") == "ChatGLMTokenizer"
+    draft, where = _read_draft(source, is_chatglm, reporter)
+    _add_tokens(draft, settings, reporter)
+    _check_ids(draft, rows, where)
+    ids = {text: token for token, text in draft.tokens.items()}
+    for text in settings.special & ids.keys():
+        if draft.types.get(ids[text]) != TokenType.UNKNOWN:
+            draft.types[ids[text]] = TokenType.CONTROL
+    roles = draft.roles | _role_ids(settings, ids, source, reporter)
+
+    def adds(role: str, by_default: str | None) -> bool:
+        stated = settings.config.get(f"add_{role}")
+        return role in roles and bool(
+            draft.tokens[roles[role]] == by_default if stated is None else stated
+        )
+
+    every_row = range(rows)
+    has_scores = draft.model == SENTENCEPIECE
+    return Vocab(
+        model=draft.model,
+        pre_tokenizer=_pre_tokenizer(draft, pre_tokenizer, ids, where),
+        tokens=[draft.tokens.get(token) or _filler(token, ids) for token in every_row],
+        types=[
+            draft.types.get(token, TokenType.NORMAL) if token in draft.tokens else TokenType.UNUSED
+            for token in every_row
+        ],
+        scores=[draft.scores.get(token, _ADDED_SCORE) for token in every_row] if has_scores else [],
+        merges=draft.merges,
+        roles=roles,
+        add_bos=adds("bos_token", draft.first_token),
+        add_eos=adds("eos_token", draft.last_token),
+        add_space_prefix=draft.add_space_prefix,
+        nfc=draft.nfc,
+    )
+
+
+def _read_draft(source: Source, is_chatglm: bool, reporter: Reporter) -> tuple[Draft, str]:
+    present = [file for file in _FILES if source.has(file)]
+    other_added = []
+    for file in present:
+        data, where = source.read_bytes(file).removeprefix(codecs.BOM_UTF8), source.describe(file)
+        if looks_like_ranks(data):
+            draft = read_ranks(data, where)
+        elif not (data.lstrip().startswith(b"{") or file.endswith(".json")):
+            draft = read_sentencepiece(data, where, is_chatglm, reporter)
+        else:
+            document = parse_json(data, where)
+            with expecting_layout(where):
+                if is_byte_level_bpe(document):
+                    return read_tokenizer_json(document, where, reporter), where
+                # A copy of the SentencePiece model, which may know tokens that were added later.
+                other_added = added_tokens(document)
+            continue
+        draft.added += other_added
+        return draft, where
+    if present:
+        raise GlmtoolError(
+            f"{source.describe(present[0])} is not byte-level BPE. Put the SentencePiece "
+            "tokenizer.model that it was made from beside it."
+        )
+    raise GlmtoolError(
+        f"{source.location} has no {' or '.join(_FILES)}. Copy the tokenizer's files into it."
+    )
+
+
+def _add_tokens(draft: Draft, settings: Settings, reporter: Reporter) -> None:
+    added = [*settings.added, *draft.added]  # where they disagree, the tokenizer's own file wins
+    for token in added:
+        draft.tokens[token.id] = token.text
+        if draft.types.get(token.id) not in (TokenType.UNKNOWN, TokenType.CONTROL):
+            draft.types[token.id] = TokenType.CONTROL if token.special else TokenType.USER_DEFINED
+    if stripping := sorted({token.text for token in added if token.strips_spaces}):
+        reporter.warning(
+            f"The tokenizer drops the spaces beside {some_of(stripping)}, and llama.cpp will not."
+        )
+
+
+def _check_ids(draft: Draft, rows: int, where: str) -> None:
+    outside = sorted(token for token in draft.tokens if not 0 <= token < rows)
+    if outside:
+        names = some_of([f"{token} ({draft.tokens[token]})" for token in outside])
+        raise GlmtoolError(
+            f"The model has {rows:,} embedding rows, and {where} has tokens beyond them: {names}. "
+            "Resize the model's embeddings, or use the tokenizer that it was trained with."
+        )
+    if repeated := [text for text, count in Counter(draft.tokens.values()).items() if count > 1]:
+        raise GlmtoolError(
+            f"{where} and its added tokens give more than one id to {some_of(repeated)}, which "
+            "llama.cpp cannot load. Use the tokenizer files of one checkpoint only."
+        )
+
+
+def _role_ids(
+    settings: Settings, ids: dict[str, int], source: Source, reporter: Reporter
+) -> dict[str, int]:
+    for role, text in settings.roles.items():
+        if text not in ids:
+            reporter.warning(
+                f"{source.describe(CONFIG_FILE)} names {text!r} as its {role}, which is not in "
+                "the vocabulary. It is left out."
+            )
+    return {role: ids[text] for role, text in settings.roles.items() if text in ids}
+
+
+def _pre_tokenizer(draft: Draft, named: str | None, ids: dict[str, int], where: str) -> str:
+    if draft.model == SENTENCEPIECE:
+        if named is not None:
+            raise GlmtoolError(f"{where} is SentencePiece, which takes no --pre-tokenizer.")
+        return "default"
+    if named is not None:
+        require_known_to_llama_cpp(named)
+        return named
+    return recognise(draft, "[gMASK]" in ids or "<|observation|>" in ids, where)
+
+
+def _filler(token: int, taken: dict[str, int]) -> str:
+    name = f"[PAD{token}]"
+    while name in taken:
+        name += "_"
+    return name

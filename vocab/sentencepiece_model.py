@@ -1,0 +1,62 @@
+"""SentencePiece's tokenizer.model."""
+
+from typing import Any
+
+from gguf import TokenType
+
+from ..report import GlmtoolError, Reporter
+from .draft import AddedToken, Draft
+from .vocab import SENTENCEPIECE
+
+# ChatGLM's tokenizer appends these in its code. No data file lists them.
+CHATGLM_TOKENS = (
+    *("[MASK]", "[gMASK]", "[sMASK]", "sop", "eop"),
+    *("<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"),
+)
+
+
+def read_sentencepiece(data: bytes, where: str, is_chatglm: bool, reporter: Reporter) -> Draft:
+    model = _parse(data, where)
+    trainer, normalizer = model.trainer_spec, model.normalizer_spec
+    if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
+        raise GlmtoolError(
+            f"{where} is not a SentencePiece BPE model with byte fallback, which is the kind "
+            "that llama.cpp tokenizes correctly for these architectures."
+        )
+    if normalizer.precompiled_charsmap or normalizer.remove_extra_whitespaces:
+        reporter.warning(
+            f"{where} normalises text and llama.cpp will not, so repeated spaces and unusual "
+            "characters may get other ids."
+        )
+    pieces = dict(enumerate(model.pieces))
+    roles = {"bos_token": trainer.bos_id, "eos_token": trainer.eos_id, "unk_token": trainer.unk_id}
+    roles = {role: token for role, token in roles.items() if token in pieces}
+    appended = enumerate(CHATGLM_TOKENS if is_chatglm else (), len(pieces))
+    begins_with_bos = "bos_token" in roles and not is_chatglm
+    return Draft(
+        model=SENTENCEPIECE,
+        tokens={token: piece.piece for token, piece in pieces.items()},
+        types={token: TokenType(piece.type) for token, piece in pieces.items()},
+        scores={token: piece.score for token, piece in pieces.items()},
+        added=[AddedToken(token, text, special=True) for token, text in appended],
+        roles=roles,
+        first_token=pieces[trainer.bos_id].piece if begins_with_bos else None,
+        add_space_prefix=normalizer.add_dummy_prefix,
+    )
+
+
+def _parse(data: bytes, where: str) -> Any:
+    from google.protobuf.message import DecodeError
+    from sentencepiece import sentencepiece_model_pb2
+
+    model = sentencepiece_model_pb2.ModelProto()  # pyright: ignore[reportAttributeAccessIssue]
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        model.Clear()
+    if not model.pieces or not model.HasField("trainer_spec"):
+        raise GlmtoolError(
+            f"{where} is not a tokenizer.json, tiktoken ranks or a whole SentencePiece model. "
+            "Download it again."
+        )
+    return model

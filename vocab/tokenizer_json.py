@@ -1,0 +1,68 @@
+"""The tokenizers library's tokenizer.json, for byte-level BPE."""
+
+from typing import Any
+
+from ..report import GlmtoolError, Reporter, excerpt
+from .bpe import derive_merges
+from .draft import AddedToken, Draft
+from .pretokenizer import splitting_steps, steps_of
+from .vocab import BYTE_LEVEL
+
+
+def is_byte_level_bpe(document: dict[str, Any]) -> bool:
+    steps = steps_of(document.get("pre_tokenizer")) + steps_of(document.get("decoder"))
+    is_bpe = document["model"].get("type", "BPE") == "BPE"
+    return is_bpe and any(step["type"] == "ByteLevel" for step in steps)
+
+
+def added_tokens(document: dict[str, Any]) -> list[AddedToken]:
+    entries = document.get("added_tokens") or []
+    return [AddedToken.from_json(entry["id"], entry) for entry in entries]
+
+
+def read_tokenizer_json(document: dict[str, Any], where: str, reporter: Reporter) -> Draft:
+    model = document["model"]
+    ranks: dict[str, int] = model["vocab"]
+    if model.get("merges"):
+        merges = _read_merges(model["merges"], where)
+    else:
+        reporter.notice(f"{where} has no merges, so they are derived from the order of its tokens.")
+        merges = derive_merges(ranks)
+    normalizers = [step["type"] for step in steps_of(document.get("normalizer"))]
+    first, last = _surrounding_tokens(document.get("post_processor"))
+    return Draft(
+        model=BYTE_LEVEL,
+        tokens={int(token): text for text, token in ranks.items()},
+        merges=merges,
+        added=added_tokens(document),
+        splitting=(
+            *(f"normalizer {name}" for name in normalizers if name != "NFC"),
+            *splitting_steps(document.get("pre_tokenizer")),
+        ),
+        whole_words_first=bool(model.get("ignore_merges")),
+        first_token=first,
+        last_token=last,
+        nfc="NFC" in normalizers,
+    )
+
+
+def _read_merges(entries: list[Any], where: str) -> list[str]:
+    merges = []
+    for entry in entries:
+        pair = entry.split(" ") if isinstance(entry, str) else entry
+        if len(pair) != 2 or not all(pair):
+            raise GlmtoolError(f"{where} has a merge that is not a pair: {excerpt(entry)}.")
+        merge = pair[0] + " " + pair[1]
+        # Byte-level text spells a space as Ġ, so a part with a real space can never match.
+        # Written out, it would be cut at the wrong space and might match something else.
+        if merge.count(" ") == 1:
+            merges.append(merge)
+    return merges
+
+
+def _surrounding_tokens(post_processor: Any) -> tuple[str | None, str | None]:
+    for step in steps_of(post_processor):
+        if step["type"] == "TemplateProcessing":
+            names = [part.get("SpecialToken", {}).get("id") for part in step["single"]]
+            return names[0], names[-1]
+    return None, None
