@@ -1,0 +1,89 @@
+"""The verb `convert`."""
+
+import os
+from pathlib import Path
+
+from gguf import GGMLQuantizationType
+
+from ..native.devices import usable_cores
+from ..report import GlmtoolError, Reporter
+from ..storage.locate import open_source
+from ..storage.output import check_output
+from ..storage.source import Source
+from .plan import Options, Plan, make_plan
+from .quant.types import parse_outtype
+from .result import Conversion, OutputFile, OutputTensor
+from .stream import write_plan
+
+_MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
+
+
+def convert(
+    source: str | Path,
+    output: str | Path | None = None,
+    *,
+    outtype: str | None = None,
+    revision: str | None = None,
+    vocab_only: bool = False,
+    pre_tokenizer: str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+) -> Conversion:
+    """Convert a checkpoint, a folder or a Hub id, to GGUF.
+
+    `output` is a file, or a folder for a file with the conventional name. By default it is the
+    working directory. `outtype` is f32, f16, bf16 or q8_0, by default the source's precision.
+    `dry_run` returns the same result, but writes nothing and downloads no weights.
+
+    Raises GlmtoolError if it cannot be done, and then leaves `output` as it was.
+    """
+    reporter = reporter or Reporter()
+    if threads is not None and threads < 1:
+        raise GlmtoolError(f"threads must be at least 1, and is {threads}.")
+    options = Options(
+        outtype=parse_outtype(outtype), vocab_only=vocab_only, pre_tokenizer=pre_tokenizer
+    )
+    checkpoint = open_source(source, revision, reporter)
+    plan = make_plan(checkpoint, options, reporter)
+    result = _describe(plan, output)
+    path = result.files[0].path
+    if not dry_run:
+        fetch_and_write(checkpoint, plan, path, force, threads, reporter)
+        return result
+    try:
+        check_output(path, plan.size, force)
+    except GlmtoolError as obstacle:
+        reporter.warning(str(obstacle))
+    return result
+
+
+def fetch_and_write(
+    source: Source, plan: Plan, path: Path, force: bool, threads: int | None, reporter: Reporter
+) -> None:
+    check_output(path, plan.size, force)  # before a download of many gigabytes
+    for file in plan.weight_files:
+        source.path(file)
+    threads = threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
+    write_plan(plan, path, replace=force, threads=threads, reporter=reporter)
+
+
+def _describe(plan: Plan, output: str | Path | None) -> Conversion:
+    outtype = None if plan.outtype is None else plan.outtype.name
+    path = _output_path(output, outtype, plan.name.file_name(outtype))
+    tensors = tuple(
+        OutputTensor(info.name, info.shape, GGMLQuantizationType(info.type).name, info.size)
+        for info, _ in plan.tensors
+    )
+    file = OutputFile(path, outtype, plan.size, tensors)
+    return Conversion(plan.architecture, plan.parameters, tuple(plan.stop_tokens), (file,))
+
+
+def _output_path(output: str | Path | None, outtype: str | None, default_name: str) -> Path:
+    text = os.fspath(output or ".")
+    # The placeholders of llama.cpp's converter, which publishers have in their scripts.
+    label = outtype or "vocab"
+    text = text.replace("{ftype}", label.lower()).replace("{FTYPE}", label.upper())
+    path = Path(text).expanduser()
+    return path / default_name if text.endswith("/") or path.is_dir() else path

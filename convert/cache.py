@@ -1,0 +1,38 @@
+"""Convert a checkpoint once, and find the file again."""
+
+import hashlib
+import os
+from importlib.metadata import version
+from pathlib import Path
+
+from ..report import Reporter
+from ..storage.locate import open_source
+from ..storage.places import cache_folder
+from ..storage.source import Folder
+from .api import fetch_and_write
+from .plan import Options, make_plan
+
+
+def cached_conversion(
+    source: str | Path, *, revision: str | None = None, reporter: Reporter | None = None
+) -> Path:
+    """A GGUF of a folder or Hub id in its own precision, converted on first use.
+
+    It is converted again when the checkpoint or glmtool changes, and the older file is removed.
+    """
+    reporter = reporter or Reporter()
+    checkpoint = open_source(source, revision, reporter)
+    place = checkpoint.root.resolve() if isinstance(checkpoint, Folder) else f"{source}@{revision}"
+    folder = cache_folder() / "models" / f"{checkpoint.name}-{_digest(str(place))}"
+    path = folder / f"{_digest(version('glmtool') + checkpoint.fingerprint())}.gguf"
+    if not path.is_file():
+        plan = make_plan(checkpoint, Options(), reporter)
+        reporter.notice(f"Converting {checkpoint.location} once, to {path}.")
+        fetch_and_write(checkpoint, plan, path, True, None, reporter)
+        for outdated in set(folder.glob("*.gguf")) - {path}:
+            outdated.unlink(missing_ok=True)
+    return path
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""A Hugging Face checkpoint's files: config, weights, templates and model card."""

@@ -1,0 +1,21 @@
+"""One module an architecture. To add one, write its Family and list it here."""
+
+from ...report import GlmtoolError, excerpt
+from ..checkpoint.config import Config
+from . import chatglm, glm, glm4, llama
+from .family import Family
+
+FAMILIES = (chatglm.FAMILY, glm.FAMILY, glm4.FAMILY, llama.FAMILY)
+
+
+def find_family(config: Config) -> Family:
+    classes = config.get("architectures") or []
+    if not isinstance(classes, list):
+        raise config.invalid("architectures", "a list of class names")
+    found = classes[0] if classes else config.get("model_type")
+    for family in FAMILIES:
+        if found in (*family.classes, family.model_type):
+            return family
+    described = f"is for {excerpt(found)}" if found else "names no architecture"
+    supported = ", ".join(name for family in FAMILIES for name in family.classes)
+    raise GlmtoolError(f"{config.where} {described}. The supported ones are {supported}.")

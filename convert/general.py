@@ -1,0 +1,118 @@
+"""What a GGUF says about the model, apart from its mathematics: name, licence, defaults."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import gguf
+from gguf import GGUFValueType, Keys
+
+from ..report import Reporter, excerpt
+from ..storage.header import Metadata, Typed, strings
+from .checkpoint.config import Config
+from .checkpoint.templates import DEFAULT
+
+_HUB = "https://huggingface.co"
+_General = Keys.General
+_CARD_TEXTS = {
+    "license": _General.LICENSE,
+    "license_name": _General.LICENSE_NAME,
+    "license_link": _General.LICENSE_LINK,
+}
+# generation_config.json's key → the GGUF key, its type, and the range that makes sense
+_SAMPLING = {
+    "temperature": (_General.SAMPLING_TEMP, float, 0, 100),
+    "top_k": (_General.SAMPLING_TOP_K, int, 0, 2**31 - 1),
+    "top_p": (_General.SAMPLING_TOP_P, float, 0, 1),
+    "min_p": (_General.SAMPLING_MIN_P, float, 0, 1),
+    "repetition_penalty": (_General.SAMPLING_PENALTY_REPEAT, float, 0.01, 100),
+}
+
+
+@dataclass(frozen=True)
+class Name:
+    """A model's name, in the parts of GGUF's naming convention."""
+
+    full: str
+    basename: str | None
+    size_label: str | None
+    finetune: str | None
+    version: str | None
+
+    @staticmethod
+    def parse(full: str, parameters: int) -> "Name":
+        _, _, basename, finetune, version, size_label = gguf.Metadata.get_model_id_components(
+            full, parameters
+        )
+        if size_label is None and parameters:
+            size_label = gguf.size_label(parameters, 0, 0, 0)
+        return Name(full, basename, size_label, finetune, version)
+
+    def file_name(self, outtype: str | None) -> str:
+        kind = None if outtype else "vocab"
+        stem = gguf.naming_convention(
+            self.full, self.basename, self.finetune, self.version, self.size_label, outtype, kind
+        )
+        return re.sub(r"[^\w.+-]", "-", stem).lstrip("-.") + ".gguf"
+
+
+def identity_metadata(name: Name, repo_id: str | None, card: Mapping[str, list[str]]) -> Metadata:
+    texts = {
+        _General.TYPE: "model",
+        _General.NAME: next(iter(card.get("model_name", [])), name.full),
+        _General.BASENAME: name.basename,
+        _General.SIZE_LABEL: name.size_label,
+        _General.FINETUNE: name.finetune,
+        _General.VERSION: name.version,
+        _General.SOURCE_REPO_URL: repo_id and f"{_HUB}/{repo_id}",
+        **{key: ",".join(card.get(field, [])) for field, key in _CARD_TEXTS.items()},
+    }
+    lists = {
+        _General.TAGS: card.get("tags", []) + card.get("pipeline_tag", []),
+        _General.LANGUAGES: card.get("language", []),
+    }
+    return {
+        **{key: text for key, text in texts.items() if text},
+        **_base_models(card.get("base_model", [])),
+        **{key: strings(dict.fromkeys(items)) for key, items in lists.items() if items},
+    }
+
+
+def _base_models(references: list[str]) -> Metadata:
+    metadata: Metadata = {_General.BASE_MODEL_COUNT: len(references)} if references else {}
+    for index, reference in enumerate(references):
+        repo_id = reference.removeprefix(f"{_HUB}/").rstrip("/")
+        owner, _, name = repo_id.rpartition("/")
+        metadata[_General.BASE_MODEL_NAME.format(id=index)] = name
+        if re.fullmatch(r"\w[\w.-]*", owner):  # trainers also write the path of a local folder
+            metadata[_General.BASE_MODEL_ORGANIZATION.format(id=index)] = owner
+            metadata[_General.BASE_MODEL_REPO_URL.format(id=index)] = f"{_HUB}/{repo_id}"
+    return metadata
+
+
+def sampling_metadata(generation: Config, reporter: Reporter) -> Metadata:
+    metadata: Metadata = {}
+    for field, (key, kind, low, high) in _SAMPLING.items():
+        value = generation.get(field)
+        if type(value) in (int, float) and low <= value <= high:
+            metadata[key] = Typed(GGUFValueType.INT32, int(value)) if kind is int else float(value)
+        elif value is not None:
+            reporter.warning(
+                f"{field} in {generation.where} is {excerpt(value)}, not a number from {low} to "
+                f"{high}. It is left out."
+            )
+    return metadata
+
+
+def template_metadata(templates: Mapping[str, str]) -> Metadata:
+    keys = Keys.Tokenizer
+    metadata: Metadata = {keys.CHAT_TEMPLATE: templates[DEFAULT]} if DEFAULT in templates else {}
+    named = {
+        re.sub(r"\W", "_", name, flags=re.ASCII): text
+        for name, text in templates.items()
+        if name != DEFAULT
+    }
+    if named:
+        metadata |= {keys.CHAT_TEMPLATE_N.format(name=name): text for name, text in named.items()}
+        metadata[keys.CHAT_TEMPLATES] = strings(named)
+    return metadata
