@@ -1,0 +1,86 @@
+"""Chat at a terminal."""
+
+import sys
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
+
+from ..chat import ContextFullError
+from ..report import GlmtoolError
+from ..storage.places import state_folder
+from .conversation import Conversation
+from .terminal import Terminal
+
+_HELP = (
+    "Enter sends, Alt-Enter adds a line, Ctrl-C stops a reply. "
+    "/clear starts over, and /exit or Ctrl-D leaves."
+)
+
+
+def converse(conversation: Conversation, terminal: Terminal) -> None:
+    session: PromptSession[str] = PromptSession(
+        history=_history(),
+        key_bindings=_keys(),
+        prompt_continuation="  ",
+        multiline=True,
+        output=create_output(sys.stderr),  # stdout holds only the replies
+    )
+    terminal.notice(_HELP)
+    while True:
+        try:
+            text = session.prompt("> ")
+            match text.strip():
+                case "":
+                    pass
+                case "/exit" | "/quit":
+                    return
+                case "/help":
+                    terminal.notice(_HELP)
+                case "/clear":
+                    conversation.clear()
+                    terminal.notice("The conversation starts over.")
+                case _:  # other words with a slash, such as /nothink, are for the model
+                    _take_turn(conversation, text, terminal)
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return
+
+
+def _take_turn(conversation: Conversation, text: str, terminal: Terminal) -> None:
+    try:
+        conversation.answer(text)
+    except KeyboardInterrupt:
+        terminal.notice(f"[stopped; {conversation.statistics()}]\n")
+    except ContextFullError as error:
+        terminal.error(f"{error} /clear starts over.")
+    except GlmtoolError as error:
+        terminal.error(str(error))
+    else:
+        terminal.notice(f"[{conversation.statistics()}]\n")
+
+
+def _keys() -> KeyBindings:
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def _send(event: KeyPressEvent) -> None:
+        event.current_buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    def _add_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    return keys
+
+
+def _history() -> History:
+    path = state_folder() / "history"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)  # it holds all that the user typed
+    except OSError:
+        return InMemoryHistory()
+    return FileHistory(path)

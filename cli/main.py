@@ -1,0 +1,46 @@
+"""The `glmtool` command."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from .chat import chat
+from .convert import convert
+
+app = typer.Typer(
+    name="glmtool",
+    no_args_is_help=True,
+    rich_markup_mode=None,  # rich would take longer to import than --help may take in all
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command(no_args_is_help=True)(convert)
+app.command(no_args_is_help=True)(chat)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"glmtool {version('glmtool')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Convert GLM checkpoints to GGUF and chat with them, on llama.cpp."""
+
+
+def main() -> None:
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # nohup's choice stands
+            # Unwinding removes a half-written file, which the default action would leave.
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    app(prog_name="glmtool")

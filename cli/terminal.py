@@ -1,0 +1,71 @@
+"""Results to stdout and everything else to stderr, always as plain text."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..report import Advance, Reporter
+
+# Every control character but tab, line feed and carriage return.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_DIM, _YELLOW, _RED = "2", "33", "31"
+
+
+def printable(text: str, *, on_terminal: bool = True) -> str:
+    """Spell out the characters that a terminal would obey."""
+    if on_terminal:  # there a carriage return can overwrite what was shown
+        text = text.replace("\r", "")
+    return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+
+
+def prepare_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file name that is not UTF-8 goes out as it came in.
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+def write_result(text: str) -> None:
+    sys.stdout.write(printable(text, on_terminal=sys.stdout.isatty()))
+    sys.stdout.flush()
+
+
+class Terminal(Reporter):
+    def notice(self, message: str) -> None:
+        _say(message, _DIM)
+
+    def warning(self, message: str) -> None:
+        _say(f"warning: {message}", _YELLOW)
+
+    def error(self, message: str) -> None:
+        _say(f"error: {message}", _RED)
+
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Advance]:
+        if not sys.stderr.isatty():
+            yield lambda amount: None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        ) as bar:
+            task = bar.add_task(printable(label), total=total)
+            yield lambda amount: bar.advance(task, amount)
+
+
+def _say(message: str, style: str) -> None:
+    text = printable(message).encode(errors="backslashreplace").decode()
+    coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    print(f"\x1b[{style}m{text}\x1b[0m" if coloured else text, file=sys.stderr, flush=True)
