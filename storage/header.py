@@ -108,7 +108,7 @@ def _encode_strings(texts: Iterable[str]) -> bytearray:
     out = bytearray()
     for text in texts:
         # JSON can spell half a surrogate pair, which UTF-8 cannot.
-        data = text.encode(errors="backslashreplace")
+        data = text.encode("utf-8", "backslashreplace")
         out += _LENGTH.pack(len(data))
         out += data
     return out

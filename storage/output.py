@@ -1,5 +1,7 @@
 """Write a file so that it appears whole or not at all."""
 
+import ctypes
+import errno
 import fcntl
 import os
 import shutil
@@ -21,9 +23,6 @@ class Output:
         done = 0
         while done < len(view):
             done += os.pwrite(self._descriptor, view[done:], offset + done)
-        if hasattr(os, "posix_fadvise"):
-            # Starts the write to disk now, which leaves the final fsync little to wait for.
-            os.posix_fadvise(self._descriptor, offset, len(view), os.POSIX_FADV_DONTNEED)
 
 
 def check_output(path: Path, size: int, replace: bool) -> None:
@@ -46,17 +45,22 @@ def check_output(path: Path, size: int, replace: bool) -> None:
 
 @contextmanager
 def whole_file(path: Path, size: int, replace: bool) -> Iterator[Output]:
-    """Fill PATH.partial, then rename it. Any exception removes it and leaves PATH as it was."""
+    """Fill PATH.partial, then rename it. Any exception removes it and leaves PATH as it was.
+
+    With `replace` the data reaches the disk first, so that a power cut cannot lose both files.
+    Otherwise it is left to the system, as cp leaves it: waiting would double a 16-bit conversion.
+    """
     check_output(path, size, replace)
     partial = _partial(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(partial, path) as descriptor:
             try:
-                os.ftruncate(descriptor, 0)
-                os.ftruncate(descriptor, size)
+                _reserve(descriptor, size)
                 yield Output(descriptor)
-                os.fsync(descriptor)
+                if replace:
+                    os.fsync(descriptor)
+                os.close(os.dup(descriptor))  # a network disk reports a failed write on close
                 check_output(path, 0, replace)  # it may have appeared meanwhile
                 partial.replace(path)
             except BaseException:
@@ -88,3 +92,15 @@ def _locked(partial: Path, path: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """Claim the space now. Writes into it are also faster than writes into a hole."""
+    os.ftruncate(descriptor, 0)
+    os.ftruncate(descriptor, size)
+    # Not posix_fallocate: where the file system cannot do this, glibc writes to every block.
+    fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate", None)
+    if fallocate and fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size)):
+        code = ctypes.get_errno()
+        if code in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(code, os.strerror(code))

@@ -1,16 +1,17 @@
 """Byte-level BPE: its alphabet, and merges from ranks."""
 
+import codecs
 from collections.abc import Mapping
 
-_PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 # GPT-2's alphabet: a printable byte stands for itself, and the others take U+0100 onwards.
-_STAND_INS = {
-    byte: 0x100 + index for index, byte in enumerate(sorted(set(range(256)) - _PRINTABLE))
-}
+_HIDDEN = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_ALPHABET = "".join(
+    chr(0x100 + _HIDDEN.index(byte) if byte in _HIDDEN else byte) for byte in range(256)
+)
 
 
 def spell(data: bytes) -> str:
-    return data.decode("latin-1").translate(_STAND_INS)
+    return codecs.charmap_decode(data, "strict", _ALPHABET)[0]
 
 
 def derive_merges(ranks: Mapping[str, int]) -> list[str]:
@@ -18,14 +19,14 @@ def derive_merges(ranks: Mapping[str, int]) -> list[str]:
 
     tiktoken joins whichever neighbours make the lowest rank, so no split may be left out.
     """
-    rank_of = ranks.get
     merges = []
     for token in sorted(ranks, key=ranks.__getitem__):
         splits = [
-            (left, right, cut)
+            (ranks[left], f"{left} {right}")
             for cut in range(1, len(token))
-            if (left := rank_of(token[:cut])) is not None
-            and (right := rank_of(token[cut:])) is not None
+            if (right := token[cut:]) in ranks and (left := token[:cut]) in ranks
         ]
-        merges += [f"{token[:cut]} {token[cut:]}" for _, _, cut in sorted(splits)]
+        splits.sort()
+        for _, merge in splits:
+            merges.append(merge)
     return merges

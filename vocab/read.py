@@ -47,16 +47,14 @@ def read_vocab(
             draft.tokens[roles[role]] == by_default if stated is None else stated
         )
 
-    every_row = range(rows)
+    every_row, unused = range(rows), TokenType.UNUSED
+    types = dict.fromkeys(draft.tokens, TokenType.NORMAL) | draft.types
     has_scores = draft.model == SENTENCEPIECE
     return Vocab(
         model=draft.model,
         pre_tokenizer=_pre_tokenizer(draft, pre_tokenizer, ids, where),
         tokens=[draft.tokens.get(token) or _filler(token, ids) for token in every_row],
-        types=[
-            draft.types.get(token, TokenType.NORMAL) if token in draft.tokens else TokenType.UNUSED
-            for token in every_row
-        ],
+        types=[types.get(token, unused) for token in every_row],
         scores=[draft.scores.get(token, _ADDED_SCORE) for token in every_row] if has_scores else [],
         merges=draft.merges,
         roles=roles,

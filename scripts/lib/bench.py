@@ -1,0 +1,142 @@
+"""Speed and memory, each beside a peer in the same run. scripts/bench starts this."""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support import real, synthetic
+
+GLMTOOL = Path(sys.executable).with_name("glmtool")
+Command = Sequence[str | Path]
+
+# A child's peak memory starts at its parent's, so a small process stands between it and this one.
+_MEASURE = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_gb: float
+
+
+class Target(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    at_least: float = 0
+    at_most: float = float("inf")
+
+    @property
+    def met(self) -> bool:
+        return self.at_least <= self.value <= self.at_most
+
+    def __str__(self) -> str:
+        bound = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
+        verdict = "met" if self.met else "MISSED"
+        return f"{self.what:<52} {self.value:6.2f} {self.unit:<3} {bound:<13} {verdict}"
+
+
+def measure(command: Command) -> Measured:
+    run = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{run.stderr[-2000:]}")
+    seconds, peak = map(float, run.stdout.split())
+    return Measured(seconds, peak / 1e9)
+
+
+def race(commands: Mapping[str, Command], output: Path, runs: int) -> dict[str, Measured]:
+    """The median time and the highest peak. Taking turns spreads the machine's drift evenly."""
+    results: dict[str, list[Measured]] = {name: [] for name in commands}
+    for _ in range(runs):
+        for name, command in commands.items():
+            output.mkdir()
+            os.sync()
+            results[name].append(measure(command))
+            shutil.rmtree(output)
+    summary = {}
+    for name, all_runs in results.items():
+        times = [run.seconds for run in all_runs]
+        summary[name] = Measured(statistics.median(times), max(run.peak_gb for run in all_runs))
+        spread = f"({min(times):.2f} to {max(times):.2f})"
+        print(
+            f"{name:<36} {summary[name].seconds:6.2f} s {spread:<18} {summary[name].peak_gb:.2f} GB"
+        )
+    return summary
+
+
+def startup(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    commands = {"python -c pass": [sys.executable, "-c", "pass"], "--help": [GLMTOOL, "--help"]}
+    results = race(commands, scratch / "out", runs=9)
+    return [Target("glmtool --help", results["--help"].seconds, "s", at_most=0.3)]
+
+
+def convert(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    # The peer cannot read the original layout, so it races on the same weights as transformers
+    # names them. The copy races the original, whose merges we must also derive.
+    hf, original, out = scratch / "glm-4-9b-hf", scratch / "glm-4-9b", scratch / "out"
+    synthetic.glm_4_9b(hf, options.layers, original_layout=False)
+    peer = [sys.executable, options.llama_cpp / "convert_hf_to_gguf.py"]
+    q8_0 = ["--outtype", "q8_0", "--outfile", out / "model.gguf"]
+    commands = {"glmtool q8_0": [GLMTOOL, "convert", hf, *q8_0], "peer q8_0": [*peer, hf, *q8_0]}
+    results = race(commands, out, options.runs)
+    shutil.rmtree(hf)
+
+    synthetic.glm_4_9b(original, options.layers, original_layout=True)
+    commands = {
+        "glmtool bf16": [GLMTOOL, "convert", original, "-o", out],
+        "cp": ["cp", "-r", original, out],
+        "cp and sync": ["sh", "-c", 'cp -r "$0" "$1" && sync', original, out],
+    }
+    results |= race(commands, out, options.runs)
+    seconds = {name: result.seconds for name, result in results.items()}
+    peak = max(result.peak_gb for name, result in results.items() if name.startswith("glmtool"))
+    speed_up = seconds["peer q8_0"] / seconds["glmtool q8_0"]
+    return [
+        Target("q8_0: speed against convert_hf_to_gguf.py", speed_up, "x", at_least=3),
+        Target("bf16: time against cp", seconds["glmtool bf16"] / seconds["cp"], "x", at_most=1.5),
+        Target("peak resident memory", peak, "GB", at_most=1),
+    ]
+
+
+BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
+    "startup": startup,
+    "convert": convert,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench", description="Exits 1 if a target is missed.")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--layers", type=int, default=8, help="of glm-4-9b's 40; default: 8")
+    parser.add_argument("--runs", type=int, default=3, help="of each command; default: 3")
+    parser.add_argument("--scratch", type=Path, help="a folder with 12 GB free")
+    parser.add_argument("--llama-cpp", type=Path, required=True, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    names = options.names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    if names != ["startup"] and not real.FOLDER.is_dir():
+        parser.error(real.ABSENT)
+    targets = []
+    for name in names:
+        with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+            targets += BENCHMARKS[name](options, Path(scratch))
+    print("", *targets, sep="\n")
+    sys.exit(0 if all(target.met for target in targets) else 1)
+
+
+if __name__ == "__main__":
+    main()

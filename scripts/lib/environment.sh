@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Makes the project's Python environment. The other scripts source this, and it keeps off stdout.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+venv=${GLMTOOL_VENV:-$root/.venv}
+llama_version=$(sed -n 's/.*"llama-cpp-python==\(.*\)".*/\1/p' "$root/pyproject.toml")
+short_build="-DLLAVA_BUILD=OFF \"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\""
+
+say() { printf '%s\n' "$*" >&2; }
+fail() { say "error: $*"; exit 2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@" >&2 </dev/null; }
+
+has_gpu() { nvidia-smi -L 2>/dev/null | grep '^GPU ' >/dev/null; }
+has_compiler() { have "${CXX:-c++}"; }
+has_llama() { compgen -G "$venv/lib/*/site-packages/llama_cpp_python-$llama_version.dist-info" >/dev/null; }
+has_cuda_build() { has_llama && compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*ggml-cuda*" >/dev/null; }
+
+make_venv() {
+    [ -x "$venv/bin/pip" ] && return
+    local python
+    for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
+        if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            say "Making the environment in $venv."
+            "$python" -m venv "$venv" >&2 || fail "$python cannot make a virtual environment. On Debian, install python3-venv."
+            return
+        fi
+    done
+    fail "Python 3.11 or newer was not found. Install it, or set PYTHON to its path."
+}
+
+build_llama() {
+    if has_gpu; then
+        if "$root/scripts/build-cuda" --check; then
+            "$root/scripts/build-cuda"
+            return
+        fi
+        say "warning: Building for the CPU, although there is an NVIDIA GPU. Install what is named above, then run scripts/build-cuda."
+    fi
+    has_compiler || fail "llama.cpp needs a C++ compiler. On Debian, install build-essential."
+    say "Building llama.cpp for the CPU, once. That takes about five minutes on two cores."
+    CMAKE_ARGS="$short_build ${CMAKE_ARGS:-}" pip install --quiet "llama-cpp-python==$llama_version" ||
+        fail "llama.cpp could not be built. pip's reason is above."
+}
+
+# install_project [EXTRA]: does nothing once it has been done for this pyproject.toml.
+install_project() {
+    local extra=${1:-} stamp wanted
+    stamp=$venv/.installed-${extra:-base}
+    wanted="$root $(cksum <"$root/pyproject.toml")"
+    [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
+    make_venv
+    has_llama || build_llama
+    say "Installing glmtool${extra:+ and its $extra dependencies}."
+    pip install --quiet --editable "$root${extra:+[$extra]}" || fail "glmtool could not be installed. pip's reason is above."
+    printf '%s' "$wanted" | tee "$venv/.installed-base" >"$stamp"
+}
+
+# fetch_llama_source FOLDER: unpacks llama-cpp-python's source, with llama.cpp in it, as FOLDER.
+fetch_llama_source() {
+    local scratch=$1.partial
+    [ -d "$1" ] && return
+    rm -rf "$scratch" && mkdir -p "$scratch/source"
+    pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$scratch" "llama-cpp-python==$llama_version" ||
+        fail "llama-cpp-python's source could not be downloaded. pip's reason is above."
+    tar -xzf "$scratch"/*.tar.gz -C "$scratch/source" --strip-components 1
+    mv "$scratch/source" "$1" && rm -rf "$scratch"
+}

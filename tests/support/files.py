@@ -1,0 +1,45 @@
+"""Write and edit a checkpoint's files, without torch."""
+
+import json
+import struct
+
+import numpy as np
+
+_DTYPES = {"float32": "F32", "float16": "F16", "uint16": "BF16", "int8": "I8"}
+
+
+def write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value))
+
+
+def edit_json(path, *remove, **changes):
+    value = json.loads(path.read_text()) if path.exists() else {}
+    write_json(path, {key: item for key, item in (value | changes).items() if key not in remove})
+
+
+def bfloat16(values):
+    """The bits, cut short."""
+    return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
+
+
+def write_safetensors(path, tensors):
+    header, offset = {"__metadata__": {"format": "pt"}}, 0
+    for name, array in tensors.items():
+        span = [offset, offset := offset + array.nbytes]
+        dtype = _DTYPES[array.dtype.name]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for array in tensors.values():
+            file.write(np.ascontiguousarray(array).data)
+
+
+def write_shards(folder, weight_map, make_tensor):
+    """One shard is in memory at a time."""
+    for file in sorted(set(weight_map.values())):
+        names = [name for name, home in weight_map.items() if home == file]
+        write_safetensors(folder / file, {name: make_tensor(name) for name in names})
+    write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})
