@@ -1,5 +1,6 @@
 """Messages to token ids."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from ..markup.template import Message, Template
@@ -12,13 +13,17 @@ def prompt_ids(
     messages: Sequence[Message], template: Template | None, model: Model, vocab: Vocab
 ) -> list[int]:
     _check(messages)
+
+    def tokenize(text: str) -> list[int]:
+        return model.tokenize(unicodedata.normalize("NFC", text) if vocab.nfc else text)
+
     if template is None:
         prefix = vocab.glm_prefix or ([] if model.added_bos is None else [model.added_bos])
-        return prefix + model.tokenize("\n\n".join(message["content"] for message in messages))
+        return prefix + tokenize("\n\n".join(message["content"] for message in messages))
     # As in transformers, a BOS is the template's to write. Adding one here could double it.
     ids = []
     for segment in template.segments(messages):
-        ids += [segment] if isinstance(segment, int) else model.tokenize(segment)
+        ids += [segment] if isinstance(segment, int) else tokenize(segment)
     return ids
 
 

@@ -15,7 +15,7 @@ from .checkpoint.tensor import LazyTensor
 from .plan import Plan
 from .quant.encode import encode_rows
 
-CHUNK_WEIGHTS = 1 << 20
+CHUNK_WEIGHTS = 1 << 19
 """Small enough to stay in the processor's cache from the read to the write."""
 
 

@@ -10,11 +10,15 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from .library import ggml
 
 _HALF_NAMES = {GGMLQuantizationType.F16: "fp16", GGMLQuantizationType.BF16: "bf16"}
+_SMALL = 1 << 14  # numpy is as quick on a norm, so a plain copy never loads llama.cpp
 
 
 def to_float32(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarray:
     if stored_as == GGMLQuantizationType.F32:
         return rows
+    if rows.size <= _SMALL:
+        is_bf16 = stored_as == GGMLQuantizationType.BF16
+        return (rows.astype(np.uint32) << 16).view(np.float32) if is_bf16 else rows.astype("f4")
     rows = np.ascontiguousarray(rows)
     out = np.empty(rows.shape, np.float32)
     _cast(_HALF_NAMES[stored_as], "fp32")(rows.ctypes.data, out.ctypes.data, rows.size)

@@ -104,11 +104,11 @@ def _encode_value(value: Value) -> bytes:
     return prefix + struct.pack(f"<{len(items)}{SCALAR_CODES[typed.type]}", *items)
 
 
-def _encode_strings(texts: Iterable[str]) -> bytearray:
-    out = bytearray()
+def _encode_strings(texts: Sequence[str]) -> bytearray:
+    out, pack = bytearray(), _LENGTH.pack
     for text in texts:
         # JSON can spell half a surrogate pair, which UTF-8 cannot.
         data = text.encode("utf-8", "backslashreplace")
-        out += _LENGTH.pack(len(data))
+        out += pack(len(data))
         out += data
     return out

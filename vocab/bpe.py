@@ -11,7 +11,7 @@ _ALPHABET = "".join(
 
 
 def spell(data: bytes) -> str:
-    return codecs.charmap_decode(data, "strict", _ALPHABET)[0]
+    return codecs.charmap_decode(data, "strict", _ALPHABET)[0]  # pyright: ignore[reportArgumentType]
 
 
 def derive_merges(ranks: Mapping[str, int]) -> list[str]:

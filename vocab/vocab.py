@@ -35,6 +35,7 @@ class Vocab:
     add_eos: bool = False
     add_space_prefix: bool = False
     nfc: bool = False
+    """Text is composed before it is split. llama.cpp has the key, but ignores it for BPE."""
 
     @cached_property
     def control(self) -> dict[str, int]:
@@ -90,6 +91,7 @@ class Vocab:
             tokens=tokens,
             types=header.get_list(keys.TOKEN_TYPE, int)[: len(tokens)],
             roles={r: t for r, t in roles.items() if t is not None and 0 <= t < len(tokens)},
+            nfc=bool(header.get(_NFC_KEY, bool)),
         )
 
     def _of_type(self, wanted: int) -> dict[str, int]:

@@ -1,0 +1,96 @@
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from glmtool.convert import convert
+from glmtool.native.devices import gpus
+from glmtool.report import Reporter
+
+from .support import scripted, synthetic, tiny_vocab
+
+try:
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+    settings.load_profile("seeded")
+except ImportError:  # scripts/gpu-check runs without it
+    pass
+
+GLMTOOL = Path(sys.executable).with_name("glmtool")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if there is no GPU")
+
+
+def pytest_runtest_setup(item):
+    required = item.config.getoption("--require-gpu")
+    if (required or item.get_closest_marker("gpu")) and not gpus():
+        (pytest.fail if required else pytest.skip)("this build of llama.cpp finds no GPU")
+
+
+class Recorder(Reporter):
+    def __init__(self):
+        self.notices, self.warnings, self.done = [], [], {}
+
+    def notice(self, message):
+        self.notices.append(message)
+
+    def warning(self, message):
+        self.warnings.append(message)
+
+    @contextmanager
+    def progress(self, label, total):
+        amounts = []
+        yield amounts.append
+        self.done[label] = sum(amounts) / total
+
+
+@pytest.fixture
+def reporter():
+    return Recorder()
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLMTOOL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def glmtool():
+    def run(*arguments, stdin="", env=None, **options):
+        return subprocess.run(
+            [GLMTOOL, *map(str, arguments)],
+            input=stdin,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            encoding="utf-8",
+            timeout=300,
+            **options,
+        )
+
+    return run
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    return synthetic.checkpoint(tmp_path / "tiny-glm")
+
+
+@pytest.fixture
+def script(tmp_path):
+    """script({cue: reply}) is a GGUF that writes each reply after its cue. Both are in pieces."""
+
+    def make(replies, template=tiny_vocab.TEMPLATE, **options):
+        scripts = [(tiny_vocab.ids(*cue), tiny_vocab.ids(*text)) for cue, text in replies.items()]
+        folder = scripted.checkpoint(tmp_path / "scripted", scripts, **options)
+        tiny_vocab.write(folder, template=template)
+        return convert(folder, tmp_path / "scripted.gguf", force=True).files[0].path
+
+    return make

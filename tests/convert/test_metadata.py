@@ -1,0 +1,164 @@
+from pathlib import Path
+
+import pytest
+
+from glmtool.convert import cached_conversion, convert
+from glmtool.convert.general import Name
+from glmtool.storage.reader import read_header
+from tests.support import judges, real
+from tests.support.files import edit_json, write_json
+
+CARD = """---
+license: other
+license_name: glm-4
+license_link: https://example.org/LICENSE
+base_model: [THUDM/glm-4-9b, /data/run-7]
+language: [zh, no]
+tags: glm
+pipeline_tag: text-generation
+---
+# A model
+"""
+
+
+def metadata(folder, **options):
+    return judges.metadata(convert(folder, **options).files[0].path)
+
+
+def test_the_real_config_of_glm_4_9b_chat(tmp_path):
+    folder = real.glm4_ranks(tmp_path / "glm-4-9b-chat")
+    real.copy(folder, "glm-4-9b-chat/config.json", "glm-4-9b-chat/generation_config.json")
+    path = convert(folder, vocab_only=True).files[0].path
+    stored = {key: entry.value for key, entry in read_header(path).metadata.items()}
+    expected = {
+        "chatglm.block_count": 40,
+        "chatglm.context_length": 131072,
+        "chatglm.feed_forward_length": 13696,
+        "chatglm.attention.head_count_kv": 2,
+        "chatglm.attention.layer_norm_rms_epsilon": 1.5625e-07,
+        "chatglm.rope.dimension_count": 64,
+        "chatglm.rope.freq_base": 5e6,
+        "general.sampling.temp": 0.8,
+        "general.sampling.top_p": 0.8,
+    }
+    assert {key: stored[key] for key in expected} == pytest.approx(expected)
+    assert stored["tokenizer.ggml.eos_token_ids"] == [151329, 151336, 151338]
+    assert path.name == "glm-4-9B-chat-vocab.gguf"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_model_card(checkpoint, newline):
+    (checkpoint / "README.md").write_text(CARD, "utf-8-sig", newline=newline)
+    stored = metadata(checkpoint)
+    assert {
+        "general.name": "tiny-glm",
+        "general.license": "other",
+        "general.license.name": "glm-4",
+        "general.license.link": "https://example.org/LICENSE",
+        "general.base_model.count": 2,
+        "general.base_model.0.name": "glm-4-9b",
+        "general.base_model.0.organization": "THUDM",
+        "general.base_model.0.repo_url": "https://huggingface.co/THUDM/glm-4-9b",
+        "general.base_model.1.name": "run-7",
+        "general.languages": ["zh", "no"],
+        "general.tags": ["glm", "text-generation"],
+    }.items() <= stored.items()
+    assert "general.base_model.1.repo_url" not in stored
+
+
+def test_a_broken_card_or_sampling_value_is_only_a_warning(checkpoint, reporter):
+    (checkpoint / "README.md").write_text("---\nlicense: [\n---\n")
+    defaults = {"temperature": 1, "top_k": 20, "top_p": "high", "repetition_penalty": 1.5}
+    write_json(checkpoint / "generation_config.json", defaults)
+    stored = metadata(checkpoint, reporter=reporter)
+    assert {key: value for key, value in stored.items() if "sampling" in key} == {
+        "general.sampling.temp": 1.0,
+        "general.sampling.top_k": 20,
+        "general.sampling.penalty_repeat": 1.5,
+    }
+    assert "README.md" in reporter.warnings[0]
+    assert "top_p" in reporter.warnings[1]
+
+
+NAMED = [{"name": "default", "template": "D"}, {"name": "tool_use", "template": "T"}]
+BOTH = {"": "D", ".tool_use": "T", "s": ["tool_use"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, {}),
+        ({"tokenizer_config.json": "D"}, {"": "D"}),
+        ({"tokenizer_config.json": NAMED}, BOTH),
+        ({"chat_template.json": "D"}, {"": "D"}),
+        ({"processor_config.json": "D"}, {"": "D"}),
+        ({"chat_template.jinja": "D", "tokenizer_config.json": "stale"}, {"": "D"}),
+        ({"chat_template.jinja": "D", "additional_chat_templates/tool_use.jinja": "T"}, BOTH),
+    ],
+)
+def test_templates_from_each_place(checkpoint, files, expected):
+    (checkpoint / "chat_template.jinja").unlink()
+    (checkpoint / "additional_chat_templates").mkdir()
+    for name, template in files.items():
+        if name.endswith(".json"):
+            edit_json(checkpoint / name, chat_template=template)
+        else:
+            (checkpoint / name).write_text(template)
+    prefix = "tokenizer.chat_template"
+    stored = metadata(checkpoint).items()
+    assert {key.removeprefix(prefix): value for key, value in stored if prefix in key} == expected
+
+
+def test_yarn_extends_the_context(checkpoint):
+    edit_json(checkpoint / "config.json", rope_scaling={"type": "yarn", "factor": 4})
+    assert metadata(checkpoint)["chatglm.context_length"] == 2048
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "expected"),
+    [
+        ("glm-4-9b", 9_400_000_000, "glm-4-9B-Q8_0.gguf"),
+        ("SmolLM2-135M-Instruct", 134_515_008, "SmolLM2-135M-Instruct-Q8_0.gguf"),
+        ("my model", 1_500_000_000, "my-model-1.5B-Q8_0.gguf"),
+        ("模型", 1_500_000_000, "模型-1.5B-Q8_0.gguf"),
+    ],
+)
+def test_default_names(name, parameters, expected):
+    assert Name.parse(name, parameters).file_name("Q8_0") == expected
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        (None, "tiny-glm-103K-F32.gguf"),
+        ("new/", "new/tiny-glm-103K-F32.gguf"),
+        ("tiny-glm", "tiny-glm/tiny-glm-103K-F32.gguf"),
+        ("a-{ftype}.gguf", "a-f32.gguf"),
+    ],
+)
+def test_a_dry_run_foretells_the_path_and_the_size(checkpoint, output, expected, reporter):
+    foretold = convert(checkpoint, output, dry_run=True)
+    assert not Path(expected).exists()
+    assert convert(checkpoint, output, reporter=reporter) == foretold
+    assert Path(expected).stat().st_size == foretold.files[0].size
+    assert list(reporter.done.values()) == [1]
+
+
+def test_a_folder_in_the_hubs_cache_has_its_repositorys_name(checkpoint, tmp_path):
+    snapshot = tmp_path / "models--someone--fine-tune" / "snapshots" / "0123abcd"
+    snapshot.mkdir(parents=True)
+    for file in checkpoint.iterdir():
+        (snapshot / file.name).symlink_to(file)
+    stored = metadata(snapshot)
+    assert stored["general.name"] == "fine-tune"
+    assert stored["general.source.repo_url"] == "https://huggingface.co/someone/fine-tune"
+
+
+def test_the_cache_converts_once_and_again_after_a_change(checkpoint, reporter):
+    first = cached_conversion(checkpoint, reporter=reporter)
+    assert cached_conversion("tiny-glm", reporter=reporter) == first
+    assert len(reporter.notices) == 1
+    edit_json(checkpoint / "config.json", rope_theta=5.0)
+    second = cached_conversion(checkpoint)
+    assert judges.metadata(second)["chatglm.rope.freq_base"] == 5
+    assert not first.exists()

@@ -1,0 +1,92 @@
+import struct
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType, GGUFValueType
+from hypothesis import given
+from hypothesis import strategies as st
+
+from glmtool.report import GlmtoolError
+from glmtool.storage.header import TensorInfo, Typed, encode_header, int32s, strings
+from glmtool.storage.reader import read_header
+from tests.support import judges
+
+METADATA = {
+    "a.flag": True,
+    "a.count": 7,
+    "a.ratio": 0.5,
+    "a.text": "你好\n",
+    "a.signed": Typed(GGUFValueType.INT32, -1),
+    "a.ids": int32s([1, -2]),
+    "a.words": strings(["", "b"]),
+}
+PLAIN = {key: getattr(value, "value", value) for key, value in METADATA.items()}
+MATRIX = np.arange(24, dtype=np.float32).reshape(3, 8)
+FILE = encode_header(METADATA, [TensorInfo("t", (3, 8), GGMLQuantizationType.F32, 0)])
+FILE += MATRIX.tobytes()
+
+
+def test_the_gguf_package_reads_what_we_write(tmp_path):
+    path = tmp_path / "a.gguf"
+    path.write_bytes(FILE)
+    assert judges.metadata(path).items() >= PLAIN.items()
+    assert np.array_equal(judges.tensors(path)["t"].data, MATRIX)
+
+
+def test_we_read_what_the_gguf_package_writes(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "a.gguf", "llama")
+    writer.add_custom_alignment(64)
+    writer.add_uint64("big", 2**40)
+    writer.add_array("words", ["a", "你"])
+    writer.add_tensor("t", MATRIX)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    header = read_header(tmp_path / "a.gguf")
+    assert header.get("big", int) == 2**40
+    assert header.get("big", str) is None
+    assert header.get_list("words", str) == ["a", "你"]
+    assert header.tensors == [TensorInfo("t", (3, 8), GGMLQuantizationType.F32, 0)]
+    assert header.data_start == gguf.GGUFReader(tmp_path / "a.gguf").data_offset
+
+
+def test_a_tensor_type_newer_than_the_gguf_package_is_left_to_llama_cpp(tmp_path):
+    (tmp_path / "a.gguf").write_bytes(encode_header({}, [TensorInfo("t", (32,), 200, 0)]))
+    assert read_header(tmp_path / "a.gguf").tensors[0].type == 200
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not a GGUF"),
+        (b"<!DOCTYPE html>", "begins with b'<!DOCTYPE"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (FILE[:-1], "cut short"),
+        (FILE[:60], "cut short inside its header"),
+        (struct.pack("<4sIQQ", b"GGUF", 9, 0, 0), "version is 9"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**60), "cut short"),
+    ],
+)
+def test_what_is_no_whole_gguf_is_named(tmp_path, content, cause):
+    (tmp_path / "a.gguf").write_bytes(content)
+    with pytest.raises(GlmtoolError, match=rf"a\.gguf.*{cause}"):
+        read_header(tmp_path / "a.gguf")
+
+
+def test_any_damage_gives_a_header_within_the_file_or_a_clear_error(tmp_path):
+    path = tmp_path / "a.gguf"
+    positions = st.integers(0, len(FILE) - 1)
+
+    @given(st.dictionaries(positions, st.integers(0, 255), max_size=4), positions | st.none())
+    def check(changes, length):
+        path.write_bytes(bytes(changes.get(n, byte) for n, byte in enumerate(FILE))[:length])
+        try:
+            header = read_header(path)
+        except GlmtoolError as error:
+            assert str(path) in str(error)
+        else:
+            assert header.data_start < path.stat().st_size + 32
+
+    check()

@@ -1,0 +1,90 @@
+"""Through the command, because huggingface_hub reads its settings when it is imported."""
+
+import socket
+
+import pytest
+
+from glmtool.convert import convert
+from tests.support import hub as stand_in
+from tests.support import judges, synthetic
+from tests.support.files import edit_json
+
+REPO = "someone/tiny-glm"
+
+
+@pytest.fixture
+def hub(checkpoint, tmp_path, monkeypatch):
+    with stand_in.serving() as server:
+        server.repositories[REPO] = {"main": checkpoint}
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):
+            monkeypatch.delenv(name, raising=False)
+        yield server
+
+
+def test_only_the_needed_files_are_fetched_and_only_once(hub, checkpoint, glmtool):
+    for unneeded in ("pytorch_model.bin", "tokenizer.model", "modeling.py", "old.safetensors"):
+        (checkpoint / unneeded).write_text("unneeded")
+    for output in ("first.gguf", "second.gguf"):
+        assert glmtool("convert", REPO, "-o", output).returncode == 0
+    assert sorted(hub.downloads) == [
+        *("chat_template.jinja", "config.json", "model.safetensors"),
+        *("tokenizer.json", "tokenizer_config.json"),
+    ]
+    local = judges.tensors(convert(checkpoint, "local.gguf").files[0].path)
+    for name, tensor in judges.tensors("first.gguf").items():
+        assert tensor.data.tobytes() == local.pop(name).data.tobytes()
+    assert not local
+
+
+def test_a_dry_run_downloads_no_weights(hub, checkpoint, glmtool):
+    run = glmtool("convert", REPO, "--dry-run")
+    assert "blk.1.ffn_down.weight" in run.stdout
+    assert "model.safetensors" not in hub.downloads
+
+
+def test_the_architecture_is_checked_from_the_config_alone(hub, checkpoint, glmtool):
+    edit_json(checkpoint / "config.json", architectures=["BertModel"])
+    assert "is for 'BertModel'" in glmtool("convert", REPO).stderr
+    assert hub.downloads == ["config.json"]
+
+
+def test_revision(hub, glmtool, tmp_path):
+    hub.repositories[REPO]["v2"] = synthetic.checkpoint(tmp_path / "v2", num_hidden_layers=1)
+    glmtool("convert", REPO, "--revision", "v2", "-o", "a.gguf")
+    assert judges.metadata("a.gguf")["chatglm.block_count"] == 1
+    assert "has no revision 'v3'" in glmtool("convert", REPO, "--revision", "v3").stderr
+
+
+def test_a_gated_repository_opens_with_a_token(hub, glmtool):
+    hub.tokens[REPO] = "hf_test"
+    refused = glmtool("convert", REPO)
+    assert refused.returncode == 2
+    assert f"{REPO} is gated" in refused.stderr
+    assert glmtool("convert", REPO, env={"HF_TOKEN": "hf_test"}).returncode == 0
+
+
+def test_an_unknown_repository(hub, glmtool):
+    run = glmtool("convert", "someone/else")
+    assert run.returncode == 2
+    assert "neither a folder here nor a repository on the Hub" in run.stderr
+
+
+def test_an_unreachable_hub_still_leaves_the_cache(hub, glmtool):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        unreachable = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        assert "Cannot reach http://127.0.0.1" in glmtool("convert", REPO, env=unreachable).stderr
+        glmtool("convert", REPO)
+        assert glmtool("convert", REPO, "--force", env=unreachable).returncode == 0
+
+
+def test_offline_uses_the_cache_or_names_what_it_lacks(hub, glmtool):
+    offline = {"HF_HUB_OFFLINE": "1"}
+    assert "HF_HUB_OFFLINE is set" in glmtool("convert", REPO, env=offline).stderr
+    glmtool("convert", REPO, "--vocab-only")
+    assert "model.safetensors is not in the cache" in glmtool("convert", REPO, env=offline).stderr
+    glmtool("convert", REPO)
+    hub.repositories.clear()
+    assert glmtool("convert", REPO, "--force", env=offline).returncode == 0

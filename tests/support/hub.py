@@ -1,0 +1,92 @@
+"""A stand-in for the Hub on loopback, serving folders as repositories."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+_API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
+_FILE = re.compile(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)")
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.repositories = {}
+        """id → revision → folder"""
+        self.tokens = {}
+        """id → the token that opens it, for those that are gated"""
+        self.downloads = []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+
+@contextmanager
+def serving():
+    with Hub() as hub:
+        thread = threading.Thread(target=hub.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
+            thread.join()
+
+
+def _sha(data):
+    return hashlib.sha1(data).hexdigest()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        match = _API.fullmatch(path) or _FILE.fullmatch(path)
+        if not match or match[1] not in self.server.repositories:
+            return self._send(401, b"", {"X-Error-Code": "RepoNotFound"})
+        repo_id, kind, revision = match.groups()[:3]
+        folders = self.server.repositories[repo_id]
+        commits = {name: _sha(bytes(folder)) for name, folder in folders.items()}
+        name = next((n for n in folders if (revision or "main") in (n, commits[n])), None)
+        if name is None:
+            return self._send(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        if kind == "resolve":
+            return self._send_file(repo_id, folders[name] / match[4], commits[name])
+        answer = {"id": repo_id, "sha": commits[name]}
+        if kind == "tree":
+            answer = [
+                {
+                    "type": "file",
+                    "path": str(file.relative_to(folders[name])),
+                    "size": file.stat().st_size,
+                    "oid": _sha(file.read_bytes()),
+                }
+                for file in folders[name].rglob("*.*")
+            ]
+        return self._send(200, json.dumps(answer).encode(), {})
+
+    do_HEAD = do_GET
+
+    def _send_file(self, repo_id, file, commit):
+        token = self.server.tokens.get(repo_id)
+        if token and self.headers["Authorization"] != f"Bearer {token}":
+            return self._send(401, b"", {"X-Error-Code": "GatedRepo"})
+        data = file.read_bytes()
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{_sha(data)}"'}
+        if wanted := re.fullmatch(r"bytes=0-(\d+)", self.headers["Range"] or ""):
+            return self._send(206, data[: int(wanted[1]) + 1], headers)
+        if self.command == "GET":
+            self.server.downloads.append(file.name)
+        return self._send(200, data, headers)
+
+    def _send(self, status, body, headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass

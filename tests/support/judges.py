@@ -1,0 +1,59 @@
+"""llama.cpp and the gguf package, reached without our own bindings or our own reader."""
+
+from contextlib import contextmanager
+
+import gguf
+import llama_cpp
+import numpy as np
+
+from glmtool.native.library import llama
+
+TEXTS = [
+    "你好啊，今天天气怎么样？春眠不觉晓，处处闻啼鸟。",
+    "def f(x):\n\tif x <= 1234567:\n        return {'a': [1, 2.5e-3]}  # don't\r\n",
+    "👨‍👩‍👧‍👦 🇨🇳 naïve café ❤️ 𠀀",
+    " leading,   inner and trailing   \n\n\n \t\n ",
+    "Hello there, the people of philosophy. I'LL say it's Paris",
+    "こんにちは 안녕하세요 Привет مرحبا",
+]
+
+
+@contextmanager
+def _loaded(path, **options):
+    llama()  # only to keep llama.cpp's log off the screen
+    model = llama_cpp.Llama(str(path), n_gpu_layers=0, verbose=False, **options)
+    try:
+        yield model
+    finally:
+        model.close()
+
+
+def logits(path, tokens):
+    exact = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
+    with _loaded(path, n_ctx=256, logits_all=True, flash_attn=False, **exact) as model:
+        model.eval(tokens)
+        return np.array(model.scores[: len(tokens)])
+
+
+def error(actual, expected):
+    """The RMS error over the logits' standard deviation."""
+    return float(np.sqrt(np.mean((actual - expected) ** 2)) / expected.std())
+
+
+def stop_set(path):
+    with _loaded(path, vocab_only=True) as model:
+        vocab = llama_cpp.llama_model_get_vocab(model.model)
+        return {t for t in range(model.n_vocab()) if llama_cpp.llama_vocab_is_eog(vocab, t)}
+
+
+def token_ids(path, texts, *, special=False, add_bos=False):
+    with _loaded(path, vocab_only=True) as model:
+        return [model.tokenize(text.encode(), add_bos=add_bos, special=special) for text in texts]
+
+
+def metadata(path):
+    return {key: field.contents() for key, field in gguf.GGUFReader(path).fields.items()}
+
+
+def tensors(path):
+    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
