@@ -73,6 +73,7 @@ def chat(
     """
     with running(debug) as terminal:
         from ..chat import Chat, Sampling
+        from ..markup.template import read_template_file
         from .conversation import Conversation
 
         name = model or model_option
@@ -90,7 +91,7 @@ def chat(
             frequency_penalty=frequency_penalty,
             seed=seed,
         )
-        template = _read_template(chat_template_file) if chat_template_file else None
+        template = read_template_file(chat_template_file) if chat_template_file else None
         if prompt is None and not (sys.stdin and sys.stdin.isatty()):
             prompt = _read_piped()
         with Chat(
@@ -120,15 +121,6 @@ def _gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
     from ..convert import cached_conversion
 
     return cached_conversion(name, revision=revision, reporter=reporter)
-
-
-def _read_template(path: Path) -> str:
-    from ..storage.source import read_text_file
-
-    template = read_text_file(path)
-    if not template.strip():
-        raise GlmtoolError(f"{path} is empty, so it is no chat template.")
-    return template
 
 
 def _read_piped() -> str:

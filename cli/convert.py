@@ -18,7 +18,10 @@ SCHEMA_VERSION = 1
 
 def convert(
     source: Annotated[
-        str, Argument(metavar="SOURCE", help="A checkpoint's folder, or its Hub id.")
+        str,
+        Argument(
+            metavar="SOURCE", help="A checkpoint or a LoRA adapter: a folder, a Hub id or a link."
+        ),
     ],
     output: Annotated[
         str | None,
@@ -35,6 +38,32 @@ def convert(
     ] = None,
     revision: Revision = None,
     vocab_only: Annotated[bool, Option("--vocab-only", help="Leave out the weights.")] = False,
+    no_mtp: Annotated[
+        bool, Option("--no-mtp", help="Leave out the multi-token prediction layers.")
+    ] = False,
+    base: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="What to merge an adapter into. Default: what it names."),
+    ] = None,
+    tokenizer: Annotated[
+        str | None, Option(metavar="SOURCE", help="Take the tokenizer from here.")
+    ] = None,
+    chatglm_version: Annotated[
+        int | None, Option(metavar="N", help="2 or 3, where the checkpoint does not show which.")
+    ] = None,
+    chat_template: Annotated[
+        str | None,
+        Option(
+            "--chat-template", "--chat-template-file", metavar="FILE", help="Use this template."
+        ),
+    ] = None,
+    eog: Annotated[
+        list[str] | None,
+        Option(metavar="TOKEN", help="Also stop on this spelling or id. May be repeated."),
+    ] = None,
+    metadata: Annotated[
+        str | None, Option("--metadata", metavar="FILE", help="A JSON object of GGUF keys to set.")
+    ] = None,
     pre_tokenizer: Annotated[
         str | None,
         Option(metavar="NAME", help="llama.cpp's name for a pre-tokenizer that is not recognised."),
@@ -59,7 +88,14 @@ def convert(
             outtype=outtype,
             revision=revision,
             vocab_only=vocab_only,
+            mtp=not no_mtp,
+            base=base,
+            tokenizer=tokenizer,
             pre_tokenizer=pre_tokenizer,
+            chatglm_version=chatglm_version,
+            chat_template=chat_template,
+            eog=eog or (),
+            metadata=metadata,
             dry_run=dry_run,
             force=force,
             threads=threads,

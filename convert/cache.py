@@ -6,11 +6,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ..report import Reporter
-from ..storage.locate import open_source
 from ..storage.places import cache_folder
 from ..storage.source import Folder
 from .api import fetch_and_write
-from .plan import Options, make_plan
+from .checkpoint.checkpoint import open_checkpoint
+from .options import Options
+from .plan import make_plan
 
 
 def cached_conversion(
@@ -21,14 +22,16 @@ def cached_conversion(
     It is converted again when the checkpoint or glmtool changes, and the older file is removed.
     """
     reporter = reporter or Reporter()
-    checkpoint = open_source(source, revision, reporter)
-    place = checkpoint.root.resolve() if isinstance(checkpoint, Folder) else f"{source}@{revision}"
-    folder = cache_folder() / "models" / f"{checkpoint.name}-{_digest(str(place))}"
-    path = folder / f"{_digest(version('glmtool') + checkpoint.fingerprint())}.gguf"
+    checkpoint = open_checkpoint(source, reporter, revision=revision)
+    named = checkpoint.source
+    place = named.root.resolve() if isinstance(named, Folder) else f"{source}@{revision}"
+    folder = cache_folder() / "models" / f"{named.name}-{_digest(str(place))}"
+    state = [version("glmtool"), *(part.fingerprint() for part in checkpoint.sources)]
+    path = folder / f"{_digest(repr(state))}.gguf"
     if not path.is_file():
         plan = make_plan(checkpoint, Options(), reporter)
-        reporter.notice(f"Converting {checkpoint.location} once, to {path}.")
-        fetch_and_write(checkpoint, plan, path, True, None, reporter)
+        reporter.notice(f"Converting {named.location} once, to {path}.")
+        fetch_and_write(plan, path, True, None, reporter)
         for outdated in set(folder.glob("*.gguf")) - {path}:
             outdated.unlink(missing_ok=True)
     return path

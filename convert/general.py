@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import gguf
 from gguf import GGUFValueType, Keys
 
-from ..report import Reporter, excerpt
+from ..report import Reporter
 from ..storage.header import Metadata, Typed, strings
 from .checkpoint.config import Config
 from .checkpoint.templates import DEFAULT
@@ -19,13 +20,32 @@ _CARD_TEXTS = {
     "license_name": _General.LICENSE_NAME,
     "license_link": _General.LICENSE_LINK,
 }
-# generation_config.json's key → the GGUF key, its type, and the range that makes sense
-_SAMPLING = {
-    "temperature": (_General.SAMPLING_TEMP, float, 0, 100),
-    "top_k": (_General.SAMPLING_TOP_K, int, 0, 2**31 - 1),
-    "top_p": (_General.SAMPLING_TOP_P, float, 0, 1),
-    "min_p": (_General.SAMPLING_MIN_P, float, 0, 1),
-    "repetition_penalty": (_General.SAMPLING_PENALTY_REPEAT, float, 0.01, 100),
+
+
+class SamplingSetting(NamedTuple):
+    field: str
+    """Its name in generation_config.json."""
+    type: GGUFValueType
+    low: float
+    high: float
+
+    @property
+    def expected(self) -> str:
+        return f"a number from {self.low} to {self.high}"
+
+    def typed(self, value: Any) -> Typed | None:
+        if type(value) not in (int, float) or not self.low <= value <= self.high:
+            return None
+        return Typed(self.type, int(value) if self.type == _INT else float(value))
+
+
+_INT, _FLOAT = GGUFValueType.INT32, GGUFValueType.FLOAT32
+SAMPLING_TYPES = {
+    _General.SAMPLING_TEMP: SamplingSetting("temperature", _FLOAT, 0, 100),
+    _General.SAMPLING_TOP_K: SamplingSetting("top_k", _INT, 0, 2**31 - 1),
+    _General.SAMPLING_TOP_P: SamplingSetting("top_p", _FLOAT, 0, 1),
+    _General.SAMPLING_MIN_P: SamplingSetting("min_p", _FLOAT, 0, 1),
+    _General.SAMPLING_PENALTY_REPEAT: SamplingSetting("repetition_penalty", _FLOAT, 0.01, 100),
 }
 
 
@@ -47,6 +67,12 @@ class Name:
         if size_label is None and parameters:
             size_label = gguf.size_label(parameters, 0, 0, 0)
         return Name(full, basename, size_label, finetune, version)
+
+    def as_in(self, metadata: Metadata) -> "Name":
+        """With the parts that a publisher has corrected."""
+        keys = (_General.BASENAME, _General.SIZE_LABEL, _General.FINETUNE, _General.VERSION)
+        parts = (metadata.get(key) for key in keys)
+        return Name(self.full, *(part if isinstance(part, str) else None for part in parts))
 
     def file_name(self, outtype: str | None) -> str:
         kind = None if outtype else "vocab"
@@ -92,14 +118,13 @@ def _base_models(references: list[str]) -> Metadata:
 
 def sampling_metadata(generation: Config, reporter: Reporter) -> Metadata:
     metadata: Metadata = {}
-    for field, (key, kind, low, high) in _SAMPLING.items():
-        value = generation.get(field)
-        if type(value) in (int, float) and low <= value <= high:
-            metadata[key] = Typed(GGUFValueType.INT32, int(value)) if kind is int else float(value)
+    for key, setting in SAMPLING_TYPES.items():
+        value = generation.get(setting.field)
+        if typed := setting.typed(value):
+            metadata[key] = typed
         elif value is not None:
             reporter.warning(
-                f"{field} in {generation.where} is {excerpt(value)}, not a number from {low} to "
-                f"{high}. It is left out."
+                f"{generation.invalid(setting.field, setting.expected)} It is left out."
             )
     return metadata
 

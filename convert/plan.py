@@ -7,27 +7,19 @@ from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
 
 from ..eog import StopToken, find_stop_tokens, stop_metadata
 from ..markup.template import Template
-from ..report import GlmtoolError, Reporter, excerpt, some_of
+from ..report import GlmtoolError, Reporter, some_of
 from ..storage.header import Metadata, TensorInfo, aligned, encode_header
 from ..storage.source import Source
 from ..vocab import Vocab, read_vocab
 from .checkpoint.card import read_card
-from .checkpoint.config import Config
-from .checkpoint.templates import DEFAULT, read_templates
+from .checkpoint.checkpoint import Checkpoint
+from .checkpoint.templates import DEFAULT
 from .checkpoint.tensor import LazyTensor
-from .checkpoint.weights import Weights
-from .families import find_family
 from .general import Name, identity_metadata, sampling_metadata, template_metadata
+from .model import read_model
+from .options import Options
+from .overrides import apply_overrides
 from .quant.types import FILE_TYPES, source_precision, tensor_type
-
-_MAX_VOCAB = 4_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    outtype: GGMLQuantizationType | None = None
-    vocab_only: bool = False
-    pre_tokenizer: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +31,7 @@ class Plan:
     stop_tokens: list[StopToken]
     header: bytes
     tensors: list[tuple[TensorInfo, LazyTensor]]
-    weight_files: list[str]
+    files: list[tuple[Source, str]]
 
     @property
     def size(self) -> int:
@@ -50,95 +42,63 @@ class Plan:
         return sum(tensor.weights for _, tensor in self.tensors)
 
 
-def make_plan(source: Source, options: Options, reporter: Reporter) -> Plan:
-    """The cheap checks come first, so that most refusals need only config.json."""
-    config = _read_config(source)
-    family = find_family(config)
-    mathematics = family.metadata(config)
-
-    tensors: dict[str, LazyTensor] = {}
-    outtype, weight_files = None, []
-    if not options.vocab_only:
-        _refuse_quantised(config)
-        weights = Weights(source)
-        tensors = dict(family.tensors(config, weights))
-        weights.require_all_used()
-        weight_files = sorted(weights.files)
+def make_plan(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Plan:
+    model = read_model(checkpoint, options, reporter)
+    tensors, outtype, infos = model.tensors, None, []
+    if tensors:
         outtype = source_precision(tensors.values()) if options.outtype is None else options.outtype
-    infos = [] if outtype is None else _lay_out(tensors, outtype, reporter)
+        infos = _lay_out(tensors, outtype, reporter)
 
-    vocab = _read_vocab(source, config, mathematics, options, reporter)
-    templates = read_templates(source)
-    generation = _read_config(source, "generation_config.json", required=False)
-    stops = _find_stops(source, vocab, templates, (config, generation), reporter)
+    vocab = read_vocab(
+        checkpoint.tokenizer,
+        model.vocab_size,
+        reporter,
+        pre_tokenizer=options.pre_tokenizer,
+        chatglm_version=model.chatglm_version,
+    )
+    # A chosen template replaces them all, or llama.cpp would prefer a stale one for tools.
+    templates = (
+        {DEFAULT: options.chat_template} if options.chat_template else checkpoint.templates()
+    )
+    stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
+    source = checkpoint.source
     name = Name.parse(source.name, sum(tensor.weights for tensor in tensors.values()))
     metadata: Metadata = {
-        Keys.General.ARCHITECTURE: family.architecture,
+        Keys.General.ARCHITECTURE: model.architecture,
         **identity_metadata(name, source.repo_id, read_card(source, reporter)),
-        **sampling_metadata(generation, reporter),
+        **sampling_metadata(checkpoint.generation_config(), reporter),
         **_type_metadata(outtype),
-        **{key.format(arch=family.architecture): value for key, value in mathematics.items()},
+        **model.metadata,
         **vocab.metadata(),
         **stop_metadata(stops, templates.values(), reporter),
         **template_metadata(templates),
     }
+    if options.overrides:
+        metadata = apply_overrides(metadata, options.overrides)
     return Plan(
-        architecture=family.architecture,
-        name=name,
+        architecture=model.architecture,
+        name=name.as_in(metadata),
         outtype=outtype,
         stop_tokens=stops,
         header=encode_header(metadata, infos),
         tensors=list(zip(infos, tensors.values(), strict=True)),
-        weight_files=weight_files,
-    )
-
-
-def _read_config(source: Source, file: str = "config.json", required: bool = True) -> Config:
-    if required and not source.has(file):
-        raise GlmtoolError(f"{source.location} has no {file}, so it is not a checkpoint.")
-    return Config(source.read_json(file), source.describe(file))
-
-
-def _refuse_quantised(config: Config) -> None:
-    quantisation = config.section("quantization_config")
-    if quantisation.values or config.get("quantization_bit"):
-        method = excerpt(quantisation.get("quant_method", "a method of its own"))
-        raise GlmtoolError(
-            f"{config.where} is for weights that are already quantised, with {method}. "
-            "Use the model's 16-bit checkpoint."
-        )
-
-
-def _read_vocab(
-    source: Source, config: Config, mathematics: Metadata, options: Options, reporter: Reporter
-) -> Vocab:
-    rows = mathematics[Keys.LLM.VOCAB_SIZE]
-    assert isinstance(rows, int)
-    if rows > _MAX_VOCAB:
-        raise GlmtoolError(f"{config.where} has {rows:,} tokens, over the limit of {_MAX_VOCAB:,}.")
-    is_chatglm = config.get("model_type") == "chatglm"
-    return read_vocab(
-        source, rows, reporter, pre_tokenizer=options.pre_tokenizer, is_chatglm=is_chatglm
+        files=model.files,
     )
 
 
 def _find_stops(
-    source: Source,
-    vocab: Vocab,
-    templates: Mapping[str, str],
-    configs: tuple[Config, ...],
-    reporter: Reporter,
+    checkpoint: Checkpoint, vocab: Vocab, jinja: str | None, options: Options, reporter: Reporter
 ) -> list[StopToken]:
-    template = None
-    if DEFAULT in templates:
-        template = Template(
-            templates[DEFAULT], source.location, vocab.control, vocab.role_spellings
-        )
-    stops = find_stop_tokens(vocab, template, {c.where: c.values for c in configs}, reporter)
+    origin = "--chat-template" if options.chat_template else checkpoint.source.location
+    template = Template(jinja, origin, vocab.control, vocab.role_spellings) if jinja else None
+    if template and options.chat_template:  # the model's own only earns a warning
+        template.text([{"role": "user", "content": "Hello"}])
+    configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
+    stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)
     if not stops:
         raise GlmtoolError(
-            f"{source.location} names no stop token, so the model would never stop. "
-            "Set eos_token_id in its config.json."
+            f"{checkpoint.source.location} names no stop token, so the model would never stop. "
+            "Name one with --eog."
         )
     return stops
 

@@ -1,6 +1,6 @@
 """The rules. Each yields ids with its reason, and the stop set is their union."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,9 +32,10 @@ def find_stop_tokens(
     template: Template | None,
     configs: Mapping[str, Mapping[str, Any]],
     reporter: Reporter,
+    chosen: Sequence[str | int] = (),
 ) -> list[StopToken]:
     """The stop set, the tokenizer's EOS first. `configs` maps a file's path to its JSON."""
-    found = [*_from_tokenizer(vocab), *_from_glm_roles(vocab)]
+    found = [*_from_tokenizer(vocab), *_from_glm_roles(vocab), *_from_choice(vocab, chosen)]
     if template:
         found += _from_template(vocab, template, reporter)
     for where, config in configs.items():
@@ -53,6 +54,20 @@ def _from_tokenizer(vocab: Vocab) -> Found:
 def _from_glm_roles(vocab: Vocab) -> Found:
     if _GLM_ROLES.keys() <= vocab.added.keys():
         yield from ((vocab.added[name], reason) for name, reason in _GLM_ROLES.items())
+
+
+def _from_choice(vocab: Vocab, chosen: Sequence[str | int]) -> Found:
+    for token in chosen:
+        if isinstance(token, str) and token.isascii() and token.isdecimal():
+            token = int(token)
+        if isinstance(token, str) and token in vocab.tokens:
+            token = vocab.tokens.index(token)
+        if isinstance(token, str) or not 0 <= token < len(vocab.tokens):
+            raise GlmtoolError(
+                f"--eog {excerpt(token)} is no token of this vocabulary. Give a token's exact "
+                f"spelling, or an id below {len(vocab.tokens)}."
+            )
+        yield token, "--eog"
 
 
 def _from_template(vocab: Vocab, template: Template, reporter: Reporter) -> Found:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..report import GlmtoolError
+from ..storage.source import decode_text, read_small_file
 from . import sandbox
 
 Message = Mapping[str, Any]
@@ -84,6 +86,13 @@ class Template:
     def _spelling_starts(self) -> re.Pattern[str]:
         """The first character of each spelling, so that overlapping ones are all found."""
         return re.compile(f"(?={self._spellings.pattern}).", re.DOTALL)
+
+
+def read_template_file(path: Path) -> str:
+    source = decode_text(read_small_file(path, str(path)), str(path))
+    if not source.strip():
+        raise GlmtoolError(f"{path} is empty, so it is no chat template.")
+    return source
 
 
 def _unused_character(text: str) -> str:

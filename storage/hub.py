@@ -25,6 +25,8 @@ _HUB_ERRORS = (
 
 
 class HubRepository(Source):
+    is_remote = True
+
     def __init__(self, repo_id: str, revision: str | None, reporter: Reporter) -> None:
         self.repo_id = self.location = self._id = repo_id
         self.name = repo_id.rpartition("/")[2]
@@ -45,6 +47,9 @@ class HubRepository(Source):
     def files(self, folder: str = "") -> list[str]:
         return sorted(file for file in self._sizes if file.rpartition("/")[0] == folder)
 
+    def has(self, file: str) -> bool:
+        return file in self._sizes
+
     def size(self, file: str) -> int:
         return self._sizes[file]
 
@@ -60,12 +65,14 @@ class HubRepository(Source):
             bar = _bar_reporting_to(advance)
             return Path(hub.hf_hub_download(self._id, file, revision=self._commit, tqdm_class=bar))
 
-    def head(self, file: str, length: int) -> bytes:
-        """Read by range, so that a whole plan is checked before any weight is downloaded."""
+    def read_range(self, file: str, start: int, length: int) -> bytes:
+        """This lets a whole plan be checked before any weight is downloaded."""
         if (self._snapshot / file).is_file():
-            return super().head(file, length)
+            return super().read_range(file, start, length)
+        if start >= self.size(file):
+            return b""
         url = hub.hf_hub_url(self._id, file, revision=self._commit)
-        headers = {**build_hf_headers(), "Range": f"bytes=0-{length - 1}"}
+        headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
         data = bytearray()
         with (
             self._explained(file),
@@ -78,9 +85,13 @@ class HubRepository(Source):
             ) as response,
         ):
             hf_raise_for_status(response)
+            # A server that ignores the range sends the whole file.
+            if start and response.status_code != httpx2.codes.PARTIAL_CONTENT:
+                self.path(file)
+                return super().read_range(file, start, length)
             for piece in response.iter_bytes():
                 data += piece
-                if len(data) >= length:  # a server may ignore the range and send everything
+                if len(data) >= length:
                     break
         return bytes(data[:length])
 

@@ -1,24 +1,64 @@
-"""Tell a folder from a Hub id."""
+"""Tell a folder from a Hub id or a link to the Hub."""
 
+import os
 import re
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from ..report import GlmtoolError, Reporter
 from .source import Folder, Source
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
+_PAGE = re.compile(
+    rf"/({_HUB_ID.pattern}?)(?:\.git)?(?:/(?:tree|blob|resolve|commit)/(refs/pr/\d+|[^/]+)(/.*)?)?/?",
+    re.ASCII,
+)
 
 
-def open_source(source: str | Path, revision: str | None, reporter: Reporter) -> Source:
+def open_source(
+    source: str | Path, revision: str | None, reporter: Reporter, *, hub_only: bool = False
+) -> Source:
     path = Path(source).expanduser()
-    if path.is_dir():
-        if revision is not None:
-            raise GlmtoolError(f"{source} is a folder, and --revision applies to Hub ids only.")
-        return Folder(path)
-    if path.exists():
+    if not hub_only and path.is_dir():
+        return Folder(_snapshot(path, revision))
+    if not hub_only and path.exists():
         raise GlmtoolError(f"{source} is a file. Give the checkpoint's folder, or its Hub id.")
-    if isinstance(source, Path) or not _HUB_ID.fullmatch(source):
+    repo_id, linked = _from_link(source) if isinstance(source, str) else ("", None)
+    if not _HUB_ID.fullmatch(repo_id):
         raise GlmtoolError(f"{source} does not exist, and is not a Hub id such as THUDM/glm-4-9b.")
     from .hub import HubRepository  # huggingface_hub is slow to import
 
-    return HubRepository(source, revision, reporter)
+    return HubRepository(repo_id, revision or linked, reporter)
+
+
+def _snapshot(folder: Path, revision: str | None) -> Path:
+    """The folder itself, unless it is a repository's whole entry in the Hub's cache."""
+    snapshots = folder / "snapshots"
+    if not (folder.resolve().name.startswith("models--") and snapshots.is_dir()):
+        if revision is not None:
+            raise GlmtoolError(f"{folder} is a folder, and --revision applies to Hub ids only.")
+        return folder
+    reference = folder / "refs" / (revision or "main")
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    found = [path for path in snapshots.iterdir() if commit in (None, path.name)]
+    if len(found) != 1:
+        raise GlmtoolError(f"Give one of the folders in {snapshots}.")
+    return found[0]
+
+
+def _from_link(text: str) -> tuple[str, str | None]:
+    """The id and the revision in a link. Any other text is returned as it is."""
+    if text.startswith("hf://"):
+        repo_id, _, revision = text.removeprefix("hf://").rstrip("/").partition("@")
+        return repo_id, unquote(revision) or None
+    hosts = (*_HUB_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc or _HUB_HOSTS[0])
+    bare = re.split(r"[?#]", re.sub(r"^https?://", "", text))[0]
+    host, slash, path = bare.partition("/")
+    if host not in hosts:
+        return text, None
+    page = _PAGE.fullmatch(slash + path)
+    inside = (page[3] or "").strip("/") if page else ""
+    if not page or "/" in inside or (inside and "/tree/" in path):
+        raise GlmtoolError(f"{text} is not a link to the top of a model's repository.")
+    return page[1], page[2] and unquote(page[2])

@@ -1,5 +1,6 @@
 """Where a checkpoint's files are: a folder here, or a repository on the Hub."""
 
+import io
 import json
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
@@ -19,10 +20,14 @@ class Source(ABC):
     name: str
     """The model's name, without its owner."""
     repo_id: str | None = None
+    is_remote = False
 
     @abstractmethod
     def files(self, folder: str = "") -> list[str]:
         """The sorted names of the files directly in `folder`."""
+
+    @abstractmethod
+    def has(self, file: str) -> bool: ...
 
     @abstractmethod
     def path(self, file: str) -> Path:
@@ -35,13 +40,11 @@ class Source(ABC):
     def size(self, file: str) -> int:
         return self.path(file).stat().st_size
 
-    def head(self, file: str, length: int) -> bytes:
-        """At most `length` bytes from the file's start."""
+    def read_range(self, file: str, start: int, length: int) -> bytes:
+        """Fewer bytes if the file ends first."""
         with self.path(file).open("rb") as stream:
+            stream.seek(start)
             return stream.read(length)
-
-    def has(self, file: str) -> bool:
-        return file in self.files(file.rpartition("/")[0])
 
     def describe(self, file: str) -> str:
         return f"{self.location}/{file}"
@@ -85,6 +88,30 @@ class Folder(Source):
         return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
 
 
+class RangeReader(io.RawIOBase):
+    """A source's file as a stream that can seek, without fetching the whole of it."""
+
+    def __init__(self, source: Source, file: str) -> None:
+        self._source, self._file, self._position = source, file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origin = (0, self._position, self._source.size(self._file))[whence]
+        self._position = max(origin + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read_range(self._file, self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
 def refuse_lfs_pointer(start: bytes, where: str) -> None:
     if start.startswith(_LFS_POINTER):
         raise GlmtoolError(
@@ -111,10 +138,6 @@ def decode_text(data: bytes, where: str) -> str:
         raise GlmtoolError(
             f"{where} is not UTF-8 (see byte {error.start}). Save it as UTF-8."
         ) from error
-
-
-def read_text_file(path: Path) -> str:
-    return decode_text(read_small_file(path, str(path)), str(path))
 
 
 def parse_json(data: bytes, where: str) -> dict[str, Any]:

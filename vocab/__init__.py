@@ -1,6 +1,6 @@
 """Tokenizer files of any kind in, one Vocab out."""
 
-from .read import read_vocab
+from .read import has_tokenizer, is_sentencepiece, read_vocab
 from .vocab import Vocab
 
-__all__ = ["Vocab", "read_vocab"]
+__all__ = ["Vocab", "has_tokenizer", "is_sentencepiece", "read_vocab"]

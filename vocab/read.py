@@ -21,18 +21,26 @@ _FILES = ("tokenizer.json", "tokenizer.model")
 _ADDED_SCORE = -1e9
 
 
+def has_tokenizer(source: Source) -> bool:
+    return any(map(source.has, _FILES))
+
+
+def is_sentencepiece(source: Source) -> bool:
+    start = source.read_range(_FILES[1], 0, 256) if source.has(_FILES[1]) else b""
+    return start.startswith(b"\n")  # protobuf's tag for the first piece
+
+
 def read_vocab(
     source: Source,
     rows: int,
     reporter: Reporter,
     *,
     pre_tokenizer: str | None = None,
-    is_chatglm: bool = False,
+    chatglm_version: int | None = None,
 ) -> Vocab:
     """The vocabulary of `source`, padded to the embedding's `rows`."""
     settings = read_settings(source)
-    is_chatglm = is_chatglm or settings.config.get("tokenizer_class") == "ChatGLMTokenizer"
-    draft, where = _read_draft(source, is_chatglm, reporter)
+    draft, where = _read_draft(source, chatglm_version, reporter)
     _add_tokens(draft, settings, reporter)
     _check_ids(draft, rows, where)
     ids = {text: token for token, text in draft.tokens.items()}
@@ -65,7 +73,9 @@ def read_vocab(
     )
 
 
-def _read_draft(source: Source, is_chatglm: bool, reporter: Reporter) -> tuple[Draft, str]:
+def _read_draft(
+    source: Source, chatglm_version: int | None, reporter: Reporter
+) -> tuple[Draft, str]:
     present = [file for file in _FILES if source.has(file)]
     other_added = []
     for file in present:
@@ -73,7 +83,7 @@ def _read_draft(source: Source, is_chatglm: bool, reporter: Reporter) -> tuple[D
         if looks_like_ranks(data):
             draft = read_ranks(data, where)
         elif not (data.lstrip().startswith(b"{") or file.endswith(".json")):
-            draft = read_sentencepiece(data, where, is_chatglm, reporter)
+            draft = read_sentencepiece(data, where, chatglm_version, reporter)
         else:
             document = parse_json(data, where)
             with expecting_layout(where):
@@ -90,7 +100,8 @@ def _read_draft(source: Source, is_chatglm: bool, reporter: Reporter) -> tuple[D
             "tokenizer.model that it was made from beside it."
         )
     raise GlmtoolError(
-        f"{source.location} has no {' or '.join(_FILES)}. Copy the tokenizer's files into it."
+        f"{source.location} has no {' or '.join(_FILES)}. Name a folder or a Hub id that has "
+        "them, such as the base model, with --tokenizer."
     )
 
 
@@ -112,7 +123,8 @@ def _check_ids(draft: Draft, rows: int, where: str) -> None:
         names = some_of([f"{token} ({draft.tokens[token]})" for token in outside])
         raise GlmtoolError(
             f"The model has {rows:,} embedding rows, and {where} has tokens beyond them: {names}. "
-            "Resize the model's embeddings, or use the tokenizer that it was trained with."
+            "Resize the model's embeddings, or name the tokenizer that it was trained with in "
+            "--tokenizer."
         )
     if repeated := [text for text, count in Counter(draft.tokens.values()).items() if count > 1]:
         raise GlmtoolError(

@@ -9,13 +9,14 @@ from .draft import AddedToken, Draft
 from .vocab import SENTENCEPIECE
 
 # ChatGLM's tokenizer appends these in its code. No data file lists them.
-CHATGLM_TOKENS = (
-    *("[MASK]", "[gMASK]", "[sMASK]", "sop", "eop"),
-    *("<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"),
-)
+_CHATGLM2_TOKENS = ("[MASK]", "[gMASK]", "[sMASK]", "sop", "eop")
+_CHATGLM3_TOKENS = (*_CHATGLM2_TOKENS, "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>")
+_APPENDED: dict[int | None, tuple[str, ...]] = {2: _CHATGLM2_TOKENS, 3: _CHATGLM3_TOKENS}
 
 
-def read_sentencepiece(data: bytes, where: str, is_chatglm: bool, reporter: Reporter) -> Draft:
+def read_sentencepiece(
+    data: bytes, where: str, chatglm_version: int | None, reporter: Reporter
+) -> Draft:
     model = _parse(data, where)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
@@ -31,8 +32,8 @@ def read_sentencepiece(data: bytes, where: str, is_chatglm: bool, reporter: Repo
     pieces = dict(enumerate(model.pieces))
     roles = {"bos_token": trainer.bos_id, "eos_token": trainer.eos_id, "unk_token": trainer.unk_id}
     roles = {role: token for role, token in roles.items() if token in pieces}
-    appended = enumerate(CHATGLM_TOKENS if is_chatglm else (), len(pieces))
-    begins_with_bos = "bos_token" in roles and not is_chatglm
+    appended = enumerate(_APPENDED.get(chatglm_version, ()), len(pieces))
+    begins_with_bos = "bos_token" in roles and chatglm_version is None
     return Draft(
         model=SENTENCEPIECE,
         tokens={token: piece.piece for token, piece in pieces.items()},

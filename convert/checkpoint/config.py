@@ -21,10 +21,12 @@ class Config:
         value = self.values.get(key)
         return default if value is None else value
 
-    def integer(self, key: str, default: int | None = None, *, least: int = 1) -> int:
+    def integer(
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = _MAX_INTEGER
+    ) -> int:
         value = self._present(key, default)
-        if not (_is_number(value) and least <= value <= _MAX_INTEGER and value == int(value)):
-            raise self.invalid(key, f"a whole number from {least} to {_MAX_INTEGER}")
+        if not (_is_number(value) and least <= value <= most and value == int(value)):
+            raise self.invalid(key, f"a whole number from {least} to {most}")
         return int(value)
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -48,6 +50,9 @@ class Config:
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
         """`defaults` fills the keys that are absent, as a transformers config class does."""
         return Config({**defaults, **self.values}, self.where)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Config":
+        return Config({**self.values, **values}, self.where)
 
     def require(self, key: str, *supported: Any) -> None:
         """Refuse a setting that changes the mathematics in a way that llama.cpp cannot follow."""

@@ -5,27 +5,30 @@ from pathlib import PurePosixPath
 
 from ...report import GlmtoolError, excerpt, some_of
 from ...storage.source import Source
-from .safetensors import Stored, read_safetensors
+from .safetensors import read_safetensors
+from .stored import Stored
+from .torch_file import read_torch_file
 
-_SINGLE = "model.safetensors"
-_INDEX = _SINGLE + ".index.json"
+_INDEX = ".index.json"
+# In transformers' order. The first that is there is used, and other files are not read.
+MODEL_FILES = tuple(
+    name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", _INDEX)
+)
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _PARALLEL_REQUESTS = 8
 
 
-def find_tensors(source: Source) -> dict[str, Stored]:
-    """As in transformers, the single file comes before an index, and other files are not read."""
-    if source.has(_SINGLE):
-        return read_safetensors(source, _SINGLE)
-    if source.has(_INDEX):
-        return _read_indexed(source, _INDEX)
-    files = source.files()
-    if strays := [file for file in files if file.endswith(".safetensors")]:
-        cause = f"has {some_of(strays)}, but no {_SINGLE} and no {_INDEX} that lists them"
-    elif any(file.startswith("pytorch_model") for file in files):
-        cause = "has its weights as pytorch_model.bin, and only safetensors can be read"
-    else:
-        cause = f"has no weights: there is no {_SINGLE} or {_INDEX}"
-    raise GlmtoolError(f"{source.location} {cause}.")
+def find_tensors(source: Source, names: tuple[str, ...] = MODEL_FILES) -> dict[str, Stored]:
+    for file in filter(source.has, names):
+        return _read_indexed(source, file) if file.endswith(_INDEX) else _read(source, file)
+    strays = [file for file in source.files() if file.endswith(".safetensors")]
+    found = f"has {some_of(strays)}, but" if strays else "has no weights:"
+    raise GlmtoolError(f"{source.location} {found} none of {', '.join(names)} is there.")
+
+
+def _read(source: Source, file: str) -> dict[str, Stored]:
+    reader = read_safetensors if file.endswith(".safetensors") else read_torch_file
+    return reader(source, file)
 
 
 def _read_indexed(source: Source, index: str) -> dict[str, Stored]:
@@ -43,8 +46,7 @@ def _read_indexed(source: Source, index: str) -> dict[str, Stored]:
             "Finish the download first."
         )
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-        headers = pool.map(lambda file: read_safetensors(source, file), files)
-        shards = dict(zip(files, headers, strict=True))
+        shards = dict(zip(files, pool.map(lambda file: _read(source, file), files), strict=True))
     tensors = {name: stored for shard in shards.values() for name, stored in shard.items()}
     for name, file in weight_map.items():
         if name not in shards[file]:

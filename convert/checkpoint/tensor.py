@@ -2,29 +2,32 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from gguf import GGMLQuantizationType
 
 from ...native.rows import to_float32
+from ...storage.source import Source
 
-# numpy has no bfloat16, so those rows are held as their bits.
-NUMPY_TYPES = {
-    GGMLQuantizationType.F32: np.dtype("<f4"),
-    GGMLQuantizationType.F16: np.dtype("<f2"),
-    GGMLQuantizationType.BF16: np.dtype("<u2"),
-}
+Read = Callable[[int, int], np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LazyTensor:
     origin: str
-    """Its name in the checkpoint, for messages."""
+    """Its name and its file, for messages."""
     shape: tuple[int, ...]
-    type: GGMLQuantizationType
-    read: Callable[[int, int], np.ndarray]
+    read: Read
     """(start, stop) → those rows as a matrix. Any thread may call it. A vector is one row."""
+    type: GGMLQuantizationType = GGMLQuantizationType.F32
+    """Of what `read` returns. numpy has no bfloat16, so those rows are held as their bits."""
+    precision: GGMLQuantizationType = GGMLQuantizationType.F32
+    """The type that suits its values, also after arithmetic has widened them."""
+    files: tuple[tuple[Source, str], ...] = ()
+    """What must be on this machine before it is read."""
+    exact: bool = False
+    """Written as F32 in a file of any type."""
 
     @property
     def rows(self) -> int:
@@ -37,10 +40,17 @@ class LazyTensor:
     def read_float32(self, start: int, stop: int) -> np.ndarray:
         return to_float32(self.read(start, stop), self.type)
 
+    def whole(self) -> np.ndarray:
+        """For small tensors only."""
+        return self.read_float32(0, self.rows).reshape(self.shape)
+
+    def derive(self, read: Read, *others: "LazyTensor") -> "LazyTensor":
+        """One of this shape, whose F32 rows are computed from it and the others."""
+        files = self.files + tuple(file for other in others for file in other.files)
+        return replace(self, read=read, type=GGMLQuantizationType.F32, files=files)
+
 
 def computed(origin: str, values: np.ndarray) -> LazyTensor:
     """A small tensor that follows from the config."""
     rows = values.astype(np.float32).reshape(-1, values.shape[-1])
-    return LazyTensor(
-        origin, values.shape, GGMLQuantizationType.F32, lambda start, stop: rows[start:stop]
-    )
+    return LazyTensor(origin=origin, shape=values.shape, read=lambda start, stop: rows[start:stop])

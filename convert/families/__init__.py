@@ -2,10 +2,26 @@
 
 from ...report import GlmtoolError, excerpt
 from ..checkpoint.config import Config
-from . import chatglm, glm, glm4, llama
+from . import (
+    chatglm,
+    glm,
+    glm4,
+    glm4_moe,
+    glm4_moe_lite,
+    glm5_next,
+    glm_dsa,
+    granite,
+    llama,
+    olmo3,
+    qwen,
+)
 from .family import Family
 
-FAMILIES = (chatglm.FAMILY, glm.FAMILY, glm4.FAMILY, llama.FAMILY)
+FAMILIES = (
+    *(chatglm.FAMILY, glm.FAMILY, glm4.FAMILY, glm4.VISION, glm4_moe.FAMILY, glm4_moe.VISION),
+    *(glm4_moe_lite.FAMILY, glm_dsa.FAMILY, glm5_next.FAMILY),
+    *(llama.FAMILY, qwen.QWEN2, qwen.QWEN3, olmo3.FAMILY, granite.FAMILY, granite.DENSE_HYBRID),
+)
 
 
 def find_family(config: Config) -> Family:
@@ -13,6 +29,8 @@ def find_family(config: Config) -> Family:
     if not isinstance(classes, list):
         raise config.invalid("architectures", "a list of class names")
     found = classes[0] if classes else config.get("model_type")
+    if isinstance(found, str):
+        found = found.removeprefix("FSDP")  # the trainer's wrapper renames the class
     for family in FAMILIES:
         if found in (*family.classes, family.model_type):
             return family

@@ -17,7 +17,7 @@ DEFAULTS = {
 
 
 def _decoder(config: Config) -> Decoder:
-    return require_square_attention(read_decoder(config.with_defaults(DEFAULTS)))
+    return require_square_attention(read_decoder(config))
 
 
 def _tensors(config: Config, weights: Weights) -> Tensors:
@@ -33,6 +33,7 @@ FAMILY = Family(
     classes=("GlmForCausalLM",),
     model_type="glm",
     architecture="chatglm",
+    defaults=DEFAULTS,
     metadata=lambda config: _decoder(config).metadata(),
     tensors=_tensors,
 )

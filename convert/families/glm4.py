@@ -1,12 +1,22 @@
-"""GLM-4-0414 and GLM-Z1: a norm after each sublayer as well as before it."""
+"""GLM-4-0414, GLM-Z1 and GLM-4.1V's text: a norm after each sublayer as well as before it."""
+
+from dataclasses import replace
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from . import blocks
-from .decoder import Decoder, read_decoder
+from .decoder import read_decoder
 from .family import Family, Tensors
 from .glm import DEFAULTS
+from .transforms import pairs_to_halves
 
+_VISION_DEFAULTS = {
+    "head_dim": None,
+    "max_position_embeddings": 32768,
+    "rms_norm_eps": 1e-5,
+    "partial_rotary_factor": 1.0,
+    "mrope_section": [8, 12, 12],
+}
 _NORMS = {
     **blocks.USUAL_NORMS,
     "post_attention_norm": "post_self_attn_layernorm",
@@ -14,16 +24,16 @@ _NORMS = {
 }
 
 
-def _decoder(config: Config) -> Decoder:
-    return read_decoder(config.with_defaults(DEFAULTS))
-
-
 def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = _decoder(config)
+    model = read_decoder(config)
+    # With sections, llama.cpp rotates a head's halves, where this model rotates neighbours.
+    order = pairs_to_halves(model.head_size, model.rope.dimensions) if model.rope.sections else None
     yield from blocks.ends(weights, model)
     for layer in blocks.layers(weights, model):
         yield from blocks.norms(layer, model, _NORMS)
-        yield from blocks.attention(layer, model, bias=config.flag("attention_bias", True))
+        yield from blocks.attention(
+            layer, model, bias=config.flag("attention_bias", True), order=order
+        )
         yield from blocks.fused_ffn(layer, model)
 
 
@@ -31,6 +41,14 @@ FAMILY = Family(
     classes=("Glm4ForCausalLM",),
     model_type="glm4",
     architecture="glm4",
-    metadata=lambda config: _decoder(config).metadata(),
+    defaults=DEFAULTS,
+    metadata=lambda config: read_decoder(config).metadata(),
     tensors=_tensors,
+)
+VISION = replace(
+    FAMILY,
+    classes=("Glm4vForConditionalGeneration",),
+    model_type="glm4v",
+    defaults=DEFAULTS | _VISION_DEFAULTS,
+    has_vision=True,
 )

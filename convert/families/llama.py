@@ -6,31 +6,41 @@ from ..checkpoint.weights import Weights
 from . import blocks
 from .decoder import Decoder, read_decoder, require_full_rotation
 from .family import Family, Tensors
+from .transforms import halves_to_pairs
 
-_DEFAULTS = {"max_position_embeddings": 2048, "rms_norm_eps": 1e-6}
-
-
-def _decoder(config: Config) -> Decoder:
-    model = read_decoder(config.with_defaults(_DEFAULTS), ("linear", "yarn", "llama3"))
-    return require_full_rotation(model)
+DEFAULTS = {"max_position_embeddings": 2048, "rms_norm_eps": 1e-6}
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = _decoder(config)
+def decoder(config: Config) -> Decoder:
+    return require_full_rotation(read_decoder(config, ("linear", "yarn", "llama3")))
+
+
+def ends(weights: Weights, model: Decoder) -> Tensors:
     yield from blocks.ends(weights, model)
     if model.rope.divisors is not None:
         yield "rope_freqs.weight", computed("rope_scaling", model.rope.divisors)
-    bias = config.flag("attention_bias", False)
+
+
+def attention(layer: blocks.Scope, model: Decoder) -> Tensors:
+    bias = model.config.flag("attention_bias", False)
+    order = halves_to_pairs(model.head_size, model.head_size)
+    yield from blocks.norms(layer, model)
+    yield from blocks.attention(layer, model, bias=bias, output_bias=bias, order=order)
+
+
+def tensors(config: Config, weights: Weights) -> Tensors:
+    model, bias = decoder(config), config.flag("mlp_bias", False)
+    yield from ends(weights, model)
     for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model)
-        yield from blocks.attention(layer, model, bias=bias, output_bias=bias, interleave=True)
-        yield from blocks.gated_ffn(layer, model, bias=config.flag("mlp_bias", False))
+        yield from attention(layer, model)
+        yield from blocks.gated_ffn(layer, model.width, model.ffn_width, bias=bias)
 
 
 FAMILY = Family(
     classes=("LlamaForCausalLM",),
     model_type="llama",
     architecture="llama",
-    metadata=lambda config: _decoder(config).metadata(),
-    tensors=_tensors,
+    defaults=DEFAULTS,
+    metadata=lambda config: decoder(config).metadata(),
+    tensors=tensors,
 )

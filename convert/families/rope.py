@@ -1,12 +1,12 @@
 """Rotary position settings, as transformers 4 and 5 write them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from gguf import Keys
 
-from ...storage.header import Metadata
+from ...storage.header import Metadata, int32s
 from ..checkpoint.config import Config
 
 DEFAULT_BASE = 10000.0
@@ -21,39 +21,62 @@ class Rope:
     """The length that YaRN reaches, which configs often leave out of their own maximum."""
     divisors: np.ndarray | None = None
     """One for each frequency, where no key can express the scaling."""
+    sections: tuple[int, ...] = ()
+    """In a vision model: how many frequencies follow time, height and width."""
 
     def metadata(self) -> Metadata:
         return {
             Keys.Rope.DIMENSION_COUNT: self.dimensions,
             Keys.Rope.FREQ_BASE: self.base,
+            **(
+                {Keys.Rope.DIMENSION_SECTIONS: int32s([*self.sections, 0])} if self.sections else {}
+            ),
             **self.scaling,
         }
 
 
+def rope_section(config: Config) -> Config:
+    return config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+
+
 def read_rope(config: Config, head_size: int, context: int, kinds: tuple[str, ...]) -> Rope:
     """`kinds` names the scalings that llama.cpp applies to this architecture."""
-    section = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    section = rope_section(config)
     base = section.number("rope_theta", config.number("rope_theta", DEFAULT_BASE))
     fraction = section.number("partial_rotary_factor", config.number("partial_rotary_factor", 1))
-    plain = Rope(int(head_size * fraction), base)
+    dimensions = int(head_size * fraction) or 1  # the decoder refuses an odd number
+    plain = Rope(dimensions, base, sections=_sections(config, section, dimensions))
     kind_key = "rope_type" if section.get("rope_type") else "type"
     kind = section.get(kind_key, "default")
     if kind == "default":
         return plain
     if kind not in kinds:
-        raise section.unsupported(kind_key, f"only {' or '.join(kinds)} scaling can be converted")
+        raise section.unsupported(kind_key, "llama.cpp cannot apply that to this architecture")
     original_key = "original_max_position_embeddings"
     original = config.integer(original_key, section.integer(original_key, context))
     if kind == "yarn":
         return _yarn(plain, section, section.number("factor", context / original), original)
     if kind == "llama3":
-        return Rope(plain.dimensions, base, divisors=_llama3_divisors(plain, section, original))
+        return replace(plain, divisors=_llama3_divisors(plain, section, original))
     return linear(plain, section.number("factor"))
 
 
 def linear(plain: Rope, factor: float) -> Rope:
     scaling: Metadata = {Keys.Rope.SCALING_TYPE: "linear", Keys.Rope.SCALING_FACTOR: factor}
-    return Rope(plain.dimensions, plain.base, scaling)
+    return replace(plain, scaling=scaling)
+
+
+def _sections(config: Config, section: Config, dimensions: int) -> tuple[int, ...]:
+    if not config.get("mrope_section"):  # a vision family's default
+        return ()
+    section = section.with_defaults({"mrope_section": config.get("mrope_section")})
+    match section.get("mrope_section"):
+        case [int(), int(), int()] as sizes if min(sizes) > 0 and 2 * sum(sizes) == dimensions:
+            return tuple(sizes)
+        case _:
+            raise section.invalid(
+                "mrope_section", f"three numbers that add up to {dimensions // 2}"
+            )
 
 
 def _yarn(plain: Rope, section: Config, factor: float, original: int) -> Rope:
@@ -76,7 +99,7 @@ def _yarn(plain: Rope, section: Config, factor: float, original: int) -> Rope:
     }
     if not math.isclose(wanted, magnitude(1)):  # llama.cpp applies the usual magnitude itself
         scaling[Keys.Rope.SCALING_ATTN_FACTOR] = wanted / magnitude(1)
-    return Rope(plain.dimensions, plain.base, scaling, min(int(original * factor), 2**31 - 1))
+    return replace(plain, scaling=scaling, extended_context=min(int(original * factor), 2**31 - 1))
 
 
 def _llama3_divisors(plain: Rope, section: Config, original: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Rearrangements of lazy tensors. Each reads only about as many rows as it is asked for."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,70 @@ def reorder_heads(tensor: LazyTensor, order: np.ndarray) -> LazyTensor:
     return replace(tensor, read=read_bias if len(tensor.shape) == 1 else read_matrix)
 
 
-def interleave_halves(tensor: LazyTensor, head_size: int) -> LazyTensor:
-    """transformers rotates a head's first half with its second, and llama.cpp neighbours."""
-    return reorder_heads(tensor, np.arange(head_size).reshape(2, -1).T.ravel())
+def halves_to_pairs(head_size: int, rotated: int) -> np.ndarray:
+    """For a head's last `rotated` outputs, where the source rotates one half with the other."""
+    kept = head_size - rotated
+    return np.r_[:kept, np.arange(kept, head_size).reshape(2, -1).T.ravel()]
+
+
+def pairs_to_halves(head_size: int, rotated: int) -> np.ndarray:
+    """For a head's first `rotated` outputs, where the source rotates neighbours."""
+    return np.r_[0:rotated:2, 1:rotated:2, rotated:head_size]
+
+
+def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
+    """Matrices of one shape, as one tensor of three dimensions."""
+    if len({tensor.type for tensor in tensors}) > 1:  # an adapter may change only some
+        tensors = [tensor.derive(tensor.read_float32) for tensor in tensors]
+    first = tensors[0]
+
+    def read(start: int, stop: int) -> np.ndarray:
+        runs = _runs(start, stop, first.rows)
+        return _joined([tensors[index].read(begin, end) for index, begin, end in runs])
+
+    origin = f"{first.origin}, or a sibling of it,"
+    return replace(first, origin=origin, shape=(len(tensors), *first.shape), read=read)
+
+
+def part_of_each(
+    tensor: LazyTensor, group: int, first: int, shape: tuple[int, ...], count: int
+) -> LazyTensor:
+    """`count` rows from row `first` of each `group` rows, such as the gate in a fused matrix."""
+
+    def read(start: int, stop: int) -> np.ndarray:
+        runs = [(n * group + first, begin, end) for n, begin, end in _runs(start, stop, count)]
+        return _joined([tensor.read(row + begin, row + end) for row, begin, end in runs])
+
+    return replace(tensor, shape=shape, read=read)
+
+
+def split_in_two(tensor: LazyTensor) -> tuple[LazyTensor, LazyTensor]:
+    """The upper and the lower half of a matrix, or of each matrix in a stack."""
+    *outer, height, width = tensor.shape
+    half = height // 2
+    upper, lower = (part_of_each(tensor, height, n, (*outer, half, width), half) for n in (0, half))
+    return upper, lower
+
+
+def transpose_each(tensor: LazyTensor) -> LazyTensor:
+    count, height, width = tensor.shape
+
+    def read(start: int, stop: int) -> np.ndarray:
+        runs = _runs(start, stop, width)
+        return _joined([tensor.read(n * height, (n + 1) * height).T[b:e] for n, b, e in runs])
+
+    return replace(tensor, shape=(count, width, height), read=read)
+
+
+def exact(tensor: LazyTensor) -> LazyTensor:
+    return replace(tensor, exact=True)
+
+
+def _runs(start: int, stop: int, size: int) -> Iterator[tuple[int, int, int]]:
+    """A range of rows, cut at each multiple of `size`: (which piece, start in it, stop in it)."""
+    for index in range(start // size, -(-stop // size)):
+        yield index, max(start - index * size, 0), min(stop - index * size, size)
+
+
+def _joined(pieces: list[np.ndarray]) -> np.ndarray:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

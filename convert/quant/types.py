@@ -30,12 +30,12 @@ def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:
     """The type that holds the most weights."""
     weights: Counter[GGMLQuantizationType] = Counter()
     for tensor in tensors:
-        weights[tensor.type] += tensor.weights
+        weights[tensor.precision] += tensor.weights
     return weights.most_common(1)[0][0]
 
 
 def tensor_type(tensor: LazyTensor, outtype: GGMLQuantizationType) -> GGMLQuantizationType:
-    if len(tensor.shape) == 1:  # llama.cpp applies norms and biases in F32 only
+    if tensor.exact or len(tensor.shape) == 1:  # llama.cpp applies norms and biases in F32 only
         return GGMLQuantizationType.F32
     block_weights, _ = GGML_QUANT_SIZES[outtype]
     return GGMLQuantizationType.F16 if tensor.shape[-1] % block_weights else outtype

@@ -41,7 +41,7 @@ def test_ids_logits_and_the_greedy_reply_are_transformers(f32):
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     written = [*tokenizer.encode(reply.content), reply.stop_token]
     ids = prompt + written + expected_ids[1]
-    expected = reference.logits_of_saved(MODEL, ids)
+    expected = reference.logits(reference.loaded(MODEL), ids)
     assert reply.usage.prompt_tokens == len(prompt)
     assert expected[len(prompt) - 1 :][: len(written)].argmax(axis=1).tolist() == written
     error = judges.error(judges.logits(f32, ids), expected)

@@ -149,9 +149,24 @@ def test_a_folder_in_the_hubs_cache_has_its_repositorys_name(checkpoint, tmp_pat
     snapshot.mkdir(parents=True)
     for file in checkpoint.iterdir():
         (snapshot / file.name).symlink_to(file)
-    stored = metadata(snapshot)
-    assert stored["general.name"] == "fine-tune"
-    assert stored["general.source.repo_url"] == "https://huggingface.co/someone/fine-tune"
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs" / "main").write_text(snapshot.name)
+    snapshot.with_name("older").mkdir()
+    for folder in (snapshot, snapshot.parents[1]):
+        stored = metadata(folder, force=True)
+        assert stored["general.name"] == "fine-tune"
+        assert stored["general.source.repo_url"] == "https://huggingface.co/someone/fine-tune"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_windows_saves_it_in_a_folder_with_any_name(checkpoint, encoding):
+    expected = convert(checkpoint, dry_run=True).files[0].tensors
+    folder = checkpoint.rename(checkpoint.with_name("我的 模型 [v2]"))
+    edit_json(folder / "config.json", pad_token_id=-1, bos_token_id=None, eos_token_id=[-1])
+    text = (folder / "config.json").read_text().replace(",", ",\n")
+    (folder / "config.json").write_text(text, encoding, newline="\r\n")
+    (file,) = convert(folder).files
+    assert (file.tensors, file.path.name) == (expected, "我的-模型--v2--103K-F32.gguf")
 
 
 def test_the_cache_converts_once_and_again_after_a_change(checkpoint, reporter):

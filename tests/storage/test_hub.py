@@ -2,12 +2,14 @@
 
 import socket
 
+import numpy as np
 import pytest
+import torch
 
 from glmtool.convert import convert
 from tests.support import hub as stand_in
 from tests.support import judges, synthetic
-from tests.support.files import edit_json
+from tests.support.files import edit_json, write_json, write_safetensors
 
 REPO = "someone/tiny-glm"
 
@@ -88,3 +90,39 @@ def test_offline_uses_the_cache_or_names_what_it_lacks(hub, glmtool):
     glmtool("convert", REPO)
     hub.repositories.clear()
     assert glmtool("convert", REPO, "--force", env=offline).returncode == 0
+
+
+def test_a_pasted_link(hub, glmtool, tmp_path):
+    hub.repositories[REPO]["v2"] = synthetic.checkpoint(tmp_path / "v2", num_hidden_layers=1)
+    links = {
+        f"https://huggingface.co/{REPO}/?library=transformers": 2,
+        f"hf.co/{REPO}/tree/v2": 1,
+        f"{hub.url}/{REPO}/blob/v2/config.json": 1,
+        f"hf://{REPO}@v2": 1,
+    }
+    for link, layers in links.items():
+        assert glmtool("convert", link, "--dry-run").stdout.count("ffn_down") == layers
+
+
+def test_a_torch_file_is_planned_before_it_is_downloaded(hub, checkpoint, glmtool):
+    (checkpoint / "model.safetensors").unlink()
+    tensors = {name: torch.tensor(array) for name, array in synthetic.random_tensors().items()}
+    torch.save(tensors, checkpoint / "pytorch_model.bin")
+    assert "blk.1.ffn_down.weight" in glmtool("convert", REPO, "--dry-run").stdout
+    assert "pytorch_model.bin" not in hub.downloads
+    written = judges.tensors(glmtool("convert", REPO).stdout.strip())
+    assert (written["output.weight"].data == tensors["lm_head.weight"].numpy()).all()
+
+
+def test_an_adapter_on_the_hub_may_name_a_repository_but_no_folder(hub, checkpoint, glmtool):
+    folder = hub.repositories.setdefault("someone/lora", {"main": checkpoint.with_name("lora")})[
+        "main"
+    ]
+    write_json(folder / "adapter_config.json", {"peft_type": "LORA"})
+    head = {"base_model.model.lm_head.weight": np.ones((320, 64), np.float32)}
+    write_safetensors(folder / "adapter_model.safetensors", head)
+    for base, status in ((str(checkpoint), 2), (REPO, 0)):
+        edit_json(folder / "adapter_config.json", base_model_name_or_path=base)
+        cache = {"HF_HOME": str(checkpoint.with_name(f"hf{status}"))}  # the commit stays the same
+        assert glmtool("convert", "someone/lora", "-o", "a.gguf", env=cache).returncode == status
+    assert (judges.tensors("a.gguf")["output.weight"].data == 1).all()

@@ -1,6 +1,7 @@
 """Write and edit a checkpoint's files, without torch."""
 
 import json
+import math
 import struct
 
 import numpy as np
@@ -23,16 +24,22 @@ def bfloat16(values):
     return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
 
 
-def write_safetensors(path, tensors):
+def safetensors_header(entries):
+    """For name → (dtype, shape): the header's bytes, and the size of the data after it."""
     header, offset = {"__metadata__": {"format": "pt"}}, 0
-    for name, array in tensors.items():
-        span = [offset, offset := offset + array.nbytes]
-        dtype = _DTYPES[array.dtype.name]
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+    for name, (dtype, shape) in entries.items():
+        size = math.prod(shape) * {"F32": 4, "F16": 2, "BF16": 2}.get(dtype, 1)
+        span = [offset, offset := offset + size]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": span}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    return struct.pack("<Q", len(text)) + text, offset
+
+
+def write_safetensors(path, tensors):
+    entries = {name: (_DTYPES[array.dtype.name], array.shape) for name, array in tensors.items()}
     with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
+        file.write(safetensors_header(entries)[0])
         for array in tensors.values():
             file.write(np.ascontiguousarray(array).data)
 

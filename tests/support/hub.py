@@ -74,8 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(401, b"", {"X-Error-Code": "GatedRepo"})
         data = file.read_bytes()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{_sha(data)}"'}
-        if wanted := re.fullmatch(r"bytes=0-(\d+)", self.headers["Range"] or ""):
-            return self._send(206, data[: int(wanted[1]) + 1], headers)
+        if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+            return self._send(206, data[int(wanted[1]) : int(wanted[2]) + 1], headers)
         if self.command == "GET":
             self.server.downloads.append(file.name)
         return self._send(200, data, headers)

@@ -1,10 +1,16 @@
 """Small random checkpoints that transformers saves, and the logits that it computes for them."""
 
+from copy import deepcopy
+
 import numpy as np
 import torch
 import transformers
 
-from . import tiny_vocab
+from glmtool.convert import convert
+
+from . import judges, synthetic, tiny_vocab
+from .families import CASES
+from .files import write_json, write_safetensors
 
 POSITIONS = 96
 SIZES = {
@@ -22,18 +28,47 @@ SIZES = {
     "bos_token_id": None,
     "eos_token_id": tiny_vocab.IDS["<|endoftext|>"],
 }
+_VISION = {
+    "depth": 1,
+    "hidden_size": 32,
+    "num_heads": 2,
+    "intermediate_size": 32,
+    "out_hidden_size": 64,
+    "projection_intermediate_size": 32,
+}
 
 transformers.logging.disable_progress_bar()
 
 
-def random_model(class_name, **changes):
-    model_class = getattr(transformers, class_name)
+def random_model(case, **changes):
+    class_name, settings = CASES[case]
+    model_class, settings = getattr(transformers, class_name), deepcopy(SIZES | settings | changes)
+    if class_name.endswith("ConditionalGeneration"):
+        settings = {"text_config": settings, "vision_config": dict(_VISION)}
     torch.manual_seed(0)
-    model = model_class(model_class.config_class(**SIZES | changes)).eval()
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            parameter.normal_(1 if "norm" in name and "bias" not in name else 0, 0.15)
+    model = model_class(model_class.config_class(**settings)).eval()
+    for name, tensor in model.state_dict().items():  # the routers' biases are not parameters
+        tensor.normal_(1 if "norm" in name and "bias" not in name else 0, 0.15)
     return model
+
+
+def saved(folder, case, **changes):
+    model = random_model(case, **changes)
+    model.save_pretrained(folder, max_shard_size="200KB")
+    tiny_vocab.write(folder)
+    return model
+
+
+def converted_logits(folder, ids=None, **options):
+    path = convert(folder, folder / "model.gguf", force=True, **{"outtype": "f32"} | options)
+    return judges.logits(path.files[0].path, ids or tokens())
+
+
+def error(folder, model, ids=None, **options):
+    """How far our conversion of the folder is from the model, in unmodified llama.cpp."""
+    found = judges.error(converted_logits(folder, ids, **options), logits(model, ids or tokens()))
+    print(f"error {found:.1e}")
+    return found
 
 
 def tokens(vocab_size=tiny_vocab.ROWS):
@@ -45,7 +80,16 @@ def logits(model, ids):
         return model(torch.tensor([ids])).logits[0].float().numpy()
 
 
-def logits_of_saved(folder, ids):
+def loaded(folder):
     """From the files, so that transformers also decides what their config means."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    return logits(model, ids)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def save_in_original_layout(model, folder, base_config):
+    """A GlmForCausalLM as ChatGLMModel. `base_config` supplies the keys that are not sizes."""
+    tensors = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    tensors = synthetic.in_original_layout(tensors)
+    tensors["transformer.rotary_pos_emb.inv_freq"] = model.model.rotary_emb.inv_freq.numpy()
+    write_safetensors(folder / "model.safetensors", tensors)
+    sizes = SIZES | {"vocab_size": model.config.vocab_size}
+    write_json(folder / "config.json", base_config | synthetic.original_config(sizes))

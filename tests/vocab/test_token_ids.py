@@ -1,7 +1,6 @@
 """llama.cpp, given our file, must split text as the source's own tokenizer does."""
 
 import base64
-import io
 import json
 
 import pytest
@@ -17,6 +16,7 @@ from glmtool.vocab import read_vocab
 from tests.support import judges, real, synthetic, tiny_vocab
 from tests.support.files import edit_json, write_json
 from tests.support.judges import TEXTS
+from tests.support.tiny_sentencepiece import write_sentencepiece
 
 
 def vocab_gguf(folder, rows=tiny_vocab.ROWS, **options):
@@ -156,19 +156,7 @@ def test_pre_tokenizers_are_known_by_their_structure(tmp_path, name, steps, whol
 
 @pytest.mark.parametrize("add_dummy_prefix", [True, False])
 def test_sentencepiece(tmp_path, add_dummy_prefix):
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(TEXTS[:2] + TEXTS[3:5]),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=400,
-        byte_fallback=True,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-        add_dummy_prefix=add_dummy_prefix,
-        minloglevel=2,
-    )
-    (tmp_path / "tokenizer.model").write_bytes(model.getvalue())
+    write_sentencepiece(tmp_path, add_dummy_prefix)
     # As Llama 2 has it: a tokenizer.json that is a copy of the model, with one token more.
     added = [{"id": 400, **tiny_vocab.added_token("<|im_end|>")}]
     write_json(tmp_path / "tokenizer.json", {"model": {"type": "BPE"}, "added_tokens": added})

@@ -1,0 +1,106 @@
+"""The folders that make one model: itself, an adapter on it, and a tokenizer from elsewhere."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...report import GlmtoolError, Reporter
+from ...storage.locate import open_source
+from ...storage.source import Source
+from ...vocab import has_tokenizer
+from . import lora
+from .config import Config
+from .dequantise import fp8_block, lazy_tensors
+from .names import with_plain_names
+from .shards import MODEL_FILES, find_tensors
+from .templates import read_templates
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Source
+    adapter: lora.Adapter | None = None
+    chosen_tokenizer: Source | None = None
+
+    @property
+    def source(self) -> Source:
+        """What the user named, whose name and card the file gets."""
+        return self.adapter.source if self.adapter else self.model
+
+    @property
+    def sources(self) -> list[Source]:
+        """An adapter's files come before its base's."""
+        ordered = (self.source, self.model, self.chosen_tokenizer)
+        return [source for source in dict.fromkeys(ordered) if source]
+
+    @property
+    def tokenizer(self) -> Source:
+        own = self.source if has_tokenizer(self.source) else self.model
+        return self.chosen_tokenizer or own
+
+    def config(self) -> Config:
+        if not self.model.has("config.json"):
+            raise GlmtoolError(f"{self.model.location} has no config.json, so it is no checkpoint.")
+        return _config(self.model, "config.json")
+
+    def generation_config(self) -> Config:
+        file = "generation_config.json"
+        return _config(next((s for s in self.sources if s.has(file)), self.model), file)
+
+    def templates(self) -> dict[str, str]:
+        return next(filter(None, map(read_templates, self.sources)), {})
+
+    def weights(self, config: Config, ends: tuple[str, str]) -> Weights:
+        block = fp8_block(config)
+        stored = with_plain_names(find_tensors(self.model), self.model.location)
+        tensors = lazy_tensors(stored, block)
+        if self.adapter:
+            tied = config.flag("tie_word_embeddings", False)
+            tensors = lora.merge(tensors, self.adapter, ends, tied)
+        return Weights(tensors, self.model.location)
+
+
+def open_checkpoint(
+    name: str | Path,
+    reporter: Reporter,
+    *,
+    revision: str | None = None,
+    base: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+) -> Checkpoint:
+    source = open_source(name, revision, reporter)
+    chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
+    if not source.has(lora.CONFIG_FILE):
+        if base is not None:
+            raise GlmtoolError(
+                f"{source.location} has no {lora.CONFIG_FILE}, so it takes no --base."
+            )
+        return Checkpoint(source, None, chosen)
+    adapter = lora.read_adapter(source)
+    model = _named_base(adapter, reporter) if base is None else open_source(base, None, reporter)
+    return Checkpoint(model, adapter, chosen)
+
+
+def _named_base(adapter: lora.Adapter, reporter: Reporter) -> Source:
+    location = adapter.source.location
+    if any(map(adapter.source.has, MODEL_FILES)):
+        raise GlmtoolError(
+            f"{location} has both an adapter and whole weights, which may already include it. "
+            f"To merge the two, pass --base {location}. Otherwise remove {lora.CONFIG_FILE}."
+        )
+    name, revision = (adapter.config.get(key) for key in ("base_model_name_or_path", "revision"))
+    if not name or not isinstance(name, str):
+        raise GlmtoolError(f"{adapter.config.where} names no base model. Name it with --base.")
+    # A stranger's adapter may name a Hub id, but not a folder of this machine.
+    remote = adapter.source.is_remote
+    try:
+        pinned = str(revision) if revision and (remote or not Path(name).is_dir()) else None
+        return open_source(name, pinned, reporter, hub_only=remote)
+    except GlmtoolError as error:
+        raise GlmtoolError(
+            f"The base of {location} cannot be opened: {error} Name it with --base."
+        ) from error
+
+
+def _config(source: Source, file: str) -> Config:
+    return Config(source.read_json(file), source.describe(file))

@@ -1,0 +1,117 @@
+"""Stored tensors as lazy ones. FP8 is widened and scaled on its way through."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ...report import GlmtoolError, excerpt
+from .config import Config
+from .stored import NUMPY_TYPES, Stored
+from .tensor import LazyTensor
+
+Block = tuple[int, int]
+
+_SCALE_SUFFIXES = ("_scale_inv", "_scale")  # both multiply, whatever the first one's name says
+# Buffers that follow from the config, and scales for activations, which llama.cpp keeps wide.
+_NO_WEIGHTS = (".inv_freq", ".input_scale", "activation_scale", ".k_scale", ".v_scale")
+_WIDE_TYPES = {name: GGMLQuantizationType[name] for name in ("F32", "F16", "BF16")}
+
+
+def fp8_block(config: Config) -> Block | None:
+    """The size of FP8's blocks, if it has them. Any other quantisation is refused."""
+    settings = config.section("quantization_config")
+    method = settings.get("quant_method", "a method of its own")
+    if method == "compressed-tensors" and settings.get("format") == "float-quantized":
+        groups = settings.section("config_groups")
+        first = groups.section(next(iter(groups.values), "group_0"))
+        settings, key = first.section("weights"), "block_structure"
+    elif method in ("fp8", "fbgemm_fp8") or not (settings.values or config.get("quantization_bit")):
+        key = "weight_block_size"
+    else:
+        raise GlmtoolError(
+            f"{config.where} is for weights that are already quantised, with {excerpt(method)}. "
+            "Use the model's 16-bit checkpoint."
+        )
+    match settings.get(key):
+        case None:
+            return None
+        case [int(height), int(width)] if 0 < min(height, width) <= max(height, width) < 1 << 31:
+            return height, width
+        case _:
+            raise settings.invalid(key, "two positive numbers")
+
+
+def lazy_tensors(stored: Mapping[str, Stored], block: Block | None = None) -> dict[str, LazyTensor]:
+    tensors = {
+        name: _lazy(name, tensor)
+        for name, tensor in stored.items()
+        if not name.endswith(_NO_WEIGHTS)
+    }
+    for name in [name for name in tensors if stored[name].dtype in ("F8_E4M3", "F8_E5M2")]:
+        scale = next((name + s for s in _SCALE_SUFFIXES if name + s in tensors), None)
+        if scale is None:
+            raise GlmtoolError(f"{tensors[name].origin} is FP8, and has no {name}_scale_inv.")
+        tensors[name] = _scaled(tensors[name], tensors.pop(scale), block)
+    return tensors
+
+
+def _lazy(name: str, stored: Stored) -> LazyTensor:
+    origin = f"{name} in {stored.where}"
+    if stored.dtype not in NUMPY_TYPES:
+        raise GlmtoolError(f"{origin} is {stored.dtype}. Use the model's 16-bit checkpoint.")
+    wide = _WIDE_TYPES.get(stored.dtype)
+
+    def widened(start: int, stop: int) -> np.ndarray:
+        return _values(stored.dtype).take(stored.read(start, stop))
+
+    return LazyTensor(
+        origin=origin,
+        shape=stored.shape,
+        read=widened if wide is None else stored.read,
+        type=GGMLQuantizationType.F32 if wide is None else wide,
+        precision=GGMLQuantizationType.BF16 if wide is None else wide,
+        files=((stored.source, stored.file),),
+    )
+
+
+@cache
+def _values(dtype: str) -> np.ndarray:
+    """What each byte stands for."""
+    byte = np.arange(256)
+    if dtype == "F8_E5M2":  # the upper half of an F16
+        return (byte << 8).astype(np.uint16).view(np.float16).astype(np.float32)
+    if dtype == "F8_E8M0":
+        return np.where(byte == 255, np.nan, 2.0 ** (byte - 127)).astype(np.float32)
+    exponent, fraction = byte >> 3 & 15, (byte & 7) / 8
+    size = np.where(exponent, (1 + fraction) * 2.0 ** (exponent - 7), fraction * 2.0**-6)
+    size[byte & 127 == 127] = np.nan
+    return np.where(byte < 128, size, -size).astype(np.float32)
+
+
+def _scaled(tensor: LazyTensor, scale: LazyTensor, block: Block | None) -> LazyTensor:
+    """Stacked experts are many matrices, each with its own grid of scales."""
+    height, width = (1, 1, *tensor.shape)[-2:]
+    matrices = tensor.weights // max(height * width, 1)
+    # By blocks, by rows, or one for the whole matrix. The last block may be a part of one.
+    for tall, wide in (*([block] if block else []), (1, width or 1), (height or 1, width or 1)):
+        down, across = -(-height // tall), -(-width // wide)
+        fits = scale.shape[-2:] == (down, across) or across == 1
+        if fits and scale.weights == matrices * down * across:
+            break
+    else:
+        raise GlmtoolError(
+            f"{scale.origin} has shape {list(scale.shape)}, which does not fit a weight of "
+            f"{list(tensor.shape)} and the block size in config.json."
+        )
+
+    def read(start: int, stop: int) -> np.ndarray:
+        matrix, row = np.divmod(np.arange(start, stop), height)
+        factors = scale.whole().reshape(-1, across)[matrix * down + row // tall]
+        rows = tensor.read(start, stop)
+        rows *= factors if across == 1 else factors[:, np.arange(width) // wide]
+        return rows
+
+    return replace(tensor, read=read, files=tensor.files + scale.files)

@@ -1,0 +1,97 @@
+"""The pickle in a torch file. It may describe tensors and name nothing else."""
+
+import io
+import pickle
+import pickletools
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+from ...report import GlmtoolError, excerpt
+
+_DTYPES = {
+    "FloatStorage": "F32",
+    "HalfStorage": "F16",
+    "BFloat16Storage": "BF16",
+    "DoubleStorage": "F64",
+    "LongStorage": "I64",
+    "IntStorage": "I32",
+    "CharStorage": "I8",
+    "ByteStorage": "U8",
+    "BoolStorage": "BOOL",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
+}
+
+
+class Storage(NamedTuple):
+    dtype: str
+    key: str
+
+
+class View(NamedTuple):
+    """A tensor: offset and strides are in elements of its storage."""
+
+    storage: Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, where: str) -> None:
+        super().__init__(io.BytesIO(data))
+        self._where = where
+
+    def find_class(self, module_name: str, global_name: str, /) -> Any:
+        # Fresh lambdas, since a pickle can set attributes on whatever it is handed.
+        match module_name, global_name:
+            case "collections", "OrderedDict":
+                return lambda: OrderedDict()
+            case "torch._utils", "_rebuild_tensor_v2":
+                return lambda *arguments: View(*arguments[:4])
+            case "torch._utils", "_rebuild_tensor_v3":  # its storage is bytes, and the type follows
+                return lambda storage, *rest: View(Storage(rest[5], storage.key), *rest[:3])
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
+                return lambda tensor, *_: tensor
+            case "torch.storage", "UntypedStorage":
+                return "U8"
+            case "torch", name if name in _DTYPES:
+                return _DTYPES[name]
+            case _:
+                raise GlmtoolError(
+                    f"{self._where} holds {excerpt(f'{module_name}.{global_name}')}, which is no "
+                    "tensor and could run code. Save the model's weights alone, as safetensors."
+                )
+
+    def persistent_load(self, pid: Any, /) -> Storage:
+        _, dtype, key, *_ = pid
+        return Storage(dtype, key)
+
+
+def unpickle_tensors(data: bytes, where: str) -> dict[str, View]:
+    try:
+        for opcode, argument, _ in pickletools.genops(data):
+            # The unpickler would allocate a memo of that many entries.
+            if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > len(data):
+                raise ValueError("a memo index is out of range")
+        loaded = _Unpickler(data, where).load()
+    except GlmtoolError:
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise GlmtoolError(f"{where} is damaged ({excerpt(error)}). Download it again.") from error
+    if not isinstance(loaded, dict) or not all(
+        isinstance(name, str) and _is_tensor(view) for name, view in dict.items(loaded)
+    ):
+        raise GlmtoolError(
+            f"{where} holds more than named tensors. Save the model's state_dict alone."
+        )
+    return dict(dict.items(loaded))
+
+
+def _is_tensor(view: Any) -> bool:
+    match view:
+        case View(Storage(str(), str()), int(offset), tuple(shape), tuple(strides)):
+            numbers = (offset, *shape, *strides)
+            return len(shape) == len(strides) and all(type(n) is int and n >= 0 for n in numbers)
+        case _:
+            return False

@@ -1,0 +1,74 @@
+"""A checkpoint's mathematics: its family, its keys and its tensors."""
+
+from dataclasses import dataclass
+
+from ..report import GlmtoolError, Reporter
+from ..storage.header import Metadata
+from ..storage.source import Source
+from .checkpoint.checkpoint import Checkpoint
+from .checkpoint.config import Config
+from .checkpoint.tensor import LazyTensor
+from .checkpoint.weights import Weights
+from .families import chatglm, chatglm_version, find_family, mtp
+from .families.family import Family
+from .options import Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    architecture: str
+    metadata: Metadata
+    vocab_size: int
+    chatglm_version: int | None
+    tensors: dict[str, LazyTensor]
+    files: list[tuple[Source, str]]
+
+
+def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Model:
+    config = checkpoint.config()
+    family = find_family(config)
+    config = _text_config(config, family).with_defaults(family.defaults)
+    family.metadata(config)  # so that most refusals need only config.json
+    if family is chatglm.FAMILY:
+        config = chatglm_version.settle(config, checkpoint, options.chatglm_version, reporter)
+    elif options.chatglm_version is not None:
+        raise GlmtoolError(f"{config.where} is not ChatGLM's, so it takes no --chatglm-version.")
+
+    # An adapter may have resized the vocabulary, which only its weights show.
+    needs_weights = checkpoint.adapter or not options.vocab_only
+    weights = checkpoint.weights(config, family.ends) if needs_weights else None
+    if weights is not None and checkpoint.adapter:
+        config = _with_embedding_rows(config, family, weights)
+    if family.has_mtp:
+        config = mtp.settle(config, weights, options.mtp, reporter)
+
+    tensors, files = {}, []
+    if weights is not None and not options.vocab_only:
+        if family.has_vision and weights.drop("visual."):
+            reporter.notice("Only the text model is converted. Vision is left out.")
+        tensors = dict(family.tensors(config, weights))
+        weights.require_all_used()
+        files = list(weights.files)
+    metadata = family.metadata(config)
+    return Model(
+        architecture=family.architecture,
+        metadata={key.format(arch=family.architecture): value for key, value in metadata.items()},
+        vocab_size=config.integer(family.vocab_key),
+        chatglm_version=config.get(chatglm_version.VERSION),
+        tensors=tensors,
+        files=files,
+    )
+
+
+def _text_config(config: Config, family: Family) -> Config:
+    if not family.has_vision:
+        return config
+    text = config.section("text_config")
+    tied = any(part.flag("tie_word_embeddings", False) for part in (config, text))
+    return config.with_values({**text.values, "tie_word_embeddings": tied})
+
+
+def _with_embedding_rows(config: Config, family: Family, weights: Weights) -> Config:
+    embedding = f"{family.ends[0]}.weight"
+    rows = weights.shape(embedding)[:1] if embedding in weights else ()
+    return config.with_values({family.vocab_key: rows[0]}) if rows else config

@@ -1,0 +1,76 @@
+"""A publisher corrects the source without editing it."""
+
+import shutil
+
+import pytest
+
+from glmtool.convert import convert
+from glmtool.report import GlmtoolError
+from tests.support import judges, synthetic, tiny_vocab
+from tests.support.files import write_json
+
+
+def test_a_tokenizer_that_was_left_behind(checkpoint, tmp_path):
+    expected = convert(checkpoint).files[0].path.read_bytes()
+    shutil.copytree(checkpoint, tmp_path / "base")
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        (checkpoint / name).unlink()
+    with pytest.raises(GlmtoolError, match="--tokenizer"):
+        convert(checkpoint, force=True)
+    assert convert(checkpoint, tokenizer="base", force=True).files[0].path.read_bytes() == expected
+
+
+def test_the_flags(checkpoint, tmp_path, glmtool):
+    template = "{% for m in messages %}{{ m.content }}<|system|>{% endfor %}"
+    (tmp_path / "t.jinja").write_text(template, "utf-8-sig")
+    corrections = {
+        "general.basename": "better",
+        "general.finetune": "Chat",
+        "general.license": "mit",
+        "general.type": None,
+        "general.tags": ["a"],
+        "general.base_models": [{"name": "glm-4-9b", "organization": "THUDM"}],
+        "general.sampling.temp": 1,
+        "chatglm.context_length": 256,
+        "chatglm.rope.freq_base": 500,
+    }
+    write_json(tmp_path / "m.json", corrections)
+    flags = ["--chat-template", "t.jinja", "--metadata", "m.json", "--eog", "Paris", "--eog", 7]
+    path = glmtool("convert", checkpoint, *flags, "--no-mtp").stdout.strip()
+    stored = judges.metadata(path)
+    assert path == "better-103K-Chat-F32.gguf"
+    assert stored["tokenizer.chat_template"] == template
+    added = {7, *tiny_vocab.ids("Paris", "<|system|>")}
+    assert set(stored["tokenizer.ggml.eos_token_ids"]) == tiny_vocab.STOPS | added
+    assert stored["general.base_model.0.organization"] == "THUDM"
+    del corrections["general.base_models"]
+    assert {key: stored.get(key) for key in corrections} == corrections
+    twin = convert(synthetic.checkpoint(tmp_path / "twin", rope_theta=500)).files[0].path
+    assert (judges.logits(path, range(64)) == judges.logits(twin, range(64))).all()
+
+
+@pytest.mark.parametrize(
+    "correction",
+    [
+        {"general.architecture": "llama"},
+        {"general.alignment": 64},
+        {"general.name": 3},
+        {"general.name": ["a"]},
+        {"general.sampling.top_p": 2},
+        {"general.base_models": ["a"]},
+        {"chatglm.block_count": 1},
+        {"chatglm.context_length": "long"},
+        {"llama.context_length": 8},
+        {"tokenizer.ggml.pre": "qwen2"},
+    ],
+)
+def test_a_correction_that_would_break_the_file(checkpoint, tmp_path, correction):
+    write_json(tmp_path / "m.json", correction)
+    with pytest.raises(GlmtoolError, match=next(iter(correction))):
+        convert(checkpoint, metadata="m.json")
+
+
+def test_a_chosen_template_must_render(checkpoint, tmp_path):
+    (tmp_path / "t.jinja").write_text("{% if %}")
+    with pytest.raises(GlmtoolError, match="from --chat-template failed"):
+        convert(checkpoint, chat_template="t.jinja")

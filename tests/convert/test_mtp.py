@@ -1,0 +1,83 @@
+"""transformers ignores these layers, so llama.cpp's loader judges their names and shapes."""
+
+import json
+
+import llama_cpp
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from glmtool.convert import convert
+from glmtool.report import GlmtoolError
+from tests.support import judges, reference
+from tests.support.files import edit_json, write_json
+
+FAMILIES = ["4.5", "4.7-flash", "5", "5.3-flash"]
+
+
+def declare(folder, count):
+    config = json.loads((folder / "config.json").read_text())
+    config.get("text_config", config)["num_nextn_predict_layers"] = count
+    write_json(folder / "config.json", config)
+
+
+def add_mtp_shard(folder, model, own_ends=True, without=None):
+    """A copy of the last layer, with what an MTP layer adds, in a file of its own."""
+    index = folder / "model.safetensors.index.json"
+    weight_map = json.loads(index.read_text())["weight_map"]
+    depth = model.config.get_text_config().num_hidden_layers
+    last = [name for name in weight_map if f"layers.{depth - 1}." in name and ".hc_" not in name]
+    old, new = (f"{last[0].partition('layers.')[0]}layers.{n}." for n in (depth - 1, depth))
+    tensors = {n.replace(old, new): load_file(folder / weight_map[n])[n] for n in last}
+    shapes = {"eh_proj": (64, 128), "enorm": (64,), "hnorm": (64,), "shared_head.norm": (64,)}
+    shapes |= {"embed_tokens": (320, 64), "shared_head.head": (320, 64)} if own_ends else {}
+    tensors |= {f"{new}{n}.weight": torch.rand(s) for n, s in shapes.items() if n != without}
+    save_file(tensors, folder / "mtp.safetensors")
+    edit_json(index, weight_map=weight_map | dict.fromkeys(tensors, "mtp.safetensors"))
+    return depth
+
+
+def layers_that_llama_cpp_loads(path):
+    parameters = llama_cpp.llama_model_default_params()
+    parameters.load_mtp = True
+    model = llama_cpp.llama_model_load_from_file(bytes(path), parameters)
+    assert model
+    counts = llama_cpp.llama_model_n_layer(model), llama_cpp.llama_model_n_layer_nextn(model)
+    llama_cpp.llama_model_free(model)
+    return counts
+
+
+@pytest.mark.parametrize("own_ends", [True, False])
+@pytest.mark.parametrize("case", FAMILIES)
+def test_they_are_kept_or_dropped_and_change_no_logits(tmp_path, case, own_ends, reporter):
+    model = reference.saved(tmp_path, case)
+    depth = add_mtp_shard(tmp_path, model, own_ends)
+    declare(tmp_path, 1)
+    for keep in (True, False):
+        assert reference.error(tmp_path, model, mtp=keep, reporter=reporter) < 1e-4
+        assert layers_that_llama_cpp_loads(tmp_path / "model.gguf") == (depth, int(keep))
+        written = judges.tensors(tmp_path / "model.gguf")
+        assert (f"blk.{depth}.nextn.embed_tokens.weight" in written) == (keep and own_ends)
+    assert not any("multi-token" in notice for notice in reporter.notices)
+
+
+@pytest.mark.parametrize("declared", [0, 1])
+@pytest.mark.parametrize("case", FAMILIES)
+def test_the_block_count_follows_the_tensors(tmp_path, case, declared, reporter):
+    model = reference.saved(tmp_path, case)
+    if not declared:
+        add_mtp_shard(tmp_path, model)
+    declare(tmp_path, declared)
+    assert reference.error(tmp_path, model, reporter=reporter) < 1e-4
+    assert layers_that_llama_cpp_loads(tmp_path / "model.gguf")[1] == 1 - declared
+    assert f"declares {declared} multi-token prediction layers" in reporter.notices[0]
+
+
+@pytest.mark.parametrize("without", ["eh_proj", "enorm"])
+def test_half_a_layer_is_refused_unless_it_is_dropped(tmp_path, without):
+    model = reference.saved(tmp_path, "4.5")
+    add_mtp_shard(tmp_path, model, without=without)
+    declare(tmp_path, 1)
+    with pytest.raises(GlmtoolError, match=rf"model\.layers\.3\.{without}.*--no-mtp"):
+        convert(tmp_path)
+    assert reference.error(tmp_path, model, mtp=False) < 1e-4
