@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support import real, synthetic
+from tests.support import real, sparse, synthetic
 
 GLMTOOL = Path(sys.executable).with_name("glmtool")
 Command = Sequence[str | Path]
@@ -111,9 +111,33 @@ def convert(options: argparse.Namespace, scratch: Path) -> list[Target]:
     ]
 
 
+def plan(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    folders = [sparse.checkpoint(scratch / model, model) for model in ("GLM-4.5", "GLM-5.2")]
+    commands = {f"{f.name} --dry-run": [GLMTOOL, "convert", f, "--dry-run"] for f in folders}
+    targets = []
+    for name, result in race(commands, scratch / "out", options.runs).items():
+        targets.append(Target(name, result.seconds, "s", at_most=10))
+        targets.append(Target(f"{name}: peak memory", result.peak_gb, "GB", at_most=1))
+    return targets
+
+
+def experts(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    # The weights are holes, which read as zeros. Memory does not depend on their values.
+    one_layer = {"num_hidden_layers": 1, "first_k_dense_replace": 0, "num_nextn_predict_layers": 0}
+    folder, out = sparse.checkpoint(scratch / "GLM-4.5", "GLM-4.5", **one_layer), scratch / "out"
+    commands = {
+        f"160 experts to {outtype}": [GLMTOOL, "convert", folder, "-o", out, "--outtype", outtype]
+        for outtype in ("bf16", "q8_0")
+    }
+    peak = max(result.peak_gb for result in race(commands, out, runs=1).values())
+    return [Target("a layer of GLM-4.5's experts: peak memory", peak, "GB", at_most=1)]
+
+
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "startup": startup,
     "convert": convert,
+    "plan": plan,
+    "experts": experts,
 }
 
 

@@ -10,7 +10,7 @@ from tests.support.real import ROOT
 NVCC = """
 case "$*" in
     --list-gpu-code) printf 'sm_86\\nsm_90\\n' ;;
-    *cublas*) exit "${NO_CUBLAS:-0}" ;;
+    *cublas* | *nvml* | *-lcuda*) exit "${BARE_TOOLKIT:-0}" ;;
 esac
 """
 NVIDIA_SMI = """
@@ -40,7 +40,7 @@ def test_nothing_is_missing(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "environment", "missing"),
     [
-        ([], {"NO_GPU": "1", "NO_CUBLAS": "1"}, ["an NVIDIA GPU", "cuBLAS"]),
+        ([], {"NO_GPU": "1", "BARE_TOOLKIT": "1"}, ["an NVIDIA GPU", "cuBLAS", "NVML", "libcuda"]),
         ([], {"CUDA_HOME": "/nowhere", "CXX": "no-such"}, ["a C++ compiler", "nvcc"]),
         (["--arch", "120"], {}, ["compile for sm_120"]),
         (["--arch", "hopper"], {}, ["hopper is not a compute capability"]),
