@@ -9,7 +9,7 @@ from gguf import GGMLQuantizationType
 from ..markup.template import read_template_file
 from ..native.devices import usable_cores
 from ..report import GlmtoolError, Reporter
-from ..storage.output import check_output
+from ..storage.output import check_output, require_room
 from .checkpoint.checkpoint import open_checkpoint
 from .options import Options
 from .overrides import read_overrides
@@ -76,7 +76,7 @@ def convert(
         fetch_and_write(plan, path, force, threads, reporter)
         return result
     try:
-        check_output(path, plan.size, force)
+        _check_destination(plan, path, force)
     except GlmtoolError as obstacle:
         reporter.warning(str(obstacle))
     return result
@@ -85,11 +85,19 @@ def convert(
 def fetch_and_write(
     plan: Plan, path: Path, force: bool, threads: int | None, reporter: Reporter
 ) -> None:
-    check_output(path, plan.size, force)  # before a download of many gigabytes
+    _check_destination(plan, path, force)
     for source, file in plan.files:
         source.path(file)
     threads = threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
     write_plan(plan, path, replace=force, threads=threads, reporter=reporter)
+
+
+def _check_destination(plan: Plan, path: Path, force: bool) -> None:
+    check_output(path, plan.size, force)
+    places = ((source.download_path(file), source.size(file)) for source, file in plan.files)
+    if downloads := {place: size for place, size in places if place}:
+        what = f"Downloading the weights (to HF_HOME) and writing {path}"
+        require_room(what, {**downloads, path.parent: plan.size})
 
 
 def _describe(plan: Plan, output: str | Path | None) -> Conversion:

@@ -12,9 +12,13 @@ from ..report import Reporter
 from ..storage.header import Metadata, Typed, strings
 from .checkpoint.config import Config
 from .checkpoint.templates import DEFAULT
+from .checkpoint.tensor import LazyTensor
 
 _HUB = "https://huggingface.co"
 _General = Keys.General
+_ENCODING = re.compile(r"b?fp?(8|16|32)", re.IGNORECASE)
+_VERSION = re.compile(r"v\d+(\.\d+)*", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+x)?\d+(\.\d+)?[bBtTM]")
 _CARD_TEXTS = {
     "license": _General.LICENSE,
     "license_name": _General.LICENSE_NAME,
@@ -60,13 +64,15 @@ class Name:
     version: str | None
 
     @staticmethod
-    def parse(full: str, parameters: int) -> "Name":
-        _, _, basename, finetune, version, size_label = gguf.Metadata.get_model_id_components(
-            full, parameters
+    def parse(full: str, measured_size: str | None) -> "Name":
+        """The gguf package's parser takes GLM's release for a version: GLM-160x21B-4.5."""
+        words = [word for word in full.split("-") if word and not _ENCODING.fullmatch(word)]
+        version = words.pop() if len(words) > 1 and _VERSION.fullmatch(words[-1]) else None
+        at = next((n for n, word in enumerate(words) if n and _SIZE.fullmatch(word)), len(words))
+        size = words[at][:-1] + words[at][-1].upper() if words[at:] else measured_size
+        return Name(
+            full, "-".join(words[:at]) or full, size, "-".join(words[at + 1 :]) or None, version
         )
-        if size_label is None and parameters:
-            size_label = gguf.size_label(parameters, 0, 0, 0)
-        return Name(full, basename, size_label, finetune, version)
 
     def as_in(self, metadata: Metadata) -> "Name":
         """With the parts that a publisher has corrected."""
@@ -79,7 +85,15 @@ class Name:
         stem = gguf.naming_convention(
             self.full, self.basename, self.finetune, self.version, self.size_label, outtype, kind
         )
-        return re.sub(r"[^\w.+-]", "-", stem).lstrip("-.") + ".gguf"
+        return re.sub(r"[^\w.+]+", "-", stem).lstrip("-.") + ".gguf"
+
+
+def size_label(tensors: Mapping[str, LazyTensor]) -> str | None:
+    """Such as 9.4B, or 160x21B: the experts, and the weights with one expert in each layer."""
+    experts = [tensor for name, tensor in tensors.items() if name.endswith("_exps.weight")]
+    total, routed = (sum(t.weights for t in group) for group in (tensors.values(), experts))
+    count = experts[0].shape[0] if experts else 0
+    return gguf.size_label(total, total - routed, routed // (count or 1), count) if total else None
 
 
 def identity_metadata(name: Name, repo_id: str | None, card: Mapping[str, list[str]]) -> Metadata:

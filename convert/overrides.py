@@ -35,6 +35,8 @@ def apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
             result = {k: v for k, v in result.items() if not k.startswith(f"{prefix}.")}
             result |= _numbered(prefix, key, overrides)
         elif key.endswith(_TUNABLE) and key in metadata:
+            if value is None:
+                raise overrides.invalid(key, "a number")
             is_whole = isinstance(metadata[key], int)
             result[key] = overrides.integer(key) if is_whole else overrides.number(key)
         elif not key.startswith("general.") or (

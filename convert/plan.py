@@ -15,7 +15,7 @@ from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.templates import DEFAULT
 from .checkpoint.tensor import LazyTensor
-from .general import Name, identity_metadata, sampling_metadata, template_metadata
+from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
 from .options import Options
 from .overrides import apply_overrides
@@ -62,7 +62,7 @@ def make_plan(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> P
     )
     stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
     source = checkpoint.source
-    name = Name.parse(source.name, sum(tensor.weights for tensor in tensors.values()))
+    name = Name.parse(source.name, size_label(tensors))
     metadata: Metadata = {
         Keys.General.ARCHITECTURE: model.architecture,
         **identity_metadata(name, source.repo_id, read_card(source, reporter)),

@@ -59,7 +59,8 @@ class Template:
         guard = _unused_character(self.source + json.dumps(messages, ensure_ascii=False))
         guarded = self._guard(messages, guard)
         text = self.text(guarded, add_generation_prompt=add_generation_prompt)
-        parts = self._spellings.split(text)  # text, token, text, …
+        # A spelling of one character has its guard after it.
+        parts = re.split(f"({self._spellings})(?!{guard})", text)  # text, token, text, …
         return [
             self.control[part] if index % 2 else part.replace(guard, "")
             for index, part in enumerate(parts)
@@ -78,14 +79,14 @@ class Template:
                 return value
 
     @cached_property
-    def _spellings(self) -> re.Pattern[str]:
+    def _spellings(self) -> str:
         longest_first = sorted(self.control, key=len, reverse=True)
-        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        return "|".join(map(re.escape, longest_first)) or "(?!)"
 
     @cached_property
     def _spelling_starts(self) -> re.Pattern[str]:
         """The first character of each spelling, so that overlapping ones are all found."""
-        return re.compile(f"(?={self._spellings.pattern}).", re.DOTALL)
+        return re.compile(f"(?={self._spellings}).", re.DOTALL)
 
 
 def read_template_file(path: Path) -> str:

@@ -93,7 +93,7 @@ class Context:
     def _process_interruptibly(self) -> int:
         api = self._api
         with deferred_interrupt() as interrupted:
-            should_abort = api.ggml_abort_callback(lambda _: interrupted.is_set())
+            should_abort = api.ggml_abort_callback(lambda _: bool(interrupted))
             api.llama_set_abort_callback(self.pointer, should_abort, None)
             try:
                 return self._process()

@@ -41,7 +41,7 @@ class Model:
                 nonlocal reported
                 advance(int(fraction * size) - reported)
                 reported = int(fraction * size)
-                return not interrupted.is_set()
+                return not interrupted
 
             parameters.progress_callback = api.llama_progress_callback(on_progress)
             self.pointer = api.llama_model_load_from_file(os.fsencode(path), parameters)

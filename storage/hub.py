@@ -56,8 +56,11 @@ class HubRepository(Source):
     def fingerprint(self) -> str:
         return self._commit
 
+    def download_path(self, file: str) -> Path | None:
+        return None if (self._snapshot / file).is_file() else self._snapshot / file
+
     def path(self, file: str) -> Path:
-        if (self._snapshot / file).is_file():
+        if not self.download_path(file):
             return self._snapshot / file
         size = self.size(file)
         reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Reporter()
@@ -67,7 +70,7 @@ class HubRepository(Source):
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
         """This lets a whole plan be checked before any weight is downloaded."""
-        if (self._snapshot / file).is_file():
+        if not self.download_path(file):
             return super().read_range(file, start, length)
         if start >= self.size(file):
             return b""

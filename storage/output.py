@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,16 +31,31 @@ def check_output(path: Path, size: int, replace: bool) -> None:
         raise GlmtoolError(f"{path} is not a regular file. Choose another path with -o.")
     if path.exists() and not replace:
         raise GlmtoolError(f"{path} already exists. Pass --force to replace it.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = _nearest_existing(path.parent)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise GlmtoolError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
     leftover = _partial(path)
-    free = shutil.disk_usage(folder).free + (leftover.stat().st_size if leftover.exists() else 0)
-    if size > free:
-        raise GlmtoolError(
-            f"{path} needs {human_size(size)} ({size:,} bytes), and its disk has "
-            f"{human_size(free)} ({free:,} bytes) free. Make room, or choose another path with -o."
-        )
+    reclaimed = leftover.stat().st_size if leftover.exists() else 0
+    require_room(str(path), {folder: size - reclaimed})
+
+
+def require_room(what: str, needs: Mapping[Path, int]) -> None:
+    """`needs` has bytes for each place. Places on one disk add up."""
+    disks: dict[int, tuple[Path, int]] = {}
+    for place, size in needs.items():
+        folder = _nearest_existing(place)
+        _, earlier = disks.get(folder.stat().st_dev, (folder, 0))
+        disks[folder.stat().st_dev] = (folder, earlier + size)
+    for folder, size in disks.values():
+        if size > (free := shutil.disk_usage(folder).free):
+            raise GlmtoolError(
+                f"{what} needs {human_size(size)} ({size:,} bytes), and the disk of {folder} has "
+                f"{human_size(free)} ({free:,} bytes) free. Make room, or choose another disk."
+            )
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
 
 
 @contextmanager

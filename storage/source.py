@@ -37,6 +37,10 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """A text that changes when the files do."""
 
+    def download_path(self, file: str) -> Path | None:
+        """Where the file will go, if it has yet to be fetched."""
+        return None
+
     def size(self, file: str) -> int:
         return self.path(file).stat().st_size
 

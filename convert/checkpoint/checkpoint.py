@@ -12,6 +12,7 @@ from .config import Config
 from .dequantise import fp8_block, lazy_tensors
 from .names import with_plain_names
 from .shards import MODEL_FILES, find_tensors
+from .stacked import unstack_experts
 from .templates import read_templates
 from .weights import Weights
 
@@ -53,7 +54,7 @@ class Checkpoint:
     def weights(self, config: Config, ends: tuple[str, str]) -> Weights:
         block = fp8_block(config)
         stored = with_plain_names(find_tensors(self.model), self.model.location)
-        tensors = lazy_tensors(stored, block)
+        tensors = unstack_experts(lazy_tensors(stored, block))
         if self.adapter:
             tied = config.flag("tie_word_embeddings", False)
             tensors = lora.merge(tensors, self.adapter, ends, tied)

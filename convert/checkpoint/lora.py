@@ -1,24 +1,24 @@
-"""Merge a PEFT LoRA adapter into its base, a few rows at a time."""
+"""Read a PEFT LoRA adapter, and match its tensors to those of its base."""
 
-import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-
-import numpy as np
+from itertools import count
 
 from ...report import GlmtoolError, excerpt, some_of
 from ...storage.source import Source
 from .config import Config
 from .dequantise import lazy_tensors
+from .lora_update import Update
 from .names import plain_name
 from .shards import ADAPTER_FILES, find_tensors
+from .stacked import PARTS, unstack_experts
 from .tensor import LazyTensor
 
 CONFIG_FILE = "adapter_config.json"
 _REMEDY = "Merge it with PEFT's merge_and_unload, and convert the result."
 _OTHER_KINDS = (
-    *("fan_in_fan_out", "layer_replication", "target_parameters", "trainable_token_indices"),
+    *("fan_in_fan_out", "layer_replication", "trainable_token_indices"),
     *("alora_invocation_tokens", "use_qalora", "use_bdlora", "lora_bias"),
     *("arrow_config", "kasa_config", "monteclora_config"),
 )
@@ -26,7 +26,8 @@ _OTHER_KINDS = (
 _PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 # PEFT's endings for the two factors. An embedding's are transposed.
 _FACTORS = {".lora_A.weight": ".lora_B.weight", ".lora_embedding_A": ".lora_embedding_B"}
-_WRAPPER = re.compile(r"\.(base_layer|modules_to_save)\.")
+_WRAPPER = re.compile(r"\.(base_layer|modules_to_save)\b")
+_CHECKED_EXPERT_LAYOUT = (0, 22)  # the PEFT that the tests merge with
 
 
 @dataclass(frozen=True)
@@ -56,22 +57,16 @@ def merge(
 ) -> dict[str, LazyTensor]:
     """`ends` names the embedding and the head, which an adapter may untie."""
     parts = lazy_tensors(find_tensors(adapter.source, ADAPTER_FILES))
-    modules = {
-        name.removesuffix(ending): ending
-        for name in parts
-        for ending in _FACTORS
-        if name.endswith(ending)
-    }
-    # What is left is whole tensors: modules_to_save, trained biases and resized embeddings.
-    whole = {
-        _WRAPPER.sub(".", plain_name(name)): parts.pop(name)
-        for name in list(parts)
-        if ".lora_" not in name
-    }
-    whole = {name: tensor for name, tensor in whole.items() if ".original_module." not in name}
+    updates = dict(_updates(parts, base, adapter.config))
+    if leftover := [tensor for name, tensor in parts.items() if ".lora_" in name]:
+        raise GlmtoolError(f"{leftover[0].origin} is not plain LoRA. {_REMEDY}")
+    # The rest is whole tensors: modules_to_save, trained biases and resized embeddings.
+    whole = unstack_experts(
+        {_target(name): part for name, part in parts.items() if ".original_module." not in name}
+    )
     tensors = dict(base)
     embedding, head = (f"{name}.weight" for name in ends)
-    touched = {*whole, *(f"{plain_name(module)}.weight" for module in modules)}
+    touched = {*whole, *updates}
     stays_tied = adapter.config.get("ensure_weight_tying") and head not in touched
     if tied and embedding in base and touched & {embedding, head} and not stays_tied:
         # Training changed one end alone, so the other keeps the values that they shared.
@@ -83,57 +78,84 @@ def merge(
             "have. Name the model that it was trained on with --base."
         )
     tensors |= whole
-    for module, ending in modules.items():
-        name = f"{plain_name(module)}.weight"
-        tensors[name] = _merged(tensors[name], module, ending, parts, adapter.config)
-    if parts:
-        raise GlmtoolError(f"{next(iter(parts.values())).origin} is not plain LoRA. {_REMEDY}")
-    return tensors
+    return tensors | {name: update.added_to(tensors[name]) for name, update in updates.items()}
 
 
-def _merged(
-    weight: LazyTensor, module: str, ending: str, parts: dict[str, LazyTensor], config: Config
-) -> LazyTensor:
-    a, b = parts.pop(module + ending), parts.pop(module + _FACTORS[ending], None)
-    is_embedding = "embedding" in ending
-    magnitude = None if is_embedding else parts.pop(f"{module}.lora_magnitude_vector", None)
-    rank = a.shape[0] if a.shape else 0
-    outputs, inputs = (0, 0, *(weight.shape[::-1] if is_embedding else weight.shape))[-2:]
-    if (
-        not (b and rank and len(weight.shape) == 2)
-        or (a.shape, b.shape) != ((rank, inputs), (outputs, rank))
-        or (magnitude and magnitude.shape != (outputs,))
-    ):
-        raise GlmtoolError(
-            f"{a.origin} and its other parts do not fit {weight.origin}, of shape "
-            f"{list(weight.shape)}. Name the model that it was trained on with --base."
+def _target(name: str) -> str:
+    return plain_name(_WRAPPER.sub("", name))
+
+
+def _updates(
+    parts: dict[str, LazyTensor], base: dict[str, LazyTensor], config: Config
+) -> Iterator[tuple[str, Update]]:
+    """Each under the name of its weight. What is used is taken out of `parts`."""
+    pairs = [(n.removesuffix(end), end) for n in parts for end in _FACTORS if n.endswith(end)]
+    for module, ending in pairs:
+        a, b = parts.pop(module + ending), parts.pop(module + _FACTORS[ending], None)
+        if not (b and a.weights and len(a.shape) == 2 and b.shape[1:] == a.shape[:1]):
+            raise GlmtoolError(f"{a.origin} has no second factor of the same rank.")
+        target, transposed = _target(module), "embedding" in ending
+        is_stack = target.endswith(".experts")
+        parameter = _stacked_parameter(a, b, base, target, config) if is_stack else "weight"
+        dora = (
+            None if transposed or is_stack else parts.pop(f"{module}.lora_magnitude_vector", None)
         )
-    scale = _alpha(config, module) / (math.sqrt(rank) if config.flag("use_rslora", False) else rank)
-
-    def read(start: int, stop: int) -> np.ndarray:
-        if is_embedding:
-            change = _whole(a)[:, start:stop].T @ _whole(b).T
+        update = Update(
+            a=a,
+            b=b,
+            alpha=_alpha(config, module, parameter),
+            stabilised=config.flag("use_rslora", False),
+            transposed=transposed,
+            magnitude=dora,
+        )
+        if is_stack:
+            yield from _for_each_expert(update, base, target, PARTS[parameter])
         else:
-            change = b.read_float32(start, stop) @ _whole(a)
-        rows = weight.read_float32(start, stop) + change * scale
-        if magnitude:  # DoRA learns each row's length apart from its direction
-            rows *= (_whole(magnitude)[start:stop] / np.linalg.norm(rows, axis=1))[:, None]
-        return rows
-
-    return weight.derive(read, a, b)
+            yield f"{target}.weight", update
 
 
-@lru_cache(maxsize=4)
-def _whole(factor: LazyTensor) -> np.ndarray:
-    """Workers go through the tensors in order, so only the latest few factors are needed."""
-    return factor.whole()
+def _stacked_parameter(
+    a: LazyTensor, b: LazyTensor, base: dict[str, LazyTensor], experts: str, config: Config
+) -> str:
+    """PEFT does not save which of the experts' two parameters a pair is for. Its shape tells."""
+    down = base.get(f"{experts}.0.down_proj.weight")
+    outer, inner = down.shape if down and len(down.shape) == 2 else (0, 0)
+    shape = (b.shape[0], a.shape[1])
+    parameter = {(2 * inner, outer): "gate_up_proj", (outer, inner): "down_proj"}.get(shape)
+    # PEFT has laid these factors out both ways round, and a square shape does not show which.
+    version = tuple(map(int, re.findall(r"\d{1,9}", str(config.get("peft_version")))[:2]))
+    if parameter is None or (shape[0] == shape[1] and version < _CHECKED_EXPERT_LAYOUT):
+        raise GlmtoolError(
+            f"{a.origin} is for another model's experts, or from an older PEFT. {_REMEDY}"
+        )
+    return parameter
 
 
-def _alpha(config: Config, module: str) -> float:
+def _for_each_expert(
+    update: Update, base: dict[str, LazyTensor], experts: str, parts: tuple[str, ...]
+) -> Iterator[tuple[str, Update]]:
+    total = next(n for n in count() if f"{experts}.{n}.down_proj.weight" not in base)
+    if update.a.shape[0] % total:
+        raise GlmtoolError(f"{update.a.origin} is not for {total} experts. Check --base.")
+    height = update.b.shape[0] // len(parts)
+    for expert in range(total):
+        for index, part in enumerate(parts):
+            own = update.of_expert(expert, total, index * height, height)
+            yield f"{experts}.{expert}.{part}.weight", own
+
+
+def _alpha(config: Config, module: str, parameter: str) -> float:
+    """PEFT matches a pattern to a module's name, or to a parameter's if that was the target."""
+    name = _WRAPPER.sub("", module).removeprefix("base_model.model.")
+    targets = config.get("target_parameters", [])
+    if not isinstance(targets, list):
+        raise config.invalid("target_parameters", "a list")
+    if any(f".{name}.{parameter}".endswith(f".{target}") for target in targets):
+        name += f".{parameter}"
     patterns = config.section("alpha_pattern")
     for pattern in patterns.values:
         try:
-            if re.fullmatch(rf"(.*\.)?({pattern})", module.removeprefix("base_model.model.")):
+            if re.fullmatch(rf"(.*\.)?({pattern})", name):
                 return patterns.number(pattern)
         except re.error as error:
             raise GlmtoolError(f"{patterns.where} has the bad pattern {pattern!r}.") from error

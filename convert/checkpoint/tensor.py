@@ -44,6 +44,14 @@ class LazyTensor:
         """For small tensors only."""
         return self.read_float32(0, self.rows).reshape(self.shape)
 
+    def band(self, first: int, count: int) -> "LazyTensor":
+        """`count` rows from row `first`, as a matrix."""
+
+        def read(start: int, stop: int) -> np.ndarray:
+            return self.read(first + start, first + stop)
+
+        return replace(self, shape=(count, self.shape[-1]), read=read)
+
     def derive(self, read: Read, *others: "LazyTensor") -> "LazyTensor":
         """One of this shape, whose F32 rows are computed from it and the others."""
         files = self.files + tuple(file for other in others for file in other.files)

@@ -10,7 +10,7 @@ from ..checkpoint.tensor import LazyTensor
 from . import blocks
 from .decoder import Decoder
 from .family import Tensors
-from .transforms import exact, split_in_two, stack
+from .transforms import exact, stack
 
 _MAX_EXPERTS = 1024  # llama.cpp's
 
@@ -29,33 +29,23 @@ class Experts:
         if layer.index < self.dense_layers:
             yield from blocks.gated_ffn(layer, outer, self.model.ffn_width)
             return
-        gate, up, down = self._routed(layer)
         yield from layer.named(
             {
                 # Rounding the router would send tokens to other experts.
                 "ffn_gate_inp.weight": exact(layer.take("mlp.gate.weight", self.count, outer)),
                 "exp_probs_b.bias": layer.take("mlp.gate.e_score_correction_bias", self.count),
-                "ffn_gate_exps.weight": gate,
-                "ffn_up_exps.weight": up,
-                "ffn_down_exps.weight": down,
+                "ffn_gate_exps.weight": self._routed(layer, "gate", self.width, outer),
+                "ffn_up_exps.weight": self._routed(layer, "up", self.width, outer),
+                "ffn_down_exps.weight": self._routed(layer, "down", outer, self.width),
             }
         )
         if self.shared:
             inner = self.shared * self.width
             yield from blocks.gated_ffn(layer, outer, inner, "mlp.shared_experts", "_shexp")
 
-    def _routed(self, layer: blocks.Scope) -> tuple[LazyTensor, LazyTensor, LazyTensor]:
-        outer, inner = self.model.width, self.width
-        if "mlp.experts.gate_up_proj" in layer:
-            fused = layer.take("mlp.experts.gate_up_proj", self.count, 2 * inner, outer)
-            down = layer.take("mlp.experts.down_proj", self.count, outer, inner)
-            return *split_in_two(fused), down
-
-        def each(part: str, *shape: int) -> LazyTensor:
-            names = (f"mlp.experts.{expert}.{part}_proj.weight" for expert in range(self.count))
-            return stack([layer.take(name, *shape) for name in names])
-
-        return each("gate", inner, outer), each("up", inner, outer), each("down", outer, inner)
+    def _routed(self, layer: blocks.Scope, part: str, *shape: int) -> LazyTensor:
+        names = (f"mlp.experts.{expert}.{part}_proj.weight" for expert in range(self.count))
+        return stack([layer.take(name, *shape) for name in names])
 
 
 def read_experts(model: Decoder, *, least_shared: int = 1) -> Experts:

@@ -9,7 +9,6 @@ from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from . import blocks, llama
 from .family import Family, Tensors
-from .transforms import split_in_two
 
 _MULTIPLIERS = {
     "attention_multiplier": Keys.Attention.SCALE,
@@ -44,9 +43,8 @@ def _hybrid_tensors(config: Config, weights: Weights) -> Tensors:
     yield from llama.ends(weights, model)
     for layer in blocks.layers(weights, model):
         yield from llama.attention(layer, model)
-        gate, up = split_in_two(
-            layer.take("shared_mlp.input_linear.weight", 2 * inner, model.width)
-        )
+        fused = layer.take("shared_mlp.input_linear.weight", 2 * inner, model.width)
+        gate, up = fused.band(0, inner), fused.band(inner, inner)
         yield from layer.named({"ffn_gate.weight": gate, "ffn_up.weight": up})
         yield from layer.weight("ffn_down", "shared_mlp.output_linear", model.width, inner)
 

@@ -10,7 +10,7 @@ from ..checkpoint.tensor import LazyTensor
 from .blocks import Scope
 from .decoder import Decoder
 from .family import Tensors
-from .transforms import exact, part_of_each
+from .transforms import exact
 
 # The released config's nested keys, and transformers' flat ones that they override.
 _FLAT_KEYS = {
@@ -59,7 +59,7 @@ class LinearAttention:
         shape = (inner, 1, self.kernel)
         if "self_attn.conv1d.weight" in layer:  # as transformers holds the three in memory
             fused = layer.take("self_attn.conv1d.weight", 3 * inner, 1, self.kernel)
-            return exact(part_of_each(fused, 3 * inner, "qkv".index(letter) * inner, shape, inner))
+            return exact(replace(fused.band("qkv".index(letter) * inner, inner), shape=shape))
         name = f"self_attn.{letter}_conv1d.weight"
         flat = len(layer.weights.shape(layer.source + name)) == 2
         return exact(replace(layer.take(name, *(shape[::2] if flat else shape)), shape=shape))

@@ -51,21 +51,13 @@ def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
 def part_of_each(
     tensor: LazyTensor, group: int, first: int, shape: tuple[int, ...], count: int
 ) -> LazyTensor:
-    """`count` rows from row `first` of each `group` rows, such as the gate in a fused matrix."""
+    """`count` rows from row `first` of each `group` rows, such as the keys of each head."""
 
     def read(start: int, stop: int) -> np.ndarray:
         runs = [(n * group + first, begin, end) for n, begin, end in _runs(start, stop, count)]
         return _joined([tensor.read(row + begin, row + end) for row, begin, end in runs])
 
     return replace(tensor, shape=shape, read=read)
-
-
-def split_in_two(tensor: LazyTensor) -> tuple[LazyTensor, LazyTensor]:
-    """The upper and the lower half of a matrix, or of each matrix in a stack."""
-    *outer, height, width = tensor.shape
-    half = height // 2
-    upper, lower = (part_of_each(tensor, height, n, (*outer, half, width), half) for n in (0, half))
-    return upper, lower
 
 
 def transpose_each(tensor: LazyTensor) -> LazyTensor:

@@ -45,14 +45,17 @@ build_llama() {
 
 # install_project [EXTRA]: does nothing once it has been done for this pyproject.toml.
 install_project() {
-    local extra=${1:-} stamp wanted
+    local extra=${1:-} stamp wanted log
     stamp=$venv/.installed-${extra:-base}
     wanted="$root $(cksum <"$root/pyproject.toml")"
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
     has_llama || build_llama
     say "Installing glmtool${extra:+ and its $extra dependencies}."
-    pip install --quiet --editable "$root${extra:+[$extra]}" || fail "glmtool could not be installed. pip's reason is above."
+    if ! log=$(pip install --quiet --editable "$root${extra:+[$extra]}" 2>&1); then
+        say "$log"
+        fail "glmtool could not be installed. pip's reason is above."
+    fi
     printf '%s' "$wanted" | tee "$venv/.installed-base" >"$stamp"
 }
 

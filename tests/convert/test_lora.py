@@ -50,6 +50,9 @@ def train(tmp_path):
         {"rows": 352},
         {"case": "glm4", "target_modules": "all-linear"},
         {"case": "5", "target_modules": ["q_a_proj", "kv_b_proj", "wk"]},
+        {"case": "4.5", "target_modules": "all-linear"},
+        {"case": "4.7-flash", "target_modules": ["gate_proj", "up_proj"], "use_rslora": True},
+        {"case": "4.5", "target_modules": [], "target_parameters": ["mlp.experts.down_proj"]},
         {"case": "llama", "modules_to_save": ["lm_head"]},
         {"case": "llama", "modules_to_save": ["embed_tokens"]},
         {"case": "llama", "modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
@@ -68,6 +71,13 @@ def test_a_merged_adapter(train, tmp_path, settings):
 def test_lora_on_one_end_of_a_tied_pair_computes_what_was_trained(train, tmp_path, end):
     trained = train("llama", target_modules=[end])
     assert reference.error(tmp_path / "adapter", trained) < 1e-4
+
+
+def test_square_expert_factors_from_an_older_peft_are_not_guessed_at(train, tmp_path):
+    train("4.5", target_modules="all-linear")
+    edit_json(tmp_path / "adapter" / "adapter_config.json", peft_version="0.18.1")
+    with pytest.raises(GlmtoolError, match="from an older PEFT"):
+        convert(tmp_path / "adapter")
 
 
 def test_a_base_that_has_moved(train, tmp_path):
@@ -102,7 +112,6 @@ def test_chats_cache_follows_the_base_too(train, tmp_path):
     [
         {"peft_type": "IA3"},
         {"init_lora_weights": "pissa"},
-        {"target_parameters": ["mlp.experts.gate_up_proj"]},
         {"layer_replication": [[0, 2], [1, 3]]},
     ],
 )

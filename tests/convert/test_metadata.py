@@ -115,16 +115,19 @@ def test_yarn_extends_the_context(checkpoint):
 
 
 @pytest.mark.parametrize(
-    ("name", "parameters", "expected"),
+    ("name", "expected"),
     [
-        ("glm-4-9b", 9_400_000_000, "glm-4-9B-Q8_0.gguf"),
-        ("SmolLM2-135M-Instruct", 134_515_008, "SmolLM2-135M-Instruct-Q8_0.gguf"),
-        ("my model", 1_500_000_000, "my-model-1.5B-Q8_0.gguf"),
-        ("模型", 1_500_000_000, "模型-1.5B-Q8_0.gguf"),
+        ("glm-4-9b", "glm-4-9B"),
+        ("SmolLM2-135M-Instruct", "SmolLM2-135M-Instruct"),
+        ("GLM-4.1V-9B-Thinking", "GLM-4.1V-9B-Thinking"),
+        ("chatglm3-6b-32k", "chatglm3-6B-32k"),
+        ("GLM-5.2-FP8", "GLM-5.2-1.5B"),
+        ("my model-v2", "my-model-1.5B-v2"),
+        ("模型", "模型-1.5B"),
     ],
 )
-def test_default_names(name, parameters, expected):
-    assert Name.parse(name, parameters).file_name("Q8_0") == expected
+def test_default_names(name, expected):
+    assert Name.parse(name, "1.5B").file_name("Q8_0") == f"{expected}-Q8_0.gguf"
 
 
 @pytest.mark.parametrize(
@@ -166,7 +169,7 @@ def test_a_config_as_windows_saves_it_in_a_folder_with_any_name(checkpoint, enco
     text = (folder / "config.json").read_text().replace(",", ",\n")
     (folder / "config.json").write_text(text, encoding, newline="\r\n")
     (file,) = convert(folder).files
-    assert (file.tensors, file.path.name) == (expected, "我的-模型--v2--103K-F32.gguf")
+    assert (file.tensors, file.path.name) == (expected, "我的-模型-v2-103K-F32.gguf")
 
 
 def test_the_cache_converts_once_and_again_after_a_change(checkpoint, reporter):

@@ -1,6 +1,7 @@
 """Each published config, at its real size."""
 
 import math
+import re
 
 import pytest
 
@@ -99,4 +100,6 @@ def test_the_plan_has_a_place_for_each_of_transformers_weights(tmp_path, model, 
     shapes = [shape for name, shape in sparse.tensor_shapes(folder).items() if "visual" not in name]
     assert result.parameters == sum(map(math.prod, shapes))
     assert round(result.parameters / 1e9) == billions
-    assert result.files[0].type == "BF16"
+    assert re.fullmatch(
+        rf"{model.removesuffix('-FP8')}-\d+x[\d.]+B-BF16.gguf", result.files[0].path.name
+    )

@@ -52,8 +52,10 @@ def test_a_message_never_becomes_a_control_token(parts):
 
 
 def test_overlapping_spellings_all_stay_text():
-    template = Template("{{ messages[0].content }}", "the test", {"[gMASK]sop": 1, "sop": 2})
-    assert template.segments([{"content": "[gMASK]sop"}]) == ["[gMASK]sop"]
+    template = Template(
+        "{{ messages[0].content }}", "the test", {"[gMASK]sop": 1, "sop": 2, "§": 3}
+    )
+    assert template.segments([{"content": "[gMASK]sop§"}]) == ["[gMASK]sop§"]
 
 
 @pytest.mark.parametrize(

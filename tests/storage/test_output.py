@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from glmtool.report import GlmtoolError
-from glmtool.storage.output import whole_file
+from glmtool.storage.output import require_room, whole_file
 
 
 def test_the_file_appears_only_when_it_is_whole(tmp_path):
@@ -58,6 +58,13 @@ def test_too_little_room_is_refused_with_both_numbers(tmp_path):
     ):
         pass
     assert not list(tmp_path.iterdir())
+
+
+def test_needs_on_one_disk_add_up(tmp_path):
+    most = shutil.disk_usage(tmp_path).free * 2 // 3
+    require_room("One", {tmp_path / "a": most})
+    with pytest.raises(GlmtoolError, match=f"Two needs .*{2 * most:,} bytes"):
+        require_room("Two", {tmp_path / "a": most, tmp_path / "b" / "c": most})
 
 
 def test_a_device_is_never_replaced(tmp_path):

@@ -1,0 +1,58 @@
+"""One matrix's low-rank update, added a few rows at a time."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from ...report import GlmtoolError
+from .tensor import LazyTensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    a: LazyTensor
+    """Rank by inputs."""
+    b: LazyTensor
+    """Outputs by rank."""
+    alpha: float
+    stabilised: bool
+    """rsLoRA divides by the root of the rank."""
+    transposed: bool = False
+    """An embedding's rows are its inputs."""
+    magnitude: LazyTensor | None = None
+    """DoRA learns each row's length apart from its direction."""
+
+    def of_expert(self, expert: int, count: int, first_output: int, outputs: int) -> "Update":
+        """PEFT keeps the experts one after another in A, and interleaved in B."""
+        rank, band = self.a.shape[0] // count, self.b.band(first_output, outputs)
+        b = replace(band, shape=(outputs, rank), read=lambda *r: band.read(*r)[:, expert::count])
+        return replace(self, a=self.a.band(expert * rank, rank), b=b)
+
+    def added_to(self, weight: LazyTensor) -> LazyTensor:
+        a, b, magnitude = self.a, self.b, self.magnitude
+        rank, shape = a.shape[0], weight.shape[:: -1 if self.transposed else 1]
+        if (b.shape[0], a.shape[1]) != shape or (magnitude and magnitude.shape != shape[:1]):
+            raise GlmtoolError(
+                f"{a.origin} and its other parts do not fit {weight.origin}, of shape "
+                f"{list(weight.shape)}. Name the model that it was trained on with --base."
+            )
+        scale = self.alpha / (rank**0.5 if self.stabilised else rank)
+
+        def read(start: int, stop: int) -> np.ndarray:
+            if self.transposed:
+                change = _whole(a)[:, start:stop].T @ _whole(b).T
+            else:
+                change = b.read_float32(start, stop) @ _whole(a)
+            rows = weight.read_float32(start, stop) + change * scale
+            if magnitude:
+                rows *= (_whole(magnitude)[start:stop] / np.linalg.norm(rows, axis=1))[:, None]
+            return rows
+
+        return weight.derive(read, a, b)
+
+
+@lru_cache(maxsize=4)
+def _whole(factor: LazyTensor) -> np.ndarray:
+    """Workers go through the tensors in order, so only the latest few factors are needed."""
+    return factor.whole()
