@@ -1,6 +1,9 @@
 """glmtool chat"""
 
+import fcntl
+import re
 import sys
+import termios
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -92,8 +95,11 @@ def chat(
             seed=seed,
         )
         template = read_template_file(chat_template_file) if chat_template_file else None
-        if prompt is None and not (sys.stdin and sys.stdin.isatty()):
-            prompt = _read_piped()
+        if not (sys.stdin and sys.stdin.isatty()):
+            if prompt is None:
+                prompt = _read_piped()
+            elif _input_is_waiting():
+                terminal.warning("Piped input is not read with -p. Put all of the text in one.")
         with Chat(
             _gguf_path(name, revision, terminal),
             context=context,
@@ -120,7 +126,12 @@ def _gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
         return path
     from ..convert import cached_conversion
 
-    return cached_conversion(name, revision=revision, reporter=reporter)
+    try:
+        return cached_conversion(name, revision=revision, reporter=reporter)
+    except GlmtoolError as error:
+        if not re.search(r" --(?!revision)\w", str(error)):
+            raise
+        raise GlmtoolError(f"{error} That is an option of `glmtool convert`.") from error
 
 
 def _read_piped() -> str:
@@ -133,3 +144,11 @@ def _read_piped() -> str:
     if not text.strip():
         raise GlmtoolError("There is no prompt. Give one with -p, pipe one in, or use a terminal.")
     return text
+
+
+def _input_is_waiting() -> bool:
+    """Asked, not read: in a script, stdin may never end, or may belong to a loop around us."""
+    try:
+        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False

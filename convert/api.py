@@ -94,8 +94,8 @@ def fetch_and_write(
 
 def _check_destination(plan: Plan, path: Path, force: bool) -> None:
     check_output(path, plan.size, force)
-    places = ((source.download_path(file), source.size(file)) for source, file in plan.files)
-    if downloads := {place: size for place, size in places if place}:
+    needs = (source.room_to_fetch(file) for source, file in plan.files)
+    if downloads := {place: size for need in needs for place, size in need.items()}:
         what = f"Downloading the weights (to HF_HOME) and writing {path}"
         require_room(what, {**downloads, path.parent: plan.size})
 

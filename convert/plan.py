@@ -10,7 +10,7 @@ from ..markup.template import Template
 from ..report import GlmtoolError, Reporter, some_of
 from ..storage.header import Metadata, TensorInfo, aligned, encode_header
 from ..storage.source import Source
-from ..vocab import Vocab, read_vocab
+from ..vocab import Vocab, has_tokenizer, read_vocab
 from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.templates import DEFAULT
@@ -53,6 +53,7 @@ def make_plan(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> P
         checkpoint.tokenizer,
         model.vocab_size,
         reporter,
+        borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
         pre_tokenizer=options.pre_tokenizer,
         chatglm_version=model.chatglm_version,
     )

@@ -56,11 +56,14 @@ class HubRepository(Source):
     def fingerprint(self) -> str:
         return self._commit
 
-    def download_path(self, file: str) -> Path | None:
-        return None if (self._snapshot / file).is_file() else self._snapshot / file
+    def room_to_fetch(self, file: str) -> dict[Path, int]:
+        # An earlier commit may have left the same file. The listing has no hash to tell by.
+        blobs = self._snapshot.parents[1] / "blobs"
+        known = any(blob.stat().st_size == self.size(file) for blob in blobs.glob("*"))
+        return {} if known or self._is_here(file) else {self._snapshot / file: self.size(file)}
 
     def path(self, file: str) -> Path:
-        if not self.download_path(file):
+        if self._is_here(file):
             return self._snapshot / file
         size = self.size(file)
         reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Reporter()
@@ -70,7 +73,7 @@ class HubRepository(Source):
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
         """This lets a whole plan be checked before any weight is downloaded."""
-        if not self.download_path(file):
+        if self._is_here(file):
             return super().read_range(file, start, length)
         if start >= self.size(file):
             return b""
@@ -97,6 +100,9 @@ class HubRepository(Source):
                 if len(data) >= length:
                     break
         return bytes(data[:length])
+
+    def _is_here(self, file: str) -> bool:
+        return (self._snapshot / file).is_file()
 
     def _list_files(self) -> dict[str, int]:
         try:

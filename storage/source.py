@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,6 +10,11 @@ from typing import Any
 from ..report import GlmtoolError, human_size
 
 MAX_SMALL_FILE = 256_000_000
+# Not the logs and outputs that also gather in a checkpoint's folder.
+_MODEL_FILE = re.compile(
+    r".*(config|index|tokens|tokens_map|tokenizer|template)\.json"
+    r"|.*\.(safetensors|bin|model|jinja)|README\.md"
+)
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -37,9 +43,9 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """A text that changes when the files do."""
 
-    def download_path(self, file: str) -> Path | None:
-        """Where the file will go, if it has yet to be fetched."""
-        return None
+    def room_to_fetch(self, file: str) -> dict[Path, int]:
+        """Where the file will go and its size, if it is not yet on this machine."""
+        return {}
 
     def size(self, file: str) -> int:
         return self.path(file).stat().st_size
@@ -88,7 +94,7 @@ class Folder(Source):
 
     def fingerprint(self) -> str:
         names = self.files() + self.files("additional_chat_templates")
-        stats = {name: self.path(name).stat() for name in names if not name.endswith(".gguf")}
+        stats = {name: self.path(name).stat() for name in names if _MODEL_FILE.fullmatch(name)}
         return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from gguf import TokenType
 
 from ..report import GlmtoolError, Reporter, some_of
-from ..storage.source import Source, parse_json
+from ..storage.source import Source, parse_json, refuse_lfs_pointer
 from .draft import Draft
 from .pretokenizer import recognise, require_known_to_llama_cpp
 from .sentencepiece_model import read_sentencepiece
@@ -26,8 +26,18 @@ def has_tokenizer(source: Source) -> bool:
 
 
 def is_sentencepiece(source: Source) -> bool:
+    _require_tokenizer(source)
     start = source.read_range(_FILES[1], 0, 256) if source.has(_FILES[1]) else b""
+    refuse_lfs_pointer(start, source.describe(_FILES[1]))
     return start.startswith(b"\n")  # protobuf's tag for the first piece
+
+
+def _require_tokenizer(source: Source) -> None:
+    if not has_tokenizer(source):
+        raise GlmtoolError(
+            f"{source.location} has no {' or '.join(_FILES)}. Name a folder or a Hub id that has "
+            "one, such as the base model, with --tokenizer."
+        )
 
 
 def read_vocab(
@@ -35,11 +45,17 @@ def read_vocab(
     rows: int,
     reporter: Reporter,
     *,
+    borrower: Source | None = None,
     pre_tokenizer: str | None = None,
     chatglm_version: int | None = None,
 ) -> Vocab:
-    """The vocabulary of `source`, padded to the embedding's `rows`."""
+    """The vocabulary of `source`, padded to the embedding's `rows`.
+
+    `borrower` is a fine-tune with no vocabulary file, whose added tokens and roles still count.
+    """
     settings = read_settings(source)
+    if borrower:
+        settings = read_settings(borrower).over(settings)
     draft, where = _read_draft(source, chatglm_version, reporter)
     _add_tokens(draft, settings, reporter)
     _check_ids(draft, rows, where)
@@ -76,6 +92,7 @@ def read_vocab(
 def _read_draft(
     source: Source, chatglm_version: int | None, reporter: Reporter
 ) -> tuple[Draft, str]:
+    _require_tokenizer(source)
     present = [file for file in _FILES if source.has(file)]
     other_added = []
     for file in present:
@@ -94,22 +111,18 @@ def _read_draft(
             continue
         draft.added += other_added
         return draft, where
-    if present:
-        raise GlmtoolError(
-            f"{source.describe(present[0])} is not byte-level BPE. Put the SentencePiece "
-            "tokenizer.model that it was made from beside it."
-        )
     raise GlmtoolError(
-        f"{source.location} has no {' or '.join(_FILES)}. Name a folder or a Hub id that has "
-        "them, such as the base model, with --tokenizer."
+        f"{source.describe(present[0])} is not byte-level BPE. Put the SentencePiece "
+        "tokenizer.model that it was made from beside it."
     )
 
 
 def _add_tokens(draft: Draft, settings: Settings, reporter: Reporter) -> None:
     added = [*settings.added, *draft.added]  # where they disagree, the tokenizer's own file wins
     for token in added:
+        is_new = draft.tokens.get(token.id) != token.text
         draft.tokens[token.id] = token.text
-        if draft.types.get(token.id) not in (TokenType.UNKNOWN, TokenType.CONTROL):
+        if is_new or draft.types.get(token.id) not in (TokenType.UNKNOWN, TokenType.CONTROL):
             draft.types[token.id] = TokenType.CONTROL if token.special else TokenType.USER_DEFINED
     if stripping := sorted({token.text for token in added if token.strips_spaces}):
         reporter.warning(

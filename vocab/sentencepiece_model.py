@@ -5,7 +5,7 @@ from typing import Any
 from gguf import TokenType
 
 from ..report import GlmtoolError, Reporter
-from .draft import AddedToken, Draft
+from .draft import Draft
 from .vocab import SENTENCEPIECE
 
 # ChatGLM's tokenizer appends these in its code. No data file lists them.
@@ -32,14 +32,14 @@ def read_sentencepiece(
     pieces = dict(enumerate(model.pieces))
     roles = {"bos_token": trainer.bos_id, "eos_token": trainer.eos_id, "unk_token": trainer.unk_id}
     roles = {role: token for role, token in roles.items() if token in pieces}
-    appended = enumerate(_APPENDED.get(chatglm_version, ()), len(pieces))
+    appended = dict(enumerate(_APPENDED.get(chatglm_version, ()), len(pieces)))
     begins_with_bos = "bos_token" in roles and chatglm_version is None
     return Draft(
         model=SENTENCEPIECE,
-        tokens={token: piece.piece for token, piece in pieces.items()},
-        types={token: TokenType(piece.type) for token, piece in pieces.items()},
+        tokens={token: piece.piece for token, piece in pieces.items()} | appended,
+        types={token: TokenType(piece.type) for token, piece in pieces.items()}
+        | dict.fromkeys(appended, TokenType.CONTROL),
         scores={token: piece.score for token, piece in pieces.items()},
-        added=[AddedToken(token, text, special=True) for token, text in appended],
         roles=roles,
         first_token=pieces[trainer.bos_id].piece if begins_with_bos else None,
         add_space_prefix=normalizer.add_dummy_prefix,

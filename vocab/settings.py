@@ -23,6 +23,14 @@ class Settings:
     special: set[str]
     """Spellings that are control tokens, however their own entry describes them."""
 
+    def over(self, other: "Settings") -> "Settings":
+        return Settings(
+            other.config | self.config,
+            other.added + self.added,
+            other.roles | self.roles,
+            other.special | self.special,
+        )
+
 
 def read_settings(source: Source) -> Settings:
     config = source.read_json(CONFIG_FILE)

@@ -9,7 +9,7 @@ from ...storage.source import Source
 from ...vocab import has_tokenizer
 from . import lora
 from .config import Config
-from .dequantise import fp8_block, lazy_tensors
+from .dequantise import USE_16_BITS, fp8_block, lazy_tensors
 from .names import with_plain_names
 from .shards import MODEL_FILES, find_tensors
 from .stacked import unstack_experts
@@ -30,8 +30,8 @@ class Checkpoint:
 
     @property
     def sources(self) -> list[Source]:
-        """An adapter's files come before its base's."""
-        ordered = (self.source, self.model, self.chosen_tokenizer)
+        """In the order that they are searched for a template. An adapter's base is last."""
+        ordered = (self.source, self.chosen_tokenizer, self.model)
         return [source for source in dict.fromkeys(ordered) if source]
 
     @property
@@ -52,7 +52,8 @@ class Checkpoint:
         return next(filter(None, map(read_templates, self.sources)), {})
 
     def weights(self, config: Config, ends: tuple[str, str]) -> Weights:
-        block = fp8_block(config)
+        remedy = "Name the 16-bit model with --base." if self.adapter else USE_16_BITS
+        block = fp8_block(config, remedy)
         stored = with_plain_names(find_tensors(self.model), self.model.location)
         tensors = unstack_experts(lazy_tensors(stored, block))
         if self.adapter:

@@ -14,13 +14,14 @@ from .tensor import LazyTensor
 
 Block = tuple[int, int]
 
+USE_16_BITS = "Use the model's 16-bit checkpoint."
 _SCALE_SUFFIXES = ("_scale_inv", "_scale")  # both multiply, whatever the first one's name says
 # Buffers that follow from the config, and scales for activations, which llama.cpp keeps wide.
 _NO_WEIGHTS = (".inv_freq", ".input_scale", "activation_scale", ".k_scale", ".v_scale")
 _WIDE_TYPES = {name: GGMLQuantizationType[name] for name in ("F32", "F16", "BF16")}
 
 
-def fp8_block(config: Config) -> Block | None:
+def fp8_block(config: Config, remedy: str) -> Block | None:
     """The size of FP8's blocks, if it has them. Any other quantisation is refused."""
     settings = config.section("quantization_config")
     method = settings.get("quant_method", "a method of its own")
@@ -33,7 +34,7 @@ def fp8_block(config: Config) -> Block | None:
     else:
         raise GlmtoolError(
             f"{config.where} is for weights that are already quantised, with {excerpt(method)}. "
-            "Use the model's 16-bit checkpoint."
+            + remedy
         )
     match settings.get(key):
         case None:
@@ -61,7 +62,7 @@ def lazy_tensors(stored: Mapping[str, Stored], block: Block | None = None) -> di
 def _lazy(name: str, stored: Stored) -> LazyTensor:
     origin = f"{name} in {stored.where}"
     if stored.dtype not in NUMPY_TYPES:
-        raise GlmtoolError(f"{origin} is {stored.dtype}. Use the model's 16-bit checkpoint.")
+        raise GlmtoolError(f"{origin} is {stored.dtype}. {USE_16_BITS}")
     wide = _WIDE_TYPES.get(stored.dtype)
 
     def widened(start: int, stop: int) -> np.ndarray:

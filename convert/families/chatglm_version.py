@@ -11,7 +11,8 @@ from ..checkpoint.config import Config
 VERSION = "the ChatGLM version"
 """A key that we add to the config: 2, 3, or 4 for glm-4-9b and codegeex4."""
 _PUBLISHED = re.compile(r"(?:THUDM|zai-org|ZhipuAI)/(?:chatglm([23])|codegeex(2))-6b[\w-]*")
-_ROLE_MARKUP = ("<|user|>", "<|assistant|>", "<|observation|>")
+# Not <|user|> alone, which a fine-tune of chatglm2 may have taken from any other model.
+_CHATGLM3_MARKUP = ("[gMASK]sop<|", "<|observation|>")
 
 
 def settle(
@@ -47,4 +48,4 @@ def _evidence(config: Config, checkpoint: Checkpoint) -> set[int]:
     matches = (_PUBLISHED.fullmatch(str(name)) for name in names)
     versions = {int(match[1] or match[2]) for match in matches if match}
     text = json.dumps([settings, checkpoint.templates()])
-    return versions | {3} if any(marker in text for marker in _ROLE_MARKUP) else versions
+    return versions | {3} if any(marker in text for marker in _CHATGLM3_MARKUP) else versions

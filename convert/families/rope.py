@@ -36,7 +36,14 @@ class Rope:
 
 
 def rope_section(config: Config) -> Config:
-    return config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+    newer = config.section("rope_parameters")
+    if not config.get("rope_scaling"):
+        return newer
+    # Model cards tell users to add the older key, which must not lose the base in the newer one.
+    kept = ("rope_theta", "partial_rotary_factor", "mrope_section")
+    return config.section("rope_scaling").with_defaults(
+        {k: newer.get(k) for k in kept if newer.get(k)}
+    )
 
 
 def read_rope(config: Config, head_size: int, context: int, kinds: tuple[str, ...]) -> Rope:

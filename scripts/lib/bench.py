@@ -98,7 +98,6 @@ def convert(options: argparse.Namespace, scratch: Path) -> list[Target]:
     commands = {
         "glmtool bf16": [GLMTOOL, "convert", original, "-o", out],
         "cp": ["cp", "-r", original, out],
-        "cp and sync": ["sh", "-c", 'cp -r "$0" "$1" && sync', original, out],
     }
     results |= race(commands, out, options.runs)
     seconds = {name: result.seconds for name, result in results.items()}

@@ -13,7 +13,9 @@ ROPES = {
     3: {"rope_theta": 160000.0},
 }
 STOPS = {2: {2}, 3: {2, PIECES + 6, PIECES + 8}}
-TEMPLATE = {"chat_template": "{% for m in messages %}<|{{ m.role }}|>{% endfor %}<|assistant|>"}
+TEMPLATE = {
+    "chat_template": "[gMASK]sop<|system|>{% for m in messages %}<|{{ m.role }}|>{% endfor %}<|assistant|>"
+}
 
 
 def saved(folder, version, name, tokenizer_settings):
@@ -42,7 +44,12 @@ def test_each_version(tmp_path, version, name, tokenizer_settings, stated):
 
 
 @pytest.mark.parametrize(
-    ("name", "tokenizer_settings"), [("/runs/chatglm3-6b", {}), ("THUDM/chatglm2-6b", TEMPLATE)]
+    ("name", "tokenizer_settings"),
+    [
+        ("/runs/chatglm3-6b", {}),
+        ("THUDM/chatglm2-6b", TEMPLATE),
+        ("x", {"chat_template": "<|user|>"}),
+    ],
 )
 def test_where_it_is_unclear_and_matters_it_asks(tmp_path, name, tokenizer_settings, reporter):
     saved(tmp_path, 3, name, tokenizer_settings)
@@ -51,3 +58,19 @@ def test_where_it_is_unclear_and_matters_it_asks(tmp_path, name, tokenizer_setti
     edit_json(tmp_path / "config.json", "rope_ratio")
     assert judges.stop_set(convert(tmp_path, reporter=reporter).files[0].path) == STOPS[3]
     assert "could be chatglm2 or chatglm3" in reporter.notices[0]
+
+
+def test_a_fine_tunes_own_token_is_not_renamed(tmp_path):
+    added = {PIECES + 6: {"content": "<mine>"}}
+    saved(tmp_path, 2, "x", {"added_tokens_decoder": added})
+    edit_json(tmp_path / "config.json", "rope_ratio")
+    path = convert(tmp_path).files[0].path
+    assert judges.token_ids(path, ["<mine>"]) == [[PIECES + 6]]
+    assert judges.stop_set(path) == STOPS[2]
+
+
+def test_a_missing_tokenizer_is_named_before_the_version(tmp_path):
+    saved(tmp_path, 3, "x", {})
+    (tmp_path / "tokenizer.model").unlink()
+    with pytest.raises(GlmtoolError, match="--tokenizer"):
+        convert(tmp_path, chatglm_version=3)

@@ -20,6 +20,15 @@ def test_a_tokenizer_that_was_left_behind(checkpoint, tmp_path):
     assert convert(checkpoint, tokenizer="base", force=True).files[0].path.read_bytes() == expected
 
 
+def test_a_borrowed_tokenizer_keeps_the_fine_tunes_added_tokens(checkpoint, tmp_path):
+    tiny_vocab.write(tmp_path / "base")
+    (checkpoint / "tokenizer.json").unlink()
+    write_json(checkpoint / "added_tokens.json", {"<|done|>": 310})
+    write_json(checkpoint / "tokenizer_config.json", {"eos_token": "<|done|>"})
+    stop = convert(checkpoint, tokenizer="base").stop_tokens[0]
+    assert (stop.id, stop.text) == (310, "<|done|>")
+
+
 def test_the_flags(checkpoint, tmp_path, glmtool):
     template = "{% for m in messages %}{{ m.content }}<|system|>{% endfor %}"
     (tmp_path / "t.jinja").write_text(template, "utf-8-sig")

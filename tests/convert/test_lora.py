@@ -100,6 +100,20 @@ def test_the_adapters_own_files_come_first_and_the_bases_type_stays(train, tmp_p
     assert stored["tokenizer.ggml.eos_token_id"] == tiny_vocab.IDS["<|system|>"]
 
 
+def test_a_chosen_tokenizers_template_comes_before_the_bases(train, tmp_path):
+    train()
+    tiny_vocab.write(tmp_path / "mine", template="mine")
+    path = convert(tmp_path / "adapter", tokenizer="mine").files[0].path
+    assert judges.metadata(path)["tokenizer.chat_template"] == "mine"
+
+
+def test_a_quantised_base_has_its_own_remedy(train, tmp_path, glmtool):
+    train()
+    edit_json(tmp_path / "base" / "config.json", quantization_config={"load_in_4bit": True})
+    message = glmtool("chat", "adapter", "-p", "Hi").stderr
+    assert "16-bit model with --base. That is an option of `glmtool convert`." in message
+
+
 def test_chats_cache_follows_the_base_too(train, tmp_path):
     train()
     first = cached_conversion(tmp_path / "adapter")

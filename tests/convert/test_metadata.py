@@ -109,9 +109,12 @@ def test_templates_from_each_place(checkpoint, files, expected):
     assert {key.removeprefix(prefix): value for key, value in stored if prefix in key} == expected
 
 
-def test_yarn_extends_the_context(checkpoint):
-    edit_json(checkpoint / "config.json", rope_scaling={"type": "yarn", "factor": 4})
-    assert metadata(checkpoint)["chatglm.context_length"] == 2048
+def test_yarn_added_by_hand_extends_the_context_and_keeps_the_base(checkpoint):
+    newer = {"rope_type": "default", "rope_theta": 1e6}
+    older = {"type": "yarn", "factor": 4}
+    edit_json(checkpoint / "config.json", "rope_theta", rope_parameters=newer, rope_scaling=older)
+    stored = metadata(checkpoint)
+    assert (stored["chatglm.context_length"], stored["chatglm.rope.freq_base"]) == (2048, 1e6)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +177,7 @@ def test_a_config_as_windows_saves_it_in_a_folder_with_any_name(checkpoint, enco
 
 def test_the_cache_converts_once_and_again_after_a_change(checkpoint, reporter):
     first = cached_conversion(checkpoint, reporter=reporter)
+    (checkpoint / "training.log").write_text("step 1")
     assert cached_conversion("tiny-glm", reporter=reporter) == first
     assert len(reporter.notices) == 1
     edit_json(checkpoint / "config.json", rope_theta=5.0)
