@@ -83,30 +83,34 @@ def startup(options: argparse.Namespace, scratch: Path) -> list[Target]:
     return [Target("glmtool --help", results["--help"].seconds, "s", at_most=0.3)]
 
 
-def convert(options: argparse.Namespace, scratch: Path) -> list[Target]:
-    # The peer cannot read the original layout, so it races on the same weights as transformers
-    # names them. The copy races the original, whose merges we must also derive.
-    hf, original, out = scratch / "glm-4-9b-hf", scratch / "glm-4-9b", scratch / "out"
-    synthetic.glm_4_9b(hf, options.layers, original_layout=False)
-    peer = [sys.executable, options.llama_cpp / "convert_hf_to_gguf.py"]
-    q8_0 = ["--outtype", "q8_0", "--outfile", out / "model.gguf"]
-    commands = {"glmtool q8_0": [GLMTOOL, "convert", hf, *q8_0], "peer q8_0": [*peer, hf, *q8_0]}
-    results = race(commands, out, options.runs)
-    shutil.rmtree(hf)
-
-    synthetic.glm_4_9b(original, options.layers, original_layout=True)
+def q8_0(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    # The peer cannot read the original layout, so these weights have transformers' names.
+    folder = synthetic.glm_4_9b(scratch / "glm-4-9b-hf", options.layers, original_layout=False)
+    arguments = [folder, "--outtype", "q8_0", "--outfile", scratch / "out" / "model.gguf"]
     commands = {
-        "glmtool bf16": [GLMTOOL, "convert", original, "-o", out],
-        "cp": ["cp", "-r", original, out],
+        "glmtool q8_0": [GLMTOOL, "convert", *arguments],
+        "peer q8_0": [sys.executable, options.llama_cpp / "convert_hf_to_gguf.py", *arguments],
     }
-    results |= race(commands, out, options.runs)
-    seconds = {name: result.seconds for name, result in results.items()}
-    peak = max(result.peak_gb for name, result in results.items() if name.startswith("glmtool"))
-    speed_up = seconds["peer q8_0"] / seconds["glmtool q8_0"]
+    ours, peer = race(commands, scratch / "out", options.runs).values()
+    speed_up = peer.seconds / ours.seconds
     return [
         Target("q8_0: speed against convert_hf_to_gguf.py", speed_up, "x", at_least=3),
-        Target("bf16: time against cp", seconds["glmtool bf16"] / seconds["cp"], "x", at_most=1.5),
-        Target("peak resident memory", peak, "GB", at_most=1),
+        Target("q8_0: peak memory", ours.peak_gb, "GB", at_most=1),
+    ]
+
+
+def bf16(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    # The original layout is the harder one, since its merges must be derived.
+    folder = synthetic.glm_4_9b(scratch / "glm-4-9b", options.layers, original_layout=True)
+    out = scratch / "out"
+    commands = {
+        "glmtool bf16": [GLMTOOL, "convert", folder, "-o", out],
+        "cp": ["cp", "-r", folder, out],
+    }
+    ours, copy = race(commands, out, options.runs).values()
+    return [
+        Target("bf16: time against cp", ours.seconds / copy.seconds, "x", at_most=1.5),
+        Target("bf16: peak memory", ours.peak_gb, "GB", at_most=1),
     ]
 
 
@@ -134,7 +138,8 @@ def experts(options: argparse.Namespace, scratch: Path) -> list[Target]:
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "startup": startup,
-    "convert": convert,
+    "q8_0": q8_0,
+    "bf16": bf16,
     "plan": plan,
     "experts": experts,
 }

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from glmtool.report import GlmtoolError, Reporter
 from glmtool.storage.source import Folder
 from glmtool.vocab import read_vocab
+from glmtool.vocab.bpe import derive_merges
 from glmtool.vocab.tiktoken_ranks import read_ranks
 from tests.support import tiny_vocab
 from tests.support.files import edit_json, write_json
@@ -110,3 +111,11 @@ def test_any_ranks_give_merges_of_their_own_tokens_or_a_clear_error(text):
         assert "a b" in draft.merges
         for left, right in map(str.split, draft.merges):
             assert {left, right, left + right} <= set(draft.tokens.values())
+
+
+@given(st.lists(st.text("abĠ", max_size=6), unique=True, max_size=40))
+def test_merges_are_every_split_into_two_tokens_in_order_of_rank(tokens):
+    expected = [
+        f"{a} {b}" for whole in tokens for a in tokens for b in tokens if a and b and a + b == whole
+    ]
+    assert derive_merges({token: rank for rank, token in enumerate(tokens)}) == expected
