@@ -13,9 +13,7 @@ ROPES = {
     3: {"rope_theta": 160000.0},
 }
 STOPS = {2: {2}, 3: {2, PIECES + 6, PIECES + 8}}
-TEMPLATE = {
-    "chat_template": "[gMASK]sop<|system|>{% for m in messages %}<|{{ m.role }}|>{% endfor %}<|assistant|>"
-}
+TEMPLATE = {"chat_template": "[gMASK]sop<|user|>{{ messages[0].content }}<|assistant|>"}
 
 
 def saved(folder, version, name, tokenizer_settings):
