@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ except ImportError:  # scripts/gpu-check runs without it
     pass
 
 GLMTOOL = Path(sys.executable).with_name("glmtool")
+
+# A shell starts a background job with Ctrl-C ignored, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

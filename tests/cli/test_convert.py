@@ -55,7 +55,9 @@ def test_a_traceback_needs_debug_and_a_files_text_stays_text(checkpoint, glmtool
 
 def test_a_terminal_gets_a_progress_bar(checkpoint):
     environment = os.environ | {"TERM": "xterm"}
-    assert f"Writing {NAME}".encode() in pexpect.run(f"{GLMTOOL} convert tiny-glm", env=environment)
+    assert f"Writing {NAME}".encode() in pexpect.run(
+        f"'{GLMTOOL}' convert tiny-glm", env=environment
+    )
 
 
 def test_a_write_that_fails_leaves_nothing(checkpoint, glmtool):
