@@ -1,8 +1,23 @@
 """Messages in, events out, on any GGUF."""
 
+from ..markup.reply import CallAbandoned, CallArguments, CallStart, Content, Reasoning, ToolCall
 from ..native.sampler import Sampling
 from .engine import ContextFullError
-from .events import Content, Reply, Usage
+from .events import Reply, Usage
+from .request import Thinking
 from .session import Chat
 
-__all__ = ["Chat", "Content", "ContextFullError", "Reply", "Sampling", "Usage"]
+__all__ = [
+    "CallAbandoned",
+    "CallArguments",
+    "CallStart",
+    "Chat",
+    "Content",
+    "ContextFullError",
+    "Reasoning",
+    "Reply",
+    "Sampling",
+    "Thinking",
+    "ToolCall",
+    "Usage",
+]

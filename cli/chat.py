@@ -1,32 +1,25 @@
 """glmtool chat"""
 
-import fcntl
-import re
 import sys
-import termios
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from ..report import GlmtoolError, Reporter, human_size
+from ..report import GlmtoolError
+from . import model_options as shared
+from .model_options import number
 from .verb import Debug, Revision, running
 
-_MAX_PIPED = 32_000_000
-
-
-def _number(*names: str, help: str) -> Any:
-    return Option(*names, metavar="N", help=help)
+if TYPE_CHECKING:
+    from .display import PlainDisplay
 
 
 def chat(
-    model: Annotated[
-        str | None,
-        Argument(metavar="MODEL", help="A GGUF, or a folder or Hub id that is converted once."),
-    ] = None,
-    model_option: Annotated[
-        str | None, Option("-m", "--model", metavar="MODEL", help="The same, as in llama.cpp.")
-    ] = None,
+    model: shared.ModelName = None,
+    model_option: shared.ModelOption = None,
     prompt: Annotated[
         str | None, Option("-p", "--prompt", metavar="TEXT", help="Answer this, and exit.")
     ] = None,
@@ -34,54 +27,78 @@ def chat(
         str | None,
         Option("--system", "-sys", "--system-prompt", metavar="TEXT", help="A system message."),
     ] = None,
-    chat_template_file: Annotated[
-        Path | None, Option(metavar="FILE", help="A Jinja template to use instead of the model's.")
+    messages: Annotated[
+        Path | None, Option(metavar="FILE", help="A history in OpenAI's shape. - is stdin.")
     ] = None,
+    tools: Annotated[
+        Path | None, Option(metavar="FILE", help="Declare these tools. None is ever run.")
+    ] = None,
+    tool_choice: Annotated[
+        str, Option(metavar="CHOICE", help="auto, none, required, or a tool's name.")
+    ] = "auto",
+    schema: Annotated[
+        Path | None,
+        Option(
+            "--schema", "--json-schema-file", metavar="FILE", help="Answer in this JSON Schema."
+        ),
+    ] = None,
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="End the answer here. May be repeated.")
+    ] = None,
+    think: shared.Think = None,
+    reasoning_effort: shared.ReasoningEffort = None,
+    thinking_budget: shared.ThinkingBudget = -1,
+    wrap_up: shared.WrapUp = "",
+    preserve_thinking: shared.PreserveThinking = False,
+    hide_reasoning: Annotated[
+        bool, Option("--hide-reasoning", help="Do not show thoughts.")
+    ] = False,
+    plain: Annotated[bool, Option("--plain", help="No Markdown, even at a terminal.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the message, its finish reason and usage as JSON.")
+    ] = False,
+    chat_template_file: shared.TemplateFile = None,
+    template_arguments: shared.TemplateArguments = None,
+    format: shared.FormatName = None,
+    parse_special: shared.ParseSpecial = False,
     revision: Revision = None,
-    context: Annotated[
-        int | None,
-        _number("-c", "--ctx-size", help="Context in tokens. 0: the model's. Default: what fits."),
-    ] = None,
+    context: shared.ContextSize = None,
     max_tokens: Annotated[
-        int, _number("-n", "--predict", "--n-predict", help="Most tokens a reply. -1: no limit.")
+        int, number("-n", "--predict", "--n-predict", help="Most tokens a reply. -1: no limit.")
     ] = -1,
-    threads: Annotated[
-        int | None, _number("-t", "--threads", help="Default: one for each physical core.")
-    ] = None,
-    gpu_layers: Annotated[
-        int | None,
-        _number("-ngl", "--gpu-layers", "--n-gpu-layers", help="Layers on the GPU. Default: all."),
-    ] = None,
+    threads: shared.Threads = None,
+    gpu_layers: shared.GpuLayers = None,
     temperature: Annotated[
-        float | None, _number("--temp", "--temperature", help="0 picks the likeliest token.")
+        float | None, number("--temp", "--temperature", help="0 picks the likeliest token.")
     ] = None,
-    top_k: Annotated[int | None, _number(help="Keep the N likeliest tokens. 0: all.")] = None,
-    top_p: Annotated[float | None, _number(help="Keep this much of the probability.")] = None,
-    min_p: Annotated[float | None, _number(help="Drop tokens under N times the likeliest.")] = None,
+    top_k: Annotated[int | None, number(help="Keep the N likeliest tokens. 0: all.")] = None,
+    top_p: Annotated[float | None, number(help="Keep this much of the probability.")] = None,
+    min_p: Annotated[float | None, number(help="Drop tokens under N times the likeliest.")] = None,
     typical_p: Annotated[
-        float | None, _number("--typical", "--typical-p", help="Locally typical sampling. 1: off.")
+        float | None, number("--typical", "--typical-p", help="Locally typical sampling. 1: off.")
     ] = None,
-    repeat_penalty: Annotated[float | None, _number(help="On recent tokens. 1: off.")] = None,
+    repeat_penalty: Annotated[float | None, number(help="On recent tokens. 1: off.")] = None,
     repeat_last_n: Annotated[
-        int | None, _number(help="How far back the penalties look. -1: the whole context.")
+        int | None, number(help="How far back the penalties look. -1: the whole context.")
     ] = None,
-    presence_penalty: Annotated[float | None, _number(help="Once for a recent token.")] = None,
-    frequency_penalty: Annotated[float | None, _number(help="For each recent use.")] = None,
-    seed: Annotated[int | None, _number("-s", "--seed", help="Default: random.")] = None,
+    presence_penalty: Annotated[float | None, number(help="Once for a recent token.")] = None,
+    frequency_penalty: Annotated[float | None, number(help="For each recent use.")] = None,
+    seed: Annotated[int | None, number("-s", "--seed", help="Default: random.")] = None,
     debug: Debug = False,
 ) -> None:
-    """Chat with a model, or get one answer with -p or piped input.
+    """Chat with a model, or get one answer with -p, --messages or piped input.
 
     Sampling defaults are the model's own, or else llama.cpp's.
     """
     with running(debug) as terminal:
-        from ..chat import Chat, Sampling
+        from ..chat import Chat, Sampling, Thinking
+        from ..chat.request import Options, Request
+        from ..markup.formats import named_format
         from ..markup.template import read_template_file
+        from . import inputs
         from .conversation import Conversation
 
-        name = model or model_option
-        if not name or (model and model_option):
-            raise GlmtoolError("Name one model: glmtool chat MODEL, or -m MODEL.")
+        name = shared.one_model("chat", model, model_option)
         sampling = Sampling(
             temperature=temperature,
             top_k=top_k,
@@ -94,61 +111,71 @@ def chat(
             frequency_penalty=frequency_penalty,
             seed=seed,
         )
+        history, history_tools = inputs.read_history(messages) if messages else ([], [])
+        if system is not None:
+            history = [{"role": "system", "content": system}, *history]
+        options = Options(
+            sampling=sampling,
+            max_tokens=None if max_tokens < 0 else max_tokens,
+            stop=stop or (),
+            tools=inputs.read_tool_file(tools) if tools else history_tools,
+            tool_choice=tool_choice,
+            schema=inputs.read_schema(schema) if schema else None,
+            thinking=Thinking(
+                enabled=think,
+                effort=reasoning_effort,
+                budget=None if thinking_budget < 0 else thinking_budget,
+                wrap_up=wrap_up,
+                preserve=preserve_thinking,
+            ),
+            template_arguments=inputs.parse_template_arguments(template_arguments),
+        )
+        Request(**options)  # a mistake should not have to wait for a download
+        named_format(format or "plain")
         template = read_template_file(chat_template_file) if chat_template_file else None
+
+        awaits_reply = bool(messages) and history[-1]["role"] not in ("assistant", "system")
         if not (sys.stdin and sys.stdin.isatty()):
-            if prompt is None:
-                prompt = _read_piped()
-            elif _input_is_waiting():
-                terminal.warning("Piped input is not read with -p. Put all of the text in one.")
+            if prompt is None and not awaits_reply:
+                if messages == inputs.STDIN:
+                    raise GlmtoolError("The last message needs no reply. Add a question with -p.")
+                prompt = inputs.read_piped_prompt()
+            elif inputs.input_is_waiting():
+                given = "--messages" if prompt is None else "-p"
+                terminal.warning(
+                    f"Piped input is not read with {given}. Put all of the text in one."
+                )
         with Chat(
-            _gguf_path(name, revision, terminal),
+            shared.gguf_path(name, revision, terminal),
             context=context,
             threads=threads,
             gpu_layers=gpu_layers,
             template=template,
+            format=format,
+            parse_special=parse_special,
             reporter=terminal,
         ) as loaded:
-            limit = None if max_tokens < 0 else max_tokens
-            conversation = Conversation(loaded, system, sampling, limit, terminal)
+            is_markdown = loaded.has_template and not (plain or schema)
+            display = _display(as_json, is_markdown, show_reasoning=not hide_reasoning)
+            conversation = Conversation(loaded, history, options, display, terminal)
             if prompt is not None:
-                conversation.answer(prompt)
+                conversation.answer({"role": "user", "content": prompt})
+            elif awaits_reply:
+                conversation.answer()
             else:
                 from .interactive import converse
 
                 converse(conversation, terminal)
 
 
-def _gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
-    path = Path(name).expanduser()
-    if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
-        if revision is not None:
-            raise GlmtoolError(f"{name} is a file, and --revision applies to Hub ids only.")
-        return path
-    from ..convert import cached_conversion
+def _display(
+    as_json: bool, is_markdown: bool, *, show_reasoning: bool
+) -> Callable[[], "PlainDisplay"]:
+    from .display import JsonDisplay, PlainDisplay
 
-    try:
-        return cached_conversion(name, revision=revision, reporter=reporter)
-    except GlmtoolError as error:
-        if not re.search(r" --(?!revision)\w", str(error)):
-            raise
-        raise GlmtoolError(f"{error} That is an option of `glmtool convert`.") from error
+    kind = JsonDisplay if as_json else PlainDisplay
+    if is_markdown and not as_json and sys.stdout.isatty():
+        from .rich_display import RichDisplay
 
-
-def _read_piped() -> str:
-    from ..storage.source import decode_text
-
-    data = sys.stdin.buffer.read(_MAX_PIPED + 1) if sys.stdin else b""
-    if len(data) > _MAX_PIPED:
-        raise GlmtoolError(f"The piped input is over the limit of {human_size(_MAX_PIPED)}.")
-    text = decode_text(data, "The piped input").removesuffix("\n")
-    if not text.strip():
-        raise GlmtoolError("There is no prompt. Give one with -p, pipe one in, or use a terminal.")
-    return text
-
-
-def _input_is_waiting() -> bool:
-    """Asked, not read: in a script, stdin may never end, or may belong to a loop around us."""
-    try:
-        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
-    except OSError:
-        return False
+        kind = RichDisplay
+    return partial(kind, show_reasoning=show_reasoning)

@@ -1,60 +1,71 @@
 """A conversation's history, and its replies on the screen."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from ..chat import Chat, Content, Reply, Sampling
-from .terminal import Terminal, write_result
+from ..chat import Chat, Content, Reply, ToolCall
+from ..chat.request import Options
+from ..markup.messages import Message
+from .display import PlainDisplay
+from .terminal import Terminal
 
 
 class Conversation:
     def __init__(
         self,
         chat: Chat,
-        system: str | None,
-        sampling: Sampling,
-        max_tokens: int | None,
+        opening: Sequence[Message],
+        options: Options,
+        new_display: Callable[[], PlainDisplay],
         terminal: Terminal,
     ) -> None:
-        self._chat, self._terminal = chat, terminal
-        self._sampling, self._max_tokens = sampling, max_tokens
-        self._opening = [] if system is None else [{"role": "system", "content": system}]
-        self._turns: list[dict[str, str]] = []
+        self._chat, self._options = chat, options
+        self._new_display, self._terminal = new_display, terminal
+        self._messages = list(opening)
+        self._system = [message for message in opening[:1] if message["role"] == "system"]
 
     def clear(self) -> None:
-        self._turns = []
+        self._messages = list(self._system)
 
-    def answer(self, text: str) -> None:
+    def answer(self, *news: Message) -> Sequence[ToolCall]:
         """Stream the reply. If Ctrl-C cuts it short, what was shown stays in the history."""
-        question = {"role": "user", "content": text}
-        messages = [*self._opening, *self._turns, question]
-        events = self._chat.stream(messages, sampling=self._sampling, max_tokens=self._max_tokens)
-        shown, reply = "", None
+        options = self._options
+        if news and news[-1]["role"] == "tool" and options.get("tool_choice") != "none":
+            options = options | Options(tool_choice="auto")  # or it would have to call for ever
+        events = self._chat.stream([*self._messages, *news], **options)
+        shown, reply = [], None
         try:
-            with closing(events):
+            with closing(self._new_display()) as display, closing(events):
                 for event in events:
-                    match event:
-                        case Content():
-                            shown += event.text
-                            write_result(event.text)
-                        case Reply():
-                            reply = event
+                    shown += [event.text] if isinstance(event, Content) else []
+                    reply = event if isinstance(event, Reply) else None
+                    display.show(event)
         finally:
-            if shown or reply:
-                # A base model has no turns: each text that it is given stands alone.
-                if self._chat.has_template:
-                    self._turns += [question, {"role": "assistant", "content": shown}]
-                write_result("" if shown.endswith("\n") else "\n")
+            # A base model has no turns: each text that it is given stands alone.
+            if self._chat.has_template and (shown or reply):
+                cut = {"role": "assistant", "content": "".join(shown)}
+                self._messages += [*news, reply.message if reply else cut]
+            elif news and news[-1]["role"] == "tool":
+                self._messages += news
         if reply and reply.context_full:
             self._terminal.warning(
                 f"The context of {self._chat.context_size:,} tokens is full, so the reply was cut "
                 "short. A larger -c makes room."
             )
+        return reply.tool_calls if reply else ()
+
+    def drop_calls(self) -> None:
+        """The user gave no results, and a call without one confuses a model."""
+        reply = self._messages[-1]
+        self._messages[-1] = {key: value for key, value in reply.items() if key != "tool_calls"}
 
     def statistics(self) -> str:
         usage = self._chat.last_usage
         used = usage.prompt_tokens + usage.completion_tokens
+        reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
         return (
-            f"{usage.completion_tokens:,} tokens, {usage.tokens_per_second:.1f} tokens/s; "
+            f"{usage.completion_tokens:,} tokens{reasoning}, "
+            f"{usage.tokens_per_second:.1f} tokens/s; "
             f"prompt {usage.prompt_tokens:,} ({usage.cached_tokens:,} cached); "
             f"context {used:,} of {self._chat.context_size:,}"
         )

@@ -1,13 +1,15 @@
 """Chat at a terminal."""
 
 import sys
+from collections.abc import Sequence
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from ..chat import ContextFullError
+from ..chat import ContextFullError, ToolCall
+from ..markup.messages import Message
 from ..report import GlmtoolError
 from ..storage.places import state_folder
 from .conversation import Conversation
@@ -42,16 +44,21 @@ def converse(conversation: Conversation, terminal: Terminal) -> None:
                     conversation.clear()
                     terminal.notice("The conversation starts over.")
                 case _:  # other words with a slash, such as /nothink, are for the model
-                    _take_turn(conversation, text, terminal)
+                    calls = _take_turn(conversation, [{"role": "user", "content": text}], terminal)
+                    while calls:
+                        results = _ask_for_results(session, calls, conversation)
+                        calls = _take_turn(conversation, results, terminal)
         except KeyboardInterrupt:
             continue
         except EOFError:
             return
 
 
-def _take_turn(conversation: Conversation, text: str, terminal: Terminal) -> None:
+def _take_turn(
+    conversation: Conversation, news: Sequence[Message], terminal: Terminal
+) -> Sequence[ToolCall]:
     try:
-        conversation.answer(text)
+        calls = conversation.answer(*news)
     except KeyboardInterrupt:
         terminal.notice(f"[stopped; {conversation.statistics()}]\n")
     except ContextFullError as error:
@@ -60,6 +67,22 @@ def _take_turn(conversation: Conversation, text: str, terminal: Terminal) -> Non
         terminal.error(str(error))
     else:
         terminal.notice(f"[{conversation.statistics()}]\n")
+        return calls
+    return ()
+
+
+def _ask_for_results(
+    session: PromptSession[str], calls: Sequence[ToolCall], conversation: Conversation
+) -> list[Message]:
+    """Nothing is ever run: the user plays each tool."""
+    try:
+        return [
+            {"role": "tool", "tool_call_id": c.id, "content": session.prompt(f"{c.name} returns> ")}
+            for c in calls
+        ]
+    except KeyboardInterrupt:
+        conversation.drop_calls()
+        raise
 
 
 def _keys() -> KeyBindings:

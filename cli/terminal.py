@@ -33,6 +33,11 @@ def write_result(text: str) -> None:
     sys.stdout.flush()
 
 
+def write_aside(text: str) -> None:
+    """Dimmed, on stderr, and with no line break of its own."""
+    _say(text, _DIM, end="")
+
+
 class Terminal(Reporter):
     def notice(self, message: str) -> None:
         _say(message, _DIM)
@@ -65,7 +70,7 @@ class Terminal(Reporter):
             yield lambda amount: bar.advance(task, amount)
 
 
-def _say(message: str, style: str) -> None:
+def _say(message: str, style: str, end: str = "\n") -> None:
     text = printable(message).encode(errors="backslashreplace").decode()
     coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    print(f"\x1b[{style}m{text}\x1b[0m" if coloured else text, file=sys.stderr, flush=True)
+    print(f"\x1b[{style}m{text}\x1b[0m" if coloured else text, end=end, file=sys.stderr, flush=True)

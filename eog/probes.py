@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..markup.template import Message, Template, TemplateError
+from ..markup.messages import Message
+from ..markup.template import Template, TemplateError
 
 _THOUGHT, _ANSWER, _NEXT_QUESTION = "ProbeThought", "ProbeAnswer", "ProbeNextQuestion"
 _QUESTION = {"role": "user", "content": "ProbeQuestion"}
 _REPLY = {"role": "assistant", "content": _ANSWER}
-_THOUGHTFUL_REPLY = {**_REPLY, "reasoning_content": _THOUGHT, "thinking": _THOUGHT}
+_THOUGHTFUL_REPLY = {**_REPLY, "reasoning_content": _THOUGHT}
 
 
 def turn_enders(template: Template) -> list[int]:

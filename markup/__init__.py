@@ -1,3 +1,3 @@
-"""Chat syntax in pure Python: the template sandbox, and the segments of a prompt."""
+"""Chat syntax in pure Python: the template sandbox, reply formats as data, and the one parser."""
 
 __all__: list[str] = []

@@ -1,22 +1,15 @@
-"""A chat template, rendered as transformers renders it, and kept as segments."""
+"""A chat template, rendered as transformers renders it."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..report import GlmtoolError
 from ..storage.source import decode_text, read_small_file
 from . import sandbox
-
-Message = Mapping[str, Any]
-Segment = str | int
-"""Plain text, or the id of a control token that the template itself wrote."""
-
-_PRIVATE_USE = range(0xF0000, 0xFFFFE)
+from .guard import Guard, Segment
+from .messages import Message
 
 
 class TemplateError(GlmtoolError):
@@ -33,12 +26,20 @@ class Template:
     variables: Mapping[str, str] = field(default_factory=dict)
     """bos_token, eos_token and the like."""
 
-    def text(self, messages: Sequence[Message], *, add_generation_prompt: bool = True) -> str:
+    def text(
+        self,
+        messages: Sequence[Message],
+        *,
+        add_generation_prompt: bool = True,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> str:
+        """`arguments` are more variables, such as tools and enable_thinking."""
         variables = {
             "tools": None,
             "documents": None,
             **self.variables,
-            "messages": [dict(message) for message in messages],
+            **(arguments or {}),
+            "messages": [_with_both_names_for_reasoning(message) for message in messages],
             "add_generation_prompt": add_generation_prompt,
         }
         try:
@@ -51,42 +52,10 @@ class Template:
     def segments(
         self, messages: Sequence[Message], *, add_generation_prompt: bool = True
     ) -> list[Segment]:
-        """The same text, cut at the control tokens. One that a message spells stays text.
-
-        Such a spelling goes through Jinja with a guard character inside it. Nothing else in a
-        message changes, so a template that strips or searches it behaves as usual.
-        """
-        guard = _unused_character(self.source + json.dumps(messages, ensure_ascii=False))
-        guarded = self._guard(messages, guard)
-        text = self.text(guarded, add_generation_prompt=add_generation_prompt)
-        # A spelling of one character has its guard after it.
-        parts = re.split(f"({self._spellings})(?!{guard})", text)  # text, token, text, …
-        return [
-            self.control[part] if index % 2 else part.replace(guard, "")
-            for index, part in enumerate(parts)
-            if part
-        ]
-
-    def _guard(self, value: Any, guard: str) -> Any:
-        match value:
-            case str():
-                return self._spelling_starts.sub(lambda start: start[0] + guard, value)
-            case Mapping():
-                return {self._guard(k, guard): self._guard(v, guard) for k, v in value.items()}
-            case list() | tuple():
-                return [self._guard(item, guard) for item in value]
-            case _:
-                return value
-
-    @cached_property
-    def _spellings(self) -> str:
-        longest_first = sorted(self.control, key=len, reverse=True)
-        return "|".join(map(re.escape, longest_first)) or "(?!)"
-
-    @cached_property
-    def _spelling_starts(self) -> re.Pattern[str]:
-        """The first character of each spelling, so that overlapping ones are all found."""
-        return re.compile(f"(?={self._spellings}).", re.DOTALL)
+        """The same text, cut at the control tokens. One that a message spells stays text."""
+        guard = Guard(self.control, self.control, [self.source, messages])
+        text = self.text(guard.protect(messages), add_generation_prompt=add_generation_prompt)
+        return guard.segments(text)
 
 
 def read_template_file(path: Path) -> str:
@@ -96,11 +65,6 @@ def read_template_file(path: Path) -> str:
     return source
 
 
-def _unused_character(text: str) -> str:
-    if chr(_PRIVATE_USE[0]) not in text:
-        return chr(_PRIVATE_USE[0])
-    used = set(text)
-    for code in _PRIVATE_USE:
-        if chr(code) not in used:
-            return chr(code)
-    raise TemplateError("The messages hold every private-use character, so they cannot be guarded.")
+def _with_both_names_for_reasoning(message: Message) -> dict[str, Any]:
+    reasoning = message.get("reasoning_content")
+    return dict(message) if reasoning is None else {"thinking": reasoning, **message}

@@ -1,8 +1,11 @@
 """llama.cpp's sampler chain, in its usual order."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+
+import numpy as np
 
 from ..report import GlmtoolError
 from .context import Context
@@ -10,6 +13,7 @@ from .library import backend
 
 _RANDOM_SEED = 0xFFFFFFFF
 _INT32_MAX = 2**31 - 1
+_CANDIDATE = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])  # llama_token_data
 _RANGES = {
     "temperature": (0, 100),
     "top_k": (0, _INT32_MAX),
@@ -97,11 +101,28 @@ class Sampler:
         for step in steps:
             api.llama_sampler_chain_add(self._chain, step)
         for token in prompt[max(len(prompt) - window, 0) :]:
-            api.llama_sampler_accept(self._chain, token)
+            self.accept(token)
 
-    def sample(self, index: int) -> int:
+    def sample(self, index: int, allowed: np.ndarray | None = None) -> int:
         """Choose a token from the logits of one entry of the last batch, and remember it."""
-        return self._api.llama_sampler_sample(self._chain, self._context.pointer, index)
+        api = self._api
+        if allowed is None:
+            return api.llama_sampler_sample(self._chain, self._context.pointer, index)
+        # Left out, not set to minus infinity, of which some samplers would make a NaN.
+        ids = np.flatnonzero(allowed)
+        if not ids.size:
+            raise GlmtoolError("The model has no token with which the reply could go on.")
+        candidates = np.zeros(ids.size, _CANDIDATE)
+        candidates["id"], candidates["logit"] = ids, self._context.logits(index)[ids]
+        data = candidates.ctypes.data_as(api.llama_token_data_p)
+        array = api.llama_token_data_array(data=data, size=ids.size, selected=-1, sorted=False)
+        api.llama_sampler_apply(self._chain, ctypes.byref(array))
+        self.accept(token := array.data[array.selected].id)
+        return token
+
+    def accept(self, token: int) -> None:
+        """Remember a token, for the penalties."""
+        self._api.llama_sampler_accept(self._chain, token)
 
     def close(self) -> None:
         if self._chain:

@@ -1,6 +1,6 @@
 """Tokens in, tokens out."""
 
 from .engine import ContextFullError, Engine
-from .generation import Ending, Generation
+from .generation import Choice, Ending, Generation
 
-__all__ = ["ContextFullError", "Ending", "Engine", "Generation"]
+__all__ = ["Choice", "ContextFullError", "Ending", "Engine", "Generation"]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from ...native.context import Context, Entry
 from ...native.sampler import Sampler, Sampling
 from ...report import GlmtoolError
-from .generation import Ending, Generation
+from .generation import Ending, Generation, Guide
 
 
 class ContextFullError(GlmtoolError):
@@ -22,7 +22,11 @@ class Engine:
         self._running: dict[int, Generation] = {}
 
     def start(
-        self, prompt: Sequence[int], sampling: Sampling, max_tokens: int | None
+        self,
+        prompt: Sequence[int],
+        sampling: Sampling,
+        max_tokens: int | None,
+        guide: Guide | None = None,
     ) -> Generation:
         """Begin a reply in the free slot whose cache has the most of its prompt."""
         if not prompt:
@@ -41,6 +45,7 @@ class Engine:
         self._running[slot] = generation = Generation(
             slot=slot,
             sampler=Sampler(self._context, sampling, prompt),
+            guide=guide,
             max_tokens=max_tokens,
             prompt_tokens=len(prompt),
             cached_tokens=len(cached),
@@ -48,8 +53,8 @@ class Engine:
         )
         return generation
 
-    def step(self) -> list[tuple[Generation, int]]:
-        """Decode one batch. Returns the new tokens, of which there are none during prefill."""
+    def step(self) -> list[Generation]:
+        """Decode one batch. Returns the replies that gained a token or ended."""
         entries: list[Entry] = []
         taken: dict[Generation, int] = {}
         # Shortest first, so that a long prefill takes only what the other replies leave.
@@ -60,14 +65,19 @@ class Engine:
             entries += [Entry(slot, start + n, pending[n], n == last) for n in range(count)]
         self._context.decode(entries)
 
-        new_tokens, index = [], -1
+        advanced, index = [], -1
         for generation, count in taken.items():
             index += count
             self._cached[generation.slot] += generation.pending[:count]
             del generation.pending[:count]
-            if not generation.pending and (token := self._advance(generation, index)) is not None:
-                new_tokens.append((generation, token))
-        return new_tokens
+            if not generation.pending:
+                advanced.append(generation)
+                try:
+                    self._advance(generation, index)
+                except Exception as error:  # one reply's guide must not end the others
+                    generation.error = error
+                    self._end(generation, Ending.FAILED)
+        return advanced
 
     def cancel(self, generation: Generation) -> None:
         if self._running.get(generation.slot) is generation:
@@ -77,19 +87,20 @@ class Engine:
         for generation in list(self._running.values()):
             self.cancel(generation)
 
-    def _advance(self, generation: Generation, index: int) -> int | None:
+    def _advance(self, generation: Generation, index: int) -> None:
         token = generation.sample(index)
         if token in self._stop_ids:
             generation.stop_token = token
             self._end(generation, Ending.STOP_TOKEN)
-            return None
+            return
         generation.tokens.append(token)
         generation.pending.append(token)
-        if len(generation.tokens) == generation.max_tokens:
+        if generation.guide and not generation.guide.accept(token):
+            self._end(generation, Ending.GUIDE)
+        elif len(generation.tokens) == generation.max_tokens:
             self._end(generation, Ending.MAX_TOKENS)
         elif generation.prompt_tokens + len(generation.tokens) >= self._context.size:
             self._end(generation, Ending.CONTEXT_FULL)
-        return token
 
     def _end(self, generation: Generation, ending: Ending) -> None:
         generation.ending = ending

@@ -60,7 +60,7 @@ def test_a_long_prefill_does_not_hold_up_another_reply(engine):
     both = engine(slots=2)
     both.start(LONG, GREEDY, 1)
     short = both.start([5], GREEDY, 1)
-    assert [generation for generation, _ in both.step()] == [short]
+    assert both.step() == [short]
 
 
 def test_ctrl_c_inside_a_prefill_leaves_the_cache_right(engine, monkeypatch):

@@ -1,0 +1,54 @@
+"""What `tool_choice` and a schema allow a reply to be."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..markup.grammar import Constraint
+from ..markup.syntax import Format
+from ..markup.tools import Tool
+from ..report import GlmtoolError, excerpt, some_of
+from .request import Request
+
+_ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
+
+
+def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> Constraint | None:
+    """None when the model is free."""
+    choice, schema = request.tool_choice, request.schema
+    declared = tuple(tool.name for tool in tools) if format.calls else ()
+    if choice not in ("auto", "none"):
+        chosen = tools if choice == "required" else [_named(choice, tools)]
+        if not chosen:
+            raise GlmtoolError("tool_choice is required, and there are no tools. Declare one.")
+        if not format.calls:
+            raise GlmtoolError(
+                f"A call cannot be required: the reply format {format.name} has no call syntax. "
+                "If the model has one, name it with --format."
+            )
+        return Constraint(
+            tools={tool.name: tool.parameters for tool in chosen},
+            declared=declared,
+            several_calls=choice == "required" and request.parallel_tool_calls is True,
+        )
+    several = request.parallel_tool_calls is not False
+    is_free = not declared or (choice == "auto" and several and not any(t.strict for t in tools))
+    if is_free and schema is None:
+        return None
+    callable_tools = tools if declared and choice == "auto" else ()
+    return Constraint(
+        text=schema is None,
+        schema=schema,
+        tools={t.name: t.parameters if t.strict else _ANY_ARGUMENTS for t in callable_tools},
+        declared=declared,
+        several_calls=several,
+    )
+
+
+def _named(choice: str | Mapping[str, Any], tools: Sequence[Tool]) -> Tool:
+    function = choice.get("function", choice) if isinstance(choice, Mapping) else {"name": choice}
+    name = function.get("name") if isinstance(function, Mapping) else None
+    for tool in tools:
+        if tool.name == name:
+            return tool
+    choices = some_of(["auto", "none", "required", *(tool.name for tool in tools)], 10)
+    raise GlmtoolError(f"tool_choice is {excerpt(name or choice)}. It must be one of {choices}.")

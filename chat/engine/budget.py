@@ -1,0 +1,48 @@
+"""Count a reply's reasoning tokens, and end its thought when there are too many."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    tokens: int
+    wrap_up: Sequence[int]
+    """Part of the thought, so room is kept for it. It is left out if it does not fit."""
+    closing: Sequence[int]
+    closing_again: Sequence[int]
+    """For a thought that the model opens after the budget has ended one."""
+
+
+class Budget:
+    def __init__(self, limit: Limit | None) -> None:
+        self.used = 0
+        self.has_closed = False
+        self._limit = limit
+        self._wrap_up = limit.wrap_up if limit and len(limit.wrap_up) <= limit.tokens else ()
+        self._forced: deque[tuple[int, bool]] = deque()  # a token, and whether it counts
+
+    @property
+    def is_spent(self) -> bool:
+        return self._limit is not None and self.used + len(self._wrap_up) >= self._limit.tokens
+
+    def count(self) -> None:
+        """A token was sampled inside a thought. Past the limit it only finishes a character."""
+        self.used += not self.is_spent
+
+    def close(self, rest_of_marker: Sequence[int] = ()) -> None:
+        """Queue the end of the thought. If the model had begun its marker, only the rest of it."""
+        assert self._limit
+        wrap_up = () if rest_of_marker or self.has_closed else self._wrap_up
+        closing = self._limit.closing_again if self.has_closed else self._limit.closing
+        self._forced += [(token, True) for token in wrap_up]
+        self._forced += [(token, False) for token in rest_of_marker or closing]
+        self.has_closed = True
+
+    def next_forced(self) -> int | None:
+        if not self._forced:
+            return None
+        token, counts = self._forced.popleft()
+        self.used += counts
+        return token

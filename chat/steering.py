@@ -1,0 +1,112 @@
+"""Decide what a reply's next token may be: the budget first, and then the grammar."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from ..markup.grammar import Constraint
+from ..markup.guard import Segment
+from ..markup.reply import ReplyParser
+from ..markup.syntax import Format
+from ..report import GlmtoolError
+from .engine import Choice
+from .engine.budget import Budget, Limit
+from .engine.grammar import Grammar
+from .request import Request
+from .tokenizer import Tokenizer
+
+
+def thought_limit(
+    request: Request, format: Format, tokenizer: Tokenizer, constraint: Constraint | None
+) -> Limit | None:
+    if (tokens := request.thinking_budget) is None:
+        return None
+    if channels := format.channels:
+        may_answer = constraint is None or constraint.allows_answer
+        header = (
+            channels.header(channels.answer) if may_answer else (channels.channel, channels.aside)
+        )
+        again = (*channels.next_message, *header)
+        # With tools, the model is first left to choose between a call and an answer.
+        first = channels.next_message if request.tools and request.tool_choice != "none" else again
+    elif format.thought:
+        first = again = format.thought.closing
+    else:
+        return None
+    wrap_up = request.thinking.wrap_up
+    if any(marker in wrap_up for marker in format.markers):
+        raise GlmtoolError("The wrap-up message must be plain text, without the model's markers.")
+    return Limit(
+        tokens=tokens,
+        wrap_up=tokenizer.encode(f"\n{wrap_up}", continuing=True) if wrap_up else (),
+        closing=_encode_markup(first, format, tokenizer),
+        closing_again=_encode_markup(again, format, tokenizer),
+    )
+
+
+class Steering:
+    def __init__(
+        self,
+        parser: ReplyParser,
+        format: Format,
+        tokenizer: Tokenizer,
+        limit: Limit | None,
+        grammar: Grammar | None,
+    ) -> None:
+        self._parser, self._format, self._tokenizer = parser, format, tokenizer
+        self._grammar = grammar
+        self.budget = Budget(limit)
+        self._was_sampled_in_thought = False
+
+    def choose(self) -> Choice:
+        parser, budget = self._parser, self.budget
+        forced = budget.next_forced()
+        must_close = forced is None and parser.thinking and budget.is_spent
+        if must_close and not parser.inside_character:
+            budget.close(self._rest_of_closer())
+            forced = budget.next_forced()
+        self._was_sampled_in_thought = forced is None and parser.thinking
+        if forced is not None:
+            return forced
+        allowed = self._grammar.allowed() if self._grammar else None
+        if must_close:
+            return self._narrow(allowed, self._tokenizer.continuations)
+        if budget.has_closed and (opener := self._reopener()) is not None:
+            return self._narrow(allowed, np.arange(self._tokenizer.size) != opener)
+        return allowed
+
+    def accept(self, token: int) -> None:
+        """After the parser has had it."""
+        if self._was_sampled_in_thought and self._parser.thinking:
+            self.budget.count()
+        if self._grammar:
+            self._grammar.accept(token)
+
+    def _rest_of_closer(self) -> list[int]:
+        thought, held = self._format.thought, self._parser.held
+        if not (thought and len(held) > 1 and thought.close.startswith(held)):
+            return []
+        closing = "".join(thought.closing)
+        return self._tokenizer.encode(closing.partition(held)[2], continuing=True)
+
+    def _reopener(self) -> int | None:
+        """The token that would begin another thought, for which there is no budget left."""
+        thought, tokenizer = self._format.thought, self._tokenizer
+        if thought is None or self._parser.answering:
+            return None
+        return _encode_markup([thought.open], self._format, tokenizer)[0]
+
+    @staticmethod
+    def _narrow(allowed: np.ndarray | None, wanted: np.ndarray) -> np.ndarray | None:
+        narrowed = wanted if allowed is None else allowed & wanted
+        return narrowed if narrowed.any() else allowed
+
+
+def _encode_markup(pieces: Sequence[str], format: Format, tokenizer: Tokenizer) -> list[int]:
+    added = tokenizer.vocab.added
+    segments: list[Segment] = []
+    for is_token, run in groupby(pieces, lambda piece: piece in format.markers and piece in added):
+        parts = list(run)
+        segments += [added[marker] for marker in parts] if is_token else ["".join(parts)]
+    return tokenizer.encode_segments(segments, continuing=True)

@@ -1,0 +1,79 @@
+"""Show one reply as it arrives: for a person, for a pipe, or as JSON."""
+
+import json
+from dataclasses import asdict
+
+from ..chat import Content, Reasoning, Reply, ToolCall
+from ..chat.events import Event
+from .terminal import write_aside, write_result
+
+SCHEMA_VERSION = 1
+
+
+class PlainDisplay:
+    """The answer and one line of JSON a call on stdout. The thought goes to stderr."""
+
+    def __init__(self, *, show_reasoning: bool) -> None:
+        self._show_reasoning = show_reasoning
+        self._in_thought = False
+        self._last_written = ""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Reasoning):
+            if self._show_reasoning:
+                self._end_text()
+                self._in_thought = True
+                write_aside(event.text)
+            return
+        self._end_thought()
+        match event:
+            case Content():
+                self._text(event.text)
+            case ToolCall():
+                self._end_text()
+                self._call(event)
+            case Reply() if not (event.content or event.tool_calls):
+                write_result("\n")
+            case _:
+                pass
+
+    def close(self) -> None:
+        self._end_thought()
+        self._end_text()
+
+    def _text(self, text: str) -> None:
+        self._last_written = text
+        write_result(text)
+
+    def _end_text(self) -> None:
+        if self._last_written and not self._last_written.endswith("\n"):
+            write_result("\n")
+        self._last_written = ""
+
+    def _call(self, call: ToolCall) -> None:
+        _write_json({"name": call.name, "arguments": json.loads(call.arguments)})
+
+    def _end_thought(self) -> None:
+        if self._in_thought:
+            self._in_thought = False
+            write_aside("\n\n")
+
+
+class JsonDisplay(PlainDisplay):
+    def show(self, event: Event) -> None:
+        if isinstance(event, Reply):
+            _write_json(
+                {
+                    "schema_version": SCHEMA_VERSION,
+                    "message": event.message,
+                    "finish_reason": event.finish_reason,
+                    "usage": asdict(event.usage),
+                }
+            )
+
+
+def _write_json(value: object) -> None:
+    text = json.dumps(value, ensure_ascii=False)
+    # What JSON leaves raw, but a terminal obeys or UTF-8 cannot hold.
+    unsafe = [*range(0x7F, 0xA0), *range(0xD800, 0xE000)]
+    write_result(text.translate({code: f"\\u{code:04x}" for code in unsafe}) + "\n")

@@ -1,0 +1,104 @@
+"""The options of every verb that runs a model, and the GGUF that its name stands for."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ..report import GlmtoolError, Reporter
+
+
+def number(*names: str, help: str) -> Any:
+    return Option(*names, metavar="N", help=help)
+
+
+ModelName = Annotated[
+    str | None,
+    Argument(metavar="MODEL", help="A GGUF, or a folder or Hub id that is converted once."),
+]
+ModelOption = Annotated[
+    str | None, Option("-m", "--model", metavar="MODEL", help="The same, as in llama.cpp.")
+]
+TemplateFile = Annotated[
+    Path | None,
+    Option(
+        "--chat-template-file",
+        metavar="FILE",
+        help="A Jinja template to use instead of the model's.",
+    ),
+]
+FormatName = Annotated[
+    str | None,
+    Option("--format", metavar="NAME", help="How replies are marked up. Default: by the template."),
+]
+ParseSpecial = Annotated[
+    bool, Option("--parse-special", help="Let a message's text become role and markup tokens.")
+]
+ContextSize = Annotated[
+    int | None,
+    number("-c", "--ctx-size", help="Context in tokens. 0: the model's. Default: what fits."),
+]
+Threads = Annotated[
+    int | None, number("-t", "--threads", help="Default: one for each physical core.")
+]
+GpuLayers = Annotated[
+    int | None,
+    number("-ngl", "--gpu-layers", "--n-gpu-layers", help="Layers on the GPU. Default: all."),
+]
+Think = Annotated[
+    bool | None, Option("--think/--no-think", help="Default: the template's own choice.")
+]
+ReasoningEffort = Annotated[
+    str | None,
+    Option("--reasoning-effort", metavar="LEVEL", help="For the template, such as low or high."),
+]
+ThinkingBudget = Annotated[
+    int,
+    number(
+        "--thinking-budget",
+        "--reasoning-budget",
+        help="Most reasoning tokens. 0: off. -1: no limit.",
+    ),
+]
+WrapUp = Annotated[
+    str,
+    Option(
+        "--wrap-up",
+        "--reasoning-budget-message",
+        metavar="TEXT",
+        help="Written at the end of a thought that the budget ends.",
+    ),
+]
+PreserveThinking = Annotated[
+    bool, Option("--preserve-thinking", help="Keep the thoughts of earlier turns in the prompt.")
+]
+TemplateArguments = Annotated[
+    str | None,
+    Option(
+        "--chat-template-kwargs", metavar="JSON", help="An object of variables for the template."
+    ),
+]
+
+
+def one_model(verb: str, argument: str | None, option: str | None) -> str:
+    name = argument or option
+    if not name or (argument and option):
+        raise GlmtoolError(f"Name one model: glmtool {verb} MODEL, or -m MODEL.")
+    return name
+
+
+def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
+        if revision is not None:
+            raise GlmtoolError(f"{name} is a file, and --revision applies to Hub ids only.")
+        return path
+    from ..convert import cached_conversion
+
+    try:
+        return cached_conversion(name, revision=revision, reporter=reporter)
+    except GlmtoolError as error:
+        if not re.search(r" --(?!revision)\w", str(error)):
+            raise
+        raise GlmtoolError(f"{error} That is an option of `glmtool convert`.") from error

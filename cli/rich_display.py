@@ -1,0 +1,96 @@
+"""A reply at a terminal: the answer as live Markdown, and each call as a panel."""
+
+import json
+import re
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.panel import Panel
+from rich.segment import Segment, SegmentLines
+from rich.text import Text
+
+from ..chat import ToolCall
+from .display import PlainDisplay
+from .terminal import printable
+
+# With these rules on, a model's <tags>, &entities; and link definitions would vanish or change.
+_PARSER = (
+    MarkdownIt("commonmark", {"html": False})
+    .enable(["table", "strikethrough"])
+    .disable(["entity", "reference", "image"])
+)
+_BLOCK_BEGINS = re.compile(r"\n\n\S")
+
+
+class RichDisplay(PlainDisplay):
+    """Finished blocks are printed for good, so only the last one is ever drawn again."""
+
+    def __init__(self, *, show_reasoning: bool) -> None:
+        super().__init__(show_reasoning=show_reasoning)
+        self._console = Console(highlight=False, markup=False, emoji=False)
+        self._live: Live | None = None
+        self._source = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """The end of the open block: a live region cannot be taller than the screen."""
+        room = max(console.height - 2, 1)
+        lines = console.render_lines(_markdown(self._source), options, pad=False)[-room:]
+        for line in lines[:-1]:
+            yield SegmentLines([line], new_lines=True)
+        yield from lines[-1] if lines else [Segment("")]
+
+    def _text(self, text: str) -> None:
+        searched = max(len(self._source) - 2, 0)
+        self._source += printable(text)
+        if self._live is None:
+            self._live = Live(
+                self,
+                console=self._console,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        if _BLOCK_BEGINS.search(self._source, searched):
+            self._print_finished_blocks()
+
+    def _print_finished_blocks(self) -> None:
+        tokens = _PARSER.parse(self._source)
+        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+        lines = self._source.split("\n")
+        # The last line may still turn out to be one more item of the list above it.
+        if len(starts) > 1 and starts[-1] < len(lines) - 1:
+            finished, self._source = "\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :])
+            self._console.print(_markdown(finished), "")
+
+    def _end_text(self) -> None:
+        if live := self._live:
+            finished, self._source, self._live = self._source, "", None
+            live.stop()
+            self._console.print(_markdown(finished))
+
+    def _call(self, call: ToolCall) -> None:
+        body = Text()
+        for key, value in json.loads(call.arguments).items():
+            shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            body.append(("\n" if body else "") + _safe(key), "bold")
+            body.append(":" + ("\n" if "\n" in shown else " ") + _safe(shown))
+        body = body or Text("no arguments", "dim")
+        title = Text(call.name, "bold cyan")
+        self._console.print(Panel(body, title=title, title_align="left", expand=False))
+
+
+def _markdown(source: str) -> Markdown:
+    markdown = Markdown("", hyperlinks=False)
+    markdown.parsed = _PARSER.parse(source)
+    for token in markdown.parsed:
+        for child in token.children or ():
+            if child.type == "softbreak":  # a model's line break is meant
+                child.type = "hardbreak"
+    return markdown
+
+
+def _safe(text: str) -> str:
+    return printable(text).encode(errors="backslashreplace").decode()

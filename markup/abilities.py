@@ -1,0 +1,81 @@
+"""Which fields a template really uses. It says nothing when it ignores one, so it is probed."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+from .messages import Message
+from .template import Template, TemplateError
+
+ToolPlace = Literal["variable", "tools", "functions"]
+"""The template's variable, or a field of that name in the system message."""
+
+_PROBE = "GlmtoolProbe"
+_SYSTEM = {"role": "system", "content": "Rules"}
+_USER = {"role": "user", "content": "Question"}
+_ASSISTANT = {"role": "assistant", "content": "Answer"}
+
+
+def _tool(name: str) -> dict[str, Any]:
+    parameters = {"type": "object", "properties": {"key": {"type": "string"}}, "required": []}
+    function = {"name": name, "description": "A tool.", "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _tool_turn(*values: str, result: str = "Result", **fields: str) -> list[Message]:
+    """An assistant's message with a call for each value, and their results."""
+    ids = [f"call0000{index}" for index in range(len(values))]  # some insist on nine characters
+    calls = [
+        {"id": id, "type": "function", "function": {"name": "f", "arguments": {"key": value}}}
+        for id, value in zip(ids, values, strict=True)
+    ]
+    results = [{"role": "tool", "tool_call_id": id, "content": result} for id in ids]
+    return [_USER, {"role": "assistant", "content": "", "tool_calls": calls, **fields}, *results]
+
+
+class Abilities:
+    def __init__(self, template: Template) -> None:
+        self._template = template
+
+    @cached_property
+    def tool_place(self) -> ToolPlace | None:
+        tools = [_tool(_PROBE)]
+        if self._shows([_USER], tools=tools):
+            return "variable"
+        if self._shows([{**_SYSTEM, "tools": tools}, _USER]):
+            return "tools"
+        functions = [{**_SYSTEM, "functions": json.dumps(tools)}, _USER]
+        return "functions" if self._shows(functions) else None
+
+    @cached_property
+    def calls(self) -> bool:
+        return self._shows(_tool_turn(_PROBE))
+
+    @cached_property
+    def several_calls(self) -> bool:
+        return self._shows(_tool_turn("first", _PROBE))
+
+    @cached_property
+    def reasoning(self) -> bool:
+        last = [_USER, {**_ASSISTANT, "reasoning_content": _PROBE}]
+        return self._shows(last) or self._shows(_tool_turn("value", reasoning_content=_PROBE))
+
+    @cached_property
+    def metadata(self) -> bool:
+        """GLM-4's field for the name on a message's first line."""
+        return self._shows([_USER, {**_ASSISTANT, "metadata": _PROBE}])
+
+    @cached_property
+    def later_system(self) -> bool:
+        return self._shows([_SYSTEM, _USER, _ASSISTANT, {**_SYSTEM, "content": _PROBE}, _USER])
+
+    def results(self, role: str) -> bool:
+        *before, result = _tool_turn("value", result=_PROBE)
+        return self._shows([*before, {**result, "role": role}])
+
+    def _shows(self, messages: Sequence[Message], **arguments: Any) -> bool:
+        try:
+            return _PROBE in self._template.text(messages, arguments=arguments)
+        except TemplateError:
+            return False

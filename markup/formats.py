@@ -1,0 +1,136 @@
+"""Every reply format, and the markup that gives each one away."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ..report import GlmtoolError, excerpt
+from .syntax import Calls, Channels, Format, Json, Literals, NamedJson, Tags, Thought
+
+_THINK = Thought(closing=("</think>",))
+_THINK_ON_LINES = Thought(closing=("\n", "</think>", "\n"))
+_THINK_IN_PARAGRAPH = Thought(closing=("\n", "</think>", "\n\n"))
+_BOX = ("<|begin_of_box|>", "<|end_of_box|>")
+
+
+def _glm_tags(*gap: str) -> Calls:
+    arguments = Tags(
+        key_open="<arg_key>",
+        key_close=("</arg_key>", *gap, "<arg_value>"),
+        value_close="</arg_value>",
+        gap=gap,
+    )
+    return Calls(
+        opening=("<tool_call>",), middle=gap, arguments=arguments, closing=("</tool_call>",)
+    )
+
+
+_JSON_IN_TAGS = Calls(
+    opening=("<tool_call>", "\n"), arguments=NamedJson(), closing=("\n", "</tool_call>")
+)
+_FUNCTION_TAGS = Calls(
+    opening=("<tool_call>", "\n", "<function="),
+    middle=(">", "\n"),
+    arguments=Tags(
+        key_open="<parameter=",
+        key_close=(">",),
+        value_close="</parameter>",
+        padding="\n",
+        gap=("\n",),
+    ),
+    closing=("</function>", "\n", "</tool_call>"),
+)
+
+CHATGLM3 = Format(
+    name="chatglm3",
+    calls=Calls(
+        middle=("\n", "```python", "\n", "tool_call"), arguments=Literals(), closing=("\n", "```")
+    ),
+    separator="<|assistant|>",
+    result_role="observation",
+    # The words that the model was trained on.
+    tool_prompt="Answer the following questions as best as you can. "
+    "You have access to the following tools:\n",
+)
+# Some of Z1's templates are the same as 0414's, so this one reads a thought too.
+GLM_4 = Format(
+    name="glm-4",
+    thought=_THINK_ON_LINES,
+    calls=Calls(middle=("\n",), arguments=Json()),
+    separator="<|assistant|>",
+    result_role="observation",
+)
+GLM_Z1 = replace(GLM_4, name="glm-z1")
+GLM_4_1V = Format(name="glm-4.1v", thought=_THINK, hidden=("<answer>", "</answer>", *_BOX))
+GLM_4_5 = Format(name="glm-4.5", thought=_THINK, calls=_glm_tags("\n"), hidden=_BOX)
+GLM_4_7 = Format(name="glm-4.7", thought=_THINK, calls=_glm_tags(), hidden=_BOX)
+HARMONY = Format(name="harmony", calls=Calls(arguments=Json()), channels=Channels())
+QWEN3 = Format(name="qwen3", thought=_THINK_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
+GRANITE_4 = Format(name="granite-4", calls=_JSON_IN_TAGS)
+QWEN3_5 = Format(name="qwen3.5", thought=_THINK_IN_PARAGRAPH, calls=_FUNCTION_TAGS)
+NEMOTRON_3 = Format(name="nemotron-3", thought=_THINK_ON_LINES, calls=_FUNCTION_TAGS)
+QWEN3_CODER = Format(name="qwen3-coder", calls=_FUNCTION_TAGS)
+GEMMA_4 = Format(
+    name="gemma-4",
+    thought=Thought(
+        open="<|channel>", label="thought", close="<channel|>", closing=("\n", "<channel|>")
+    ),
+    calls=Calls(
+        opening=("<|tool_call>", "call:"),
+        arguments=Literals(brackets="{}", assign=":", comma=",", quote='<|"|>'),
+        closing=("<tool_call|>",),
+    ),
+    resumes_after="<tool_response|>",
+)
+OLMO_3 = Format(
+    name="olmo-3",
+    calls=Calls(
+        opening=("<function_calls>",),
+        arguments=Literals(),
+        closing=("</function_calls>",),
+        share_markers=True,
+    ),
+    result_role="environment",
+)
+OLMO_3_THINK = replace(OLMO_3, name="olmo-3-think", thought=_THINK_ON_LINES)
+THINK = Format(name="think", thought=_THINK_ON_LINES)
+PLAIN = Format(name="plain")
+
+# A format, what its template's source holds, and which added tokens it needs. The first wins.
+_SIGNS: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
+    (HARMONY, ("<|channel|>", "<|message|>"), ()),
+    (GEMMA_4, ("<|tool_call>",), ()),
+    (GLM_4_7, ("</arg_key><arg_value>",), ()),
+    (GLM_4_5, ("<arg_key>",), ()),
+    (QWEN3_5, ("<function=", "<parameter=", r"</think>\n\n"), ()),
+    (NEMOTRON_3, ("<function=", "<parameter=", "<think>"), ()),
+    (QWEN3_CODER, ("<function=", "<parameter="), ()),
+    (QWEN3, ("<tool_call>", "arguments", "</think>"), ()),
+    (QWEN3, ("<tool_call>", "arguments", "<think>"), ()),
+    (GRANITE_4, ("<tool_call>", "arguments"), ()),
+    (OLMO_3_THINK, ("<function_calls>", "<functions>", "<think>"), ()),
+    (OLMO_3, ("<function_calls>", "<functions>"), ()),
+    (GLM_4_1V, (), ("<think>", "<answer>", "<|observation|>")),
+    (GLM_4_5, (), ("<arg_key>", "<|observation|>")),
+    (CHATGLM3, ("[gMASK]sop", "<|assistant|>"), ()),
+    (GLM_Z1, ("<|assistant|>", "metadata", "<think>"), ()),
+    (GLM_4, ("<|assistant|>", "metadata"), ()),
+    (THINK, ("<think>",), ()),
+    (PLAIN, (), ()),
+]
+FORMATS = {found.name: found for found in sorted((s[0] for s in _SIGNS), key=lambda f: f.name)}
+
+
+def detect_format(template: str | None, added_tokens: Collection[str]) -> Format:
+    if template is None:  # a base model only continues text
+        return PLAIN
+    return next(
+        found
+        for found, markup, tokens in _SIGNS
+        if all(sign in template for sign in markup) and all(t in added_tokens for t in tokens)
+    )
+
+
+def named_format(name: str) -> Format:
+    if name.lower() not in FORMATS:
+        raise GlmtoolError(f"There is no format {excerpt(name)}. Use one of {', '.join(FORMATS)}.")
+    return FORMATS[name.lower()]

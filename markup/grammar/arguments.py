@@ -1,0 +1,140 @@
+"""A tool's parameters in each way that arguments are coded."""
+
+from collections.abc import Sequence
+
+from ..syntax import Json, Literals, NamedJson, Tags
+from .rules import ANY, NOTHING, Pattern, Rules, escape
+from .shapes import (
+    Schema,
+    UnsupportedSchemaError,
+    branches,
+    members,
+    open_values,
+    refuse,
+    standalone,
+)
+
+_ANY_KEY = Pattern(r"[\w\x2d]{1,64}")
+
+
+def arguments_rule(
+    rules: Rules, coding: Json | NamedJson | Tags | Literals, parameters: Schema
+) -> str:
+    if isinstance(coding, Json | NamedJson):
+        # Left open, a tool with no parameters would invite the model to make some up.
+        is_closed = not parameters.get("properties") and parameters.keys() <= _BARE_OBJECT
+        closed = {"additionalProperties": False} if is_closed else {}
+        return rules.json({"type": "object", **closed, **parameters})
+    writer = _Writer(rules, coding, parameters)
+    bare = {} if parameters.keys() - _BARE_OBJECT else {"properties": {}}
+    objects = [b for b in branches(bare | parameters, parameters) if b["type"] == "object"]
+    if not objects:
+        raise UnsupportedSchemaError("it does not describe an object")
+    return rules.either(*map(writer.arguments, objects))
+
+
+_BARE_OBJECT = {"type", "properties", "title", "description", "$schema"}
+
+
+class _Writer:
+    def __init__(self, rules: Rules, coding: Tags | Literals, root: Schema) -> None:
+        self._rules, self._coding, self._root = rules, coding, root
+        self._values: dict[str, str] = {}
+
+    def arguments(self, schema: Schema) -> str:
+        rules, coding = self._rules, self._coding
+        is_tags = isinstance(coding, Tags)
+        listed = members(schema)
+        if not is_tags and coding.quote:  # Gemma's template sorts them, so its model does
+            listed.sort(key=lambda member: member.key.lower())
+        comma = NOTHING if is_tags else rules.markup(coding.comma)
+        if (values := open_values(schema)) is not False:
+            item = rules.either(self._member(_ANY_KEY, values))
+            items = f"({item} ({comma} {item})*)?"
+        else:
+            usable = [m for m in listed if m.required or m.schema is not False]
+            items = self._in_order(
+                [(self._member(m.key, m.schema), m.required) for m in usable], comma
+            )
+        if is_tags:
+            return items
+        return f"{rules.markup(coding.brackets[0])} {items} {rules.markup(coding.brackets[1])}"
+
+    def _in_order(self, items: Sequence[tuple[str, bool]], comma: str) -> str:
+        """Each required item and any of the others, with a comma between neighbours."""
+        first = rest = NOTHING
+        for body, required in reversed(items):
+            item = self._rules.either(body)
+            first = self._rules.either(f"{item} {rest}", *([] if required else [first]))
+            rest = self._rules.either(f"({comma} {item}){'' if required else '?'} {rest}")
+        return first
+
+    def _member(self, key: str, schema: object) -> str:
+        rules, coding = self._rules, self._coding
+        if isinstance(coding, Tags):
+            opening = rules.markup(coding.key_open, key, *coding.key_close, coding.padding)
+            values = [self._tagged(branch, coding) for branch in branches(schema, self._root)]
+            return f"{opening} {rules.either(*values)} {rules.markup(*coding.gap)}"
+        value = self._quoted(schema) if coding.quote else self._json(schema)
+        return f"{rules.markup(key, coding.assign)} {value}"
+
+    def _json(self, schema: object) -> str:
+        return self._rules.json(standalone(schema, self._root))
+
+    def _tagged(self, schema: Schema, tags: Tags) -> str:
+        """A value and its closer."""
+        rules = self._rules
+        if schema["type"] != "string":
+            return f"{self._json(schema)} {rules.markup(tags.padding, tags.value_close)}"
+        padded = f"({_raw_string(schema)})" + (f" /{escape(tags.padding)}/" if tags.padding else "")
+        without = [tags.value_close, *([] if tags.key_open in rules.tokens else [tags.key_open])]
+        return rules.text_until(tags.value_close, without, matching=f"({padded})")
+
+    def _quoted(self, schema: object) -> str:
+        """A value whose strings stand between markers, at any depth."""
+        key = repr(schema)
+        if key not in self._values:
+            self._values[key] = name = self._rules.declare()
+            self._rules.define(name, *map(self._quoted_branch, branches(schema, self._root)))
+        return self._values[key]
+
+    def _quoted_branch(self, schema: Schema) -> str:
+        rules, coding = self._rules, self._coding
+        assert isinstance(coding, Literals) and coding.quote
+        match schema["type"]:
+            case "string":
+                text = rules.text_until(coding.quote, [coding.quote], matching=_raw_string(schema))
+                return f"{rules.markup(coding.quote)} {text}"
+            case "object":
+                return self.arguments(schema)
+            case "array":
+                refuse(schema, "prefixItems", "enum")
+                least, most = int(schema.get("minItems", 0)), schema.get("maxItems")
+                if most == 0 or schema.get("items") is False:
+                    return rules.markup("[]")
+                item = self._quoted(schema.get("items", True))
+                count = f"{{{max(least - 1, 0)},{'' if most is None else int(most) - 1}}}"
+                others = "" if most == 1 else f"({rules.markup(coding.comma)} {item}){count}"
+                return f'"[" ({item} {others}){"" if least else "?"} "]"'
+            case _:
+                return self._json(schema)
+
+
+def _raw_string(schema: Schema) -> str:
+    """A terminal for a string with no quotes and no escapes."""
+    if "enum" in schema:
+        return f"/({'|'.join(map(escape, schema['enum']))})/"
+    least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
+    parts = [f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"]
+    if pattern := schema.get("pattern"):
+        parts.append(f"/{_anchored(pattern)}/")
+    return " & ".join(parts)
+
+
+def _anchored(pattern: str) -> str:
+    """JSON Schema searches for its pattern, and Lark matches the whole text."""
+    before = "" if pattern.startswith("^") else ANY
+    after = "" if pattern.endswith("$") and not pattern.endswith("\\$") else ANY
+    body = pattern.removeprefix("^") if after else pattern.removeprefix("^")[:-1]
+    body = body.replace("\\/", "/").replace("/", "\\x2f").replace("\n", "\\n")
+    return f"{before}({body}){after}"

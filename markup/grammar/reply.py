@@ -1,0 +1,152 @@
+"""A whole reply: a free thought, and then an answer or calls that are bound."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..json_text import to_json
+from ..syntax import Calls, Channels, Format, NamedJson
+from .arguments import arguments_rule
+from .rules import ANY, GAP, Pattern, Rules, escape
+from .shapes import UnsupportedSchemaError
+
+_GAP = Pattern(GAP)
+_LINE_BREAK = Pattern(r" ?\n ?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constraint:
+    text: bool = False
+    """The answer may be any text, also before calls."""
+    schema: Mapping[str, Any] | None = None
+    """The answer may be JSON that fits this."""
+    tools: Mapping[str, Any] = field(default_factory=dict)
+    """The tools that may be called, and the schemas of their parameters."""
+    declared: tuple[str, ...] = ()
+    """Every tool that the model knows of. Free text must not look like a call to one."""
+    several_calls: bool = False
+
+    @property
+    def allows_answer(self) -> bool:
+        return self.text or self.schema is not None
+
+
+def reply_grammar(
+    format: Format, tokens: Mapping[str, int], constraint: Constraint, *, thinking: bool
+) -> str:
+    """`tokens` are the format's markers that have ids. `thinking`: the prompt opened a thought."""
+    rules = Rules(tokens)
+    arguments = {}
+    for name, parameters in constraint.tools.items():
+        assert format.calls
+        try:
+            arguments[name] = arguments_rule(rules, format.calls.arguments, parameters)
+        except UnsupportedSchemaError as error:
+            raise UnsupportedSchemaError(
+                f"The schema of {name} is not supported: {error}."
+            ) from None
+    if format.channels:
+        return rules.grammar(_channels(rules, format.channels, constraint, arguments))
+    return rules.grammar(_Regions(rules, format, constraint, arguments).reply(thinking))
+
+
+class _Regions:
+    def __init__(
+        self, rules: Rules, format: Format, constraint: Constraint, arguments: Mapping[str, str]
+    ) -> None:
+        self._rules, self._format, self._constraint = rules, format, constraint
+        self._arguments = arguments
+        self._opener = format.calls.opening[:1] if format.calls and constraint.declared else ()
+        self._calls = self._after_opener(format.calls) if format.calls and arguments else None
+
+    def reply(self, thinking: bool) -> str:
+        rules, thought = self._rules, self._format.thought
+        answer = rules.either(*self._answers())
+        if thought is None:
+            return answer
+        stops = [thought.close, *self._opener]
+        rest = [f"{rules.text_until(thought.close, self._opener)} {answer}"]
+        if self._calls and self._opener:
+            rest.append(f"{rules.text_until(self._opener[0], stops)} {self._calls}")
+        if self._constraint.text:
+            rest.append(rules.text(stops))
+        if thinking:
+            return rules.either(*rest)
+        return f"{answer} | {rules.markup(_GAP, thought.open)} {rules.either(*rest)}"
+
+    def _answers(self) -> list[str]:
+        rules, constraint, separator = self._rules, self._constraint, self._format.separator
+        answers = []
+        if constraint.schema is not None:
+            # GLM-4.1V opens its answer with a token, and closes it with a stop token.
+            opener = [m for m in self._format.hidden[:1] if m in rules.tokens and not self._opener]
+            lead = f"({rules.markup(*opener, _GAP)})?" if opener else ""
+            answers.append(f"{rules.markup(_GAP)} {lead} {rules.json(constraint.schema)}")
+        if constraint.text:
+            prose = self._prose()
+            answers.append(rules.text(self._opener, matching=prose))
+            if self._calls and (marker := self._opener[0] if self._opener else separator):
+                answers.append(f"{rules.text_until(marker, matching=prose)} {self._calls}")
+        if self._calls and not self._opener:
+            answers.append(self._calls)
+        elif self._calls and not constraint.text:
+            answers.append(f"{rules.markup(_GAP, *self._opener)} {self._calls}")
+        return answers
+
+    def _prose(self) -> str:
+        """Text that begins neither a thought nor a call."""
+        thought, starts = self._format.thought, []
+        if thought and thought.open not in self._rules.tokens:
+            starts.append(escape(thought.open))
+        if self._format.calls and not self._opener:
+            starts += [rf"{escape(name)}\s*\n" for name in self._constraint.declared]
+        return rf"~/\s*({'|'.join(starts)}){ANY}/ & /{ANY}/" if starts else f"/{ANY}/"
+
+    def _after_opener(self, calls: Calls) -> str:
+        """One call or several, from behind the first marker."""
+        rules = self._rules
+        lead = () if calls.share_markers else calls.opening[1:] if calls.opening else (_GAP,)
+        closing = rules.markup(*_loose(calls, calls.closing))
+        one = rules.either(*(self._call(calls, lead, name) for name in self._arguments))
+        if not self._constraint.several_calls:
+            return rules.either(f"{one} {closing}")
+        if calls.share_markers:
+            return rules.either(f"{one} ({rules.markup(_LINE_BREAK)} {one})* {closing}")
+        again = rules.markup(_GAP, *self._opener or [self._format.separator or ""])
+        return rules.either(f"{one} {closing} ({again} {one} {closing})*")
+
+    def _call(self, calls: Calls, lead: tuple[str, ...], name: str) -> str:
+        markup, arguments = self._rules.markup, self._arguments[name]
+        if isinstance(calls.arguments, NamedJson):
+            head = f'{{"name": {to_json(name)}, "arguments": '
+            return f"{markup(*lead, head)} {arguments} {markup('}')}"
+        return f"{markup(*lead, name, *_loose(calls, calls.middle))} {arguments}"
+
+
+def _loose(calls: Calls, pieces: tuple[str, ...]) -> list[str]:
+    """SentencePiece models, and 0414's template, put spaces beside the line breaks of a call."""
+    return [_LINE_BREAK if piece == "\n" and not calls.opening else piece for piece in pieces]
+
+
+def _channels(
+    rules: Rules, syntax: Channels, constraint: Constraint, arguments: Mapping[str, str]
+) -> str:
+    markup, ends = rules.markup, []
+    json_hint = f"({markup(Pattern(' ?'), syntax.constrain, 'json')} | {markup(' json')})?"
+    body = f"{json_hint} {markup(syntax.message)}"
+    text = rules.text([syntax.end, syntax.start, syntax.channel])
+    if constraint.text:
+        ends.append(f"{markup(syntax.channel, syntax.answer)} {body} {text}")
+    if constraint.schema is not None:
+        answer = f"{markup(_GAP)} {rules.json(constraint.schema)}"
+        ends.append(f"{markup(syntax.channel, syntax.answer)} {body} {answer}")
+    on_channel = (
+        f"({markup(syntax.channel, syntax.aside)} | {markup(syntax.channel, syntax.thought)})"
+    )
+    for name, rule in arguments.items():
+        to = markup(f" {syntax.recipient}{syntax.namespace}{name}")
+        ends.append(f"({to} {on_channel} | {on_channel} {to}) {body} {rule}")
+    free = [syntax.thought, *([syntax.aside] if constraint.text else [])]
+    opening = " | ".join(markup(*syntax.header(channel)) for channel in free)
+    message = f"({opening}) {rules.text_until(syntax.end)} {markup(*syntax.next_message[1:])}"
+    return f"{rules.either(message)}* {rules.either(*ends)}"

@@ -1,0 +1,121 @@
+"""Take a schema apart, for the call syntaxes that are not JSON and so cannot leave it whole."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...report import GlmtoolError
+from ..schema import ALL_KINDS, follow, kind_of
+
+Schema = dict[str, Any]
+
+_ROOT = "#/$defs/root"
+_MAX_BRANCHES = 1000
+_OBJECT_KEYWORDS = ("patternProperties", "minProperties", "maxProperties")
+
+
+class UnsupportedSchemaError(GlmtoolError):
+    pass
+
+
+class Member(NamedTuple):
+    key: str
+    schema: Any
+    required: bool
+
+
+def branches(schema: Any, root: Schema) -> list[Schema]:
+    """Schemas of one type each, with no $ref or choice at their top, whose union is `schema`."""
+    found, pending = [], [schema]
+    for _ in range(_MAX_BRANCHES):
+        if not pending:
+            return found
+        if (current := pending.pop(0)) is not False:
+            current = current if isinstance(current, dict) else {}
+            if (choices := _choices(current, root)) is None:
+                found += _by_type(current)
+            else:
+                pending += choices
+    raise UnsupportedSchemaError(f"a value has more than {_MAX_BRANCHES:,} alternatives")
+
+
+def members(schema: Schema) -> list[Member]:
+    refuse(schema, *_OBJECT_KEYWORDS, "enum")
+    properties, required = schema.get("properties", {}), schema.get("required", [])
+    others = schema.get("additionalProperties", True)
+    keys = dict.fromkeys([*properties, *required])
+    return [Member(key, properties.get(key, others), key in required) for key in keys]
+
+
+def open_values(schema: Schema) -> Any:
+    """The schema of keys that the model may make up, or False. Listed keys are enough."""
+    stated = schema.get("additionalProperties", "properties" not in schema)
+    return False if members(schema) else stated
+
+
+def refuse(schema: Schema, *keywords: str) -> None:
+    for keyword in keywords:
+        if keyword in schema:
+            raise UnsupportedSchemaError(f"{keyword} cannot be held to in this model's call syntax")
+
+
+def standalone(schema: Any, root: Schema) -> Schema:
+    """A part of `root` as a schema of its own, with its references still right."""
+    if not isinstance(schema, dict):
+        return {}
+    moved = _moved(schema)
+    return schema if moved == schema else {**moved, "$defs": {"root": _moved(root)}}
+
+
+def _moved(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_moved(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    moved = {key: _moved(item) for key, item in value.items()}
+    if isinstance(reference := value.get("$ref"), str):
+        moved["$ref"] = _ROOT + reference.removeprefix("#")
+    return moved
+
+
+def _choices(schema: Schema, root: Schema) -> list[Any] | None:
+    for keyword in ("$ref", "allOf", "anyOf", "oneOf"):
+        if keyword in schema:
+            rest = {key: value for key, value in schema.items() if key != keyword}
+            parts = [follow(schema[keyword], root)] if keyword == "$ref" else schema[keyword]
+            if keyword != "allOf":
+                return [_both(rest, part) for part in parts]
+            for part in parts:
+                rest = _both(rest, part)
+            return [rest]
+    return None
+
+
+def _both(first: Any, second: Any) -> Any:
+    if second is None:
+        raise UnsupportedSchemaError("a $ref must be a path within the schema")
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second and first
+    merged = first | second
+    for key in first.keys() & second.keys() - {"description", "title", "default", "examples"}:
+        if key == "required":
+            merged[key] = first[key] + second[key]
+        elif key == "properties":
+            shared = first[key].keys() & second[key].keys()
+            merged[key] = first[key] | second[key]
+            merged[key] |= {name: _both(first[key][name], second[key][name]) for name in shared}
+        elif first[key] != second[key]:
+            raise UnsupportedSchemaError(f"two of its parts that apply together both state {key}")
+    return merged
+
+
+def _by_type(schema: Schema) -> Iterator[Schema]:
+    if "const" in schema:
+        schema = {**schema, "enum": [schema["const"]]}
+    stated = schema.get("type", sorted(ALL_KINDS))
+    for name in stated if isinstance(stated, list) else [stated]:
+        if "enum" not in schema:
+            yield {**schema, "type": name}
+        elif values := [
+            v for v in schema["enum"] if kind_of(v) == name.replace("integer", "number")
+        ]:
+            yield {**schema, "type": name, "enum": values}

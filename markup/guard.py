@@ -1,0 +1,89 @@
+"""Keep what a message spells from becoming a token, on its way through Jinja.
+
+A guard character goes inside each such spelling. Nothing else in a message changes, so a template
+that strips or searches it behaves as usual.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from ..report import GlmtoolError
+
+Segment = str | int
+"""Plain text, or the id of a token that the template itself wrote."""
+
+_PRIVATE_USE = range(0xF0000, 0xFFFFE)
+
+
+class Guard:
+    def __init__(self, tokens: Mapping[str, int], protected: Collection[str], inputs: Any) -> None:
+        """`inputs` is all that goes into the template, so that the guard differs from it."""
+        self._tokens = tokens
+        self._starts = _first_characters(frozenset(protected))
+        self._unused = _unused_characters(json.dumps(inputs, ensure_ascii=False))
+        self.character = self.unused_character()
+
+    def unused_character(self) -> str:
+        return next(self._unused)
+
+    def protect(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self._starts.sub(lambda start: start[0] + self.character, value)
+            case Mapping():
+                return {self.protect(key): self.protect(item) for key, item in value.items()}
+            case list() | tuple():
+                return [self.protect(item) for item in value]
+            case _:
+                return value
+
+    def release(self, text: str, spelling: str) -> str:
+        """Let the first of these spellings in a protected text be a token after all."""
+        return text.replace(self.protect(spelling), spelling, 1)
+
+    def segments(self, text: str) -> list[Segment]:
+        """A template's output, cut at its own tokens, and with the guards taken out."""
+        for escaped in _escapes(self.character):
+            text = text.replace(escaped, self.character)
+        # A spelling of one character has its guard after it.
+        pattern = f"({_any_of(frozenset(self._tokens))})(?!{self.character})"
+        parts = re.split(pattern, text)  # text, token, text, …
+        segments = (
+            self._tokens[part] if index % 2 else part.replace(self.character, "")
+            for index, part in enumerate(parts)
+        )
+        return [segment for segment in segments if segment != ""]
+
+
+@lru_cache(maxsize=16)
+def _any_of(spellings: frozenset[str]) -> str:
+    return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+
+
+@lru_cache(maxsize=16)
+def _first_characters(spellings: frozenset[str]) -> re.Pattern[str]:
+    """Only the first character of each, so that overlapping ones are all found."""
+    choices = (
+        f"{re.escape(first)}(?={'|'.join(re.escape(spelling[1:]) for spelling in group)})"
+        for first, group in groupby(sorted(spellings), key=lambda spelling: spelling[0])
+    )
+    return re.compile("|".join(choices) or "(?!)")
+
+
+def _escapes(character: str) -> tuple[str, str]:
+    """What a template's `tojson(ensure_ascii=True)` and `string` make of it."""
+    return json.dumps(character)[1:-1], ascii(character)[1:-1]
+
+
+def _unused_characters(text: str) -> Iterator[str]:
+    used = set() if text.isascii() else set(re.findall("[\U000f0000-\U000ffffd]", text))
+    if "\\udb" in text or "\\U000f" in text:
+        used.update(re.findall(r"(?=(\\U000f\w{4}|\\udb\w\w\\u\w{4}))", text.replace("\\\\", "\\")))
+    for character in map(chr, _PRIVATE_USE):
+        if used.isdisjoint([character, *_escapes(character)]):
+            yield character
+    raise GlmtoolError("The messages hold every private-use character, so they cannot be guarded.")

@@ -1,0 +1,145 @@
+"""Recast OpenAI's messages as those that one template understands, so that nothing is lost."""
+
+import json
+from functools import cache
+from typing import Any, NoReturn
+
+from ..report import GlmtoolError
+from .abilities import Abilities
+from .json_text import to_json
+from .spelling import spell_calls
+from .syntax import Format
+from .template import Template
+
+Draft = dict[str, Any]
+"""A message from `read_messages`, with its text already guarded."""
+
+
+class Recaster:
+    def __init__(self, template: Template, format: Format) -> None:
+        self._format, self._origin = format, template.origin
+        self._can = Abilities(template)
+        self._takes_results = cache(self._can.results)
+
+    def recast(
+        self,
+        messages: list[Draft],
+        tools: list[Draft],
+        *,
+        keep_thoughts: bool,
+        blank: str,
+        glue: str,
+    ) -> tuple[list[Draft], list[Draft] | None]:
+        """The messages, and the template's variable `tools`.
+
+        The caller takes two characters out of the rendered text: `blank`, and `glue` together with
+        the white space before it.
+        """
+        if any(m["role"] == "system" for m in messages[1:]) and not self._can.later_system:
+            messages = _with_one_system(messages)
+        if any(len(m.get("tool_calls", ())) > 1 for m in messages) and self._takes_one_call:
+            messages = _with_one_call_each(messages)
+        last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=-1)
+        recast = []
+        for index, message in enumerate(messages):
+            match message["role"]:
+                case "assistant":
+                    recast += self._reply(message, keep_thoughts or index > last_user, glue)
+                case "tool":
+                    recast.append(self._result(message, blank))
+                case _:
+                    recast.append(message)
+        return self._declare(recast, tools) if tools else (recast, None)
+
+    @property
+    def _takes_one_call(self) -> bool:
+        return self._can.calls and not self._can.several_calls
+
+    def _reply(self, message: Draft, keeps_thought: bool, glue: str) -> list[Draft]:
+        message, format = dict(message), self._format
+        thought, reasoning = format.thought, message.get("reasoning_content")
+        if reasoning and thought and keeps_thought and not self._can.reasoning:
+            pieces = [thought.open, thought.label, reasoning, *thought.closing, message["content"]]
+            message["content"] = "".join(pieces)
+        if "tool_calls" not in message:
+            return [message]
+        if reasoning and message["content"] and (channels := format.channels):
+            # The template refuses both, but the format has a channel for each.
+            aside = "".join([*channels.next_message, *channels.header(channels.aside)])
+            message.update(reasoning_content=reasoning + aside + message["content"], content="")
+        return [message] if self._can.calls else self._spell_calls(message, glue)
+
+    def _spell_calls(self, message: Draft, glue: str) -> list[Draft]:
+        syntax = self._format.calls or self._refuse("tool calls")
+        functions = [call["function"] for call in message.pop("tool_calls")]
+        if syntax.opening:
+            return [{**message, "content": message["content"] + spell_calls(syntax, functions)}]
+        messages = [message] if message["content"] else []
+        for function in functions:
+            text = spell_calls(syntax, [function])
+            name, _, body = text.partition("\n")
+            fields = {"metadata": name, "content": body} if self._can.metadata else {}
+            messages.append({"role": "assistant", "content": glue + text, **fields})
+        return messages
+
+    def _result(self, message: Draft, blank: str) -> Draft:
+        role = "tool" if self._can.calls else self._format.result_role
+        if not self._takes_results(role):
+            self._refuse("a tool's results")
+        # glm-4-9b-chat leaves out a message with no content.
+        return {**message, "role": role, "content": message["content"] or blank}
+
+    def _declare(
+        self, messages: list[Draft], tools: list[Draft]
+    ) -> tuple[list[Draft], list[Draft] | None]:
+        if self._format.channels:  # its template fails on a tool with no description
+            tools = [
+                {**tool, "function": {"description": "", **tool["function"]}} for tool in tools
+            ]
+        if self._can.tool_place == "variable":
+            return messages, tools
+        has_system = messages[0]["role"] == "system"
+        system: Draft = dict(messages[0]) if has_system else {"role": "system", "content": ""}
+        if place := self._can.tool_place:
+            system[place] = tools if place == "tools" else to_json(tools)
+        else:
+            prompt = self._format.tool_prompt or self._refuse("tools")
+            listing = json.dumps([tool["function"] for tool in tools], indent=4, ensure_ascii=False)
+            system["content"] = "\n".join(filter(None, [system["content"], prompt + listing]))
+        return [system, *messages[has_system:]], None
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise GlmtoolError(
+            f"The chat template from {self._origin} cannot take {what}: the model would never see "
+            "them. Use a model that calls tools, or give a template with --chat-template-file."
+        )
+
+
+def _with_one_system(messages: list[Draft]) -> list[Draft]:
+    text = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
+    return [{"role": "system", "content": text}, *(m for m in messages if m["role"] != "system")]
+
+
+def _with_one_call_each(messages: list[Draft]) -> list[Draft]:
+    """Such templates name a result after the call before it, so each call is put with its own."""
+    result: list[Draft] = []
+    pending = messages[::-1]
+    while pending:
+        message = pending.pop()
+        if len(calls := message.get("tool_calls", ())) < 2:
+            result.append(message)
+            continue
+        results = []
+        while pending and pending[-1]["role"] == "tool":
+            results.append(pending.pop())
+        ids = [call.get("id") for call in calls]
+        for call in calls:
+            result.append({**message, "tool_calls": [call]})
+            message = {"role": "assistant", "content": ""}
+            own = [r for r in results if r.get("tool_call_id") == call.get("id")]
+            unclaimed = [r for r in results if r.get("tool_call_id") not in ids]
+            for answer in (own or unclaimed)[:1]:
+                results.remove(answer)
+                result.append(answer)
+        result += results
+    return result

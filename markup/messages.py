@@ -1,0 +1,93 @@
+"""Messages as OpenAI's clients send them, checked and put in the one shape that templates get."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..report import GlmtoolError, excerpt
+from .json_text import require_plain, strict_loads
+from .tools import is_tool_name
+
+Message = Mapping[str, Any]
+
+_ROLE = re.compile(r"\w{1,32}")
+_SAME_ROLES = {"developer": "system", "function": "tool"}
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+def read_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """Content becomes text and arguments a mapping. Empty fields go, and unknown ones stay."""
+    if not isinstance(messages, Sequence) or isinstance(messages, str):
+        raise GlmtoolError(f"The messages must be a list, and are {excerpt(messages)}.")
+    if not messages:
+        raise GlmtoolError("There are no messages to reply to.")
+    result = []
+    for index, message in enumerate(messages):
+        try:
+            result.append(_read_message(message))
+        except ValueError as error:
+            raise GlmtoolError(f"messages[{index}] cannot be used: {error}.") from None
+    return result
+
+
+def _read_message(given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"it must have a role and a content, and is {excerpt(given)}")
+    message = {key: value for key, value in given.items() if value is not None}
+    require_plain(message)
+    role = message.get("role")
+    if not (isinstance(role, str) and _ROLE.fullmatch(role)):
+        raise ValueError(f"its role must be a word such as user, and is {excerpt(role)}")
+    if "content" not in message and role not in ("assistant", "tool"):
+        raise ValueError("it has no content")
+    message["role"] = _SAME_ROLES.get(role, role)
+    message["content"] = _text(message.get("content", ""))
+    reasonings = [message.pop(field, None) for field in _REASONING_FIELDS]
+    if reasoning := next(filter(None, reasonings), None):
+        if not isinstance(reasoning, str):
+            raise ValueError(f"its reasoning must be text, and is {excerpt(reasoning)}")
+        message["reasoning_content"] = reasoning
+    if calls := message.pop("tool_calls", None):
+        if role != "assistant" or not isinstance(calls, list | tuple):
+            raise ValueError("tool_calls must be a list, in a message of the assistant's")
+        message["tool_calls"] = [_read_call(call) for call in calls]
+    return message
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list | tuple):
+        raise ValueError(f"its content must be text or a list of parts, and is {excerpt(content)}")
+    return "".join(map(_part_text, content))
+
+
+def _part_text(part: Any) -> str:
+    if isinstance(part, str):
+        return part
+    kind = part.get("type") if isinstance(part, dict) else None
+    if isinstance(kind, str) and kind not in _TEXT_PARTS:
+        raise ValueError(f"it has a part of type {excerpt(kind)}, and this model reads only text")
+    text = part.get(_TEXT_PARTS[kind]) if isinstance(kind, str) else None
+    if not isinstance(text, str):
+        raise ValueError(f"a part of its content needs a type and a text, and is {excerpt(part)}")
+    return text
+
+
+def _read_call(call: Any) -> dict[str, Any]:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not (isinstance(function, dict) and is_tool_name(function.get("name"))):
+        raise ValueError(f"a tool call needs a function with a name, and is {excerpt(call)}")
+    name, arguments = function["name"], function.get("arguments")
+    if isinstance(arguments, str):
+        try:
+            arguments = strict_loads(arguments.strip() or "{}")
+        except ValueError as error:
+            raise ValueError(f"the arguments of its call to {name} are not JSON: {error}") from None
+    elif arguments is None:
+        arguments = {}
+    if not isinstance(arguments, dict):
+        raise ValueError(f"the arguments of its call to {name} must be a JSON object")
+    identity = {"id": str(call["id"])} if call.get("id") else {}
+    return {**identity, "type": "function", "function": {"name": name, "arguments": arguments}}

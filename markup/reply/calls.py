@@ -1,0 +1,100 @@
+"""Read a tool call. One that is mangled or cut off is given back as the text that it was."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..syntax import Format, Json, Literals, NamedJson, Tags
+from ..tools import NAME_CHARACTERS, is_tool_name
+from .json_object import read_named_object, read_object
+from .literals import LiteralReader
+from .output import Call, Output
+from .scanner import SPACE, MangledError, Reading, Scanner
+from .tags import read_tags
+
+_NAME = re.compile(f"[{NAME_CHARACTERS}]*")
+_BLANKS = re.compile(r"[ \t\r]*")
+
+
+class CallReader:
+    def __init__(
+        self, scanner: Scanner, output: Output, format: Format, tools: Mapping[str, Any]
+    ) -> None:
+        """`tools` maps each declared name to the schema of its parameters."""
+        assert format.calls
+        self._scanner, self._output, self._tools = scanner, output, tools
+        self._syntax = format.calls
+        self._line_ends = ("\n", *format.markers)
+
+    def read(self, name: str | None = None, header: str = "") -> Reading[None]:
+        """From the call's first marker or its name, or from the end of a `header` that had both."""
+        scanner, output = self._scanner, self._output
+        was_thinking, output.thinking = output.thinking, False
+        output.calling = True
+        call = Call(output)
+        call.name = name
+        scanner.start_recording()
+        try:
+            yield from scanner.expect(*self._syntax.opening)
+            yield from self._name_and_arguments(call)
+            while (yield from self._another_follows()):
+                call.complete()
+                call, was_thinking = Call(output), False
+                scanner.start_recording()
+                yield from self._name_and_arguments(call)
+            yield from self._closing()
+        except MangledError:
+            call.abandon()
+            # A thought may mention the marker. It takes a tool's name to leave the thought.
+            output.thinking = was_thinking and call.name not in self._tools
+            prose = output.reasoning if output.thinking else output.content
+            prose.add(header + scanner.stop_recording())
+        else:
+            call.complete()
+            scanner.stop_recording()
+        output.calling = False
+
+    def _name_and_arguments(self, call: Call) -> Reading[None]:
+        scanner, syntax = self._scanner, self._syntax
+        if not (call.name or isinstance(syntax.arguments, NamedJson)):
+            yield from scanner.span(SPACE)
+            call.name = yield from scanner.span(_NAME)
+            if not syntax.opening:  # only its place on a line of its own makes it a call
+                space = yield from scanner.span(SPACE)
+                _require(call.name in self._tools and "\n" in space)
+            _require(is_tool_name(call.name))
+        yield from scanner.expect(*syntax.middle)
+        match syntax.arguments:
+            case Json():
+                yield from read_object(scanner, call)
+            case NamedJson():
+                yield from read_named_object(scanner, call)
+                _require(is_tool_name(call.name))
+            case Tags() as tags:
+                parameters = self._tools.get(call.name or "")
+                yield from read_tags(scanner, tags, syntax.closing[0], parameters, call)
+            case Literals() as literals:
+                yield from LiteralReader(scanner, literals, call).read_arguments()
+
+    def _another_follows(self) -> Reading[bool]:
+        if not self._syntax.share_markers:
+            return False
+        scanner = self._scanner
+        yield from scanner.span(SPACE)
+        closes = yield from scanner.peek(self._syntax.closing[0])
+        return not (closes or (yield from scanner.at_end()))
+
+    def _closing(self) -> Reading[None]:
+        scanner = self._scanner
+        if self._syntax.closing:
+            yield from scanner.expect(*self._syntax.closing)
+            return
+        # With no marker to end it, a call ends with its line or its message.
+        yield from scanner.span(_BLANKS)
+        if not (yield from scanner.at_end()):
+            _require(bool((yield from scanner.peek(*self._line_ends))))
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise MangledError

@@ -1,0 +1,83 @@
+"""Feed it a reply's tokens, and it gives events as soon as each is certain."""
+
+import codecs
+from collections.abc import Mapping
+from typing import Any
+
+from ..syntax import Format
+from .channels import read_channels
+from .events import Delta
+from .output import Output
+from .regions import read_regions
+from .scanner import Scanner
+
+
+class ReplyParser:
+    def __init__(
+        self,
+        format: Format,
+        added_tokens: Mapping[str, int],
+        *,
+        tools: Mapping[str, Any] | None = None,
+        prompt_end: str = "",
+        lead: str = "\n",
+    ) -> None:
+        """`tools` maps a name to its parameters' schema. With none, a call is only text.
+
+        `prompt_end` shows whether the template has opened a thought. `lead` holds the characters
+        that a model writes between its role and its answer.
+        """
+        self._markers = {added_tokens[m]: m for m in sorted(format.markers) if m in added_tokens}
+        self._scanner = Scanner(self._markers.values())
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._output = Output(lead, expects_calls=bool(tools and format.calls))
+        if thought := format.thought:
+            self._output.thinking = prompt_end.rstrip().endswith(thought.open + thought.label)
+        read = read_channels if format.channels else read_regions
+        self._reader = read(self._scanner, self._output, format, tools or {})
+
+    @property
+    def thinking(self) -> bool:
+        return self._output.thinking
+
+    @property
+    def answering(self) -> bool:
+        """The answer or a call has begun."""
+        output = self._output
+        return output.content.begun or output.calling or output.whole_calls > 0
+
+    @property
+    def inside_character(self) -> bool:
+        return bool(self._decoder.getstate()[0])
+
+    @property
+    def held(self) -> str:
+        """The text that may yet become a marker."""
+        return self._scanner.held
+
+    def feed(self, token: int | None, data: bytes) -> list[Delta]:
+        """One token and its bytes. With no id, the bytes are text."""
+        if token in self._markers:
+            self._scanner.add(self._decoder.decode(b"", final=True))
+            self._scanner.add_token(self._markers[token])
+        else:
+            self._scanner.add(self._decoder.decode(data))
+        return self._advance()
+
+    def finish(self, *, cut_short: bool = False) -> list[Delta]:
+        """The reply is over: the model ended it, or a limit cut it short."""
+        output = self._output
+        if not cut_short:  # half a character that a limit left is dropped
+            self._scanner.add(self._decoder.decode(b"", final=True))
+        self._scanner.ended = True
+        events = self._advance()
+        if not output.whole_calls:
+            if output.thinking and not (cut_short or output.content.begun):
+                output.content.add(output.reasoning.text)  # so that the client has an answer
+            output.content.flush()
+        return events + self._advance()
+
+    def _advance(self) -> list[Delta]:
+        next(self._reader, None)
+        events, self._output.events = self._output.events, []
+        return events

@@ -1,0 +1,142 @@
+"""Read text that is still arriving, as if it were all there.
+
+Each method is a generator that yields when it needs more, so a reader is plain sequential code
+whose result cannot depend on how the text was split.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterable
+from functools import lru_cache
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+Reading: TypeAlias = Generator[None, None, T]
+Sink = Callable[[str], None]
+
+SPACE = re.compile(r"[ \t\r\n]*")
+# Decoded UTF-8 never holds a surrogate, so one can stand for a token that no text can spell.
+_FIRST_GLYPH = 0xD800
+GLYPHS = r"\ud800-\udfff"
+"""For a regular expression's character class."""
+
+
+class MangledError(Exception):
+    """The text is not what the markup before it promised."""
+
+
+class Scanner:
+    def __init__(self, tokens: Iterable[str]) -> None:
+        """`tokens` are the markers that only `add_token` can supply."""
+        self._glyphs = {marker: chr(_FIRST_GLYPH + n) for n, marker in enumerate(tokens)}
+        self._spellings = {ord(glyph): marker for marker, glyph in self._glyphs.items()}
+        self._text, self._at = "", 0
+        self._tape: list[str] = []
+        self._recording = False
+        self.ended = False
+
+    def add(self, text: str) -> None:
+        self._text, self._at = self._text[self._at :] + text, 0
+
+    def add_token(self, marker: str) -> None:
+        self.add(self._glyphs[marker])
+
+    def is_token(self, marker: str) -> bool:
+        return marker in self._glyphs
+
+    @property
+    def held(self) -> str:
+        """What has arrived and has not been read."""
+        return self._text[self._at :].translate(self._spellings)
+
+    def start_recording(self) -> None:
+        self._tape, self._recording = [], True
+
+    def stop_recording(self) -> str:
+        """All that was read since `start_recording`."""
+        self._recording = False
+        return "".join(self._tape)
+
+    def until(self, markers: Iterable[str], sink: Sink) -> Reading[str | None]:
+        """Pass text to `sink` up to the first marker, which is left unread. None at the end."""
+        wanted = {self._glyphs.get(marker, marker): marker for marker in markers}
+        whole, partial = marker_patterns(tuple(wanted))
+        longest = max(map(len, wanted), default=0)
+        while True:
+            found = whole.search(self._text, self._at)
+            near_end = max(self._at, len(self._text) - longest)
+            stop = found or (None if self.ended else partial.search(self._text, near_end))
+            if text := self._take(stop.start() if stop else len(self._text)):
+                sink(text)
+            if found or self.ended:
+                return wanted[found[0]] if found else None
+            yield
+
+    def peek(self, *markers: str) -> Reading[str | None]:
+        """The longest of these that comes next, left unread."""
+        wanted = {self._glyphs.get(marker, marker): marker for marker in markers}
+        while not self.ended and any(map(self._may_grow_into, wanted)):
+            yield
+        found = [form for form in wanted if self._text.startswith(form, self._at)]
+        return wanted[max(found, key=len)] if found else None
+
+    def skip(self, marker: str) -> None:
+        """Read a marker that `until` or `peek` has just found."""
+        self._take(self._at + len(self._glyphs.get(marker, marker)))
+
+    def accept(self, *markers: str) -> Reading[str | None]:
+        if marker := (yield from self.peek(*markers)):
+            self.skip(marker)
+        return marker
+
+    def expect(self, *pieces: str) -> Reading[None]:
+        """Read this markup, with any white space before each piece."""
+        for piece in pieces:
+            yield from self.span(SPACE)
+            if not (piece.isspace() or (yield from self.accept(piece))):
+                raise MangledError
+
+    def stream(self, run: re.Pattern[str], sink: Sink) -> Reading[None]:
+        """Pass on a run of characters. `run` is one character class with a star."""
+        while True:
+            found = run.match(self._text, self._at)
+            if text := self._take(found.end() if found else self._at):
+                sink(text)
+            if self.ended or self._at < len(self._text):
+                return
+            yield
+
+    def span(self, run: re.Pattern[str]) -> Reading[str]:
+        parts: list[str] = []
+        yield from self.stream(run, parts.append)
+        return "".join(parts)
+
+    def character(self) -> Reading[str]:
+        """The next one, or a token's spelling. Empty at the end."""
+        while self._at == len(self._text) and not self.ended:
+            yield
+        return self._take(min(self._at + 1, len(self._text)))
+
+    def at_end(self) -> Reading[bool]:
+        while self._at == len(self._text) and not self.ended:
+            yield
+        return self._at == len(self._text)
+
+    def _may_grow_into(self, form: str) -> bool:
+        left = len(self._text) - self._at
+        return left < len(form) and form.startswith(self._text[self._at :])
+
+    def _take(self, end: int) -> str:
+        text, self._at = self._text[self._at : end], end
+        if not text.isascii():
+            text = text.translate(self._spellings)
+        if self._recording:
+            self._tape.append(text)
+        return text
+
+
+@lru_cache(maxsize=256)
+def marker_patterns(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """One finds a whole marker. The other finds the beginning of one at the end of the text."""
+    beginnings = {marker[:size] for marker in markers for size in range(1, len(marker))}
+    whole, partial = ("|".join(map(re.escape, each)) or "(?!)" for each in (markers, beginnings))
+    return re.compile(whole), re.compile(rf"(?:{partial})\Z")

@@ -1,0 +1,77 @@
+"""What a JSON Schema says about a value's type. It never fails: what it cannot read is open."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+ALL_KINDS = frozenset({"string", "number", "boolean", "null", "array", "object"})
+# Tools in the wild are often described in Python's words.
+_SYNONYMS = {
+    "integer": "number",
+    "int": "number",
+    "float": "number",
+    "bool": "boolean",
+    "str": "string",
+    "list": "array",
+    "dict": "object",
+}
+
+
+def kind_of(value: Any) -> str:
+    return "null" if value is None else _SYNONYMS[type(value).__name__]
+
+
+def follow(reference: Any, root: Any) -> Any:
+    """The part of `root` that a $ref names, or None."""
+    if not (isinstance(reference, str) and (reference + "/").startswith("#/")):
+        return None
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(root, list):
+            root = {str(index): item for index, item in enumerate(root)}
+        key = step.replace("~1", "/").replace("~0", "~")
+        root = root.get(key) if isinstance(root, dict) else None
+    return root
+
+
+def parameter_kinds(parameters: Any, key: str) -> frozenset[str]:
+    """The JSON types that one argument of a tool may have."""
+    objects = list(_parts(parameters, parameters, set()))
+    tables = (part.get("properties") for part in objects)
+    found = [table[key] for table in tables if isinstance(table, dict) and key in table]
+    others = (part.get("additionalProperties") for part in objects)
+    found = found or [schema for schema in others if isinstance(schema, dict)]
+    return _kinds({"anyOf": found}, parameters, {})
+
+
+def _parts(schema: Any, root: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict) and id(schema) not in seen:
+        seen.add(id(schema))
+        yield schema
+        for part in [follow(schema.get("$ref"), root), *_listed(schema, "allOf", "anyOf", "oneOf")]:
+            yield from _parts(part, root, seen)
+
+
+def _kinds(schema: Any, root: Any, known: dict[int, frozenset[str]]) -> frozenset[str]:
+    if not isinstance(schema, dict):
+        return ALL_KINDS
+    if id(schema) in known:
+        return known[id(schema)]
+    known[id(schema)] = frozenset()  # a schema that refers to itself adds nothing by that
+    kinds = _stated_kinds(schema)
+    for part in [follow(schema.get("$ref"), root), *_listed(schema, "allOf")]:
+        kinds &= _kinds(part, root, known)
+    if choices := _listed(schema, "anyOf", "oneOf"):
+        kinds &= frozenset().union(*(_kinds(choice, root, known) for choice in choices))
+    known[id(schema)] = kinds | {"null"} if schema.get("nullable") is True else kinds
+    return known[id(schema)]
+
+
+def _stated_kinds(schema: dict[str, Any]) -> frozenset[str]:
+    names = (str(name).lower() for name in _listed(schema, "type") or [schema.get("type")])
+    kinds = frozenset(_SYNONYMS.get(name, name) for name in names) & ALL_KINDS
+    values = [schema["const"]] if "const" in schema else _listed(schema, "enum")
+    return kinds or frozenset(map(kind_of, values)) or ALL_KINDS
+
+
+def _listed(schema: dict[str, Any], *keys: str) -> list[Any]:
+    return [item for key in keys if isinstance(schema.get(key), list) for item in schema[key]]

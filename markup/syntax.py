@@ -1,0 +1,128 @@
+"""How a reply is marked up, as data. The parser, the budget and the grammar all read it.
+
+Markup is a sequence of pieces. A piece in angle brackets that is a token of the vocabulary is
+matched by its id only. Any other is matched in the text. White space is optional when it is read.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+Pieces = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thought:
+    open: str = "<think>"
+    label: str = ""
+    """A word that follows `open`."""
+    close: str = "</think>"
+    closing: Pieces
+    """What the model writes to end a thought, and so what a budget forces."""
+
+
+@dataclass(frozen=True)
+class Json:
+    """The arguments are a JSON object."""
+
+
+@dataclass(frozen=True)
+class NamedJson:
+    """The whole call is one: {"name": …, "arguments": {…}}."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tags:
+    """A string is raw and any other value is JSON, so only the tool's schema tells 7 from "7"."""
+
+    key_open: str
+    key_close: Pieces
+    """Up to the value."""
+    value_close: str
+    padding: str = ""
+    """On both sides of a value, and no part of it."""
+    gap: Pieces = ()
+    """After each argument."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Literals:
+    """Keys and values in brackets, as in a programming language."""
+
+    brackets: str = "()"
+    assign: str = "="
+    comma: str = ", "
+    quote: str | None = None
+    """A marker around raw strings. Without one, strings are Python's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    opening: Pieces = ()
+    """Before the name. With none, a call is a message whose first line is a declared tool."""
+    middle: Pieces = ()
+    arguments: Json | NamedJson | Tags | Literals
+    closing: Pieces = ()
+    share_markers: bool = False
+    """Several calls stand on lines of their own between one opening and one closing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Channels:
+    """A reply is messages, and each one's header says whether it is a thought, text or a call."""
+
+    start: str = "<|start|>"
+    role: str = "assistant"
+    channel: str = "<|channel|>"
+    constrain: str = "<|constrain|>"
+    message: str = "<|message|>"
+    end: str = "<|end|>"
+    recipient: str = "to="
+    namespace: str = "functions."
+    thought: str = "analysis"
+    aside: str = "commentary"
+    answer: str = "final"
+
+    @property
+    def next_message(self) -> Pieces:
+        return (self.end, self.start, self.role)
+
+    def header(self, channel: str) -> Pieces:
+        return (self.channel, channel, self.message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    name: str
+    thought: Thought | None = None
+    calls: Calls | None = None
+    channels: Channels | None = None
+    separator: str | None = None
+    """Begins another message of the same turn."""
+    hidden: Pieces = ()
+    """Tokens that decorate the answer, and are left out of it."""
+    result_role: str = "tool"
+    """For a template that does not know OpenAI's fields."""
+    tool_prompt: str | None = None
+    """Goes before the tools in a system message, for a template that has no place for them."""
+    resumes_after: str | None = None
+    """After a tool's result, the turn goes on from this marker with no header of its own."""
+
+    @property
+    def thinks(self) -> bool:
+        return bool(self.thought or self.channels)
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        """The pieces that a vocabulary may have as tokens."""
+        return frozenset(piece for piece in _strings_in(self) if looks_like_marker(piece))
+
+
+def looks_like_marker(text: str) -> bool:
+    return text.startswith("<") and text.endswith(">")
+
+
+def _strings_in(value: object) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    parts = value if isinstance(value, tuple) else getattr(value, "__dict__", {}).values()
+    return [text for part in parts for text in _strings_in(part)]

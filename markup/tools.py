@@ -1,0 +1,68 @@
+"""Tools as OpenAI's clients declare them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..report import GlmtoolError, excerpt
+from .json_text import require_plain
+
+NAME_CHARACTERS = r"\w./:-"
+"""For a regular expression's character class."""
+_NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,256}}")
+MAX_TOOLS = 1024
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: dict[str, Any]
+    strict: bool
+    """Its arguments are held to the schema even when the model is free not to call it."""
+    declaration: dict[str, Any]
+    """As templates take it: {"type": "function", "function": {…}}."""
+
+
+def is_tool_name(name: object) -> bool:
+    return isinstance(name, str) and bool(_NAME.fullmatch(name))
+
+
+def read_tools(declarations: Sequence[Mapping[str, Any]]) -> list[Tool]:
+    """Each is OpenAI's {"type": "function", "function": …}, or the function alone."""
+    if not isinstance(declarations, list | tuple):
+        raise GlmtoolError(f"The tools must be a list, and are {excerpt(declarations)}.")
+    if len(declarations) > MAX_TOOLS:
+        raise GlmtoolError(f"There are {len(declarations):,} tools. The limit is {MAX_TOOLS:,}.")
+    tools: dict[str, Tool] = {}
+    for index, declaration in enumerate(declarations):
+        try:
+            tool = _read_tool(declaration)
+        except ValueError as error:
+            raise GlmtoolError(f"tools[{index}] cannot be used: {error}.") from None
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise GlmtoolError(f"Two tools are named {tool.name}. Rename one.")
+    return list(tools.values())
+
+
+def _read_tool(declaration: Any) -> Tool:
+    require_plain(declaration)
+    if not isinstance(declaration, dict):
+        raise ValueError(f"it must be an object, and is {excerpt(declaration)}")
+    if declaration.get("type", "function") != "function":
+        raise ValueError(f"its type is {excerpt(declaration['type'])}, and only functions work")
+    function = declaration.get("function", {k: v for k, v in declaration.items() if k != "type"})
+    if not (isinstance(function, dict) and is_tool_name(function.get("name"))):
+        raise ValueError("it needs a name of at most 256 letters, digits and _ - . / :")
+    function = {key: value for key, value in function.items() if value is not None}
+    if "input_schema" in function and "parameters" not in function:
+        raise ValueError("its schema must be under parameters, not input_schema")
+    parameters = function.get("parameters", {})
+    if not isinstance(parameters, dict) or not isinstance(function.get("description", ""), str):
+        raise ValueError("its parameters must be a JSON Schema, and its description text")
+    return Tool(
+        name=function["name"],
+        parameters=parameters,
+        strict=function.get("strict") is True,
+        declaration={"type": "function", "function": function},
+    )
