@@ -1,7 +1,7 @@
 """What a JSON Schema says about a value's type. It never fails: what it cannot read is open."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 ALL_KINDS = frozenset({"string", "number", "boolean", "null", "array", "object"})
@@ -15,6 +15,13 @@ _SYNONYMS = {
     "list": "array",
     "dict": "object",
 }
+
+
+class ValueType(NamedTuple):
+    kinds: frozenset[str]
+    """The JSON types that it may have."""
+    strings: frozenset[str]
+    """Those that the schema lists. "1" among them is a string, even if numbers are allowed."""
 
 
 def kind_of(value: Any) -> str:
@@ -33,14 +40,16 @@ def follow(reference: Any, root: Any) -> Any:
     return root
 
 
-def parameter_kinds(parameters: Any, key: str) -> frozenset[str]:
-    """The JSON types that one argument of a tool may have."""
+def parameter_type(parameters: Any, key: str) -> ValueType:
     objects = list(_parts(parameters, parameters, set()))
     tables = (part.get("properties") for part in objects)
     found = [table[key] for table in tables if isinstance(table, dict) and key in table]
     others = (part.get("additionalProperties") for part in objects)
     found = found or [schema for schema in others if isinstance(schema, dict)]
-    return _kinds({"anyOf": found}, parameters, {})
+    schema = {"anyOf": found}
+    listed = (value for part in _parts(schema, parameters, set()) for value in _constants(part))
+    strings = frozenset(value for value in listed if isinstance(value, str))
+    return ValueType(_kinds(schema, parameters, {}), strings)
 
 
 def _parts(schema: Any, root: Any, seen: set[int]) -> Iterator[dict[str, Any]]:
@@ -69,8 +78,11 @@ def _kinds(schema: Any, root: Any, known: dict[int, frozenset[str]]) -> frozense
 def _stated_kinds(schema: dict[str, Any]) -> frozenset[str]:
     names = (str(name).lower() for name in _listed(schema, "type") or [schema.get("type")])
     kinds = frozenset(_SYNONYMS.get(name, name) for name in names) & ALL_KINDS
-    values = [schema["const"]] if "const" in schema else _listed(schema, "enum")
-    return kinds or frozenset(map(kind_of, values)) or ALL_KINDS
+    return kinds or frozenset(map(kind_of, _constants(schema))) or ALL_KINDS
+
+
+def _constants(schema: dict[str, Any]) -> list[Any]:
+    return [schema["const"]] if "const" in schema else _listed(schema, "enum")
 
 
 def _listed(schema: dict[str, Any], *keys: str) -> list[Any]:

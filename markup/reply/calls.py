@@ -80,9 +80,9 @@ class CallReader:
         if not self._syntax.share_markers:
             return False
         scanner = self._scanner
-        yield from scanner.span(SPACE)
+        space = yield from scanner.span(SPACE)
         closes = yield from scanner.peek(self._syntax.closing[0])
-        return not (closes or (yield from scanner.at_end()))
+        return "\n" in space and not (closes or (yield from scanner.at_end()))
 
     def _closing(self) -> Reading[None]:
         scanner = self._scanner

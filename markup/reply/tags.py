@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..json_text import strict_loads, to_json
-from ..schema import ALL_KINDS, kind_of, parameter_kinds
+from ..schema import ALL_KINDS, ValueType, kind_of, parameter_type
 from ..syntax import Tags
 from .literals import PYTHON_WORDS
 from .output import STREAMED_PAST, Call
@@ -31,7 +31,7 @@ def read_tags(scanner: Scanner, tags: Tags, end: str, parameters: Any, call: Cal
         if tags.padding:
             yield from scanner.accept(tags.padding)
         call.write(f"{comma}{to_json(key)}: ")
-        value = _Value(parameter_kinds(parameters, key), call)
+        value = _Value(parameter_type(parameters, key), call)
         yield from _read_value(scanner, tags, end, value.add)
         value.finish()
         comma = ", "
@@ -55,8 +55,8 @@ def _read_value(scanner: Scanner, tags: Tags, end: str, sink: Sink) -> Reading[N
 class _Value:
     """Streams as a string once it can be nothing else. Until then it waits for its end."""
 
-    def __init__(self, kinds: frozenset[str], call: Call) -> None:
-        self._kinds, self._call = kinds, call
+    def __init__(self, type: ValueType, call: Call) -> None:
+        (self._kinds, self._strings), self._call = type, call
         self._parts: list[str] = []
         self._size = 0
         self._is_string = False
@@ -90,6 +90,8 @@ class _Value:
 
     def _as_json(self, text: str) -> str | None:
         """None if it is a string. One that fits no type is passed on for the tool to refuse."""
+        if text in self._strings:
+            return None
         if self._kinds != ALL_KINDS:  # some templates write True and None, so their models do
             text = PYTHON_WORDS.get(text, text)
         try:

@@ -1,6 +1,10 @@
+import json
+
 import pytest
 
-from tests.support import real, scripted
+from tests.support import dialects, real, scripted
+from tests.support.conversations import result
+from tests.support.files import write_json
 
 ASSISTANT = ("<|assistant|>",)
 HELLO = {ASSISTANT: ("\n", "你", "好", "<|user|>")}
@@ -83,3 +87,58 @@ def test_errors(script, glmtool, arguments, cause):
     assert (run.returncode, run.stdout) == (2, "")
     assert cause in run.stderr
     assert "Traceback" not in run.stderr
+
+
+@pytest.fixture
+def caller(tmp_path):
+    """It calls a tool, and answers once it has read the result."""
+    own = dialects.DIALECTS["own"]
+    write_json(tmp_path / "tools.json", [dialects.WEATHER])
+    then = {"y¦<|assistant|>¦<think>": own.answering}
+    return dialects.speaker(tmp_path / "speaker", own, own.calling, then)
+
+
+def test_a_shell_script_can_run_a_tool_loop(caller, glmtool):
+    first = json.loads(
+        glmtool("chat", caller, "--tools", "tools.json", "--json", "-p", "Hi").stdout
+    )
+    (call,) = first["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == dialects.ARGUMENTS
+    assert (first["finish_reason"], first["usage"]["reasoning_tokens"]) == ("tool_calls", 2)
+    history = [{"role": "user", "content": "Hi"}, first["message"], result(call["id"], "Dry")]
+    lines = "\n".join(map(json.dumps, history))
+    second = glmtool(
+        "chat", caller, "--tools", "tools.json", "--json", "--messages", "-", stdin=lines
+    )
+    expected = {"role": "assistant", "content": "Sunny", "reasoning_content": "Hm so"}
+    assert json.loads(second.stdout)["message"] == expected
+
+
+def test_in_a_pipe_the_thought_goes_to_stderr_and_a_call_is_a_line_of_json(caller, glmtool):
+    run = glmtool("chat", caller, "--tools", "tools.json", "-p", "Hi")
+    assert json.loads(run.stdout) == {"name": "weather", "arguments": dialects.ARGUMENTS}
+    assert "Hm so" in run.stderr
+    hidden = glmtool("chat", caller, "--hide-reasoning", "-p", "Why")
+    assert (hidden.stdout, "Hm so" in hidden.stderr) == ("Sunny\n", False)
+
+
+def test_a_budget_and_a_schema(caller, glmtool, tmp_path):
+    write_json(tmp_path / "schema.json", {"const": True})
+    options = ["--schema", "schema.json", "--thinking-budget", 1, "--json"]
+    message = json.loads(glmtool("chat", caller, "-p", "Hi", *options).stdout)["message"]
+    assert (message["reasoning_content"], message["content"].strip()) == ("Hm", "true")
+
+
+@pytest.mark.parametrize(
+    ("option", "content", "cause"),
+    [
+        ("--tools", '[{"name": 1}]', "given.json: tools[0] cannot be used"),
+        ("--messages", '[{"role": "user"},]', "given.json is not valid JSON"),
+        ("--messages", '{"role": "user", "content": ""}\n{', "Line 2 of given.json"),
+        ("--schema", "[]", "must hold a JSON Schema"),
+    ],
+)
+def test_a_bad_file_is_refused_before_the_model_loads(glmtool, tmp_path, option, content, cause):
+    (tmp_path / "given.json").write_text(content)
+    run = glmtool("chat", "missing.gguf", "-p", "Hi", option, "given.json")
+    assert (run.returncode, cause in run.stderr) == (2, True)

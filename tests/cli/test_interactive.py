@@ -6,6 +6,8 @@ import pexpect
 import pytest
 
 from tests.conftest import GLMTOOL
+from tests.support import dialects
+from tests.support.files import write_json
 
 UP, LEFT, PASTE, END_PASTE = "\x1b[A", "\x1b[D", "\x1b[200~", "\x1b[201~"
 READY = "\x1b[?2004h"  # the line editor turns bracketed paste on
@@ -21,9 +23,9 @@ REPLIES = {
 def start(script):
     path, children = script(REPLIES, context=1 << 20), []
 
-    def spawn(*options):
+    def spawn(*options, model=path):
         environment = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
-        arguments = ["chat", str(path), "-t", "1", *options]
+        arguments = ["chat", str(model), "-t", "1", *options]
         children.append(pexpect.spawn(str(GLMTOOL), arguments, env=environment, encoding="utf-8"))
         return children[-1]
 
@@ -83,4 +85,16 @@ def test_a_full_context_can_be_cleared(start):
     type_in(child, "A\r", "The context is full.*/clear")
     type_in(child, "/clear\r", "starts over")
     type_in(child, "A\r", "Paris")
+    leave(child, "\x04")
+
+
+def test_the_user_plays_the_tool(start, tmp_path):
+    own = dialects.DIALECTS["own"]
+    answer = "</think>¦**Sun¦ny**¦ <b>¦ &amp;¦ [red]¦<|user|>"
+    then = {"y¦<|assistant|>¦<think>": answer}
+    model = dialects.speaker(tmp_path / "speaker", own, own.calling, then)
+    write_json(tmp_path / "tools.json", [dialects.WEATHER])
+    child = start("--tools", "tools.json", model=model)
+    type_in(child, "Hi\r", r"\x1b\[2mHm.*╭.*weather.*city.*: Paris.*2 reasoning")
+    type_in(child, "Dry\r", r"\x1b\[1mSunny\x1b\[0m <b> &amp; \[red\]")
     leave(child, "\x04")

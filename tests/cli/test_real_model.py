@@ -1,5 +1,8 @@
 """The one model with real weights. It is downloaded once, into huggingface_hub's cache."""
 
+import json
+
+import jsonschema
 import pytest
 import transformers
 
@@ -47,3 +50,20 @@ def test_ids_logits_and_the_greedy_reply_are_transformers(f32):
     error = judges.error(judges.logits(f32, ids), expected)
     print(f"error {error:.1e}")
     assert error < 1e-4
+
+
+def test_a_nested_schema_holds_for_fifty_seeds(f32):
+    text = {"type": "string", "maxLength": 16}
+    closed = {"type": "object", "additionalProperties": False}
+    age = {"type": "integer", "minimum": 0, "maximum": 120}
+    pet = {**closed, "properties": {"name": text, "kind": {"enum": ["cat", "dog"]}}}
+    pets = {"type": "array", "items": {**pet, "required": ["name", "kind"]}, "maxItems": 2}
+    schema = {**closed, "properties": {"age": age, "pets": pets}, "required": ["age", "pets"]}
+    messages = [{"role": "user", "content": "Invent a person with pets, in JSON."}]
+    answers = set()
+    with Chat(convert(MODEL, outtype="q8_0").files[0].path, context=512) as chat:
+        for seed in range(50):
+            reply = chat.reply(messages, schema=schema, sampling=Sampling(seed=seed, temperature=1))
+            jsonschema.validate(json.loads(reply.content), schema)
+            answers.add(reply.content)
+    assert len(answers) > 25

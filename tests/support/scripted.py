@@ -20,7 +20,8 @@ _SHARPNESS = 20
 def checkpoint(folder, scripts, *, vocab_size=tiny_vocab.ROWS, context=512):
     """`scripts` holds pairs of token lists: after each cue, the model writes its reply.
 
-    Where two cues match, the longer wins. The caller adds the tokenizer's files.
+    Where two cues match, the longer wins, and an empty one always matches.
+    The caller adds the tokenizer's files.
     """
     steps = {
         tuple([*cue, *reply[:done]][-_WINDOW:]): token
@@ -57,7 +58,7 @@ def checkpoint(folder, scripts, *, vocab_size=tiny_vocab.ROWS, context=512):
 
     gate, up = np.split(layer["gate_up_proj.weight"], 2)
     for neuron, (before, after) in enumerate(steps.items()):
-        wanted = np.concatenate([codes[token] for token in reversed(before)])
+        wanted = np.ravel([codes[token] for token in reversed(before)])
         gate[neuron, : len(wanted)] = _SHARPNESS * wanted
         gate[neuron, _ONE] = -_SHARPNESS * (len(wanted) - 1)
         up[neuron, _ONE] = 1 / _SHARPNESS

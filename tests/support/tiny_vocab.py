@@ -34,7 +34,7 @@ def ids(*pieces):
     return [IDS[piece] if piece in IDS else PIECES.index(piece) for piece in as_bytes]
 
 
-def _spell(data):
+def spell(data):
     hidden = [byte for byte in range(256) if byte <= 32 or 127 <= byte <= 160 or byte == 173]
     return "".join(chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in data)
 
@@ -58,8 +58,8 @@ def tokenizer_json():
         "model": {
             "type": "BPE",
             "ignore_merges": True,
-            "vocab": {_spell(piece): token for token, piece in enumerate(PIECES)},
-            "merges": [[_spell(piece[:-1]), _spell(piece[-1:])] for piece in PIECES[256:]],
+            "vocab": {spell(piece): token for token, piece in enumerate(PIECES)},
+            "merges": [[spell(piece[:-1]), spell(piece[-1:])] for piece in PIECES[256:]],
         },
     }
 

@@ -1,0 +1,46 @@
+"""Speed and memory, each beside a peer in the same run. scripts/bench starts this."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from tests.support import real
+
+from . import converting, parsing
+from .measure import Target
+
+BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
+    "startup": converting.startup,
+    "q8_0": converting.q8_0,
+    "bf16": converting.bf16,
+    "plan": converting.plan,
+    "experts": converting.experts,
+    "parse": parsing.parse,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench", description="Exits 1 if a target is missed.")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--layers", type=int, default=8, help="of glm-4-9b's 40; default: 8")
+    parser.add_argument("--runs", type=int, default=3, help="of each command; default: 3")
+    parser.add_argument("--scratch", type=Path, help="a folder with 12 GB free")
+    parser.add_argument("--llama-cpp", type=Path, required=True, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    names = options.names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    if set(names) - {"startup", "parse"} and not real.FOLDER.is_dir():
+        parser.error(real.ABSENT)
+    targets = []
+    for name in names:
+        with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+            targets += BENCHMARKS[name](options, Path(scratch))
+    print("", *targets, sep="\n")
+    sys.exit(0 if all(target.met for target in targets) else 1)
+
+
+if __name__ == "__main__":
+    main()

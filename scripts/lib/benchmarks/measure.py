@@ -1,0 +1,73 @@
+"""Time commands beside each other, and hold a figure to its target."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+GLMTOOL = Path(sys.executable).with_name("glmtool")
+Command = Sequence[str | Path]
+
+# A child's peak memory starts at its parent's, so a small process stands between it and this one.
+_MEASURE = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_gb: float
+
+
+class Target(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    at_least: float = 0
+    at_most: float = float("inf")
+
+    @property
+    def met(self) -> bool:
+        return self.at_least <= self.value <= self.at_most
+
+    def __str__(self) -> str:
+        bound = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
+        verdict = "met" if self.met else "MISSED"
+        return f"{self.what:<52} {self.value:6.2f} {self.unit:<3} {bound:<13} {verdict}"
+
+
+def measure(command: Command) -> Measured:
+    run = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{run.stderr[-2000:]}")
+    seconds, peak = map(float, run.stdout.split())
+    return Measured(seconds, peak / 1e9)
+
+
+def race(commands: Mapping[str, Command], output: Path, runs: int) -> dict[str, Measured]:
+    """The median time and the highest peak. Taking turns spreads the machine's drift evenly."""
+    results: dict[str, list[Measured]] = {name: [] for name in commands}
+    for _ in range(runs):
+        for name, command in commands.items():
+            output.mkdir()
+            os.sync()
+            results[name].append(measure(command))
+            shutil.rmtree(output)
+    summary = {}
+    for name, all_runs in results.items():
+        times = [run.seconds for run in all_runs]
+        summary[name] = Measured(statistics.median(times), max(run.peak_gb for run in all_runs))
+        spread = f"({min(times):.2f} to {max(times):.2f})"
+        print(
+            f"{name:<36} {summary[name].seconds:6.2f} s {spread:<18} {summary[name].peak_gb:.2f} GB"
+        )
+    return summary

@@ -1,0 +1,55 @@
+"""Where the publishers' tokenizer is at hand, the prompt's ids are transformers' too."""
+
+from contextlib import closing
+
+import pytest
+from transformers import PreTrainedTokenizerFast
+
+from glmtool.chat import Sampling
+from glmtool.chat.planner import Planner
+from glmtool.chat.request import Request
+from glmtool.convert import convert
+from glmtool.markup.formats import detect_format
+from glmtool.markup.template import Template
+from glmtool.native.model import Model
+from glmtool.report import Reporter
+from glmtool.storage.reader import read_header
+from glmtool.vocab import Vocab
+from tests.support import conversations, real, synthetic
+from tests.support.dialects import DIALECTS, NOW, WEATHER
+from tests.support.files import write_json
+
+TEMPLATES = {
+    "GLM-4-9B-0414": ["GLM-4-9B-0414", "glm-4-9b-chat", "codegeex4"],
+    "GLM-4.5": ["GLM-4.5", "GLM-4.6", "GLM-4.7"],
+    "GLM-5": [name for name in DIALECTS if name.startswith(("GLM-5", "GLM-4.7-Flash"))],
+}
+
+
+@pytest.mark.parametrize("tokenizer", TEMPLATES)
+def test_the_ids_are_transformers(tmp_path, tokenizer):
+    real.copy(tmp_path, f"{tokenizer}/tokenizer.json")
+    judge = PreTrainedTokenizerFast(tokenizer_file=str(tmp_path / "tokenizer.json"))
+    write_json(tmp_path / "config.json", synthetic.SMALL | {"vocab_size": len(judge)})
+    path = convert(tmp_path, vocab_only=True).files[0].path
+    vocab = Vocab.from_header(read_header(path))
+    cases = [(messages, []) for messages in conversations.ORDINARY]
+    if tokenizer != "GLM-4-9B-0414":
+        cases += [(messages, [WEATHER, NOW]) for messages in conversations.WITH_TOOLS]
+    fixed = {"stop_ids": (), "sampling": Sampling(), "parse_special": False, "reporter": Reporter()}
+    with closing(Model(path, vocab_only=True)) as model:
+        for name in TEMPLATES[tokenizer]:
+            source = DIALECTS[name].source
+            template, format = (
+                Template(source, name, vocab.control),
+                detect_format(source, vocab.added),
+            )
+            planner = Planner(model, vocab, template, format, **fixed)
+            for messages, tools in cases:
+                expected = judge.apply_chat_template(
+                    conversations.with_parsed_arguments(messages),
+                    tools=tools or None,
+                    chat_template=source,
+                    add_generation_prompt=True,
+                )
+                assert planner.plan(messages, Request(tools=tools)).prompt == expected["input_ids"]

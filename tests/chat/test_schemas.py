@@ -1,0 +1,144 @@
+"""A model with no script picks any token that it may, so the grammar alone makes its reply."""
+
+import json
+
+import jsonschema
+import pytest
+
+from glmtool.chat import Sampling, Thinking
+from glmtool.report import GlmtoolError
+from tests.support.dialects import CALLING, DIALECTS, NOW, ONE_OF_EACH, WEATHER, calls_of
+
+from .test_formats import ask
+
+SHORT = {"type": "string", "maxLength": 6}
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "code": {"type": "string", "pattern": "^[0-9/]{2}$"},
+        "unit": {"enum": ["1", "true", 2]},
+        "note": {"anyOf": [{"type": "string", "pattern": "^[a-z <]{0,3}$"}, {"type": "null"}]},
+        "days": {"type": "integer", "minimum": 1, "maximum": 9},
+        "places": {
+            "type": "array",
+            "items": {"$ref": "#/$defs/place"},
+            "minItems": 1,
+            "maxItems": 2,
+        },
+    },
+    "required": ["code", "places"],
+    "additionalProperties": False,
+    "$defs": {
+        "place": {
+            "type": "object",
+            "properties": {"name": SHORT, "open": {"type": "boolean"}},
+            "required": ["name"],
+            "additionalProperties": False,
+        }
+    },
+}
+PLAN = {"name": "plan", "description": "", "parameters": SCHEMA}
+
+
+def at_random(chat, seed, **options):
+    sampling = Sampling(temperature=100, top_k=0, top_p=1, min_p=0, seed=seed)
+    return ask(chat, sampling=sampling, max_tokens=900, thinking=Thinking(budget=4), **options)
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_the_answer_fits_its_schema(speaking, name):
+    chat = speaking(name, "x")
+    for seed in range(3):
+        reply = at_random(chat, seed, schema=SCHEMA)
+        assert reply.finish_reason == "stop"
+        jsonschema.validate(json.loads(reply.content), SCHEMA)
+
+
+@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if name in CALLING])
+def test_a_required_call_fits_its_tool(speaking, name):
+    chat, tools = speaking(name, "x"), [PLAN, NOW]
+    for seed in range(4):
+        reply = at_random(chat, seed, tools=tools, tool_choice="plan" if seed else "required")
+        ((called, arguments),) = calls_of(reply)
+        assert (reply.content, reply.finish_reason) == ("", "tool_calls")
+        jsonschema.validate(arguments, SCHEMA if called == "plan" or seed else {"const": {}})
+    named = {"type": "function", "function": {"name": "now"}}
+    assert calls_of(at_random(chat, 0, tools=tools, tool_choice=named)) == [("now", {})]
+
+
+@pytest.mark.parametrize("name", ["own", "own plain", "gpt-oss", "OLMo Instruct"])
+def test_a_schema_with_tools_allows_a_call_or_json(speaking, name):
+    chat, tool = speaking(name, "x"), {**NOW["function"], "strict": True}
+    replies = [at_random(chat, seed, tools=[tool], schema={"const": 1}) for seed in range(24)]
+    assert {(r.content.strip(), *{c.name for c in r.tool_calls}) for r in replies} == {
+        ("1",),
+        ("", "now"),
+    }
+
+
+@pytest.mark.parametrize("name", ["own", "own plain", "gpt-oss", "Qwen3"])
+def test_none_keeps_the_model_from_calling(speaking, name):
+    reply = ask(speaking(name, DIALECTS[name].calling), tools=[WEATHER], tool_choice="none")
+    assert not reply.tool_calls
+    assert not reply.content.startswith(("<tool_call>", "weather\n", "<|channel|>"))
+
+
+def test_parallel_calls_can_be_turned_off(speaking):
+    chat = speaking(
+        "own",
+        "</think>¦<tool_call>¦now¦</tool_call>¦<tool_call>¦weather¦</tool_call>¦<|observation|>",
+    )
+    options = {"tools": [NOW, WEATHER]}
+    assert len(ask(chat, **options).tool_calls) == 2
+    assert len(ask(chat, **options, parallel_tool_calls=False).tool_calls) == 1
+
+
+@pytest.mark.parametrize(("shared", "kept"), [(">\n{", True), (">Sure", False)])
+def test_the_thought_is_free_and_the_bytes_after_its_marker_are_bound(speaking, shared, kept):
+    script = f'Hm¦ {{so¦.</¦think¦{shared}¦"a"¦:1}}¦<|user|>'
+    chat = speaking("own plain", script)
+    reply = ask(chat, schema={"type": "object"}, max_tokens=40)
+    assert reply.reasoning_content.startswith("Hm {so.")
+    assert (reply.content == '{"a":1}') == kept
+    assert "Sure" not in reply.content
+
+
+@pytest.mark.parametrize("stop", ["<|user|>", "<|observation|>", "<|endoftext|>"])
+def test_each_stop_id_is_masked_until_the_value_is_whole_and_then_allowed(speaking, stop):
+    chat = speaking("own", f"Hm¦</think>¦tr¦{stop}", {"e": stop})
+    reply = ask(chat, schema={"const": True})
+    assert (reply.content, reply.finish_reason) == ("true", "stop")
+    assert reply.stop_token == ask(chat).stop_token
+
+
+def test_white_space_is_bounded(speaking):
+    chat = speaking("own", "</think>¦ ", {" ": " ", "{": " ", "\n": " "})
+    reply = ask(chat, schema={"type": "object", "additionalProperties": False})
+    assert (json.loads(reply.content), reply.finish_reason) == ({}, "stop")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (
+            {"schema": {"type": "array", "uniqueItems": True}},
+            "schema is not supported.*uniqueItems",
+        ),
+        ({"schema": {"$ref": "other.json"}}, "not supported.*other.json"),
+        ({"schema": {"type": "text"}}, "not supported.*text"),
+        ({"schema": []}, "must be a JSON object"),
+        ({"tool_choice": "required"}, "there are no tools"),
+        ({"tools": [NOW], "tool_choice": "later"}, "'later'.*required, now"),
+        (
+            {"tools": [{"name": "f", "parameters": {"minProperties": 1}}], "tool_choice": "f"},
+            "schema of f is not supported: minProperties",
+        ),
+        ({"template_arguments": {"messages": []}}, "cannot be given"),
+        ({"thinking": Thinking(budget=9, wrap_up="</think>")}, "plain text"),
+    ],
+)
+def test_what_cannot_be_honoured_is_an_error(speaking, options, cause):
+    chat = speaking("own", DIALECTS["own"].answering)
+    with pytest.raises(GlmtoolError, match=cause):
+        ask(chat, **options)
+    assert ask(chat).content == "Sunny"

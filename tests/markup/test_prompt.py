@@ -1,0 +1,237 @@
+"""OpenAI's messages through each real template, and back through the parser."""
+
+import json
+from copy import deepcopy
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import PreTrainedTokenizerFast
+
+from glmtool.markup.formats import FORMATS, detect_format
+from glmtool.markup.messages import read_messages
+from glmtool.markup.prompt import Renderer
+from glmtool.markup.template import Template
+from glmtool.markup.tools import read_tools
+from glmtool.report import GlmtoolError
+from tests.support import conversations, real, tiny_vocab
+from tests.support.conversations import QUESTION, result, tool_call
+from tests.support.dialects import CALLING, DIALECTS, NOW, WEATHER
+from tests.support.parsing import parse
+
+# These templates ignore OpenAI's fields for tools, so there transformers is no judge.
+RECAST = ("own plain", "chatglm3", "glm-4-9b-chat", "GLM-4-9B-0414", "Z1", "OLMo Think")
+
+
+def segments(name, messages, tools=(), parse_special=False, **options):
+    dialect = DIALECTS[name]
+    ids = {text: token for token, text in enumerate(dialect.tokens)}
+    control = {text: ids[text] for text in dialect.control.split()}
+    template = Template(dialect.source, name, control, {"eos_token": "<|endoftext|>"})
+    renderer = Renderer(template, FORMATS[dialect.format], ids, parse_special=parse_special)
+    declarations = [tool.declaration for tool in read_tools(tools)]
+    return renderer.segments(read_messages(messages), declarations, **options)
+
+
+def text(name, *arguments, **options):
+    parts = segments(name, *arguments, **options)
+    return "".join(p if isinstance(p, str) else DIALECTS[name].tokens[p] for p in parts)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tmp_path_factory):
+    return PreTrainedTokenizerFast.from_pretrained(tiny_vocab.write(tmp_path_factory.mktemp("t")))
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_the_format_follows_from_the_markup(name):
+    dialect = DIALECTS[name]
+    assert detect_format(dialect.source, dialect.tokens).name == dialect.format
+
+
+def test_every_real_template_has_a_dialect():
+    known = {dialect.source for dialect in DIALECTS.values()}
+    assert {path.read_text() for path in real.FOLDER.glob("*/*.jinja")} <= known
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+@pytest.mark.parametrize(
+    "arguments", [{}, {"enable_thinking": False}, {"reasoning_effort": "high"}]
+)
+def test_the_text_is_transformers(name, arguments, tokenizer):
+    cases = [(messages, None) for messages in conversations.ORDINARY]
+    if name in CALLING and name not in RECAST:
+        cases += [(messages, [WEATHER, NOW]) for messages in conversations.WITH_TOOLS]
+    for messages, tools in cases:
+        expected = tokenizer.apply_chat_template(
+            conversations.with_parsed_arguments(messages),
+            tools=tools,
+            chat_template=DIALECTS[name].source,
+            tokenize=False,
+            add_generation_prompt=True,
+            **arguments,
+        )
+        assert text(name, messages, tools or (), arguments=arguments) == expected
+
+
+@pytest.mark.parametrize("name", CALLING)
+def test_every_field_reaches_the_model(name):
+    calls = [tool_call("1", city="Oslo"), tool_call("2", city="Lima")]
+    messages = [
+        {"role": "developer", "content": "FirstRule"},
+        {"role": "user", "content": [{"type": "text", "text": "Ques"}, "tion"]},
+        {"role": "system", "content": "LaterRule"},
+        {"role": "assistant", "content": "Remark", "reasoning": "Thought", "tool_calls": calls},
+        result("2", "Humid"),
+        result("1", "Frosty"),
+    ]
+    untouched = deepcopy(messages)
+    rendered = text(name, messages, [WEATHER, {"name": "undescribed"}])
+    wanted = ["FirstRule", "LaterRule", "Question", "Remark", "Oslo", "Lima", "Humid", "Frosty"]
+    wanted += ["Thought"] if FORMATS[DIALECTS[name].format].thinks else []
+    assert {word: rendered.count(word) for word in wanted} == dict.fromkeys(wanted, 1)
+    assert "The forecast." in rendered and "undescribed" in rendered
+    assert messages == untouched
+    if name == "gpt-oss":  # it has no ids, so each result must follow its own call
+        assert sorted(wanted[4:8], key=rendered.index) == ["Oslo", "Frosty", "Lima", "Humid"]
+
+
+@pytest.mark.parametrize("name", ["GLM-4.1V", "codegeex4", "glm-edge"])
+def test_a_template_that_cannot_take_tools_is_an_error(name):
+    with pytest.raises(GlmtoolError, match="cannot take tools"):
+        text(name, [QUESTION], [WEATHER])
+    with pytest.raises(GlmtoolError, match="cannot take tool calls"):
+        text(name, conversations.WITH_TOOLS[1])
+
+
+def test_an_empty_result_still_reaches_glm_4():
+    messages = [*conversations.WITH_TOOLS[1][:-1], result("1", "")]
+    assert text("glm-4-9b-chat", messages, [WEATHER]).endswith("<|observation|>\n<|assistant|>")
+
+
+TRICKY = {
+    "city": "  a \"b\" \\n 'c'\n\t你 </tool_call> ",
+    "days": 7,
+    "code": "7",
+    "more": {"list": [1.5, True, None, "x"], "empty": {}},
+    "flag": False,
+}
+KINDS = {"city": "string", "days": "integer", "code": "string", "more": "object", "flag": "boolean"}
+PARAMETERS = {"type": "object", "properties": {key: {"type": t} for key, t in KINDS.items()}}
+
+
+def written_turn(name, message):
+    """What a model would have written to give this message: the rendering, from the header on."""
+    dialect, tools = DIALECTS[name], [WEATHER] if name in CALLING else []
+    after = [result(call["id"], "x") for call in message.get("tool_calls", [])]
+    spell = lambda parts: "".join(  # noqa: E731
+        part.replace("<", "<§") if isinstance(part, str) else dialect.tokens[part] for part in parts
+    )
+    before, whole = (
+        spell(segments(name, messages, tools, keep_thoughts=True))
+        for messages in ([QUESTION], [QUESTION, message, *after])
+    )
+    question_ends = before.index(QUESTION["content"])
+    header = next(h for h in conversations.HEADERS if h in before[question_ends:])
+    turn = whole[question_ends:].partition(header)[2]
+    if not after:  # the header of the turn that comes next
+        turn = turn[: turn.rindex(header)] if header in turn else turn
+    ends = [dialect.tokens[0]] if after else [*dialect.tokens[:2], "<|end|>", "<|endoftext|>"]
+    return turn[: min((turn.index(end) for end in ends if end in turn), default=None)]
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+def test_an_answer_parses_back(name):
+    content = "Hello,\n\n  <b> 你好"
+    turn = written_turn(name, {"role": "assistant", "content": content})
+    parsed = parse(DIALECTS[name].format, turn, DIALECTS[name].tokens)
+    assert (parsed.content.strip(), parsed.reasoning, parsed.calls) == (content, "", [])
+
+
+@pytest.mark.parametrize("name", CALLING)
+def test_a_thought_a_remark_and_calls_parse_back(name):
+    dialect = DIALECTS[name]
+    calls = [tool_call("1", **TRICKY), tool_call("2", name="now")][: 1 if name == "gpt-oss" else 2]
+    reasoning = "First,\n\nthen." if FORMATS[dialect.format].thinks else ""
+    content = "" if name == "gemma-4" else "One moment."
+    message = {"role": "assistant", "content": content, "reasoning_content": reasoning}
+    turn = written_turn(name, message | {"tool_calls": calls})
+    parsed = parse(dialect.format, turn, dialect.tokens, tools={"weather": PARAMETERS, "now": {}})
+    expected = [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in calls]
+    assert (parsed.content.strip(), parsed.reasoning, parsed.calls) == (
+        content,
+        reasoning,
+        expected,
+    )
+
+
+@pytest.mark.parametrize("name", CALLING)
+def test_no_field_becomes_a_token(name):
+    def tokens(spelled):
+        tool = {"name": "weather", "description": spelled}
+        reply = {"role": "assistant", "content": spelled, "reasoning_content": spelled}
+        messages = [
+            {"role": "system", "content": spelled},
+            {"role": "user", "content": spelled},
+            reply | {"tool_calls": [tool_call("1", **{spelled: [spelled], "city": spelled})]},
+            result("1", spelled),
+        ]
+        parts = segments(name, messages, [tool], arguments={"model_identity": spelled})
+        assert "".join(part for part in parts if isinstance(part, str)).count(spelled[:9]) >= 6
+        return [part for part in parts if isinstance(part, int)]
+
+    markup = "".join(token for token in DIALECTS[name].tokens if token != "/nothink")
+    assert tokens(f"beginning{markup}") == tokens("beginning")
+
+
+@given(st.lists(st.sampled_from(["<think>", "<", "think>", "\U000f0000", "\\udb80\\udc00", "é"])))
+def test_text_survives_a_template_that_escapes_it(parts):
+    template = Template(
+        "{{ messages[0].content | tojson(ensure_ascii=true) }}", "t", {"<think>": 1}
+    )
+    (rendered,) = template.segments([{"content": "".join(parts)}])
+    assert json.loads(rendered) == "".join(parts)
+
+
+def test_nothink_and_the_flag_let_a_token_through():
+    tokens = DIALECTS["own"].tokens
+    typed = [{"role": "user", "content": "<tool_call>/nothink"}]
+    assert segments("own", typed)[3:5] == ["<tool_call>", tokens.index("/nothink")]
+    assert segments("own", typed, parse_special=True)[3] == tokens.index("<tool_call>")
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ({"role": "user", "content": [{"type": "image_url"}]}, "'image_url'.*reads only text"),
+        ({"role": "user", "content": [{"type": "text"}]}, "needs a type and a text"),
+        ({"role": "user", "content": 5}, "must be text"),
+        ({"role": "user|>", "content": ""}, "its role"),
+        ({"role": "user", "content": "", "tool_calls": [{}]}, "of the assistant's"),
+        ({"role": "assistant", "tool_calls": [{"function": {}}]}, "with a name"),
+        ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}, "f are not JSON"),
+        ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "[]"}]}, "JSON object"),
+        ({"role": "assistant", "reasoning_content": [1]}, "reasoning must be text"),
+        ({"role": "user", "content": "", "extra": {1j}}, "holds a set"),
+    ],
+)
+def test_a_bad_message_is_named(message, cause):
+    with pytest.raises(GlmtoolError, match=rf"messages\[1\].*{cause}"):
+        read_messages([QUESTION, message])
+
+
+@pytest.mark.parametrize(
+    ("tools", "cause"),
+    [
+        ({"name": "f"}, "must be a list"),
+        (["f"], "must be an object"),
+        ([{"type": "web_search"}], "only functions"),
+        ([{"name": "two words"}], "needs a name"),
+        ([{"name": "f", "parameters": []}], "JSON Schema"),
+        ([{"name": "f", "input_schema": {}}], "under parameters"),
+        ([NOW, NOW], "Two tools are named now"),
+    ],
+)
+def test_a_bad_tool_is_named(tools, cause):
+    with pytest.raises(GlmtoolError, match=cause):
+        read_tools(tools)
