@@ -44,6 +44,23 @@ def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> C
     )
 
 
+def schema_of(response_format: Any) -> Mapping[str, Any] | None:
+    """OpenAI's response_format as a schema. None for free text."""
+    match response_format:
+        case {"type": "text"}:
+            return None
+        case {"type": "json_schema", "json_schema": {"schema": dict() as schema}}:
+            return schema
+        case {"type": "json_schema" | "json_object", "schema": dict() as schema}:  # llama-server's
+            return schema
+        case {"type": "json_object"}:
+            return {"type": "object"}
+    raise GlmtoolError(
+        "response_format must have the type text, json_object, or json_schema with a schema, "
+        f"and is {excerpt(response_format)}."
+    )
+
+
 def _named(choice: str | Mapping[str, Any], tools: Sequence[Tool]) -> Tool:
     function = choice.get("function", choice) if isinstance(choice, Mapping) else {"name": choice}
     name = function.get("name") if isinstance(function, Mapping) else None

@@ -16,9 +16,10 @@ from ..storage.reader import read_header
 from ..vocab import Vocab
 from . import defaults
 from .engine import Engine
-from .planner import Planner
+from .planner import Planner, Setup
 from .request import MAX_TOKENS, require_between
 
+_MAX_PARALLEL = 128
 _MAX_THREADS = 512  # ggml's own limit
 
 
@@ -32,10 +33,14 @@ class Loading:
     template: str | None = None
     format: str | None = None
     parse_special: bool = False
+    parallel: int = 1
+    spare_slots: int = 0
+    """For conversations that are not being answered."""
 
     def __post_init__(self) -> None:
         require_between("The context", self.context, 0, MAX_TOKENS)
         require_between("The number of threads", self.threads, 1, _MAX_THREADS)
+        require_between("The number of parallel requests", self.parallel, 1, _MAX_PARALLEL)
         if self.format is not None:
             named_format(self.format)
 
@@ -57,24 +62,28 @@ class Runtime:
             gpus = [] if loading.gpu_layers == 0 else devices.gpus()
             size = loading.context
             size = defaults.default_context(header, model, gpus) if size is None else size
-            self.context_size = size or model.trained_context
-            context = Context(model, self.context_size, loading.threads or devices.decode_threads())
-            stack.enter_context(closing(context))
-            stop_ids = defaults.stop_ids(header, vocab, template, model, reporter)
-            self.engine = Engine(context, stop_ids)
-            stack.callback(self.engine.cancel_all)
-            self.planner = Planner(
-                model,
-                vocab,
-                template,
-                format,
-                stop_ids=stop_ids,
+            size = size or model.trained_context
+            threads = loading.threads or devices.decode_threads()
+            slots = loading.parallel + loading.spare_slots
+            self._context = stack.enter_context(closing(Context(model, size, threads, slots=slots)))
+            self.setup = Setup(
+                vocab=vocab,
+                template=template,
+                format=format,
+                stop_ids=defaults.stop_ids(header, vocab, template, model, reporter),
                 sampling=sampling,
+                context_size=size,
                 parse_special=loading.parse_special,
-                reporter=reporter,
             )
+            self.planner = Planner(model, self.setup, reporter)
+            self.engine = Engine(self._context, self.setup.stop_ids, loading.parallel)
+            stack.callback(self.engine.cancel_all)
             self._describe(model, gpus, loading, reporter)
             self._resources = stack.pop_all()
+
+    def interrupt(self) -> None:
+        """From any thread, before closing: make the engine's step fail rather than finish."""
+        self._context.is_stopping = True
 
     def close(self) -> None:
         self._resources.close()
@@ -88,21 +97,21 @@ class Runtime:
             f"{count if split else 'all'} layers on {names.get(device, device)}"
             for device, count in model.layers_by_device.items()
         )
-        context = f"{self.context_size:,} tokens"
-        if self.context_size < model.trained_context:
+        context = f"{self.setup.context_size:,} tokens"
+        if self.setup.context_size < model.trained_context:
             context += f" (-c allows up to {model.trained_context:,})"
         reporter.notice(
             f"Running {placement}, with a context of {context}. "
-            f"The reply format is {self.planner.format.name}."
+            f"The reply format is {self.setup.format.name}."
         )
         if loading.gpu_layers and not gpus:
             reporter.notice("-ngl has no effect, because this build of llama.cpp finds no GPU.")
-        if 0 < model.trained_context < self.context_size:
+        if 0 < model.trained_context < self.setup.context_size:
             reporter.warning(
                 f"The model was trained on {model.trained_context:,} tokens. "
                 "Replies may decay past that."
             )
-        if not self.planner.has_template:
+        if self.setup.template is None:
             reporter.notice(
                 f"{model.path} has no chat template, so it is run as a base model: it continues "
                 "your text. To chat, give it one with --chat-template-file."

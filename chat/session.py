@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from ..markup.messages import Message
 from ..report import GlmtoolError, Reporter
@@ -45,15 +45,15 @@ class Chat:
         self._runtime = Runtime(Path(path), loading, reporter or Reporter())
         self._is_closed = False
         self._last: Turn | None = None
-        self.context_size = self._runtime.context_size
+        self.context_size = self._runtime.setup.context_size
 
     @property
     def has_template(self) -> bool:
-        return self._runtime.planner.has_template
+        return self._runtime.setup.template is not None
 
     @property
     def format(self) -> str:
-        return self._runtime.planner.format.name
+        return self._runtime.setup.format.name
 
     @property
     def last_usage(self) -> Usage:
@@ -69,11 +69,14 @@ class Chat:
         """
         if self._is_closed:
             raise GlmtoolError("This Chat is closed.")
-        request, engine = Request(**options), self._runtime.engine
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if value is not None
+        }
+        request, engine = Request(**given), self._runtime.engine
         engine.cancel_all()
         self._last = None
         self._last = turn = self._runtime.planner.plan(messages, request)
-        generation = turn.start(engine)
+        engine.start(generation := turn.generation)
         try:
             while turn.reply is None:
                 if generation.ending is None:

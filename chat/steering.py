@@ -6,7 +6,6 @@ from itertools import groupby
 import numpy as np
 
 from ..markup.grammar import Constraint
-from ..markup.guard import Segment
 from ..markup.reply import ReplyParser
 from ..markup.syntax import Format
 from ..report import GlmtoolError
@@ -105,8 +104,10 @@ class Steering:
 
 def _encode_markup(pieces: Sequence[str], format: Format, tokenizer: Tokenizer) -> list[int]:
     added = tokenizer.vocab.added
-    segments: list[Segment] = []
+    ids = []
     for is_token, run in groupby(pieces, lambda piece: piece in format.markers and piece in added):
-        parts = list(run)
-        segments += [added[marker] for marker in parts] if is_token else ["".join(parts)]
-    return tokenizer.encode_segments(segments, continuing=True)
+        if is_token:
+            ids += [added[marker] for marker in run]
+        else:
+            ids += tokenizer.encode("".join(run), continuing=True)
+    return ids

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ..markup.reply import Content, Delta, Reasoning, ReplyParser, ToolCall
-from ..native.sampler import Sampling
 from ..report import GlmtoolError
-from .engine import Choice, Ending, Engine, Generation
+from .engine import Choice, Ending, Generation
 from .events import Event, Reply, Usage
+from .prompt import Prompt, Prompter
 from .steering import Steering
 from .stop_strings import StopStrings
 from .tokenizer import Tokenizer
@@ -18,27 +18,22 @@ class Turn:
 
     def __init__(
         self,
+        generation: Generation,
         *,
-        prompt: Sequence[int],
-        sampling: Sampling,
-        max_tokens: int | None,
+        prompt: Prompt,
+        prompter: Prompter,
         parser: ReplyParser,
         steering: Steering,
         stop_strings: Sequence[str],
         tokenizer: Tokenizer,
     ) -> None:
-        self.prompt = prompt
-        self._sampling, self._max_tokens = sampling, max_tokens
+        self.generation, generation.guide = generation, self
+        self._prompt, self._prompter = prompt, prompter
         self._parser, self._steering, self._tokenizer = parser, steering, tokenizer
         self._stops = StopStrings(stop_strings)
         self._deltas: list[Delta] = []
         self._taken = 0
-        self.generation: Generation | None = None
         self.reply: Reply | None = None
-
-    def start(self, engine: Engine) -> Generation:
-        self.generation = engine.start(self.prompt, self._sampling, self._max_tokens, self)
-        return self.generation
 
     def choose(self) -> Choice:
         return self._steering.choose()
@@ -51,7 +46,6 @@ class Turn:
     def take_events(self) -> list[Event]:
         """Those since the last call. Once the generation has ended, the last is the Reply."""
         generation = self.generation
-        assert generation
         if generation.ending is Ending.CANCELLED:
             raise GlmtoolError("This reply was ended by a newer one, or by closing its Chat.")
         if generation.error:
@@ -62,15 +56,19 @@ class Turn:
 
     @property
     def usage(self) -> Usage:
-        if (generation := self.generation) is None:
-            return Usage()
+        generation = self.generation
         return Usage(
             prompt_tokens=generation.prompt_tokens,
             cached_tokens=generation.cached_tokens,
-            completion_tokens=len(generation.tokens),
+            completion_tokens=generation.completion_tokens,
             reasoning_tokens=self._steering.budget.used,
             tokens_per_second=generation.tokens_per_second,
         )
+
+    def divergence(self) -> str | None:
+        """Where the prompt parted from what the cache held, if it did."""
+        at = self.generation.diverged_at
+        return None if at is None else self._prompter.describe_place(self._prompt, at)
 
     def _add(self, deltas: list[Delta]) -> None:
         for delta in deltas:
@@ -83,6 +81,7 @@ class Turn:
 
     def _finish(self, generation: Generation) -> Reply:
         cut_short = generation.ending is not Ending.STOP_TOKEN
+        is_unfinished = self._parser.thinking or self._parser.inside_character
         self._add(self._parser.finish(cut_short=cut_short))
         if text := self._stops.release():
             self._deltas.append(Content(text))
@@ -100,4 +99,7 @@ class Turn:
             stop_string=self._stops.found,
             usage=self.usage,
         )
+        # Otherwise its ids hold more than its message says: a stop string, or an open thought.
+        if self._stops.found is None and not (cut_short and is_unfinished):
+            self._prompter.remember(self._prompt, generation.tokens, self.reply)
         return self.reply

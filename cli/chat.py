@@ -34,8 +34,8 @@ def chat(
         Path | None, Option(metavar="FILE", help="Declare these tools. None is ever run.")
     ] = None,
     tool_choice: Annotated[
-        str, Option(metavar="CHOICE", help="auto, none, required, or a tool's name.")
-    ] = "auto",
+        str | None, Option(metavar="CHOICE", help="auto (the default), none, required, or a name.")
+    ] = None,
     schema: Annotated[
         Path | None,
         Option(
@@ -68,20 +68,18 @@ def chat(
     ] = -1,
     threads: shared.Threads = None,
     gpu_layers: shared.GpuLayers = None,
-    temperature: Annotated[
-        float | None, number("--temp", "--temperature", help="0 picks the likeliest token.")
-    ] = None,
-    top_k: Annotated[int | None, number(help="Keep the N likeliest tokens. 0: all.")] = None,
-    top_p: Annotated[float | None, number(help="Keep this much of the probability.")] = None,
-    min_p: Annotated[float | None, number(help="Drop tokens under N times the likeliest.")] = None,
+    temperature: shared.Temperature = None,
+    top_k: shared.TopK = None,
+    top_p: shared.TopP = None,
+    min_p: shared.MinP = None,
     typical_p: Annotated[
         float | None, number("--typical", "--typical-p", help="Locally typical sampling. 1: off.")
     ] = None,
-    repeat_penalty: Annotated[float | None, number(help="On recent tokens. 1: off.")] = None,
+    repeat_penalty: shared.RepeatPenalty = None,
     repeat_last_n: Annotated[
         int | None, number(help="How far back the penalties look. -1: the whole context.")
     ] = None,
-    presence_penalty: Annotated[float | None, number(help="Once for a recent token.")] = None,
+    presence_penalty: shared.PresencePenalty = None,
     frequency_penalty: Annotated[float | None, number(help="For each recent use.")] = None,
     seed: Annotated[int | None, number("-s", "--seed", help="Default: random.")] = None,
     debug: Debug = False,
@@ -91,7 +89,7 @@ def chat(
     Sampling defaults are the model's own, or else llama.cpp's.
     """
     with running(debug) as terminal:
-        from ..chat import Chat, Sampling, Thinking
+        from ..chat import Chat, Sampling
         from ..chat.request import Options, Request
         from ..markup.formats import named_format
         from ..markup.template import read_template_file
@@ -111,22 +109,18 @@ def chat(
             frequency_penalty=frequency_penalty,
             seed=seed,
         )
-        history, history_tools = inputs.read_history(messages) if messages else ([], [])
+        history, in_file = inputs.read_history(messages) if messages else ([], Options())
         if system is not None:
             history = [{"role": "system", "content": system}, *history]
         options = Options(
             sampling=sampling,
             max_tokens=None if max_tokens < 0 else max_tokens,
             stop=stop or (),
-            tools=inputs.read_tool_file(tools) if tools else history_tools,
-            tool_choice=tool_choice,
-            schema=inputs.read_schema(schema) if schema else None,
-            thinking=Thinking(
-                enabled=think,
-                effort=reasoning_effort,
-                budget=None if thinking_budget < 0 else thinking_budget,
-                wrap_up=wrap_up,
-                preserve=preserve_thinking,
+            tools=inputs.read_tool_file(tools) if tools else in_file.get("tools", ()),
+            tool_choice=tool_choice or in_file.get("tool_choice", "auto"),
+            schema=inputs.read_schema(schema) if schema else in_file.get("schema"),
+            thinking=shared.thinking(
+                think, reasoning_effort, thinking_budget, wrap_up, preserve_thinking
             ),
             template_arguments=inputs.parse_template_arguments(template_arguments),
         )
@@ -155,7 +149,7 @@ def chat(
             parse_special=parse_special,
             reporter=terminal,
         ) as loaded:
-            is_markdown = loaded.has_template and not (plain or schema)
+            is_markdown = loaded.has_template and not plain and options.get("schema") is None
             display = _display(as_json, is_markdown, show_reasoning=not hide_reasoning)
             conversation = Conversation(loaded, history, options, display, terminal)
             if prompt is not None:

@@ -6,6 +6,8 @@ import termios
 from pathlib import Path
 from typing import Any
 
+from ..chat.choice import schema_of
+from ..chat.request import Options
 from ..markup.json_text import strict_loads
 from ..markup.messages import read_messages
 from ..markup.tools import read_tools
@@ -31,16 +33,21 @@ def input_is_waiting() -> bool:
         return False
 
 
-def read_history(path: Path) -> tuple[list[Any], list[Any]]:
-    """Messages, and the tools if the file is a request that has both."""
-    document = _read_json(path, lines=True)
-    if isinstance(document, dict) and "messages" in document:
-        messages, tools = document["messages"], document.get("tools") or []
-    else:
-        messages, tools = [document] if isinstance(document, dict) else document, []
-    _check(path, read_messages, messages)
-    _check(path, read_tools, tools)
-    return messages, tools
+def read_history(path: Path) -> tuple[list[Any], Options]:
+    """Messages. A file that is a whole request also has tools, a tool_choice and a schema."""
+    document: Any = _read_json(path, lines=True)
+    if not (isinstance(document, dict) and "messages" in document):
+        messages = [document] if isinstance(document, dict) else document
+        _check(path, read_messages, messages)
+        return messages, Options()
+    options = Options(
+        tools=document.get("tools") or [],
+        tool_choice=document.get("tool_choice") or "auto",
+        schema=schema_of(document.get("response_format") or {"type": "text"}),
+    )
+    _check(path, read_messages, document["messages"])
+    _check(path, read_tools, options.get("tools"))
+    return document["messages"], options
 
 
 def read_tool_file(path: Path) -> list[Any]:
@@ -53,8 +60,8 @@ def read_tool_file(path: Path) -> list[Any]:
 def read_schema(path: Path) -> dict[str, Any]:
     """A bare schema, or one as OpenAI's response_format wraps it."""
     document = _read_json(path)
-    if isinstance(document, dict) and document.get("type") == "json_schema":
-        document = document.get("json_schema", document)
+    if isinstance(document, dict) and document.get("type") in ("json_schema", "json_object"):
+        document = schema_of(document)
     if isinstance(document, dict) and "name" in document and "schema" in document:
         document = document["schema"]
     if not isinstance(document, dict):
@@ -76,12 +83,16 @@ def _read_json(path: Path, *, lines: bool = False) -> Any:
     if not text.strip():
         raise GlmtoolError(f"{where} is empty, and should hold JSON.")
     rows = [(number, row) for number, row in enumerate(text.split("\n"), 1) if row.strip()]
-    if lines and len(rows) > 1 and rows[0][1].lstrip()[0] + rows[0][1].rstrip()[-1] == "{}":
+    if lines and len(rows) > 1 and _is_braced(rows[0][1].strip()):
         try:
             return strict_loads(text)
         except ValueError:
             return [_parse(row, f"Line {number} of {path}") for number, row in rows]
     return _parse(text, where)
+
+
+def _is_braced(line: str) -> bool:
+    return line.startswith("{") and line.endswith("}")
 
 
 def _parse(text: str, where: str) -> Any:

@@ -8,6 +8,7 @@ import typer
 
 from .chat import chat
 from .convert import convert
+from .serve import serve
 
 app = typer.Typer(
     name="glmtool",
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command(no_args_is_help=True)(convert)
 app.command(no_args_is_help=True)(chat)
+app.command(no_args_is_help=True)(serve)
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,7 +37,7 @@ def _root(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Convert GLM checkpoints to GGUF and chat with them, on llama.cpp."""
+    """Convert GLM checkpoints to GGUF, chat with them and serve them, on llama.cpp."""
 
 
 def main() -> None:

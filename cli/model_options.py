@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from ..report import GlmtoolError, Reporter
+
+if TYPE_CHECKING:
+    from ..chat import Thinking
 
 
 def number(*names: str, help: str) -> Any:
@@ -15,7 +18,9 @@ def number(*names: str, help: str) -> Any:
 
 ModelName = Annotated[
     str | None,
-    Argument(metavar="MODEL", help="A GGUF, or a folder or Hub id that is converted once."),
+    Argument(
+        metavar="MODEL", help="A GGUF, owner/repo:Q4_K_M, or a folder or Hub id to convert once."
+    ),
 ]
 ModelOption = Annotated[
     str | None, Option("-m", "--model", metavar="MODEL", help="The same, as in llama.cpp.")
@@ -79,6 +84,33 @@ TemplateArguments = Annotated[
         "--chat-template-kwargs", metavar="JSON", help="An object of variables for the template."
     ),
 ]
+Temperature = Annotated[
+    float | None, number("--temp", "--temperature", help="0 picks the likeliest token.")
+]
+TopK = Annotated[int | None, number("--top-k", help="Keep the N likeliest tokens. 0: all.")]
+TopP = Annotated[float | None, number("--top-p", help="Keep this much of the probability.")]
+MinP = Annotated[float | None, number("--min-p", help="Drop tokens under N times the likeliest.")]
+RepeatPenalty = Annotated[
+    float | None, number("--repeat-penalty", help="On recent tokens. 1: off.")
+]
+PresencePenalty = Annotated[
+    float | None, number("--presence-penalty", help="Once for a recent token.")
+]
+
+
+def thinking(
+    enabled: bool | None, effort: str | None, budget: int, wrap_up: str, preserve: bool
+) -> "Thinking":
+    from ..chat import Thinking
+
+    limit = None if budget < 0 else budget
+    return Thinking(
+        enabled=enabled, effort=effort, budget=limit, wrap_up=wrap_up, preserve=preserve
+    )
+
+
+def short_name(name: str) -> str:
+    return Path(name).absolute().name.removesuffix(".gguf")
 
 
 def one_model(verb: str, argument: str | None, option: str | None) -> str:
@@ -89,7 +121,11 @@ def one_model(verb: str, argument: str | None, option: str | None) -> str:
 
 
 def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
+    from ..storage.hub_gguf import fetch_hub_gguf, names_hub_gguf
+
     path = Path(name).expanduser()
+    if names_hub_gguf(name) and not path.exists():
+        return fetch_hub_gguf(name, revision, reporter)
     if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
         if revision is not None:
             raise GlmtoolError(f"{name} is a file, and --revision applies to Hub ids only.")

@@ -1,7 +1,6 @@
 """A reply at a terminal: the answer as live Markdown, and each call as a panel."""
 
 import json
-import re
 
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -21,7 +20,7 @@ _PARSER = (
     .enable(["table", "strikethrough"])
     .disable(["entity", "reference", "image"])
 )
-_BLOCK_BEGINS = re.compile(r"\n\n\S")
+_LOOK_BACK = 2000  # characters: a long block with no blank line is not parsed again for each line
 
 
 class RichDisplay(PlainDisplay):
@@ -42,7 +41,6 @@ class RichDisplay(PlainDisplay):
         yield from lines[-1] if lines else [Segment("")]
 
     def _text(self, text: str) -> None:
-        searched = max(len(self._source) - 2, 0)
         self._source += printable(text)
         if self._live is None:
             self._live = Live(
@@ -53,15 +51,15 @@ class RichDisplay(PlainDisplay):
                 redirect_stderr=False,
             )
             self._live.start()
-        if _BLOCK_BEGINS.search(self._source, searched):
+        if "\n" in text and "\n\n" in self._source[-_LOOK_BACK:]:
             self._print_finished_blocks()
 
     def _print_finished_blocks(self) -> None:
-        tokens = _PARSER.parse(self._source)
-        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
         lines = self._source.split("\n")
-        # The last line may still turn out to be one more item of the list above it.
-        if len(starts) > 1 and starts[-1] < len(lines) - 1:
+        # The unfinished line may still turn out to be one more item of the list above it.
+        tokens = _PARSER.parse("\n".join(lines[:-1]))
+        starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+        if len(starts) > 1:
             finished, self._source = "\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :])
             self._console.print(_markdown(finished), "")
 

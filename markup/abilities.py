@@ -70,7 +70,23 @@ class Abilities:
     def later_system(self) -> bool:
         return self._shows([_SYSTEM, _USER, _ASSISTANT, {**_SYSTEM, "content": _PROBE}, _USER])
 
-    def results(self, role: str) -> bool:
+    @cached_property
+    def references(self) -> bool:
+        """A tool's schema is shown whole, or its $ref is followed."""
+        tool = _tool("f")
+        tool["function"]["parameters"] |= {
+            "properties": {"key": {"$ref": "#/$defs/a"}},
+            "$defs": {"a": {"type": "string", "enum": [_PROBE]}},
+        }
+        return self._shows([_USER], tools=[tool])
+
+    @cached_property
+    def stray_results(self) -> bool:
+        """One that does not come straight after its call."""
+        *before, result = _tool_turn("value", result=_PROBE)
+        return self._shows([*before, _USER, result])
+
+    def role(self, role: str) -> bool:
         *before, result = _tool_turn("value", result=_PROBE)
         return self._shows([*before, {**result, "role": role}])
 

@@ -60,9 +60,11 @@ GLM_4 = Format(
     result_role="observation",
 )
 GLM_Z1 = replace(GLM_4, name="glm-z1")
-GLM_4_1V = Format(name="glm-4.1v", thought=_THINK, hidden=("<answer>", "</answer>", *_BOX))
-GLM_4_5 = Format(name="glm-4.5", thought=_THINK, calls=_glm_tags("\n"), hidden=_BOX)
-GLM_4_7 = Format(name="glm-4.7", thought=_THINK, calls=_glm_tags(), hidden=_BOX)
+GLM_4_1V = Format(
+    name="glm-4.1v", thought=_THINK, answer_open="<answer>", decorations=("</answer>", *_BOX)
+)
+GLM_4_5 = Format(name="glm-4.5", thought=_THINK, calls=_glm_tags("\n"), decorations=_BOX)
+GLM_4_7 = Format(name="glm-4.7", thought=_THINK, calls=_glm_tags(), decorations=_BOX)
 HARMONY = Format(name="harmony", calls=Calls(arguments=Json()), channels=Channels())
 QWEN3 = Format(name="qwen3", thought=_THINK_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
 GRANITE_4 = Format(name="granite-4", calls=_JSON_IN_TAGS)
@@ -79,7 +81,6 @@ GEMMA_4 = Format(
         arguments=Literals(brackets="{}", assign=":", comma=",", quote='<|"|>'),
         closing=("<tool_call|>",),
     ),
-    resumes_after="<tool_response|>",
 )
 OLMO_3 = Format(
     name="olmo-3",

@@ -35,7 +35,7 @@ class Guard:
             case str():
                 return self._starts.sub(lambda start: start[0] + self.character, value)
             case Mapping():
-                return {self.protect(key): self.protect(item) for key, item in value.items()}
+                return {self._protect_key(key): self.protect(item) for key, item in value.items()}
             case list() | tuple():
                 return [self.protect(item) for item in value]
             case _:
@@ -45,13 +45,17 @@ class Guard:
         """Let the first of these spellings in a protected text be a token after all."""
         return text.replace(self.protect(spelling), spelling, 1)
 
+    def _protect_key(self, key: Any) -> Any:
+        """Some templates write a key in angle brackets, which could complete a spelling."""
+        if isinstance(key, str) and key and self._starts.search(f"<{key}>"):
+            return self.character + self.protect(key) + self.character
+        return key
+
     def segments(self, text: str) -> list[Segment]:
         """A template's output, cut at its own tokens, and with the guards taken out."""
         for escaped in _escapes(self.character):
             text = text.replace(escaped, self.character)
-        # A spelling of one character has its guard after it.
-        pattern = f"({_any_of(frozenset(self._tokens))})(?!{self.character})"
-        parts = re.split(pattern, text)  # text, token, text, …
+        parts = _any_of(frozenset(self._tokens), self.character).split(text)  # text, token, text, …
         segments = (
             self._tokens[part] if index % 2 else part.replace(self.character, "")
             for index, part in enumerate(parts)
@@ -60,8 +64,13 @@ class Guard:
 
 
 @lru_cache(maxsize=16)
-def _any_of(spellings: frozenset[str]) -> str:
-    return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+def _any_of(spellings: frozenset[str], guard: str) -> re.Pattern[str]:
+    # A spelling of one character has its guard after it.
+    choices = (
+        re.escape(spelling) + ("" if spelling[1:] else f"(?!{guard})")
+        for spelling in sorted(spellings, key=len, reverse=True)
+    )
+    return re.compile(f"({'|'.join(choices) or '(?!)'})")
 
 
 @lru_cache(maxsize=16)

@@ -1,11 +1,13 @@
 """Recast OpenAI's messages as those that one template understands, so that nothing is lost."""
 
 import json
-from functools import cache
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from ..report import GlmtoolError
 from .abilities import Abilities
+from .declarations import simplified
 from .json_text import to_json
 from .spelling import spell_calls
 from .syntax import Format
@@ -19,7 +21,7 @@ class Recaster:
     def __init__(self, template: Template, format: Format) -> None:
         self._format, self._origin = format, template.origin
         self._can = Abilities(template)
-        self._takes_results = cache(self._can.results)
+        self._takes_role = lru_cache(16)(self._can.role)
 
     def recast(
         self,
@@ -37,6 +39,7 @@ class Recaster:
         """
         if any(m["role"] == "system" for m in messages[1:]) and not self._can.later_system:
             messages = _with_one_system(messages)
+        messages = list(self._paired(messages))
         if any(len(m.get("tool_calls", ())) > 1 for m in messages) and self._takes_one_call:
             messages = _with_one_call_each(messages)
         last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=-1)
@@ -47,13 +50,39 @@ class Recaster:
                     recast += self._reply(message, keep_thoughts or index > last_user, glue)
                 case "tool":
                     recast.append(self._result(message, blank))
-                case _:
+                case role if role in ("system", "user") or self._takes_role(role):
                     recast.append(message)
-        return self._declare(recast, tools) if tools else (recast, None)
+                case role:
+                    raise GlmtoolError(
+                        f"The chat template from {self._origin} would leave out the message whose "
+                        f"role is {role!r}. Use system, user, assistant or tool."
+                    )
+        return self._declare(recast, tools, blank) if tools else (recast, None)
 
     @property
     def _takes_one_call(self) -> bool:
         return self._can.calls and not self._can.several_calls
+
+    def _paired(self, messages: list[Draft]) -> Iterator[Draft]:
+        """Give each result its call's id. Where ids are missing, the order decides."""
+        unanswered: list[str] = []
+        for index, message in enumerate(messages):
+            if message["role"] != "tool":
+                numbered = enumerate(message.get("tool_calls", ()))
+                calls = [{"id": f"{index:05}{n:04}", **call} for n, call in numbered]
+                unanswered = [call["id"] for call in calls]
+                yield {**message, "tool_calls": calls} if calls else message
+            elif unanswered:
+                id = message.get("tool_call_id")
+                at = unanswered.index(id) if id in unanswered else 0
+                yield {**message, "tool_call_id": unanswered.pop(at)}
+            elif self._can.calls and not self._can.stray_results:
+                raise GlmtoolError(
+                    f"The chat template from {self._origin} takes a tool's result only straight "
+                    "after the call that it answers, and this history has one elsewhere."
+                )
+            else:
+                yield message
 
     def _reply(self, message: Draft, keeps_thought: bool, glue: str) -> list[Draft]:
         message, format = dict(message), self._format
@@ -84,19 +113,21 @@ class Recaster:
 
     def _result(self, message: Draft, blank: str) -> Draft:
         role = "tool" if self._can.calls else self._format.result_role
-        if not self._takes_results(role):
+        if not self._takes_role(role):
             self._refuse("a tool's results")
         # glm-4-9b-chat leaves out a message with no content.
         return {**message, "role": role, "content": message["content"] or blank}
 
     def _declare(
-        self, messages: list[Draft], tools: list[Draft]
+        self, messages: list[Draft], tools: list[Draft], blank: str
     ) -> tuple[list[Draft], list[Draft] | None]:
         if self._format.channels:  # its template fails on a tool with no description
             tools = [
                 {**tool, "function": {"description": "", **tool["function"]}} for tool in tools
             ]
         if self._can.tool_place == "variable":
+            if not self._can.references:
+                tools = [{**t, "function": simplified(t["function"], blank)} for t in tools]
             return messages, tools
         has_system = messages[0]["role"] == "system"
         system: Draft = dict(messages[0]) if has_system else {"role": "system", "content": ""}
@@ -132,13 +163,10 @@ def _with_one_call_each(messages: list[Draft]) -> list[Draft]:
         results = []
         while pending and pending[-1]["role"] == "tool":
             results.append(pending.pop())
-        ids = [call.get("id") for call in calls]
         for call in calls:
             result.append({**message, "tool_calls": [call]})
             message = {"role": "assistant", "content": ""}
-            own = [r for r in results if r.get("tool_call_id") == call.get("id")]
-            unclaimed = [r for r in results if r.get("tool_call_id") not in ids]
-            for answer in (own or unclaimed)[:1]:
+            if answer := next((r for r in results if r.get("tool_call_id") == call["id"]), None):
                 results.remove(answer)
                 result.append(answer)
         result += results

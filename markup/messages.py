@@ -48,7 +48,10 @@ def _read_message(given: Any) -> dict[str, Any]:
         if not isinstance(reasoning, str):
             raise ValueError(f"its reasoning must be text, and is {excerpt(reasoning)}")
         message["reasoning_content"] = reasoning
-    if calls := message.pop("tool_calls", None):
+    if "tool_call_id" in message:
+        message["tool_call_id"] = str(message["tool_call_id"])
+    legacy_call = message.pop("function_call", None)
+    if calls := message.pop("tool_calls", None) or (legacy_call and [legacy_call]):
         if role != "assistant" or not isinstance(calls, list | tuple):
             raise ValueError("tool_calls must be a list, in a message of the assistant's")
         message["tool_calls"] = [_read_call(call) for call in calls]

@@ -98,23 +98,31 @@ class Format:
     channels: Channels | None = None
     separator: str | None = None
     """Begins another message of the same turn."""
-    hidden: Pieces = ()
-    """Tokens that decorate the answer, and are left out of it."""
+    answer_open: str | None = None
+    decorations: Pieces = ()
+    """Like `answer_open`, these tokens are left out of the answer."""
     result_role: str = "tool"
     """For a template that does not know OpenAI's fields."""
     tool_prompt: str | None = None
     """Goes before the tools in a system message, for a template that has no place for them."""
-    resumes_after: str | None = None
-    """After a tool's result, the turn goes on from this marker with no header of its own."""
 
     @property
     def thinks(self) -> bool:
         return bool(self.thought or self.channels)
 
+    @property
+    def hidden(self) -> Pieces:
+        return (*filter(None, [self.answer_open]), *self.decorations)
+
     @cached_property
     def markers(self) -> frozenset[str]:
         """The pieces that a vocabulary may have as tokens."""
         return frozenset(piece for piece in _strings_in(self) if looks_like_marker(piece))
+
+    @property
+    def call_markup(self) -> list[str]:
+        """Every piece of a call that is not its name, a key or a value."""
+        return [piece for piece in _strings_in(self.calls) if piece.strip()]
 
 
 def looks_like_marker(text: str) -> bool:

@@ -12,7 +12,12 @@ from .library import backend, captured_log
 from .model import Model
 
 BATCH_SIZE = 512
+_NO_ROOM = 1
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
+
+
+class CacheFullError(GlmtoolError):
+    """There is no room for the batch. Nothing was decoded."""
 
 
 class Entry(NamedTuple):
@@ -28,15 +33,16 @@ class Context:
     def __init__(
         self, model: Model, size: int, threads: int, *, slots: int = 1, exact: bool = False
     ) -> None:
-        """`size` tokens for each of `slots` sequences. `exact` is for comparing logits."""
+        """`slots` sequences share `size` tokens. `exact` is for comparing logits."""
         self.model, self.size, self.slots = model, size, slots
         self._api = api = backend()
         parameters = api.llama_context_default_params()
-        parameters.n_ctx = size * slots
+        parameters.n_ctx = size
+        parameters.kv_unified = True
         parameters.n_seq_max = slots
         parameters.n_batch = parameters.n_ubatch = BATCH_SIZE
         parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.swa_full = True  # else trimming succeeds even when the window is gone
+        parameters.swa_full = False
         if exact:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
@@ -49,6 +55,9 @@ class Context:
             )
         self.batch_size: int = api.llama_n_batch(self.pointer)
         self._batch = api.llama_batch_ext_init(self.pointer)
+        self._memory = api.llama_get_memory(self.pointer)
+        self.is_stopping = False
+        """Any thread may set this, to make a long batch fail at once."""
 
     def close(self) -> None:
         if self.pointer:
@@ -69,6 +78,8 @@ class Context:
         with captured_log() as log:
             long = len(entries) >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
+        if status == _NO_ROOM:
+            raise CacheFullError(f"The cache of {self.size:,} tokens has no room left.")
         if status != 0:
             raise GlmtoolError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
 
@@ -77,14 +88,35 @@ class Context:
         pointer = self._api.llama_get_logits_ith(self.pointer, index)
         return np.ctypeslib.as_array(pointer, (self.model.vocab_size,)).copy()
 
-    def trim(self, slot: int, keep: int) -> int:
-        """Drop all but a slot's first `keep` tokens. Returns how many are left."""
-        memory = self._api.llama_get_memory(self.pointer)
-        if self._api.llama_memory_seq_rm(memory, slot, keep, -1):
-            return keep
-        # A recurrent state cannot be wound back, only started again.
-        self._api.llama_memory_seq_rm(memory, slot, -1, -1)
-        return 0
+    def can_trim(self, slot: int, keep: int) -> bool:
+        """It must be asked: `trim` succeeds even when the window before `keep` is gone."""
+        if keep == 0 or not self.model.needs_checkpoints:
+            return True
+        if self.model.is_recurrent:
+            return self._api.llama_memory_seq_pos_max(self._memory, slot) == keep - 1
+        first = self._api.llama_memory_seq_pos_min(self._memory, slot)
+        return 0 <= first <= max(keep - self.model.window + 1, 0) and first < keep
+
+    def trim(self, slot: int, keep: int) -> bool:
+        """Drop all but a slot's first `keep` tokens. False if llama.cpp refuses."""
+        return self._api.llama_memory_seq_rm(self._memory, slot, keep, -1)
+
+    def copy(self, source: int, empty_slot: int) -> None:
+        """The two share their cells, so this takes no room."""
+        self._api.llama_memory_seq_cp(self._memory, source, empty_slot, -1, -1)
+
+    def save(self, slot: int) -> bytes:
+        """Only what trimming cannot wind back: the recurrent state, or the window."""
+        api, flags = self._api, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+        size = api.llama_state_seq_get_size_ext(self.pointer, slot, flags)
+        buffer = (ctypes.c_uint8 * size)()
+        api.llama_state_seq_get_data_ext(self.pointer, buffer, size, slot, flags)
+        return bytes(buffer)
+
+    def restore(self, slot: int, state: bytes) -> bool:
+        api, flags = self._api, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+        data = ctypes.cast(ctypes.c_char_p(state), ctypes.POINTER(ctypes.c_uint8))
+        return api.llama_state_seq_set_data_ext(self.pointer, data, len(state), slot, flags) > 0
 
     def _process(self) -> int:
         api = self._api
@@ -93,7 +125,7 @@ class Context:
     def _process_interruptibly(self) -> int:
         api = self._api
         with deferred_interrupt() as interrupted:
-            should_abort = api.ggml_abort_callback(lambda _: bool(interrupted))
+            should_abort = api.ggml_abort_callback(lambda _: bool(interrupted) or self.is_stopping)
             api.llama_set_abort_callback(self.pointer, should_abort, None)
             try:
                 return self._process()

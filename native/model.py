@@ -55,7 +55,18 @@ class Model:
         self._vocab = api.llama_model_get_vocab(self.pointer)
         self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
         self.trained_context: int = api.llama_model_n_ctx_train(self.pointer)
+        self.window: int = api.llama_model_n_swa(self.pointer)
+        """Of its sliding-window layers. 0 if it has none."""
+        self.is_recurrent: bool = api.llama_model_is_recurrent(
+            self.pointer
+        ) or api.llama_model_is_hybrid(self.pointer)
+        """In some layers or in all."""
         self.weight_bytes: int = api.llama_model_size(self.pointer)
+
+    @property
+    def needs_checkpoints(self) -> bool:
+        """Its cache forgets what it would need to go back to an earlier token."""
+        return self.is_recurrent or self.window > 0
 
     def close(self) -> None:
         if self.pointer:

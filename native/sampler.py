@@ -1,7 +1,6 @@
 """llama.cpp's sampler chain, in its usual order."""
 
 import ctypes
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -46,7 +45,7 @@ class Sampling:
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
-            if value is not None and not (math.isfinite(value) and low <= value <= high):
+            if value is not None and not low <= value <= high:
                 raise GlmtoolError(f"{name} must be between {low} and {high}, and is {value}.")
 
 

@@ -47,6 +47,9 @@ class HubRepository(Source):
     def files(self, folder: str = "") -> list[str]:
         return sorted(file for file in self._sizes if file.rpartition("/")[0] == folder)
 
+    def all_files(self) -> list[str]:
+        return sorted(self._sizes)
+
     def has(self, file: str) -> bool:
         return file in self._sizes
 
@@ -57,10 +60,12 @@ class HubRepository(Source):
         return self._commit
 
     def room_to_fetch(self, file: str) -> dict[Path, int]:
+        if self._is_here(file):
+            return {}
         # An earlier commit may have left the same file. The listing has no hash to tell by.
         blobs = self._snapshot.parents[1] / "blobs"
         known = any(blob.stat().st_size == self.size(file) for blob in blobs.glob("*"))
-        return {} if known or self._is_here(file) else {self._snapshot / file: self.size(file)}
+        return {} if known else {self._snapshot / file: self.size(file)}
 
     def path(self, file: str) -> Path:
         if self._is_here(file):

@@ -10,7 +10,18 @@ import pytest
 from .support.real import ROOT
 
 # From the top down. A package may import only those after it.
-LAYERS = ["cli", "chat", "convert", "eog", "markup", "vocab", "storage", "native", "report"]
+LAYERS = [
+    "cli",
+    "server",
+    "chat",
+    "convert",
+    "eog",
+    "markup",
+    "vocab",
+    "storage",
+    "native",
+    "report",
+]
 SOURCES = sorted(path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
 
 
@@ -33,7 +44,7 @@ def test_every_package_has_a_layer():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
     forbidden = {*LAYERS[: LAYERS.index(layer)], "glmtool", "torch", "transformers"}
-    forbidden |= {"convert"} if layer == "chat" else set()
+    forbidden |= {"convert"} if layer in ("chat", "server") else set()
     forbidden |= set() if layer == "native" else {"llama_cpp"}
     for path in (ROOT / layer).rglob("*.py"):
         assert not {name.split(".")[0] for name in imported_packages(path)} & forbidden, path

@@ -29,7 +29,8 @@ class Budget:
 
     def count(self) -> None:
         """A token was sampled inside a thought. Past the limit it only finishes a character."""
-        self.used += not self.is_spent
+        if not self.is_spent:
+            self.used += 1
 
     def close(self, rest_of_marker: Sequence[int] = ()) -> None:
         """Queue the end of the thought. If the model had begun its marker, only the rest of it."""

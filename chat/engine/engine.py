@@ -1,76 +1,64 @@
 """The decode loop: one batched step over every reply in progress."""
 
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection
 
-from ...native.context import Context, Entry
-from ...native.sampler import Sampler, Sampling
+from ...native.context import CacheFullError, Context, Entry
+from ...native.sampler import Sampler
 from ...report import GlmtoolError
-from .generation import Ending, Generation, Guide
+from .cache import Cache, Slot, shared_length
+from .generation import Ending, Generation
+
+_WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
+_SHARED_STEP_SECONDS = 0.25
+_LEAST_PREFILL = 32
 
 
 class ContextFullError(GlmtoolError):
     """The prompt leaves no room for a reply."""
 
 
-class Engine:
-    def __init__(self, context: Context, stop_ids: Collection[int]) -> None:
-        self._context = context
-        self._stop_ids = frozenset(stop_ids)
-        # What each slot's cache is known to hold. An interrupted step may leave more in it,
-        # which is why `start` always trims.
-        self._cached: list[list[int]] = [[] for _ in range(context.slots)]
-        self._running: dict[int, Generation] = {}
-
-    def start(
-        self,
-        prompt: Sequence[int],
-        sampling: Sampling,
-        max_tokens: int | None,
-        guide: Guide | None = None,
-    ) -> Generation:
-        """Begin a reply in the free slot whose cache has the most of its prompt."""
-        if not prompt:
-            raise GlmtoolError("The prompt is empty, so there is nothing to continue.")
-        if len(prompt) >= self._context.size:
-            raise ContextFullError(
-                f"The context is full: the prompt has {len(prompt):,} tokens, and the context "
-                f"holds {self._context.size:,}. Shorten it, or raise -c."
-            )
-        free = (slot for slot in range(self._context.slots) if slot not in self._running)
-        shared = {slot: _shared_length(self._cached[slot], prompt) for slot in free}
-        slot = max(shared, key=shared.__getitem__)
-        cached = self._cached[slot]
-        del cached[min(shared[slot], len(prompt) - 1) :]  # the last token must give logits again
-        del cached[self._context.trim(slot, len(cached)) :]
-        self._running[slot] = generation = Generation(
-            slot=slot,
-            sampler=Sampler(self._context, sampling, prompt),
-            guide=guide,
-            max_tokens=max_tokens,
-            prompt_tokens=len(prompt),
-            cached_tokens=len(cached),
-            pending=list(prompt[len(cached) :]),
+def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = False) -> None:
+    if not prompt_tokens:
+        raise GlmtoolError("The prompt is empty, so there is nothing to continue.")
+    if prompt_tokens >= context_size:
+        raise ContextFullError(
+            f"The context is full: the prompt has {'at least ' * at_least}{prompt_tokens:,} "
+            f"tokens, and the context holds {context_size:,}. Shorten it, or raise -c."
         )
-        return generation
+
+
+class Engine:
+    def __init__(self, context: Context, stop_ids: Collection[int], parallel: int = 1) -> None:
+        """`parallel` replies run at once, each in one of the context's slots. Others wait."""
+        self._context, self._cache = context, Cache(context)
+        self._stop_ids, self._parallel = frozenset(stop_ids), parallel
+        self._waiting: list[Generation] = []
+        self._running: dict[Generation, Slot] = {}
+        self._is_crowded = False
+        self._shared_prefill = _LEAST_PREFILL
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._running or self._waiting)
+
+    def start(self, generation: Generation) -> None:
+        require_room(len(generation.sequence), self._context.size)
+        self._waiting.append(generation)
 
     def step(self) -> list[Generation]:
         """Decode one batch. Returns the replies that gained a token or ended."""
-        entries: list[Entry] = []
-        taken: dict[Generation, int] = {}
-        # Shortest first, so that a long prefill takes only what the other replies leave.
-        for generation in sorted(self._running.values(), key=lambda each: len(each.pending)):
-            slot, pending = generation.slot, generation.pending
-            start, last = len(self._cached[slot]), len(pending) - 1
-            count = taken[generation] = min(len(pending), self._context.batch_size - len(entries))
-            entries += [Entry(slot, start + n, pending[n], n == last) for n in range(count)]
-        self._context.decode(entries)
-
+        self._admit()
+        counts = self._decode()
         advanced, index = [], -1
-        for generation, count in taken.items():
+        for generation, count in counts.items():
             index += count
-            self._cached[generation.slot] += generation.pending[:count]
-            del generation.pending[:count]
-            if not generation.pending:
+            slot = self._running[generation]
+            slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
+            if count and len(slot.tokens) in generation.checkpoints:
+                is_landmark = generation.checkpoints.pop(len(slot.tokens))
+                self._cache.save_checkpoint(slot, is_landmark=is_landmark)
+            if len(slot.tokens) == len(generation.sequence):
                 advanced.append(generation)
                 try:
                     self._advance(generation, index)
@@ -80,12 +68,101 @@ class Engine:
         return advanced
 
     def cancel(self, generation: Generation) -> None:
-        if self._running.get(generation.slot) is generation:
+        if generation.ending is None:
             self._end(generation, Ending.CANCELLED)
 
     def cancel_all(self) -> None:
-        for generation in list(self._running.values()):
+        for generation in [*self._running, *self._waiting]:
             self.cancel(generation)
+
+    def fail_running(self, error: Exception) -> list[Generation]:
+        """After a step that failed, when nothing in the cache can be trusted. Returns them."""
+        failed = list(self._running) or self._waiting[:1]
+        for generation in failed:
+            generation.error = error
+            self._end(generation, Ending.FAILED)
+        self._cache.clear()
+        return failed
+
+    def _admit(self) -> None:
+        for generation in list(self._waiting):
+            if len(self._running) == self._parallel or self._is_crowded:
+                return
+            matches = self._cache.matches(generation.sequence)
+            usable = max(match.usable for match in matches)
+            if self._awaits_prefix(generation, usable):
+                continue
+            best = max(matches, key=lambda match: (match.shared, -len(match.slot.tokens)))
+            parts = best.shared < min(len(best.slot.tokens), len(generation.sequence))
+            if not self._context.model.needs_checkpoints:
+                generation.checkpoints.clear()
+            elif parts and best.shared >= usable + _WORTH_WAITING_FOR:
+                generation.checkpoints.setdefault(best.shared, False)  # others may part here too
+            self._waiting.remove(generation)
+            self._running[generation] = slot = self._cache.claim(matches)
+            if generation.sampler is None:  # it may have run before, and been set aside
+                generation.sampler = Sampler(
+                    self._context, generation.sampling, generation.sequence
+                )
+                generation.cached_tokens = len(slot.tokens)
+                generation.diverged_at = best.shared if parts else None
+
+    def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
+        for other, slot in self._running.items():
+            shared = shared_length(other.sequence, generation.sequence)
+            shared = min(shared, len(generation.sequence) - 1)
+            if shared >= usable + _WORTH_WAITING_FOR and shared > len(slot.tokens):
+                if self._context.model.needs_checkpoints:
+                    other.checkpoints.setdefault(shared, False)
+                return True
+        return False
+
+    def _decode(self) -> dict[Generation, int]:
+        """Returns how many tokens of each reply were read."""
+        while True:
+            counts = self._shares()
+            entries = []
+            for generation, count in counts.items():
+                slot, sequence = self._running[generation], generation.sequence
+                positions = range(len(slot.tokens), len(slot.tokens) + count)
+                entries += [
+                    Entry(slot.id, n, sequence[n], n == len(sequence) - 1) for n in positions
+                ]
+            started = time.perf_counter()
+            try:
+                self._context.decode(entries)
+            except CacheFullError:
+                if not (self._cache.make_room(len(entries)) or self._set_newest_aside()):
+                    raise
+                continue
+            if len(entries) >= _LEAST_PREFILL:
+                rate = len(entries) / (time.perf_counter() - started)
+                self._shared_prefill = max(int(rate * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
+            return counts
+
+    def _shares(self) -> dict[Generation, int]:
+        """Shortest first. While a reply is streaming, prefill takes only a short step."""
+        unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in self._running.items()}
+        room = self._context.batch_size
+        if min(unread.values()) == 1:
+            room = min(room, len(unread) + self._shared_prefill)
+        counts = {}
+        for generation in sorted(unread, key=unread.__getitem__):
+            done = len(self._running[generation].tokens)
+            to_checkpoints = (at - done for at in generation.checkpoints if at > done)
+            counts[generation] = min(unread[generation], room, *to_checkpoints)
+            room -= counts[generation]
+        return counts
+
+    def _set_newest_aside(self) -> bool:
+        """The replies do not fit together. It goes on when another has ended."""
+        if len(self._running) == 1:
+            return False
+        generation, slot = self._running.popitem()
+        self._cache.release(slot)
+        self._waiting.insert(0, generation)
+        self._is_crowded = True
+        return True
 
     def _advance(self, generation: Generation, index: int) -> None:
         token = generation.sample(index)
@@ -93,21 +170,20 @@ class Engine:
             generation.stop_token = token
             self._end(generation, Ending.STOP_TOKEN)
             return
-        generation.tokens.append(token)
-        generation.pending.append(token)
+        generation.sequence.append(token)
         if generation.guide and not generation.guide.accept(token):
             self._end(generation, Ending.GUIDE)
-        elif len(generation.tokens) == generation.max_tokens:
+        elif generation.completion_tokens == generation.max_tokens:
             self._end(generation, Ending.MAX_TOKENS)
-        elif generation.prompt_tokens + len(generation.tokens) >= self._context.size:
+        elif len(generation.sequence) >= self._context.size:
             self._end(generation, Ending.CONTEXT_FULL)
 
     def _end(self, generation: Generation, ending: Ending) -> None:
-        generation.ending = ending
-        del self._running[generation.slot]
-        generation.sampler.close()
-
-
-def _shared_length(cached: Sequence[int], prompt: Sequence[int]) -> int:
-    pairs = enumerate(zip(cached, prompt, strict=False))
-    return next((n for n, (old, new) in pairs if old != new), min(len(cached), len(prompt)))
+        generation.ending, generation.guide = ending, None
+        if generation in self._running:
+            self._cache.release(self._running.pop(generation))
+            self._is_crowded = False
+        elif generation in self._waiting:
+            self._waiting.remove(generation)
+        if generation.sampler:
+            generation.sampler.close()

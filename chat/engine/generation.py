@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ...native.sampler import Sampler
+from ...native.sampler import Sampler, Sampling
+from .cache import Tokens
 
 Choice = int | np.ndarray | None
 """The token that must come next, a mask of those that may, or None for any."""
@@ -32,16 +33,18 @@ class Ending(Enum):
 
 @dataclass(eq=False, kw_only=True)
 class Generation:
-    slot: int
-    sampler: Sampler
-    guide: Guide | None
+    sequence: Tokens
+    """The prompt, and then the reply so far, without its stop token."""
+    sampling: Sampling
     max_tokens: int | None
-    prompt_tokens: int
-    cached_tokens: int
-    pending: list[int]
-    """Tokens that the model has yet to read."""
-    tokens: list[int] = field(default_factory=list)
-    """The reply so far, without its stop token."""
+    guide: Guide | None = None
+    checkpoints: dict[int, bool] = field(default_factory=dict)
+    """Where a cache that cannot be trimmed is to be saved, and whether each is a landmark."""
+    prompt_tokens: int = field(init=False)
+    cached_tokens: int = 0
+    diverged_at: int | None = None
+    """Where the prompt parted from the closest conversation in the cache, if it did."""
+    sampler: Sampler | None = None
     stop_token: int | None = None
     ending: Ending | None = None
     error: Exception | None = None
@@ -50,7 +53,19 @@ class Generation:
     _first_sampled: float = 0.0
     _last_sampled: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.prompt_tokens = len(self.sequence)
+
+    @property
+    def completion_tokens(self) -> int:
+        return len(self.sequence) - self.prompt_tokens
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.sequence[self.prompt_tokens :]
+
     def sample(self, index: int) -> int:
+        assert self.sampler
         choice = self.guide.choose() if self.guide else None
         if isinstance(choice, int):
             self.sampler.accept(token := choice)

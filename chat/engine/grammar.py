@@ -87,6 +87,8 @@ def _cause(message: str) -> str:
     """Without the place in our grammar, which would mean nothing to the caller."""
     line = message.partition("\n")[0]
     cause = line.rpartition("failed to compile JSON schema: ")[2]
+    if cause.endswith(":"):  # a pattern and a caret follow, and then the reason
+        cause += message.partition("\nerror:")[2].partition("\n")[0]
     if "coerce_one_of" in cause:
         return "oneOf has alternatives that may overlap. Use anyOf"
     return cause[:300].rstrip(". ")

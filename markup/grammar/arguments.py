@@ -1,9 +1,12 @@
 """A tool's parameters in each way that arguments are coded."""
 
+import re
 from collections.abc import Sequence
 
+from ..json_text import to_json
 from ..syntax import Json, Literals, NamedJson, Tags
-from .rules import ANY, NOTHING, Pattern, Rules, escape
+from .raw_strings import raw_string
+from .rules import NOTHING, Pattern, Rules, escape
 from .shapes import (
     Schema,
     UnsupportedSchemaError,
@@ -14,26 +17,23 @@ from .shapes import (
     standalone,
 )
 
-_ANY_KEY = Pattern(r"[\w\x2d]{1,64}")
+_KEY = r"[^<>\s=:,(){}'\x22]{1,128}"  # one that every coding can write without quotes
+_SAYS_NOTHING = {"type", "title", "description", "$schema"}
 
 
 def arguments_rule(
     rules: Rules, coding: Json | NamedJson | Tags | Literals, parameters: Schema
 ) -> str:
-    if isinstance(coding, Json | NamedJson):
+    stated = {key for key, value in parameters.items() if value not in ({}, [])}
+    if stated <= _SAYS_NOTHING and "additionalProperties" not in parameters:
         # Left open, a tool with no parameters would invite the model to make some up.
-        is_closed = not parameters.get("properties") and parameters.keys() <= _BARE_OBJECT
-        closed = {"additionalProperties": False} if is_closed else {}
-        return rules.json({"type": "object", **closed, **parameters})
-    writer = _Writer(rules, coding, parameters)
-    bare = {} if parameters.keys() - _BARE_OBJECT else {"properties": {}}
-    objects = [b for b in branches(bare | parameters, parameters) if b["type"] == "object"]
+        parameters = {"additionalProperties": False}
+    if isinstance(coding, Json | NamedJson):
+        return rules.json({"type": "object", **parameters})
+    objects = [branch for branch in branches(parameters, parameters) if branch["type"] == "object"]
     if not objects:
         raise UnsupportedSchemaError("it does not describe an object")
-    return rules.either(*map(writer.arguments, objects))
-
-
-_BARE_OBJECT = {"type", "properties", "title", "description", "$schema"}
+    return rules.either(*map(_Writer(rules, coding, parameters).arguments, objects))
 
 
 class _Writer:
@@ -49,10 +49,10 @@ class _Writer:
             listed.sort(key=lambda member: member.key.lower())
         comma = NOTHING if is_tags else rules.markup(coding.comma)
         if (values := open_values(schema)) is not False:
-            item = rules.either(self._member(_ANY_KEY, values))
+            item = rules.either(self._member(Pattern(_KEY), values))
             items = f"({item} ({comma} {item})*)?"
         else:
-            usable = [m for m in listed if m.required or m.schema is not False]
+            usable = [m for m in listed if branches(m.schema, self._root)]
             items = self._in_order(
                 [(self._member(m.key, m.schema), m.required) for m in usable], comma
             )
@@ -72,21 +72,28 @@ class _Writer:
     def _member(self, key: str, schema: object) -> str:
         rules, coding = self._rules, self._coding
         if isinstance(coding, Tags):
+            if not isinstance(key, Pattern) and re.search(r"[<>\n]", key):
+                raise UnsupportedSchemaError(f"the key {key!r} cannot stand between tags")
             opening = rules.markup(coding.key_open, key, *coding.key_close, coding.padding)
-            values = [self._tagged(branch, coding) for branch in branches(schema, self._root)]
+            choices = branches(schema, self._root)
+            values = [self._tagged(choice, choices, coding) for choice in choices]
             return f"{opening} {rules.either(*values)} {rules.markup(*coding.gap)}"
         value = self._quoted(schema) if coding.quote else self._json(schema)
-        return f"{rules.markup(key, coding.assign)} {value}"
+        if isinstance(key, Pattern) or re.fullmatch(_KEY, key):
+            return f"{rules.markup(key, coding.assign)} {value}"
+        quoted = (coding.quote, key, coding.quote) if coding.quote else (to_json(key),)
+        return f"{rules.markup(*quoted, coding.assign)} {value}"
 
     def _json(self, schema: object) -> str:
         return self._rules.json(standalone(schema, self._root))
 
-    def _tagged(self, schema: Schema, tags: Tags) -> str:
+    def _tagged(self, schema: Schema, choices: list[Schema], tags: Tags) -> str:
         """A value and its closer."""
         rules = self._rules
         if schema["type"] != "string":
             return f"{self._json(schema)} {rules.markup(tags.padding, tags.value_close)}"
-        padded = f"({_raw_string(schema)})" + (f" /{escape(tags.padding)}/" if tags.padding else "")
+        text = raw_string(schema, other_types={choice["type"] for choice in choices})
+        padded = f"({text}) /{escape(tags.padding)}/" if tags.padding else text
         without = [tags.value_close, *([] if tags.key_open in rules.tokens else [tags.key_open])]
         return rules.text_until(tags.value_close, without, matching=f"({padded})")
 
@@ -103,7 +110,7 @@ class _Writer:
         assert isinstance(coding, Literals) and coding.quote
         match schema["type"]:
             case "string":
-                text = rules.text_until(coding.quote, [coding.quote], matching=_raw_string(schema))
+                text = rules.text_until(coding.quote, [coding.quote], matching=raw_string(schema))
                 return f"{rules.markup(coding.quote)} {text}"
             case "object":
                 return self.arguments(schema)
@@ -118,23 +125,3 @@ class _Writer:
                 return f'"[" ({item} {others}){"" if least else "?"} "]"'
             case _:
                 return self._json(schema)
-
-
-def _raw_string(schema: Schema) -> str:
-    """A terminal for a string with no quotes and no escapes."""
-    if "enum" in schema:
-        return f"/({'|'.join(map(escape, schema['enum']))})/"
-    least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
-    parts = [f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"]
-    if pattern := schema.get("pattern"):
-        parts.append(f"/{_anchored(pattern)}/")
-    return " & ".join(parts)
-
-
-def _anchored(pattern: str) -> str:
-    """JSON Schema searches for its pattern, and Lark matches the whole text."""
-    before = "" if pattern.startswith("^") else ANY
-    after = "" if pattern.endswith("$") and not pattern.endswith("\\$") else ANY
-    body = pattern.removeprefix("^") if after else pattern.removeprefix("^")[:-1]
-    body = body.replace("\\/", "/").replace("/", "\\x2f").replace("\n", "\\n")
-    return f"{before}({body}){after}"

@@ -78,9 +78,8 @@ class _Regions:
         rules, constraint, separator = self._rules, self._constraint, self._format.separator
         answers = []
         if constraint.schema is not None:
-            # GLM-4.1V opens its answer with a token, and closes it with a stop token.
-            opener = [m for m in self._format.hidden[:1] if m in rules.tokens and not self._opener]
-            lead = f"({rules.markup(*opener, _GAP)})?" if opener else ""
+            opener = self._format.answer_open
+            lead = f"({rules.markup(opener, _GAP)})?" if opener and opener in rules.tokens else ""
             answers.append(f"{rules.markup(_GAP)} {lead} {rules.json(constraint.schema)}")
         if constraint.text:
             prose = self._prose()
@@ -105,14 +104,14 @@ class _Regions:
     def _after_opener(self, calls: Calls) -> str:
         """One call or several, from behind the first marker."""
         rules = self._rules
-        lead = () if calls.share_markers else calls.opening[1:] if calls.opening else (_GAP,)
+        lead = calls.opening[1:] if calls.opening else (_GAP,)
         closing = rules.markup(*_loose(calls, calls.closing))
         one = rules.either(*(self._call(calls, lead, name) for name in self._arguments))
         if not self._constraint.several_calls:
             return rules.either(f"{one} {closing}")
         if calls.share_markers:
             return rules.either(f"{one} ({rules.markup(_LINE_BREAK)} {one})* {closing}")
-        again = rules.markup(_GAP, *self._opener or [self._format.separator or ""])
+        again = rules.markup(_GAP, *self._opener, self._format.separator or "")
         return rules.either(f"{one} {closing} ({again} {one} {closing})*")
 
     def _call(self, calls: Calls, lead: tuple[str, ...], name: str) -> str:

@@ -10,6 +10,7 @@ Schema = dict[str, Any]
 
 _ROOT = "#/$defs/root"
 _MAX_BRANCHES = 1000
+_ANNOTATIONS = {"description", "title", "default", "examples"}
 _OBJECT_KEYWORDS = ("patternProperties", "minProperties", "maxProperties")
 
 
@@ -47,9 +48,8 @@ def members(schema: Schema) -> list[Member]:
 
 
 def open_values(schema: Schema) -> Any:
-    """The schema of keys that the model may make up, or False. Listed keys are enough."""
-    stated = schema.get("additionalProperties", "properties" not in schema)
-    return False if members(schema) else stated
+    """The schema of keys that the model may make up. False if it may not, or some are listed."""
+    return False if members(schema) else schema.get("additionalProperties", True)
 
 
 def refuse(schema: Schema, *keywords: str) -> None:
@@ -78,32 +78,37 @@ def _moved(value: Any) -> Any:
 
 
 def _choices(schema: Schema, root: Schema) -> list[Any] | None:
-    for keyword in ("$ref", "allOf", "anyOf", "oneOf"):
-        if keyword in schema:
-            rest = {key: value for key, value in schema.items() if key != keyword}
-            parts = [follow(schema[keyword], root)] if keyword == "$ref" else schema[keyword]
-            if keyword != "allOf":
-                return [_both(rest, part) for part in parts]
-            for part in parts:
-                rest = _both(rest, part)
-            return [rest]
-    return None
+    """The schema with one $ref or combination taken out. None if it has none."""
+    keyword = next((word for word in ("$ref", "anyOf", "oneOf", "allOf") if word in schema), None)
+    if keyword is None:
+        return None
+    rest = {key: value for key, value in schema.items() if key != keyword}
+    if keyword == "$ref":
+        if (target := follow(schema[keyword], root)) is None:
+            raise UnsupportedSchemaError("a $ref must be a path within the schema")
+        return [_both(rest, target)]
+    if keyword == "allOf":
+        first, *others = schema[keyword] or [True]
+        return [_both(rest | {keyword: others} if others else rest, first)]
+    return [_both(rest, part) for part in schema[keyword]]
 
 
-def _both(first: Any, second: Any) -> Any:
-    if second is None:
-        raise UnsupportedSchemaError("a $ref must be a path within the schema")
-    if not (isinstance(first, dict) and isinstance(second, dict)):
-        return second and first
+def _both(first: Schema, second: Any) -> Any:
+    if isinstance(second, bool):
+        return first if second else False
     merged = first | second
-    for key in first.keys() & second.keys() - {"description", "title", "default", "examples"}:
-        if key == "required":
-            merged[key] = first[key] + second[key]
+    for key in (first.keys() & second.keys()) - _ANNOTATIONS:
+        ours, theirs = first[key], second[key]
+        if key in ("required", "allOf"):
+            merged[key] = ours + theirs
+        elif key == "enum":
+            merged[key] = [value for value in ours if value in theirs]
         elif key == "properties":
-            shared = first[key].keys() & second[key].keys()
-            merged[key] = first[key] | second[key]
-            merged[key] |= {name: _both(first[key][name], second[key][name]) for name in shared}
-        elif first[key] != second[key]:
+            shared = {
+                name: {"allOf": [ours[name], theirs[name]]} for name in ours if name in theirs
+            }
+            merged[key] = ours | theirs | shared
+        elif ours != theirs:
             raise UnsupportedSchemaError(f"two of its parts that apply together both state {key}")
     return merged
 

@@ -24,35 +24,38 @@ class CallReader:
         assert format.calls
         self._scanner, self._output, self._tools = scanner, output, tools
         self._syntax = format.calls
+        self._in_thought = False
         self._line_ends = ("\n", *format.markers)
 
-    def read(self, name: str | None = None, header: str = "") -> Reading[None]:
-        """From the call's first marker or its name, or from the end of a `header` that had both."""
+    def read(self, name: str | None = None, header: str = "") -> Reading[bool]:
+        """From its first marker or its name, or from the end of a `header`. True if whole."""
         scanner, output = self._scanner, self._output
-        was_thinking, output.thinking = output.thinking, False
-        output.calling = True
-        call = Call(output)
-        call.name = name
+        self._in_thought, output.thinking, output.calling = output.thinking, False, True
+        call = Call(output, name)
         scanner.start_recording()
         try:
             yield from scanner.expect(*self._syntax.opening)
             yield from self._name_and_arguments(call)
             while (yield from self._another_follows()):
                 call.complete()
-                call, was_thinking = Call(output), False
+                call, self._in_thought = Call(output), False
                 scanner.start_recording()
                 yield from self._name_and_arguments(call)
             yield from self._closing()
         except MangledError:
             call.abandon()
-            # A thought may mention the marker. It takes a tool's name to leave the thought.
-            output.thinking = was_thinking and call.name not in self._tools
+            # A thought may only mention the marker, and even a tool's name after it.
+            was_meant = call.name in self._tools and (
+                call.has_arguments or (yield from scanner.at_end())
+            )
+            output.thinking, output.calling = self._in_thought and not was_meant, False
             prose = output.reasoning if output.thinking else output.content
             prose.add(header + scanner.stop_recording())
-        else:
-            call.complete()
-            scanner.stop_recording()
+            return False
+        call.complete()
+        scanner.stop_recording()
         output.calling = False
+        return True
 
     def _name_and_arguments(self, call: Call) -> Reading[None]:
         scanner, syntax = self._scanner, self._syntax
@@ -62,19 +65,23 @@ class CallReader:
             if not syntax.opening:  # only its place on a line of its own makes it a call
                 space = yield from scanner.span(SPACE)
                 _require(call.name in self._tools and "\n" in space)
-            _require(is_tool_name(call.name))
+            self._check_name(call)
         yield from scanner.expect(*syntax.middle)
         match syntax.arguments:
             case Json():
                 yield from read_object(scanner, call)
             case NamedJson():
                 yield from read_named_object(scanner, call)
-                _require(is_tool_name(call.name))
+                self._check_name(call)
             case Tags() as tags:
                 parameters = self._tools.get(call.name or "")
                 yield from read_tags(scanner, tags, syntax.closing[0], parameters, call)
             case Literals() as literals:
                 yield from LiteralReader(scanner, literals, call).read_arguments()
+
+    def _check_name(self, call: Call) -> None:
+        """Outside a thought, an undeclared tool is the client's to refuse."""
+        _require(call.name in self._tools if self._in_thought else is_tool_name(call.name))
 
     def _another_follows(self) -> Reading[bool]:
         if not self._syntax.share_markers:

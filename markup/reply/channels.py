@@ -57,16 +57,21 @@ def _read_header(scanner: Scanner, syntax: Channels) -> Reading[tuple[str, str]]
         header += character
         if character == "\n" and syntax.channel not in header:
             break
-    known = _known_words(syntax).match(header)
-    assert known
-    is_prose = not (syntax.recipient in known[0] or "<" in known[0])
-    end = 0 if is_prose else known.end()
-    # What a length limit leaves of a channel's name is no text.
-    is_stump = known[0].endswith(syntax.channel) and any(
-        name.startswith(header[end:]) for name in (syntax.thought, syntax.aside, syntax.answer)
-    )
-    is_stump |= known[0].endswith(syntax.start) and syntax.role.startswith(header[end:])
-    return header[:end], "" if is_stump else header[end:]
+    return _unterminated(header, syntax)
+
+
+def _unterminated(text: str, syntax: Channels) -> tuple[str, str]:
+    """Split a header that has no end marker, such as `<|channel|>final Hi`, from its body."""
+    found = _known_words(syntax).match(text)
+    header = found[0] if found else ""
+    body = text[len(header) :]
+    if not ("<" in header or syntax.recipient in header):  # prose: "assistants are…"
+        return "", text
+    channels = (syntax.thought, syntax.aside, syntax.answer)
+    for marker, names in ((syntax.channel, channels), (syntax.start, (syntax.role,))):
+        if header.endswith(marker) and any(name.startswith(body) for name in names):
+            return text, ""  # a limit cut the name short: `<|channel|>analy`
+    return header, body
 
 
 def _known_words(syntax: Channels) -> re.Pattern[str]:
@@ -86,6 +91,6 @@ def _addressed(header: str, syntax: Channels) -> tuple[str, str | None]:
     found = found or re.search(
         rf"{syntax.recipient}({syntax.namespace}[{NAME_CHARACTERS}]+)", header
     )
-    recipient = found[1].removeprefix(syntax.namespace) if found else None
-    is_for_tool = recipient not in (None, "", syntax.role, "user")
-    return syntax.thought if is_thought else syntax.answer, recipient if is_for_tool else None
+    is_for_tool = found and found[1] not in (syntax.role, "user", syntax.namespace)
+    recipient = found[1].removeprefix(syntax.namespace) if found and is_for_tool else None
+    return syntax.thought if is_thought else syntax.answer, recipient

@@ -12,7 +12,7 @@ PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _PYTHON_QUOTES = ('"', "'", '"""', "'''")
 _ESCAPES = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True)) | {"\n": ""}
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
-_KEY = re.compile(rf"[^=:,()\[\]{{}}<'\"\n{GLYPHS}]*")
+_KEYS = {assign: re.compile(rf"[^{assign},(){{}}<'\"\n{GLYPHS}]*") for assign in "=:"}
 _WORD = re.compile(r"[-+.\w]*")
 _SEQUENCES = {"[": "]", "(": ")"}
 
@@ -37,7 +37,7 @@ class LiteralReader:
         while not (yield from scanner.accept(closer)):
             self._call.write(comma)
             if assign:
-                yield from self._key()
+                yield from self._key(assign)
                 yield from scanner.expect(assign)
                 self._call.write(": ")
             yield from self._value(depth)
@@ -46,10 +46,10 @@ class LiteralReader:
                 yield from scanner.expect(",", " ")
             comma = ", "
 
-    def _key(self) -> Reading[None]:
+    def _key(self, assign: str) -> Reading[None]:
         if quote := (yield from self._scanner.accept(*self._quotes)):
             yield from self._string(quote)
-        elif key := (yield from self._scanner.span(_KEY)).strip():
+        elif key := (yield from self._scanner.span(_KEYS[assign])).strip():
             self._call.write(to_json(key))
         else:
             raise MangledError

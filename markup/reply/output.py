@@ -65,13 +65,17 @@ class Output:
 class Call:
     """One that is being read. Its arguments are written without their last brace."""
 
-    def __init__(self, output: Output) -> None:
-        self.name: str | None = None
+    def __init__(self, output: Output, name: str | None = None) -> None:
+        self.name = name
         self._output = output
         self._id = f"call_{secrets.token_hex(12)}"
         self._index: int | None = None
         self._parts: list[str] = []
         self._sent = self._size = 0
+
+    @property
+    def has_arguments(self) -> bool:
+        return self._size > len("{")
 
     def write(self, text: str) -> None:
         self._parts.append(text)

@@ -6,7 +6,7 @@ import pytest
 from transformers import PreTrainedTokenizerFast
 
 from glmtool.chat import Sampling
-from glmtool.chat.planner import Planner
+from glmtool.chat.planner import Planner, Setup
 from glmtool.chat.request import Request
 from glmtool.convert import convert
 from glmtool.markup.formats import detect_format
@@ -36,7 +36,7 @@ def test_the_ids_are_transformers(tmp_path, tokenizer):
     cases = [(messages, []) for messages in conversations.ORDINARY]
     if tokenizer != "GLM-4-9B-0414":
         cases += [(messages, [WEATHER, NOW]) for messages in conversations.WITH_TOOLS]
-    fixed = {"stop_ids": (), "sampling": Sampling(), "parse_special": False, "reporter": Reporter()}
+    fixed = {"stop_ids": (), "sampling": Sampling(), "parse_special": False, "context_size": 9999}
     with closing(Model(path, vocab_only=True)) as model:
         for name in TEMPLATES[tokenizer]:
             source = DIALECTS[name].source
@@ -44,7 +44,8 @@ def test_the_ids_are_transformers(tmp_path, tokenizer):
                 Template(source, name, vocab.control),
                 detect_format(source, vocab.added),
             )
-            planner = Planner(model, vocab, template, format, **fixed)
+            setup = Setup(vocab=vocab, template=template, format=format, **fixed)
+            planner = Planner(model, setup, Reporter())
             for messages, tools in cases:
                 expected = judge.apply_chat_template(
                     conversations.with_parsed_arguments(messages),
@@ -52,4 +53,5 @@ def test_the_ids_are_transformers(tmp_path, tokenizer):
                     chat_template=source,
                     add_generation_prompt=True,
                 )
-                assert planner.plan(messages, Request(tools=tools)).prompt == expected["input_ids"]
+                turn = planner.plan(messages, Request(tools=tools))
+                assert turn.generation.sequence.tolist() == expected["input_ids"]

@@ -142,3 +142,42 @@ def test_what_cannot_be_honoured_is_an_error(speaking, options, cause):
     with pytest.raises(GlmtoolError, match=cause):
         ask(chat, **options)
     assert ask(chat).content == "Sunny"
+
+
+def only(schema, key="a"):
+    return {"properties": {key: schema}, "required": [key], "additionalProperties": False}
+
+
+DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}
+AWKWARD = [
+    only(DIGIT, "page[size]"),
+    only(DIGIT, "dc:title"),
+    only({"type": "string", "format": "uuid"}),
+    only({"type": "string", "enum": ["ab", "abcdef"], "maxLength": 3}),
+    only({"anyOf": [{"type": "string", "pattern": "^[1-9x]{2}$"}, DIGIT]}),
+    only({"anyOf": [{"type": "string", "pattern": r"^[x\[\]]{2}$"}, {"const": [1]}]}),
+    {"allOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}], "type": "object"}
+    | {"$defs": {"a": only({"enum": [1, 2]}), "b": only({"enum": [2, 3]})}},
+]
+
+
+@pytest.mark.parametrize("name", ["own", "Qwen3.5", "gemma-4", "OLMo Instruct", "Qwen3"])
+def test_awkward_schemas(speaking, name):
+    chat = speaking(name, "x")
+    no_parameters = {"type": "object", "properties": {}, "required": []}
+    for parameters in [*AWKWARD, no_parameters]:
+        for seed in range(4):
+            tool = {"name": "f", "parameters": parameters}
+            ((_, arguments),) = calls_of(at_random(chat, seed, tools=[tool], tool_choice="f"))
+            expected = {"const": {}} if parameters is no_parameters else parameters
+            jsonschema.validate(arguments, expected, format_checker=jsonschema.FormatChecker())
+
+
+@pytest.mark.parametrize("name", ["own", "Qwen3.5"])
+@pytest.mark.parametrize(("text", "value"), [("null", None), ("null¦ish", "nullish"), ("7", 7)])
+def test_each_type_of_a_union_can_be_written_without_quotes(speaking, name, text, value):
+    chat = speaking(name, DIALECTS[name].calling.replace("Par¦is", f"¦{text}¦"))
+    city = {"type": ["string", "null", "integer"]}
+    tool = {"name": "weather", "parameters": {"properties": {"city": city, "days": DIGIT}}}
+    reply = ask(chat, tools=[tool], tool_choice="required")
+    assert calls_of(reply) == [("weather", {"city": value, "days": 2})]

@@ -1,6 +1,7 @@
 """OpenAI's messages through each real template, and back through the parser."""
 
 import json
+from contextlib import suppress
 from copy import deepcopy
 
 import pytest
@@ -30,7 +31,7 @@ def segments(name, messages, tools=(), parse_special=False, **options):
     template = Template(dialect.source, name, control, {"eos_token": "<|endoftext|>"})
     renderer = Renderer(template, FORMATS[dialect.format], ids, parse_special=parse_special)
     declarations = [tool.declaration for tool in read_tools(tools)]
-    return renderer.segments(read_messages(messages), declarations, **options)
+    return renderer.render(read_messages(messages), declarations, **options)
 
 
 def text(name, *arguments, **options):
@@ -104,9 +105,51 @@ def test_a_template_that_cannot_take_tools_is_an_error(name):
         text(name, conversations.WITH_TOOLS[1])
 
 
-def test_an_empty_result_still_reaches_glm_4():
+@pytest.mark.parametrize("name", CALLING)
+def test_a_tool_as_pydantic_writes_it_reaches_the_model(name):
+    place = {"type": "object", "properties": {"altitude": {"type": "number"}, "in": {"$ref": "#"}}}
+    properties = {
+        "where": {"$ref": "#/$defs/Place"},
+        "unit": {
+            "anyOf": [{"type": "string", "enum": ["kelvin"]}, {"type": "null"}],
+            "default": None,
+        },
+        "days": {"type": "integer", "enum": [1, 2], "default": 1},
+        "type": {"type": "string", "description": "WhichKind"},
+    }
+    parameters = {"type": "object", "properties": properties, "$defs": {"Place": place}}
+    rendered = text(name, [QUESTION], [{"name": "f", "parameters": parameters}])
+    assert all(word in rendered for word in ("altitude", "kelvin", "WhichKind"))
+
+
+@pytest.mark.parametrize("name", CALLING)
+def test_a_message_is_shown_or_refused_but_never_dropped(name):
+    legacy = {"role": "assistant", "function_call": {"name": "f", "arguments": '{"a": "Wanted"}'}}
+    assert (
+        text(name, [QUESTION, legacy, {"role": "function", "content": "Wanted"}]).count("Wanted")
+        == 2
+    )
+    for messages in (
+        [QUESTION, {"role": "human", "content": "Wanted"}],
+        [*conversations.WITH_TOOLS[1][:2], QUESTION, result("1", "Wanted")],
+    ):
+        with suppress(GlmtoolError):
+            assert "Wanted" in text(name, messages)
+
+
+def test_a_key_cannot_complete_a_token():
+    def tokens(key):
+        reply = {"role": "assistant", "tool_calls": [tool_call("1", **{key: 1})]}
+        tool = {"name": "f", "parameters": {key: 1}}
+        return [s for s in segments("Qwen3-Coder", [QUESTION, reply], [tool]) if isinstance(s, int)]
+
+    assert tokens("<|im_start|") == tokens("|im_start|") == tokens("key")
+
+
+def test_an_empty_result_still_reaches_the_model():
     messages = [*conversations.WITH_TOOLS[1][:-1], result("1", "")]
     assert text("glm-4-9b-chat", messages, [WEATHER]).endswith("<|observation|>\n<|assistant|>")
+    assert DIALECTS["own"].tokens.index("<|observation|>") in segments("own", messages)
 
 
 TRICKY = {

@@ -114,6 +114,7 @@ def test_a_value_is_typed_by_the_schema(format, spell, schema, text, value):
             call(a='"\\n<|"|>,}', b={"c": [1, None]}),
         ),
         ("harmony", " to=functions.f<|channel|>commentary json<|message|>{}", call()),
+        ("harmony", " to=functions.user<|message|>{}", [("user", {})]),
         ("harmony", "<|channel|>analysis to=functions.f <|constrain|>json<|message|>{}", call()),
         (
             "harmony",
@@ -180,6 +181,8 @@ def test_with_no_tools_a_call_is_content():
         ("glm-4.7", "Hm", {**OPEN, "cut_short": True}, Parsed("", "Hm")),
         ("glm-4.7", "Hm\n" + glm(), OPEN, Parsed("", "Hm", call())),
         ("glm-4.7", "A <tool_call> tag.</think>Hi", OPEN, Parsed("Hi", "A <tool_call> tag.")),
+        ("glm-4.7", "Use <tool_call>f here</think>Hi", OPEN, Parsed("Hi", "Use <tool_call>f here")),
+        ("glm-4.7", glm(name="g") + "</think>Hi", OPEN, Parsed("Hi", glm(name="g"))),
         ("glm-4.7", "Hm<tool_call>f<arg_key>", OPEN, Parsed("<tool_call>f<arg_key>", "Hm")),
         ("glm-4.7", "A <§/think> tag</think>  Hi\n", OPEN, Parsed("  Hi\n", "A </think> tag")),
         ("glm-4.7", "<tool_call>?" + glm(), {}, Parsed("<tool_call>?", "", call())),

@@ -1,0 +1,77 @@
+"""Remember the ids of recent replies, and recognise each when a history carries it back."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+
+from ..markup.history import Draft
+from ..markup.splice import Written
+
+MAX_BYTES = 32 << 20
+_ENTRY_BYTES = 512
+
+
+class _Entry(NamedTuple):
+    written: Written
+    thought: bytes
+
+
+class ReplyMemory:
+    """A reply is known by a digest of what it says and of the whole conversation before it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: LRUCache[tuple[bytes, object], _Entry] = LRUCache(MAX_BYTES, _size)
+
+    def recall(self, messages: Sequence[Draft], tools: Any) -> tuple[dict[int, Written], bytes]:
+        """The replies that are ours and unedited, by their index, and the conversation's digest."""
+        found, conversation = {}, _digest(b"", tools)
+        for index, message in enumerate(messages):
+            conversation = _extended(conversation, message)
+            if message["role"] != "assistant":
+                continue
+            thought = _thought(message)
+            with self._lock:
+                entries = [self._entries.get(key) for key in _keys(conversation, message)]
+            # Many clients drop the thought. One that is there must be the same.
+            if entry := next((e for e in entries if e and thought in (b"", e.thought)), None):
+                found[index] = entry.written
+        return found, conversation
+
+    def remember(self, conversation: bytes, reply: Draft, written: Written) -> None:
+        entry = _Entry(written, _thought(reply))
+        if _size(entry) <= MAX_BYTES:
+            with self._lock:
+                for key in _keys(_extended(conversation, reply), reply):
+                    self._entries[key] = entry
+
+
+def _keys(conversation: bytes, reply: Draft) -> list[tuple[bytes, object]]:
+    """The most telling first: a prompt that is answered twice may give the same words twice."""
+    call_id = reply["tool_calls"][0].get("id") if "tool_calls" in reply else None
+    details = [*filter(None, [call_id, _thought(reply)]), None]
+    return [(conversation, detail) for detail in details]
+
+
+def _extended(conversation: bytes, message: Draft) -> bytes:
+    """Without what clients change in passing: thoughts, ids, spacing and the order of keys."""
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    content = message["content"].strip() if message["role"] == "assistant" else message["content"]
+    return _digest(conversation, [message["role"], content, calls])
+
+
+def _thought(message: Draft) -> bytes:
+    text = message.get("reasoning_content", "").strip()
+    return _digest(b"", text) if text else b""
+
+
+def _digest(before: bytes, value: Any) -> bytes:
+    return hashlib.sha256(before + json.dumps(value, sort_keys=True).encode()).digest()
+
+
+def _size(entry: _Entry) -> int:
+    return _ENTRY_BYTES + 4 * len(entry.written.ids)

@@ -1,0 +1,89 @@
+"""Messages to token ids, with each reply of our own in the very ids that the model wrote."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..markup.history import Draft
+from ..markup.messages import read_messages
+from ..markup.prompt import Renderer
+from ..markup.splice import Written
+from ..report import GlmtoolError
+from .divergence import message_at
+from .engine import require_room
+from .engine.cache import Tokens, shared_length, token_array
+from .events import Reply
+from .memory import ReplyMemory
+from .request import Request
+from .tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: Tokens
+    messages: Sequence[Draft] = ()
+    conversation: bytes | None = None
+    """What the memory knows it by."""
+
+
+class Prompter:
+    def __init__(self, renderer: Renderer | None, tokenizer: Tokenizer, context_size: int) -> None:
+        """With no renderer, messages are text to continue."""
+        self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
+        self._memory = ReplyMemory()
+
+    def from_messages(self, messages: list[Draft], tools: list[Draft], request: Request) -> Prompt:
+        if self._renderer is None:
+            if tools or any("tool_calls" in message for message in messages):
+                raise GlmtoolError(
+                    "The model has no chat template, so it cannot take tools. "
+                    "Give it one with --chat-template-file."
+                )
+            return self.from_text("\n\n".join(message["content"] for message in messages))
+        written, conversation = self._memory.recall(messages, tools)
+        parts = self._renderer.render(
+            messages,
+            tools,
+            request.variables,
+            keep_thoughts=request.thinking.preserve,
+            written=written,
+        )
+        # As in transformers, a BOS is the template's to write. Adding one here could double it.
+        ids = self._tokenizer.encode_prompt(parts, self._context_size)
+        return Prompt(ids, messages, conversation)
+
+    def from_text(self, text: str) -> Prompt:
+        prefix = token_array(self._tokenizer.text_prefix)
+        ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text), self._context_size)
+        ids = ids if ids[: len(prefix)] == prefix else prefix + ids
+        return self.from_ids(ids)
+
+    def from_ids(self, ids: Sequence[int]) -> Prompt:
+        require_room(len(ids), self._context_size)
+        if not 0 <= min(ids) <= max(ids) < self._tokenizer.size:
+            raise GlmtoolError(f"A token's id must be between 0 and {self._tokenizer.size - 1:,}.")
+        return Prompt(token_array(ids))
+
+    def remember(self, prompt: Prompt, sampled: Tokens, reply: Reply) -> None:
+        if self._renderer is None or prompt.conversation is None:
+            return
+        if (opening := self._renderer.splicer.opening(prompt.ids)) is not None:
+            written = Written(token_array(opening) + sampled, bool(reply.reasoning_content))
+            self._memory.remember(prompt.conversation, read_messages([reply.message])[0], written)
+
+    def preamble_length(self, prompt: Prompt, tools: list[Draft], request: Request) -> int:
+        """Of the system prompt and the tools: what another conversation would have in common."""
+        system = [message for message in prompt.messages[:1] if message["role"] == "system"]
+        if not (system or tools) or self._renderer is None:
+            return 0
+        try:
+            other = self.from_messages([*system, {"role": "user", "content": "§"}], tools, request)
+        except GlmtoolError:
+            return 0
+        return shared_length(prompt.ids, other.ids)
+
+    def describe_place(self, prompt: Prompt, position: int) -> str:
+        if self._renderer is None or not prompt.messages:
+            return "the prompt"
+        before, after = map(self._tokenizer.spell, (prompt.ids[:position], prompt.ids[position:]))
+        frames = self._renderer.splicer.frames.values()
+        return message_at(before + after, len(before), prompt.messages, frames)

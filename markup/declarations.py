@@ -1,0 +1,53 @@
+"""Rewrite a tool for a template that describes it in its own words and reads simple schemas."""
+
+from typing import Any
+
+from .json_text import to_json
+from .schema import follow
+
+_MAX_INLINED = 256  # references in one tool, since each may hold more
+# Gemma's template takes a parameter with one of these names for the keyword, and skips it.
+_KEYWORDS = ("description", "type", "properties", "required", "nullable")
+
+
+def simplified(function: dict[str, Any], blank: str) -> dict[str, Any]:
+    """`blank` is a character that is taken out of the rendered text."""
+    root, inlined = function.get("parameters"), 0
+
+    def disguised(key: Any) -> Any:
+        return key + blank if key in _KEYWORDS else key
+
+    def simplify(schema: Any, within: tuple[int, ...]) -> Any:
+        nonlocal inlined
+        if not isinstance(schema, dict):
+            return {}
+        schema = _without_null_choice(schema)
+        target = follow(schema.pop("$ref", None), root)
+        if isinstance(target, dict) and id(target) not in within and inlined < _MAX_INLINED:
+            inlined += 1
+            return simplify(target | schema, (*within, id(target)))
+        if isinstance(properties := schema.get("properties"), dict):
+            schema["properties"] = {
+                disguised(k): simplify(v, within) for k, v in properties.items()
+            }
+        if isinstance(schema.get("required"), list):
+            schema["required"] = list(map(disguised, schema["required"]))
+        if "items" in schema:
+            schema["items"] = simplify(schema["items"], within)
+        if isinstance(choices := schema.get("oneOf"), list):
+            schema["oneOf"] = [simplify(choice, within) for choice in choices]
+        if {"enum", "oneOf"} & schema.keys() and not isinstance(schema.get("default", ""), str):
+            schema["default"] = to_json(schema["default"])  # harmony adds it to a string
+        return schema
+
+    return function if root is None else {**function, "parameters": simplify(root, ())}
+
+
+def _without_null_choice(schema: dict[str, Any]) -> dict[str, Any]:
+    """A copy, in which pydantic's anyOf for an optional value is that value's own schema."""
+    rest = dict(schema)
+    match rest.pop("anyOf", None):
+        case [dict() as value, {"type": "null"}] | [{"type": "null"}, dict() as value]:
+            return value | rest | {"nullable": True}
+        case _:
+            return dict(schema)

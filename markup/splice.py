@@ -1,0 +1,94 @@
+"""Put the ids that a model wrote in the place of a template's rendering of the same reply.
+
+The reply goes through the template as a stub that holds only marks. Its turn is then the stretch
+between the frame tokens on either side of those marks.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from .guard import Segment
+from .history import Draft
+from .syntax import Format
+
+_MAX_OPENING = 32  # tokens from a turn's frame token to the end of the prompt
+
+
+class Written(NamedTuple):
+    """A reply as it stands in the cache."""
+
+    ids: Sequence[int]
+    """From the frame token that opens its turn, up to its stop token."""
+    has_thought: bool
+
+
+Part = Segment | Written
+
+
+class Splicer:
+    def __init__(self, format: Format, tokens: Mapping[str, int]) -> None:
+        channels = format.channels
+        between_messages = {format.separator, *((channels.start, channels.end) if channels else ())}
+        inner = format.markers - between_messages
+        self.frames = {token: text for text, token in tokens.items() if text not in inner}
+        """The tokens that open and close turns, as opposed to those inside one."""
+        longest_first = sorted(format.call_markup, key=len, reverse=True)
+        self._call_markup = re.compile("|".join(map(re.escape, longest_first)))
+
+    def opening(self, prompt: Sequence[int]) -> Sequence[int] | None:
+        """The end of a prompt that already belongs to the reply's turn. None if it has no frame."""
+        nearest_first = range(len(prompt) - 1, max(len(prompt) - _MAX_OPENING, 0) - 1, -1)
+        return next((prompt[n:] for n in nearest_first if prompt[n] in self.frames), None)
+
+    def splice(
+        self,
+        segments: list[Segment],
+        written: Mapping[int, Written],
+        mark: str,
+        *,
+        keep_thoughts: bool,
+    ) -> tuple[list[Part], Collection[int]]:
+        """The prompt, and the messages that it could be done for. It is of use only if all were."""
+        places: dict[int, list[int]] = {}
+        thoughts = set()
+        for at, segment in enumerate(segments):
+            if isinstance(segment, str) and mark in segment:
+                for field, index in re.findall(rf"{mark}(T?)(\d+){mark}", segment):
+                    places.setdefault(int(index), []).append(at)
+                    thoughts.update([int(index)] if field else [])
+        parts: list[Part] = []
+        done, end = [], 0
+        for index, found in places.items():
+            reply = written[index]
+            if reply.has_thought and index not in thoughts and not keep_thoughts:
+                continue  # the template drops this thought, as the model is used to
+            turn = self._turn(segments, end, found, mark)
+            if turn and segments[turn.start] == reply.ids[0]:
+                parts += [*segments[end : turn.start], reply]
+                done.append(index)
+                end = turn.stop
+        return [*parts, *segments[end:]], done
+
+    def _turn(self, segments: list[Segment], low: int, marks: list[int], mark: str) -> range | None:
+        before, after = range(marks[0], low - 1, -1), range(marks[-1], len(segments))
+        start = next((n for n in before if segments[n] in self.frames), None)
+        stop = next((n for n in after if segments[n] in self.frames), None)
+        if start is None or stop is None:
+            return None
+        # Where roles are plain text, the next frame token may lie beyond another message.
+        rest = "".join(s for s in segments[marks[-1] : stop] if isinstance(s, str))
+        rest = self._call_markup.sub("", rest.rpartition(mark)[2])
+        return None if any(map(str.isalnum, rest)) else range(start, stop)
+
+
+def stub(message: Draft, index: int, reply: Written, mark: str) -> Draft:
+    """It keeps what a template reads elsewhere: the ids and names of its calls."""
+    here = f"{mark}{index}{mark}"
+    calls = [
+        {**call, "function": {**call["function"], "arguments": {"key": here}}}
+        for call in message.get("tool_calls", ())
+    ]
+    fields = {"content": "", "tool_calls": calls} if calls else {"content": here}
+    thought = {"reasoning_content": f"{mark}T{index}{mark}"} if reply.has_thought else {}
+    return {"role": "assistant", **fields, **thought}

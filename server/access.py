@@ -1,0 +1,41 @@
+"""Who may ask: the holder of the key, and no web page unless its origin is listed."""
+
+import hmac
+from collections.abc import Collection
+from http import HTTPStatus
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from .errors import ApiError
+from .openai.wire import error_document
+from .responding import json_response
+
+_OPEN_PATHS = ("/health", "/v1/health")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, api_key: str | None, origins: Collection[str]) -> None:
+        self._app, self._api_key, self._origins = app, api_key, origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_guarded = scope["type"] == "http" and scope["path"] not in _OPEN_PATHS
+        error = self._objection(scope["method"], Headers(scope=scope)) if is_guarded else None
+        app = json_response(error_document(error), error.status) if error else self._app
+        await app(scope, receive, send)
+
+    def _objection(self, method: str, headers: Headers) -> ApiError | None:
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        given = given.strip() if scheme.lower() == "bearer" else ""
+        if self._api_key and not hmac.compare_digest(
+            given.encode("latin-1"), self._api_key.encode()
+        ):
+            message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+            return ApiError(HTTPStatus.UNAUTHORIZED, message, code="invalid_api_key")
+        # A browser asks before it posts JSON to another origin, but not before it posts a form.
+        is_json = headers.get("content-type", "").lower().startswith("application/json")
+        origin = headers.get("origin")
+        is_foreign = origin is not None and not {origin, "*"} & set(self._origins)
+        if method == "POST" and is_foreign and not is_json:
+            return ApiError(HTTPStatus.FORBIDDEN, "Web pages need their origin in --cors-origin.")
+        return None

@@ -1,0 +1,18 @@
+"""One line for each request: what it cost, and why it cost more than it might have."""
+
+from ..chat.turn import Turn
+from .errors import ApiError
+
+
+def outcome_line(path: str, turn: Turn, error: ApiError | None) -> str:
+    usage = turn.usage
+    outcome = (
+        f"{error.status} ({error})" if error else f"200 {turn.reply and turn.reply.finish_reason}"
+    )
+    diverged = f", diverged in {place}" if (place := turn.divergence()) else ""
+    reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    return (
+        f"{path} {outcome}: prompt {usage.prompt_tokens:,} ({usage.cached_tokens:,} reused"
+        f"{diverged}), reply {usage.completion_tokens:,}{reasoning}, "
+        f"{usage.tokens_per_second:.1f} tokens/s"
+    )

@@ -1,0 +1,116 @@
+"""Run the engine on a thread of its own, and hand each reply's events to the event loop."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+
+from ..chat.engine import Generation
+from ..chat.events import Event
+from ..chat.runtime import Runtime
+from ..chat.turn import Turn
+from .errors import ApiError, failure
+
+T = TypeVar("T")
+
+_STOPPING = "The server is shutting down."
+
+
+class Job:
+    """A turn on its way through the worker. It is made and read on the event loop."""
+
+    def __init__(self, turn: Turn, *, streams: bool) -> None:
+        self.turn, self.streams = turn, streams
+        self._loop = asyncio.get_running_loop()
+        self._inbox: asyncio.Queue[list[Event] | ApiError] = asyncio.Queue()
+
+    def deliver(self, news: list[Event] | ApiError) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._inbox.put_nowait, news)
+
+    async def next_events(self) -> list[Event]:
+        news = await self._inbox.get()
+        if isinstance(news, ApiError):
+            raise news
+        return news
+
+
+class Worker:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._jobs: dict[Generation, Job] = {}
+        self._is_stopping = False
+        # Rendering and tokenizing must stall neither the streams nor the engine.
+        self._planning = ThreadPoolExecutor(1, "glmtool-planner")
+        self._thread = threading.Thread(target=self._run, name="glmtool-engine", daemon=True)
+        self._thread.start()
+
+    async def plan(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._planning.submit(work))
+
+    def later(self, work: Callable[[], None]) -> None:
+        """On the planner's thread, with nobody waiting for it."""
+        self._planning.submit(work)
+
+    def submit(self, job: Job) -> None:
+        if self._is_stopping:
+            job.deliver(ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STOPPING))
+        else:
+            self._commands.put(partial(self._start, job))
+
+    def cancel(self, job: Job) -> None:
+        self._commands.put(partial(self._cancel, job.turn.generation))
+
+    def stop(self) -> None:
+        """End every reply with an error. It does not wait for that."""
+        self._is_stopping = True
+        self._runtime.interrupt()
+        self._commands.put(lambda: None)
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join()
+        self._planning.shutdown()
+
+    def _run(self) -> None:
+        engine = self._runtime.engine
+        while not self._is_stopping:
+            if engine.is_idle or not self._commands.empty():
+                self._commands.get()()
+                continue
+            try:
+                advanced = engine.step()
+            except Exception as error:  # whatever it was, the next request must find a server
+                if self._is_stopping:
+                    break
+                advanced = engine.fail_running(error)
+            for generation in advanced:
+                self._report(generation)
+        while not self._commands.empty():
+            self._commands.get()()
+        for job in self._jobs.values():
+            job.deliver(ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STOPPING))
+
+    def _start(self, job: Job) -> None:
+        self._jobs[job.turn.generation] = job
+        self._runtime.engine.start(job.turn.generation)
+
+    def _cancel(self, generation: Generation) -> None:
+        if self._jobs.pop(generation, None):
+            self._runtime.engine.cancel(generation)
+
+    def _report(self, generation: Generation) -> None:
+        job = self._jobs.pop(generation) if generation.ending else self._jobs[generation]
+        if job.streams or generation.ending:
+            try:
+                if events := job.turn.take_events():
+                    job.deliver(events)
+            except Exception as error:
+                job.deliver(failure(error))

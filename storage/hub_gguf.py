@@ -1,0 +1,52 @@
+"""A GGUF on the Hub, named as llama.cpp names it: owner/repo:Q4_K_M."""
+
+import re
+from pathlib import Path
+
+from ..report import GlmtoolError, Reporter, some_of
+from .output import require_room
+
+_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*):([\w./-]+)", re.ASCII)
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(r"mmproj|imatrix|(^|/)mtp-", re.IGNORECASE)
+
+
+def names_hub_gguf(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
+def fetch_hub_gguf(name: str, revision: str | None, reporter: Reporter) -> Path:
+    """Download it with all of its shards, unless the cache has them. Returns the first."""
+    from .hub import HubRepository  # huggingface_hub is slow to import
+
+    repo_id, _, label = name.partition(":")
+    repository = HubRepository(repo_id, revision, reporter)
+    shards = choose_gguf(repository.all_files(), label, repo_id)
+    needs = (repository.room_to_fetch(file) for file in shards)
+    require_room(f"Downloading {name}", {place: n for need in needs for place, n in need.items()})
+    first, *_ = map(repository.path, shards)
+    return first
+
+
+def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
+    """`label` is the end of a file's name, such as its type, or all of it."""
+    models: dict[str, list[str]] = {}
+    for file in sorted(files):
+        if file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(file):
+            models.setdefault(_stem(file), []).append(file)
+    if not models:
+        raise GlmtoolError(f"{repo_id} has no GGUF. To convert it, leave out :{label}.")
+    ending = re.compile(rf"(^|[-./]|(?<!\d)_){re.escape(_stem(label))}$", re.IGNORECASE)
+    found = [stem for stem in models if ending.search(stem)]
+    if len(found) != 1:
+        amount = "more than one" if found else "no"
+        names = some_of([stem.rpartition("/")[2] for stem in found or models], 30)
+        raise GlmtoolError(f"{repo_id} has {amount} GGUF that ends in {label}. It has {names}.")
+    shards = models[found[0]]
+    if (split := _SHARD.search(shards[0])) and len(shards) != int(split[1]):
+        raise GlmtoolError(f"{repo_id} has only {len(shards)} of the shards of {shards[0]}.")
+    return shards
+
+
+def _stem(file: str) -> str:
+    return re.sub(r"(?i)\.gguf$", "", _SHARD.sub("", file))
