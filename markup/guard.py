@@ -25,10 +25,12 @@ class Guard:
         self._tokens = tokens
         self._starts = _first_characters(frozenset(protected))
         self._unused = _unused_characters(json.dumps(inputs, ensure_ascii=False))
+        self._issued: list[str] = []
         self.character = self.unused_character()
 
     def unused_character(self) -> str:
-        return next(self._unused)
+        self._issued.append(next(self._unused))
+        return self._issued[-1]
 
     def protect(self, value: Any) -> Any:
         match value:
@@ -53,8 +55,9 @@ class Guard:
 
     def segments(self, text: str) -> list[Segment]:
         """A template's output, cut at its own tokens, and with the guards taken out."""
-        for escaped in _escapes(self.character):
-            text = text.replace(escaped, self.character)
+        for character in self._issued:
+            for escaped in _escapes(character):
+                text = text.replace(escaped, character)
         parts = _any_of(frozenset(self._tokens), self.character).split(text)  # text, token, text, …
         segments = (
             self._tokens[part] if index % 2 else part.replace(self.character, "")

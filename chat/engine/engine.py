@@ -6,7 +6,7 @@ from collections.abc import Collection
 from ...native.context import CacheFullError, Context, Entry
 from ...native.sampler import Sampler
 from ...report import GlmtoolError
-from .cache import Cache, Slot, shared_length
+from .cache import Cache, Match, Slot, shared_length
 from .generation import Ending, Generation
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
@@ -92,20 +92,18 @@ class Engine:
             usable = max(match.usable for match in matches)
             if self._awaits_prefix(generation, usable):
                 continue
-            best = max(matches, key=lambda match: (match.shared, -len(match.slot.tokens)))
-            parts = best.shared < min(len(best.slot.tokens), len(generation.sequence))
+            parted_at = _divergence(matches, len(generation.sequence))
             if not self._context.model.needs_checkpoints:
                 generation.checkpoints.clear()
-            elif parts and best.shared >= usable + _WORTH_WAITING_FOR:
-                generation.checkpoints.setdefault(best.shared, False)  # others may part here too
+            elif parted_at and parted_at >= usable + _WORTH_WAITING_FOR:
+                generation.checkpoints.setdefault(parted_at, False)  # others may part here too
             self._waiting.remove(generation)
             self._running[generation] = slot = self._cache.claim(matches)
             if generation.sampler is None:  # it may have run before, and been set aside
                 generation.sampler = Sampler(
                     self._context, generation.sampling, generation.sequence
                 )
-                generation.cached_tokens = len(slot.tokens)
-                generation.diverged_at = best.shared if parts else None
+                generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
 
     def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
         for other, slot in self._running.items():
@@ -187,3 +185,10 @@ class Engine:
             self._waiting.remove(generation)
         if generation.sampler:
             generation.sampler.close()
+
+
+def _divergence(matches: list[Match], length: int) -> int | None:
+    """Where a prompt parts from the closest sequence. None if it only continues or repeats one."""
+    closest = max(match.shared for match in matches)
+    sizes = [len(m.slot.tokens) for m in matches if m.shared == closest and m.slot.tokens]
+    return closest if sizes and closest < min(length, *sizes) else None

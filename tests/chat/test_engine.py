@@ -1,81 +1,109 @@
 """On a random model, whose every token depends on the whole cache."""
 
 import signal
-from contextlib import closing
 
 import numpy as np
 import pytest
 
-from glmtool.chat import Sampling
-from glmtool.chat.engine import Engine
 from glmtool.convert import convert
 from glmtool.native.context import BATCH_SIZE, Context
-from glmtool.native.model import Model
+from tests.support.decoding import Benches
 
-GREEDY = Sampling(temperature=0)
 LONG = np.random.default_rng(0).integers(0, 256, BATCH_SIZE + 100).tolist()
 
 
 @pytest.fixture
-def engine(checkpoint):
-    contexts = []
-
-    def make(slots=1):
-        contexts.append(Context(model, 1024, 1, slots=slots, exact=True))
-        return Engine(contexts[-1], stop_ids=())
-
-    with closing(Model(convert(checkpoint).files[0].path)) as model:
-        yield make
-        for context in contexts:
-            context.close()
+def bench(checkpoint):
+    with Benches(convert(checkpoint).files[0].path) as benches:
+        yield benches
 
 
-def run(engine, *prompts):
-    generations = [engine.start(prompt, GREEDY, 12) for prompt in prompts]
-    while not all(generation.ending for generation in generations):
-        engine.step()
-    return generations
-
-
+@pytest.mark.parametrize("slots", [1, 3])
 @pytest.mark.parametrize(
-    ("prompt", "cached"),
-    [(LONG, len(LONG) - 1), (LONG[:50], 49), ([*LONG[:70], 300, 301], 70), ([300, *LONG], 0)],
+    ("prompt", "cached", "diverged_at"),
+    [
+        (LONG, len(LONG) - 1, None),
+        (LONG[:50], 49, None),
+        ([*LONG[:70], 300, 301], 70, 70),
+        ([300, *LONG], 0, 0),
+    ],
 )
-def test_a_warm_cache_gives_the_reply_of_a_cold_one(engine, prompt, cached):
-    warm = engine()
-    run(warm, LONG)
-    (reused,), (cold,) = run(warm, prompt), run(engine(), prompt)
-    assert reused.cached_tokens == cached
-    assert reused.tokens == cold.tokens
+def test_a_warm_cache_gives_the_reply_of_a_cold_one(bench, slots, prompt, cached, diverged_at):
+    warm = bench(slots)
+    warm.run(LONG)
+    reused = warm.run(prompt)
+    assert (reused.cached_tokens, reused.diverged_at) == (cached, diverged_at)
+    assert reused.tokens == bench().run(prompt).tokens
 
 
-def test_replies_in_one_batch_equal_their_solo_runs(engine):
-    prompts = [LONG, LONG[7:30], [5]]
-    together = [generation.tokens for generation in run(engine(slots=3), *prompts)]
-    assert together == [run(engine(), prompt)[0].tokens for prompt in prompts]
-    assert len(set(map(tuple, together))) == 3
+@pytest.mark.parametrize(("parallel", "size"), [(3, 2048), (2, 2048), (3, 768)])
+def test_replies_in_one_batch_equal_their_solo_runs_even_when_they_do_not_fit(
+    bench, parallel, size
+):
+    prompts, shared = [LONG, LONG[7:330], [5]], bench(4, parallel, size)
+    together = [shared.start(prompt, max_tokens=100) for prompt in prompts]
+    shared.finish()
+    assert [each.tokens for each in together] == [
+        bench().run(p, max_tokens=100).tokens for p in prompts
+    ]
+    assert len({each.tokens.tobytes() for each in together}) == 3
 
 
-def test_a_long_prefill_does_not_hold_up_another_reply(engine):
-    both = engine(slots=2)
-    both.start(LONG, GREEDY, 1)
-    short = both.start([5], GREEDY, 1)
-    assert both.step() == [short]
+def test_a_long_prefill_does_not_hold_up_another_reply(bench):
+    both = bench(slots=2, parallel=2)
+    long, short = both.start(LONG), both.start([5])
+    assert both.engine.step() == [short]
+    both.engine.cancel(long)
+    assert 0 < both.run(LONG).cached_tokens < 100
 
 
-def test_ctrl_c_inside_a_prefill_leaves_the_cache_right(engine, monkeypatch):
-    interrupted, process = engine(), Context._process
+def test_a_common_beginning_is_computed_once(bench):
+    shared = bench(slots=4, parallel=4)
+    replies = [shared.start([*LONG, 300 + n]) for n in range(4)]
+    shared.finish()
+    assert [reply.cached_tokens for reply in replies] == [0, *[len(LONG)] * 3]
+
+
+def test_side_requests_do_not_evict_the_main_conversation(bench):
+    shared = bench(slots=3)
+    main = shared.run(LONG)
+    for side in range(20):
+        assert shared.run([*LONG[:40], 300, side, 1, 2, 3]).cached_tokens >= 40
+    assert shared.run([*main.sequence, 1]).cached_tokens == len(main.sequence) - 1
+
+
+def test_a_full_cache_gives_up_only_the_end_of_an_idle_conversation(bench):
+    shared = bench(slots=2, size=768)
+    shared.run(LONG)
+    shared.run([300] * 160)
+    assert 400 < shared.run(LONG).cached_tokens < len(LONG) - 1
+
+
+def test_a_guide_that_fails_ends_only_its_own_reply(bench):
+    class Broken:
+        def choose(self):
+            raise ValueError
+
+    both = bench(slots=2, parallel=2)
+    broken, sound = both.start([5]), both.start([6])
+    broken.guide = Broken()
+    both.finish()
+    assert (type(broken.error), sound.completion_tokens) == (ValueError, 12)
+
+
+def test_ctrl_c_inside_a_prefill_leaves_the_cache_right(bench, monkeypatch):
+    interrupted, process = bench(), Context._process
 
     def press_ctrl_c(context):
         signal.raise_signal(signal.SIGINT)
         return process(context)
 
-    generation = interrupted.start(LONG, GREEDY, 12)
-    interrupted.step()
+    generation = interrupted.start(LONG)
+    interrupted.engine.step()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Context, "_process", press_ctrl_c)
-        interrupted.step()
-    interrupted.cancel(generation)
-    (resumed,) = run(interrupted, LONG)
+        interrupted.engine.step()
+    interrupted.engine.cancel(generation)
+    resumed = interrupted.run(LONG)
     assert resumed.cached_tokens == BATCH_SIZE
-    assert resumed.tokens == run(engine(), LONG)[0].tokens
+    assert resumed.tokens == bench().run(LONG).tokens

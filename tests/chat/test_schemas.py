@@ -149,13 +149,14 @@ def only(schema, key="a"):
 
 
 DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}
+DIGITS = {"type": "array", "items": DIGIT, "maxItems": 2}
 AWKWARD = [
     only(DIGIT, "page[size]"),
     only(DIGIT, "dc:title"),
     only({"type": "string", "format": "uuid"}),
     only({"type": "string", "enum": ["ab", "abcdef"], "maxLength": 3}),
     only({"anyOf": [{"type": "string", "pattern": "^[1-9x]{2}$"}, DIGIT]}),
-    only({"anyOf": [{"type": "string", "pattern": r"^[x\[\]]{2}$"}, {"const": [1]}]}),
+    only({"anyOf": [{"type": "string", "pattern": r"^[x\[\]]{2}$"}, DIGITS]}),
     {"allOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}], "type": "object"}
     | {"$defs": {"a": only({"enum": [1, 2]}), "b": only({"enum": [2, 3]})}},
 ]

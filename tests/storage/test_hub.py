@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from glmtool.convert import convert
+from glmtool.report import GlmtoolError
+from glmtool.storage.hub_gguf import choose_gguf
 from tests.support import hub as stand_in
 from tests.support import judges, synthetic
 from tests.support.files import edit_json, write_json, write_safetensors
@@ -126,3 +128,35 @@ def test_an_adapter_on_the_hub_may_name_a_repository_but_no_folder(hub, checkpoi
         cache = {"HF_HOME": str(checkpoint.with_name(f"hf{status}"))}  # the commit stays the same
         assert glmtool("convert", "someone/lora", "-o", "a.gguf", env=cache).returncode == status
     assert (judges.tensors("a.gguf")["output.weight"].data == 1).all()
+
+
+def test_a_gguf_is_chosen_by_its_type(hub, script, glmtool, tmp_path):
+    (folder := tmp_path / "quants" / "Q8_0").mkdir(parents=True)
+    script({("<|assistant|>",): ("Hello", "<|user|>")}).rename(folder / "tiny-Q8_0.gguf")
+    for other in ("tiny-Q4_K_M.gguf", "mmproj-tiny-Q8_0.gguf"):
+        (folder.parent / other).write_text("unneeded")
+    hub.repositories["someone/quants"] = {"main": folder.parent}
+    for env in ({}, {"HF_HUB_OFFLINE": "1"}):
+        assert glmtool("chat", "someone/quants:q8_0", "-p", "Hi", env=env).stdout == "Hello\n"
+    assert hub.downloads == ["tiny-Q8_0.gguf"]
+    assert "It has tiny-Q8_0, tiny-Q4_K_M" in glmtool("serve", "someone/quants:Q4_K").stderr
+
+
+SHARDS = [f"UD/m-UD-Q2_K_XL-0000{n}-of-00002.gguf" for n in (1, 2)]
+FILES = ["m-F16.gguf", "m-BF16.gguf", "m.Q4_0.gguf", "m-IQ4_NL.gguf", "n-IQ4_NL.gguf", *SHARDS]
+
+
+@pytest.mark.parametrize(
+    ("label", "chosen"),
+    [("f16", FILES[:1]), ("Q4_0", FILES[2:3]), ("Q2_K_XL", SHARDS), ("n-IQ4_NL.gguf", FILES[4:5])],
+)
+def test_which_files_a_label_names(label, chosen):
+    assert choose_gguf(FILES, label, REPO) == chosen
+
+
+@pytest.mark.parametrize(
+    ("label", "cause"), [("IQ4_NL", "more than one"), ("Q2_K", "has no"), ("Q2_K_XL", "only 1 of")]
+)
+def test_a_label_that_names_no_whole_model(label, cause):
+    with pytest.raises(GlmtoolError, match=cause):
+        choose_gguf(FILES[:-1], label, REPO)

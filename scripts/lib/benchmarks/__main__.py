@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import real
 
-from . import converting, parsing
+from . import converting, parsing, serving
 from .measure import Target
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
@@ -18,6 +18,8 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "plan": converting.plan,
     "experts": converting.experts,
     "parse": parsing.parse,
+    "serve": serving.serve,
+    "history": serving.history,
 }
 
 
@@ -32,7 +34,7 @@ def main() -> None:
     names = options.names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
-    if set(names) - {"startup", "parse"} and not real.FOLDER.is_dir():
+    if set(names) - {"startup", "parse", "serve"} and not real.FOLDER.is_dir():
         parser.error(real.ABSENT)
     targets = []
     for name in names:

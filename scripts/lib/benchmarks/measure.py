@@ -45,6 +45,21 @@ class Target(NamedTuple):
         return f"{self.what:<52} {self.value:6.2f} {self.unit:<3} {bound:<13} {verdict}"
 
 
+def peer_program(llama_cpp: Path, name: str) -> Path:
+    """One of llama.cpp's own programs, built once from the binding's source with its flags."""
+    build = llama_cpp.parents[1] / "programs"
+    if not (build / "bin" / name).exists():
+        print(f"Building {name}, once. That takes about ten minutes on two cores.")
+        unused = ("USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
+        flags = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{part}=OFF" for part in unused)]
+        for arguments in (
+            ["-S", llama_cpp, "-B", build, *flags],
+            ["--build", build, "--parallel", str(os.cpu_count()), "--target", name],
+        ):
+            subprocess.run(["cmake", *arguments], check=True, stdout=subprocess.DEVNULL)
+    return build / "bin" / name
+
+
 def measure(command: Command) -> Measured:
     run = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
     if run.returncode:

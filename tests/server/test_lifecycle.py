@@ -1,0 +1,189 @@
+"""Clients that wait, leave or misbehave, and a server that is told to stop."""
+
+import json
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import httpx2
+import openai
+import psutil
+import pytest
+
+from glmtool.convert import convert
+from glmtool.native.context import Context
+from glmtool.report import GlmtoolError
+from glmtool.server import responding, serve
+from tests.support import dialects
+from tests.support.conversations import QUESTION
+
+from .test_tool_loops import complete, logged
+
+ENDLESS = ("own", "z")
+LONG = [{"role": "user", "content": "x" * 100_000}]
+
+
+def send(url, **fields):
+    """A request on a socket of its own, which the test closes when it likes."""
+    url, body = httpx2.URL(url), json.dumps({"messages": [QUESTION], **fields}).encode()
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+    connection = socket.create_connection((url.host, url.port), timeout=30)
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+def read_until(connection, wanted):
+    data = b""
+    while wanted not in data:
+        data += (more := connection.recv(4096))
+        assert more, data
+    return data
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    decode = Context.decode
+
+    def slowly(context, entries):
+        time.sleep(0.05)
+        decode(context, entries)
+
+    monkeypatch.setattr(Context, "decode", slowly)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("messages", [[QUESTION], LONG], ids=["decoding", "prefill"])
+def test_a_disconnect_frees_its_sequence(speaking, slow, reporter, stream, messages):
+    client = speaking(*ENDLESS, parallel=1, context=200_000)
+    with send(client.base_url, messages=messages, stream=stream):
+        time.sleep(0.3)
+    reply = complete(client.with_options(timeout=5), [QUESTION], max_tokens=1)
+    assert reply.usage.completion_tokens == 1
+    assert "The client left" in logged(reporter, 1)[0]
+
+
+def test_a_long_prefill_sends_keep_alives_and_freezes_no_other_stream(speaking, slow, monkeypatch):
+    monkeypatch.setattr(responding, "KEEP_ALIVE_SECONDS", 0.02)
+    client = speaking(*ENDLESS, context=200_000)
+    with send(client.base_url, messages=LONG, stream=True) as waiting:
+        read_until(waiting, b": keep-alive\n\n")
+        assert complete(client, [QUESTION], True, max_tokens=5).usage.completion_tokens == 5
+        assert b"reasoning_content" not in waiting.recv(1 << 20)
+
+
+def test_a_full_queue_is_a_429(speaking, slow):
+    client = speaking(*ENDLESS, parallel=1, max_queue=1)
+    with send(client.base_url, stream=True) as first, send(client.base_url, stream=True) as second:
+        read_until(first, b"data:")
+        read_until(second, b"data:")
+        with pytest.raises(openai.RateLimitError):
+            complete(client, [QUESTION])
+    retrying = client.with_options(max_retries=2)
+    assert complete(retrying, [QUESTION], max_tokens=1).choices[0].finish_reason == "length"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_step_that_fails_ends_its_requests_and_not_the_server(speaking, monkeypatch, streamed):
+    client = speaking(*ENDLESS)
+    with monkeypatch.context() as patch:
+        patch.setattr(Context, "_process", lambda _: -3)
+        with pytest.raises(openai.APIError, match=r"llama\.cpp failed") as raised:
+            complete(client, [QUESTION], streamed)
+    assert raised.value.type == "server_error"
+    assert complete(client, [QUESTION], max_tokens=2).usage.completion_tokens == 2
+
+
+def test_a_port_in_use_is_refused_before_the_model_loads():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(GlmtoolError, match="in use"),
+    ):
+        serve("missing.gguf", port=taken.getsockname()[1])
+
+
+# In an F16 cache, the batch's shape can tip a near tie between two tokens.
+EXACT = """
+from functools import partial
+from glmtool.chat import runtime
+from glmtool.cli.main import main
+runtime.Context = partial(runtime.Context, exact=True)
+main()
+"""
+
+
+@contextmanager
+def command(path, *options):
+    arguments = [sys.executable, "-c", EXACT, "serve", path, "--port", 0, "-t", 1, *options]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen(list(map(str, arguments)), **pipes) as process:
+        try:
+            yield process, process.stdout.readline().strip()
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
+def test_a_signal_ends_it_cleanly(tmp_path, number, status):
+    path = dialects.speaker(tmp_path, dialects.DIALECTS["own"], "z", context=1 << 20)
+    with command(path, "-c", 200_000) as (process, url):
+        assert url.startswith("http://127.0.0.1:")
+        with send(url, stream=True) as streaming, send(url, messages=LONG) as prefilling:
+            read_until(streaming, b"reasoning_content")
+            time.sleep(0.3)
+            process.send_signal(number)
+            read_until(streaming, b"shutting down")
+            assert b" 503 " in read_until(prefilling, b"shutting down")
+        assert process.wait(20) == status
+
+
+def test_a_word_that_would_overflow_llama_cpps_stack(tmp_path):
+    dialects.speaker(tmp_path, dialects.DIALECTS["own"], "z")
+    path = convert(tmp_path, tmp_path / "other.gguf", pre_tokenizer="gpt-4o").files[0].path
+    with command(path) as (_, url):
+        for run in ("a", " \n", "!", "你\u0301"):
+            with send(url, messages=[{"role": "user", "content": run * 60_000}]) as connection:
+                read_until(connection, b"context_length_exceeded")
+
+
+def test_a_thousand_requests_from_eight_unruly_clients(checkpoint):
+    def conversation(number):
+        system = {"role": "system", "content": "The rules. " * (number % 3 * 10)}
+        return [system, {"role": "user", "content": f"{number} " * (number + 1)}]
+
+    def greedy(client, number, streamed=False):
+        reply = complete(client, conversation(number), streamed, max_tokens=16)
+        return reply.choices[0].message.content
+
+    def one_request(seed):
+        chance = random.Random(seed)
+        number, kind = chance.randrange(len(solo)), chance.random()
+        if kind < 0.15:
+            with closing(send(url, messages=conversation(number), stream=chance.random() < 0.5)):
+                time.sleep(chance.random() / 50)
+        elif kind < 0.3:
+            body = json.dumps({"messages": conversation(number), "max_tokens": 1}).encode()
+            at = chance.randrange(len(body))
+            body = body[:at] + chance.choice([b"", b'"', b"\xff", b"]", b"9"]) + body[at + 1 :]
+            assert raw.post(f"{url}/v1/chat/completions", content=body).status_code in (200, 400)
+        else:
+            assert greedy(client, number, streamed=kind < 0.5) == solo[number]
+
+    with (
+        command(convert(checkpoint).files[0].path, "-c", 512, "--parallel", 6) as (process, url),
+        openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
+        httpx2.Client(timeout=60) as raw,
+        ThreadPoolExecutor(8) as clients,
+    ):
+        solo = [greedy(client, number) for number in range(24)]
+        assert len(set(solo)) > 12
+        memory = []
+        for seeds in (range(300), range(300, 1000)):
+            list(clients.map(one_request, seeds))
+            memory.append(psutil.Process(process.pid).memory_info().rss)
+    print(f"memory {memory[0] / 1e6:.1f} MB, then {memory[1] / 1e6:.1f} MB")
+    assert memory[1] < memory[0] * 1.05
