@@ -29,7 +29,7 @@ class ReplyMemory:
 
     def recall(self, messages: Sequence[Draft], tools: Any) -> tuple[dict[int, Written], bytes]:
         """The replies that are ours and unedited, by their index, and the conversation's digest."""
-        found, conversation = {}, _digest(b"", tools)
+        found, conversation = {}, _digest(b"", json.dumps(tools, sort_keys=True))
         for index, message in enumerate(messages):
             conversation = _extended(conversation, message)
             if message["role"] != "assistant":
@@ -61,7 +61,7 @@ def _extended(conversation: bytes, message: Draft) -> bytes:
     """Without what clients change in passing: thoughts, ids, spacing and the order of keys."""
     calls = [call["function"] for call in message.get("tool_calls", ())]
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
-    return _digest(conversation, [message["role"], content, calls])
+    return _digest(conversation, message["role"], json.dumps(calls, sort_keys=True), content)
 
 
 def _thought(message: Draft) -> bytes:
@@ -69,8 +69,9 @@ def _thought(message: Draft) -> bytes:
     return _digest(b"", text) if text else b""
 
 
-def _digest(before: bytes, value: Any) -> bytes:
-    return hashlib.sha256(before + json.dumps(value, sort_keys=True).encode()).digest()
+def _digest(before: bytes, *texts: str) -> bytes:
+    """Only the last text may hold a line break."""
+    return hashlib.sha256(before + "\n".join(texts).encode(errors="surrogatepass")).digest()
 
 
 def _size(entry: _Entry) -> int:

@@ -7,7 +7,7 @@ that strips or searches it behaves as usual.
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +17,7 @@ Segment = str | int
 """Plain text, or the id of a token that the template itself wrote."""
 
 _PRIVATE_USE = range(0xF0000, 0xFFFFE)
+_ESCAPE = re.compile(r"\\(udb|U000f)")
 
 
 class Guard:
@@ -25,6 +26,7 @@ class Guard:
         self._tokens = tokens
         self._starts = _first_characters(frozenset(protected))
         self._unused = _unused_characters(json.dumps(inputs, ensure_ascii=False))
+        self._protect_key = cache(self._protected_key)
         self._issued: list[str] = []
         self.character = self.unused_character()
 
@@ -33,21 +35,22 @@ class Guard:
         return self._issued[-1]
 
     def protect(self, value: Any) -> Any:
-        match value:
-            case str():
-                return self._starts.sub(lambda start: start[0] + self.character, value)
-            case Mapping():
-                return {self._protect_key(key): self.protect(item) for key, item in value.items()}
-            case list() | tuple():
-                return [self.protect(item) for item in value]
-            case _:
-                return value
+        if isinstance(value, str):
+            return self._starts.sub(self._with_guard, value)
+        if isinstance(value, list | tuple):
+            return [self.protect(item) for item in value]
+        if isinstance(value, dict | Mapping):
+            return {self._protect_key(key): self.protect(item) for key, item in value.items()}
+        return value
 
     def release(self, text: str, spelling: str) -> str:
         """Let the first of these spellings in a protected text be a token after all."""
         return text.replace(self.protect(spelling), spelling, 1)
 
-    def _protect_key(self, key: Any) -> Any:
+    def _with_guard(self, start: re.Match[str]) -> str:
+        return start[0] + self.character
+
+    def _protected_key(self, key: Any) -> Any:
         """Some templates write a key in angle brackets, which could complete a spelling."""
         if isinstance(key, str) and key and self._starts.search(f"<{key}>"):
             return self.character + self.protect(key) + self.character
@@ -55,7 +58,7 @@ class Guard:
 
     def segments(self, text: str) -> list[Segment]:
         """A template's output, cut at its own tokens, and with the guards taken out."""
-        for character in self._issued:
+        for character in self._issued if _ESCAPE.search(text) else ():
             for escaped in _escapes(character):
                 text = text.replace(escaped, character)
         parts = _any_of(frozenset(self._tokens), self.character).split(text)  # text, token, text, …
@@ -92,8 +95,10 @@ def _escapes(character: str) -> tuple[str, str]:
 
 
 def _unused_characters(text: str) -> Iterator[str]:
-    used = set() if text.isascii() else set(re.findall("[\U000f0000-\U000ffffd]", text))
-    if "\\udb" in text or "\\U000f" in text:
+    # The first 4,096 candidates begin with these bytes, which are quick to search for.
+    has_any = b"\xf3\xb0" in text.encode(errors="surrogatepass")
+    used = set(text) if has_any else set()
+    if _ESCAPE.search(text):
         used.update(re.findall(r"(?=(\\U000f\w{4}|\\udb\w\w\\u\w{4}))", text.replace("\\\\", "\\")))
     for character in map(chr, _PRIVATE_USE):
         if used.isdisjoint([character, *_escapes(character)]):

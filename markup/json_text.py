@@ -9,7 +9,7 @@ MAX_DEPTH = 100
 def strict_loads(text: str) -> Any:
     """Raises ValueError, and nothing else."""
     try:
-        value = json.loads(text, parse_constant=_refuse)
+        value = _DECODER.decode(text)
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
     require_plain(value)
@@ -22,11 +22,13 @@ def require_plain(value: Any) -> None:
     for _ in range(MAX_DEPTH + 1):
         below = []
         for item in level:
+            if isinstance(item, str):
+                continue
             if isinstance(item, dict):
                 below += item.values()
             elif isinstance(item, list | tuple):
                 below += item
-            elif not (item is None or isinstance(item, str | int | float)):
+            elif not (item is None or isinstance(item, int | float)):
                 raise ValueError(f"it holds a {type(item).__name__}")
         if not (level := below):
             return
@@ -39,3 +41,6 @@ def to_json(value: Any) -> str:
 
 def _refuse(word: str) -> NoReturn:
     raise ValueError(f"{word} is not JSON")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse)

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from itertools import starmap
 from typing import Any
 
 from .guard import Guard
 from .history import Draft, Recaster
-from .splice import Part, Splicer, Written, stub
+from .splice import Part, Splicer, Written, find_marks, stub, with_marked_thought
 from .syntax import Format, looks_like_marker
 from .template import Template
 
@@ -38,6 +38,7 @@ class Renderer:
         self._template, self._format = template, format
         self._recaster = Recaster(template, format)
         self.tokens = markup_tokens(template, format, added)
+        self._drops_old_thoughts = True
         self.splicer = Splicer(format, self.tokens)
         self._protected = protected_spellings(self.tokens, parse_special=parse_special)
 
@@ -54,27 +55,53 @@ class Renderer:
 
         `written` has replies to put in the place of messages, by index, where the template allows.
         """
-        inputs = [self._template.source, messages, tools, arguments]
-        guard = Guard(self.tokens, self._protected, inputs)
+        guard = Guard(
+            self.tokens, self._protected, [self._template.source, messages, tools, arguments]
+        )
         glue, mark = guard.unused_character(), guard.unused_character()
         declarations, variables = guard.protect(tools), guard.protect(arguments or {})
-        protected = cache(lambda index: self._protect(messages[index], guard))
         written = written or {}
+        # Whether the template drops a thought shows only in its output. A wrong guess costs a pass.
+        dropped = set() if keep_thoughts else self._likely_dropped(messages, written)
+        spliced = written.keys() - dropped
+
+        def draft(index: int, message: Draft) -> Draft:
+            if index in spliced:
+                return guard.protect(stub(message, index, written[index], mark))
+            protected = self._protect(message, guard)
+            return with_marked_thought(protected, index, mark) if index in dropped else protected
+
         while True:
-            drafts = [
-                stub(guard.protect(m), n, written[n], mark) if n in written else protected(n)
-                for n, m in enumerate(messages)
-            ]
             drafts, declared = self._recaster.recast(
-                drafts, declarations, keep_thoughts=keep_thoughts, blank=guard.character, glue=glue
+                list(starmap(draft, enumerate(messages))),
+                declarations,
+                keep_thoughts=keep_thoughts,
+                blank=guard.character,
+                glue=glue,
             )
             text = self._template.text(drafts, arguments={**variables, "tools": declared})
             *glued, last = text.split(glue)
             segments = guard.segments("".join([*map(str.rstrip, glued), last]))
-            parts, done = self.splicer.splice(segments, written, mark, keep_thoughts=keep_thoughts)
-            if len(done) == len(written):
+            places, thoughts = find_marks(segments, mark)
+            if kept := dropped & thoughts:
+                self._drops_old_thoughts = False
+                dropped, spliced = dropped - kept, spliced | kept
+                continue
+            # Where the template drops a thought, it is followed: that is what the model is used to.
+            lost = {n for n in spliced - thoughts if written[n].has_thought and not keep_thoughts}
+            self._drops_old_thoughts |= bool(lost)
+            places = {index: found for index, found in places.items() if index not in lost}
+            parts, done = self.splicer.splice(segments, places, written, mark)
+            if done == spliced:
                 return parts
-            written = {index: written[index] for index in done}
+            spliced = done
+
+    def _likely_dropped(
+        self, messages: Sequence[Draft], written: Mapping[int, Written]
+    ) -> set[int]:
+        last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
+        old = {index for index, reply in written.items() if reply.has_thought and index < last_user}
+        return old if self._drops_old_thoughts else set()
 
     def _protect(self, message: Draft, guard: Guard) -> Draft:
         guarded, thought = guard.protect(message), self._format.thought

@@ -5,7 +5,7 @@ between the frame tokens on either side of those marks.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .guard import Segment
@@ -44,29 +44,18 @@ class Splicer:
     def splice(
         self,
         segments: list[Segment],
+        places: Mapping[int, list[int]],
         written: Mapping[int, Written],
         mark: str,
-        *,
-        keep_thoughts: bool,
-    ) -> tuple[list[Part], Collection[int]]:
-        """The prompt, and the messages that it could be done for. It is of use only if all were."""
-        places: dict[int, list[int]] = {}
-        thoughts = set()
-        for at, segment in enumerate(segments):
-            if isinstance(segment, str) and mark in segment:
-                for field, index in re.findall(rf"{mark}(T?)(\d+){mark}", segment):
-                    places.setdefault(int(index), []).append(at)
-                    thoughts.update([int(index)] if field else [])
+    ) -> tuple[list[Part], set[int]]:
+        """The prompt, and the messages that it could be done for."""
         parts: list[Part] = []
-        done, end = [], 0
-        for index, found in places.items():
-            reply = written[index]
-            if reply.has_thought and index not in thoughts and not keep_thoughts:
-                continue  # the template drops this thought, as the model is used to
-            turn = self._turn(segments, end, found, mark)
-            if turn and segments[turn.start] == reply.ids[0]:
-                parts += [*segments[end : turn.start], reply]
-                done.append(index)
+        done, end = set(), 0
+        for index, marks in places.items():
+            turn = self._turn(segments, end, marks, mark)
+            if turn and segments[turn.start] == written[index].ids[0]:
+                parts += [*segments[end : turn.start], written[index]]
+                done.add(index)
                 end = turn.stop
         return [*parts, *segments[end:]], done
 
@@ -90,5 +79,23 @@ def stub(message: Draft, index: int, reply: Written, mark: str) -> Draft:
         for call in message.get("tool_calls", ())
     ]
     fields = {"content": "", "tool_calls": calls} if calls else {"content": here}
-    thought = {"reasoning_content": f"{mark}T{index}{mark}"} if reply.has_thought else {}
-    return {"role": "assistant", **fields, **thought}
+    message = {"role": "assistant", **fields}
+    return with_marked_thought(message, index, mark) if reply.has_thought else message
+
+
+def with_marked_thought(message: Draft, index: int, mark: str) -> Draft:
+    return {**message, "reasoning_content": f"{mark}T{index}{mark}"}
+
+
+def find_marks(segments: list[Segment], mark: str) -> tuple[dict[int, list[int]], set[int]]:
+    """The segments that hold each message's marks, and the messages whose thought is there."""
+    places: dict[int, list[int]] = {}
+    thoughts = set()
+    for at, segment in enumerate(segments):
+        if isinstance(segment, str) and mark in segment:
+            for label in segment.split(mark)[1::2]:
+                index = int(label.removeprefix("T"))
+                places.setdefault(index, []).append(at)
+                if label.startswith("T"):
+                    thoughts.add(index)
+    return places, thoughts

@@ -19,6 +19,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
 
 class _GenerationTag(Extension):
     """`{% generation %}` marks the text to train on. It renders as its body."""
@@ -28,6 +30,14 @@ class _GenerationTag(Extension):
     def parse(self, parser: Parser) -> nodes.Node:
         next(parser.stream)
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # The same result as the sandbox's, without raising an error for every `message.role`.
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -49,7 +59,7 @@ def _to_json(
 
 @lru_cache(maxsize=8)
 def _compile(source: str) -> Template:
-    environment = ImmutableSandboxedEnvironment(
+    environment = _Environment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
     )
     environment.filters["tojson"] = _to_json

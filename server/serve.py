@@ -1,5 +1,6 @@
 """The verb `serve`."""
 
+import gc
 import ipaddress
 import signal
 import socket
@@ -105,6 +106,8 @@ def serve(
             if on_ready:
                 on_ready(url)
 
+        gc.freeze()  # or each full collection would walk the whole vocabulary
+        stack.callback(gc.unfreeze)
         _listen(listener, config.backlog)
         _Server(config, worker, announce, stop or threading.Event()).run([listener])
 

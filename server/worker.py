@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +19,8 @@ from .errors import ApiError, failure
 
 T = TypeVar("T")
 
+# Waking the event loop takes a core from the model, so a fast model's tokens go out in groups.
+_DELIVERY_SECONDS = 0.04
 _STOPPING = "The server is shutting down."
 
 
@@ -26,6 +29,7 @@ class Job:
 
     def __init__(self, turn: Turn, *, streams: bool) -> None:
         self.turn, self.streams = turn, streams
+        self.next_delivery = 0.0
         self._loop = asyncio.get_running_loop()
         self._inbox: asyncio.Queue[list[Event] | ApiError] = asyncio.Queue()
 
@@ -108,9 +112,11 @@ class Worker:
 
     def _report(self, generation: Generation) -> None:
         job = self._jobs.pop(generation) if generation.ending else self._jobs[generation]
-        if job.streams or generation.ending:
+        now = time.monotonic()
+        if generation.ending or (job.streams and now >= job.next_delivery):
             try:
                 if events := job.turn.take_events():
                     job.deliver(events)
+                    job.next_delivery = now + _DELIVERY_SECONDS
             except Exception as error:
                 job.deliver(failure(error))

@@ -25,7 +25,8 @@ from .measure import GLMTOOL, Command, Target, peer_program
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TOPICS = ("a lighthouse keeper", "a lost robot", "a mountain village", "an old violin")
-_REPLY_TOKENS = 200
+_REPLY_TOKENS = 64
+_ROUNDS = 5  # for each run: many short ones, because a shared machine's speed drifts
 _HISTORY_TOKENS = 100_000
 
 # Our own work is timed alone: of each prompt, the model computes only the last token.
@@ -33,7 +34,9 @@ _WITHOUT_DECODING = """
 import sys, time
 from glmtool.cli.main import main
 from glmtool.native.context import Context
-decode = Context.decode
+from glmtool.native.sampler import Sampler
+decode, sample = Context.decode, Sampler.sample
+Sampler.sample = lambda sampler, index, allowed: sample(sampler, 0, allowed)
 def only_the_end(context, entries):
     print(time.time(), flush=True)
     last = entries[-1]
@@ -55,7 +58,7 @@ def serve(options: argparse.Namespace, scratch: Path) -> list[Target]:
     rates: dict[tuple[str, int], list[float]] = {}
     with ExitStack() as stack:
         urls = {name: stack.enter_context(_running(each))[0] for name, each in commands.items()}
-        for run in range(options.runs + 1):
+        for run in range(options.runs * _ROUNDS + 1):
             for clients in (1, 4):
                 for name, url in urls.items():
                     rate = _tokens_per_second(url, clients)
