@@ -1,6 +1,7 @@
 """The reply parser's cost, against itself on a tenth of the text."""
 
 import argparse
+import statistics
 import time
 from pathlib import Path
 
@@ -20,8 +21,12 @@ _TOKEN_BYTES = 4
 def parse(options: argparse.Namespace, scratch: Path) -> list[Target]:
     targets = []
     for dialect in map(DIALECTS.__getitem__, _DIALECTS):
-        runs = [[_seconds(dialect, size) for size in (10**5, 10**6)] for _ in range(options.runs)]
-        small, large = map(min, zip(*runs, strict=True))
+        # Ten of the small one, so that both times span as much of the machine's drift.
+        runs = [
+            (statistics.mean(_seconds(dialect, 10**5) for _ in range(10)), _seconds(dialect, 10**6))
+            for _ in range(options.runs)
+        ]
+        small, large = map(statistics.median, zip(*runs, strict=True))
         print(f"{dialect.format:<12} 100 kB {small:.3f} s, 1 MB {large:.3f} s")
         what = f"parsing {dialect.format}: 1 MB against 100 kB"
         targets.append(Target(what, large / small, "x", at_most=12))
