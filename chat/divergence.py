@@ -1,7 +1,7 @@
 """Name the message that a place in a prompt belongs to. It is for the log, so it may be inexact."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ..markup.history import Draft
 
@@ -9,21 +9,28 @@ from ..markup.history import Draft
 def message_at(prompt: str, place: int, messages: Sequence[Draft], frames: Collection[str]) -> str:
     """`frames` are the spellings of the tokens that open and close turns."""
     any_frame = re.compile("|".join(map(re.escape, frames)) or "(?!)")
-    # From the end, since a short message may also occur in the list of tools at the start.
-    later, later_start = None, len(prompt)
+    found, found_start = None, len(prompt)
+    for index, text in _texts_from_the_end(prompt, messages):
+        turn_end = any_frame.search(prompt, text.stop, found_start)
+        if found is not None and place > (turn_end.start() if turn_end else text.stop):
+            return _name(messages, found)
+        found, found_start = index, text.start
+    is_before_its_turn = any_frame.search(prompt, place, found_start)
+    if found is None or (is_before_its_turn and messages[found]["role"] != "system"):
+        return "the tools or the template's opening"
+    return _name(messages, found)
+
+
+def _texts_from_the_end(prompt: str, messages: Sequence[Draft]) -> Iterator[tuple[int, range]]:
+    """From the end, since a short message may also occur in the list of tools at the start."""
+    end = len(prompt)
     for index in reversed(range(len(messages))):
-        message = messages[index]
-        calls = message.get("tool_calls")
-        text = calls[0]["function"]["name"] if calls else message["content"].strip()
-        if not text or (start := prompt.rfind(text, 0, later_start)) < 0:
-            continue
-        frame = any_frame.search(prompt, start + len(text), later_start)
-        if later is not None and place > (frame.start() if frame else start + len(text)):
-            break
-        later, later_start = index, start
-    else:
-        if later is None or (place < later_start and messages[later]["role"] != "system"):
-            before = any_frame.split(prompt[place:later_start])
-            if later is None or len(before) > 1:
-                return "the tools or the template's opening"
-    return f"messages[{later}] ({messages[later]['role']})"
+        calls = messages[index].get("tool_calls")
+        text = calls[0]["function"]["name"] if calls else messages[index]["content"].strip()
+        if text and (start := prompt.rfind(text, 0, end)) >= 0:
+            yield index, range(start, start + len(text))
+            end = start
+
+
+def _name(messages: Sequence[Draft], index: int) -> str:
+    return f"messages[{index}] ({messages[index]['role']})"

@@ -61,7 +61,19 @@ def _extended(conversation: bytes, message: Draft) -> bytes:
     """Without what clients change in passing: thoughts, ids, spacing and the order of keys."""
     calls = [call["function"] for call in message.get("tool_calls", ())]
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
-    return _digest(conversation, message["role"], json.dumps(calls, sort_keys=True), content)
+    return _digest(conversation, message["role"], _canonical(calls), content)
+
+
+def _canonical(calls: list[Any]) -> str:
+    text = json.dumps(calls, sort_keys=True)
+    if ".0" not in text:
+        return text
+    # JavaScript writes 2.0 as 2.
+    return json.dumps(json.loads(text, parse_float=lambda number: _whole_if_it_is(float(number))))
+
+
+def _whole_if_it_is(number: float) -> float:
+    return int(number) if number.is_integer() else number
 
 
 def _thought(message: Draft) -> bytes:

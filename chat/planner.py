@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..markup.formats import PLAIN
-from ..markup.grammar import Constraint, reply_grammar, schema_grammar
+from ..markup.grammar import Constraint, reply_grammar
 from ..markup.messages import Message, read_messages
 from ..markup.prompt import Renderer
 from ..markup.reply import ReplyParser
@@ -14,10 +14,11 @@ from ..markup.template import Template
 from ..markup.tools import read_tools
 from ..native.model import Model
 from ..native.sampler import Sampling, with_defaults
-from ..report import Reporter
+from ..report import GlmtoolError, Reporter
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
 from .engine import Generation
+from .engine.cache import UNSETTLED
 from .engine.grammar import Grammar, GrammarCompiler
 from .prompt import Prompt, Prompter
 from .request import Request
@@ -26,8 +27,6 @@ from .tokenizer import Tokenizer
 from .turn import Turn
 
 _PROMPT_END = 16  # tokens: more than any marker has bytes
-# The next prompt may differ in the last few tokens of this one, such as `<think>`.
-_UNSETTLED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +60,12 @@ class Planner:
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
 
     def plan(self, messages: Sequence[Message], request: Request) -> Turn:
+        try:
+            return self._plan(self._prompter.abandoned.removed_from(messages), request)
+        except RecursionError:
+            raise GlmtoolError("A schema's references are nested too deeply.") from None
+
+    def _plan(self, messages: Sequence[Message], request: Request) -> Turn:
         format, tokenizer = self.setup.format, self._tokenizer
         tools = read_tools(request.tools)
         declarations = [tool.declaration for tool in tools]
@@ -82,7 +87,7 @@ class Planner:
         )
         if self._needs_checkpoints:
             preamble = self._prompter.preamble_length(prompt, declarations, request)
-            turn.generation.checkpoints.setdefault(min(preamble, len(prompt.ids) - 1), False)
+            turn.generation.checkpoints.add(min(preamble, len(prompt.ids) - 1))
         return turn
 
     def plan_continuation(self, text: str | Sequence[int], request: Request) -> Turn:
@@ -104,7 +109,8 @@ class Planner:
             sequence=prompt.ids[:],
             sampling=with_defaults(request.sampling or Sampling(), self.setup.sampling),
             max_tokens=request.max_tokens,
-            checkpoints={len(prompt.ids) - _UNSETTLED: follows_user},
+            checkpoints={len(prompt.ids) - UNSETTLED},
+            is_landmark=follows_user,
         )
         return Turn(
             generation,
@@ -127,9 +133,9 @@ class Planner:
     def _grammar(self, format: Format, constraint: Constraint, *, thinking: bool) -> Grammar:
         compiler = self._compiler
         if constraint.schema is not None:
-            compiler.check(schema_grammar(constraint.schema), "The schema")
+            compiler.check(constraint.schema, "The schema")
         for name, parameters in constraint.tools.items():
-            compiler.check(schema_grammar(parameters), f"The schema of {name}")
+            compiler.check(parameters, f"The schema of {name}")
         grammar = reply_grammar(format, self._markers, constraint, thinking=thinking)
         return compiler.start(grammar)
 

@@ -8,6 +8,7 @@ from ..markup.messages import read_messages
 from ..markup.prompt import Renderer
 from ..markup.splice import Written
 from ..report import GlmtoolError
+from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .engine import require_room
 from .engine.cache import Tokens, shared_length, token_array
@@ -30,6 +31,7 @@ class Prompter:
         """With no renderer, messages are text to continue."""
         self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
         self._memory = ReplyMemory()
+        self.abandoned = AbandonedCalls()
 
     def from_messages(self, messages: list[Draft], tools: list[Draft], request: Request) -> Prompt:
         if self._renderer is None:

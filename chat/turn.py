@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ..markup.reply import Content, Delta, Reasoning, ReplyParser, ToolCall
+from ..markup.reply import (
+    CallAbandoned,
+    CallStart,
+    Content,
+    Delta,
+    Reasoning,
+    ReplyParser,
+    ToolCall,
+)
 from ..report import GlmtoolError
 from .engine import Choice, Ending, Generation
 from .events import Event, Reply, Usage
@@ -74,6 +82,9 @@ class Turn:
         for delta in deltas:
             if self._stops.found is not None:
                 return
+            if isinstance(delta, CallAbandoned):
+                begun = next(d for d in reversed(self._deltas) if isinstance(d, CallStart))
+                self._prompter.abandoned.add(begun.id)
             if not isinstance(delta, Content):
                 self._deltas.append(delta)
             elif text := self._stops.feed(delta.text):

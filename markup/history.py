@@ -40,7 +40,7 @@ class Recaster:
         if any(m["role"] == "system" for m in messages[1:]) and not self._can.later_system:
             messages = _with_one_system(messages)
         messages = list(self._paired(messages))
-        if any(len(m.get("tool_calls", ())) > 1 for m in messages) and self._takes_one_call:
+        if any(map(self.splits, messages)):
             messages = _with_one_call_each(messages)
         last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=-1)
         recast = []
@@ -59,9 +59,10 @@ class Recaster:
                     )
         return self._declare(recast, tools, blank) if tools else (recast, None)
 
-    @property
-    def _takes_one_call(self) -> bool:
-        return self._can.calls and not self._can.several_calls
+    def splits(self, message: Draft) -> bool:
+        """Whether it becomes several messages, with results between them."""
+        has_several = len(message.get("tool_calls", ())) > 1
+        return has_several and self._can.calls and not self._can.several_calls
 
     def _paired(self, messages: list[Draft]) -> Iterator[Draft]:
         """Give each result its call's id. Where ids are missing, the order decides."""

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from itertools import starmap
 from typing import Any
 
-from .guard import Guard
+from .guard import Guard, Segment
 from .history import Draft, Recaster
 from .splice import Part, Splicer, Written, find_marks, stub, with_marked_thought
 from .syntax import Format, looks_like_marker
@@ -55,53 +54,52 @@ class Renderer:
 
         `written` has replies to put in the place of messages, by index, where the template allows.
         """
-        guard = Guard(
-            self.tokens, self._protected, [self._template.source, messages, tools, arguments]
-        )
+        inputs = [self._template.source, messages, tools, arguments]
+        guard = Guard(self.tokens, self._protected, inputs)
         glue, mark = guard.unused_character(), guard.unused_character()
         declarations, variables = guard.protect(tools), guard.protect(arguments or {})
-        written = written or {}
-        # Whether the template drops a thought shows only in its output. A wrong guess costs a pass.
-        dropped = set() if keep_thoughts else self._likely_dropped(messages, written)
-        spliced = written.keys() - dropped
+        splits = self._recaster.splits
+        replies = {n: reply for n, reply in (written or {}).items() if not splits(messages[n])}
 
-        def draft(index: int, message: Draft) -> Draft:
-            if index in spliced:
-                return guard.protect(stub(message, index, written[index], mark))
-            protected = self._protect(message, guard)
-            return with_marked_thought(protected, index, mark) if index in dropped else protected
-
-        while True:
+        def one_pass(spliced: set[int], dropped: set[int]) -> list[Segment]:
+            drafts = [
+                guard.protect(stub(m, n, replies[n], mark))
+                if n in spliced
+                else self._protect(m, guard)
+                for n, m in enumerate(messages)
+            ]
+            for index in dropped:
+                drafts[index] = with_marked_thought(drafts[index], index, mark)
             drafts, declared = self._recaster.recast(
-                list(starmap(draft, enumerate(messages))),
-                declarations,
-                keep_thoughts=keep_thoughts,
-                blank=guard.character,
-                glue=glue,
+                drafts, declarations, keep_thoughts=keep_thoughts, blank=guard.character, glue=glue
             )
             text = self._template.text(drafts, arguments={**variables, "tools": declared})
             *glued, last = text.split(glue)
-            segments = guard.segments("".join([*map(str.rstrip, glued), last]))
-            places, thoughts = find_marks(segments, mark)
-            if kept := dropped & thoughts:
+            return guard.segments("".join([*map(str.rstrip, glued), last]))
+
+        # A reply whose thought the template drops is left to it: that is what the model is used to.
+        # Only the output shows which those are, so each wrong guess costs another pass.
+        droppable = {n for n, reply in replies.items() if reply.has_thought and not keep_thoughts}
+        dropped = self._likely_dropped(messages, droppable)
+        spliced = replies.keys() - dropped
+        while True:
+            segments = one_pass(spliced, dropped)
+            places, shown = find_marks(segments, mark)
+            if kept := dropped & shown:
                 self._drops_old_thoughts = False
                 dropped, spliced = dropped - kept, spliced | kept
                 continue
-            # Where the template drops a thought, it is followed: that is what the model is used to.
-            lost = {n for n in spliced - thoughts if written[n].has_thought and not keep_thoughts}
-            self._drops_old_thoughts |= bool(lost)
-            places = {index: found for index, found in places.items() if index not in lost}
-            parts, done = self.splicer.splice(segments, places, written, mark)
+            for index in (spliced & droppable) - shown:
+                self._drops_old_thoughts = True
+                places.pop(index, None)
+            parts, done = self.splicer.splice(segments, places, replies, mark)
             if done == spliced:
                 return parts
             spliced = done
 
-    def _likely_dropped(
-        self, messages: Sequence[Draft], written: Mapping[int, Written]
-    ) -> set[int]:
+    def _likely_dropped(self, messages: Sequence[Draft], droppable: set[int]) -> set[int]:
         last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
-        old = {index for index, reply in written.items() if reply.has_thought and index < last_user}
-        return old if self._drops_old_thoughts else set()
+        return {index for index in droppable if index < last_user and self._drops_old_thoughts}
 
     def _protect(self, message: Draft, guard: Guard) -> Draft:
         guarded, thought = guard.protect(message), self._format.thought

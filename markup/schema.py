@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+_MAX_FOLLOWED = 1000
 ALL_KINDS = frozenset({"string", "number", "boolean", "null", "array", "object"})
 # Tools in the wild are often described in Python's words.
 _SYNONYMS = {
@@ -40,7 +41,32 @@ def follow(reference: Any, root: Any) -> Any:
     return root
 
 
+def depth_bound(root: Any) -> int:
+    """No walk through the schema that follows each $ref once goes deeper than this."""
+    references: set[str] = set()
+
+    def depth(value: Any) -> int:
+        if isinstance(value, dict) and isinstance(value.get("$ref"), str):
+            references.add(value["$ref"])
+        if not isinstance(value, dict | list):
+            return 0
+        return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+
+    own = depth(root)
+    # A reference by name and not by path may lead anywhere.
+    targets = [follow(reference, root) for reference in list(references)[:_MAX_FOLLOWED]]
+    unfollowed = len(references) - len(targets)
+    return own * (1 + unfollowed) + sum(own if t is None else depth(t) for t in targets)
+
+
 def parameter_type(parameters: Any, key: str) -> ValueType:
+    try:
+        return _parameter_type(parameters, key)
+    except RecursionError:
+        return ValueType(ALL_KINDS, frozenset())
+
+
+def _parameter_type(parameters: Any, key: str) -> ValueType:
     objects = list(_parts(parameters, parameters, set()))
     tables = (part.get("properties") for part in objects)
     found = [table[key] for table in tables if isinstance(table, dict) and key in table]

@@ -11,6 +11,7 @@ from .context import Context
 from .library import backend
 
 _RANDOM_SEED = 0xFFFFFFFF
+_LEAST_TEMPERATURE = 1e-6  # dividing by less can overflow
 _INT32_MAX = 2**31 - 1
 _CANDIDATE = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])  # llama_token_data
 _RANGES = {
@@ -85,7 +86,7 @@ class Sampler:
                 chosen.presence_penalty,
             )
         ]
-        if chosen.temperature == 0:
+        if (chosen.temperature or 0) < _LEAST_TEMPERATURE:
             steps.append(api.llama_sampler_init_greedy())
         else:
             steps += [

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from pydantic import ValidationError
 
 from ..chat import ContextFullError
+from ..chat.engine.grammar import GrammarError
 from ..report import GlmtoolError
 
 
@@ -36,5 +37,7 @@ def refusal(error: Exception) -> ApiError:
 def failure(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
+    if isinstance(error, GrammarError):  # the request's schema, though it shows only later
+        return ApiError(HTTPStatus.BAD_REQUEST, str(error))
     cause = str(error) if isinstance(error, GlmtoolError) else f"glmtool failed, with {error!r}."
     return ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, cause)

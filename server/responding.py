@@ -55,12 +55,12 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, request = self._service, Request(scope, receive)
         try:
-            body = await _read_body(request, service.max_body)
             if not service.places:
                 message = "Too many requests are waiting. Try again, or raise --max-queue."
                 raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, message, code="rate_limit_exceeded")
             service.places -= 1
             try:
+                body = await _read_body(request, service.max_body)
                 exchange = await service.worker.plan(partial(self._read, body))
                 await self._answer(exchange, request, send)
             finally:

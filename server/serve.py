@@ -24,6 +24,7 @@ from .worker import Worker
 
 _SPARE_SLOTS = 4
 _GRACE_SECONDS = 3
+_IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they who close it
 
 
 def serve(
@@ -97,6 +98,7 @@ def serve(
             access_log=False,
             lifespan="off",
             ws="none",
+            timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

@@ -8,7 +8,7 @@ from .output import require_room
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*):([\w./-]+)", re.ASCII)
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
-_NOT_A_MODEL = re.compile(r"mmproj|imatrix|(^|/)mtp-", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(r"mmproj|imatrix\.gguf$|(^|/)mtp-", re.IGNORECASE)
 
 
 def names_hub_gguf(name: str) -> bool:
@@ -38,11 +38,14 @@ def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
         raise GlmtoolError(f"{repo_id} has no GGUF. To convert it, leave out :{label}.")
     ending = re.compile(rf"(^|[-./]|(?<!\d)_){re.escape(_stem(label))}$", re.IGNORECASE)
     found = [stem for stem in models if ending.search(stem)]
+    # model-Q4_K_M is meant, and not model-UD-Q4_K_M beside it.
+    found = [stem for stem in found if len(stem) == min(map(len, found))]
     if len(found) != 1:
         amount = "more than one" if found else "no"
         names = some_of([stem.rpartition("/")[2] for stem in found or models], 30)
         raise GlmtoolError(f"{repo_id} has {amount} GGUF that ends in {label}. It has {names}.")
-    shards = models[found[0]]
+    whole = [file for file in models[found[0]] if not _SHARD.search(file)]
+    shards = whole or models[found[0]]
     if (split := _SHARD.search(shards[0])) and len(shards) != int(split[1]):
         raise GlmtoolError(f"{repo_id} has only {len(shards)} of the shards of {shards[0]}.")
     return shards

@@ -15,6 +15,9 @@ from ...native.context import Context
 
 Tokens: TypeAlias = "array[int]"
 
+UNSETTLED = 8
+"""The next prompt may differ in so many of this one's last tokens, such as `<think>`."""
+_TRIMMED_AT_ONCE = 64
 MAX_CHECKPOINTS = 6
 MAX_CHECKPOINT_BYTES = 2 << 30
 
@@ -46,6 +49,10 @@ class Slot:
     """Known to be there. An interrupted step may leave more, so a slot is always rewound."""
     checkpoints: list[Checkpoint] = field(default_factory=list)
     is_busy: bool = False
+    first_prompt: int = 0
+    """The length of its conversation's first prompt."""
+    is_superseded: bool = False
+    """Its conversation has gone on in another slot."""
     inflation: int = 0
 
 
@@ -71,13 +78,16 @@ class Cache:
             found.append(Match(slot, shared, self._reachable(slot, wanted)))
         return found
 
-    def claim(self, matches: list[Match]) -> Slot:
+    def claim(self, matches: list[Match], prompt_length: int) -> Slot:
         """A slot that holds the most of the prompt that any does, and nothing else."""
         source, shared, usable = max(
             matches, key=lambda m: (m.usable, not m.slot.is_busy, m.shared - len(m.slot.tokens))
         )
         is_continued = not source.is_busy and shared == len(source.tokens)
-        slot = source if is_continued else self._cheapest(self._idle())
+        is_same_conversation = shared >= source.first_prompt - UNSETTLED > 0
+        first_prompt = source.first_prompt if is_same_conversation else prompt_length
+        source.is_superseded |= is_same_conversation and not source.is_busy
+        slot = source if is_continued else self._victim(self._idle())
         if slot is not source:
             self._copy(source if usable else None, slot)
         self._rewind(slot, usable)
@@ -85,18 +95,20 @@ class Cache:
             # llama.cpp never recycles a window's cells while two sequences share them.
             state = self._context.save(slot.id)
             self._rewind(slot, len(slot.tokens) if self._context.restore(slot.id, state) else 0)
-        slot.is_busy = True
+        slot.is_busy, slot.is_superseded, slot.first_prompt = True, False, first_prompt
         return slot
 
     def release(self, slot: Slot) -> None:
         slot.is_busy, slot.inflation = False, self._inflation
 
-    def make_room(self, tokens: int) -> bool:
+    def make_room(self) -> bool:
         """Drop the end of the idle conversation that is worth least. False if there is none."""
         if not (holding := [slot for slot in self._idle() if slot.tokens]):
             return False
-        slot = self._cheapest(holding)
-        self._rewind(slot, self._reachable(slot, max(len(slot.tokens) - tokens, 0)))
+        slot = self._victim(holding)
+        shorter = self._reachable(slot, max(len(slot.tokens) - _TRIMMED_AT_ONCE, 0))
+        earlier = (point.length for point in slot.checkpoints if point.length < len(slot.tokens))
+        self._rewind(slot, max([shorter, *earlier]))
         return True
 
     def clear(self) -> None:
@@ -122,17 +134,21 @@ class Cache:
     def _idle(self) -> list[Slot]:
         return [slot for slot in self._slots if not slot.is_busy]
 
-    def _cheapest(self, slots: list[Slot]) -> Slot:
-        """By GreedyDual: a long conversation outlasts many short ones, but not for ever."""
+    def _victim(self, slots: list[Slot]) -> Slot:
+        """By GreedyDual: a long conversation outlasts short ones, but each eviction ages it."""
+        if empty := next((slot for slot in slots if not slot.tokens), None):
+            return empty
+        worth = {slot: self._worth(slot) for slot in slots}
+        victim = min(slots, key=worth.__getitem__)
+        self._inflation = max(self._inflation, worth[victim])
+        return victim
 
-        def worth(slot: Slot) -> int:
-            others = (shared_length(slot.tokens, o.tokens) for o in self._slots if o is not slot)
-            own = len(slot.tokens) - max(others, default=0)
-            return slot.inflation + own if own else -1 if slot.tokens else -2
-
-        value, slot = min(((worth(slot), slot) for slot in slots), key=lambda pair: pair[0])
-        self._inflation = max(self._inflation, value)
-        return slot
+    def _worth(self, slot: Slot) -> int:
+        others = (other for other in self._slots if other is not slot and not other.is_superseded)
+        own = len(slot.tokens) - max(
+            (shared_length(slot.tokens, o.tokens) for o in others), default=0
+        )
+        return slot.inflation + own if own and not slot.is_superseded else 0
 
     def _reachable(self, slot: Slot, length: int) -> int:
         if length == len(slot.tokens) or self._context.can_trim(slot.id, length):
@@ -154,6 +170,6 @@ class Cache:
             if last and context.restore(slot.id, last.state) and context.trim(slot.id, last.length):
                 length = last.length
             else:
-                context.trim(slot.id, length := 0)
-                slot.checkpoints = []
+                context.trim(slot.id, 0)
+                length, slot.checkpoints = 0, []
         del slot.tokens[length:]

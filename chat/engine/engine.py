@@ -12,6 +12,7 @@ from .generation import Ending, Generation
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
 _SHARED_STEP_SECONDS = 0.25
 _LEAST_PREFILL = 32
+_LONG_PREFILL = 1024
 
 
 class ContextFullError(GlmtoolError):
@@ -35,7 +36,7 @@ class Engine:
         self._stop_ids, self._parallel = frozenset(stop_ids), parallel
         self._waiting: list[Generation] = []
         self._running: dict[Generation, Slot] = {}
-        self._is_crowded = False
+        self._set_aside: set[Generation] = set()
         self._shared_prefill = _LEAST_PREFILL
 
     @property
@@ -56,8 +57,7 @@ class Engine:
             slot = self._running[generation]
             slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
             if count and len(slot.tokens) in generation.checkpoints:
-                is_landmark = generation.checkpoints.pop(len(slot.tokens))
-                self._cache.save_checkpoint(slot, is_landmark=is_landmark)
+                self._save_checkpoint(generation, slot)
             if len(slot.tokens) == len(generation.sequence):
                 advanced.append(generation)
                 try:
@@ -86,24 +86,38 @@ class Engine:
 
     def _admit(self) -> None:
         for generation in list(self._waiting):
-            if len(self._running) == self._parallel or self._is_crowded:
+            if len(self._running) == self._parallel:
                 return
+            if generation in self._set_aside:
+                continue
             matches = self._cache.matches(generation.sequence)
-            usable = max(match.usable for match in matches)
-            if self._awaits_prefix(generation, usable):
+            if self._awaits_prefix(generation, max(match.usable for match in matches)):
                 continue
             parted_at = _divergence(matches, len(generation.sequence))
-            if not self._context.model.needs_checkpoints:
-                generation.checkpoints.clear()
-            elif parted_at and parted_at >= usable + _WORTH_WAITING_FOR:
-                generation.checkpoints.setdefault(parted_at, False)  # others may part here too
             self._waiting.remove(generation)
-            self._running[generation] = slot = self._cache.claim(matches)
+            self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
+            self._plan_checkpoints(generation, slot, parted_at or 0)
             if generation.sampler is None:  # it may have run before, and been set aside
-                generation.sampler = Sampler(
-                    self._context, generation.sampling, generation.sequence
-                )
+                sampler = Sampler(self._context, generation.sampling, generation.sequence)
+                generation.sampler = sampler
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
+
+    def _plan_checkpoints(self, generation: Generation, slot: Slot, parted_at: int) -> None:
+        wanted, cached, length = generation.checkpoints, len(slot.tokens), generation.prompt_tokens
+        if not self._context.model.needs_checkpoints:
+            wanted.clear()
+            return
+        saved = slot.checkpoints[-1].length if slot.checkpoints else 0
+        if saved < max(wanted, default=0) <= cached < length:  # a short message, so this is near
+            self._save_checkpoint(generation, slot)
+        if parted_at >= cached + _WORTH_WAITING_FOR:
+            wanted.add(parted_at)  # others may part here too
+        if length - cached >= _LONG_PREFILL:
+            wanted.update(cached + (length - cached) * quarter // 4 for quarter in (2, 3))
+
+    def _save_checkpoint(self, generation: Generation, slot: Slot) -> None:
+        is_last = len(slot.tokens) >= max(generation.checkpoints)
+        self._cache.save_checkpoint(slot, is_landmark=is_last and generation.is_landmark)
 
     def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
         for other, slot in self._running.items():
@@ -111,7 +125,7 @@ class Engine:
             shared = min(shared, len(generation.sequence) - 1)
             if shared >= usable + _WORTH_WAITING_FOR and shared > len(slot.tokens):
                 if self._context.model.needs_checkpoints:
-                    other.checkpoints.setdefault(shared, False)
+                    other.checkpoints.add(shared)
                 return True
         return False
 
@@ -130,7 +144,7 @@ class Engine:
             try:
                 self._context.decode(entries)
             except CacheFullError:
-                if not (self._cache.make_room(len(entries)) or self._set_newest_aside()):
+                if not (self._cache.make_room() or self._set_newest_aside()):
                     raise
                 continue
             if len(entries) >= _LEAST_PREFILL:
@@ -159,7 +173,7 @@ class Engine:
         generation, slot = self._running.popitem()
         self._cache.release(slot)
         self._waiting.insert(0, generation)
-        self._is_crowded = True
+        self._set_aside.add(generation)
         return True
 
     def _advance(self, generation: Generation, index: int) -> None:
@@ -180,9 +194,10 @@ class Engine:
         generation.ending, generation.guide = ending, None
         if generation in self._running:
             self._cache.release(self._running.pop(generation))
-            self._is_crowded = False
+            self._set_aside.clear()
         elif generation in self._waiting:
             self._waiting.remove(generation)
+            self._set_aside.discard(generation)
         if generation.sampler:
             generation.sampler.close()
 

@@ -38,8 +38,10 @@ class Generation:
     sampling: Sampling
     max_tokens: int | None
     guide: Guide | None = None
-    checkpoints: dict[int, bool] = field(default_factory=dict)
-    """Where a cache that cannot be trimmed is to be saved, and whether each is a landmark."""
+    checkpoints: set[int] = field(default_factory=set)
+    """Where in the prompt a cache that cannot be trimmed is to be saved."""
+    is_landmark: bool = False
+    """The last of those is to be kept longer than others."""
     prompt_tokens: int = field(init=False)
     cached_tokens: int = 0
     diverged_at: int | None = None

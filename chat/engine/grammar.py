@@ -1,13 +1,17 @@
 """Hold a reply to a grammar, through llguidance."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from ...markup.grammar import schema_grammar
+from ...markup.schema import depth_bound
 from ...report import GlmtoolError
 
+MAX_SCHEMA_DEPTH = 1000  # llguidance recurses through a schema, and overflows the stack at 4,000
 _NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text matches
 _LIMITS = LLParserLimits(verbose_errors=False)
 
@@ -59,7 +63,13 @@ class GrammarCompiler:
             eos_token=self._stop_ids,
         )
 
-    def check(self, grammar: str, what: str) -> None:
+    def check(self, schema: Mapping[str, Any], what: str) -> None:
+        if depth_bound(schema) > MAX_SCHEMA_DEPTH:
+            raise GrammarError(
+                f"{what} is not supported: with its $refs followed, it may nest more than "
+                f"{MAX_SCHEMA_DEPTH:,} deep."
+            )
+        grammar = schema_grammar(schema)
         failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=_LIMITS)
         if failed:
             raise GrammarError(f"{what} is not supported: {_cause(messages[0])}.")
@@ -68,7 +78,9 @@ class GrammarCompiler:
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise GrammarError(f"A schema is not supported: {_cause(matcher.get_error())}.")
-        return Grammar(matcher, self._stop_ids)
+        started = Grammar(matcher, self._stop_ids)
+        started.allowed()  # a schema that nothing fits fails here, before the reply has begun
+        return started
 
 
 class _Vocabulary(SimpleNamespace):

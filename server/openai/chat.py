@@ -69,13 +69,13 @@ class _ChatFields(CommonFields):
         if default.is_off and (enabled or effort or budget):  # the request asks for more
             default = Thinking(wrap_up=default.wrap_up, preserve=default.preserve)
         budget = first_given(budget, default.budget)
-        keeps = first_given(switch.clear_thinking, arguments.get("clear_thinking"))
+        clears = first_given(switch.clear_thinking, arguments.get("clear_thinking"))
         return Thinking(
             enabled=first_given(enabled, default.enabled),
             effort=first_given(effort, default.effort),
             budget=None if budget == -1 else budget,
             wrap_up=first_given(self.reasoning_budget_message, default.wrap_up),
-            preserve=default.preserve if keeps is None else keeps is False,
+            preserve=default.preserve if clears is None else not clears,
         )
 
 

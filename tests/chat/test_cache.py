@@ -33,7 +33,7 @@ def bench(path):
 
 def assert_as_cold(bench, generation):
     prompt = generation.sequence[: generation.prompt_tokens]
-    cold = bench().run(prompt, max_tokens=generation.max_tokens, checkpoints={})
+    cold = bench().run(prompt, max_tokens=generation.max_tokens, checkpoints=set())
     assert judges.error(np.array(generation.logits), np.array(cold.logits)) < 1e-4
 
 
@@ -87,3 +87,19 @@ def test_a_new_conversation_reuses_the_system_prompt(path):
         for question in ("a" * 900, "b"):
             reply = chat.reply([system, {"role": "user", "content": question}], max_tokens=1)
     assert reply.usage.cached_tokens > 900
+
+
+def test_a_retry_after_a_short_message_costs_only_that_message(bench):
+    warm = bench()
+    prompt = [*warm.run(TEXT[:50], max_tokens=300).sequence, 1, 2]
+    warm.run(prompt, max_tokens=600)
+    retried = warm.run(prompt)
+    assert retried.cached_tokens >= len(prompt) - 8
+    assert_as_cold(bench, retried)
+
+
+def test_a_full_cache_keeps_most_of_an_idle_conversation(bench):
+    shared = bench(slots=2, size=1536)
+    shared.run(TEXT[:1300])
+    shared.run([300] * 280)
+    assert shared.run(TEXT[:1300]).cached_tokens > 900

@@ -107,3 +107,22 @@ def test_ctrl_c_inside_a_prefill_leaves_the_cache_right(bench, monkeypatch):
     resumed = interrupted.run(LONG)
     assert resumed.cached_tokens == BATCH_SIZE
     assert resumed.tokens == bench().run(LONG).tokens
+
+
+def test_a_branch_that_its_conversation_has_left_goes_first(bench):
+    shared = bench(slots=3, size=1024)
+    shared.run(LONG[:100], max_tokens=600)
+    live = shared.run([*LONG[:99], *[300] * 200])
+    shared.run([301] * 200)
+    assert shared.run(live.sequence).cached_tokens == len(live.sequence) - 1
+
+
+def test_a_reply_that_was_set_aside_blocks_no_other(bench):
+    shared = bench(slots=4, parallel=4, size=1024)
+    first, _ = shared.start(LONG, max_tokens=300), shared.start([300] * 600)
+    for _ in range(30):
+        shared.engine.step()
+    small = shared.start([5])
+    while small.ending is None:
+        shared.engine.step()
+    assert first.ending is None

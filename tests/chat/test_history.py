@@ -7,7 +7,7 @@ import pytest
 
 from glmtool.chat import Thinking, memory
 from tests.support.conversations import QUESTION, result
-from tests.support.dialects import DIALECTS, ONE_OF_EACH, WEATHER
+from tests.support.dialects import DIALECTS, NOW, ONE_OF_EACH, WEATHER
 
 from .test_formats import ask
 
@@ -37,6 +37,7 @@ def without(message, key):
         (lambda m: m, True),
         (lambda m: with_arguments(m, '{\n "days":2, "city":"P\\u0061ris"}'), True),
         (lambda m: with_arguments(m, {"days": 2, "city": "Paris"}), True),
+        (lambda m: with_arguments(m, '{"days": 2.0, "city": "Paris"}'), True),
         (lambda m: without(m, "reasoning_content") | {"content": ""}, True),
         (lambda m: m | {"tool_calls": [without(m["tool_calls"][0], "id")], "refusal": None}, True),
         (lambda m: with_arguments(m, json.dumps({"city": "Paris", "days": 3})), False),
@@ -109,3 +110,20 @@ def test_the_memory_is_bounded(speaking, monkeypatch):
     for other in "abcd":
         ask(chat, [{"role": "user", "content": other}], tools=[WEATHER])
     assert ask(chat, history, tools=[WEATHER]).usage.prompt_tokens < spliced
+
+
+def test_two_calls_in_a_template_that_takes_one_keep_both_results(speaking):
+    harmony = DIALECTS["gpt-oss"]
+    second = "<|end|>¦<|start|>¦assistant to=functions.now¦<|message|>¦{}¦<|call|>"
+    chat = speaking("gpt-oss", harmony.calling.replace("<|call|>", second))
+    first = ask(chat, tools=[WEATHER, NOW])
+    one, two = (call.id for call in first.tool_calls)
+    short, long = (
+        ask(
+            chat,
+            [QUESTION, first.message, result(one, text), result(two, "")],
+            tools=[WEATHER, NOW],
+        )
+        for text in ("x", "x" * 50)
+    )
+    assert long.usage.prompt_tokens - short.usage.prompt_tokens == 49

@@ -79,6 +79,8 @@ def test_a_call_that_is_cut_off_is_never_a_whole_one(speaking, streamed):
     for call in choice.message.tool_calls or ():
         with pytest.raises(json.JSONDecodeError):
             json.loads(call.function.arguments)
+        history = [QUESTION, choice.message.model_dump(), result(call.id, "That is not JSON.")]
+        assert complete(client, history, tools=[WEATHER], max_tokens=1).choices
 
 
 def test_histories_as_clients_send_them(speaking):
@@ -117,6 +119,7 @@ def test_models_and_health(speaking):
     assert httpx2.get(client.base_url.join("/health")).status_code == 200
 
 
+CHAIN = {str(n): {"items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(3000)} | {"3000": {}}
 BROKEN_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}
 
 
@@ -136,12 +139,15 @@ def test_the_clients_fault_is_a_400_that_names_it(speaking):
         ({"grammar": "root ::= x"}, "grammar is not supported"),
         ({"response_format": {"type": "xml"}}, "response_format must"),
         ({"json_schema": {"not": {}, "uniqueItems": True}}, "schema is not supported"),
+        ({"json_schema": {"$ref": "#/$defs/0", "$defs": CHAIN}}, "may nest more than"),
         ({"tool_choice": "required"}, "no tools"),
         ({"tools": [{"type": "custom"}]}, "only functions"),
     ]:
         with pytest.raises(openai.BadRequestError, match=cause) as raised:
             answer(client, streamed=True, **fields)
         assert raised.value.type == "invalid_request_error"
+    with pytest.raises(openai.BadRequestError):
+        answer(client, json_schema={"$ref": "#"})
     for size in (300, 5_000_000):
         with pytest.raises(openai.BadRequestError) as raised:
             complete(client, [{"role": "user", "content": "x" * size}], streamed=True)

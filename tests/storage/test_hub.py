@@ -151,7 +151,8 @@ FILES = ["m-F16.gguf", "m-BF16.gguf", "m.Q4_0.gguf", "m-IQ4_NL.gguf", "n-IQ4_NL.
     [("f16", FILES[:1]), ("Q4_0", FILES[2:3]), ("Q2_K_XL", SHARDS), ("n-IQ4_NL.gguf", FILES[4:5])],
 )
 def test_which_files_a_label_names(label, chosen):
-    assert choose_gguf(FILES, label, REPO) == chosen
+    rivals = ["m-imatrix-F16.gguf", "m.Q4_0-00001-of-00002.gguf", "m.Q4_0-00002-of-00002.gguf"]
+    assert choose_gguf(FILES + rivals, label, REPO) == chosen
 
 
 @pytest.mark.parametrize(

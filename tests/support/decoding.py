@@ -20,7 +20,7 @@ class Bench:
         self.context, self.engine = context, Engine(context, (), parallel)
 
     def start(self, prompt, max_tokens=12, checkpoints=None):
-        marks = {len(prompt) - 8: False} if checkpoints is None else checkpoints
+        marks = {len(prompt) - 8} if checkpoints is None else checkpoints
         greedy = Sampling(temperature=0)
         generation = Recorded(
             sequence=token_array(prompt), sampling=greedy, max_tokens=max_tokens, checkpoints=marks
