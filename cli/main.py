@@ -8,6 +8,7 @@ import typer
 
 from .chat import chat
 from .convert import convert
+from .quantize import quantize
 from .serve import serve
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(no_args_is_help=True)(convert)
+app.command(no_args_is_help=True)(quantize)
 app.command(no_args_is_help=True)(chat)
 app.command(no_args_is_help=True)(serve)
 

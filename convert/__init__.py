@@ -1,7 +1,7 @@
 """Checkpoint → plan → GGUF."""
 
-from .api import convert
+from .api import convert, quantize
 from .cache import cached_conversion
 from .result import Conversion, OutputFile
 
-__all__ = ["Conversion", "OutputFile", "cached_conversion", "convert"]
+__all__ = ["Conversion", "OutputFile", "cached_conversion", "convert", "quantize"]

@@ -1,31 +1,33 @@
-"""The verb `convert`."""
+"""The verbs `convert` and `quantize`."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gguf import GGMLQuantizationType
-
 from ..markup.template import read_template_file
-from ..native.devices import usable_cores
 from ..report import GlmtoolError, Reporter
-from ..storage.output import check_output, require_room
 from .checkpoint.checkpoint import open_checkpoint
+from .deliver import check_threads, deliver
+from .from_checkpoint import read_checkpoint
+from .from_gguf import read_gguf
 from .options import Options
 from .overrides import read_overrides
-from .plan import Plan, make_plan
-from .quant.types import parse_outtype
-from .result import Conversion, OutputFile, OutputTensor
-from .stream import write_plan
-
-_MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
+from .plan import make_plan
+from .quant.imatrix import read_imatrix
+from .quant.mix import read_mixes, read_tuning
+from .result import Conversion
 
 
 def convert(
     source: str | Path,
     output: str | Path | None = None,
     *,
-    outtype: str | None = None,
+    outtype: str | Sequence[str] | None = None,
+    recipe: str | Path | None = None,
+    imatrix: str | Path | None = None,
+    tensor_types: Mapping[str, str] | Sequence[str] = (),
+    output_tensor_type: str | None = None,
+    token_embedding_type: str | None = None,
+    pure: bool = False,
     revision: str | None = None,
     vocab_only: bool = False,
     mtp: bool = True,
@@ -41,23 +43,24 @@ def convert(
     threads: int | None = None,
     reporter: Reporter | None = None,
 ) -> Conversion:
-    """Convert a checkpoint, a folder or a Hub id, to GGUF.
+    """Convert a checkpoint, a folder or a Hub id, to one GGUF or several, in one pass.
 
-    `output` is a file, or a folder for a file with the conventional name. By default it is the
-    working directory. `outtype` is f32, f16, bf16 or q8_0, by default the source's precision.
+    `output` is a file, or a folder for files with the conventional names. By default it is the
+    working directory. `outtype` is one type or several, by default the source's precision.
     `dry_run` returns the same result, but writes nothing and downloads no weights.
-    `chat_template` and `metadata` are paths. The rest are the command's options: see
-    docs/convert.md.
+    `recipe`, `imatrix`, `chat_template` and `metadata` are paths. The rest are the command's
+    options: see docs/convert.md and docs/quantize.md.
 
     Raises GlmtoolError if it cannot be done, and then leaves `output` as it was.
     """
     reporter = reporter or Reporter()
-    if threads is not None and threads < 1:
-        raise GlmtoolError(f"threads must be at least 1, and is {threads}.")
+    check_threads(threads)
     if chatglm_version not in (None, 2, 3):
         raise GlmtoolError(f"The ChatGLM version must be 2 or 3, and is {chatglm_version}.")
+    tuning = read_tuning(tensor_types, output_tensor_type, token_embedding_type, pure)
+    mixes = read_mixes(outtype, None if recipe is None else Path(recipe), tuning)
+    importance = None if imatrix is None else read_imatrix(Path(imatrix))
     options = Options(
-        outtype=parse_outtype(outtype),
         vocab_only=vocab_only,
         mtp=mtp,
         pre_tokenizer=pre_tokenizer,
@@ -69,52 +72,37 @@ def convert(
     checkpoint = open_checkpoint(
         source, reporter, revision=revision, base=base, tokenizer=tokenizer
     )
-    plan = make_plan(checkpoint, options, reporter)
-    result = _describe(plan, output)
-    path = result.files[0].path
-    if not dry_run:
-        fetch_and_write(plan, path, force, threads, reporter)
-        return result
-    try:
-        _check_destination(plan, path, force)
-    except GlmtoolError as obstacle:
-        reporter.warning(str(obstacle))
-    return result
+    content = read_checkpoint(checkpoint, options, reporter)
+    plan = make_plan(content, mixes, reporter, imatrix=importance)
+    return deliver(plan, output, dry_run=dry_run, force=force, threads=threads, reporter=reporter)
 
 
-def fetch_and_write(
-    plan: Plan, path: Path, force: bool, threads: int | None, reporter: Reporter
-) -> None:
-    _check_destination(plan, path, force)
-    for source, file in plan.files:
-        source.path(file)
-    threads = threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
-    write_plan(plan, path, replace=force, threads=threads, reporter=reporter)
-
-
-def _check_destination(plan: Plan, path: Path, force: bool) -> None:
-    check_output(path, plan.size, force)
-    needs = (source.room_to_fetch(file) for source, file in plan.files)
-    if downloads := {place: size for need in needs for place, size in need.items()}:
-        what = f"Downloading the weights (to HF_HOME) and writing {path}"
-        require_room(what, {**downloads, path.parent: plan.size})
-
-
-def _describe(plan: Plan, output: str | Path | None) -> Conversion:
-    outtype = None if plan.outtype is None else plan.outtype.name
-    path = _output_path(output, outtype, plan.name.file_name(outtype))
-    tensors = tuple(
-        OutputTensor(info.name, info.shape, GGMLQuantizationType(info.type).name, info.size)
-        for info, _ in plan.tensors
+def quantize(
+    source: str | Path,
+    output: str | Path | None = None,
+    *,
+    outtype: str | Sequence[str] | None = None,
+    recipe: str | Path | None = None,
+    imatrix: str | Path | None = None,
+    tensor_types: Mapping[str, str] | Sequence[str] = (),
+    output_tensor_type: str | None = None,
+    token_embedding_type: str | None = None,
+    pure: bool = False,
+    allow_requantize: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    threads: int | None = None,
+    reporter: Reporter | None = None,
+) -> Conversion:
+    """The same from a GGUF of any architecture, or from any shard of one."""
+    reporter = reporter or Reporter()
+    check_threads(threads)
+    tuning = read_tuning(tensor_types, output_tensor_type, token_embedding_type, pure)
+    if not (mixes := read_mixes(outtype, None if recipe is None else Path(recipe), tuning)):
+        raise GlmtoolError("Name a type with --outtype, such as q4_k_m, or give a --recipe.")
+    importance = None if imatrix is None else read_imatrix(Path(imatrix))
+    content = read_gguf(Path(source).expanduser())
+    plan = make_plan(
+        content, mixes, reporter, imatrix=importance, allow_requantize=allow_requantize
     )
-    file = OutputFile(path, outtype, plan.size, tensors)
-    return Conversion(plan.architecture, plan.parameters, tuple(plan.stop_tokens), (file,))
-
-
-def _output_path(output: str | Path | None, outtype: str | None, default_name: str) -> Path:
-    text = os.fspath(output or ".")
-    # The placeholders of llama.cpp's converter, which publishers have in their scripts.
-    label = outtype or "vocab"
-    text = text.replace("{ftype}", label.lower()).replace("{FTYPE}", label.upper())
-    path = Path(text).expanduser()
-    return path / default_name if text.endswith("/") or path.is_dir() else path
+    return deliver(plan, output, dry_run=dry_run, force=force, threads=threads, reporter=reporter)

@@ -8,8 +8,9 @@ from pathlib import Path
 from ..report import Reporter
 from ..storage.places import cache_folder
 from ..storage.source import Folder
-from .api import fetch_and_write
 from .checkpoint.checkpoint import open_checkpoint
+from .deliver import fetch_and_write
+from .from_checkpoint import read_checkpoint
 from .options import Options
 from .plan import make_plan
 
@@ -29,9 +30,9 @@ def cached_conversion(
     state = [version("glmtool"), *(part.fingerprint() for part in checkpoint.sources)]
     path = folder / f"{_digest(repr(state))}.gguf"
     if not path.is_file():
-        plan = make_plan(checkpoint, Options(), reporter)
+        plan = make_plan(read_checkpoint(checkpoint, Options(), reporter), [], reporter)
         reporter.notice(f"Converting {named.location} once, to {path}.")
-        fetch_and_write(plan, path, True, None, reporter)
+        fetch_and_write(plan, [path], True, None, reporter)
         for outdated in set(folder.glob("*.gguf")) - {path}:
             outdated.unlink(missing_ok=True)
     return path

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 
-from gguf import GGMLQuantizationType
-
 from .checkpoint.config import Config
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    outtype: GGMLQuantizationType | None = None
     vocab_only: bool = False
     mtp: bool = True
     pre_tokenizer: str | None = None

@@ -1,129 +1,103 @@
-"""Decide everything about a GGUF, down to each byte's offset, before a weight is read."""
+"""Decide everything about each GGUF, down to each byte's offset, before a weight is read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
-from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
+from gguf import GGML_QUANT_VERSION, Keys
 
-from ..eog import StopToken, find_stop_tokens, stop_metadata
-from ..markup.template import Template
 from ..report import GlmtoolError, Reporter, some_of
-from ..storage.header import Metadata, TensorInfo, aligned, encode_header
-from ..storage.source import Source
-from ..vocab import Vocab, has_tokenizer, read_vocab
-from .checkpoint.card import read_card
-from .checkpoint.checkpoint import Checkpoint
-from .checkpoint.templates import DEFAULT
-from .checkpoint.tensor import LazyTensor
-from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
-from .model import read_model
-from .options import Options
-from .overrides import apply_overrides
-from .quant.types import FILE_TYPES, source_precision, tensor_type
+from ..storage.header import Metadata, TensorInfo, aligned, encode_header, lay_out, pre_encoded
+from .content import Content
+from .quant.choose import Choice, Chooser, Fallback, Types, stand_in
+from .quant.coverage import Coverage, match_imatrix
+from .quant.imatrix import Imatrix
+from .quant.mix import Mix, Tuning
+from .quant.types import FILE_TYPES, FLOATS, float_type, source_precision
+
+_IMATRIX_KEYS = "quantize.imatrix."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    architecture: str
-    name: Name
-    outtype: GGMLQuantizationType | None
+@dataclass(frozen=True)
+class Layout:
+    """Of one output file."""
+
+    mix: Mix | None
     """None when there are no tensors."""
-    stop_tokens: list[StopToken]
     header: bytes
-    tensors: list[tuple[TensorInfo, LazyTensor]]
-    files: list[tuple[Source, str]]
+    tensors: dict[str, TensorInfo] = field(default_factory=dict)
+    fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
-        return len(self.header) + sum(aligned(info.size) for info, _ in self.tensors)
-
-    @property
-    def parameters(self) -> int:
-        return sum(tensor.weights for _, tensor in self.tensors)
+        return len(self.header) + sum(aligned(info.size) for info in self.tensors.values())
 
 
-def make_plan(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Plan:
-    model = read_model(checkpoint, options, reporter)
-    tensors, outtype, infos = model.tensors, None, []
-    if tensors:
-        outtype = source_precision(tensors.values()) if options.outtype is None else options.outtype
-        infos = _lay_out(tensors, outtype, reporter)
-
-    vocab = read_vocab(
-        checkpoint.tokenizer,
-        model.vocab_size,
-        reporter,
-        borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
-        pre_tokenizer=options.pre_tokenizer,
-        chatglm_version=model.chatglm_version,
-    )
-    # A chosen template replaces them all, or llama.cpp would prefer a stale one for tools.
-    templates = (
-        {DEFAULT: options.chat_template} if options.chat_template else checkpoint.templates()
-    )
-    stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
-    source = checkpoint.source
-    name = Name.parse(source.name, size_label(tensors))
-    metadata: Metadata = {
-        Keys.General.ARCHITECTURE: model.architecture,
-        **identity_metadata(name, source.repo_id, read_card(source, reporter)),
-        **sampling_metadata(checkpoint.generation_config(), reporter),
-        **_type_metadata(outtype),
-        **model.metadata,
-        **vocab.metadata(),
-        **stop_metadata(stops, templates.values(), reporter),
-        **template_metadata(templates),
-    }
-    if options.overrides:
-        metadata = apply_overrides(metadata, options.overrides)
-    return Plan(
-        architecture=model.architecture,
-        name=name.as_in(metadata),
-        outtype=outtype,
-        stop_tokens=stops,
-        header=encode_header(metadata, infos),
-        tensors=list(zip(infos, tensors.values(), strict=True)),
-        files=model.files,
-    )
+@dataclass(frozen=True)
+class Plan:
+    content: Content
+    layouts: list[Layout]
+    coverage: Coverage = field(default_factory=Coverage)
 
 
-def _find_stops(
-    checkpoint: Checkpoint, vocab: Vocab, jinja: str | None, options: Options, reporter: Reporter
-) -> list[StopToken]:
-    origin = "--chat-template" if options.chat_template else checkpoint.source.location
-    template = Template(jinja, origin, vocab.control, vocab.role_spellings) if jinja else None
-    if template and options.chat_template:  # the model's own only earns a warning
-        template.text([{"role": "user", "content": "Hello"}])
-    configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
-    stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)
-    if not stops:
-        raise GlmtoolError(
-            f"{checkpoint.source.location} names no stop token, so the model would never stop. "
-            "Name one with --eog."
-        )
-    return stops
+def make_plan(
+    content: Content,
+    mixes: Sequence[Mix],
+    reporter: Reporter,
+    *,
+    imatrix: Imatrix | None = None,
+    allow_requantize: bool = False,
+) -> Plan:
+    """With no mix, there is one file in the source's own precision."""
+    tensors = content.tensors
+    if not tensors:
+        return Plan(content, [Layout(None, encode_header(content.metadata, []))])
+    precision = source_precision(tensors.values())
+    mixes = mixes or [Mix(precision.name, FILE_TYPES[precision.name], Tuning())]
+    if imatrix and all(mix.type.as_float is not None for mix in mixes):
+        raise GlmtoolError("--imatrix is for a quantised type. Name one with --outtype.")
+    coverage = match_imatrix(imatrix, tensors) if imatrix else Coverage()
+    _report_coverage(coverage, reporter)
+    metadata = pre_encoded(content.metadata)
+    before = content.stored_types or {n: float_type(t, precision) for n, t in tensors.items()}
+
+    layouts, chooser = [], None
+    with ExitStack() as stack:
+        for mix in mixes:
+            if (kind := mix.type.as_float) is not None and content.stored_types is None:
+                choice = Choice({name: float_type(t, kind) for name, t in tensors.items()}, {})
+            else:
+                if chooser is None:
+                    model = stack.enter_context(stand_in(metadata, tensors, before))
+                    chooser = Chooser(model, tensors, before, coverage, reporter)
+                choice = chooser.choose(mix)
+            if not allow_requantize:
+                _refuse_requantising(before, choice.types, mix)
+            infos = lay_out((name, t.shape, choice.types[name]) for name, t in tensors.items())
+            header = encode_header(_with_type(metadata, mix, imatrix), infos)
+            layouts.append(Layout(mix, header, {i.name: i for i in infos}, choice.fallbacks))
+    return Plan(content, layouts, coverage)
 
 
-def _type_metadata(outtype: GGMLQuantizationType | None) -> Metadata:
-    if outtype is None:
-        return {}
+def _with_type(metadata: Metadata, mix: Mix, imatrix: Imatrix | None) -> Metadata:
+    kept = {key: value for key, value in metadata.items() if not key.startswith(_IMATRIX_KEYS)}
     return {
-        Keys.General.FILE_TYPE: int(FILE_TYPES[outtype]),
+        **kept,
+        Keys.General.FILE_TYPE: mix.type.number,
         Keys.General.QUANTIZATION_VERSION: GGML_QUANT_VERSION,
+        **(imatrix.metadata() if imatrix and mix.type.as_float is None else {}),
     }
 
 
-def _lay_out(
-    tensors: Mapping[str, LazyTensor], outtype: GGMLQuantizationType, reporter: Reporter
-) -> list[TensorInfo]:
-    infos, offset = [], 0
-    for name, tensor in tensors.items():
-        infos.append(TensorInfo(name, tensor.shape, tensor_type(tensor, outtype), offset))
-        offset += aligned(infos[-1].size)
-    usual = (outtype, GGMLQuantizationType.F32)
-    if fallbacks := [info.name for info in infos if info.type not in usual]:
-        reporter.notice(
-            f"The rows of {some_of(fallbacks, 3)} do not divide into {outtype.name} blocks, "
-            "so they are written as F16."
+def _refuse_requantising(before: Types, after: Types, mix: Mix) -> None:
+    if again := [name for name, kind in before.items() if kind not in (*FLOATS, after[name])]:
+        raise GlmtoolError(
+            f"{mix.name} would re-encode tensors that are already quantised, such as {again[0]} "
+            f"({before[again[0]].name}), and the errors add up. Start from a 16-bit file, or pass "
+            "--allow-requantize."
         )
-    return infos
+
+
+def _report_coverage(coverage: Coverage, reporter: Reporter) -> None:
+    if names := sorted(coverage.with_unused_experts):
+        reporter.notice(f"Some experts of {some_of(names, 3)} never fired during calibration.")

@@ -12,6 +12,10 @@ class OutputTensor:
     shape: tuple[int, ...]
     type: str
     size: int
+    fallback_from: str | None = None
+    """The type that it was meant to have, if it could not."""
+    encoder: str = "copied"
+    """Or "ggml", or the vector instructions of our own kernels, such as "AVX2"."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class OutputFile:
     """Such as "Q8_0". None for a vocabulary alone."""
     size: int
     tensors: tuple[OutputTensor, ...]
+    name: str | None = None
+    """What a recipe calls it, or else its type."""
+    bits_per_weight: float | None = None
 
 
 @dataclass(frozen=True)

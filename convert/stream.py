@@ -1,8 +1,9 @@
-"""Carry out a plan: workers take a few rows at a time, and write them at their offset."""
+"""Carry out a plan: workers read a few rows at a time, and write them into every file."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,47 +11,70 @@ from gguf import GGMLQuantizationType
 
 from ..report import Reporter
 from ..storage.header import byte_size
-from ..storage.output import whole_file
+from ..storage.output import Output, whole_file
 from .checkpoint.tensor import LazyTensor
 from .plan import Plan
 from .quant.encode import encode_rows
+from .quant.imatrix import Importance
+from .quant.kernels import LANES
 
 CHUNK_WEIGHTS = 1 << 19
 """Small enough to stay in the processor's cache from the read to the write."""
+
+Places = dict[GGMLQuantizationType, list[tuple[Output, int]]]
+"""For each type that a tensor has somewhere: the files, and where in each the tensor begins."""
 
 
 class _Chunk(NamedTuple):
     tensor: LazyTensor
     start: int
     stop: int
-    type: GGMLQuantizationType
-    offset: int
+    places: Places
+    importance: Importance | None
 
 
-def write_plan(plan: Plan, path: Path, *, replace: bool, threads: int, reporter: Reporter) -> None:
-    with (
-        reporter.progress(f"Writing {path.name}", plan.size) as advance,
-        whole_file(path, plan.size, replace) as output,
-    ):
+def write_plan(
+    plan: Plan, paths: Sequence[Path], *, replace: bool, threads: int, reporter: Reporter
+) -> None:
+    label = paths[0].name if len(paths) == 1 else f"{len(paths)} files"
+    with ExitStack() as stack:
+        total = sum(layout.size for layout in plan.layouts)
+        advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
+        outputs = []
+        for layout, path in zip(plan.layouts, paths, strict=True):
+            outputs.append(stack.enter_context(whole_file(path, layout.size, replace)))
+            outputs[-1].write(0, layout.header)
+            advance(len(layout.header))
+        _run_all(lambda chunk: advance(_write(chunk)), _chunks(plan, outputs), threads)
 
-        def write(chunk: _Chunk) -> None:
-            data = encode_rows(chunk.tensor, chunk.start, chunk.stop, chunk.type)
-            output.write(chunk.offset, data.data)
-            advance(data.nbytes)
 
-        output.write(0, plan.header)
-        advance(len(plan.header))
-        _run_all(write, _chunks(plan), threads)
+def _write(chunk: _Chunk) -> int:
+    tensor, start, stop, places, importance = chunk
+    width, written = tensor.shape[-1], 0
+    columns = importance.of_matrix(start // tensor.shape[-2], width) if importance else None
+    encodings = encode_rows(tensor, start, stop, places, columns)
+    for (kind, files), data in zip(places.items(), encodings, strict=True):
+        for output, offset in files:
+            output.write(offset + start * byte_size(kind, width), data.data)
+            written += data.nbytes
+    return written
 
 
-def _chunks(plan: Plan) -> Iterator[_Chunk]:
-    for info, tensor in plan.tensors:
+def _chunks(plan: Plan, outputs: Sequence[Output]) -> Iterator[_Chunk]:
+    for name, tensor in plan.content.tensors.items():
+        places: Places = {}
+        for layout, output in zip(plan.layouts, outputs, strict=True):
+            info = layout.tensors[name]
+            place = output, len(layout.header) + info.offset
+            places.setdefault(GGMLQuantizationType(info.type), []).append(place)
         step = max(CHUNK_WEIGHTS // tensor.shape[-1], 1)
-        row_size = byte_size(info.type, tensor.shape[-1])
-        for start in range(0, tensor.rows, step):
-            offset = len(plan.header) + info.offset + start * row_size
-            stop = min(start + step, tensor.rows)
-            yield _Chunk(tensor, start, stop, GGMLQuantizationType(info.type), offset)
+        step -= step % LANES if step > 2 * LANES else 0
+        # Each expert has an importance of its own, so then no chunk spans two.
+        importance = plan.coverage.importance.get(name)
+        span = tensor.shape[-2] if importance else tensor.rows
+        for first in range(0, tensor.rows, span):
+            for start in range(first, first + span, step):
+                yield _Chunk(tensor, start, min(start + step, first + span), places, importance)
 
 
 def _run_all(task: Callable[[_Chunk], None], chunks: Iterator[_Chunk], threads: int) -> None:

@@ -1,12 +1,23 @@
 """ggml's conversions between tensor types. Each releases the GIL."""
 
 from collections.abc import Callable
-from ctypes import c_int, c_int64, c_size_t, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
 from functools import cache
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
+from ..report import GlmtoolError
 from .library import ggml
 
 _HALF_NAMES = {GGMLQuantizationType.F16: "fp16", GGMLQuantizationType.BF16: "bf16"}
@@ -16,6 +27,8 @@ _SMALL = 1 << 14  # numpy is as quick on a norm, so a plain copy never loads lla
 def to_float32(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarray:
     if stored_as == GGMLQuantizationType.F32:
         return rows
+    if stored_as not in _HALF_NAMES:
+        return _dequantized(np.ascontiguousarray(rows), stored_as)
     if rows.size <= _SMALL:
         is_bf16 = stored_as == GGMLQuantizationType.BF16
         return (rows.astype(np.uint32) << 16).view(np.float32) if is_bf16 else rows.astype("f4")
@@ -25,8 +38,10 @@ def to_float32(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarray:
     return out
 
 
-def from_float32(rows: np.ndarray, target: GGMLQuantizationType) -> np.ndarray:
-    """The bytes of a matrix in the target type."""
+def from_float32(
+    rows: np.ndarray, target: GGMLQuantizationType, importance: np.ndarray | None = None
+) -> np.ndarray:
+    """The bytes of a matrix in the target type. `importance` has an F32 for each column."""
     rows = np.ascontiguousarray(rows, np.float32)
     block_weights, block_bytes = GGML_QUANT_SIZES[target]
     out = np.empty(rows.size // block_weights * block_bytes, np.uint8)
@@ -35,7 +50,30 @@ def from_float32(rows: np.ndarray, target: GGMLQuantizationType) -> np.ndarray:
     else:
         arguments = (c_int, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_void_p)
         quantize = ggml("ggml_quantize_chunk", c_size_t, *arguments)
-        quantize(target, rows.ctypes.data, out.ctypes.data, 0, *rows.shape, None)
+        weights = None if importance is None else importance.ctypes.data
+        quantize(target, rows.ctypes.data, out.ctypes.data, 0, *rows.shape, weights)
+    return out
+
+
+class _TypeTraits(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("block_weights", c_int64),
+        ("interleaved_weights", c_int64),
+        ("block_bytes", c_size_t),
+        ("is_quantized", c_bool),
+        ("to_float", CFUNCTYPE(None, c_void_p, c_void_p, c_int64)),
+    )
+
+
+def _dequantized(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarray:
+    """`rows` is a matrix of bytes."""
+    traits = ggml("ggml_get_type_traits", POINTER(_TypeTraits), c_int)(stored_as).contents
+    if not traits.to_float:
+        raise GlmtoolError(f"ggml cannot turn {stored_as.name} into another type.")
+    width = rows.shape[-1] // traits.block_bytes * traits.block_weights
+    out = np.empty((len(rows), width), np.float32)
+    traits.to_float(rows.ctypes.data, out.ctypes.data, out.size)
     return out
 
 

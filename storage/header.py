@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
@@ -40,6 +40,8 @@ class Typed:
 
     type: GGUFValueType
     value: Any
+    encoded: bytes | None = field(default=None, compare=False, repr=False)
+    """If it is known: a vocabulary takes long to encode, and may not be valid UTF-8."""
 
 
 Value = bool | int | float | str | Typed
@@ -79,11 +81,29 @@ def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
     return offset + -offset % alignment
 
 
+def lay_out(tensors: Iterable[tuple[str, tuple[int, ...], int]]) -> list[TensorInfo]:
+    """From each one's name, shape and type."""
+    infos, offset = [], 0
+    for name, shape, kind in tensors:
+        infos.append(TensorInfo(name, shape, kind, offset))
+        offset += aligned(infos[-1].size)
+    return infos
+
+
+def pre_encoded(metadata: Metadata) -> Metadata:
+    """For metadata that will go into several headers."""
+    return {
+        key: Typed(v.type, v.value, _encode_value(v)) if isinstance(v, Typed) else v
+        for key, v in metadata.items()
+    }
+
+
 def encode_header(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> bytes:
     """Everything before the tensor data, padding included."""
     out = bytearray(struct.pack("<4sIQQ", MAGIC, VERSION, len(tensors), len(metadata)))
     for key, value in metadata.items():
-        out += _encode_strings([key]) + _encode_value(value)
+        out += _encode_strings([key])
+        out += _encode_value(value)
     for tensor in tensors:
         rank = len(tensor.shape)
         out += _encode_strings([tensor.name])
@@ -93,6 +113,8 @@ def encode_header(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) 
 
 def _encode_value(value: Value) -> bytes:
     typed = value if isinstance(value, Typed) else Typed(_USUAL_TYPES[type(value)], value)
+    if typed.encoded is not None:
+        return typed.encoded
     if isinstance(typed.value, list):
         items = typed.value
         prefix = struct.pack("<IIQ", GGUFValueType.ARRAY, typed.type, len(items))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..report import GlmtoolError, Reporter, some_of
 from .output import require_room
+from .shards import SHARD_SUFFIX
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*):([\w./-]+)", re.ASCII)
-_SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _NOT_A_MODEL = re.compile(r"mmproj|imatrix\.gguf$|(^|/)mtp-", re.IGNORECASE)
 
 
@@ -44,12 +44,12 @@ def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
         amount = "more than one" if found else "no"
         names = some_of([stem.rpartition("/")[2] for stem in found or models], 30)
         raise GlmtoolError(f"{repo_id} has {amount} GGUF that ends in {label}. It has {names}.")
-    whole = [file for file in models[found[0]] if not _SHARD.search(file)]
+    whole = [file for file in models[found[0]] if not SHARD_SUFFIX.search(file)]
     shards = whole or models[found[0]]
-    if (split := _SHARD.search(shards[0])) and len(shards) != int(split[1]):
+    if (split := SHARD_SUFFIX.search(shards[0])) and len(shards) != int(split[1]):
         raise GlmtoolError(f"{repo_id} has only {len(shards)} of the shards of {shards[0]}.")
     return shards
 
 
 def _stem(file: str) -> str:
-    return re.sub(r"(?i)\.gguf$", "", _SHARD.sub("", file))
+    return re.sub(r"(?i)\.gguf$", "", SHARD_SUFFIX.sub("", file))

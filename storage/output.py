@@ -25,8 +25,8 @@ class Output:
             done += os.pwrite(self._descriptor, view[done:], offset + done)
 
 
-def check_output(path: Path, size: int, replace: bool) -> None:
-    """Refuse now what would fail after the work."""
+def check_output(path: Path, size: int, replace: bool) -> int:
+    """Refuse now what would fail after the work. Returns how much more room it will take."""
     if path.exists() and not path.is_file():
         raise GlmtoolError(f"{path} is not a regular file. Choose another path with -o.")
     if path.exists() and not replace:
@@ -37,6 +37,7 @@ def check_output(path: Path, size: int, replace: bool) -> None:
     leftover = _partial(path)
     reclaimed = leftover.stat().st_size if leftover.exists() else 0
     require_room(str(path), {folder: size - reclaimed})
+    return size - reclaimed
 
 
 def require_room(what: str, needs: Mapping[Path, int]) -> None:

@@ -97,7 +97,7 @@ class _Cursor:
         return self._strings(1)[0]
 
     def value(self) -> Typed:
-        (code,) = self.unpack("<I")
+        start, (code,) = self.position, self.unpack("<I")
         is_array = code == GGUFValueType.ARRAY
         code, count = self.unpack("<IQ") if is_array else (code, 1)
         if code == GGUFValueType.STRING:
@@ -106,7 +106,8 @@ class _Cursor:
             items = list(self.unpack(f"<{self.plausible(count, 1)}{SCALAR_CODES[code]}"))
         else:
             raise _DamagedError(f"a value has the unknown type {code}")
-        return Typed(GGUFValueType(code), items if is_array else items[0])
+        encoded = self._data[start : self.position]
+        return Typed(GGUFValueType(code), items if is_array else items[0], encoded)
 
     def tensor(self) -> TensorInfo:
         name = self.string()

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
@@ -15,6 +16,7 @@ _MODEL_FILE = re.compile(
     r".*(config|index|tokens|tokens_map|tokenizer|template)\.json"
     r"|.*\.(safetensors|bin|model|jinja)|README\.md"
 )
+_READS_AHEAD = 6
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -120,6 +122,23 @@ class RangeReader(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+
+def read_into(buffer: memoryview, path: Path | str, offset: int) -> None:
+    """Read, not mapped: mapped pages would count as this process's memory."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            count = os.preadv(descriptor, [buffer], offset)
+            if hasattr(os, "posix_fadvise"):  # so that the disk works while the caller does
+                ahead = _READS_AHEAD * count
+                os.posix_fadvise(descriptor, offset + count, ahead or 1, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise GlmtoolError(f"Cannot read {path}: {error.strerror}.") from error
+    if count != buffer.nbytes:
+        raise GlmtoolError(f"{path} became shorter while it was being read.")
 
 
 def refuse_lfs_pointer(start: bytes, where: str) -> None:

@@ -1,7 +1,6 @@
 """Where a tensor's bytes are in a weight file of either format, and reading its rows."""
 
 import math
-import os
 import struct
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ...report import GlmtoolError
-from ...storage.source import Source
+from ...storage.source import Source, read_into
 
 # Under safetensors' names. A type that numpy lacks is read as its bits.
 NUMPY_TYPES = {
@@ -46,16 +45,9 @@ class Stored:
             raise GlmtoolError(f"Cannot read {self.where}: {error.strerror}.") from error
 
     def _read_run(self, start: int, stop: int) -> np.ndarray:
-        # Read, not mapped: mapped pages would count as this process's memory.
         rows = np.empty((stop - start, math.prod(self.shape[-1:])), NUMPY_TYPES[self.dtype])
         path, offset = self._place
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            count = os.preadv(descriptor, [rows.data], offset + start * rows.strides[0])
-        finally:
-            os.close(descriptor)
-        if count != rows.nbytes:
-            raise GlmtoolError(f"{self.where} became shorter while it was being read.")
+        read_into(rows.data, path, offset + start * rows.strides[0])
         return rows
 
     def _read_view(self, start: int, stop: int) -> np.ndarray:

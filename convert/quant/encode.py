@@ -1,42 +1,59 @@
-"""Rows in, the output type's bytes out. A value that the type cannot hold is refused."""
+"""Rows in, each output type's bytes out. A value that a type cannot hold is refused."""
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ...native.rows import from_float32, to_float32
+from ...native.rows import to_float32
 from ...report import GlmtoolError
 from ..checkpoint.tensor import LazyTensor
+from . import kernels
+from .types import FLOATS
 
 _F16_OVERFLOW = 65520.0  # the least value that rounds to infinity
+# A quantised block's scale or offset is an F16, and may be as large as its weights.
 _OVERFLOWS = {
-    GGMLQuantizationType.F16: _F16_OVERFLOW,
+    GGMLQuantizationType.F32: math.inf,
     GGMLQuantizationType.BF16: 2.0**128 - 2.0**119,
-    GGMLQuantizationType.Q8_0: _F16_OVERFLOW * 127,  # a block's scale is an F16
+    GGMLQuantizationType.Q8_0: _F16_OVERFLOW * 127,
 }
 
 
 def encode_rows(
-    tensor: LazyTensor, start: int, stop: int, target: GGMLQuantizationType
-) -> np.ndarray:
-    rows = np.ascontiguousarray(tensor.read(start, stop))
-    largest = _largest_magnitude(rows, tensor.type)
+    tensor: LazyTensor,
+    start: int,
+    stop: int,
+    targets: Iterable[GGMLQuantizationType],
+    importance: np.ndarray | None,
+) -> Iterator[np.ndarray]:
+    """The bytes for each of the targets in turn, from one read."""
+    stored = np.ascontiguousarray(tensor.read(start, stop))
+    rows, kind, largest = stored, tensor.type, None
+    for target in targets:
+        if target == tensor.type and target not in FLOATS:
+            yield stored
+            continue
+        if kind not in FLOATS:
+            rows, kind = to_float32(stored, kind), GGMLQuantizationType.F32
+        largest = _largest_magnitude(rows, kind) if largest is None else largest
+        _require_room(tensor, largest, target)
+        yield kernels.encode(rows, kind, target, importance)
+
+
+def _require_room(tensor: LazyTensor, largest: float, target: GGMLQuantizationType) -> None:
     if not math.isfinite(largest):
         raise GlmtoolError(
             f"The tensor {tensor.origin} holds {'a NaN' if math.isnan(largest) else 'an infinity'}."
             " The checkpoint is damaged, or its training diverged."
         )
-    if largest >= _OVERFLOWS.get(target, math.inf):
+    if largest >= _OVERFLOWS.get(target, _F16_OVERFLOW):
         wider = "f32" if target == GGMLQuantizationType.BF16 else "bf16"
         raise GlmtoolError(
             f"The tensor {tensor.origin} holds {largest:g}, which overflows {target.name}. "
             f"Use --outtype {wider}."
         )
-    if target == tensor.type:
-        return rows
-    values = to_float32(rows, tensor.type)
-    return values if target == GGMLQuantizationType.F32 else from_float32(values, target)
 
 
 def _largest_magnitude(rows: np.ndarray, stored_as: GGMLQuantizationType) -> float:

@@ -1,29 +1,56 @@
-"""The types that a file can have, and what each means for a tensor."""
+"""The types that a file or a tensor can have."""
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
+from gguf import GGMLQuantizationType, LlamaFileType
 
-from ...report import GlmtoolError
+from ...report import GlmtoolError, excerpt
 from ..checkpoint.tensor import LazyTensor
 
+FLOATS = (GGMLQuantizationType.F32, GGMLQuantizationType.F16, GGMLQuantizationType.BF16)
+
+
+class FileType(NamedTuple):
+    """Such as Q4_K_M: a mix of tensor types, by llama-quantize's name and number for it."""
+
+    name: str
+    number: int
+
+    @property
+    def as_float(self) -> GGMLQuantizationType | None:
+        return next((kind for kind in FLOATS if kind.name == self.name), None)
+
+
 FILE_TYPES = {
-    GGMLQuantizationType.F32: LlamaFileType.ALL_F32,
-    GGMLQuantizationType.F16: LlamaFileType.MOSTLY_F16,
-    GGMLQuantizationType.BF16: LlamaFileType.MOSTLY_BF16,
-    GGMLQuantizationType.Q8_0: LlamaFileType.MOSTLY_Q8_0,
+    name: FileType(name, int(known))
+    for known in LlamaFileType
+    if (name := known.name.removeprefix("MOSTLY_").removeprefix("ALL_")) not in ("GUESSED", "NVFP4")
+}
+_ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
+# The others are for activations or integers, or need scales that are stored beside the tensor.
+TENSOR_TYPES = {
+    kind.name: kind
+    for kind in GGMLQuantizationType
+    if kind in FLOATS
+    or (kind.name.startswith(("Q", "IQ", "TQ", "MXFP")) and kind.name not in ("Q8_1", "Q8_K"))
 }
 
 
-def parse_outtype(name: str | None) -> GGMLQuantizationType | None:
-    """None stands for the source's own precision."""
-    if name is None or name.lower() == "auto":
-        return None
-    by_name = {known.name.lower(): known for known in FILE_TYPES}
-    if name.lower() not in by_name:
-        raise GlmtoolError(f"There is no output type {name!r}. Use one of {', '.join(by_name)}.")
-    return by_name[name.lower()]
+def parse_file_type(name: object) -> FileType:
+    known = str(name).strip().upper()
+    if (known := _ALIASES.get(known, known)) not in FILE_TYPES:
+        names = ", ".join(sorted(FILE_TYPES)).lower()
+        raise GlmtoolError(f"There is no output type {excerpt(name)}. Use one of {names}.")
+    return FILE_TYPES[known]
+
+
+def parse_tensor_type(name: object) -> GGMLQuantizationType:
+    if (known := str(name).strip().upper()) not in TENSOR_TYPES:
+        names = ", ".join(sorted(TENSOR_TYPES)).lower()
+        raise GlmtoolError(f"A tensor has no type {excerpt(name)}. Use one of {names}.")
+    return TENSOR_TYPES[known]
 
 
 def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:
@@ -34,8 +61,7 @@ def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:
     return weights.most_common(1)[0][0]
 
 
-def tensor_type(tensor: LazyTensor, outtype: GGMLQuantizationType) -> GGMLQuantizationType:
-    if tensor.exact or len(tensor.shape) == 1:  # llama.cpp applies norms and biases in F32 only
-        return GGMLQuantizationType.F32
-    block_weights, _ = GGML_QUANT_SIZES[outtype]
-    return GGMLQuantizationType.F16 if tensor.shape[-1] % block_weights else outtype
+def float_type(tensor: LazyTensor, precision: GGMLQuantizationType) -> GGMLQuantizationType:
+    """Of a checkpoint's tensor, in a file that is not quantised."""
+    is_exact = tensor.exact or len(tensor.shape) == 1  # llama.cpp applies norms and biases in F32
+    return GGMLQuantizationType.F32 if is_exact else precision

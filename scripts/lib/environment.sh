@@ -43,11 +43,11 @@ build_llama() {
         fail "llama.cpp could not be built. pip's reason is above."
 }
 
-# install_project [EXTRA]: does nothing once it has been done for this pyproject.toml.
+# install_project [EXTRA]: does nothing once it has been done for this pyproject.toml and C source.
 install_project() {
     local extra=${1:-} stamp wanted log
     stamp=$venv/.installed-${extra:-base}
-    wanted="$root $(cksum <"$root/pyproject.toml")"
+    wanted="$root $(cat "$root"/{pyproject.toml,setup.py,convert/quant/c/*} | cksum)"
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
     has_llama || build_llama

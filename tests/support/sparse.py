@@ -6,7 +6,7 @@ from itertools import groupby
 import torch
 import transformers
 
-from . import real
+from . import real, synthetic
 from .files import safetensors_header, write_json
 
 TOKENIZERS = {151552: "GLM-4.5/tokenizer.json", 154880: "GLM-5/tokenizer.json"}
@@ -54,7 +54,18 @@ def checkpoint(folder, model, **config_changes):
             entries[f"{name}_scale_inv"] = ("F32", [math.ceil(n / _BLOCK) for n in shape])
         else:
             entries[name] = ("BF16", shape)
+    return _write_holes(folder, entries)
 
+
+def glm_4_9b(folder, layers):
+    config = synthetic.glm_4_9b_config(layers)
+    write_json(real.glm4_json(folder) / "config.json", config)
+    return _write_holes(
+        folder, {n: ("BF16", shape) for n, shape in synthetic.shapes(config).items()}
+    )
+
+
+def _write_holes(folder, entries):
     weight_map = {name: f"model-{n // 250:05}.safetensors" for n, name in enumerate(entries)}
     for file, names in groupby(entries, weight_map.get):
         header, size = safetensors_header({name: entries[name] for name in names})

@@ -103,9 +103,8 @@ def original_config(config):
     }
 
 
-def glm_4_9b(folder, layers, *, original_layout):
-    """glm-4-9b's widths and tokenizer, in BF16. The original layout has the real index's names."""
-    config = SMALL | {
+def glm_4_9b_config(layers):
+    return SMALL | {
         "vocab_size": 151552,
         "hidden_size": 4096,
         "intermediate_size": 13696,
@@ -114,6 +113,11 @@ def glm_4_9b(folder, layers, *, original_layout):
         "head_dim": 128,
         "torch_dtype": "bfloat16",
     }
+
+
+def glm_4_9b(folder, layers, *, original_layout):
+    """glm-4-9b's widths and tokenizer, in BF16. The original layout has the real index's names."""
+    config = glm_4_9b_config(layers)
     sizes = shapes(config)
     if original_layout:
         real.glm4_ranks(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import real
 
-from . import converting, parsing, serving
+from . import converting, parsing, quantizing, serving
 from .measure import Target
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
@@ -17,6 +17,8 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "bf16": converting.bf16,
     "plan": converting.plan,
     "experts": converting.experts,
+    "quantize": quantizing.quantize,
+    "depth": quantizing.depth,
     "parse": parsing.parse,
     "serve": serving.serve,
     "history": serving.history,
@@ -28,7 +30,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
     parser.add_argument("--layers", type=int, default=8, help="of glm-4-9b's 40; default: 8")
     parser.add_argument("--runs", type=int, default=3, help="of each command; default: 3")
-    parser.add_argument("--scratch", type=Path, help="a folder with 12 GB free")
+    parser.add_argument("--scratch", type=Path, help="a folder with 25 GB free")
     parser.add_argument("--llama-cpp", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     names = options.names or list(BENCHMARKS)

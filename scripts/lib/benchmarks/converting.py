@@ -26,7 +26,7 @@ def q8_0(options: argparse.Namespace, scratch: Path) -> list[Target]:
     ours, peer = race(commands, scratch / "out", options.runs).values()
     speed_up = peer.seconds / ours.seconds
     return [
-        Target("q8_0: speed against convert_hf_to_gguf.py", speed_up, "x", at_least=3),
+        Target("q8_0: speed against convert_hf_to_gguf.py", speed_up, "x", at_least=5),
         Target("q8_0: peak memory", ours.peak_gb, "GB", at_most=1),
     ]
 

@@ -1,0 +1,72 @@
+"""A checkpoint as the content of a GGUF: its mathematics, vocabulary, stop tokens and name."""
+
+from gguf import Keys
+
+from ..eog import StopToken, find_stop_tokens, stop_metadata
+from ..markup.template import Template
+from ..report import GlmtoolError, Reporter
+from ..storage.header import Metadata
+from ..vocab import Vocab, has_tokenizer, read_vocab
+from .checkpoint.card import read_card
+from .checkpoint.checkpoint import Checkpoint
+from .checkpoint.templates import DEFAULT
+from .content import Content
+from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
+from .model import read_model
+from .options import Options
+from .overrides import apply_overrides
+
+
+def read_checkpoint(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Content:
+    model = read_model(checkpoint, options, reporter)
+    vocab = read_vocab(
+        checkpoint.tokenizer,
+        model.vocab_size,
+        reporter,
+        borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
+        pre_tokenizer=options.pre_tokenizer,
+        chatglm_version=model.chatglm_version,
+    )
+    # A chosen template replaces them all, or llama.cpp would prefer a stale one for tools.
+    templates = (
+        {DEFAULT: options.chat_template} if options.chat_template else checkpoint.templates()
+    )
+    stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
+    source = checkpoint.source
+    name = Name.parse(source.name, size_label(model.tensors))
+    metadata: Metadata = {
+        Keys.General.ARCHITECTURE: model.architecture,
+        **identity_metadata(name, source.repo_id, read_card(source, reporter)),
+        **sampling_metadata(checkpoint.generation_config(), reporter),
+        **model.metadata,
+        **vocab.metadata(),
+        **stop_metadata(stops, templates.values(), reporter),
+        **template_metadata(templates),
+    }
+    if options.overrides:
+        metadata = apply_overrides(metadata, options.overrides)
+    return Content(
+        architecture=model.architecture,
+        metadata=metadata,
+        tensors=model.tensors,
+        file_name=name.as_in(metadata).file_name,
+        stop_tokens=stops,
+        files=model.files,
+    )
+
+
+def _find_stops(
+    checkpoint: Checkpoint, vocab: Vocab, jinja: str | None, options: Options, reporter: Reporter
+) -> list[StopToken]:
+    origin = "--chat-template" if options.chat_template else checkpoint.source.location
+    template = Template(jinja, origin, vocab.control, vocab.role_spellings) if jinja else None
+    if template and options.chat_template:  # the model's own only earns a warning
+        template.text([{"role": "user", "content": "Hello"}])
+    configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
+    stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)
+    if not stops:
+        raise GlmtoolError(
+            f"{checkpoint.source.location} names no stop token, so the model would never stop. "
+            "Name one with --eog."
+        )
+    return stops

@@ -1,0 +1,18 @@
+#if defined(__x86_64__)
+#include <immintrin.h>
+#include <string.h>
+
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((target("avx2"))), apply_to = function)
+#else
+#pragma GCC target("avx2")
+#endif
+
+#define LANES 8
+#define ENCODE encode_avx2
+#include "matrix.h"
+
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
+#endif

@@ -1,0 +1,47 @@
+// What each vector width offers to the Python module.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// ggml's numbers.
+typedef enum {
+    F32 = 0, F16 = 1, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q4_K = 12, Q5_K = 13, Q6_K = 14,
+    IQ4_NL = 20, IQ4_XS = 23, BF16 = 30,
+} Type;
+
+typedef struct {
+    size_t weights, bytes;
+} BlockSize;
+
+// Zero for a type that has no kernel.
+static inline BlockSize block_size(int type) {
+    switch (type) {
+    case F32: return (BlockSize){1, 4};
+    case F16: case BF16: return (BlockSize){1, 2};
+    case IQ4_NL: return (BlockSize){32, 18};
+    case Q5_0: return (BlockSize){32, 22};
+    case Q5_1: return (BlockSize){32, 24};
+    case Q8_0: return (BlockSize){32, 34};
+    case Q2_K: return (BlockSize){256, 84};
+    case IQ4_XS: return (BlockSize){256, 136};
+    case Q4_K: return (BlockSize){256, 144};
+    case Q5_K: return (BlockSize){256, 176};
+    case Q6_K: return (BlockSize){256, 210};
+    default: return (BlockSize){0, 0};
+    }
+}
+
+typedef struct {
+    Type from, to;
+    const unsigned char *source;
+    unsigned char *target;
+    size_t rows, width;
+    const float *importance;  // one for each column, or NULL
+} Matrix;
+
+void encode_4_lanes(const Matrix *matrix);
+#if defined(__x86_64__)
+void encode_avx2(const Matrix *matrix);
+void encode_avx512(const Matrix *matrix);
+#endif

@@ -1,0 +1,93 @@
+// The Python module. _kernels.pyi documents it.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <string.h>
+
+#include "kernels.h"
+
+typedef struct {
+    const char *name;
+    void (*encode)(const Matrix *);
+} Path;
+
+// Those that this processor can run, the widest first.
+static Path paths[3];
+static int path_count;
+
+static void find_paths(void) {
+    path_count = 0;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        paths[path_count++] = (Path){"AVX-512", encode_avx512};
+    if (__builtin_cpu_supports("avx2")) paths[path_count++] = (Path){"AVX2", encode_avx2};
+    paths[path_count++] = (Path){"SSE2", encode_4_lanes};
+#elif defined(__aarch64__)
+    paths[path_count++] = (Path){"NEON", encode_4_lanes};
+#endif
+}
+
+static PyObject *list_paths(PyObject *module, PyObject *unused) {
+    PyObject *names = PyTuple_New(path_count);
+    for (int n = 0; names && n < path_count; n++) {
+        PyObject *name = PyUnicode_FromString(paths[n].name);
+        if (!name || PyTuple_SetItem(names, n, name) < 0) Py_CLEAR(names);
+    }
+    return names;
+}
+
+static bool has_kernel(int from, int to) { return block_size(from).weights == 1 && block_size(to).weights; }
+
+static PyObject *supports(PyObject *module, PyObject *arguments) {
+    int from, to;
+    return PyArg_ParseTuple(arguments, "ii", &from, &to) ? PyBool_FromLong(has_kernel(from, to)) : NULL;
+}
+
+// Counts the rows. False unless every buffer has exactly the size that they need.
+static bool measure(Matrix *matrix, size_t source, size_t target, size_t importance) {
+    BlockSize from = block_size(matrix->from), to = block_size(matrix->to);
+    size_t width = matrix->width;
+    if (!has_kernel(matrix->from, matrix->to) || !width || width > source || width % to.weights)
+        return false;
+    matrix->rows = source / from.bytes / width;
+    return source == matrix->rows * width * from.bytes &&
+           target == matrix->rows * (width / to.weights) * to.bytes &&
+           (!matrix->importance || importance == width * sizeof(float));
+}
+
+static PyObject *encode(PyObject *module, PyObject *arguments) {
+    const char *name;
+    int from, to;
+    Py_ssize_t width;
+    Py_buffer source, target, importance;
+    if (!PyArg_ParseTuple(arguments, "sy*iw*inz*", &name, &source, &from, &target, &to, &width, &importance))
+        return NULL;
+    const Path *path = NULL;
+    for (int n = 0; n < path_count; n++)
+        if (strcmp(paths[n].name, name) == 0) path = &paths[n];
+    Matrix matrix = {from, to, source.buf, target.buf, 0, width, importance.buf};
+    bool is_valid = path && measure(&matrix, source.len, target.len, importance.len);
+    if (is_valid) {
+        Py_BEGIN_ALLOW_THREADS
+        path->encode(&matrix);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&target);
+    PyBuffer_Release(&importance);
+    if (is_valid) Py_RETURN_NONE;
+    PyErr_SetString(PyExc_ValueError, "the path, the types and the sizes do not agree");
+    return NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"paths", list_paths, METH_NOARGS, NULL},
+    {"supports", supports, METH_VARARGS, NULL},
+    {"encode", encode, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+PyMODINIT_FUNC PyInit__kernels(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernels", .m_methods = functions};
+    find_paths();
+    return PyModule_Create(&definition);
+}

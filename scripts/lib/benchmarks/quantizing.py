@@ -1,0 +1,82 @@
+"""One pass beside llama.cpp's converter and llama-quantize."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from glmtool.native.devices import usable_cores
+from glmtool.storage.reader import read_header
+from tests.support import importance, sparse, synthetic
+
+from .measure import GLMTOOL, Target, measure, peer_program, race
+
+_LADDER = ("q4_k_m", "q5_k_m", "q6_k", "q8_0")
+
+
+def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    folder = synthetic.glm_4_9b(scratch / "glm-4-9b-hf", options.layers, original_layout=False)
+    whole, out, cores = scratch / "bf16.gguf", scratch / "out", str(usable_cores())
+    program = peer_program(options.llama_cpp, "llama-quantize")
+    converter = [sys.executable, options.llama_cpp / "convert_hf_to_gguf.py", folder]
+    os.sync()
+    to_bf16 = measure([*converter, "--outtype", "bf16", "--outfile", whole]).seconds
+    print(f"{'peer to bf16':<36} {to_bf16:6.2f} s")
+    sums = importance.random_sums({info.name: info.shape for info in read_header(whole).tensors})
+    imatrix = ["--imatrix", importance.write_gguf(scratch / "imatrix.gguf", sums)]
+
+    ours = race(
+        {
+            "convert": [GLMTOOL, "convert", folder, "-o", out, "--outtype", "q4_k_m"],
+            "one core": [GLMTOOL, "convert", folder, "-o", out, "--outtype", "q4_k_m", "-t", "1"],
+            "quantize": [GLMTOOL, "quantize", whole, "-o", out, "--outtype", "q4_k_m"],
+            "imatrix": [GLMTOOL, "quantize", whole, "-o", out, "--outtype", "q4_k_m", *imatrix],
+            "ladder": [GLMTOOL, "convert", folder, "-o", out, "--outtype", ",".join(_LADDER)],
+        },
+        out,
+        options.runs,
+    )
+    steps = {name: [program, whole, out / "model.gguf", name, cores] for name in _LADDER}
+    steps["imatrix"] = [program, *imatrix, whole, out / "model.gguf", "q4_k_m", cores]
+    # Once each: they take minutes, which evens out the machine's drift by itself.
+    raced = race({f"peer {name}": step for name, step in steps.items()}, out, runs=1)
+    peer = {name: raced[f"peer {name}"].seconds for name in steps}
+
+    def speed_up(what: str, theirs: float, name: str, least: float) -> Target:
+        return Target(what, theirs / ours[name].seconds, "x", at_least=least)
+
+    ladder = to_bf16 + sum(peer[name] for name in _LADDER)
+    return [
+        speed_up(
+            "checkpoint to Q4_K_M: against the two steps", to_bf16 + peer["q4_k_m"], "convert", 6
+        ),
+        speed_up("quantize: against llama-quantize", peer["q4_k_m"], "quantize", 4),
+        speed_up("quantize with an imatrix: the same", peer["imatrix"], "imatrix", 4),
+        speed_up("four types: against the five steps", ladder, "ladder", 6),
+        speed_up(
+            f"Q4_K_M: {cores} cores against one",
+            ours["one core"].seconds,
+            "convert",
+            0.9 * int(cores),
+        ),
+        Target("quantising: peak memory", max(r.peak_gb for r in ours.values()), "GB", at_most=1),
+    ]
+
+
+def depth(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    # The weights are holes, which read as zeros. Memory does not depend on their values.
+    out, commands = scratch / "out", {}
+    for layers in (options.layers, 5 * options.layers):
+        folder = sparse.glm_4_9b(scratch / str(layers), layers)
+        commands[f"{layers} layers"] = [
+            GLMTOOL,
+            "convert",
+            folder,
+            "-o",
+            out,
+            "--outtype",
+            "q4_k_m",
+        ]
+    few, many = race(commands, out, runs=1).values()
+    what = "Q4_K_M: peak memory at five times the layers"
+    return [Target(what, many.peak_gb / few.peak_gb, "x", at_most=1.1)]
