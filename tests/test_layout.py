@@ -1,4 +1,5 @@
 import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -57,13 +58,14 @@ def test_public_names_exist(layer):
 
 
 def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "*.gguf")
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "*.gguf", "*.so")
     copy = shutil.copytree(ROOT, tmp_path / "copy", ignore=ignored)
     build = ["wheel", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([sys.executable, "-m", "pip", *build, "-w", tmp_path, copy], check=True)
+    command = [sys.executable, "-m", "pip", *build, "-w", tmp_path, copy]
+    subprocess.run(command, check=True, env=os.environ | {"CC": "false"})  # the C is optional
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     expected = {f"glmtool/{path.relative_to(ROOT)}" for path in SOURCES}
-    assert {name for name in names if ".dist-info/" not in name} == expected
+    assert {name for name in names if ".dist-info/" not in name and name[-4:] != ".pyi"} == expected
 
 
 @pytest.mark.parametrize(

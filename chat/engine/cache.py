@@ -17,6 +17,7 @@ Tokens: TypeAlias = "array[int]"
 
 UNSETTLED = 8
 """The next prompt may differ in so many of this one's last tokens, such as `<think>`."""
+_THOUGHT_OPENING = 2  # any more, and two short questions would seem to be one conversation
 _TRIMMED_AT_ONCE = 64
 MAX_CHECKPOINTS = 6
 MAX_CHECKPOINT_BYTES = 2 << 30
@@ -84,7 +85,7 @@ class Cache:
             matches, key=lambda m: (m.usable, not m.slot.is_busy, m.shared - len(m.slot.tokens))
         )
         is_continued = not source.is_busy and shared == len(source.tokens)
-        is_same_conversation = shared >= source.first_prompt - UNSETTLED > 0
+        is_same_conversation = shared >= source.first_prompt - _THOUGHT_OPENING > 0
         first_prompt = source.first_prompt if is_same_conversation else prompt_length
         source.is_superseded |= is_same_conversation and not source.is_busy
         slot = source if is_continued else self._victim(self._idle())

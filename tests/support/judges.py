@@ -1,5 +1,6 @@
 """llama.cpp and the gguf package, reached without our own bindings or our own reader."""
 
+import ctypes
 from contextlib import contextmanager
 
 import gguf
@@ -57,3 +58,40 @@ def metadata(path):
 
 def tensors(path):
     return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+
+
+def ggml_quantized(rows, kind, importance=None):
+    quantize = ctypes.CDLL(llama_cpp.llama_cpp._lib._name).ggml_quantize_chunk
+    quantize.argtypes = [
+        ctypes.c_int,
+        *[ctypes.c_void_p] * 2,
+        *[ctypes.c_int64] * 3,
+        ctypes.c_void_p,
+    ]
+    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    encoded = np.empty(rows.size // block_weights * block_bytes, np.uint8)
+    weights = None if importance is None else importance.ctypes.data
+    quantize(kind, rows.ctypes.data, encoded.ctypes.data, 0, *rows.shape, weights)
+    return encoded
+
+
+def llama_quantized(source, target, file_type, importance=None, patterns=(), **options):
+    """What llama-quantize writes. `importance` maps names to mean squares."""
+    llama()
+    parameters = llama_cpp.llama_model_quantize_default_params()
+    number = getattr(
+        llama_cpp, f"LLAMA_FTYPE_{'ALL' if file_type == 'F32' else 'MOSTLY'}_{file_type}"
+    )
+    for name, value in {"ftype": number, "nthread": 1, **options}.items():
+        setattr(parameters, name, value)
+    if importance:
+        as_floats = ctypes.POINTER(ctypes.c_float)
+        entries = [(n.encode(), v.ctypes.data_as(as_floats), v.size) for n, v in importance.items()]
+        parameters.imatrix = (llama_cpp.llama_model_imatrix_data * (len(entries) + 1))(*entries)
+    overrides = [(pattern.encode(), kind) for pattern, kind in patterns]
+    parameters.tt_overrides = (llama_cpp.llama_model_tensor_override * (len(overrides) + 1))(
+        *overrides
+    )
+    status = llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(parameters))
+    assert status == 0
+    return target
