@@ -1,7 +1,10 @@
 """Find a checkpoint's tokenizer, tell its kind by content, and make one Vocab of it."""
 
 import codecs
+import gc
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gguf import TokenType
 
@@ -40,6 +43,19 @@ def _require_tokenizer(source: Source) -> None:
         )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Half a million new objects and no cycles: collecting would only add a third to the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_vocab(
     source: Source,
     rows: int,

@@ -18,6 +18,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "plan": converting.plan,
     "experts": converting.experts,
     "quantize": quantizing.quantize,
+    "cores": quantizing.cores,
     "depth": quantizing.depth,
     "parse": parsing.parse,
     "serve": serving.serve,

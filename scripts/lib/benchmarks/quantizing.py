@@ -16,7 +16,7 @@ _LADDER = ("q4_k_m", "q5_k_m", "q6_k", "q8_0")
 
 def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
     folder = synthetic.glm_4_9b(scratch / "glm-4-9b-hf", options.layers, original_layout=False)
-    whole, out, cores = scratch / "bf16.gguf", scratch / "out", str(usable_cores())
+    whole, out, threads = scratch / "bf16.gguf", scratch / "out", str(usable_cores())
     program = peer_program(options.llama_cpp, "llama-quantize")
     converter = [sys.executable, options.llama_cpp / "convert_hf_to_gguf.py", folder]
     os.sync()
@@ -28,7 +28,6 @@ def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
     ours = race(
         {
             "convert": [GLMTOOL, "convert", folder, "-o", out, "--outtype", "q4_k_m"],
-            "one core": [GLMTOOL, "convert", folder, "-o", out, "--outtype", "q4_k_m", "-t", "1"],
             "quantize": [GLMTOOL, "quantize", whole, "-o", out, "--outtype", "q4_k_m"],
             "imatrix": [GLMTOOL, "quantize", whole, "-o", out, "--outtype", "q4_k_m", *imatrix],
             "ladder": [GLMTOOL, "convert", folder, "-o", out, "--outtype", ",".join(_LADDER)],
@@ -36,8 +35,8 @@ def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
         out,
         options.runs,
     )
-    steps = {name: [program, whole, out / "model.gguf", name, cores] for name in _LADDER}
-    steps["imatrix"] = [program, *imatrix, whole, out / "model.gguf", "q4_k_m", cores]
+    steps = {name: [program, whole, out / "model.gguf", name, threads] for name in _LADDER}
+    steps["imatrix"] = [program, *imatrix, whole, out / "model.gguf", "q4_k_m", threads]
     # Once each: they take minutes, which evens out the machine's drift by itself.
     raced = race({f"peer {name}": step for name, step in steps.items()}, out, runs=1)
     peer = {name: raced[f"peer {name}"].seconds for name in steps}
@@ -53,14 +52,16 @@ def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
         speed_up("quantize: against llama-quantize", peer["q4_k_m"], "quantize", 4),
         speed_up("quantize with an imatrix: the same", peer["imatrix"], "imatrix", 4),
         speed_up("four types: against the five steps", ladder, "ladder", 6),
-        speed_up(
-            f"Q4_K_M: {cores} cores against one",
-            ours["one core"].seconds,
-            "convert",
-            0.9 * int(cores),
-        ),
         Target("quantising: peak memory", max(r.peak_gb for r in ours.values()), "GB", at_most=1),
     ]
+
+
+def cores(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    folder = synthetic.glm_4_9b(scratch / "glm-4-9b-hf", options.layers, original_layout=False)
+    command = [GLMTOOL, "convert", folder, "-o", scratch / "out", "--outtype", "q4_k_m", "-t"]
+    commands = {"one core": [*command, "1"], "two cores": [*command, "2"]}
+    one, two = race(commands, scratch / "out", options.runs).values()
+    return [Target("Q4_K_M: two cores against one", one.seconds / two.seconds, "x", at_least=1.8)]
 
 
 def depth(options: argparse.Namespace, scratch: Path) -> list[Target]:
