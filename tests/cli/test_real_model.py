@@ -61,7 +61,7 @@ def test_a_nested_schema_holds_for_fifty_seeds(f32):
     schema = {**closed, "properties": {"age": age, "pets": pets}, "required": ["age", "pets"]}
     messages = [{"role": "user", "content": "Invent a person with pets, in JSON."}]
     answers = set()
-    with Chat(convert(MODEL, outtype="q8_0").files[0].path, context=512) as chat:
+    with Chat(convert(MODEL, outtype="q8_0").files[0].path, context=512, threads=1) as chat:
         for seed in range(50):
             reply = chat.reply(messages, schema=schema, sampling=Sampling(seed=seed, temperature=1))
             jsonschema.validate(json.loads(reply.content), schema)

@@ -134,7 +134,7 @@ def test_no_weights_is_enough_only_for_the_vocabulary(checkpoint):
         ("tiny-glm/config.json", {}, "is a file"),
         (".", {}, "has no config.json"),
         ("tiny-glm", {"revision": "main"}, "applies to Hub ids only"),
-        ("tiny-glm", {"outtype": "q9"}, "f32, f16, bf16, q8_0"),
+        ("tiny-glm", {"outtype": "q9"}, "Use one of bf16, f16, f32, iq1_m"),
         ("https://huggingface.co/datasets/a/b", {}, "not a link to the top of a model's"),
         ("https://huggingface.co/a/b/tree/main/folder", {}, "not a link to the top of a model's"),
         ("tiny-glm", {"base": "tiny-glm"}, "takes no --base"),
