@@ -1,6 +1,7 @@
 """Show one reply as it arrives: for a person, for a pipe, or as JSON."""
 
 import json
+import re
 from dataclasses import asdict
 
 from ..chat import Content, Reasoning, Reply, ToolCall
@@ -8,6 +9,9 @@ from ..chat.events import Event
 from .terminal import write_aside, write_result
 
 SCHEMA_VERSION = 1
+
+# What JSON leaves raw, but a terminal obeys or UTF-8 cannot hold.
+_UNSAFE = re.compile(r"[\x7f-\x9f\ud800-\udfff]")
 
 
 class PlainDisplay:
@@ -74,6 +78,4 @@ class JsonDisplay(PlainDisplay):
 
 def _write_json(value: object) -> None:
     text = json.dumps(value, ensure_ascii=False)
-    # What JSON leaves raw, but a terminal obeys or UTF-8 cannot hold.
-    unsafe = [*range(0x7F, 0xA0), *range(0xD800, 0xE000)]
-    write_result(text.translate({code: f"\\u{code:04x}" for code in unsafe}) + "\n")
+    write_result(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")

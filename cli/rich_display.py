@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ..chat import ToolCall
 from .display import PlainDisplay
-from .terminal import printable
+from .terminal import legible, printable
 
 # With these rules on, a model's <tags>, &entities; and link definitions would vanish or change.
 _PARSER = (
@@ -73,8 +73,8 @@ class RichDisplay(PlainDisplay):
         body = Text()
         for key, value in json.loads(call.arguments).items():
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            body.append(("\n" if body else "") + _safe(key), "bold")
-            body.append(":" + ("\n" if "\n" in shown else " ") + _safe(shown))
+            body.append(("\n" if body else "") + legible(key), "bold")
+            body.append(":" + ("\n" if "\n" in shown else " ") + legible(shown))
         body = body or Text("no arguments", "dim")
         title = Text(call.name, "bold cyan")
         self._console.print(Panel(body, title=title, title_align="left", expand=False))
@@ -88,7 +88,3 @@ def _markdown(source: str) -> Markdown:
             if child.type == "softbreak":  # a model's line break is meant
                 child.type = "hardbreak"
     return markdown
-
-
-def _safe(text: str) -> str:
-    return printable(text).encode(errors="backslashreplace").decode()

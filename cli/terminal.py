@@ -21,6 +21,11 @@ def printable(text: str, *, on_terminal: bool = True) -> str:
     return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
+def legible(text: str) -> str:
+    """Printable, and with what UTF-8 cannot hold spelled out too."""
+    return printable(text).encode(errors="backslashreplace").decode()
+
+
 def prepare_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -71,6 +76,6 @@ class Terminal(Reporter):
 
 
 def _say(message: str, style: str, end: str = "\n") -> None:
-    text = printable(message).encode(errors="backslashreplace").decode()
+    text = legible(message)
     coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     print(f"\x1b[{style}m{text}\x1b[0m" if coloured else text, end=end, file=sys.stderr, flush=True)

@@ -58,9 +58,9 @@ def _check_destinations(plan: Plan, paths: Sequence[Path], force: bool) -> None:
     writes = {path: check_output(path, layout.size, force) for layout, path in pairs}
     needs = (source.room_to_fetch(file) for source, file in plan.content.files)
     downloads = {place: size for need in needs for place, size in need.items()}
-    what = f"writing {paths[0] if len(paths) == 1 else f'{len(paths)} files'}"
-    what = f"Downloading the weights (to HF_HOME) and {what}" if downloads else f"W{what[1:]}"
-    require_room(what, downloads | writes)
+    doing = "Downloading the weights (to HF_HOME) and writing" if downloads else "Writing"
+    what = paths[0] if len(paths) == 1 else f"{len(paths)} files"
+    require_room(f"{doing} {what}", downloads | writes)
 
 
 def _output_paths(plan: Plan, output: str | Path | None) -> list[Path]:

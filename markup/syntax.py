@@ -107,10 +107,6 @@ class Format:
     """Goes before the tools in a system message, for a template that has no place for them."""
 
     @property
-    def thinks(self) -> bool:
-        return bool(self.thought or self.channels)
-
-    @property
     def hidden(self) -> Pieces:
         return (*filter(None, [self.answer_open]), *self.decorations)
 

@@ -7,15 +7,7 @@ from ..json_text import to_json
 from ..syntax import Json, Literals, NamedJson, Tags
 from .raw_strings import raw_string
 from .rules import NOTHING, Pattern, Rules, escape
-from .shapes import (
-    Schema,
-    UnsupportedSchemaError,
-    branches,
-    members,
-    open_values,
-    refuse,
-    standalone,
-)
+from .shapes import Schema, UnsupportedSchemaError, branches, members, refuse, standalone
 
 _KEY = r"[^<>\s=:,(){}'\x22]{1,128}"  # one that every coding can write without quotes
 _SAYS_NOTHING = {"type", "title", "description", "$schema"}
@@ -48,7 +40,8 @@ class _Writer:
         if not is_tags and coding.quote:  # Gemma's template sorts them, so its model does
             listed.sort(key=lambda member: member.key.lower())
         comma = NOTHING if is_tags else rules.markup(coding.comma)
-        if (values := open_values(schema)) is not False:
+        values = schema.get("additionalProperties", True)
+        if not listed and values is not False:  # only then may the model make up keys
             item = rules.either(self._member(Pattern(_KEY), values))
             items = f"({item} ({comma} {item})*)?"
         else:

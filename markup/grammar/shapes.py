@@ -47,11 +47,6 @@ def members(schema: Schema) -> list[Member]:
     return [Member(key, properties.get(key, others), key in required) for key in keys]
 
 
-def open_values(schema: Schema) -> Any:
-    """The schema of keys that the model may make up. False if it may not, or some are listed."""
-    return False if members(schema) else schema.get("additionalProperties", True)
-
-
 def refuse(schema: Schema, *keywords: str) -> None:
     for keyword in keywords:
         if keyword in schema:

@@ -24,6 +24,11 @@ from tests.support.parsing import parse
 RECAST = ("own plain", "chatglm3", "glm-4-9b-chat", "GLM-4-9B-0414", "Z1", "OLMo Think")
 
 
+def thinks(dialect):
+    format = FORMATS[dialect.format]
+    return bool(format.thought or format.channels)
+
+
 def segments(name, messages, tools=(), parse_special=False, **options):
     dialect = DIALECTS[name]
     ids = {text: token for token, text in enumerate(dialect.tokens)}
@@ -89,7 +94,7 @@ def test_every_field_reaches_the_model(name):
     untouched = deepcopy(messages)
     rendered = text(name, messages, [WEATHER, {"name": "undescribed"}])
     wanted = ["FirstRule", "LaterRule", "Question", "Remark", "Oslo", "Lima", "Humid", "Frosty"]
-    wanted += ["Thought"] if FORMATS[DIALECTS[name].format].thinks else []
+    wanted += ["Thought"] if thinks(DIALECTS[name]) else []
     assert {word: rendered.count(word) for word in wanted} == dict.fromkeys(wanted, 1)
     assert "The forecast." in rendered and "undescribed" in rendered
     assert messages == untouched
@@ -195,7 +200,7 @@ def test_an_answer_parses_back(name):
 def test_a_thought_a_remark_and_calls_parse_back(name):
     dialect = DIALECTS[name]
     calls = [tool_call("1", **TRICKY), tool_call("2", name="now")][: 1 if name == "gpt-oss" else 2]
-    reasoning = "First,\n\nthen." if FORMATS[dialect.format].thinks else ""
+    reasoning = "First,\n\nthen." if thinks(dialect) else ""
     content = "" if name == "gemma-4" else "One moment."
     message = {"role": "assistant", "content": content, "reasoning_content": reasoning}
     turn = written_turn(name, message | {"tool_calls": calls})
