@@ -8,7 +8,7 @@ from ..report import GlmtoolError, Reporter
 from .checkpoint.checkpoint import open_checkpoint
 from .deliver import check_threads, deliver
 from .from_checkpoint import read_checkpoint
-from .from_gguf import read_gguf
+from .from_gguf import gguf_content
 from .options import Options
 from .overrides import read_overrides
 from .plan import make_plan
@@ -101,7 +101,7 @@ def quantize(
     if not (mixes := read_mixes(outtype, None if recipe is None else Path(recipe), tuning)):
         raise GlmtoolError("Name a type with --outtype, such as q4_k_m, or give a --recipe.")
     importance = None if imatrix is None else read_imatrix(Path(imatrix))
-    content = read_gguf(Path(source).expanduser())
+    content = gguf_content(Path(source).expanduser())
     plan = make_plan(
         content, mixes, reporter, imatrix=importance, allow_requantize=allow_requantize
     )

@@ -1,5 +1,7 @@
 """A checkpoint as the content of a GGUF: its mathematics, vocabulary, stop tokens and name."""
 
+from dataclasses import replace
+
 from gguf import Keys
 
 from ..eog import StopToken, find_stop_tokens, stop_metadata
@@ -31,6 +33,8 @@ def read_checkpoint(checkpoint: Checkpoint, options: Options, reporter: Reporter
     templates = (
         {DEFAULT: options.chat_template} if options.chat_template else checkpoint.templates()
     )
+    if vocab.add_bos and vocab.begins_with_glm_prefix(templates.get(DEFAULT, "")):
+        vocab = replace(vocab, add_bos=False)  # or other programs put a token before the template's
     stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
     source = checkpoint.source
     name = Name.parse(source.name, size_label(model.tensors))

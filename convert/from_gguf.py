@@ -7,8 +7,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
 
 from ..report import GlmtoolError
-from ..storage.header import Metadata, TensorInfo, byte_size
-from ..storage.shards import SHARD_SUFFIX, SPLIT_KEYS, Shard, read_shards
+from ..storage.header import Metadata, byte_size
+from ..storage.shards import LAYOUT_KEYS, StoredTensor, model_stem, read_gguf
 from ..storage.source import read_into
 from .checkpoint.stored import NUMPY_TYPES
 from .checkpoint.tensor import LazyTensor
@@ -16,24 +16,21 @@ from .content import Content
 from .quant.types import FILE_TYPES, FLOATS
 
 _TYPE_ENDING = re.compile(rf"[-._]({'|'.join(FILE_TYPES)}|FP16|FP32)$", re.IGNORECASE)
-_OF_THE_OLD_FILE = (*SPLIT_KEYS, Keys.General.ALIGNMENT)
 
 
-def read_gguf(path: Path) -> Content:
+def gguf_content(path: Path) -> Content:
     if path.is_dir():
         raise GlmtoolError(
             f"{path} is a folder. `glmtool convert` quantises a checkpoint directly."
         )
-    shards = read_shards(path)
-    header = shards[0].header
-    tensors = {info.name: _tensor(shard, info) for shard in shards for info in shard.header.tensors}
+    model = read_gguf(path)
+    header = model.header
+    tensors = {name: lazy_tensor(stored) for name, stored in model.tensors.items()}
     architecture = header.get(Keys.General.ARCHITECTURE, str)
     if not (architecture and tensors):
         raise GlmtoolError(f"{path} holds no model's weights, so there is nothing to quantise.")
-    if len(tensors) < sum(len(shard.header.tensors) for shard in shards):
-        raise GlmtoolError(f"{path} is damaged: two of its tensors have the same name.")
-    metadata: Metadata = {k: v for k, v in header.metadata.items() if k not in _OF_THE_OLD_FILE}
-    stem = _TYPE_ENDING.sub("", Path(SHARD_SUFFIX.sub("", path.name)).stem)
+    metadata: Metadata = {k: v for k, v in header.metadata.items() if k not in LAYOUT_KEYS}
+    stem = _TYPE_ENDING.sub("", model_stem(path.name))
     return Content(
         architecture=architecture,
         metadata=metadata,
@@ -43,7 +40,8 @@ def read_gguf(path: Path) -> Content:
     )
 
 
-def _tensor(shard: Shard, info: TensorInfo) -> LazyTensor:
+def lazy_tensor(stored: StoredTensor) -> LazyTensor:
+    shard, info = stored
     origin = f"{info.name} in {shard.path}"
     if info.type not in GGML_QUANT_SIZES:
         raise GlmtoolError(f"{origin} has the type {info.type}, which glmtool cannot read.")
@@ -56,7 +54,7 @@ def _tensor(shard: Shard, info: TensorInfo) -> LazyTensor:
 
     def read(start: int, stop: int) -> np.ndarray:
         rows = np.empty((stop - start, row_size), np.uint8)
-        read_into(rows.data, shard.path, shard.header.data_start + info.offset + start * row_size)
+        read_into(rows.data, shard.path, stored.start + start * row_size)
         return rows.view(NUMPY_TYPES[kind.name]) if kind in FLOATS else rows
 
     return LazyTensor(origin=origin, shape=shape, read=read, type=kind, precision=kind)

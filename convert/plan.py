@@ -9,7 +9,7 @@ from gguf import GGML_QUANT_VERSION, Keys
 from ..report import GlmtoolError, Reporter, some_of
 from ..storage.header import Metadata, TensorInfo, aligned, encode_header, lay_out, pre_encoded
 from .content import Content
-from .quant.choose import Choice, Chooser, Fallback, Types, stand_in
+from .quant.choose import Choice, Chooser, Fallback, Types, unquantised
 from .quant.coverage import Coverage, match_imatrix
 from .quant.imatrix import Imatrix
 from .quant.mix import Mix, Tuning
@@ -68,7 +68,7 @@ def make_plan(
                 choice = Choice({name: float_type(t, kind) for name, t in tensors.items()}, {})
             else:
                 if chooser is None:
-                    model = stack.enter_context(stand_in(metadata, tensors, before))
+                    model = stack.enter_context(unquantised(metadata, tensors, before))
                     chooser = Chooser(model, tensors, before, coverage, reporter)
                 choice = chooser.choose(mix)
             if not allow_requantize:

@@ -1,8 +1,6 @@
 """Carry out a plan: workers read a few rows at a time, and write them into every file."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +10,7 @@ from gguf import GGMLQuantizationType
 from ..report import Reporter
 from ..storage.header import byte_size
 from ..storage.output import Output, whole_file
+from ..storage.threads import run_all
 from .checkpoint.tensor import LazyTensor
 from .plan import Plan
 from .quant.encode import encode_rows
@@ -45,7 +44,7 @@ def write_plan(
             outputs.append(stack.enter_context(whole_file(path, layout.size, replace)))
             outputs[-1].write(0, layout.header)
             advance(len(layout.header))
-        _run_all(lambda chunk: advance(_write(chunk)), _chunks(plan, outputs), threads)
+        run_all(lambda chunk: advance(_write(chunk)), _chunks(plan, outputs), threads)
 
 
 def _write(chunk: _Chunk) -> int:
@@ -75,25 +74,3 @@ def _chunks(plan: Plan, outputs: Sequence[Output]) -> Iterator[_Chunk]:
         for first in range(0, tensor.rows, span):
             for start in range(first, first + span, step):
                 yield _Chunk(tensor, start, min(start + step, first + span), places, importance)
-
-
-def _run_all(task: Callable[[_Chunk], None], chunks: Iterator[_Chunk], threads: int) -> None:
-    """Workers pull chunks, so nothing queues up. A failure or Ctrl-C stops them after one each."""
-    pulling, stopped = threading.Lock(), threading.Event()
-
-    def work() -> None:
-        while not stopped.is_set():
-            with pulling:
-                chunk = next(chunks, None)
-            if chunk is None:
-                return
-            task(chunk)
-
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            workers = [pool.submit(work) for _ in range(threads)]
-            wait(workers, return_when=FIRST_EXCEPTION)
-        finally:
-            stopped.set()
-    for worker in workers:
-        worker.result()

@@ -2,8 +2,11 @@
 
 import math
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
@@ -49,6 +52,10 @@ Value = bool | int | float | str | Typed
 Metadata = dict[str, Value]
 
 
+def as_typed(value: Value) -> Typed:
+    return value if isinstance(value, Typed) else Typed(_USUAL_TYPES[type(value)], value)
+
+
 def strings(values: Iterable[str]) -> Typed:
     return Typed(GGUFValueType.STRING, list(values))
 
@@ -77,6 +84,11 @@ def byte_size(tensor_type: int, weights: int) -> int:
     return weights // block_weights * block_bytes
 
 
+def type_name(tensor_type: int) -> str:
+    is_known = tensor_type in GGML_QUANT_SIZES
+    return GGMLQuantizationType(tensor_type).name if is_known else f"type {tensor_type}"
+
+
 def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
     return offset + -offset % alignment
 
@@ -98,7 +110,9 @@ def pre_encoded(metadata: Metadata) -> Metadata:
     }
 
 
-def encode_header(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> bytes:
+def encode_header(
+    metadata: Mapping[str, Value], tensors: Sequence[TensorInfo], alignment: int = ALIGNMENT
+) -> bytes:
     """Everything before the tensor data, padding included."""
     out = bytearray(struct.pack("<4sIQQ", MAGIC, VERSION, len(tensors), len(metadata)))
     for key, value in metadata.items():
@@ -108,11 +122,22 @@ def encode_header(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) 
         rank = len(tensor.shape)
         out += _encode_strings([tensor.name])
         out += struct.pack(f"<I{rank}QIQ", rank, *tensor.shape[::-1], tensor.type, tensor.offset)
-    return bytes(out.ljust(aligned(len(out)), b"\0"))
+    return bytes(out.ljust(aligned(len(out), alignment), b"\0"))
+
+
+@contextmanager
+def stand_in(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> Iterator[Path]:
+    """A model as a header and a hole, for asking llama.cpp about it. Offsets are lay_out's."""
+    header = encode_header(metadata, tensors)
+    with tempfile.NamedTemporaryFile(prefix="glmtool-", suffix=".gguf") as file:
+        file.write(header)
+        file.truncate(len(header) + sum(aligned(info.size) for info in tensors))
+        file.flush()
+        yield Path(file.name)
 
 
 def _encode_value(value: Value) -> bytes:
-    typed = value if isinstance(value, Typed) else Typed(_USUAL_TYPES[type(value)], value)
+    typed = as_typed(value)
     if typed.encoded is not None:
         return typed.encoded
     if isinstance(typed.value, list):
@@ -129,8 +154,10 @@ def _encode_value(value: Value) -> bytes:
 def _encode_strings(texts: Sequence[str]) -> bytearray:
     out, pack = bytearray(), _LENGTH.pack
     for text in texts:
-        # JSON can spell half a surrogate pair, which UTF-8 cannot.
-        data = text.encode("utf-8", "backslashreplace")
+        try:
+            data = text.encode("utf-8", "surrogateescape")  # as the reader decodes
+        except UnicodeEncodeError:  # JSON can spell half a surrogate pair, which UTF-8 cannot
+            data = text.encode("utf-8", "backslashreplace")
         out += pack(len(data))
         out += data
     return out

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from ..report import GlmtoolError, Reporter, some_of
+from .files import File, HubFile, LocalFile
+from .locate import file_in_link
 from .output import require_room
-from .shards import SHARD_SUFFIX
+from .shards import SHARD_SUFFIX, model_stem
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*):([\w./-]+)", re.ASCII)
 _NOT_A_MODEL = re.compile(r"mmproj|imatrix\.gguf$|(^|/)mtp-", re.IGNORECASE)
@@ -13,6 +15,24 @@ _NOT_A_MODEL = re.compile(r"mmproj|imatrix\.gguf$|(^|/)mtp-", re.IGNORECASE)
 
 def names_hub_gguf(name: str) -> bool:
     return bool(_NAME.fullmatch(name))
+
+
+def find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> File:
+    """A file here or on the Hub. Nothing is downloaded."""
+    text, path = str(name), Path(name).expanduser()
+    is_here = path.exists() or not isinstance(name, str)
+    linked = None if is_here else file_in_link(text)
+    if is_here or not (linked or names_hub_gguf(text)):
+        if revision is not None:
+            raise GlmtoolError(f"{name} is a file, and --revision applies to the Hub only.")
+        return LocalFile(path)
+    from .hub import HubRepository
+
+    repo_id, in_link, file = linked or (text.partition(":")[0], None, text.partition(":")[2])
+    repository = HubRepository(repo_id, revision or in_link, reporter)
+    if not repository.has(file):
+        file = _choose(repository.all_files(), file, repo_id)[0]
+    return HubFile(repository, file)
 
 
 def fetch_hub_gguf(name: str, revision: str | None, reporter: Reporter) -> Path:
@@ -29,14 +49,21 @@ def fetch_hub_gguf(name: str, revision: str | None, reporter: Reporter) -> Path:
 
 
 def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
+    shards = _choose(files, label, repo_id)
+    if (split := SHARD_SUFFIX.search(shards[0])) and len(shards) != int(split[1]):
+        raise GlmtoolError(f"{repo_id} has only {len(shards)} of the shards of {shards[0]}.")
+    return shards
+
+
+def _choose(files: list[str], label: str, repo_id: str) -> list[str]:
     """`label` is the end of a file's name, such as its type, or all of it."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
         if file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(file):
-            models.setdefault(_stem(file), []).append(file)
+            models.setdefault(model_stem(file), []).append(file)
     if not models:
         raise GlmtoolError(f"{repo_id} has no GGUF. To convert it, leave out :{label}.")
-    ending = re.compile(rf"(^|[-./]|(?<!\d)_){re.escape(_stem(label))}$", re.IGNORECASE)
+    ending = re.compile(rf"(^|[-./]|(?<!\d)_){re.escape(model_stem(label))}$", re.IGNORECASE)
     found = [stem for stem in models if ending.search(stem)]
     # model-Q4_K_M is meant, and not model-UD-Q4_K_M beside it.
     found = [stem for stem in found if len(stem) == min(map(len, found))]
@@ -45,11 +72,4 @@ def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
         names = some_of([stem.rpartition("/")[2] for stem in found or models], 30)
         raise GlmtoolError(f"{repo_id} has {amount} GGUF that ends in {label}. It has {names}.")
     whole = [file for file in models[found[0]] if not SHARD_SUFFIX.search(file)]
-    shards = whole or models[found[0]]
-    if (split := SHARD_SUFFIX.search(shards[0])) and len(shards) != int(split[1]):
-        raise GlmtoolError(f"{repo_id} has only {len(shards)} of the shards of {shards[0]}.")
-    return shards
-
-
-def _stem(file: str) -> str:
-    return re.sub(r"(?i)\.gguf$", "", SHARD_SUFFIX.sub("", file))
+    return whole or models[found[0]]

@@ -14,6 +14,7 @@ _PAGE = re.compile(
     rf"/({_HUB_ID.pattern}?)(?:\.git)?(?:/(?:tree|blob|resolve|commit)/(refs/pr/\d+|[^/]+)(/.*)?)?/?",
     re.ASCII,
 )
+_FILE = re.compile(rf"hf://({_HUB_ID.pattern})(?:@(refs/pr/\d+|[^/]+))?/(.+)", re.ASCII)
 
 
 def open_source(
@@ -52,13 +53,30 @@ def _from_link(text: str) -> tuple[str, str | None]:
     if text.startswith("hf://"):
         repo_id, _, revision = text.removeprefix("hf://").rstrip("/").partition("@")
         return repo_id, unquote(revision) or None
-    hosts = (*_HUB_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc or _HUB_HOSTS[0])
-    bare = re.split(r"[?#]", re.sub(r"^https?://", "", text))[0]
-    host, slash, path = bare.partition("/")
-    if host not in hosts:
+    if (path := _path_on_hub(text)) is None:
         return text, None
-    page = _PAGE.fullmatch(slash + path)
+    page = _PAGE.fullmatch(path)
     inside = (page[3] or "").strip("/") if page else ""
     if not page or "/" in inside or (inside and "/tree/" in path):
         raise GlmtoolError(f"{text} is not a link to the top of a model's repository.")
     return page[1], page[2] and unquote(page[2])
+
+
+def file_in_link(text: str) -> tuple[str, str | None, str] | None:
+    """The id, the revision and the file, if the text is a link to a file on the Hub."""
+    if found := _FILE.fullmatch(text):
+        return found[1], found[2] and unquote(found[2]), found[3]
+    if (path := _path_on_hub(text)) is None:
+        return None
+    if not ((page := _PAGE.fullmatch(path)) and (page[3] or "").strip("/")):
+        raise GlmtoolError(
+            f"{text} is not a link to a file. Link to one, or write owner/repo:TYPE."
+        )
+    return page[1], unquote(page[2]), unquote(page[3].strip("/"))
+
+
+def _path_on_hub(link: str) -> str | None:
+    hosts = (*_HUB_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc or _HUB_HOSTS[0])
+    bare = re.split(r"[?#]", re.sub(r"^https?://", "", link))[0]
+    host, slash, path = bare.partition("/")
+    return slash + path if host in hosts else None

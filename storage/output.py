@@ -5,11 +5,13 @@ import errno
 import fcntl
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..report import GlmtoolError, human_size
+from .source import read_into
 
 
 class Output:
@@ -23,6 +25,16 @@ class Output:
         done = 0
         while done < len(view):
             done += os.pwrite(self._descriptor, view[done:], offset + done)
+
+    def copy(self, offset: int, source: Path, start: int, size: int) -> None:
+        """Bytes of another file: inside the kernel, where the two file systems allow it."""
+        with suppress(OSError, AttributeError), source.open("rb") as stream:
+            descriptors = stream.fileno(), self._descriptor
+            while size and (done := os.copy_file_range(*descriptors, size, start, offset)):
+                offset, start, size = offset + done, start + done, size - done
+        if size:
+            read_into(rest := memoryview(bytearray(size)), source, start)
+            self.write(offset, rest)
 
 
 def check_output(path: Path, size: int, replace: bool) -> int:
@@ -74,6 +86,8 @@ def whole_file(path: Path, size: int, replace: bool) -> Iterator[Output]:
             try:
                 _reserve(descriptor, size)
                 yield Output(descriptor)
+                if replace and path.exists():
+                    os.fchmod(descriptor, stat.S_IMODE(path.stat().st_mode))
                 if replace:
                     os.fsync(descriptor)
                 os.close(os.dup(descriptor))  # a network disk reports a failed write on close

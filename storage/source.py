@@ -17,7 +17,7 @@ _MODEL_FILE = re.compile(
     r"|.*\.(safetensors|bin|model|jinja)|README\.md"
 )
 _READS_AHEAD = 6
-_LFS_POINTER = b"version https://git-lfs"
+LFS_POINTER = b"version https://git-lfs"
 
 
 class Source(ABC):
@@ -142,7 +142,7 @@ def read_into(buffer: memoryview, path: Path | str, offset: int) -> None:
 
 
 def refuse_lfs_pointer(start: bytes, where: str) -> None:
-    if start.startswith(_LFS_POINTER):
+    if start.startswith(LFS_POINTER):
         raise GlmtoolError(
             f"{where} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder."
         )

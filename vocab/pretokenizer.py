@@ -1,30 +1,28 @@
 """Name a pre-tokenizer by what it does, so that added tokens cannot disguise it."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from gguf import Keys, TokenType
 
 from ..native.model import Model
 from ..report import GlmtoolError, excerpt
-from ..storage.header import encode_header
+from ..storage.header import stand_in
 from .bpe import spell
 from .draft import Draft
 from .vocab import BYTE_LEVEL, Vocab
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_THREE_DIGITS = (
+GLM_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_ONE_DIGIT = _THREE_DIGITS.replace("{1,3}", "")
+_ONE_DIGIT = GLM_PATTERN.replace("{1,3}", "")
 _EACH_DIGIT = "each digit alone"
 
 # (steps, whole words first) → llama.cpp's name
 _NAMES = {
-    ((_THREE_DIGITS,), True): "llama-bpe",
-    ((_THREE_DIGITS,), False): "dbrx",
+    ((GLM_PATTERN,), True): "llama-bpe",
+    ((GLM_PATTERN,), False): "dbrx",
     ((_ONE_DIGIT,), False): "qwen2",
     ((_EACH_DIGIT, _GPT2), False): "smollm",
     ((_GPT2,), False): "gpt-2",
@@ -65,7 +63,7 @@ def _keeps_matches(split: dict[str, Any]) -> bool:
 
 def recognise(draft: Draft, is_glm: bool, where: str) -> str:
     # A ranks file leaves its pattern to the checkpoint's code, which is never run.
-    steps = (_THREE_DIGITS,) if draft.splitting is None and is_glm else draft.splitting
+    steps = (GLM_PATTERN,) if draft.splitting is None and is_glm else draft.splitting
     name = _NAMES.get((steps, draft.whole_words_first)) if steps else None
     if name is None:
         cause = (
@@ -85,10 +83,7 @@ def require_known_to_llama_cpp(name: str) -> None:
     tokens = [spell(bytes([byte])) for byte in range(256)]
     types: list[int] = [TokenType.NORMAL] * len(tokens)
     probe = Vocab(model=BYTE_LEVEL, pre_tokenizer=name, tokens=tokens, types=types, merges=["a b"])
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "probe.gguf")
-        metadata = {Keys.General.ARCHITECTURE: "llama", **probe.metadata()}
-        path.write_bytes(encode_header(metadata, []))
+    with stand_in({Keys.General.ARCHITECTURE: "llama", **probe.metadata()}, []) as path:
         try:
             Model(path, vocab_only=True).close()
         except GlmtoolError as error:

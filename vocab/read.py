@@ -16,7 +16,7 @@ from .sentencepiece_model import read_sentencepiece
 from .settings import CONFIG_FILE, Settings, expecting_layout, read_settings
 from .tiktoken_ranks import looks_like_ranks, read_ranks
 from .tokenizer_json import added_tokens, is_byte_level_bpe, read_tokenizer_json
-from .vocab import SENTENCEPIECE, Vocab
+from .vocab import SENTENCEPIECE, Vocab, filler
 
 _FILES = ("tokenizer.json", "tokenizer.model")
 # llama.cpp joins SentencePiece pieces into any token that they spell, the best score first.
@@ -64,10 +64,12 @@ def read_vocab(
     borrower: Source | None = None,
     pre_tokenizer: str | None = None,
     chatglm_version: int | None = None,
+    unrecognised: str | None = None,
 ) -> Vocab:
     """The vocabulary of `source`, padded to the embedding's `rows`.
 
     `borrower` is a fine-tune with no vocabulary file, whose added tokens and roles still count.
+    `unrecognised` names the pre-tokenizer only if it is not one that we know.
     """
     settings = read_settings(source)
     if borrower:
@@ -92,8 +94,8 @@ def read_vocab(
     has_scores = draft.model == SENTENCEPIECE
     return Vocab(
         model=draft.model,
-        pre_tokenizer=_pre_tokenizer(draft, pre_tokenizer, ids, where),
-        tokens=[draft.tokens.get(token) or _filler(token, ids) for token in every_row],
+        pre_tokenizer=_pre_tokenizer(draft, pre_tokenizer, unrecognised, ids, where),
+        tokens=[draft.tokens.get(token) or filler(token, ids) for token in every_row],
         types=[types.get(token, unused) for token in every_row],
         scores=[draft.scores.get(token, _ADDED_SCORE) for token in every_row] if has_scores else [],
         merges=draft.merges,
@@ -174,7 +176,9 @@ def _role_ids(
     return {role: ids[text] for role, text in settings.roles.items() if text in ids}
 
 
-def _pre_tokenizer(draft: Draft, named: str | None, ids: dict[str, int], where: str) -> str:
+def _pre_tokenizer(
+    draft: Draft, named: str | None, unrecognised: str | None, ids: dict[str, int], where: str
+) -> str:
     if draft.model == SENTENCEPIECE:
         if named is not None:
             raise GlmtoolError(f"{where} is SentencePiece, which takes no --pre-tokenizer.")
@@ -182,11 +186,9 @@ def _pre_tokenizer(draft: Draft, named: str | None, ids: dict[str, int], where: 
     if named is not None:
         require_known_to_llama_cpp(named)
         return named
-    return recognise(draft, "[gMASK]" in ids or "<|observation|>" in ids, where)
-
-
-def _filler(token: int, taken: dict[str, int]) -> str:
-    name = f"[PAD{token}]"
-    while name in taken:
-        name += "_"
-    return name
+    try:
+        return recognise(draft, "[gMASK]" in ids or "<|observation|>" in ids, where)
+    except GlmtoolError:
+        if unrecognised is None:
+            raise
+        return unrecognised

@@ -1,5 +1,6 @@
 """A vocabulary as llama.cpp sees it, and its GGUF keys."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,6 +60,9 @@ class Vocab:
                 return [self.added[name] for name in prefix]
         return []
 
+    def begins_with_glm_prefix(self, text: str) -> bool:
+        return bool(self.glm_prefix) and text.lstrip().startswith(self.tokens[self.glm_prefix[0]])
+
     def label(self, token: int) -> str:
         return f"{token} ({self.tokens[token]})"
 
@@ -97,3 +101,11 @@ class Vocab:
     def _of_type(self, wanted: int) -> dict[str, int]:
         found = (token for token, kind in enumerate(self.types) if kind == wanted)
         return {self.tokens[token]: token for token in found if self.tokens[token]}
+
+
+def filler(token: int, taken: Container[str]) -> str:
+    """A spelling for a row of the embedding that no token uses."""
+    name = f"[PAD{token}]"
+    while name in taken:
+        name += "_"
+    return name

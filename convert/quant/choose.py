@@ -1,9 +1,8 @@
 """The type of each tensor in a quantised file. llama.cpp is asked, so its rules stay its own."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
 
 from ...native.quantizer import Verdict, ask_quantizer, cannot_do_without_imatrix
 from ...report import GlmtoolError, Reporter, some_of
-from ...storage.header import Metadata, aligned, encode_header, lay_out
+from ...storage.header import Metadata, lay_out, stand_in
 from ..checkpoint.tensor import LazyTensor
 from .coverage import EMBEDDINGS, OUTPUT, Coverage
 from .mix import Mix, Patterns
@@ -33,16 +32,12 @@ class Choice(NamedTuple):
     fallbacks: dict[str, Fallback]
 
 
-@contextmanager
-def stand_in(metadata: Metadata, tensors: Mapping[str, LazyTensor], types: Types) -> Iterator[Path]:
-    """The unquantised model as a header and a hole, which is all that a dry run looks at."""
+def unquantised(
+    metadata: Metadata, tensors: Mapping[str, LazyTensor], types: Types
+) -> AbstractContextManager[Path]:
+    """A stand-in for the model, which is all that a dry run looks at."""
     infos = lay_out((name, tensor.shape, types[name]) for name, tensor in tensors.items())
-    header = encode_header({k: v for k, v in metadata.items() if k not in _NOT_CONSULTED}, infos)
-    with tempfile.NamedTemporaryFile(prefix="glmtool-", suffix=".gguf") as file:
-        file.write(header)
-        file.truncate(len(header) + sum(aligned(info.size) for info in infos))
-        file.flush()
-        yield Path(file.name)
+    return stand_in({k: v for k, v in metadata.items() if k not in _NOT_CONSULTED}, infos)
 
 
 class Chooser:

@@ -227,7 +227,7 @@ def test_a_split_file_from_any_shard(wide, tmp_path):
     assert not [key for key in read_header(file.path).metadata if key.startswith("split.")]
     assert b"\xff\xfe" in file.path.read_bytes()[: read_header(file.path).data_start]
     third.unlink()
-    with pytest.raises(GlmtoolError, match=f"{third.name}: No such file"):
+    with pytest.raises(GlmtoolError, match=f"lacks {third.name}"):
         quantize(second, outtype="q8_0")
 
 

@@ -53,7 +53,7 @@ def test_we_read_what_the_gguf_package_writes(tmp_path):
 
 
 def test_a_tensor_type_newer_than_the_gguf_package_is_left_to_llama_cpp(tmp_path):
-    (tmp_path / "a.gguf").write_bytes(encode_header({}, [TensorInfo("t", (32,), 200, 0)]))
+    (tmp_path / "a.gguf").write_bytes(encode_header({}, [TensorInfo("t", (32,), 200, 0)]) + b"x")
     assert read_header(tmp_path / "a.gguf").tensors[0].type == 200
 
 
@@ -61,7 +61,13 @@ def test_a_tensor_type_newer_than_the_gguf_package_is_left_to_llama_cpp(tmp_path
     ("content", "cause"),
     [
         (b"", "not a GGUF"),
-        (b"<!DOCTYPE html>", "begins with b'<!DOCTYPE"),
+        (b"PK\x03\x04", "begins with b'PK"),
+        (b"\n<!DOCTYPE html>", "an HTML or XML page"),
+        (b'{"error":"Entry not found"}', "JSON"),
+        (b'\x10\0\0\0\0\0\0\0{"a":', "safetensors"),
+        (bytes(4096), "blank"),
+        (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), "big-endian"),
+        (struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 9, 1), "nests arrays"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (FILE[:-1], "cut short"),
         (FILE[:60], "cut short inside its header"),
@@ -72,6 +78,22 @@ def test_a_tensor_type_newer_than_the_gguf_package_is_left_to_llama_cpp(tmp_path
 def test_what_is_no_whole_gguf_is_named(tmp_path, content, cause):
     (tmp_path / "a.gguf").write_bytes(content)
     with pytest.raises(GlmtoolError, match=rf"a\.gguf.*{cause}"):
+        read_header(tmp_path / "a.gguf")
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        (struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, 2**33), "header is over the limit"),
+        (struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 0, 2**33), "over the limit"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 2**28, 0), "over the limit"),
+    ],
+)
+def test_a_count_that_a_huge_file_could_hold_is_refused_unread(tmp_path, start, cause):
+    with (tmp_path / "a.gguf").open("wb") as file:
+        file.write(start)
+        file.truncate(2**36)
+    with pytest.raises(GlmtoolError, match=cause):
         read_header(tmp_path / "a.gguf")
 
 

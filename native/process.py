@@ -1,0 +1,73 @@
+"""A process for work that may hang or abort. It reads a JSON request a line, and answers each."""
+
+import atexit
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+class Worker:
+    """Started on first use, and again after it has ended. It keeps to its time limit by SIGALRM."""
+
+    def __init__(self, arguments: Sequence[str | Path]) -> None:
+        """`arguments` are Python's."""
+        self._arguments = arguments
+        self._forget()
+        atexit.register(self._stop)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def start(self) -> None:
+        """So that it loads while the caller does other work."""
+        with self._lock:
+            self._running()
+
+    def ask(self, request: Any, seconds: float) -> dict[str, str]:
+        """`seconds` is the limit that the request sets, for the message."""
+        line = json.dumps(request).encode()
+        with self._lock:
+            process = self._running()
+            assert process.stdin and process.stdout
+            try:
+                with suppress(BrokenPipeError):
+                    process.stdin.write(line + b"\n")
+                    process.stdin.flush()
+                answer = process.stdout.readline()
+            except BaseException:  # Ctrl-C: the unread answer would reach the next caller
+                self._stop()
+                raise
+            if answer.endswith(b"\n"):
+                if (parsed := json.loads(answer)).get("ending"):
+                    self._stop()
+                return parsed
+            if process.wait() == -signal.SIGALRM:
+                return {"error": f"it ran for more than the limit of {seconds:g} s"}
+            return {"error": f"the process that ran it ended with status {process.returncode}"}
+
+    def _forget(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def _stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(BrokenPipeError), process:
+                process.kill()
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        if self._process is None or self._process.poll() is not None:
+            self._stop()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", *self._arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        return self._process
