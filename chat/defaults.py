@@ -43,7 +43,7 @@ def stop_ids(
 ) -> set[int]:
     """The file's own stop set, and what our rules find that its maker left out."""
     # Only added tokens: llama.cpp also stops on an ordinary token that spells `</s>`.
-    known = stored_stop_ids(header) | set(filter(model.ends_generation, vocab.added.values()))
+    known = {*stored_stop_ids(header), *filter(model.ends_generation, vocab.added.values())}
     found = [stop.id for stop in find_stop_tokens(vocab, template, {}, Reporter())]
     if missing := [token for token in found if token not in known]:
         reporter.notice(

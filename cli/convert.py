@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from . import writing
+from . import reporting, writing
 from .verb import Debug, Revision, running
 
 
@@ -62,9 +62,9 @@ def convert(
         Option(metavar="NAME", help="llama.cpp's name for a pre-tokenizer that is not recognised."),
     ] = None,
     dry_run: writing.DryRun = False,
-    force: writing.Force = False,
+    force: reporting.Force = False,
     threads: writing.Threads = None,
-    as_json: writing.Json = False,
+    as_json: reporting.Json = False,
     verbose: writing.Verbose = False,
     debug: Debug = False,
 ) -> None:

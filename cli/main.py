@@ -7,8 +7,13 @@ from typing import Annotated
 import typer
 
 from .chat import chat
+from .check import check
 from .convert import convert
+from .diff import diff
+from .edit import edit
+from .inspect import inspect
 from .quantize import quantize
+from .repair import repair
 from .serve import serve
 
 app = typer.Typer(
@@ -20,6 +25,11 @@ app = typer.Typer(
 )
 app.command(no_args_is_help=True)(convert)
 app.command(no_args_is_help=True)(quantize)
+app.command(no_args_is_help=True)(inspect)
+app.command(no_args_is_help=True)(check)
+app.command(no_args_is_help=True)(repair)
+app.command(no_args_is_help=True)(edit)
+app.command(no_args_is_help=True)(diff)
 app.command(no_args_is_help=True)(chat)
 app.command(no_args_is_help=True)(serve)
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from . import writing
+from . import reporting, writing
 from .verb import Debug, running
 
 
@@ -27,9 +27,9 @@ def quantize(
         Option("--allow-requantize", help="Also re-encode tensors that are already quantised."),
     ] = False,
     dry_run: writing.DryRun = False,
-    force: writing.Force = False,
+    force: reporting.Force = False,
     threads: writing.Threads = None,
-    as_json: writing.Json = False,
+    as_json: reporting.Json = False,
     verbose: writing.Verbose = False,
     debug: Debug = False,
 ) -> None:

@@ -4,11 +4,17 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ..report import Advance, Reporter
 
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
+
+_SECONDS_BETWEEN_LINES = 30
 # Every control character but tab, line feed and carriage return.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _DIM, _YELLOW, _RED = "2", "33", "31"
@@ -38,6 +44,12 @@ def write_result(text: str) -> None:
     sys.stdout.flush()
 
 
+def write_exact(text: str) -> None:
+    """For a value that a script will keep: only a terminal gets it spelled out."""
+    sys.stdout.write(legible(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
+
+
 def write_aside(text: str) -> None:
     """Dimmed, on stderr, and with no line break of its own."""
     _say(text, _DIM, end="")
@@ -58,21 +70,50 @@ class Terminal(Reporter):
         if not sys.stderr.isatty():
             yield lambda amount: None
             return
-        from rich import progress
-        from rich.console import Console
+        from rich.progress import DownloadColumn, TransferSpeedColumn
 
-        with progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.DownloadColumn(),
-            progress.TransferSpeedColumn(),
-            progress.TimeRemainingColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-        ) as bar:
+        with _bar(DownloadColumn(), TransferSpeedColumn()) as bar:
             task = bar.add_task(printable(label), total=total)
             yield lambda amount: bar.advance(task, amount)
+
+    @contextmanager
+    def steps(self, label: str, total: int) -> Iterator[Callable[[str], None]]:
+        if not sys.stderr.isatty():
+            yield self._logged_steps(label, total)
+            return
+        from rich.progress import MofNCompleteColumn, TextColumn
+
+        with _bar(MofNCompleteColumn(), TextColumn("{task.fields[note]}", markup=False)) as bar:
+            task = bar.add_task(printable(label), total=total, note="")
+            yield lambda note: bar.update(task, advance=1, note=printable(note))
+
+    def _logged_steps(self, label: str, total: int) -> Callable[[str], None]:
+        """A job's log gets a line now and then, where a terminal has a bar."""
+        done, last = 0, time.monotonic()
+
+        def step(note: str) -> None:
+            nonlocal done, last
+            done += 1
+            if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+                last = time.monotonic()
+                self.notice(f"{label}: {done:,} of {total:,}{note and f', {note}'}.")
+
+        return step
+
+
+def _bar(*columns: "ProgressColumn") -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        *columns,
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
 
 
 def _say(message: str, style: str, end: str = "\n") -> None:

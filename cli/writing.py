@@ -1,20 +1,18 @@
 """What `convert` and `quantize` share: their options for types and files, and their report."""
 
-import json
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from ..report import human_size
+from .reporting import print_json
 from .terminal import Terminal, write_result
 
 if TYPE_CHECKING:
     from ..convert import Conversion, OutputFile
 
-SCHEMA_VERSION = 1
 
 Output = Annotated[
     str | None,
@@ -43,9 +41,7 @@ TokenEmbeddingType = Annotated[
 ]
 Pure = Annotated[bool, Option("--pure", help="One type for every matrix, and not the usual mix.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and its size, and write nothing.")]
-Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
 Threads = Annotated[int | None, Option("-t", "--threads", metavar="N", help="Default: all cores.")]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Say which code encoded each type.")]
 
 
@@ -55,8 +51,7 @@ def report(
     if verbose:
         _say_encoders(result, terminal)
     if as_json:
-        document = {"schema_version": SCHEMA_VERSION, "dry_run": dry_run, **asdict(result)}
-        print(json.dumps(document, indent=2, default=str), flush=True)
+        print_json(result, dry_run=dry_run)
     elif dry_run:
         write_result("".join(f"{line}\n" for line in [*_tensor_table(result), *_summary(result)]))
     else:

@@ -33,9 +33,12 @@ def find_stop_tokens(
     configs: Mapping[str, Mapping[str, Any]],
     reporter: Reporter,
     chosen: Sequence[str | int] = (),
+    *,
+    with_eos: bool = True,
 ) -> list[StopToken]:
     """The stop set, the tokenizer's EOS first. `configs` maps a file's path to its JSON."""
-    found = [*_from_tokenizer(vocab), *_from_glm_roles(vocab), *_from_choice(vocab, chosen)]
+    found = [*(_from_tokenizer(vocab) if with_eos else ()), *_from_glm_roles(vocab)]
+    found += [(find_token(vocab, token, "--eog"), "--eog") for token in chosen]
     if template:
         found += _from_template(vocab, template, reporter)
     for where, config in configs.items():
@@ -46,6 +49,20 @@ def find_stop_tokens(
     return [StopToken(token, vocab.tokens[token], tuple(why)) for token, why in reasons.items()]
 
 
+def find_token(vocab: Vocab, token: str | int, option: str) -> int:
+    """The id for a spelling or an id that the user gave with `option`."""
+    if isinstance(token, str) and token.isascii() and token.isdecimal():
+        token = int(token)
+    if isinstance(token, str) and token in vocab.tokens:
+        token = vocab.tokens.index(token)
+    if isinstance(token, str) or not 0 <= token < len(vocab.tokens):
+        raise GlmtoolError(
+            f"{option} {excerpt(token)} is no token of this vocabulary. Give a token's exact "
+            f"spelling, or an id below {len(vocab.tokens)}."
+        )
+    return token
+
+
 def _from_tokenizer(vocab: Vocab) -> Found:
     if "eos_token" in vocab.roles:
         yield vocab.roles["eos_token"], "the tokenizer's EOS"
@@ -54,20 +71,6 @@ def _from_tokenizer(vocab: Vocab) -> Found:
 def _from_glm_roles(vocab: Vocab) -> Found:
     if _GLM_ROLES.keys() <= vocab.added.keys():
         yield from ((vocab.added[name], reason) for name, reason in _GLM_ROLES.items())
-
-
-def _from_choice(vocab: Vocab, chosen: Sequence[str | int]) -> Found:
-    for token in chosen:
-        if isinstance(token, str) and token.isascii() and token.isdecimal():
-            token = int(token)
-        if isinstance(token, str) and token in vocab.tokens:
-            token = vocab.tokens.index(token)
-        if isinstance(token, str) or not 0 <= token < len(vocab.tokens):
-            raise GlmtoolError(
-                f"--eog {excerpt(token)} is no token of this vocabulary. Give a token's exact "
-                f"spelling, or an id below {len(vocab.tokens)}."
-            )
-        yield token, "--eog"
 
 
 def _from_template(vocab: Vocab, template: Template, reporter: Reporter) -> Found:

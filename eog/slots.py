@@ -10,7 +10,7 @@ from ..storage.reader import Header
 from .rules import StopToken
 
 ALL_IDS_KEY = "tokenizer.ggml.eos_token_ids"
-_SLOT_KEYS = (Keys.Tokenizer.EOS_ID, Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID)
+SLOT_KEYS = (Keys.Tokenizer.EOS_ID, Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID)
 
 # llama.cpp stops on these whatever the file says, so they can do without a slot.
 KNOWN_SPELLINGS = frozenset(
@@ -29,17 +29,18 @@ def stop_metadata(
     # A template that writes eos_token would render differently if that slot changed hands.
     pinned = stops[:1] if any("eos_token" in template for template in templates) else []
     for stop in reversed(stops):
-        if len(slotted) > len(_SLOT_KEYS) and stop.text in KNOWN_SPELLINGS and stop not in pinned:
+        if len(slotted) > len(SLOT_KEYS) and stop.text in KNOWN_SPELLINGS and stop not in pinned:
             slotted.remove(stop)
-    for stop in slotted[len(_SLOT_KEYS) :]:
+    for stop in slotted[len(SLOT_KEYS) :]:
         reporter.warning(
             f"Unmodified llama.cpp will not stop on {stop.id} ({stop.text}), because a GGUF has "
-            f"only {len(_SLOT_KEYS)} keys for stop tokens. glmtool chat will."
+            f"only {len(SLOT_KEYS)} keys for stop tokens. glmtool chat will."
         )
     ids = [stop.id for stop in slotted] + [stop.id for stop in stops if stop not in slotted]
-    return {**dict(zip(_SLOT_KEYS, ids, strict=False)), ALL_IDS_KEY: int32s(ids)}
+    return {**dict(zip(SLOT_KEYS, ids, strict=False)), ALL_IDS_KEY: int32s(ids)}
 
 
-def stored_stop_ids(header: Header) -> set[int]:
-    slots = (header.get(key, int) for key in _SLOT_KEYS)
-    return {*header.get_list(ALL_IDS_KEY, int), *(token for token in slots if token is not None)}
+def stored_stop_ids(header: Header) -> list[int]:
+    """Those in the three keys first."""
+    slots = [token for key in SLOT_KEYS if (token := header.get(key, int)) is not None]
+    return list(dict.fromkeys([*slots, *header.get_list(ALL_IDS_KEY, int)]))

@@ -29,6 +29,11 @@ class Reporter:
         """Span a long step of `total` bytes. Yields a function that takes the bytes just done."""
         yield lambda amount: None
 
+    @contextmanager
+    def steps(self, label: str, total: int) -> Iterator[Callable[[str], None]]:
+        """Span `total` steps. Yields a function to call after each, with a note on how it goes."""
+        yield lambda note: None
+
 
 def human_size(size: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):

@@ -14,6 +14,7 @@ from .support.real import ROOT
 LAYERS = [
     "cli",
     "server",
+    "release",
     "chat",
     "convert",
     "eog",

@@ -1,0 +1,95 @@
+"""glmtool inspect"""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ..report import GlmtoolError, excerpt, human_size
+from .reporting import ANY_GGUF, Json, as_json, print_json, print_lines, table
+from .terminal import write_exact
+from .verb import Debug, Revision, running
+
+if TYPE_CHECKING:
+    from ..release import Inspection
+
+
+def inspect(
+    file: Annotated[str, Argument(metavar="FILE", help=ANY_GGUF)],
+    tensors: Annotated[bool, Option("--tensors", help="List the tensors.")] = False,
+    metadata: Annotated[bool, Option("--metadata", help="List the keys.")] = False,
+    template: Annotated[bool, Option("--template", help="Print only the chat template.")] = False,
+    key: Annotated[
+        str | None, Option("--get", metavar="KEY", help="Print only this key's value.")
+    ] = None,
+    revision: Revision = None,
+    wants_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Describe a GGUF: its size, its types, its vocabulary and where it stops."""
+    with running(debug) as terminal:
+        from ..release.inspection import inspect, read_value
+
+        if (template or key is not None) and (tensors or metadata or (template and key)):
+            raise GlmtoolError("--template and --get each print one value, so give them alone.")
+        if template or key is not None:
+            name = "tokenizer.chat_template" if key is None else key
+            value = read_value(file, name, revision, terminal)
+            if wants_json:
+                print_json({"key": name, "value": value})
+            else:
+                text = value if isinstance(value, str) else json.dumps(as_json(value))
+                write_exact(text if template else f"{text}\n")
+            return
+        found = inspect(file, revision=revision, reporter=terminal)
+        if wants_json:
+            left_out = {"tensors": not tensors, "metadata": not metadata}
+            print_json({name: v for name, v in vars(found).items() if not left_out.get(name)})
+            return
+        lines = _summary(found)
+        lines += ["", *_metadata(found)] if metadata else []
+        lines += ["", *_tensors(found)] if tensors else []
+        print_lines(lines)
+
+
+def _summary(found: "Inspection") -> list[str]:
+    shards = f" in {len(found.files)} shards" if len(found.files) > 1 else ""
+    types = ", ".join(f"{count} {name}" for name, count in found.tensor_types.items())
+    splitting = ", ".join(filter(None, (found.tokenizer, found.pre_tokenizer)))
+    facts = {
+        "Name": found.name,
+        "Architecture": found.architecture,
+        "Size": f"{human_size(found.size)} ({found.size:,} bytes){shards}",
+        "Weights": found.parameters
+        and f"{found.parameters:,}, at {found.bits_per_weight:.2f} bits each",
+        "Type": found.file_type,
+        "Tensors": types,
+        "Context": found.context and f"{found.context:,} tokens",
+        "Vocabulary": found.vocabulary_size and f"{found.vocabulary_size:,} tokens ({splitting})",
+        "Reply format": found.vocabulary_size
+        and (found.reply_format or "none: it has no template"),
+    }
+    stops = [
+        (stop.text, str(stop.id), "yes" if stop.llama_cpp_stops else "NO", "; ".join(stop.sources))
+        for stop in found.stop_tokens
+    ]
+    lines = table([(name, value) for name, value in facts.items() if value])
+    heading = ("Stop token", "Id", "llama.cpp stops", "From")
+    return [*lines, "", *table([heading, *stops], right=[1])] if stops else lines
+
+
+def _metadata(found: "Inspection") -> list[str]:
+    return table([(key, _short(value)) for key, value in found.metadata.items()])
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list) and len(value) > 8:
+        return f"{len(value):,} items: {excerpt(value[:4])[:-1]}, …]"
+    return excerpt(value, 100)
+
+
+def _tensors(found: "Inspection") -> list[str]:
+    rows = [
+        (t.name, " x ".join(map(str, t.shape)), t.type, human_size(t.size)) for t in found.tensors
+    ]
+    return table(rows, right=[1, 2, 3])

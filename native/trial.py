@@ -1,0 +1,70 @@
+"""Ask llama.cpp whether it would load a file. A bad one can abort it, so it runs in a worker."""
+
+import ctypes
+import json
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from ..report import GlmtoolError
+from .library import backend, captured_log, ggml
+from .process import Worker
+
+_MAX_SECONDS = 20
+
+worker = Worker(["-m", __spec__.name])
+
+
+def refusal(path: Path, *, vocab_only: bool) -> str | None:
+    """llama.cpp's reason, if it will not load the file. No weight is read."""
+    answer = worker.ask([str(path), vocab_only], _MAX_SECONDS)
+    if "unavailable" in answer:
+        raise GlmtoolError(answer["unavailable"])
+    return answer.get("error")
+
+
+def _answer(**fields: object) -> None:
+    sys.stdout.write(json.dumps(fields) + "\n")
+    sys.stdout.flush()
+
+
+def _try_loading(path: str, vocab_only: bool) -> None:
+    api = backend()
+    parameters = api.llama_model_default_params()
+    parameters.vocab_only, parameters.no_alloc, parameters.n_gpu_layers = vocab_only, True, 0
+    parameters.load_mode, parameters.use_extra_bufts = api.LLAMA_LOAD_MODE_NONE, False
+    with captured_log() as log:
+        model = api.llama_model_load_from_file(os.fsencode(path), parameters)
+    if model:
+        _answer()
+        api.llama_model_free(model)
+    else:
+        _answer(error=log.cause.removeprefix("error loading model: ").replace(path, "the file"))
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+def _on_abort(message: bytes) -> None:
+    _, _, cause = message.decode(errors="replace").partition(": ")  # after the source's line
+    _answer(error=f"it aborts, with {cause.strip()}", ending=True)
+
+
+def _serve() -> None:
+    os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"}  # both slow the start
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    try:
+        backend()
+    except GlmtoolError as error:
+        _answer(unavailable=str(error), ending=True)
+        return
+    ggml("ggml_set_abort_callback", ctypes.c_void_p, type(_on_abort))(_on_abort)
+    for line in sys.stdin.buffer:
+        signal.alarm(_MAX_SECONDS)
+        _try_loading(*json.loads(line))
+        signal.alarm(0)
+
+
+if __name__ == "__main__":
+    _serve()

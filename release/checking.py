@@ -1,0 +1,110 @@
+"""The verb `check`, for one model."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gguf import Keys
+
+from ..convert.checkpoint.checkpoint import open_checkpoint
+from ..markup import sandbox
+from ..native import trial
+from ..report import GlmtoolError, Reporter, excerpt
+from ..storage.files import File, LocalFile
+from ..storage.hub_gguf import find_gguf
+from ..storage.reader import DamagedError, NotGgufError
+from ..storage.shards import SHARD_SUFFIX, Gguf, open_gguf
+from .findings import Fault, Finding, Subject
+from .reference import read_reference
+from .rules import FILE_RULES, MODEL_RULES
+from .rules.structure import HEADER_DAMAGED, NOT_GGUF
+
+KINDS = (NOT_GGUF, HEADER_DAMAGED, *(rule.kind for rule in (*FILE_RULES, *MODEL_RULES)))
+
+
+@dataclass(frozen=True)
+class Report:
+    file: str
+    findings: tuple[Finding, ...]
+    unchecked: tuple[str, ...] = ()
+
+    def passes(self, strict: bool = False) -> bool:
+        return not any(strict or finding.severity == "error" for finding in self.findings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checker:
+    source: str | Path | None = None
+    source_revision: str | None = None
+    deep: bool = False
+    ignore: Collection[str] = ()
+    reporter: Reporter
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.ignore) - {kind.id for kind in KINDS}:
+            raise GlmtoolError(
+                f"No finding is called {excerpt(min(unknown))}. docs/findings.md lists them."
+            )
+        trial.worker.start()
+        sandbox.start()
+
+    def reports(self, names: Sequence[str], revision: str | None) -> Iterator[Report]:
+        """One for each model, also when a shell's pattern has named all of its shards."""
+        seen = set()
+        for file in [find_gguf(name, revision, self.reporter) for name in names]:
+            first = file.sibling(SHARD_SUFFIX.sub(r"-00001-of-\1", file.name))
+            if first not in seen:
+                seen.add(first)
+                yield self.report(file)
+
+    def report(self, file: File) -> Report:
+        if self.deep and not isinstance(file, LocalFile):
+            raise GlmtoolError(f"--deep reads every weight, so download {file} first.")
+        try:
+            files = open_gguf(file)
+        except (NotGgufError, DamagedError) as error:
+            kind = NOT_GGUF if isinstance(error, NotGgufError) else HEADER_DAMAGED
+            evidence = str(error).removesuffix(f" {kind.remedy}")
+            return Report(str(file), (kind.finding(Fault(evidence)),), ("anything else.",))
+        subject = self.examine(files)
+        unchecked = tuple(dict.fromkeys(subject.unchecked))
+        return Report(str(files.shards[0].file), tuple(subject.findings), unchecked)
+
+    def examine(self, files: Gguf) -> Subject:
+        """The result holds the findings, and the metadata with all of their repairs."""
+        subject = Subject(files, deep=self.deep, reporter=self.reporter)
+        if not subject.is_model:
+            subject.unchecked.append("anything but its structure, since it holds no model's keys.")
+        elif self.source is None:
+            subject.unchecked.append("agreement with its checkpoint. --source compares them.")
+        else:
+            checkpoint = open_checkpoint(self.source, self.reporter, revision=self.source_revision)
+            pre_tokenizer = subject.header.get(Keys.Tokenizer.PRE, str) or "default"
+            subject.reference = read_reference(checkpoint, subject.rows, pre_tokenizer)
+        for rule in (*FILE_RULES, *(MODEL_RULES if subject.is_model else ())):
+            if rule.kind.id in self.ignore:
+                subject.unchecked.append(f"{rule.kind.id}, which was to be ignored.")
+            for fault in list(rule.test(subject)):
+                subject.record(rule.kind, fault, is_ignored=rule.kind.id in self.ignore)
+        return subject
+
+
+def check(
+    file: str | Path,
+    *,
+    source: str | Path | None = None,
+    source_revision: str | None = None,
+    revision: str | None = None,
+    deep: bool = False,
+    ignore: Collection[str] = (),
+    reporter: Reporter | None = None,
+) -> Report:
+    """Look for faults in a GGUF, here or on the Hub. docs/findings.md lists them.
+
+    `source` is its checkpoint, whose weights are not needed. `deep` reads every weight.
+    """
+    reporter = reporter or Reporter()
+    checker = Checker(
+        source=source, source_revision=source_revision, deep=deep, ignore=ignore, reporter=reporter
+    )
+    return checker.report(find_gguf(file, revision, reporter))

@@ -1,0 +1,60 @@
+"""The verb `repair`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..report import Reporter
+from ..storage.files import LocalFile
+from ..storage.shards import open_gguf
+from .checking import Checker
+from .findings import Finding
+from .rewriting import require_one_destination, rewrite
+from .values import Change, changes_between
+
+
+@dataclass(frozen=True)
+class Repair:
+    repaired: tuple[Finding, ...]
+    remaining: tuple[Finding, ...]
+    changes: tuple[Change, ...]
+    written: tuple[Path, ...]
+    unchecked: tuple[str, ...]
+
+
+def repair(
+    file: str | Path,
+    output: str | Path | None = None,
+    *,
+    in_place: bool = False,
+    source: str | Path | None = None,
+    source_revision: str | None = None,
+    ignore: Collection[str] = (),
+    dry_run: bool = False,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Repair:
+    """Fix what `check` finds and metadata can fix, in `output` or in place.
+
+    A crash at any moment leaves the old file or the new one.
+    """
+    reporter = reporter or Reporter()
+    require_one_destination(output, in_place, dry_run)
+    checker = Checker(
+        source=source, source_revision=source_revision, ignore=ignore, reporter=reporter
+    )
+    files = open_gguf(LocalFile(Path(file).expanduser()))
+    subject = checker.examine(files)
+    if files.header.shortfall:  # a new header would also spoil the download's resuming
+        later = "Repair it once it is whole."
+        stuck = (
+            replace(f, repairable=False, fix=later) if f.repairable else f for f in subject.findings
+        )
+        return Repair((), tuple(stuck), (), (), tuple(subject.unchecked))
+    repaired = tuple(finding for finding in subject.findings if finding.repairable)
+    remaining = tuple(finding for finding in subject.findings if not finding.repairable)
+    written = ()
+    if not dry_run and (repaired or output is not None):
+        written = rewrite(files, subject.header.metadata, output, force=force, reporter=reporter)
+    changes = tuple(changes_between(files.header.metadata, subject.header.metadata))
+    return Repair(repaired, remaining, changes, written, tuple(dict.fromkeys(subject.unchecked)))

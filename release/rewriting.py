@@ -1,0 +1,93 @@
+"""Give a model new metadata. Only its first shard changes, and no tensor's bytes do."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..report import GlmtoolError, Reporter
+from ..storage.copying import Run, copy_runs
+from ..storage.header import Typed, encode_header
+from ..storage.output import check_output, whole_file
+from ..storage.shards import Gguf, Shard, shard_name
+
+
+def require_one_destination(output: str | Path | None, in_place: bool, dry_run: bool) -> None:
+    if (output is not None and in_place) or (output is None and not (in_place or dry_run)):
+        raise GlmtoolError("Give either -o OUT, or --in-place to replace the file.")
+
+
+def rewrite(
+    files: Gguf,
+    metadata: Mapping[str, Typed],
+    output: str | Path | None,
+    *,
+    force: bool,
+    reporter: Reporter,
+) -> tuple[Path, ...]:
+    """In place if there is no `output`. Returns the files that were written."""
+    first, *others = files.shards
+    if first.header.shortfall:
+        raise GlmtoolError(
+            f"{first.file} is damaged: {first.header.shortfall}. Finish the download first."
+        )
+    if output is None:
+        path, *places = [_behind_link(first.path)]
+    elif files.gap:
+        raise GlmtoolError(f"{first.file} is part of a split model, and {files.gap}.")
+    else:
+        path, *places = _output_paths(files, output)
+    header = encode_header(metadata, first.header.tensors, first.header.alignment)
+    data = max(first.header.file_size - first.header.data_start, 0)
+    replace = force or output is None
+    for place in (path, *places):
+        check_output(place, len(header) + data if place == path else 0, replace)
+    with (
+        reporter.progress(f"Writing {path.name}", data) as advance,
+        whole_file(path, len(header) + data, replace) as file,
+    ):
+        file.write(0, header)
+        copy_runs([Run(first.path, first.header.data_start, data, len(header))], file, advance)
+        _require_unchanged(first)
+        for shard, place in zip(others, places, strict=False):
+            _link_or_copy(shard, place, replace, reporter)
+    return (path, *places)
+
+
+def _require_unchanged(shard: Shard) -> None:
+    """If another edit came between, the tensors were copied from the wrong offsets."""
+    if shard.file.stamp() != shard.header.stamp:
+        raise GlmtoolError(f"{shard.file} changed meanwhile. Run the command again.")
+
+
+def _behind_link(path: Path) -> Path:
+    """In the Hub's cache a blob is named by its hash, so there the link itself is replaced."""
+    target = path.resolve()
+    return target if path.is_symlink() and target.parent.name != "blobs" else path
+
+
+def _output_paths(files: Gguf, output: str | Path) -> list[Path]:
+    given, count = Path(output).expanduser(), len(files.shards)
+    if given.is_dir() or os.fspath(output).endswith("/"):
+        paths = [given / shard.file.name for shard in files.shards]
+    elif count == 1:
+        paths = [given]
+    else:
+        paths = [given.with_name(shard_name(given.name, n, count)) for n in range(count)]
+    if paths[0].resolve() == files.shards[0].path.resolve():
+        raise GlmtoolError(f"{paths[0]} is the file itself. Pass --in-place to replace it.")
+    return paths
+
+
+def _link_or_copy(shard: Shard, place: Path, replace: bool, reporter: Reporter) -> None:
+    """A hard link is safe to share, since glmtool only ever replaces a file whole."""
+    if place.exists() and place.samefile(shard.path):
+        return
+    try:
+        place.hardlink_to(shard.path.resolve())
+    except OSError:
+        size = shard.header.file_size
+        with (
+            reporter.progress(f"Copying {place.name}", size) as advance,
+            whole_file(place, size, replace) as file,
+        ):
+            copy_runs([Run(shard.path, 0, size, 0)], file, advance)

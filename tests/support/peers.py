@@ -1,0 +1,31 @@
+"""llama.cpp's own source and programs, which scripts/test-peers fetches and builds."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+_FOLDER = Path(sys.prefix, f"llama-cpp-python-{version('llama-cpp-python')}")
+
+
+def source(name):
+    return _present(_FOLDER / "vendor" / "llama.cpp" / name)
+
+
+def run(program, *arguments):
+    """Returns all that it printed."""
+    if program.endswith(".py"):
+        command = [sys.executable, source(program)]
+    else:
+        command = [_present(_FOLDER / "programs" / "bin" / program)]
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout + done.stderr
+
+
+def _present(path):
+    if not path.exists():
+        pytest.skip(f"{path.name} is absent: scripts/test-peers fetches or builds it")
+    return path
