@@ -3,7 +3,7 @@
 import hashlib
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -20,6 +20,12 @@ class _Entry(NamedTuple):
     thought: bytes
 
 
+class Conversation(NamedTuple):
+    digest: bytes
+    defaults: Mapping[str, Mapping[str, str]]
+    """For each tool, the JSON of its parameters' defaults."""
+
+
 class ReplyMemory:
     """A reply is known by a digest of what it says and of the whole conversation before it."""
 
@@ -27,9 +33,13 @@ class ReplyMemory:
         self._lock = threading.Lock()
         self._entries: LRUCache[tuple[bytes, object], _Entry] = LRUCache(MAX_BYTES, _size)
 
-    def recall(self, messages: Sequence[Draft], tools: Any) -> tuple[dict[int, Written], bytes]:
-        """The replies that are ours and unedited, by their index, and the conversation's digest."""
-        found, conversation = {}, _digest(b"", json.dumps(tools, sort_keys=True))
+    def recall(
+        self, messages: Sequence[Draft], tools: Sequence[Draft]
+    ) -> tuple[dict[int, Written], Conversation]:
+        """The replies that are ours and unedited, by their index, and the whole conversation."""
+        defaults = {tool["function"]["name"]: _defaults(tool["function"]) for tool in tools}
+        conversation = Conversation(_digest(b"", json.dumps(tools, sort_keys=True)), defaults)
+        found = {}
         for index, message in enumerate(messages):
             conversation = _extended(conversation, message)
             if message["role"] != "assistant":
@@ -42,7 +52,7 @@ class ReplyMemory:
                 found[index] = entry.written
         return found, conversation
 
-    def remember(self, conversation: bytes, reply: Draft, written: Written) -> None:
+    def remember(self, conversation: Conversation, reply: Draft, written: Written) -> None:
         entry = _Entry(written, _thought(reply))
         if _size(entry) <= MAX_BYTES:
             with self._lock:
@@ -50,22 +60,40 @@ class ReplyMemory:
                     self._entries[key] = entry
 
 
-def _keys(conversation: bytes, reply: Draft) -> list[tuple[bytes, object]]:
+def _keys(conversation: Conversation, reply: Draft) -> list[tuple[bytes, object]]:
     """The most telling first: a prompt that is answered twice may give the same words twice."""
     call_id = reply["tool_calls"][0].get("id") if "tool_calls" in reply else None
     details = [*filter(None, [call_id, _thought(reply)]), None]
-    return [(conversation, detail) for detail in details]
+    return [(conversation.digest, detail) for detail in details]
 
 
-def _extended(conversation: bytes, message: Draft) -> bytes:
-    """Without what clients change in passing: thoughts, ids, spacing and the order of keys."""
-    calls = [call["function"] for call in message.get("tool_calls", ())]
+def _extended(conversation: Conversation, message: Draft) -> Conversation:
+    """Without what clients change in passing: thoughts, ids, spacing, defaults and key order."""
+    digest, defaults = conversation
+    calls = [_without_defaults(c["function"], defaults) for c in message.get("tool_calls", ())]
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
-    return _digest(conversation, message["role"], _canonical(calls), content)
+    return Conversation(_digest(digest, message["role"], _canonical(calls), content), defaults)
 
 
-def _canonical(calls: list[Any]) -> str:
-    text = json.dumps(calls, sort_keys=True)
+def _defaults(function: Draft) -> dict[str, str]:
+    properties = function.get("parameters", {}).get("properties")
+    schemas = properties.items() if isinstance(properties, dict) else ()
+    return {
+        k: _canonical(s["default"]) for k, s in schemas if isinstance(s, dict) and "default" in s
+    }
+
+
+def _without_defaults(function: Draft, defaults: Mapping[str, Mapping[str, str]]) -> Draft:
+    """Claude Code writes them into each edit that it sends back."""
+    if not (usual := defaults.get(function["name"])):
+        return function
+    given = function["arguments"].items()
+    arguments = {k: v for k, v in given if k not in usual or _canonical(v) != usual[k]}
+    return {**function, "arguments": arguments}
+
+
+def _canonical(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True)
     if ".0" not in text:
         return text
     # JavaScript writes 2.0 as 2.

@@ -17,7 +17,7 @@ from ..native.sampler import Sampling, with_defaults
 from ..report import GlmtoolError, Reporter
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
-from .engine import Generation
+from .engine import ContextFullError, Generation
 from .engine.cache import UNSETTLED
 from .engine.grammar import Grammar, GrammarCompiler
 from .prompt import Prompt, Prompter
@@ -27,6 +27,7 @@ from .tokenizer import Tokenizer
 from .turn import Turn
 
 _PROMPT_END = 16  # tokens: more than any marker has bytes
+_ALWAYS_COUNTED = 1 << 18
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,7 @@ class Planner:
         format, tokenizer = self.setup.format, self._tokenizer
         tools = read_tools(request.tools)
         declarations = [tool.declaration for tool in tools]
+        tools += read_tools(request.deferred_tools)
         constraint = constraint_for(request, tools, format)
         prompt = self._prompter.from_messages(read_messages(messages), declarations, request)
         if tools and not format.calls:
@@ -89,6 +91,18 @@ class Planner:
             preamble = self._prompter.preamble_length(prompt, declarations, request)
             turn.generation.checkpoints.add(min(preamble, len(prompt.ids) - 1))
         return turn
+
+    def count(self, messages: Sequence[Message], request: Request) -> int:
+        """The tokens of the prompt that `plan` would make, even if they do not fit."""
+        declarations = [tool.declaration for tool in read_tools(request.tools)]
+        drafts = read_messages(self._prompter.abandoned.removed_from(messages))
+        limit = max(2 * self.setup.context_size, _ALWAYS_COUNTED)
+        try:
+            return len(self._prompter.from_messages(drafts, declarations, request, limit + 1).ids)
+        except ContextFullError:
+            raise GlmtoolError(
+                f"The prompt has over {limit:,} tokens, too many to count."
+            ) from None
 
     def plan_continuation(self, text: str | Sequence[int], request: Request) -> Turn:
         """With no template, and no markup in the reply."""

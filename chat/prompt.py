@@ -13,7 +13,7 @@ from .divergence import message_at
 from .engine import require_room
 from .engine.cache import Tokens, shared_length, token_array
 from .events import Reply
-from .memory import ReplyMemory
+from .memory import Conversation, ReplyMemory
 from .request import Request
 from .tokenizer import Tokenizer
 
@@ -22,7 +22,7 @@ from .tokenizer import Tokenizer
 class Prompt:
     ids: Tokens
     messages: Sequence[Draft] = ()
-    conversation: bytes | None = None
+    conversation: Conversation | None = None
     """What the memory knows it by."""
 
 
@@ -33,14 +33,18 @@ class Prompter:
         self._memory = ReplyMemory()
         self.abandoned = AbandonedCalls()
 
-    def from_messages(self, messages: list[Draft], tools: list[Draft], request: Request) -> Prompt:
+    def from_messages(
+        self, messages: list[Draft], tools: list[Draft], request: Request, room: int | None = None
+    ) -> Prompt:
+        """`room` takes the place of the context's size."""
+        room = room or self._context_size
         if self._renderer is None:
             if tools or any("tool_calls" in message for message in messages):
                 raise GlmtoolError(
                     "The model has no chat template, so it cannot take tools. "
                     "Give it one with --chat-template-file."
                 )
-            return self.from_text("\n\n".join(message["content"] for message in messages))
+            return self.from_text("\n\n".join(message["content"] for message in messages), room)
         written, conversation = self._memory.recall(messages, tools)
         parts = self._renderer.render(
             messages,
@@ -50,14 +54,16 @@ class Prompter:
             written=written,
         )
         # As in transformers, a BOS is the template's to write. Adding one here could double it.
-        ids = self._tokenizer.encode_prompt(parts, self._context_size)
+        ids = self._tokenizer.encode_prompt(parts, room)
         return Prompt(ids, messages, conversation)
 
-    def from_text(self, text: str) -> Prompt:
+    def from_text(self, text: str, room: int | None = None) -> Prompt:
+        room = room or self._context_size
         prefix = token_array(self._tokenizer.text_prefix)
-        ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text), self._context_size)
+        ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text), room)
         ids = ids if ids[: len(prefix)] == prefix else prefix + ids
-        return self.from_ids(ids)
+        require_room(len(ids), room)
+        return Prompt(ids)
 
     def from_ids(self, ids: Sequence[int]) -> Prompt:
         require_room(len(ids), self._context_size)

@@ -62,6 +62,8 @@ class Request:
     max_tokens: int | None = None
     stop: str | Sequence[str] = ()
     tools: Sequence[Mapping[str, Any]] = ()
+    deferred_tools: Sequence[Mapping[str, Any]] = ()
+    """These can be called too, but a message introduces them, so the prompt's beginning holds."""
     tool_choice: str | Mapping[str, Any] = "auto"
     parallel_tool_calls: bool | None = None
     schema: Mapping[str, Any] | None = None

@@ -148,8 +148,28 @@ class Recaster:
 
 
 def _with_one_system(messages: list[Draft]) -> list[Draft]:
-    text = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
-    return [{"role": "system", "content": text}, *(m for m in messages if m["role"] != "system")]
+    """A later one stays in its place: agents add one each turn, and the cache must hold."""
+    result: list[Draft] = []
+    held: list[str] = []
+    for message in messages:
+        if message["role"] == "system":
+            held.append(message["content"])
+            continue
+        if message["role"] != "tool":  # nothing may come between a call and its results
+            _add_system_texts(result, held)
+            held = []
+        result.append(message)
+    _add_system_texts(result, held)
+    return result
+
+
+def _add_system_texts(messages: list[Draft], texts: list[str]) -> None:
+    if not texts:
+        return
+    if messages and messages[-1]["role"] != "assistant":
+        messages[-1] = {**messages[-1], "content": "\n\n".join([messages[-1]["content"], *texts])}
+    else:
+        messages.append({"role": "user" if messages else "system", "content": "\n\n".join(texts)})
 
 
 def _with_one_call_each(messages: list[Draft]) -> list[Draft]:

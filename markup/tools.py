@@ -55,6 +55,8 @@ def _read_tool(declaration: Any) -> Tool:
     if not (isinstance(function, dict) and is_tool_name(function.get("name"))):
         raise ValueError("it needs a name of at most 256 letters, digits and _ - . / :")
     function = {key: value for key, value in function.items() if value is not None}
+    if function.get("strict") is False:  # some APIs' clients must always send it
+        del function["strict"]
     if "input_schema" in function and "parameters" not in function:
         raise ValueError("its schema must be under parameters, not input_schema")
     parameters = function.get("parameters", {})

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The application."""
 
 import time
 from collections.abc import Sequence
@@ -8,41 +8,44 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from . import openai
+from . import anthropic
 from .access import Gate
 from .dialect import Json
 from .errors import ApiError
-from .openai.wire import error_document
 from .responding import Endpoint, Service, json_response
-
-_DIALECTS = {"/chat/completions": openai.CHAT_COMPLETIONS, "/completions": openai.COMPLETIONS}
-_PREFIXES = ("/v1", "")  # clients differ on whether /v1 is part of the base URL
+from .routes import DIALECTS, PREFIXES, error_response, is_anthropic
 
 
 def make_app(service: Service, api_key: str | None, origins: Sequence[str]) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
+    name, context_size = service.served.name, service.served.planner.setup.context_size
+    created = int(time.time())
     model = {
-        "id": service.served.name,
+        "id": name,
         "object": "model",
-        "created": int(time.time()),
+        "created": created,
         "owned_by": "glmtool",
-        "max_model_len": service.served.planner.setup.context_size,
+        "max_model_len": context_size,
     }
+    for_anthropic = anthropic.model_document(name, created, context_size)
 
     async def health() -> Json:
         return {"status": "ok"}
 
-    async def models() -> Response:
+    async def models(request: Request) -> Response:
+        if is_anthropic(request.scope):
+            page = {"data": [for_anthropic], "has_more": False, "first_id": name, "last_id": name}
+            return json_response(page)
         return json_response({"object": "list", "data": [model]})
 
-    async def one_model(name: str) -> Response:
-        return json_response(model)
+    async def one_model(request: Request) -> Response:
+        return json_response(for_anthropic if is_anthropic(request.scope) else model)
 
-    for prefix in _PREFIXES:
+    for prefix in PREFIXES:
         app.get(f"{prefix}/health")(health)
         app.get(f"{prefix}/models")(models)
         app.get(f"{prefix}/models/{{name:path}}")(one_model)
-        for path, dialect in _DIALECTS.items():
+        for path, dialect in DIALECTS.items():
             app.router.routes.append(
                 Route(prefix + path, Endpoint(service, dialect), methods=["POST"])
             )
@@ -58,4 +61,4 @@ def make_app(service: Service, api_key: str | None, origins: Sequence[str]) -> F
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     message = f"{error.detail}: {request.method} {request.scope['path']}."
-    return json_response(error_document(ApiError(error.status_code, message)), error.status_code)
+    return error_response(request.scope, ApiError(error.status_code, message))

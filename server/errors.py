@@ -17,6 +17,11 @@ class ApiError(Exception):
         self.status, self.code, self.field = int(status), code, field
 
 
+def unusable(place: str, cause: str) -> ApiError:
+    """`place` is a path in the body, such as input[2]."""
+    return ApiError(400, f"{place} cannot be used: {cause}.", field=place.partition("[")[0])
+
+
 def refusal(error: Exception) -> ApiError:
     """For an error from before the reply began, when one of ours is the request's fault."""
     match error:

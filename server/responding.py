@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
@@ -13,14 +13,13 @@ from starlette.types import Receive, Scope, Send
 
 from ..chat import Reply
 from ..markup.json_text import strict_loads
-from ..report import Reporter, human_size
+from ..report import Reporter, excerpt, human_size
 from .dialect import Dialect, Exchange, Json, Served
 from .errors import ApiError, refusal
 from .log import outcome_line
 from .worker import Job, Worker
 
 KEEP_ALIVE_SECONDS = 5.0
-_KEEP_ALIVE = ": keep-alive\n\n"
 _CLIENT_LEFT = 499  # as nginx logs it
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -51,6 +50,7 @@ class Endpoint:
 
     def __init__(self, service: Service, dialect: Dialect) -> None:
         self._service, self._dialect = service, dialect
+        self._note_once = lru_cache(64)(service.reporter.notice)  # agents repeat it each turn
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, request = self._service, Request(scope, receive)
@@ -61,8 +61,11 @@ class Endpoint:
             service.places -= 1
             try:
                 body = await _read_body(request, service.max_body)
-                exchange = await service.worker.plan(partial(self._read, body))
-                await self._answer(exchange, request, send)
+                planned = await service.worker.plan(partial(self._read, body))
+                if isinstance(planned, Exchange):
+                    await self._answer(planned, request, send)
+                else:
+                    await json_response(planned)(scope, receive, send)
             finally:
                 service.places += 1
         except ClientDisconnect:
@@ -73,7 +76,7 @@ class Endpoint:
             response = json_response(self._dialect.error_document(refused), refused.status)
             await response(scope, receive, send)
 
-    def _read(self, body: bytes) -> Exchange:
+    def _read(self, body: bytes) -> Exchange | Json:
         try:
             document = strict_loads(body.decode("utf-8-sig"))
         except ValueError as error:
@@ -84,6 +87,8 @@ class Endpoint:
 
     async def _answer(self, exchange: Exchange, request: Request, send: Send) -> None:
         service, job = self._service, Job(exchange.turn, streams=exchange.streams)
+        for kind in exchange.left_out:
+            self._note_once(f"A tool of type {excerpt(kind)} is left out: only functions work.")
         watcher = asyncio.create_task(_watch(request.receive, job))
         service.worker.submit(job)
         error = None
@@ -97,7 +102,7 @@ class Endpoint:
         except ApiError as ended:
             error = ended
             if exchange.streams:
-                await _send_text(send, self._dialect.error_frame(error), more=False)
+                await _send_text(send, exchange.error_frame(error), more=False)
             else:
                 response = json_response(self._dialect.error_document(error), error.status)
                 await response(request.scope, request.receive, send)
@@ -120,7 +125,7 @@ async def _stream(exchange: Exchange, job: Job, send: Send) -> None:
             is_over = isinstance(events[-1], Reply)
             text = "".join(frame for event in events for frame in exchange.frames(event))
         except TimeoutError:
-            text = _KEEP_ALIVE
+            text = exchange.keep_alive()
         if text:
             await _send_text(send, text, more=not is_over)
             deadline = loop.time() + KEEP_ALIVE_SECONDS

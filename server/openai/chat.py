@@ -1,87 +1,22 @@
 """/v1/chat/completions"""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field
-
-from ...chat import CallArguments, CallStart, Content, Reasoning, Reply, Thinking
+from ...chat import CallArguments, CallStart, Content, Reasoning, Reply
 from ...chat.events import Event
-from ...chat.request import Request
 from ..dialect import Json, Served
-from .fields import CommonFields, first_given
-from .wire import Envelope
+from ..fields import ChatFields
+from .wire import CompletionFrames, Envelope
 
 
-class _ThinkingSwitch(BaseModel):
-    """As in GLM's hosted API."""
-
-    type: Literal["enabled", "disabled", "adaptive"] | None = None
-    budget_tokens: int | None = None
-    clear_thinking: bool | None = None
-
-
-class _ReasoningOptions(BaseModel):
-    """As in OpenRouter's API."""
-
-    enabled: bool | None = None
-    effort: str | None = None
-    max_tokens: int | None = None
-
-
-class _ChatFields(CommonFields):
+class _Fields(ChatFields):
     messages: list[Any]
-    tools: list[Any] | None = None
-    tool_choice: str | dict[str, Any] | None = None
-    parallel_tool_calls: bool | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
-    enable_thinking: bool | None = None
-    reasoning_effort: str | None = None
-    thinking_budget_tokens: int | None = Field(None, ge=-1)
-    reasoning_budget_tokens: int | None = Field(None, ge=-1)
-    reasoning_budget_message: str | None = None
-    thinking: _ThinkingSwitch | None = None
-    reasoning: _ReasoningOptions | None = None
-
-    def request(self, defaults: Request) -> Request:
-        return replace(
-            super().request(defaults),
-            tools=self.tools or (),
-            tool_choice=self.tool_choice or "auto",
-            parallel_tool_calls=self.parallel_tool_calls,
-            thinking=self._thinking(defaults.thinking),
-            template_arguments={**defaults.template_arguments, **(self.chat_template_kwargs or {})},
-        )
-
-    def _thinking(self, default: Thinking) -> Thinking:
-        switch, options = self.thinking or _ThinkingSwitch(), self.reasoning or _ReasoningOptions()
-        arguments = self.chat_template_kwargs or {}
-        enabled = first_given(
-            arguments.get("enable_thinking"),
-            self.enable_thinking,
-            options.enabled,
-            switch.type and switch.type != "disabled",
-        )
-        effort = first_given(self.reasoning_effort, options.effort)
-        budgets = (self.thinking_budget_tokens, self.reasoning_budget_tokens)
-        budget = first_given(*budgets, switch.budget_tokens, options.max_tokens)
-        if default.is_off and (enabled or effort or budget):  # the request asks for more
-            default = Thinking(wrap_up=default.wrap_up, preserve=default.preserve)
-        budget = first_given(budget, default.budget)
-        clears = first_given(switch.clear_thinking, arguments.get("clear_thinking"))
-        return Thinking(
-            enabled=first_given(enabled, default.enabled),
-            effort=first_given(effort, default.effort),
-            budget=None if budget == -1 else budget,
-            wrap_up=first_given(self.reasoning_budget_message, default.wrap_up),
-            preserve=default.preserve if clears is None else not clears,
-        )
 
 
-class ChatExchange:
+class ChatExchange(CompletionFrames):
     def __init__(self, body: Any, served: Served) -> None:
-        fields = _ChatFields.model_validate(body)
+        fields = _Fields.model_validate(body)
         self.streams = bool(fields.stream)
         self.turn = served.planner.plan(fields.messages, fields.request(served.defaults))
         kind = "chat.completion.chunk" if self.streams else "chat.completion"

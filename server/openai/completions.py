@@ -10,8 +10,8 @@ from ...chat import Content, Reply
 from ...chat.events import Event
 from ..dialect import Json, Served
 from ..errors import ApiError
-from .fields import CommonFields
-from .wire import Envelope
+from ..fields import CommonFields
+from .wire import CompletionFrames, Envelope
 
 _DEFAULT_TOKENS = 16  # OpenAI's
 
@@ -29,7 +29,7 @@ class _CompletionFields(CommonFields):
         return prompt[0]
 
 
-class CompletionExchange:
+class CompletionExchange(CompletionFrames):
     def __init__(self, body: Any, served: Served) -> None:
         fields = _CompletionFields.model_validate(body)
         request = fields.request(replace(served.defaults, max_tokens=_DEFAULT_TOKENS))

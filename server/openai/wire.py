@@ -1,19 +1,14 @@
 """The shapes that OpenAI's two APIs have in common."""
 
-import json
 import secrets
 import time
 from collections.abc import Iterator
 
 from ...chat import Usage
-from ..dialect import Json
+from ..dialect import Exchange, Json, frame
 from ..errors import ApiError
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-
-
-def frame(document: Json) -> str:
-    return f"data: {json.dumps(document, separators=(',', ':'))}\n\n"
 
 
 def error_document(error: ApiError) -> Json:
@@ -24,8 +19,12 @@ def error_document(error: ApiError) -> Json:
     }
 
 
-def error_frame(error: ApiError) -> str:
-    return frame(error_document(error))
+class CompletionFrames(Exchange):
+    def keep_alive(self) -> str:
+        return ": keep-alive\n\n"
+
+    def error_frame(self, error: ApiError) -> str:
+        return frame(error_document(error))
 
 
 def usage_document(usage: Usage) -> Json:

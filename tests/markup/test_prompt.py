@@ -102,6 +102,19 @@ def test_every_field_reaches_the_model(name):
         assert sorted(wanted[4:8], key=rendered.index) == ["Oslo", "Frosty", "Lima", "Humid"]
 
 
+@pytest.mark.parametrize("name", ["gpt-oss", "Qwen3.5"])
+def test_later_system_messages_stay_in_place_where_a_template_takes_only_one(name):
+    def rule(number):
+        return {"role": "system", "content": f"Rule{number}"}
+
+    _, call, answer = conversations.WITH_TOOLS[1]
+    reply = {"role": "assistant", "content": "Remark"}
+    messages = [rule(1), rule(2), QUESTION, rule(3), call, rule(4), answer, reply, rule(5)]
+    rendered = text(name, messages, [WEATHER])
+    wanted = ["Rule1\n\nRule2", "Weather in", "Rule3", "clear", "Rule4", "Remark", "Rule5"]
+    assert sorted(wanted, key=rendered.index) == wanted
+
+
 @pytest.mark.parametrize("name", ["GLM-4.1V", "codegeex4", "glm-edge"])
 def test_a_template_that_cannot_take_tools_is_an_error(name):
     with pytest.raises(GlmtoolError, match="cannot take tools"):

@@ -20,6 +20,7 @@ from glmtool.native.context import Context
 from glmtool.report import GlmtoolError
 from glmtool.server import responding, serve
 from tests.support import dialects
+from tests.support.clients import HTTP, for_responses
 from tests.support.conversations import QUESTION
 
 from .test_tool_loops import complete, logged
@@ -74,6 +75,16 @@ def test_a_long_prefill_sends_keep_alives_and_freezes_no_other_stream(speaking, 
         read_until(waiting, b": keep-alive\n\n")
         assert complete(client, [QUESTION], True, max_tokens=5).usage.completion_tokens == 5
         assert b"reasoning_content" not in waiting.recv(1 << 20)
+
+
+def test_the_agents_apis_keep_a_stream_alive_with_events(shared, slow, monkeypatch):
+    monkeypatch.setattr(responding, "KEEP_ALIVE_SECONDS", 0.01)
+    body = {"messages": [QUESTION], "max_tokens": 2, "stream": True}
+    stream = HTTP.post(shared.base_url.join("messages"), json=body, headers=shared.auth_headers)
+    assert 'event: ping\ndata: {"type":"ping"}\n\n' in stream.text
+    with for_responses(shared).responses.stream(model="any", input="Hi") as stream:
+        assert sum(event.type == "response.in_progress" for event in stream) > 5
+        assert stream.get_final_response().output_text == "Sunny"
 
 
 def test_a_full_queue_is_a_429(speaking, slow):

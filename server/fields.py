@@ -1,16 +1,17 @@
-"""The request fields that OpenAI's two APIs have in common, with llama-server's additions."""
+"""The request fields that every API takes: OpenAI's, with llama-server's additions."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ...chat import Sampling
-from ...chat.choice import schema_of
-from ...chat.request import Request
-from ...native.sampler import with_defaults
-from ...report import excerpt
-from ..errors import ApiError
+from ..chat import Sampling, Thinking
+from ..chat.choice import schema_of
+from ..chat.request import Request
+from ..native.sampler import with_defaults
+from ..report import excerpt
+from .errors import ApiError
 
 _SEEDS = 2**32 - 1  # the next one means "at random" to llama.cpp
 
@@ -96,6 +97,78 @@ class CommonFields(BaseModel):
             presence_penalty=self.presence_penalty,
             frequency_penalty=self.frequency_penalty,
             seed=self.seed if self.seed in (None, -1) else (self.seed or 0) % _SEEDS,
+        )
+
+
+class _ThinkingSwitch(BaseModel):
+    """As in GLM's and Anthropic's APIs."""
+
+    type: Literal["enabled", "disabled", "adaptive", "between_tools"] | None = None
+    budget_tokens: int | None = None
+    clear_thinking: bool | None = None
+
+
+class _ReasoningOptions(BaseModel):
+    """As in OpenRouter's API and in Responses."""
+
+    enabled: bool | None = None
+    effort: str | None = None
+    max_tokens: int | None = None
+    context: str | None = None
+
+
+class ChatFields(CommonFields):
+    """For a reply to a conversation."""
+
+    tools: list[Any] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    enable_thinking: bool | None = None
+    reasoning_effort: str | None = None
+    thinking_budget_tokens: int | None = Field(None, ge=-1)
+    reasoning_budget_tokens: int | None = Field(None, ge=-1)
+    reasoning_budget_message: str | None = None
+    thinking: _ThinkingSwitch | None = None
+    reasoning: _ReasoningOptions | None = None
+
+    def request(self, defaults: Request) -> Request:
+        return replace(
+            super().request(defaults),
+            tools=self.tools or (),
+            tool_choice=self.tool_choice or "auto",
+            parallel_tool_calls=self.parallel_tool_calls,
+            thinking=self._thinking(defaults.thinking),
+            template_arguments={**defaults.template_arguments, **(self.chat_template_kwargs or {})},
+        )
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """For what another API has under other names. None changes nothing."""
+        return self.model_copy(update={name: v for name, v in values.items() if v is not None})
+
+    def _thinking(self, default: Thinking) -> Thinking:
+        switch, options = self.thinking or _ThinkingSwitch(), self.reasoning or _ReasoningOptions()
+        arguments = self.chat_template_kwargs or {}
+        enabled = first_given(
+            arguments.get("enable_thinking"),
+            self.enable_thinking,
+            options.enabled,
+            switch.type and switch.type != "disabled",
+        )
+        effort = first_given(self.reasoning_effort, options.effort)
+        budgets = (self.thinking_budget_tokens, self.reasoning_budget_tokens)
+        budget = first_given(*budgets, switch.budget_tokens, options.max_tokens)
+        if default.is_off and (enabled or effort or budget):  # the request asks for more
+            default = Thinking(wrap_up=default.wrap_up, preserve=default.preserve)
+        budget = first_given(budget, default.budget)
+        by_context = {"all_turns": False, "current_turn": True}.get(options.context or "auto")
+        clears = first_given(switch.clear_thinking, arguments.get("clear_thinking"), by_context)
+        return Thinking(
+            enabled=first_given(enabled, default.enabled),
+            effort=first_given(effort, default.effort),
+            budget=None if budget == -1 else budget,
+            wrap_up=first_given(self.reasoning_budget_message, default.wrap_up),
+            preserve=default.preserve if clears is None else not clears,
         )
 
 

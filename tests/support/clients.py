@@ -1,0 +1,90 @@
+"""A server on loopback, and the makers' clients, which check each answer against their types."""
+
+import queue
+import threading
+from contextlib import contextmanager
+
+import anthropic
+import httpx2
+import openai
+from pydantic import BaseModel
+
+from glmtool.server import serve
+
+# Each new one would read the system's certificates again.
+HTTP = httpx2.Client(timeout=60)
+_OPTIONS = {"max_retries": 0, "timeout": 60, "http_client": HTTP}
+
+
+@contextmanager
+def served(path, reporter, **options):
+    """OpenAI's client for a new server."""
+    news, stop = queue.SimpleQueue(), threading.Event()
+
+    def run():
+        try:
+            given = {"threads": 1, **options}
+            serve(path, port=0, on_ready=news.put, stop=stop, reporter=reporter, **given)
+        except Exception as error:
+            news.put(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        if isinstance(url := news.get(timeout=60), Exception):
+            raise url
+        yield openai.OpenAI(base_url=f"{url}/v1", api_key=options.get("api_key", "-"), **_OPTIONS)
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _strict(kind, client, path):
+    url = client.base_url.join(path)
+    return kind(base_url=url, api_key=client.api_key, _strict_response_validation=True, **_OPTIONS)
+
+
+def for_messages(client):
+    return _strict(anthropic.Anthropic, client, "/")
+
+
+def for_responses(client):
+    return _strict(openai.OpenAI, client, "/v1")
+
+
+def message(client, messages, streamed=False, **options):
+    messages_api = for_messages(client).messages
+    options = {"model": "any", "max_tokens": 100, "messages": messages, **options}
+    options["extra_body"] = {"temperature": 0, **options.get("extra_body", {})}
+    if not streamed:
+        return messages_api.create(**options)
+    with messages_api.stream(**options) as stream:
+        return stream.get_final_message()
+
+
+def respond(client, input, streamed=False, **options):
+    responses = for_responses(client).responses
+    options = {"model": "any", "input": input, "temperature": 0, **options}
+    if not streamed:
+        return responses.create(**options)
+    with responses.stream(**options) as stream:
+        return list(stream)[-1].response
+
+
+def unknown_fields(value):
+    """Those that the client's types do not have."""
+    if isinstance(value, list):
+        return [name for item in value for name in unknown_fields(item)]
+    if not isinstance(value, BaseModel):
+        return []
+    return [*(value.model_extra or ()), *unknown_fields(list(vars(value).values()))]
+
+
+def messages_tool(tool, **fields):
+    function = dict(tool["function"])
+    schema = {"input_schema": function.pop("parameters")} if "parameters" in function else {}
+    return {**schema, **function, **fields}
+
+
+def responses_tool(tool, **fields):
+    return {"type": "function", "strict": False, **tool["function"], **fields}
