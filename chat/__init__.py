@@ -1,6 +1,7 @@
 """Messages in, events out, on any GGUF."""
 
 from ..markup.reply import CallAbandoned, CallArguments, CallStart, Content, Reasoning, ToolCall
+from ..native.hardware import Hardware
 from ..native.sampler import Sampling
 from .engine import ContextFullError
 from .events import Reply, Usage
@@ -14,6 +15,7 @@ __all__ = [
     "Chat",
     "Content",
     "ContextFullError",
+    "Hardware",
     "Reasoning",
     "Reply",
     "Sampling",

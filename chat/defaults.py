@@ -6,7 +6,6 @@ from gguf import Keys
 
 from ..eog import find_stop_tokens, stored_stop_ids
 from ..markup.template import Template
-from ..native.context import BATCH_SIZE
 from ..native.devices import Gpu, available_memory
 from ..native.model import Model
 from ..native.sampler import Sampling, with_defaults
@@ -53,35 +52,20 @@ def stop_ids(
     return known.union(missing)
 
 
-def default_context(header: Header, model: Model, gpus: Sequence[Gpu]) -> int:
+def default_context(token_bytes: float, model: Model, gpus: Sequence[Gpu]) -> int:
     total = model.layers_by_device.total()
     shares = {device: count / total for device, count in model.layers_by_device.items()}
     free = {gpu.name: gpu.free_memory for gpu in gpus}
     # Mapped weights count as available memory, but taking it would send them back to the disk.
-    free["CPU"] = available_memory() - int(model.weight_bytes * shares.get("CPU", 0))
-    return fitting_context(model.trained_context, bytes_per_token(header), shares, free)
+    is_mapped = model.hardware.mmap and not model.hardware.mlock
+    free["CPU"] = available_memory() - model.cpu_bytes * is_mapped
+    return fitting_context(model.trained_context, token_bytes, shares, free)
 
 
 def fitting_context(
-    trained: int, token_bytes: int, shares: Mapping[str, float], free: Mapping[str, int]
+    trained: int, token_bytes: float, shares: Mapping[str, float], free: Mapping[str, int]
 ) -> int:
     """The context that takes at most half of the free memory on each device."""
     rooms = (free[d] / 2 / (token_bytes * share) for d, share in shares.items() if d in free)
     fitting = int(min(rooms, default=MOST_CONTEXT)) // 256 * 256
     return min(trained or MOST_CONTEXT, MOST_CONTEXT, max(fitting, LEAST_CONTEXT))
-
-
-def bytes_per_token(header: Header) -> int:
-    """An upper bound: an F16 cache in every layer, and attention scores with no flash attention."""
-    architecture = header.get(Keys.General.ARCHITECTURE, str)
-
-    def size(pattern: str, default: int) -> int:
-        key = pattern.format(arch=architecture)
-        return header.get(key, int) or max(header.get_list(key, int), default=0) or default
-
-    heads = size(Keys.Attention.HEAD_COUNT, 1)
-    head_size = size(Keys.LLM.EMBEDDING_LENGTH, 1) // heads
-    key_and_value = size(Keys.Attention.KEY_LENGTH, head_size)
-    key_and_value += size(Keys.Attention.VALUE_LENGTH, head_size)
-    cache = size(Keys.LLM.BLOCK_COUNT, 1) * size(Keys.Attention.HEAD_COUNT_KV, heads)
-    return cache * key_and_value * 2 + heads * BATCH_SIZE * 4

@@ -15,6 +15,8 @@ class Usage:
     """Without the stop token."""
     reasoning_tokens: int = 0
     """Those of the completion inside a thought, without its markers."""
+    drafted_tokens: int = 0
+    """Those of the completion that lookup guessed, so that they took no step of their own."""
     tokens_per_second: float = 0.0
     """Of decoding, from the first token on. 0 if there was no second."""
 

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from ..markup.messages import Message
+from ..native.hardware import Hardware
 from ..report import GlmtoolError, Reporter
 from .events import Event, Reply, Usage
+from .loading import Loading
 from .request import Options, Request
-from .runtime import Loading, Runtime
+from .runtime import Runtime
 from .turn import Turn
 
 
@@ -16,10 +18,12 @@ class Chat:
     """A GGUF in memory, with a cache that lasts from one reply to the next. Use it in `with`.
 
     `context` is in tokens: by default what fits in memory, and 0 for the model's own.
-    `gpu_layers` is by default all of them, if there is a GPU. `template` is Jinja source that
-    replaces the model's. A model with no template continues the messages' text. `format` names the
-    reply format, which by default the template's markup decides. With `parse_special`, a message
-    that spells a control token gets that token.
+    `gpu_layers` is by default as many as fit, and `hardware` says more about what goes where.
+    `lookup` drafts tokens from the context, which speeds up a reply that quotes it.
+
+    `template` is Jinja source that replaces the model's. A model with no template continues the
+    messages' text. `format` names the reply format, which by default the template's markup decides.
+    With `parse_special`, a message that spells a control token gets that token.
     """
 
     def __init__(
@@ -29,6 +33,8 @@ class Chat:
         context: int | None = None,
         threads: int | None = None,
         gpu_layers: int | None = None,
+        hardware: Hardware | None = None,
+        lookup: bool = True,
         template: str | None = None,
         format: str | None = None,
         parse_special: bool = False,
@@ -38,6 +44,8 @@ class Chat:
             context=context,
             threads=threads,
             gpu_layers=gpu_layers,
+            hardware=hardware or Hardware(),
+            lookup=lookup,
             template=template,
             format=format,
             parse_special=parse_special,

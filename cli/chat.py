@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ..native.hardware import Hardware
 from ..report import GlmtoolError
 from . import model_options as shared
+from .hardware_options import ReadHardware, with_hardware_flags
 from .model_options import number
 from .verb import Debug, Revision, running
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from .display import PlainDisplay
 
 
+@with_hardware_flags
 def chat(
     model: shared.ModelName = None,
     model_option: shared.ModelOption = None,
@@ -68,6 +71,8 @@ def chat(
     ] = -1,
     threads: shared.Threads = None,
     gpu_layers: shared.GpuLayers = None,
+    hardware: ReadHardware = Hardware,
+    lookup: shared.Lookup = True,
     temperature: shared.Temperature = None,
     top_k: shared.TopK = None,
     top_p: shared.TopP = None,
@@ -97,6 +102,7 @@ def chat(
         from .conversation import Conversation
 
         name = shared.one_model("chat", model, model_option)
+        placement = hardware()
         sampling = Sampling(
             temperature=temperature,
             top_k=top_k,
@@ -144,6 +150,8 @@ def chat(
             context=context,
             threads=threads,
             gpu_layers=gpu_layers,
+            hardware=placement,
+            lookup=lookup,
             template=template,
             format=format,
             parse_special=parse_special,

@@ -62,9 +62,10 @@ class Conversation:
     def statistics(self) -> str:
         usage = self._chat.last_usage
         used = usage.prompt_tokens + usage.completion_tokens
-        reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+        kinds = {"reasoning": usage.reasoning_tokens, "drafted": usage.drafted_tokens}
+        some = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
         return (
-            f"{usage.completion_tokens:,} tokens{reasoning}, "
+            f"{usage.completion_tokens:,} tokens{some and f' ({some})'}, "
             f"{usage.tokens_per_second:.1f} tokens/s; "
             f"prompt {usage.prompt_tokens:,} ({usage.cached_tokens:,} cached); "
             f"context {used:,} of {self._chat.context_size:,}"

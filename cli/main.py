@@ -10,6 +10,7 @@ from .chat import chat
 from .check import check
 from .convert import convert
 from .diff import diff
+from .doctor import doctor
 from .edit import edit
 from .inspect import inspect
 from .quantize import quantize
@@ -32,6 +33,7 @@ app.command(no_args_is_help=True)(edit)
 app.command(no_args_is_help=True)(diff)
 app.command(no_args_is_help=True)(chat)
 app.command(no_args_is_help=True)(serve)
+app.command()(doctor)
 
 
 def _print_version(wanted: bool) -> None:

@@ -49,7 +49,10 @@ Threads = Annotated[
 ]
 GpuLayers = Annotated[
     int | None,
-    number("-ngl", "--gpu-layers", "--n-gpu-layers", help="Layers on the GPU. Default: all."),
+    number("-ngl", "--gpu-layers", "--n-gpu-layers", help="Layers on the GPU. Default: what fits."),
+]
+Lookup = Annotated[
+    bool, Option("--lookup/--no-lookup", help="Draft tokens from the context, to quote it faster.")
 ]
 Think = Annotated[
     bool | None, Option("--think/--no-think", help="Default: the template's own choice.")

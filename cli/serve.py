@@ -4,12 +4,15 @@ from typing import Annotated
 
 from typer import Option
 
+from ..native.hardware import Hardware
 from . import model_options as shared
+from .hardware_options import ReadHardware, with_hardware_flags
 from .model_options import number
 from .terminal import write_result
 from .verb import Debug, Revision, running
 
 
+@with_hardware_flags
 def serve(
     model: shared.ModelName = None,
     model_option: shared.ModelOption = None,
@@ -41,6 +44,8 @@ def serve(
     context: shared.ContextSize = None,
     threads: shared.Threads = None,
     gpu_layers: shared.GpuLayers = None,
+    hardware: ReadHardware = Hardware,
+    lookup: shared.Lookup = True,
     temperature: shared.Temperature = None,
     top_k: shared.TopK = None,
     top_p: shared.TopP = None,
@@ -61,6 +66,7 @@ def serve(
         from .inputs import parse_template_arguments
 
         name = shared.one_model("serve", model, model_option)
+        placement = hardware()
         sampling = Sampling(
             temperature=temperature,
             top_k=top_k,
@@ -87,6 +93,8 @@ def serve(
             context=context,
             threads=threads,
             gpu_layers=gpu_layers,
+            hardware=placement,
+            lookup=lookup,
             template=template,
             format=format,
             parse_special=parse_special,

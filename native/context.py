@@ -2,17 +2,20 @@
 
 import ctypes
 from collections.abc import Sequence
+from ctypes import c_int32, c_void_p
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from gguf import GGMLQuantizationType
 
 from ..report import GlmtoolError
 from .interrupt import deferred_interrupt
-from .library import backend, captured_log
+from .library import OutOfMemoryError, backend, captured_log, ggml
 from .model import Model
 
-BATCH_SIZE = 512
-_NO_ROOM = 1
+_NO_ROOM, _NO_MEMORY = 1, -2
+_FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
 
 
@@ -31,31 +34,49 @@ class Entry(NamedTuple):
 
 class Context:
     def __init__(
-        self, model: Model, size: int, threads: int, *, slots: int = 1, exact: bool = False
+        self,
+        model: Model,
+        size: int,
+        threads: int,
+        *,
+        slots: int = 1,
+        outputs: int | None = None,
+        exact: bool = False,
     ) -> None:
-        """`slots` sequences share `size` tokens. `exact` is for comparing logits."""
+        """`slots` sequences share `size` tokens. `exact` is for comparing logits.
+
+        `outputs` is the most entries of a batch that may want logits. A GPU keeps room for them.
+        """
         self.model, self.size, self.slots = model, size, slots
         self._api = api = backend()
         parameters = api.llama_context_default_params()
-        parameters.n_ctx = size
+        hardware = model.hardware
+        # llama.cpp aborts unless a batch has room for a token of each sequence.
+        parameters.n_ctx = max(size, slots)
         parameters.kv_unified = True
         parameters.n_seq_max = slots
-        parameters.n_batch = parameters.n_ubatch = BATCH_SIZE
+        parameters.n_batch = max(hardware.batch_size or hardware.ubatch_size, slots)
+        parameters.n_ubatch = max(hardware.ubatch_size, slots)
+        parameters.n_outputs_max = min(max(outputs, slots), parameters.n_batch) if outputs else 0
         parameters.n_threads = parameters.n_threads_batch = threads
         parameters.swa_full = False
+        parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
+        parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
+        parameters.flash_attn_type = _FLASH_ATTENTION[hardware.flash_attention]
         if exact:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
         with captured_log() as log, deferred_interrupt():
             self.pointer = api.llama_init_from_model(model.pointer, parameters)
+        if not self.pointer and log.ran_out_of_memory:
+            raise self._no_memory(f"a context of {size:,} tokens", log.cause)
         if not self.pointer:
-            raise GlmtoolError(
-                f"llama.cpp cannot make a context of {size:,} tokens for {model.path}: "
-                f"{log.cause}. Try a smaller -c, or fewer layers on the GPU with -ngl."
-            )
+            raise GlmtoolError(f"llama.cpp cannot make a context for {model.path}: {log.cause}.")
         self.batch_size: int = api.llama_n_batch(self.pointer)
+        self._outputs: int = parameters.n_outputs_max or self.batch_size
         self._batch = api.llama_batch_ext_init(self.pointer)
         self._memory = api.llama_get_memory(self.pointer)
+        self._logits_address = ggml("llama_get_logits_ith", c_void_p, c_void_p, c_int32)
         self.is_stopping = False
         """Any thread may set this, to make a long batch fail at once."""
 
@@ -66,27 +87,39 @@ class Context:
             self.pointer = None
 
     def decode(self, entries: Sequence[Entry]) -> None:
-        api, batch = self._api, self._batch
+        api, batch, outputs = self._api, self._batch, 0
         api.llama_batch_ext_clear(batch)
         for slot, position, token, wants_logits in entries:
             index = api.llama_batch_ext_add_token(batch, slot, token)
             if index < 0:
                 raise GlmtoolError(f"llama.cpp refused token {token} of {self.model.path}.")
-            api.llama_batch_ext_set_pos(batch, index, ctypes.byref(ctypes.c_int32(position)))
+            api.llama_batch_ext_set_pos(batch, index, c_int32(position))
             if wants_logits:
                 api.llama_batch_ext_set_output_logits(batch, index, True)
+                outputs += 1
+        if outputs > self._outputs:  # llama.cpp would end the process
+            raise ValueError(
+                f"{outputs} entries want logits, and there is room for {self._outputs}"
+            )
         with captured_log() as log:
             long = len(entries) >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
         if status == _NO_ROOM:
             raise CacheFullError(f"The cache of {self.size:,} tokens has no room left.")
+        if status == _NO_MEMORY:
+            raise self._no_memory(f"a batch of {len(entries):,} tokens", log.cause)
         if status != 0:
             raise GlmtoolError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
 
     def logits(self, index: int) -> np.ndarray:
         """A copy of the logits for one entry of the last batch."""
-        pointer = self._api.llama_get_logits_ith(self.pointer, index)
-        return np.ctypeslib.as_array(pointer, (self.model.vocab_size,)).copy()
+        return self.logits_view(index).copy()
+
+    def logits_view(self, index: int) -> np.ndarray:
+        """The same in llama.cpp's own memory, until the next batch."""
+        if not (address := self._logits_address(self.pointer, index)):
+            raise GlmtoolError(f"llama.cpp has no logits for entry {index} of the last batch.")
+        return _floats(address, self.model.vocab_size)
 
     def can_trim(self, slot: int, keep: int) -> bool:
         """It must be asked: `trim` succeeds even when the window before `keep` is gone."""
@@ -118,6 +151,12 @@ class Context:
         data = ctypes.cast(ctypes.c_char_p(state), ctypes.POINTER(ctypes.c_uint8))
         return api.llama_state_seq_set_data_ext(self.pointer, data, len(state), slot, flags) > 0
 
+    def _no_memory(self, what: str, cause: str) -> OutOfMemoryError:
+        remedy = "Lower -c or -ub, or halve the cache with -ctk q8_0 -ctv q8_0"
+        if set(self.model.layers_by_device) != {"CPU"}:
+            remedy += ", or keep more on the CPU with --n-cpu-moe or -ngl"
+        return OutOfMemoryError(f"There is no memory for {what}: {cause}. {remedy}.")
+
     def _process(self) -> int:
         api = self._api
         return api.llama_process(self.pointer, api.LLAMA_PROCESS_TYPE_DECODE, self._batch)
@@ -128,6 +167,14 @@ class Context:
             should_abort = api.ggml_abort_callback(lambda _: bool(interrupted) or self.is_stopping)
             api.llama_set_abort_callback(self.pointer, should_abort, None)
             try:
-                return self._process()
+                status = self._process()
+                api.llama_synchronize(self.pointer)  # a GPU is still at work, and this is timed
+                return status
             finally:
                 api.llama_set_abort_callback(self.pointer, api.ggml_abort_callback(), None)
+
+
+@lru_cache(maxsize=64)
+def _floats(address: int, count: int) -> np.ndarray:
+    """llama.cpp writes its logits to the same few places, and a new view would cost 20 µs."""
+    return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))

@@ -2,7 +2,8 @@
 
 import math
 import os
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+from collections.abc import Iterator
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import psutil
 
 from .library import backend, ggml
 
-_GPU_TYPES = (1, 2)  # ggml_backend_dev_type: discrete and integrated
+_DISCRETE, _INTEGRATED = 1, 2  # ggml_backend_dev_type
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -19,22 +20,70 @@ class Gpu:
     name: str
     description: str
     free_memory: int
+    total_memory: int
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    features: dict[str, str]
+
+    @property
+    def capabilities(self) -> list[int]:
+        """Those that CUDA's kernels were compiled for: 86 for 8.6."""
+        listed = self.features.get("ARCHS", "").split(",")
+        return sorted({int(each) // 10 for each in listed if each.isdecimal()})
+
+
+def backends() -> list[Backend]:
+    backend()
+    found = []
+    for index in range(ggml("ggml_backend_reg_count", c_size_t)()):
+        registry = ggml("ggml_backend_reg_get", c_void_p, c_size_t)(index)
+        name = ggml("ggml_backend_reg_name", c_char_p, c_void_p)(registry)
+        found.append(Backend(name.decode(), dict(_features(registry))))
+    return found
 
 
 def gpus() -> list[Gpu]:
+    """Those that llama.cpp uses, in its order: an integrated one only if there is no other."""
+    kind = ggml("ggml_backend_dev_type", c_int, c_void_p)
+    discrete, integrated = (
+        [_gpu(device) for device in _devices() if kind(device) == wanted]
+        for wanted in (_DISCRETE, _INTEGRATED)
+    )
+    return discrete or integrated
+
+
+def buffer_types() -> dict[str, int]:
+    """Where a tensor can be put, by name."""
+    kinds = map(ggml("ggml_backend_dev_buffer_type", c_void_p, c_void_p), _devices())
+    name = ggml("ggml_backend_buft_name", c_char_p, c_void_p)
+    return {name(kind).decode(): kind for kind in kinds if kind}
+
+
+def _devices() -> list[int]:
     backend()
-    found = []
-    for index in range(ggml("ggml_backend_dev_count", c_size_t)()):
-        device = ggml("ggml_backend_dev_get", c_void_p, c_size_t)(index)
-        if ggml("ggml_backend_dev_type", c_int, c_void_p)(device) not in _GPU_TYPES:
-            continue
-        free, total = c_size_t(), c_size_t()
-        memory = ggml("ggml_backend_dev_memory", None, c_void_p, *[POINTER(c_size_t)] * 2)
-        memory(device, byref(free), byref(total))
-        name = ggml("ggml_backend_dev_name", c_char_p, c_void_p)(device)
-        description = ggml("ggml_backend_dev_description", c_char_p, c_void_p)(device)
-        found.append(Gpu(name.decode(), description.decode(errors="replace"), free.value))
-    return found
+    count = ggml("ggml_backend_dev_count", c_size_t)()
+    return list(map(ggml("ggml_backend_dev_get", c_void_p, c_size_t), range(count)))
+
+
+def _gpu(device: int) -> Gpu:
+    free, total = c_size_t(), c_size_t()
+    memory = ggml("ggml_backend_dev_memory", None, c_void_p, *[POINTER(c_size_t)] * 2)
+    memory(device, byref(free), byref(total))
+    name = ggml("ggml_backend_dev_name", c_char_p, c_void_p)(device)
+    description = ggml("ggml_backend_dev_description", c_char_p, c_void_p)(device)
+    return Gpu(name.decode(), description.decode(errors="replace"), free.value, total.value)
+
+
+def _features(registry: int) -> Iterator[tuple[str, str]]:
+    find = ggml("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+    if address := find(registry, b"ggml_backend_get_features"):
+        texts, at = CFUNCTYPE(POINTER(c_char_p), c_void_p)(address)(registry), 0
+        while texts[at]:  # a name and a value each, up to a null
+            yield texts[at].decode(), texts[at + 1].decode()
+            at += 2
 
 
 def usable_cores() -> int:

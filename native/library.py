@@ -2,26 +2,46 @@
 
 import ctypes
 import logging
+import re
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from ..report import GlmtoolError
 
+BINDING = "llama-cpp-python==0.3.38"
+
 _ERROR_LEVEL = 4  # ggml_log_level. The binding's own callback has stale numbers and hides errors.
+_NO_MEMORY = re.compile(r"out ?of ?(device ?)?memory|(failed|unable) to alloc|bad_alloc", re.I)
+_ON_ABORT = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 _logger = logging.getLogger("glmtool.llama")
 _listening = threading.local()
 _kept_alive: list[object] = []
 
 
-@dataclass
+class OutOfMemoryError(GlmtoolError):
+    pass
+
+
 class Log:
-    lines: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
+    """What llama.cpp says on this thread, inside `with`."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.errors: list[str] = []
+
+    def __enter__(self) -> Self:
+        self._outer, _listening.log = getattr(_listening, "log", None), self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _listening.log = self._outer
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return any(map(_NO_MEMORY.search, self.errors))
 
     @property
     def cause(self) -> str:
@@ -39,19 +59,29 @@ def llama() -> Any:
         from llama_cpp import llama_cpp
     except (ImportError, OSError, RuntimeError) as error:
         raise GlmtoolError(
-            f"Cannot load llama.cpp: {error}. Reinstall llama-cpp-python for this machine."
+            f"Cannot load llama.cpp: {error}. `glmtool doctor` says how to mend that."
         ) from error
     callback = llama_cpp.llama_log_callback(_on_log)
     _kept_alive.append(callback)
     llama_cpp.llama_log_set(callback, ctypes.c_void_p())
+    on_abort = _ON_ABORT(_on_abort)
+    _kept_alive.append(on_abort)
+    llama_cpp._lib.ggml_set_abort_callback(on_abort)
     return llama_cpp
 
 
-@cache
 def backend() -> Any:
     """The same, with the devices started. Conversion leaves the GPU alone, so it skips this."""
-    llama().llama_backend_init()
+    start_errors()
     return llama()
+
+
+@cache
+def start_errors() -> list[str]:
+    """Start the devices, once. A backend that cannot start only logs why."""
+    with Log() as log:
+        llama().llama_backend_init()
+    return [error.strip() for error in log.errors]
 
 
 @cache
@@ -61,13 +91,18 @@ def ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama()._lib))
 
 
-@contextmanager
-def captured_log() -> Iterator[Log]:
-    _listening.log = log = Log()
-    try:
-        yield log
-    finally:
-        _listening.log = None
+def captured_log() -> Log:
+    return Log()
+
+
+def _on_abort(message: bytes) -> None:
+    """The process ends when this returns, as it does when CUDA runs out of memory in a kernel."""
+    log = getattr(_listening, "log", None) or Log()
+    log.errors.append(message.decode(errors="replace"))
+    advice = " Lower -ub or -c, or keep more on the CPU with --n-cpu-moe or -ngl."
+    _logger.critical(
+        "error: llama.cpp ends the process: %s.%s", log.cause, advice * log.ran_out_of_memory
+    )
 
 
 def _on_log(level: int, text: bytes, _user_data: object) -> None:

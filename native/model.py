@@ -5,13 +5,17 @@ import os
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from ..report import Advance, GlmtoolError
+from ..report import Advance, GlmtoolError, excerpt
+from . import devices
+from .hardware import DEFAULT_HARDWARE, Hardware
 from .interrupt import deferred_interrupt
-from .library import backend, captured_log, llama
+from .library import OutOfMemoryError, backend, captured_log, llama
 
 ALL_LAYERS = -1
 _LAYER_PLACED = re.compile(r"layer +(\d+) assigned to device ([^,]+),")
+_BUFFER = re.compile(r"(\S+) model buffer size = +([\d.]+) MiB")
 
 
 class Model:
@@ -20,19 +24,17 @@ class Model:
         path: Path,
         *,
         gpu_layers: int = ALL_LAYERS,
+        hardware: Hardware = DEFAULT_HARDWARE,
         vocab_only: bool = False,
         advance: Advance = lambda amount: None,
     ) -> None:
-        self.path = path
+        self.path, self.hardware = path, hardware
         self.pointer = None
         self._api = api = llama() if vocab_only else backend()
         parameters = api.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
         parameters.vocab_only = vocab_only
-        if gpu_layers == 0:
-            # Given a device, llama.cpp runs large batches on it even with no layer there.
-            self._no_devices = (ctypes.c_void_p * 1)()
-            parameters.devices = ctypes.cast(self._no_devices, ctypes.c_void_p)
+        self._kept_alive = [] if vocab_only else _place(api, parameters, hardware)
         size, reported = path.stat().st_size, 0
 
         with captured_log() as log, deferred_interrupt() as interrupted:
@@ -45,9 +47,16 @@ class Model:
 
             parameters.progress_callback = api.llama_progress_callback(on_progress)
             self.pointer = api.llama_model_load_from_file(os.fsencode(path), parameters)
+        if not self.pointer and log.ran_out_of_memory:
+            remedy = (
+                "Leave out --no-mmap, or use a smaller type."
+                if "CPU" in "".join(log.errors)
+                else "Keep more on the CPU with --n-cpu-moe or a lower -ngl, or give no such flag "
+                "and it is placed to fit."
+            )
+            raise OutOfMemoryError(f"There is no memory for {path}: {log.cause}. {remedy}")
         if not self.pointer:
-            remedy = " Put fewer layers on the GPU with -ngl." if "alloc" in log.cause else ""
-            raise GlmtoolError(f"llama.cpp cannot load {path}: {log.cause}.{remedy}")
+            raise GlmtoolError(f"llama.cpp cannot load {path}: {log.cause}.")
 
         placed = dict(_LAYER_PLACED.findall("".join(log.lines)))
         self.layers_by_device = Counter(placed.values())
@@ -62,6 +71,9 @@ class Model:
         ) or api.llama_model_is_hybrid(self.pointer)
         """In some layers or in all."""
         self.weight_bytes: int = api.llama_model_size(self.pointer)
+        buffers = _BUFFER.findall("".join(log.lines))
+        on_gpus = sum(float(size) for name, size in buffers if not re.search("CPU|Host|AMX", name))
+        self.cpu_bytes = max(self.weight_bytes - int(on_gpus * 2**20), 0)
 
     @property
     def needs_checkpoints(self) -> bool:
@@ -103,3 +115,40 @@ class Model:
         """The token that this vocabulary puts before any text, if it has one."""
         bos = self._api.llama_vocab_bos(self._vocab)
         return bos if bos >= 0 and self._api.llama_vocab_get_add_bos(self._vocab) else None
+
+
+def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
+    """Returns the arrays that the parameters now point to."""
+    if hardware.mlock or not hardware.mmap:
+        modes = ["MMAP"] * hardware.mmap + ["MLOCK"] * hardware.mlock
+        parameters.load_mode = getattr(api, f"LLAMA_LOAD_MODE_{'_'.join(modes) or 'NONE'}")
+    overrides = _overrides(hardware, uses_gpus=parameters.n_gpu_layers != 0)
+    parameters.tensor_buft_overrides = ctypes.addressof(overrides)
+    if parameters.n_gpu_layers == 0:
+        # Given a device, llama.cpp runs large batches on it even with no layer there.
+        no_devices = (ctypes.c_void_p * 1)()
+        parameters.devices = ctypes.addressof(no_devices)
+        return [overrides, no_devices]
+    parameters.split_mode = getattr(api, f"LLAMA_SPLIT_MODE_{hardware.split_mode.upper()}")
+    if (given := len(hardware.tensor_split)) and given > (found := len(devices.gpus())):
+        raise GlmtoolError(f"--tensor-split is for {given} GPUs, and llama.cpp finds {found}.")
+    shares = (ctypes.c_float * api.llama_max_devices())(*hardware.tensor_split)
+    parameters.tensor_split = shares
+    return [overrides, shares]
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+def _overrides(hardware: Hardware, *, uses_gpus: bool) -> "ctypes.Array[_Override]":
+    kinds = {name.upper(): kind for name, kind in devices.buffer_types().items()}
+    kinds = kinds if uses_gpus else {"CPU": kinds["CPU"]}
+    overrides = []
+    for pattern, device in hardware.overrides:
+        if device.upper() not in kinds:
+            raise GlmtoolError(
+                f"-ot names {excerpt(device)}. The devices in use are {', '.join(kinds)}."
+            )
+        overrides.append(_Override(pattern.encode(errors="replace"), kinds[device.upper()]))
+    return (_Override * (len(overrides) + 1))(*overrides)

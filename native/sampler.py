@@ -1,6 +1,5 @@
 """llama.cpp's sampler chain, in its usual order."""
 
-import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from ..report import GlmtoolError
 from .context import Context
 from .library import backend
+from .shortlist import shortlist
 
 _RANDOM_SEED = 0xFFFFFFFF
 _LEAST_TEMPERATURE = 1e-6  # dividing by less can overflow
@@ -69,6 +69,19 @@ def with_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
     return replace(defaults, **{name: value for name, value in values.items() if value is not None})
 
 
+def _candidates_needed(chosen: Sampling, window: int) -> int | None:
+    """The choice lies among so many of the highest logits. None if it may lie anywhere."""
+    kept = 1 if (chosen.temperature or 0) < _LEAST_TEMPERATURE else chosen.top_k
+    penalties = [
+        (chosen.repeat_penalty or 1) - 1,
+        chosen.presence_penalty,
+        chosen.frequency_penalty,
+    ]
+    if not kept or any(penalty and penalty < 0 for penalty in penalties):  # that lifts a token
+        return None
+    return kept + window * any(penalties)
+
+
 class Sampler:
     def __init__(self, context: Context, sampling: Sampling, prompt: Sequence[int]) -> None:
         self._context = context
@@ -97,6 +110,10 @@ class Sampler:
                 api.llama_sampler_init_temp(chosen.temperature),
                 api.llama_sampler_init_dist(chosen.seed & _RANDOM_SEED),
             ]
+        self._needed = _candidates_needed(chosen, window)
+        self._candidates = np.zeros(context.model.vocab_size, _CANDIDATE)
+        self._ids, self._logits = self._candidates["id"], self._candidates["logit"]
+        self._data = self._candidates.ctypes.data_as(api.llama_token_data_p)
         self._chain = api.llama_sampler_chain_init(api.llama_sampler_chain_default_params())
         for step in steps:
             api.llama_sampler_chain_add(self._chain, step)
@@ -105,18 +122,16 @@ class Sampler:
 
     def sample(self, index: int, allowed: np.ndarray | None = None) -> int:
         """Choose a token from the logits of one entry of the last batch, and remember it."""
-        api = self._api
-        if allowed is None:
-            return api.llama_sampler_sample(self._chain, self._context.pointer, index)
+        api, logits = self._api, self._context.logits_view(index)
         # Left out, not set to minus infinity, of which some samplers would make a NaN.
-        ids = np.flatnonzero(allowed)
-        if not ids.size:
+        ids = shortlist(logits, self._needed, allowed)
+        if ids is None:
+            return api.llama_sampler_sample(self._chain, self._context.pointer, index)
+        if not (count := ids.size):
             raise GlmtoolError("The model has no token with which the reply could go on.")
-        candidates = np.zeros(ids.size, _CANDIDATE)
-        candidates["id"], candidates["logit"] = ids, self._context.logits(index)[ids]
-        data = candidates.ctypes.data_as(api.llama_token_data_p)
-        array = api.llama_token_data_array(data=data, size=ids.size, selected=-1, sorted=False)
-        api.llama_sampler_apply(self._chain, ctypes.byref(array))
+        self._ids[:count], self._logits[:count] = ids, logits[ids]
+        array = api.llama_token_data_array(self._data, count, -1, False)
+        api.llama_sampler_apply(self._chain, array)
         self.accept(token := array.data[array.selected].id)
         return token
 

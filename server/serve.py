@@ -13,9 +13,10 @@ from typing import Any
 
 import uvicorn
 
-from ..chat import Sampling, Thinking
+from ..chat import Hardware, Sampling, Thinking
+from ..chat.loading import Loading
 from ..chat.request import Request, require_between
-from ..chat.runtime import Loading, Runtime
+from ..chat.runtime import Runtime
 from ..report import GlmtoolError, Reporter
 from .app import make_app
 from .dialect import Served
@@ -41,6 +42,8 @@ def serve(
     context: int | None = None,
     threads: int | None = None,
     gpu_layers: int | None = None,
+    hardware: Hardware | None = None,
+    lookup: bool = True,
     template: str | None = None,
     format: str | None = None,
     parse_special: bool = False,
@@ -67,6 +70,8 @@ def serve(
         context=context,
         threads=threads,
         gpu_layers=gpu_layers,
+        hardware=hardware or Hardware(),
+        lookup=lookup,
         template=template,
         format=format,
         parse_special=parse_special,

@@ -8,6 +8,7 @@ from ...native.sampler import Sampler
 from ...report import GlmtoolError
 from .cache import Cache, Match, Slot, shared_length
 from .generation import Ending, Generation
+from .lookup import Lookup
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
 _SHARED_STEP_SECONDS = 0.25
@@ -30,10 +31,19 @@ def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = Fals
 
 
 class Engine:
-    def __init__(self, context: Context, stop_ids: Collection[int], parallel: int = 1) -> None:
+    def __init__(
+        self,
+        context: Context,
+        stop_ids: Collection[int],
+        parallel: int = 1,
+        *,
+        lookup: bool = False,
+    ) -> None:
         """`parallel` replies run at once, each in one of the context's slots. Others wait."""
         self._context, self._cache = context, Cache(context)
         self._stop_ids, self._parallel = frozenset(stop_ids), parallel
+        # A wrong guess must be trimmed from the cache.
+        self._looks_up = lookup and not context.model.needs_checkpoints
         self._waiting: list[Generation] = []
         self._running: dict[Generation, Slot] = {}
         self._set_aside: set[Generation] = set()
@@ -48,13 +58,14 @@ class Engine:
         self._waiting.append(generation)
 
     def step(self) -> list[Generation]:
-        """Decode one batch. Returns the replies that gained a token or ended."""
-        self._admit()
-        counts = self._decode()
+        """Decode one batch. Returns the replies that gained tokens or ended."""
+        if self._waiting:
+            self._admit()
+        counts, drafts = self._decode()
         advanced, index = [], -1
         for generation, count in counts.items():
             index += count
-            slot = self._running[generation]
+            slot, draft = self._running[generation], drafts.get(generation, ())
             slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
             if count and len(slot.tokens) in generation.checkpoints:
                 self._save_checkpoint(generation, slot)
@@ -62,9 +73,12 @@ class Engine:
                 advanced.append(generation)
                 try:
                     self._advance(generation, index)
+                    if draft:
+                        self._verify(generation, slot, draft, index)
                 except Exception as error:  # one reply's guide must not end the others
                     generation.error = error
                     self._end(generation, Ending.FAILED)
+            index += len(draft)
         return advanced
 
     def cancel(self, generation: Generation) -> None:
@@ -100,6 +114,7 @@ class Engine:
             if generation.sampler is None:  # it may have run before, and been set aside
                 sampler = Sampler(self._context, generation.sampling, generation.sequence)
                 generation.sampler = sampler
+                generation.lookup = Lookup(self._stop_ids) if self._looks_up else None
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
 
     def _plan_checkpoints(self, generation: Generation, slot: Slot, parted_at: int) -> None:
@@ -129,28 +144,48 @@ class Engine:
                 return True
         return False
 
-    def _decode(self) -> dict[Generation, int]:
-        """Returns how many tokens of each reply were read."""
+    def _decode(self) -> tuple[dict[Generation, int], dict[Generation, list[int]]]:
+        """Returns how many tokens of each reply were read, and the guesses read after them."""
+        may_draft = self._looks_up
         while True:
-            counts = self._shares()
+            is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in self._running.items())
+            counts = self._shares() if is_reading else dict.fromkeys(self._running, 1)
+            drafts = self._drafts() if may_draft and not is_reading else {}
             entries = []
             for generation, count in counts.items():
                 slot, sequence = self._running[generation], generation.sequence
-                positions = range(len(slot.tokens), len(slot.tokens) + count)
-                entries += [
-                    Entry(slot.id, n, sequence[n], n == len(sequence) - 1) for n in positions
-                ]
+                last = len(sequence) - 1
+                for n in range(len(slot.tokens), len(slot.tokens) + count):
+                    entries.append(Entry(slot.id, n, sequence[n], n == last))
+                for n, guess in enumerate(drafts.get(generation, ()), last + 1):
+                    entries.append(Entry(slot.id, n, guess, True))
             started = time.perf_counter()
             try:
                 self._context.decode(entries)
             except CacheFullError:
-                if not (self._cache.make_room() or self._set_newest_aside()):
+                if self._cache.make_room():
+                    continue
+                if not (drafts or self._set_newest_aside()):
                     raise
+                may_draft = False
                 continue
             if len(entries) >= _LEAST_PREFILL:
                 rate = len(entries) / (time.perf_counter() - started)
                 self._shared_prefill = max(int(rate * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
-            return counts
+            return counts, drafts
+
+    def _drafts(self) -> dict[Generation, list[int]]:
+        drafts, room = {}, self._context.batch_size - len(self._running)
+        for generation in self._running:
+            sequence = generation.sequence
+            left = self._context.size - len(sequence)
+            if generation.max_tokens is not None:
+                left = min(left, generation.max_tokens - generation.completion_tokens)
+            assert generation.lookup
+            if draft := generation.lookup.draft(sequence, min(left - 1, room)):
+                drafts[generation] = draft
+                room -= len(draft)
+        return drafts
 
     def _shares(self) -> dict[Generation, int]:
         """Shortest first. While a reply is streaming, prefill takes only a short step."""
@@ -175,6 +210,19 @@ class Engine:
         self._waiting.insert(0, generation)
         self._set_aside.add(generation)
         return True
+
+    def _verify(self, generation: Generation, slot: Slot, draft: list[int], index: int) -> None:
+        """While the token just chosen is the one that was guessed, the next logits are at hand."""
+        accepted = 0
+        for guess in draft:
+            if generation.ending or generation.sequence[-1] != guess:
+                self._context.trim(slot.id, len(slot.tokens))
+                break
+            slot.tokens.append(guess)
+            accepted += 1
+            self._advance(generation, index + accepted)
+        assert generation.lookup
+        generation.lookup.judge(len(draft), accepted)
 
     def _advance(self, generation: Generation, index: int) -> None:
         token = generation.sample(index)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...native.sampler import Sampler, Sampling
 from .cache import Tokens
+from .lookup import Lookup
 
 Choice = int | np.ndarray | None
 """The token that must come next, a mask of those that may, or None for any."""
@@ -47,6 +48,7 @@ class Generation:
     diverged_at: int | None = None
     """Where the prompt parted from the closest conversation in the cache, if it did."""
     sampler: Sampler | None = None
+    lookup: Lookup | None = None
     stop_token: int | None = None
     ending: Ending | None = None
     error: Exception | None = None

@@ -23,11 +23,12 @@ class GrammarError(GlmtoolError):
 class Grammar:
     """The state of one reply."""
 
-    def __init__(self, matcher: LLMatcher, stop_ids: list[int]) -> None:
-        self._matcher, self._stop_ids = matcher, stop_ids
+    def __init__(self, matcher: LLMatcher, stop_ids: list[int], size: int) -> None:
+        self._matcher, self._stop_ids, self._size = matcher, np.array(stop_ids), size
 
     def allowed(self) -> np.ndarray:
-        mask = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8).astype(bool)
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        mask = np.unpackbits(bits, count=self._size, bitorder="little").view(bool)
         self._check()
         mask[self._stop_ids] = self._matcher.is_accepting()
         return mask
@@ -78,7 +79,7 @@ class GrammarCompiler:
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
         if matcher.is_error():
             raise GrammarError(f"A schema is not supported: {_cause(matcher.get_error())}.")
-        started = Grammar(matcher, self._stop_ids)
+        started = Grammar(matcher, self._stop_ids, self._tokenizer.vocab_size)
         started.allowed()  # a schema that nothing fits fails here, before the reply has begun
         return started
 

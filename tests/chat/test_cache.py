@@ -4,25 +4,16 @@ import numpy as np
 import pytest
 
 from glmtool.chat import Chat
-from glmtool.convert import convert
-from tests.support import judges, reference
+from glmtool.chat.engine.cache import shared_length
+from tests.support import judges, portable
 from tests.support.decoding import Benches
 
-KINDS = {
-    "plain": ("glm4", {}),
-    "sparse": ("5.2", {"index_topk": 64, "index_n_heads": 32}),
-    "window": ("olmo3", {}),
-    "hybrid": ("5.3-flash", {"index_topk": 64, "index_n_heads": 32}),
-}
 TEXT = np.random.default_rng(0).integers(0, 256, 2000).tolist()
 
 
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=portable.CACHES)
 def path(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    case, changes = KINDS[request.param]
-    reference.saved(folder, case, max_position_embeddings=4096, **changes)
-    return convert(folder, folder, outtype="f32").files[0].path
+    return portable.converted(tmp_path_factory.mktemp(request.param), request.param)
 
 
 @pytest.fixture
@@ -34,7 +25,10 @@ def bench(path):
 def assert_as_cold(bench, generation):
     prompt = generation.sequence[: generation.prompt_tokens]
     cold = bench().run(prompt, max_tokens=generation.max_tokens, checkpoints=set())
-    assert judges.error(np.array(generation.logits), np.array(cold.logits)) < 1e-4
+    # After a token that rounding has decided, the two have read different text.
+    same = shared_length(generation.tokens, cold.tokens) + 1
+    warm_logits, cold_logits = (np.array(each.logits[:same]) for each in (generation, cold))
+    assert judges.error(warm_logits, cold_logits) < portable.cache_tolerance()
 
 
 @pytest.mark.parametrize("slots", [1, 3])

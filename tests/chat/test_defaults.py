@@ -1,22 +1,8 @@
 import pytest
 
 from glmtool.chat import Chat, defaults
-from glmtool.storage.header import Typed
-from glmtool.storage.reader import Header
 
 GB = 10**9
-
-
-def test_bytes_per_token_for_glm_4_9b():
-    values = {
-        "general.architecture": "chatglm",
-        "chatglm.block_count": 40,
-        "chatglm.embedding_length": 4096,
-        "chatglm.attention.head_count": 32,
-        "chatglm.attention.head_count_kv": [2] * 40,
-    }
-    header = Header({key: Typed(None, value) for key, value in values.items()}, [], 0)
-    assert defaults.bytes_per_token(header) == 40 * 2 * (128 + 128) * 2 + 32 * 512 * 4
 
 
 @pytest.mark.parametrize(
@@ -37,6 +23,6 @@ def test_a_model_of_a_million_tokens(script, monkeypatch):
     path = script({("a",): ("b",)}, context=1 << 20)
     with Chat(path) as chat:
         assert chat.context_size == 32768
-    monkeypatch.setattr(defaults, "available_memory", lambda: 200_000_000)
+    monkeypatch.setattr(defaults, "available_memory", lambda: 20_000_000)
     with Chat(path, gpu_layers=0) as chat:
-        assert chat.context_size == 5888
+        assert chat.context_size == 4608

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from glmtool.convert import convert
-from glmtool.native.context import BATCH_SIZE, Context
+from glmtool.native.context import Context
+from glmtool.native.hardware import BATCH_SIZE
 from tests.support.decoding import Benches
 
 LONG = np.random.default_rng(0).integers(0, 256, BATCH_SIZE + 100).tolist()

@@ -73,7 +73,7 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(start):
     child = start("-c", "200000")
     type_in(child, "Z\r", "zzzz")
     child.sendintr()
-    child.expect(r"stopped; [\d,]+ tokens, [\d.]+ tokens/s")
+    child.expect(r"stopped; [\d,]+ tokens[^;]*, [\d.]+ tokens/s")
     type_in(child, "half a line\x03", "half a line")
     type_in(child, "A\r", "Paris")
     leave(child, "\x04")

@@ -1,65 +1,98 @@
 """scripts/gpu-check runs these, and the chat tests with them."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from glmtool.chat import Chat
-from glmtool.convert import convert
+from glmtool.chat import Chat, Hardware, placement
+from glmtool.convert.families import FAMILIES
+from glmtool.native import devices
 from glmtool.native.context import Context, Entry
-from glmtool.native.devices import gpus
 from glmtool.native.model import ALL_LAYERS, Model
-from tests.support import judges, synthetic
+from tests.support import judges, portable
+from tests.support.families import CASES
 
 TOKENS = np.random.default_rng(0).integers(0, 256, 128).tolist()
-PREFILL = 96
-# Heads as large as the real models', so that the same attention kernels run.
-SIZES = {"hidden_size": 512, "head_dim": 128, "intermediate_size": 768, "rope_theta": 5e6}
-FAMILIES = {"glm": "GlmForCausalLM", "glm4": "Glm4ForCausalLM"}
+PREFILL, DRAFT = 96, 8
 # A GPU multiplies F32 in TF32, and rounds activations for the other types differently from the
 # CPU. A wrong kernel gives about 0.4.
 LIMITS = {"f32": 0.02, "f16": 0.02, "bf16": 0.06, "q8_0": 0.1}
+HELLO = [{"role": "user", "content": "Hello"}]
+on_a_gpu = pytest.mark.gpu
 
 
-def logits(path, gpu_layers):
-    """One batch, then token by token, with the cache and attention that chat uses."""
-    with closing(Model(path, gpu_layers=gpu_layers)) as model:
-        with closing(Context(model, 256, 2)) as context:
-            entries = [Entry(0, position, token, True) for position, token in enumerate(TOKENS)]
-            rows = []
-            for batch in [entries[:PREFILL], *([entry] for entry in entries[PREFILL:])]:
+def error(path, gpu_layers, **flags):
+    """A prompt, a draft, and then token by token, with the cache and attention that chat uses."""
+    entries = [Entry(0, position, token, True) for position, token in enumerate(TOKENS)]
+    singly = ([entry] for entry in entries[PREFILL + DRAFT :])
+    rows = []
+    with closing(Model(path, gpu_layers=gpu_layers, hardware=Hardware(**flags))) as model:
+        assert ("CPU" in model.layers_by_device) == (gpu_layers != ALL_LAYERS)
+        with closing(Context(model, 256, 1)) as context:
+            for batch in [entries[:PREFILL], entries[PREFILL : PREFILL + DRAFT], *singly]:
                 context.decode(batch)
                 rows += map(context.logits, range(len(batch)))
-        return np.array(rows), set(model.layers_by_device)
+    errors = list(map(judges.error, rows, judges.logits(path, TOKENS)))
+    # Not the mean: rounding gives the odd token another expert.
+    found = max(np.median(part) for part in np.split(errors, [PREFILL, PREFILL + DRAFT]))
+    print(f"on {', '.join(model.layers_by_device)}: error {found:.1e} over {len(rows)} tokens")
+    return found
 
 
-def converted(folder, family, outtype):
-    changes = SIZES | {"model_type": family, "architectures": [FAMILIES[family]]}
-    tensors = synthetic.random_tensors(synthetic.SMALL | changes)
-    # At this width the usual spread would make attention pick one token, and rounding which.
-    tensors = {name: t * 0.4 if t.ndim == 2 else t for name, t in tensors.items()}
-    return convert(synthetic.checkpoint(folder, tensors, **changes), outtype=outtype).files[0].path
+def test_every_glm_family_is_here():
+    here = {CASES[case][0] for case, _ in portable.GLM_FAMILIES.values()}
+    assert here == {f.classes[0] for f in FAMILIES if f.classes[0].startswith("Glm")}
 
 
+@on_a_gpu
 @pytest.mark.parametrize("outtype", LIMITS)
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("device", ["CPU", pytest.param("GPU", marks=pytest.mark.gpu)])
-def test_logits_agree_with_the_cpus_exact_ones(tmp_path, device, family, outtype):
-    path = converted(tmp_path, family, outtype)
-    found, used = logits(path, ALL_LAYERS if device == "GPU" else 0)
-    assert ("CPU" in used) == (device == "CPU")
-    error = judges.error(found, judges.logits(path, TOKENS))
-    print(f"{family} {outtype} on {', '.join(used)}: error {error:.1e} over {len(found)} tokens")
-    assert error < LIMITS[outtype]
+@pytest.mark.parametrize("family", portable.GLM_FAMILIES)
+def test_logits_agree_with_the_cpus_exact_ones(tmp_path, family, outtype):
+    assert error(portable.converted(tmp_path, family, outtype), ALL_LAYERS) < LIMITS[outtype]
 
 
-@pytest.mark.gpu
-def test_chat_uses_the_gpu_by_default_and_says_where_the_layers_went(checkpoint, reporter):
-    path = convert(checkpoint).files[0].path
+@pytest.mark.parametrize(("family", "outtype"), [("glm", "q8_0"), ("4.5", "f16")])
+def test_the_same_comparison_on_the_cpu(tmp_path, family, outtype):
+    assert error(portable.converted(tmp_path, family, outtype), 0) < LIMITS[outtype]
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    ("gpu_layers", "flags"),
+    [
+        (2, {}),
+        (ALL_LAYERS, {"cpu_moe": True}),
+        (ALL_LAYERS, {"n_cpu_moe": 2, "mmap": False}),
+        (ALL_LAYERS, {"override_tensors": ["attn_q=CPU"], "split_mode": "none"}),
+        (ALL_LAYERS, {"flash_attention": False, "batch_size": 128, "ubatch_size": 32}),
+        (ALL_LAYERS, {"cache_type_k": "q8_0", "cache_type_v": "q8_0"}),
+    ],
+)
+@pytest.mark.parametrize("family", ["4.5", "4.7-flash"])
+def test_logits_agree_wherever_the_weights_go(tmp_path, family, gpu_layers, flags):
+    assert error(portable.converted(tmp_path, family, "q8_0"), gpu_layers, **flags) < LIMITS["q8_0"]
+
+
+@on_a_gpu
+def test_chat_uses_the_gpu_by_default_and_says_where_the_layers_went(tmp_path, reporter):
+    path = portable.converted(tmp_path, "glm")
     for gpu_layers in (None, 1):
         Chat(path, gpu_layers=gpu_layers, reporter=reporter).close()
     everything, split = reporter.notices
     assert "the CPU" not in everything
-    assert "2 layers on the CPU" in split
-    assert all(any(gpu.description in notice for gpu in gpus()) for notice in reporter.notices)
+    assert "3 layers on the CPU" in split
+    assert all(devices.gpus()[0].description in notice for notice in reporter.notices)
+
+
+@on_a_gpu
+def test_a_model_that_is_too_large_leaves_experts_on_the_cpu(tmp_path, reporter, monkeypatch):
+    path = portable.converted(tmp_path, "4.5")
+    hardware, gpu = Hardware(require_gpu=True, ubatch_size=1), devices.gpus()[0]
+    short = replace(gpu, free_memory=placement.MARGIN + path.stat().st_size - 1_000_000)
+    monkeypatch.setattr(devices, "gpus", lambda: [short])
+    with Chat(path, context=64, hardware=hardware, reporter=reporter) as chat:
+        assert chat.reply(HELLO, max_tokens=1).usage.prompt_tokens
+    assert "-ngl 4 --n-cpu-moe" in reporter.notices[0]
+    assert "of weights on the CPU" in reporter.notices[1]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import real
 
-from . import converting, parsing, quantizing, serving
+from . import converting, decoding, loop, parsing, quantizing, serving
 from .measure import Target
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
@@ -21,6 +21,9 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "cores": quantizing.cores,
     "depth": quantizing.depth,
     "parse": parsing.parse,
+    "decode": decoding.decode,
+    "token": loop.token,
+    "lookup": loop.lookup,
     "serve": serving.serve,
     "history": serving.history,
 }
@@ -37,7 +40,7 @@ def main() -> None:
     names = options.names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
-    if set(names) - {"startup", "parse", "serve"} and not real.FOLDER.is_dir():
+    if set(names) - {"startup", "parse", "serve", "decode", "lookup"} and not real.FOLDER.is_dir():
         parser.error(real.ABSENT)
     targets = []
     for name in names:

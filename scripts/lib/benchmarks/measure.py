@@ -32,7 +32,7 @@ class Target(NamedTuple):
     what: str
     value: float
     unit: str
-    at_least: float = 0
+    at_least: float = -float("inf")
     at_most: float = float("inf")
 
     @property
@@ -40,7 +40,7 @@ class Target(NamedTuple):
         return self.at_least <= self.value <= self.at_most
 
     def __str__(self) -> str:
-        bound = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
+        bound = f"at least {self.at_least:g}" if self.at_least > 0 else f"at most {self.at_most:g}"
         verdict = "met" if self.met else "MISSED"
         return f"{self.what:<52} {self.value:6.2f} {self.unit:<3} {bound:<13} {verdict}"
 

@@ -1,0 +1,62 @@
+"""Guess a reply's next tokens from where its last ones occurred before.
+
+A guess only decides what is computed together. Every token is still sampled as it would have been.
+Nothing here reads a clock, so that a seed gives the same batches, and so the same rounding.
+"""
+
+from collections.abc import Collection
+from itertools import takewhile
+
+import numpy as np
+
+from .cache import Tokens
+
+MAX_DRAFT = 15
+_FIRST_DRAFT = 3
+_LEAST_MATCH = 5
+_MAX_MATCH = 32
+
+
+class Lookup:
+    """For one reply. A miss makes it wait for a longer match, and a hit undoes that."""
+
+    def __init__(self, stop_ids: Collection[int]) -> None:
+        self._stop_ids = stop_ids
+        self._needed = _LEAST_MATCH
+        self._next_search = 0
+        self.accepted = 0
+
+    def draft(self, sequence: Tokens, limit: int) -> list[int]:
+        """The longer the match, the more that is staked on it."""
+        if len(sequence) < self._next_search or limit < 1:
+            return []
+        length, end = longest_match(sequence)
+        if length < self._needed:
+            # A match grows by at most one with each token.
+            self._next_search = len(sequence) + self._needed - length
+            return []
+        guesses = sequence[end : end + min(length - self._needed + _FIRST_DRAFT, MAX_DRAFT, limit)]
+        return list(takewhile(lambda token: token not in self._stop_ids, guesses))
+
+    def judge(self, drafted: int, accepted: int) -> None:
+        self.accepted += accepted
+        if 3 * accepted < drafted:
+            self._needed = min(self._needed * 2, _MAX_MATCH)
+        else:
+            self._needed = max(self._needed // 2, _LEAST_MATCH)
+
+
+def longest_match(sequence: Tokens) -> tuple[int, int]:
+    """How many of its last tokens occurred together before, and where they last ended."""
+    tokens = np.frombuffer(sequence, np.intc)
+    lasts = (tokens[:-1] == tokens[-1]).nonzero()[0]
+    if not lasts.size:
+        return 0, 0
+    length = 1
+    while length < _MAX_MATCH and length <= lasts[-1]:
+        # An index that runs off the start comes round to the end, so it is then dropped.
+        longer = lasts[tokens[lasts - length] == tokens[-1 - length]]
+        if not longer.size or longer[-1] < length:
+            break
+        lasts, length = longer, length + 1
+    return length, int(lasts[-1]) + 1

@@ -1,0 +1,106 @@
+"""glmtool doctor"""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from ..report import human_size
+from .reporting import Json, exit_unless, print_json, print_lines
+from .verb import Debug, running
+
+if TYPE_CHECKING:
+    from ..native.diagnosis import Machine
+
+
+def doctor(as_json: Json = False, debug: Debug = False) -> None:
+    """Show what llama.cpp can use here, and how to mend a build that misses the GPU.
+
+    Exits 1 if it finds a problem.
+    """
+    with running(debug):
+        from ..native.diagnosis import diagnose, examine
+
+        machine = examine()
+        problem = diagnose(machine)
+        facts = _facts(machine) | {"problem": asdict(problem) if problem else None}
+        if as_json:
+            print_json(facts)
+        else:
+            print_lines(_lines(facts))
+    exit_unless(not (problem and problem.is_certain))
+
+
+def _facts(machine: "Machine") -> dict[str, Any]:
+    import platform
+    from importlib.metadata import PackageNotFoundError, version
+
+    from gguf import GGMLQuantizationType
+
+    from ..convert.quant.kernels import path_for
+    from ..native import devices, nvidia
+
+    try:
+        binding = version("llama-cpp-python")
+    except PackageNotFoundError:
+        binding = None
+    driver = machine.driver
+    return {
+        "versions": {
+            "glmtool": version("glmtool"),
+            "llama-cpp-python": binding,
+            "Python": platform.python_version(),
+        },
+        "backends": [asdict(backend) for backend in machine.backends],
+        "cpu": {"threads": devices.decode_threads(), "free_memory": devices.available_memory()},
+        "gpus": [asdict(gpu) for gpu in machine.gpus],
+        "driver": asdict(driver) | {"cuda": nvidia.newest_cuda()} if driver else None,
+        "quantizer": path_for(GGMLQuantizationType.BF16, GGMLQuantizationType.Q4_K),
+    }
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    from ..convert.quant.kernels import GGML
+
+    cpu, path = facts["cpu"], facts["quantizer"]
+    versions = (f"{name} {number or 'is missing'}" for name, number in facts["versions"].items())
+    without_kernels = "ggml's own, which is slower. Reinstall glmtool with a C compiler at hand."
+    sections = {
+        "Versions": [", ".join(versions)],
+        "Backends": [_backend(**each) for each in facts["backends"]] or ["none"],
+        "Devices": [
+            f"CPU: {cpu['threads']} threads, {human_size(cpu['free_memory'])} free",
+            *(_gpu(**each) for each in facts["gpus"]),
+        ],
+        "Driver": _driver(**facts["driver"]) if facts["driver"] else ["no NVIDIA driver"],
+        "Quantiser": [without_kernels if path == GGML else path],
+    }
+    lines = [
+        f"{'' if n else title:<11}{line}"
+        for title, section in sections.items()
+        for n, line in enumerate(section)
+    ]
+    if problem := facts["problem"]:
+        lines += ["", problem["cause"], problem["advice"]]
+        lines += ["", f"    {problem['command']}"] if problem["command"] else []
+    else:
+        lines += ["", f"No problem found. Models run on the {'GPU' if facts['gpus'] else 'CPU'}."]
+    return lines
+
+
+def _backend(name: str, features: dict[str, str]) -> str:
+    listed = (key if value == "1" else f"{key}={value}" for key, value in features.items())
+    return f"{name}: {' '.join(listed)}".removesuffix(": ")
+
+
+def _gpu(name: str, description: str, free_memory: int, total_memory: int) -> str:
+    return f"{name}: {description}, {human_size(free_memory)} free of {human_size(total_memory)}"
+
+
+def _driver(version: str, cuda: str | None, cards: list[dict[str, Any]]) -> list[str]:
+    from ..native.diagnosis import dotted
+
+    lines = [f"NVIDIA {version}" + (f", for CUDA up to {cuda}" if cuda else "")]
+    for card in cards:
+        memory = card["memory"] and human_size(card["memory"])
+        capability = card["capability"] and f"compute capability {dotted(card['capability'])}"
+        lines.append(", ".join(filter(None, (card["name"], memory, capability))))
+    return lines

@@ -1,0 +1,71 @@
+"""What NVIDIA's driver and the PCI bus say is here, whatever llama.cpp finds."""
+
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_PCI = Path("/sys/bus/pci/devices")
+_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_TIMEOUT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    capability: int | None
+    """86 for 8.6."""
+    memory: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Driver:
+    version: str
+    cards: tuple[Card, ...]
+
+
+def driver() -> Driver | None:
+    """None if there is none that works."""
+    query = "--query-gpu=driver_version,compute_cap,memory.total,name"
+    lines = _nvidia_smi(query, "--format=csv,noheader,nounits").splitlines()
+    rows = [row for line in lines if len(row := line.split(", ", 3)) == 4]
+    cards = tuple(
+        Card(name.strip(), _number(capability.replace(".", "")), _number(mebibytes, 1 << 20))
+        for _, capability, mebibytes, name in rows
+    )
+    return Driver(version=rows[0][0], cards=cards) if cards else None
+
+
+def newest_cuda() -> str | None:
+    """The newest CUDA that the driver runs, such as 12.4."""
+    found = re.search(r"CUDA (?:UMD )?Version: (\d+\.\d+)", _nvidia_smi())
+    return found[1] if found else None
+
+
+def has_card_on_bus() -> bool:
+    for device in _PCI.glob("*"):
+        with suppress(OSError):
+            vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
+            if vendor.startswith(_VENDOR) and kind.startswith(_DISPLAY_CLASS):
+                return True
+    return False
+
+
+def _nvidia_smi(*arguments: str) -> str:
+    if program := shutil.which("nvidia-smi"):
+        with suppress(OSError, subprocess.SubprocessError):
+            return subprocess.check_output(
+                [program, *arguments],
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+    return ""
+
+
+def _number(text: str, unit: int = 1) -> int | None:
+    """nvidia-smi writes [N/A] for what a card does not report."""
+    return int(text) * unit if text.isdecimal() else None

@@ -1,0 +1,43 @@
+"""Find the few tokens that top-k can keep, so that the sampler need not sort a whole vocabulary."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+_GROUPS = 1024
+_ROWS = 16
+_SPARE = 2  # times as many are looked at when a mask may refuse some
+_FEW = 8192  # allowed tokens, which the sampler can take as they are
+
+
+def shortlist(
+    logits: np.ndarray, count: int | None, allowed: np.ndarray | None
+) -> np.ndarray | None:
+    """Allowed ids in order, among them the `count` likeliest. None stands for every id."""
+    is_narrow = count and count * _SPARE <= _GROUPS and logits.size >= _ROWS * _GROUPS
+    if count and is_narrow and (allowed is None or np.count_nonzero(allowed) > _FEW):
+        ids = _at_least(logits, count if allowed is None else count * _SPARE)
+        ids = ids if allowed is None else ids[allowed[ids]]
+        if ids.size >= count:
+            return ids
+    return None if allowed is None else allowed.nonzero()[0]
+
+
+def _at_least(logits: np.ndarray, count: int) -> np.ndarray:
+    """If `count` groups each have a logit of some height, so many logits are that high.
+
+    Only the first line reads them all. The rest looks at the highest of each column.
+    """
+    starts = _row_starts(logits.size)
+    columns = np.maximum.reduce(logits.reshape(len(starts), -1))
+    groups = np.maximum.reduce(columns[: columns.size // _GROUPS * _GROUPS].reshape(-1, _GROUPS))
+    groups.partition(-count)
+    height = groups[-count]
+    ids = (starts + (columns >= height).nonzero()[0]).ravel()
+    return ids[logits[ids] >= height]
+
+
+@cache
+def _row_starts(size: int) -> np.ndarray:
+    return np.arange(0, size, size // math.gcd(size, _ROWS))[:, None]

@@ -1,0 +1,119 @@
+"""With a stand-in for nvidia-smi. llama.cpp's side is given as data."""
+
+import json
+import sys
+import tomllib
+
+import pytest
+from typer.testing import CliRunner
+
+from glmtool.chat import Chat, Hardware
+from glmtool.cli.main import app
+from glmtool.native import devices, nvidia
+from glmtool.native.devices import Backend, Gpu
+from glmtool.native.diagnosis import Machine, diagnose
+from glmtool.native.library import BINDING
+from glmtool.report import GlmtoolError
+from tests.support.real import ROOT
+
+NAME = "NVIDIA GeForce RTX 3090"
+NVIDIA_SMI = f"""
+case "$1" in
+    --query-gpu=*) echo '550.54.14, 8.6, 24576, {NAME}' ;;
+    *) echo '| NVIDIA-SMI 550.54.14   Driver Version: 550.54.14   CUDA Version: 12.4 |' ;;
+esac
+"""
+CARD = Gpu("CUDA0", NAME, 1, 1)
+NO_START = "ggml_cuda_init: failed to initialize CUDA: "
+
+
+def cuda(architectures="860"):
+    return [Backend("CUDA", {"ARCHS": architectures})]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def program(name, body=""):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}")
+        (tmp_path / name).chmod(0o755)
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setattr(devices, "backends", lambda: [Backend("CPU", {"AVX2": "1"})])
+    monkeypatch.setattr(devices, "gpus", list)
+    monkeypatch.setattr(nvidia, "_PCI", tmp_path / "bus")
+    program("nvidia-smi", NVIDIA_SMI)
+    return program
+
+
+@pytest.mark.parametrize(
+    ("facts", "said"),
+    [
+        ({}, ["has no CUDA", NAME, "whl/cu124 llama-cpp-python=="]),
+        ({"driver": None, "has_card": True}, ["no driver"]),
+        ({"load_error": "libcuda.so.1: cannot open", "driver": None}, ["driver", "the CPU, run"]),
+        ({"load_error": "libcublas.so.12: cannot open"}, ["LD_LIBRARY_PATH", "GGML_CUDA=ON"]),
+        (
+            {"backends": cuda(), "start_error": f"{NO_START}CUDA driver version is insufficient"},
+            ["550.54.14, is older", "cu124"],
+        ),
+        (
+            {
+                "backends": cuda(),
+                "start_error": f"{NO_START}no CUDA-capable device is detected",
+                "visible_devices": "",
+            },
+            ["unset CUDA_VISIBLE_DEVICES"],
+        ),
+        ({"backends": cuda(), "start_error": f"{NO_START}unknown error"}, ["3090: unknown error."]),
+        ({"backends": cuda("890,900"), "gpus": [CARD]}, ["8.9, 9.0, so they cannot run"]),
+        ({"backends": cuda("750"), "gpus": [CARD]}, ["may not run"]),
+        ({"backends": cuda("800,900"), "gpus": [CARD]}, []),
+        ({"backends": [Backend("Vulkan", {})], "gpus": [CARD]}, []),
+        ({"driver": None}, []),
+    ],
+)
+def test_each_mismatch_is_named_with_its_remedy(install, facts, said):
+    problem = diagnose(Machine(**{"driver": nvidia.driver()} | facts))
+    assert bool(problem) == bool(said)
+    assert all(words in str(problem) for words in said), problem
+
+
+def test_doctor_gives_the_command_for_this_python_and_this_card(install):
+    install("nvcc")
+    run = CliRunner().invoke(app, ["doctor", "--json"])
+    found = json.loads(run.stdout)
+    assert run.exit_code == 1
+    assert found["driver"]["cards"] == [{"name": NAME, "capability": 86, "memory": 24 << 30}]
+    command = found["problem"]["command"]
+    assert command.startswith("CMAKE_ARGS='-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=86' ")
+    assert sys.executable in command
+    text = CliRunner().invoke(app, ["doctor"]).stdout
+    assert all(part in text for part in (command, "CPU: AVX2", "CUDA up to 12.4", "Quantiser"))
+
+
+def test_a_card_without_a_driver_is_found_on_the_bus(install, tmp_path):
+    install("nvidia-smi", "echo It could not communicate with the driver.; exit 9")
+    assert CliRunner().invoke(app, ["doctor"]).exit_code == 0
+    (device := tmp_path / "bus" / "0000:01:00.0").mkdir(parents=True)
+    (device / "vendor").write_text("0x10de\n")
+    (device / "class").write_text("0x030000\n")
+    assert "no driver for it" in CliRunner().invoke(app, ["doctor"]).stdout
+
+
+def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, install, reporter):
+    path = script({("a",): ("b",)})
+    for gpu_layers in (None, 0):
+        Chat(path, gpu_layers=gpu_layers, reporter=reporter).close()
+    assert [NAME in warning for warning in reporter.warnings] == [True]
+    with pytest.raises(GlmtoolError, match=r"has no CUDA.* install"):
+        Chat(path, hardware=Hardware(require_gpu=True))
+    install("nvidia-smi")
+    for verb in (["chat", "-p", "a"], ["serve", "--port", "0"]):
+        run = CliRunner().invoke(app, [*verb, str(path), "--require-gpu"])
+        assert (run.exit_code, "finds no GPU" in run.stderr) == (2, True)
+
+
+def test_the_remedy_installs_the_release_that_is_pinned():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert BINDING in project["dependencies"]

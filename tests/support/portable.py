@@ -1,0 +1,95 @@
+"""Random checkpoints that can be made where there is no torch, as on scripts/gpu-check's machine.
+
+transformers decides each one's config and tensor shapes, and the kit carries those as JSON.
+Run as a module, this writes that file.
+"""
+
+import json
+import tempfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from glmtool.convert import convert
+from glmtool.native.devices import gpus
+
+from . import tiny_vocab
+from .files import write_json, write_safetensors
+from .real import ROOT
+
+LAYOUTS = ROOT / ".gpu-kit" / "layouts.json"
+
+_LONG = {"max_position_embeddings": 4096}
+_INDEXER = {"index_topk": 64, "index_n_heads": 32}
+CACHES = {
+    "plain": ("glm4", _LONG),
+    "sparse": ("5.2", _LONG | _INDEXER),
+    "window": ("olmo3", _LONG),
+    "hybrid": ("5.3-flash", _LONG | _INDEXER),
+}
+"""One model for each kind of memory."""
+
+# Heads as large as the real models', so that the same attention kernels run.
+_WIDE = {"hidden_size": 512, "intermediate_size": 768}
+_HEADS = _WIDE | {"head_dim": 128}
+_LATENT = _WIDE | {
+    "num_attention_heads": 16,
+    "num_key_value_heads": 16,
+    "kv_lora_rank": 512,
+    "head_dim": 64,
+    "qk_rope_head_dim": 64,
+    "qk_nope_head_dim": 192,
+    "v_head_dim": 256,
+}
+_SECTIONS = {"rope_scaling": {"mrope_section": [8, 12, 12]}}
+_NO_ROPE = {"head_dim": 0, "qk_rope_head_dim": 0, "qk_nope_head_dim": 256, "linear_head_dim": 128}
+GLM_FAMILIES = {
+    "glm": ("glm", _HEADS),
+    "glm4": ("glm4", _HEADS),
+    "4.1v": ("4.1v", _HEADS | _SECTIONS),
+    "4.5": ("4.5", _HEADS),
+    "4.5v": ("4.5v", _HEADS | _SECTIONS),
+    "4.7-flash": ("4.7-flash", _LATENT),
+    "5.2": ("5.2", _LATENT | _INDEXER),
+    "5.3-flash": ("5.3-flash", _LATENT | _INDEXER | _NO_ROPE),
+}
+
+
+def converted(folder, name, outtype="f32"):
+    config, shapes = layout(name)
+    random = np.random.default_rng(0)
+    # In a wide model the usual spread would make attention pick one token, and rounding which.
+    spread = 0.03 if name in GLM_FAMILIES else 0.15
+    tensors = {
+        key: random.standard_normal(shape, np.float32) * spread + ("norm.weight" in key)
+        for key, shape in shapes.items()
+    }
+    write_json(folder / "config.json", config)
+    write_safetensors(folder / "model.safetensors", tensors)
+    return convert(tiny_vocab.write(folder), folder, outtype=outtype).files[0].path
+
+
+def cache_tolerance():
+    """Between two ways to the same logits. A GPU picks its kernels by the size of the batch."""
+    return 0.02 if gpus() else 1e-4
+
+
+@cache
+def layout(name):
+    if not find_spec("torch"):
+        return json.loads(LAYOUTS.read_text())[name]
+    from safetensors.numpy import load_file
+
+    from . import reference
+
+    case, changes = (CACHES | GLM_FAMILIES)[name]
+    with tempfile.TemporaryDirectory() as scratch:
+        reference.random_model(case, **changes).save_pretrained(folder := Path(scratch))
+        shapes = {key: t.shape for key, t in load_file(folder / "model.safetensors").items()}
+        return json.loads((folder / "config.json").read_text()), dict(sorted(shapes.items()))
+
+
+if __name__ == "__main__":
+    write_json(LAYOUTS, {name: layout(name) for name in CACHES | GLM_FAMILIES})
