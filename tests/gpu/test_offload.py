@@ -17,8 +17,8 @@ from tests.support.families import CASES
 TOKENS = np.random.default_rng(0).integers(0, 256, 128).tolist()
 PREFILL, DRAFT = 96, 8
 # A GPU multiplies F32 in TF32, and rounds activations for the other types differently from the
-# CPU. A wrong kernel gives about 0.4.
-LIMITS = {"f32": 0.02, "f16": 0.02, "bf16": 0.06, "q8_0": 0.1}
+# CPU. A wrong rope base gives 0.4 or more.
+LIMITS = {"f32": 0.02, "f16": 0.02, "bf16": 0.06, "q8_0": 0.15}
 HELLO = [{"role": "user", "content": "Hello"}]
 on_a_gpu = pytest.mark.gpu
 

@@ -44,7 +44,13 @@ _LATENT = _WIDE | {
     "v_head_dim": 256,
 }
 _SECTIONS = {"rope_scaling": {"mrope_section": [8, 12, 12]}}
-_NO_ROPE = {"head_dim": 0, "qk_rope_head_dim": 0, "qk_nope_head_dim": 256, "linear_head_dim": 128}
+_NO_ROPE = {
+    "head_dim": 0,
+    "qk_rope_head_dim": 0,
+    "qk_nope_head_dim": 256,
+    "linear_head_dim": 128,
+    "linear_num_heads": 16,
+}
 GLM_FAMILIES = {
     "glm": ("glm", _HEADS),
     "glm4": ("glm4", _HEADS),
@@ -60,15 +66,21 @@ GLM_FAMILIES = {
 def converted(folder, name, outtype="f32"):
     config, shapes = layout(name)
     random = np.random.default_rng(0)
-    # In a wide model the usual spread would make attention pick one token, and rounding which.
-    spread = 0.03 if name in GLM_FAMILIES else 0.15
     tensors = {
-        key: random.standard_normal(shape, np.float32) * spread + ("norm.weight" in key)
+        key: random.standard_normal(shape, np.float32) * _spread(name, key, shape)
+        + ("norm.weight" in key)
         for key, shape in shapes.items()
     }
     write_json(folder / "config.json", config)
     write_safetensors(folder / "model.safetensors", tensors)
     return convert(tiny_vocab.write(folder), folder, outtype=outtype).files[0].path
+
+
+def _spread(name, key, shape):
+    """In a wide model, attention must neither pick one token nor average them all."""
+    if name in CACHES or len(shape) < 2:
+        return 0.15
+    return (2 if key.endswith(("q_proj.weight", "q_b_proj.weight")) else 1) * shape[-1] ** -0.5
 
 
 def cache_tolerance():
