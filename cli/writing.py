@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..report import human_size
-from .reporting import print_json
+from .reporting import print_json, print_paths
 from .terminal import Terminal, write_result
 
 if TYPE_CHECKING:
@@ -40,6 +40,27 @@ TokenEmbeddingType = Annotated[
     str | None, Option("--token-embedding-type", metavar="TYPE", help="For token_embd.weight.")
 ]
 Pure = Annotated[bool, Option("--pure", help="One type for every matrix, and not the usual mix.")]
+SplitMaxSize = Annotated[
+    str | None, Option("--split-max-size", metavar="SIZE", help="For a shard, such as 50G or 500M.")
+]
+SplitMaxTensors = Annotated[
+    int | None, Option("--split-max-tensors", metavar="N", help="For a shard.")
+]
+NoTensorFirstSplit = Annotated[
+    bool, Option("--no-tensor-first-split", help="Only metadata in the first shard.")
+]
+Resume = Annotated[
+    bool, Option("--resume", help="Keep the files that a run finished. Shards always are.")
+]
+Part = Annotated[
+    str | None, Option("--part", metavar="K/N", help="Write only worker K's share of the shards.")
+]
+Cluster = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="A Dask scheduler to write the shards.")
+]
+Stream = Annotated[
+    bool, Option("--stream", help="Read the weights from the Hub as needed, and store none.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and its size, and write nothing.")]
 Threads = Annotated[int | None, Option("-t", "--threads", metavar="N", help="Default: all cores.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Say which code encoded each type.")]
@@ -56,11 +77,11 @@ def report(
         write_result("".join(f"{line}\n" for line in [*_tensor_table(result), *_summary(result)]))
     else:
         stops = ", ".join(f"{stop.text} ({stop.id})" for stop in result.stop_tokens)
-        size = human_size(sum(file.size for file in result.files))
+        size = human_size(sum(path.stat().st_size for path in result.written))
         terminal.notice(
             f"Wrote {size} of {result.architecture}{stops and f', which stops on {stops}'}."
         )
-        write_result("".join(f"{file.path}\n" for file in result.files))
+        print_paths(result.written)
 
 
 def _say_encoders(result: "Conversion", terminal: Terminal) -> None:
@@ -97,6 +118,7 @@ def _summary(result: "Conversion") -> list[str]:
 
 def _contents(file: "OutputFile") -> str:
     size = f"{human_size(file.size)} ({file.size:,} bytes)"
+    size += f" in {len(file.shards)} shards" if len(file.shards) > 1 else ""
     if file.type is None:
         return f"vocabulary only, {size}"
     bits = f"{file.bits_per_weight:.2f} bits a weight"

@@ -9,7 +9,7 @@ from ..report import Reporter
 from ..storage.places import cache_folder
 from ..storage.source import Folder
 from .checkpoint.checkpoint import open_checkpoint
-from .deliver import fetch_and_write
+from .deliver import Delivery, deliver
 from .from_checkpoint import read_checkpoint
 from .options import Options
 from .plan import make_plan
@@ -32,7 +32,7 @@ def cached_conversion(
     if not path.is_file():
         plan = make_plan(read_checkpoint(checkpoint, Options(), reporter), [], reporter)
         reporter.notice(f"Converting {named.location} once, to {path}.")
-        fetch_and_write(plan, [path], True, None, reporter)
+        deliver(plan, Delivery(output=path, force=True), reporter)
         for outdated in set(folder.glob("*.gguf")) - {path}:
             outdated.unlink(missing_ok=True)
     return path

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
 from ..storage.header import Metadata
-from ..storage.source import Source
 from .checkpoint.tensor import LazyTensor
 
 
@@ -19,8 +19,10 @@ class Content:
     file_name: Callable[[str | None], str]
     """The usual one, for a type's name."""
     stop_tokens: Sequence[StopToken] = ()
-    files: Sequence[tuple[Source, str]] = ()
-    """What must be on this machine before the tensors are read."""
+    fingerprint: str
+    """It changes when the source does."""
+    inputs: Sequence[Path] = ()
+    """The GGUFs that it is read from."""
     stored_types: dict[str, GGMLQuantizationType] | None = None
     """Of a GGUF. None for a checkpoint, whose tensors are widened or not as the output needs."""
 

@@ -1,70 +1,179 @@
 """Name a plan's files, check that they can be written, and write them."""
 
+import hashlib
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
-from gguf import GGMLQuantizationType
-
 from ..native.devices import usable_cores
-from ..report import GlmtoolError, Reporter
+from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.output import check_output, require_room
-from .plan import Layout, Plan
-from .quant.kernels import path_for
-from .result import Conversion, OutputFile, OutputTensor
+from ..storage.resume import Resumable
+from ..storage.shards import shard_paths
+from ..storage.source import Source
+from ..storage.splitting import FileLayout
+from .plan import Plan
+from .result import Conversion, describe
 from .stream import write_plan
 
 _MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
 
-
-def check_threads(threads: int | None) -> None:
-    if threads is not None and threads < 1:
-        raise GlmtoolError(f"threads must be at least 1, and is {threads}.")
-
-
-def deliver(
-    plan: Plan,
-    output: str | Path | None,
-    *,
-    dry_run: bool,
-    force: bool,
-    threads: int | None,
-    reporter: Reporter,
-) -> Conversion:
-    content, paths = plan.content, _output_paths(plan, output)
-    if not dry_run:
-        fetch_and_write(plan, paths, force, threads, reporter)
-    else:
-        try:
-            _check_destinations(plan, paths, force)
-        except GlmtoolError as obstacle:
-            reporter.warning(str(obstacle))
-    files = tuple(_describe(plan, *pair) for pair in zip(plan.layouts, paths, strict=True))
-    return Conversion(content.architecture, content.parameters, tuple(content.stop_tokens), files)
+Files = dict[Path, FileLayout]
+Part = tuple[int, int]
+"""Worker K of N, from 1."""
+HandOff = Callable[[list[Part], list[Path]], None]
+"""Has others write these parts. They must be able to see the paths."""
 
 
-def fetch_and_write(
-    plan: Plan, paths: Sequence[Path], force: bool, threads: int | None, reporter: Reporter
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    output: str | Path | None = None
+    dry_run: bool = False
+    force: bool = False
+    threads: int | None = None
+    resumes: bool = False
+    part: Part | None = None
+    hand_off: HandOff | None = None
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise GlmtoolError(f"threads must be at least 1, and is {self.threads}.")
+        if self.part and self.hand_off:
+            raise GlmtoolError("Give --part or --cluster, not both.")
+        if (self.part or self.hand_off) and not self.resumes:
+            raise GlmtoolError(
+                "--part and --cluster share out shards. "
+                "Give --split-max-size or --split-max-tensors."
+            )
+
+
+def read_part(part: str | Part | None) -> Part | None:
+    if part is None:
+        return None
+    text = part if isinstance(part, str) else "/".join(map(str, part))
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise GlmtoolError(f"--part takes K/N, with K from 1 to N, and got {excerpt(part)}.")
+    return int(found[1]), int(found[2])
+
+
+def deliver(plan: Plan, delivery: Delivery, reporter: Reporter) -> Conversion:
+    outputs = _name_outputs(plan, delivery.output)
+    ours = _share(outputs, delivery.part)
+    resumables = _resumables(plan, outputs, delivery) if delivery.resumes else []
+    try:
+        _check_destinations(plan, ours, resumables, delivery)
+    except GlmtoolError as obstacle:
+        if not delivery.dry_run:
+            raise
+        reporter.warning(str(obstacle))
+    if not delivery.dry_run:
+        with ExitStack() as stack:
+            finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
+            if kept := finished & ours.keys():
+                reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
+            pending = {path: layout for path, layout in ours.items() if path not in finished}
+            if pending and delivery.hand_off:
+                _hand_off(delivery.hand_off, outputs, pending, resumables)
+            elif pending:
+                _fetch_and_write(plan, pending, delivery, reporter)
+    return describe(plan, [list(files) for files in outputs], tuple(ours))
+
+
+def _share(outputs: list[Files], part: Part | None) -> Files:
+    """A run of each output's shards, so that a worker reads the same weights for every type."""
+    worker, workers = part or (1, 1)
+    return {
+        path: layout
+        for files in outputs
+        for index, (path, layout) in enumerate(files.items())
+        if (2 * index + 1) * workers // (2 * len(files)) == worker - 1
+    }
+
+
+def _hand_off(
+    hand_off: HandOff, outputs: list[Files], pending: Files, resumables: list[Resumable]
 ) -> None:
-    _check_destinations(plan, paths, force)
-    for source, file in plan.content.files:
+    count = max(map(len, outputs))
+    parts = [(worker, count) for worker in range(1, count + 1)]
+    unfinished = [part for part in parts if pending.keys() & _share(outputs, part)]
+    hand_off(unfinished, [each.record.absolute() for each in resumables])
+    if absent := [path for path in pending if not path.exists()]:
+        raise GlmtoolError(
+            f"The workers finished, and {absent[0]} is not here. Is the disk shared?"
+        )
+
+
+def _fetch_and_write(plan: Plan, files: Files, delivery: Delivery, reporter: Reporter) -> None:
+    for source, file in _needed(plan, files):
         source.path(file)
-    threads = threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
-    write_plan(plan, paths, replace=force, threads=threads, reporter=reporter)
+    write_plan(
+        plan,
+        files,
+        replace=delivery.force or delivery.resumes,
+        one_by_one=delivery.resumes,
+        threads=delivery.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
+        reporter=reporter,
+    )
 
 
-def _check_destinations(plan: Plan, paths: Sequence[Path], force: bool) -> None:
-    pairs = zip(plan.layouts, paths, strict=True)
-    writes = {path: check_output(path, layout.size, force) for layout, path in pairs}
-    needs = (source.room_to_fetch(file) for source, file in plan.content.files)
-    downloads = {place: size for need in needs for place, size in need.items()}
+def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:
+    """What must be on this machine before these are written."""
+    names = {name for layout in files.values() for name in layout.tensors}
+    tensors = (tensor for name, tensor in plan.content.tensors.items() if name in names)
+    found = dict.fromkeys((e.source, e.file) for tensor in tensors for e in tensor.all_extents)
+    return [(source, file) for source, file in found if not source.streams]
+
+
+def _check_destinations(
+    plan: Plan, files: Files, resumables: list[Resumable], delivery: Delivery
+) -> None:
+    needs: dict[Path, int] = {}
+    for resumable in resumables:
+        finished, outdated = resumable.survey()
+        files = {path: layout for path, layout in files.items() if path not in finished}
+        needs[resumable.record] = -sum(outdated.values())
+    for path, layout in files.items():
+        needs[path] = layout.size + check_output(path, 0, delivery.force or delivery.resumes)
+    fetched = () if delivery.hand_off else _needed(plan, files)
+    downloads = {p: n for source, file in fetched for p, n in source.room_to_fetch(file).items()}
     doing = "Downloading the weights (to HF_HOME) and writing" if downloads else "Writing"
-    what = paths[0] if len(paths) == 1 else f"{len(paths)} files"
-    require_room(f"{doing} {what}", downloads | writes)
+    what = next(iter(files)) if len(files) == 1 else f"{len(files)} files"
+    require_room(f"{doing} {what}", downloads | needs)
 
 
-def _output_paths(plan: Plan, output: str | Path | None) -> list[Path]:
-    paths = []
+def _resumables(plan: Plan, outputs: list[Files], delivery: Delivery) -> list[Resumable]:
+    importance = plan.imatrix_digest()
+    return [
+        Resumable(
+            files,
+            identity(plan.content.fingerprint, files, importance),
+            force=delivery.force,
+            is_shared=bool(delivery.part or delivery.hand_off),
+            inputs=plan.content.inputs,
+        )
+        for files in outputs
+    ]
+
+
+def identity(source: str, files: Mapping[Path, FileLayout], more: str = "") -> dict[str, str]:
+    """The headers show every option but an importance matrix's values."""
+    options = hashlib.sha256(more.encode())
+    for layout in files.values():
+        options.update(layout.header)
+    return {
+        "the source": hashlib.sha256(os.fsencode(source)).hexdigest(),
+        "the options": options.hexdigest(),
+        "glmtool's version": version("glmtool"),
+    }
+
+
+def _name_outputs(plan: Plan, output: str | Path | None) -> list[Files]:
+    paths: list[Path] = []
     for layout in plan.layouts:
         label = layout.mix and layout.mix.name
         given = os.fspath(output or ".")
@@ -80,18 +189,7 @@ def _output_paths(plan: Plan, output: str | Path | None) -> list[Path]:
                 f"Two outputs would both be {paths[-1]}. Give -o a folder or a name with "
                 "{ftype}, and give each output a name of its own."
             )
-    return paths
-
-
-def _describe(plan: Plan, layout: Layout, path: Path) -> OutputFile:
-    tensors = []
-    for name, info in layout.tensors.items():
-        kind, fallback = GGMLQuantizationType(info.type), layout.fallbacks.get(name)
-        encoder = path_for(plan.content.tensors[name].type, kind)
-        wanted = fallback and fallback.wanted
-        tensors.append(OutputTensor(name, info.shape, kind.name, info.size, wanted, encoder))
-    bits = 8 * sum(tensor.size for tensor in tensors) / plan.content.parameters if tensors else None
-    mix = layout.mix
-    return OutputFile(
-        path, mix and mix.type.name, layout.size, tuple(tensors), mix and mix.name, bits
-    )
+    return [
+        dict(zip(shard_paths(path, len(layout.files)), layout.files, strict=True))
+        for path, layout in zip(paths, plan.layouts, strict=True)
+    ]

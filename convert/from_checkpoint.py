@@ -1,5 +1,6 @@
 """A checkpoint as the content of a GGUF: its mathematics, vocabulary, stop tokens and name."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gguf import Keys
@@ -7,11 +8,13 @@ from gguf import Keys
 from ..eog import StopToken, find_stop_tokens, stop_metadata
 from ..markup.template import Template
 from ..report import GlmtoolError, Reporter
+from ..storage.files import LocalFile
 from ..storage.header import Metadata
 from ..vocab import Vocab, has_tokenizer, read_vocab
 from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.templates import DEFAULT
+from .checkpoint.tensor import LazyTensor
 from .content import Content
 from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
@@ -55,8 +58,17 @@ def read_checkpoint(checkpoint: Checkpoint, options: Options, reporter: Reporter
         tensors=model.tensors,
         file_name=name.as_in(metadata).file_name,
         stop_tokens=stops,
-        files=model.files,
+        fingerprint=_fingerprint(checkpoint, model.tensors),
     )
+
+
+def _fingerprint(checkpoint: Checkpoint, tensors: Mapping[str, LazyTensor]) -> str:
+    """An index may also point into a folder below the checkpoint's."""
+    files = dict.fromkeys(extent[:2] for tensor in tensors.values() for extent in tensor.extents)
+    below = [
+        LocalFile(s.path(file)).stamp() for s, file in files if "/" in file and not s.is_remote
+    ]
+    return repr([*(source.fingerprint() for source in checkpoint.sources), *below])
 
 
 def _find_stops(

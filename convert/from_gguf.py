@@ -8,7 +8,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
 
 from ..report import GlmtoolError
 from ..storage.header import Metadata, byte_size
-from ..storage.shards import LAYOUT_KEYS, StoredTensor, model_stem, read_gguf
+from ..storage.shards import LAYOUT_KEYS, Gguf, StoredTensor, model_stem, read_gguf
 from ..storage.source import read_into
 from .checkpoint.stored import NUMPY_TYPES
 from .checkpoint.tensor import LazyTensor
@@ -25,7 +25,7 @@ def gguf_content(path: Path) -> Content:
         )
     model = read_gguf(path)
     header = model.header
-    tensors = {name: lazy_tensor(stored) for name, stored in model.tensors.items()}
+    tensors = lazy_tensors(model)
     architecture = header.get(Keys.General.ARCHITECTURE, str)
     if not (architecture and tensors):
         raise GlmtoolError(f"{path} holds no model's weights, so there is nothing to quantise.")
@@ -36,8 +36,14 @@ def gguf_content(path: Path) -> Content:
         metadata=metadata,
         tensors=tensors,
         file_name=lambda outtype: f"{stem}-{outtype}.gguf",
+        fingerprint=model.fingerprint,
+        inputs=[shard.path for shard in model.shards],
         stored_types={name: tensor.type for name, tensor in tensors.items()},
     )
+
+
+def lazy_tensors(model: Gguf) -> dict[str, LazyTensor]:
+    return {name: lazy_tensor(stored) for name, stored in model.tensors.items()}
 
 
 def lazy_tensor(stored: StoredTensor) -> LazyTensor:

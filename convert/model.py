@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from ..report import GlmtoolError, Reporter
 from ..storage.header import Metadata
-from ..storage.source import Source
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.config import Config
 from .checkpoint.tensor import LazyTensor
@@ -21,7 +20,6 @@ class Model:
     vocab_size: int
     chatglm_version: int | None
     tensors: dict[str, LazyTensor]
-    files: list[tuple[Source, str]]
 
 
 def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Model:
@@ -42,13 +40,12 @@ def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> 
     if family.has_mtp:
         config = mtp.settle(config, weights, options.mtp, reporter)
 
-    tensors, files = {}, []
+    tensors = {}
     if weights is not None and not options.vocab_only:
         if family.has_vision and weights.drop("visual."):
             reporter.notice("Only the text model is converted. Vision is left out.")
         tensors = dict(family.tensors(config, weights))
         weights.require_all_used()
-        files = list(weights.files)
     metadata = family.metadata(config)
     return Model(
         architecture=family.architecture,
@@ -56,7 +53,6 @@ def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> 
         vocab_size=config.integer(family.vocab_key),
         chatglm_version=config.get(chatglm_version.VERSION),
         tensors=tensors,
-        files=files,
     )
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from gguf import GGML_QUANT_VERSION, Keys
 
-from ..report import GlmtoolError, Reporter, some_of
-from ..storage.header import Metadata, TensorInfo, aligned, encode_header, lay_out, pre_encoded
+from ..report import GlmtoolError, Reporter, human_size, some_of
+from ..storage.files import sha256
+from ..storage.header import Metadata, byte_size, pre_encoded
+from ..storage.splitting import UNSPLIT, Entry, FileLayout, Splitting, lay_out_files
 from .content import Content
 from .quant.choose import Choice, Chooser, Fallback, Types, unquantised
 from .quant.coverage import Coverage, match_imatrix
@@ -20,17 +22,12 @@ _IMATRIX_KEYS = "quantize.imatrix."
 
 @dataclass(frozen=True)
 class Layout:
-    """Of one output file."""
+    """Of one output: a file, or its shards."""
 
     mix: Mix | None
     """None when there are no tensors."""
-    header: bytes
-    tensors: dict[str, TensorInfo] = field(default_factory=dict)
+    files: list[FileLayout]
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
-
-    @property
-    def size(self) -> int:
-        return len(self.header) + sum(aligned(info.size) for info in self.tensors.values())
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,10 @@ class Plan:
     content: Content
     layouts: list[Layout]
     coverage: Coverage = field(default_factory=Coverage)
+    imatrix: Imatrix | None = None
+
+    def imatrix_digest(self) -> str:
+        return sha256(self.imatrix.path) if self.imatrix else ""
 
 
 def make_plan(
@@ -47,11 +48,12 @@ def make_plan(
     *,
     imatrix: Imatrix | None = None,
     allow_requantize: bool = False,
+    splitting: Splitting = UNSPLIT,
 ) -> Plan:
     """With no mix, there is one file in the source's own precision."""
     tensors = content.tensors
     if not tensors:
-        return Plan(content, [Layout(None, encode_header(content.metadata, []))])
+        return Plan(content, [Layout(None, lay_out_files(content.metadata, [], splitting))])
     precision = source_precision(tensors.values())
     mixes = mixes or [Mix(precision.name, FILE_TYPES[precision.name], Tuning())]
     if imatrix and all(mix.type.as_float is not None for mix in mixes):
@@ -73,10 +75,26 @@ def make_plan(
                 choice = chooser.choose(mix)
             if not allow_requantize:
                 _refuse_requantising(before, choice.types, mix)
-            infos = lay_out((name, t.shape, choice.types[name]) for name, t in tensors.items())
-            header = encode_header(_with_type(metadata, mix, imatrix), infos)
-            layouts.append(Layout(mix, header, {i.name: i for i in infos}, choice.fallbacks))
-    return Plan(content, layouts, coverage)
+            types = choice.types
+            entries = (
+                Entry(n, t.shape, types[n], byte_size(types[n], t.weights))
+                for n, t in tensors.items()
+            )
+            files = lay_out_files(_with_type(metadata, mix, imatrix), entries, splitting)
+            warn_of_large_shards(files, splitting, reporter)
+            layouts.append(Layout(mix, files, choice.fallbacks))
+    return Plan(content, layouts, coverage, imatrix)
+
+
+def warn_of_large_shards(
+    files: Sequence[FileLayout], splitting: Splitting, reporter: Reporter
+) -> None:
+    largest = max(files, key=lambda file: file.size)
+    if splitting.max_size and largest.size > splitting.max_size:
+        reporter.warning(
+            f"{next(iter(largest.tensors), 'The metadata')} cannot be divided, so its shard takes "
+            f"{human_size(largest.size)}, over the limit of {human_size(splitting.max_size)}."
+        )
 
 
 def _with_type(metadata: Metadata, mix: Mix, imatrix: Imatrix | None) -> Metadata:

@@ -1,9 +1,14 @@
 """What a conversion wrote, or would write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gguf import GGMLQuantizationType
+
 from ..eog import StopToken
+from .plan import Layout, Plan
+from .quant.kernels import path_for
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class OutputTensor:
 @dataclass(frozen=True)
 class OutputFile:
     path: Path
+    """Of the first shard, if it is split."""
     type: str | None
     """Such as "Q8_0". None for a vocabulary alone."""
     size: int
@@ -28,6 +34,8 @@ class OutputFile:
     name: str | None = None
     """What a recipe calls it, or else its type."""
     bits_per_weight: float | None = None
+    shards: tuple[Path, ...] = ()
+    """All of its files, in order. `size` is theirs together."""
 
 
 @dataclass(frozen=True)
@@ -36,3 +44,26 @@ class Conversion:
     parameters: int
     stop_tokens: tuple[StopToken, ...]
     files: tuple[OutputFile, ...]
+    written: tuple[Path, ...] = ()
+    """The files that this call wrote or found finished. With `part`, only its own."""
+
+
+def describe(plan: Plan, outputs: Sequence[list[Path]], written: tuple[Path, ...]) -> Conversion:
+    content = plan.content
+    files = tuple(_describe(plan, *pair) for pair in zip(plan.layouts, outputs, strict=True))
+    stops = tuple(content.stop_tokens)
+    return Conversion(content.architecture, content.parameters, stops, files, written)
+
+
+def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
+    tensors = []
+    for name, info in (pair for file in layout.files for pair in file.tensors.items()):
+        kind, fallback = GGMLQuantizationType(info.type), layout.fallbacks.get(name)
+        encoder = path_for(plan.content.tensors[name].type, kind)
+        wanted = fallback and fallback.wanted
+        tensors.append(OutputTensor(name, info.shape, kind.name, info.size, wanted, encoder))
+    bits = 8 * sum(tensor.size for tensor in tensors) / plan.content.parameters if tensors else None
+    mix, size = layout.mix, sum(file.size for file in layout.files)
+    return OutputFile(
+        paths[0], mix and mix.type.name, size, tuple(tensors), mix and mix.name, bits, tuple(paths)
+    )

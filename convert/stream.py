@@ -1,15 +1,18 @@
 """Carry out a plan: workers read a few rows at a time, and write them into every file."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
-from ..report import Reporter
+from ..report import Advance, Reporter
 from ..storage.header import byte_size
 from ..storage.output import Output, whole_file
+from ..storage.prefetch import Prefetcher
+from ..storage.splitting import FileLayout
 from ..storage.threads import run_all
 from .checkpoint.tensor import LazyTensor
 from .plan import Plan
@@ -20,7 +23,37 @@ from .quant.kernels import LANES
 CHUNK_WEIGHTS = 1 << 19
 """Small enough to stay in the processor's cache from the read to the write."""
 
-Places = dict[GGMLQuantizationType, list[tuple[Output, int]]]
+
+class _File:
+    """Opened when its first tensor comes, so that a model's shards are not all open at once."""
+
+    def __init__(
+        self, path: Path, layout: FileLayout, advance: Advance, *, replace: bool, is_early: bool
+    ) -> None:
+        """With `is_early` it gets its name once it is full, and otherwise along with the rest."""
+        self.layout, self._advance, self._is_early = layout, advance, is_early
+        self._opening = whole_file(path, layout.size, replace)
+        self.stack, self._lock = ExitStack(), threading.Lock()
+        self._output: Output | None = None
+        self._left = len(layout.header) + sum(info.size for info in layout.tensors.values())
+
+    def open(self) -> None:
+        if self._output is None:
+            self._output = self.stack.enter_context(self._opening)
+            self.write(0, memoryview(self.layout.header))
+
+    def write(self, offset: int, data: memoryview) -> None:
+        assert self._output
+        self._output.write(offset, data)
+        self._advance(data.nbytes)
+        with self._lock:
+            self._left -= data.nbytes
+            is_full = not self._left
+        if is_full and self._is_early:
+            self.stack.close()
+
+
+Places = dict[GGMLQuantizationType, list[tuple[_File, int]]]
 """For each type that a tensor has somewhere: the files, and where in each the tensor begins."""
 
 
@@ -33,44 +66,64 @@ class _Chunk(NamedTuple):
 
 
 def write_plan(
-    plan: Plan, paths: Sequence[Path], *, replace: bool, threads: int, reporter: Reporter
+    plan: Plan,
+    layouts: Mapping[Path, FileLayout],
+    *,
+    replace: bool,
+    one_by_one: bool,
+    threads: int,
+    reporter: Reporter,
 ) -> None:
-    label = paths[0].name if len(paths) == 1 else f"{len(paths)} files"
+    """Write these of the plan's files. With `one_by_one`, a failure keeps those that are full."""
+    label = next(iter(layouts)).name if len(layouts) == 1 else f"{len(layouts)} files"
     with ExitStack() as stack:
-        total = sum(layout.size for layout in plan.layouts)
+        total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
-        outputs = []
-        for layout, path in zip(plan.layouts, paths, strict=True):
-            outputs.append(stack.enter_context(whole_file(path, layout.size, replace)))
-            outputs[-1].write(0, layout.header)
-            advance(len(layout.header))
-        run_all(lambda chunk: advance(_write(chunk)), _chunks(plan, outputs), threads)
+        homes: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
+        for path, layout in layouts.items():
+            file = _File(path, layout, advance, replace=replace, is_early=one_by_one)
+            stack.push(file.stack)
+            for name in layout.tensors:
+                homes[name].append(file)
+            if not (one_by_one and layout.tensors):
+                file.open()
+        tensors = {name: tensor for name, tensor in plan.content.tensors.items() if homes[name]}
+        schedule = (extent.span() for tensor in tensors.values() for extent in tensor.all_extents)
+        prefetcher = stack.enter_context(closing(Prefetcher(schedule)))
+        run_all(_write, _chunks(plan, tensors, homes, prefetcher), threads, prefetcher.stop)
 
 
-def _write(chunk: _Chunk) -> int:
+def _write(chunk: _Chunk) -> None:
     tensor, start, stop, places, importance = chunk
-    width, written = tensor.shape[-1], 0
+    width = tensor.shape[-1]
     columns = importance.of_matrix(start // tensor.shape[-2], width) if importance else None
     encodings = encode_rows(tensor, start, stop, places, columns)
     for (kind, files), data in zip(places.items(), encodings, strict=True):
-        for output, offset in files:
-            output.write(offset + start * byte_size(kind, width), data.data)
-            written += data.nbytes
-    return written
+        for file, offset in files:
+            file.write(offset + start * byte_size(kind, width), data.data)
 
 
-def _chunks(plan: Plan, outputs: Sequence[Output]) -> Iterator[_Chunk]:
-    for name, tensor in plan.content.tensors.items():
+def _chunks(
+    plan: Plan,
+    tensors: Mapping[str, LazyTensor],
+    homes: Mapping[str, list[_File]],
+    prefetcher: Prefetcher,
+) -> Iterator[_Chunk]:
+    position = 0
+    for name, tensor in tensors.items():
         places: Places = {}
-        for layout, output in zip(plan.layouts, outputs, strict=True):
-            info = layout.tensors[name]
-            place = output, len(layout.header) + info.offset
-            places.setdefault(GGMLQuantizationType(info.type), []).append(place)
+        for file in homes[name]:
+            file.open()
+            kind = GGMLQuantizationType(file.layout.tensors[name].type)
+            places.setdefault(kind, []).append((file, file.layout.start(name)))
         step = max(CHUNK_WEIGHTS // tensor.shape[-1], 1)
         step -= step % LANES if step > 2 * LANES else 0
         # Each expert has an importance of its own, so then no chunk spans two.
         importance = plan.coverage.importance.get(name)
         span = tensor.shape[-2] if importance else tensor.rows
+        stored = sum(extent.size for extent in tensor.all_extents)
         for first in range(0, tensor.rows, span):
             for start in range(first, first + span, step):
+                prefetcher.reach(position + stored * start // tensor.rows)
                 yield _Chunk(tensor, start, min(start + step, first + span), places, importance)
+        position += stored

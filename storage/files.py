@@ -1,11 +1,12 @@
 """One file whose bytes can be read by range, here or on the Hub."""
 
+import hashlib
 import os
 import stat
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..report import GlmtoolError
+from ..report import Advance, GlmtoolError
 from .source import Source
 
 
@@ -85,3 +86,12 @@ class HubFile:
 
 
 File = LocalFile | HubFile
+
+
+def sha256(path: Path, advance: Advance = lambda amount: None) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as stream:
+        while piece := stream.read(1 << 20):
+            digest.update(piece)
+            advance(len(piece))
+    return digest.hexdigest()

@@ -125,6 +125,11 @@ def encode_header(
     return bytes(out.ljust(aligned(len(out), alignment), b"\0"))
 
 
+def entry_size(name: str, shape: Sequence[int]) -> int:
+    """Of a tensor's entry in the header."""
+    return len(_encode_strings([name])) + 16 + 8 * len(shape)
+
+
 @contextmanager
 def stand_in(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> Iterator[Path]:
     """A model as a header and a hole, for asking llama.cpp about it. Offsets are lay_out's."""

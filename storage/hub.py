@@ -1,5 +1,6 @@
 """A repository on the Hugging Face Hub, pinned to one commit and fetched file by file."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,13 +9,17 @@ from typing import Any
 import httpx2
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from tqdm import tqdm
 
 from ..report import Advance, GlmtoolError, Reporter
+from .prefetch import Remote
+from .ranges import RangeIgnoredError, fetch_range
 from .source import Source
 
 _WORTH_A_PROGRESS_BAR = 20_000_000
+_WORTH_A_NOTICE = 2
+_TRIES = 5
+_TRIES_WHEN_STREAMING = 16  # about eight minutes: an outage should not end hours of work
 _HUB_ERRORS = (
     errors.HfHubHTTPError,
     errors.EntryNotFoundError,
@@ -27,7 +32,11 @@ _HUB_ERRORS = (
 class HubRepository(Source):
     is_remote = True
 
-    def __init__(self, repo_id: str, revision: str | None, reporter: Reporter) -> None:
+    def __init__(
+        self, repo_id: str, revision: str | None, reporter: Reporter, *, stream: bool = False
+    ) -> None:
+        """With `stream`, weights that the cache lacks are read by ranges and not stored."""
+        self.streams, self._remote = stream, Remote(self._fetch)
         self.repo_id = self.location = self._id = repo_id
         self.name = repo_id.rpartition("/")[2]
         self._revision = revision
@@ -41,7 +50,7 @@ class HubRepository(Source):
                 tqdm_class=_bar_reporting_to(lambda amount: None),
             )
         self._snapshot = Path(snapshot)
-        self._commit = self._snapshot.name
+        self.commit = self._commit = self._snapshot.name
         self._sizes = self._list_files()
 
     def files(self, folder: str = "") -> list[str]:
@@ -58,6 +67,9 @@ class HubRepository(Source):
 
     def fingerprint(self) -> str:
         return self._commit
+
+    def remote(self, file: str) -> Remote | None:
+        return None if self._is_here(file) else self._remote
 
     def room_to_fetch(self, file: str) -> dict[Path, int]:
         if self._is_here(file):
@@ -80,31 +92,32 @@ class HubRepository(Source):
         """This lets a whole plan be checked before any weight is downloaded."""
         if self._is_here(file):
             return super().read_range(file, start, length)
-        if start >= self.size(file):
-            return b""
+        return bytes(self._fetch(file, start, length, None))
+
+    def _fetch(
+        self, file: str, start: int, length: int, stopping: threading.Event | None
+    ) -> bytearray:
+        def on_wait(cause: str, seconds: float) -> None:
+            if seconds >= _WORTH_A_NOTICE:
+                self._reporter.notice(f"Fetching {file} again in {seconds:.0f} s, after {cause}.")
+
+        if (length := min(length, self.size(file) - start)) <= 0:
+            return bytearray()
         url = hub.hf_hub_url(self._id, file, revision=self._commit)
-        headers = {**build_hf_headers(), "Range": f"bytes={start}-{start + length - 1}"}
-        data = bytearray()
-        with (
-            self._explained(file),
-            hub.get_session().stream(
-                "GET",
-                url,
-                headers=headers,
-                follow_redirects=True,
-                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-            ) as response,
-        ):
-            hf_raise_for_status(response)
-            # A server that ignores the range sends the whole file.
-            if start and response.status_code != httpx2.codes.PARTIAL_CONTENT:
-                self.path(file)
-                return super().read_range(file, start, length)
-            for piece in response.iter_bytes():
-                data += piece
-                if len(data) >= length:
-                    break
-        return bytes(data[:length])
+        tries = _TRIES_WHEN_STREAMING if self.streams else _TRIES
+        try:
+            with self._explained(file):
+                stopping = stopping or threading.Event()
+                return fetch_range(
+                    url, start, length, tries=tries, on_wait=on_wait, stopping=stopping
+                )
+        except RangeIgnoredError:
+            if self.streams:
+                raise GlmtoolError(
+                    f"The server of {self.describe(file)} ignores Range requests, so the file "
+                    "cannot be streamed. Download the checkpoint instead."
+                ) from None
+        return bytearray(super().read_range(file, start, length))
 
     def _is_here(self, file: str) -> bool:
         return (self._snapshot / file).is_file()

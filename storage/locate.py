@@ -18,7 +18,12 @@ _FILE = re.compile(rf"hf://({_HUB_ID.pattern})(?:@(refs/pr/\d+|[^/]+))?/(.+)", r
 
 
 def open_source(
-    source: str | Path, revision: str | None, reporter: Reporter, *, hub_only: bool = False
+    source: str | Path,
+    revision: str | None,
+    reporter: Reporter,
+    *,
+    hub_only: bool = False,
+    stream: bool = False,
 ) -> Source:
     path = Path(source).expanduser()
     if not hub_only and path.is_dir():
@@ -30,7 +35,7 @@ def open_source(
         raise GlmtoolError(f"{source} does not exist, and is not a Hub id such as THUDM/glm-4-9b.")
     from .hub import HubRepository  # huggingface_hub is slow to import
 
-    return HubRepository(repo_id, revision or linked, reporter)
+    return HubRepository(repo_id, revision or linked, reporter, stream=stream)
 
 
 def _snapshot(folder: Path, revision: str | None) -> Path:

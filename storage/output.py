@@ -47,7 +47,10 @@ def check_output(path: Path, size: int, replace: bool) -> int:
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise GlmtoolError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
     leftover = _partial(path)
-    reclaimed = leftover.stat().st_size if leftover.exists() else 0
+    try:
+        reclaimed = leftover.stat().st_size
+    except FileNotFoundError:
+        reclaimed = 0
     require_room(str(path), {folder: size - reclaimed})
     return size - reclaimed
 
@@ -98,6 +101,12 @@ def whole_file(path: Path, size: int, replace: bool) -> Iterator[Output]:
                 raise
     except OSError as error:
         raise GlmtoolError(f"Cannot write {path}: {error.strerror}. Nothing was kept.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    data = text.encode(errors="replace")
+    with whole_file(path, len(data), True) as file:
+        file.write(0, data)
 
 
 def _partial(path: Path) -> Path:

@@ -76,6 +76,11 @@ class Gguf:
     def has_metadata(self) -> bool:
         return not (self.gap and self.header.get(SPLIT_NO, int))
 
+    @property
+    def fingerprint(self) -> str:
+        """A text that changes when the files do."""
+        return repr([shard.header.stamp for shard in self.shards])
+
     @cached_property
     def tensors(self) -> dict[str, StoredTensor]:
         return {i.name: StoredTensor(s, i) for s in self.shards for i in s.header.tensors}
@@ -102,6 +107,12 @@ def shard_name(name: str, index: int, count: int) -> str:
     return f"{model_stem(name)}-{index + 1:05}-of-{count:05}.gguf"
 
 
+def shard_paths(path: Path, count: int) -> list[Path]:
+    if count == 1:
+        return [path]
+    return [path.with_name(shard_name(path.name, index, count)) for index in range(count)]
+
+
 def model_stem(name: str) -> str:
     return re.sub(r"(?i)\.gguf$", "", SHARD_SUFFIX.sub("", name))
 
@@ -111,10 +122,6 @@ def read_gguf(path: Path) -> Gguf:
     model = open_gguf(LocalFile(path))
     model.require_whole()
     return model
-
-
-def read_shards(path: Path) -> list[Shard]:
-    return read_gguf(path).shards
 
 
 def open_gguf(file: File) -> Gguf:

@@ -6,9 +6,10 @@ import os
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..report import GlmtoolError, human_size
+from .prefetch import Remote, Span
 
 MAX_SMALL_FILE = 256_000_000
 # Not the logs and outputs that also gather in a checkpoint's folder.
@@ -28,7 +29,10 @@ class Source(ABC):
     name: str
     """The model's name, without its owner."""
     repo_id: str | None = None
+    commit: str | None = None
     is_remote = False
+    streams = False
+    """Its weights are read by ranges, and never stored."""
 
     @abstractmethod
     def files(self, folder: str = "") -> list[str]:
@@ -48,6 +52,10 @@ class Source(ABC):
     def room_to_fetch(self, file: str) -> dict[Path, int]:
         """Where the file will go and its size, if it is not yet on this machine."""
         return {}
+
+    def remote(self, file: str) -> Remote | None:
+        """What reads the file, while it is not on this machine."""
+        return None
 
     def size(self, file: str) -> int:
         return self.path(file).stat().st_size
@@ -82,7 +90,7 @@ class Folder(Source):
         cached_as = resolved.parent.parent.name
         if resolved.parent.name == "snapshots" and cached_as.startswith("models--"):
             self.repo_id = cached_as.removeprefix("models--").replace("--", "/", 1)
-            self.name = self.repo_id.rpartition("/")[2]
+            self.name, self.commit = self.repo_id.rpartition("/")[2], resolved.name
 
     def files(self, folder: str = "") -> list[str]:
         found = (self.root / folder).glob("*")
@@ -98,6 +106,18 @@ class Folder(Source):
         names = self.files() + self.files("additional_chat_templates")
         stats = {name: self.path(name).stat() for name in names if _MODEL_FILE.fullmatch(name)}
         return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
+
+
+class Extent(NamedTuple):
+    """Where in a source some bytes lie."""
+
+    source: Source
+    file: str
+    start: int
+    size: int
+
+    def span(self) -> Span:
+        return Span(self.source.remote(self.file), self.file, self.start, self.size)
 
 
 class RangeReader(io.RawIOBase):

@@ -8,8 +8,16 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def run_all(task: Callable[[T], None], chunks: Iterator[T], threads: int) -> None:
-    """Workers pull chunks, so nothing queues up. A failure or Ctrl-C stops them after one each."""
+def run_all(
+    task: Callable[[T], None],
+    chunks: Iterator[T],
+    threads: int,
+    on_stop: Callable[[], None] = lambda: None,
+) -> None:
+    """Workers pull chunks, so nothing queues up. A failure or Ctrl-C stops them after one each.
+
+    `on_stop` can end what they are waiting for.
+    """
     pulling, stopped = threading.Lock(), threading.Event()
 
     def work() -> None:
@@ -23,8 +31,9 @@ def run_all(task: Callable[[T], None], chunks: Iterator[T], threads: int) -> Non
     with ThreadPoolExecutor(threads) as pool:
         try:
             workers = [pool.submit(work) for _ in range(threads)]
-            wait(workers, return_when=FIRST_EXCEPTION)
+            first_done, _ = wait(workers, return_when=FIRST_EXCEPTION)
         finally:
             stopped.set()
-    for worker in workers:
+            on_stop()
+    for worker in (*first_done, *workers):  # the cause, before what stopping did to the others
         worker.result()

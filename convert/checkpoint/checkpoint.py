@@ -69,8 +69,9 @@ def open_checkpoint(
     revision: str | None = None,
     base: str | Path | None = None,
     tokenizer: str | Path | None = None,
+    stream: bool = False,
 ) -> Checkpoint:
-    source = open_source(name, revision, reporter)
+    source = open_source(name, revision, reporter, stream=stream)
     chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
     if not source.has(lora.CONFIG_FILE):
         if base is not None:
@@ -79,11 +80,12 @@ def open_checkpoint(
             )
         return Checkpoint(source, None, chosen)
     adapter = lora.read_adapter(source)
-    model = _named_base(adapter, reporter) if base is None else open_source(base, None, reporter)
-    return Checkpoint(model, adapter, chosen)
+    if base is None:
+        return Checkpoint(_named_base(adapter, reporter, stream), adapter, chosen)
+    return Checkpoint(open_source(base, None, reporter, stream=stream), adapter, chosen)
 
 
-def _named_base(adapter: lora.Adapter, reporter: Reporter) -> Source:
+def _named_base(adapter: lora.Adapter, reporter: Reporter, stream: bool) -> Source:
     location = adapter.source.location
     if any(map(adapter.source.has, MODEL_FILES)):
         raise GlmtoolError(
@@ -97,7 +99,7 @@ def _named_base(adapter: lora.Adapter, reporter: Reporter) -> Source:
     remote = adapter.source.is_remote
     try:
         pinned = str(revision) if revision and (remote or not Path(name).is_dir()) else None
-        return open_source(name, pinned, reporter, hub_only=remote)
+        return open_source(name, pinned, reporter, hub_only=remote, stream=stream)
     except GlmtoolError as error:
         raise GlmtoolError(
             f"The base of {location} cannot be opened: {error} Name it with --base."

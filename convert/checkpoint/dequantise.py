@@ -1,7 +1,6 @@
 """Stored tensors as lazy ones. FP8 is widened and scaled on its way through."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -74,7 +73,7 @@ def _lazy(name: str, stored: Stored) -> LazyTensor:
         read=widened if wide is None else stored.read,
         type=GGMLQuantizationType.F32 if wide is None else wide,
         precision=GGMLQuantizationType.BF16 if wide is None else wide,
-        files=((stored.source, stored.file),),
+        extents=(stored.extent,),
     )
 
 
@@ -115,4 +114,4 @@ def _scaled(tensor: LazyTensor, scale: LazyTensor, block: Block | None) -> LazyT
         rows *= factors if across == 1 else factors[:, np.arange(width) // wide]
         return rows
 
-    return replace(tensor, read=read, files=tensor.files + scale.files)
+    return tensor.derive(read, scale)

@@ -49,7 +49,7 @@ class Update:
                 rows *= (_whole(magnitude)[start:stop] / np.linalg.norm(rows, axis=1))[:, None]
             return rows
 
-        return weight.derive(read, a, b)
+        return weight.derive(read, a, b, *filter(None, [magnitude]))
 
 
 @lru_cache(maxsize=4)

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from ...report import GlmtoolError
-from ...storage.source import Source, read_into
+from ...storage.prefetch import Remote
+from ...storage.source import Extent, Source, read_into
 
 # Under safetensors' names. A type that numpy lacks is read as its bits.
 NUMPY_TYPES = {
@@ -20,6 +21,7 @@ NUMPY_TYPES = {
     "F8_E8M0": np.dtype("u1"),
 }
 _ZIP_ENTRY = struct.Struct("<4s22xHH")
+_ZIP_SLACK = 1024
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Stored:
     def where(self) -> str:
         return self.source.describe(self.file)
 
+    @property
+    def extent(self) -> Extent:
+        """In a torch file it is a little too wide, since the entry's header is not read yet."""
+        size = math.prod(self.shape) * NUMPY_TYPES[self.dtype].itemsize
+        slack = 0 if self.zip_entry is None else _ZIP_SLACK
+        return Extent(self.source, self.file, (self.zip_entry or 0) + self.offset, size + slack)
+
     def read(self, start: int, stop: int) -> np.ndarray:
         try:
             return self._read_view(start, stop) if self.strides else self._read_run(start, stop)
@@ -46,26 +55,39 @@ class Stored:
 
     def _read_run(self, start: int, stop: int) -> np.ndarray:
         rows = np.empty((stop - start, math.prod(self.shape[-1:])), NUMPY_TYPES[self.dtype])
-        path, offset = self._place
-        read_into(rows.data, path, offset + start * rows.strides[0])
+        self._read_into(rows.data, self._start + start * rows.strides[0])
         return rows
 
     def _read_view(self, start: int, stop: int) -> np.ndarray:
         assert self.strides
-        (path, offset), dtype = self._place, NUMPY_TYPES[self.dtype]
+        dtype = NUMPY_TYPES[self.dtype]
         steps = (0, *(stride * dtype.itemsize for stride in self.strides))
-        view = np.ndarray((1, *self.shape), dtype, np.memmap(path, mode="r"), offset, steps)
+        if isinstance(self._home, Remote):
+            reach = sum((n - 1) * step for n, step in zip(self.shape, steps[1:], strict=True))
+            data, offset = np.empty(reach + dtype.itemsize, np.uint8), 0
+            self._read_into(data.data, self._start)
+        else:
+            data, offset = np.memmap(self._home, mode="r"), self._start
+        view = np.ndarray((1, *self.shape), dtype, data, offset, steps)
         return view[np.unravel_index(np.arange(start, stop), view.shape[:-1])]
 
+    def _read_into(self, buffer: memoryview, offset: int) -> None:
+        if isinstance(self._home, Remote):
+            self._home.read_into(buffer, self.file, offset)
+        else:
+            read_into(buffer, self._home, offset)
+
     @cached_property
-    def _place(self) -> tuple[str, int]:
-        """Found on the first read, when the file is on this machine."""
-        path = self.source.path(self.file)
+    def _home(self) -> Remote | str:
+        """Found on the first read, by which time the file may have been downloaded."""
+        return self.source.remote(self.file) or str(self.source.path(self.file))
+
+    @cached_property
+    def _start(self) -> int:
         if self.zip_entry is None:
-            return str(path), self.offset
-        start = self.source.read_range(self.file, self.zip_entry, _ZIP_ENTRY.size)
-        magic, name_length, extra_length = _ZIP_ENTRY.unpack(start.ljust(_ZIP_ENTRY.size))
+            return self.offset
+        self._read_into(entry := memoryview(bytearray(_ZIP_ENTRY.size)), self.zip_entry)
+        magic, name_length, extra_length = _ZIP_ENTRY.unpack(entry)
         if magic != b"PK\x03\x04":
             raise GlmtoolError(f"{self.where} is damaged. Download it again.")
-        data_start = self.zip_entry + _ZIP_ENTRY.size + name_length + extra_length
-        return str(path), data_start + self.offset
+        return self.zip_entry + _ZIP_ENTRY.size + name_length + extra_length + self.offset

@@ -8,7 +8,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from ...native.rows import to_float32
-from ...storage.source import Source
+from ...storage.source import Extent
 
 Read = Callable[[int, int], np.ndarray]
 
@@ -24,8 +24,10 @@ class LazyTensor:
     """Of what `read` returns. numpy has no bfloat16, so those rows are held as their bits."""
     precision: GGMLQuantizationType = GGMLQuantizationType.F32
     """The type that suits its values, also after arithmetic has widened them."""
-    files: tuple[tuple[Source, str], ...] = ()
-    """What must be on this machine before it is read."""
+    extents: tuple[Extent, ...] = ()
+    """Where its rows are stored, in their order."""
+    side_extents: tuple[Extent, ...] = ()
+    """Where the small things are that any of its rows may need, such as scales."""
     exact: bool = False
     """Written as F32 in a file of any type."""
 
@@ -36,6 +38,10 @@ class LazyTensor:
     @property
     def weights(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def all_extents(self) -> tuple[Extent, ...]:
+        return self.side_extents + self.extents
 
     def read_float32(self, start: int, stop: int) -> np.ndarray:
         return to_float32(self.read(start, stop), self.type)
@@ -50,12 +56,16 @@ class LazyTensor:
         def read(start: int, stop: int) -> np.ndarray:
             return self.read(first + start, first + stop)
 
-        return replace(self, shape=(count, self.shape[-1]), read=read)
+        extents = self.extents
+        if len(extents) == 1 and self.rows:
+            row = extents[0].size // self.rows
+            extents = (extents[0]._replace(start=extents[0].start + first * row, size=count * row),)
+        return replace(self, shape=(count, self.shape[-1]), read=read, extents=extents)
 
     def derive(self, read: Read, *others: "LazyTensor") -> "LazyTensor":
         """One of this shape, whose F32 rows are computed from it and the others."""
-        files = self.files + tuple(file for other in others for file in other.files)
-        return replace(self, read=read, type=GGMLQuantizationType.F32, files=files)
+        sides = self.side_extents + tuple(each for other in others for each in other.all_extents)
+        return replace(self, read=read, type=GGMLQuantizationType.F32, side_extents=sides)
 
 
 def computed(origin: str, values: np.ndarray) -> LazyTensor:

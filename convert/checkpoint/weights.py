@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from ...report import GlmtoolError, some_of
-from ...storage.source import Source
 from .tensor import LazyTensor
 
 
@@ -13,8 +12,6 @@ class Weights:
         self._unused = set(tensors)
         self.remedies: dict[str, str] = {}
         """What else to suggest when a tensor with this prefix is missing or misshapen."""
-        self.files: dict[tuple[Source, str], None] = {}
-        """The files that hold what has been taken."""
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -37,7 +34,6 @@ class Weights:
                 + self._remedy(name)
             )
         self._unused.discard(name)
-        self.files |= dict.fromkeys(self._tensors[name].files)
         return self._tensors[name]
 
     def drop(self, prefix: str) -> int:

@@ -45,7 +45,9 @@ def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
         return _joined([tensors[index].read(begin, end) for index, begin, end in runs])
 
     origin = f"{first.origin}, or a sibling of it,"
-    return replace(first, origin=origin, shape=(len(tensors), *first.shape), read=read)
+    extents = tuple(dict.fromkeys(extent for tensor in tensors for extent in tensor.all_extents))
+    shape = (len(tensors), *first.shape)
+    return replace(first, origin=origin, shape=shape, read=read, extents=extents, side_extents=())
 
 
 def part_of_each(
