@@ -12,10 +12,14 @@ from .convert import convert
 from .diff import diff
 from .doctor import doctor
 from .edit import edit
+from .imatrix import imatrix
 from .inspect import inspect
 from .quantize import quantize
+from .release import release
 from .repair import repair
 from .serve import serve
+from .sharding import merge, split
+from .verify import verify
 
 app = typer.Typer(
     name="glmtool",
@@ -26,11 +30,16 @@ app = typer.Typer(
 )
 app.command(no_args_is_help=True)(convert)
 app.command(no_args_is_help=True)(quantize)
+app.command(no_args_is_help=True)(imatrix)
+app.command(no_args_is_help=True)(split)
+app.command(no_args_is_help=True)(merge)
 app.command(no_args_is_help=True)(inspect)
 app.command(no_args_is_help=True)(check)
 app.command(no_args_is_help=True)(repair)
 app.command(no_args_is_help=True)(edit)
 app.command(no_args_is_help=True)(diff)
+app.command(no_args_is_help=True)(verify)
+app.command(no_args_is_help=True)(release)
 app.command(no_args_is_help=True)(chat)
 app.command(no_args_is_help=True)(serve)
 app.command()(doctor)

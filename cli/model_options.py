@@ -54,6 +54,15 @@ GpuLayers = Annotated[
 Lookup = Annotated[
     bool, Option("--lookup/--no-lookup", help="Draft tokens from the context, to quote it faster.")
 ]
+ChunkSize = Annotated[int | None, number("-c", "--ctx-size", help="Tokens a chunk. Default: 512.")]
+Chunks = Annotated[
+    int | None, number("--chunks", help="The most to run. Default: all of the text.")
+]
+MeasuredText = Annotated[
+    Path | None,
+    Option("-f", "--text", metavar="FILE", help="To measure on. Default: a short built-in one."),
+]
+MaxKl = Annotated[float | None, number("--max-kl", help="Fail above this KL divergence.")]
 Think = Annotated[
     bool | None, Option("--think/--no-think", help="Default: the template's own choice.")
 ]

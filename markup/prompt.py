@@ -49,10 +49,12 @@ class Renderer:
         *,
         keep_thoughts: bool = False,
         written: Mapping[int, Written] | None = None,
+        open_reply: bool = True,
     ) -> Sequence[Part]:
         """`messages` are from `read_messages`, and `tools` are declarations.
 
         `written` has replies to put in the place of messages, by index, where the template allows.
+        With `open_reply`, it ends with the start of the assistant's turn.
         """
         inputs = [self._template.source, messages, tools, arguments]
         guard = Guard(self.tokens, self._protected, inputs)
@@ -73,7 +75,9 @@ class Renderer:
             drafts, declared = self._recaster.recast(
                 drafts, declarations, keep_thoughts=keep_thoughts, blank=guard.character, glue=glue
             )
-            text = self._template.text(drafts, arguments={**variables, "tools": declared})
+            text = self._template.text(
+                drafts, add_generation_prompt=open_reply, arguments={**variables, "tools": declared}
+            )
             *glued, last = text.split(glue)
             return guard.segments("".join([*map(str.rstrip, glued), last]))
 

@@ -13,6 +13,7 @@ from ..report import GlmtoolError
 from .interrupt import deferred_interrupt
 from .library import OutOfMemoryError, backend, captured_log, ggml
 from .model import Model
+from .observer import Observer
 
 _NO_ROOM, _NO_MEMORY = 1, -2
 _FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
@@ -42,6 +43,7 @@ class Context:
         slots: int = 1,
         outputs: int | None = None,
         exact: bool = False,
+        observer: Observer | None = None,
     ) -> None:
         """`slots` sequences share `size` tokens. `exact` is for comparing logits.
 
@@ -63,6 +65,11 @@ class Context:
         parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
         parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
         parameters.flash_attn_type = _FLASH_ATTENTION[hardware.flash_attention]
+        self._observer = observer
+        if observer:
+            parameters.cb_eval = ctypes.cast(
+                observer.callback, api.ggml_backend_sched_eval_callback
+            )
         if exact:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
@@ -104,6 +111,8 @@ class Context:
         with captured_log() as log:
             long = len(entries) >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
+        if self._observer:
+            self._observer.raise_failure()
         if status == _NO_ROOM:
             raise CacheFullError(f"The cache of {self.size:,} tokens has no room left.")
         if status == _NO_MEMORY:

@@ -1,38 +1,52 @@
-"""Inspect, check, repair, edit, compare and verify GGUFs from any tool."""
+"""Inspect, check, repair, verify, calibrate and release GGUFs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checking import Report, check
+    from .calibration.calibrating import Calibration, imatrix
+    from .checking import Report, check, check_folder
     from .diffing import Comparison, diff
     from .editing import Edit, edit
     from .findings import Finding
     from .inspection import Inspection, inspect
+    from .publishing.releasing import FaultError, Release, release
     from .repairing import Repair, repair
+    from .verification.verifying import Verification, verify
 
 __all__ = [
+    "Calibration",
     "Comparison",
     "Edit",
+    "FaultError",
     "Finding",
     "Inspection",
+    "Release",
     "Repair",
     "Report",
+    "Verification",
     "check",
+    "check_folder",
     "diff",
     "edit",
+    "imatrix",
     "inspect",
+    "release",
     "repair",
+    "verify",
 ]
 
 # Imported when first used: `inspect` takes less time in all than importing the others would.
 _MODULES = {
-    "checking": ("Report", "check"),
+    "calibration.calibrating": ("Calibration", "imatrix"),
+    "checking": ("Report", "check", "check_folder"),
     "diffing": ("Comparison", "diff"),
     "editing": ("Edit", "edit"),
     "findings": ("Finding",),
     "inspection": ("Inspection", "inspect"),
+    "publishing.releasing": ("FaultError", "Release", "release"),
     "repairing": ("Repair", "repair"),
+    "verification.verifying": ("Verification", "verify"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The verb `check`, for one model."""
+"""The verb `check`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,17 @@ from ..storage.hub_gguf import find_gguf
 from ..storage.reader import DamagedError, NotGgufError
 from ..storage.shards import SHARD_SUFFIX, Gguf, open_gguf
 from .findings import Fault, Finding, Subject
+from .publishing import manifest
 from .reference import read_reference
 from .rules import FILE_RULES, MODEL_RULES
 from .rules.structure import HEADER_DAMAGED, NOT_GGUF
 
-KINDS = (NOT_GGUF, HEADER_DAMAGED, *(rule.kind for rule in (*FILE_RULES, *MODEL_RULES)))
+KINDS = (
+    NOT_GGUF,
+    HEADER_DAMAGED,
+    *(rule.kind for rule in (*FILE_RULES, *MODEL_RULES)),
+    *manifest.KINDS,
+)
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,16 @@ class Checker:
     def reports(self, names: Sequence[str], revision: str | None) -> Iterator[Report]:
         """One for each model, also when a shell's pattern has named all of its shards."""
         seen = set()
-        for file in [find_gguf(name, revision, self.reporter) for name in names]:
-            first = file.sibling(SHARD_SUFFIX.sub(r"-00001-of-\1", file.name))
-            if first not in seen:
-                seen.add(first)
-                yield self.report(file)
+        for name in names:
+            files = [find_gguf(name, revision, self.reporter)]
+            if isinstance(files[0], LocalFile) and (folder := files[0].path).is_dir():
+                yield Report(name, tuple(manifest.hold_to_manifest(folder, self.reporter)))
+                files = [LocalFile(path) for path in sorted(folder.glob("[!.]*.gguf"))]
+            for file in files:
+                first = file.sibling(SHARD_SUFFIX.sub(r"-00001-of-\1", file.name))
+                if first not in seen:
+                    seen.add(first)
+                    yield self.report(file)
 
     def report(self, file: File) -> Report:
         if self.deep and not isinstance(file, LocalFile):
@@ -108,3 +119,10 @@ def check(
         source=source, source_revision=source_revision, deep=deep, ignore=ignore, reporter=reporter
     )
     return checker.report(find_gguf(file, revision, reporter))
+
+
+def check_folder(
+    folder: str | Path, *, deep: bool = False, reporter: Reporter | None = None
+) -> tuple[Report, ...]:
+    """Hold a release to its manifest. The first report is the folder's, and its models' follow."""
+    return tuple(Checker(deep=deep, reporter=reporter or Reporter()).reports([str(folder)], None))

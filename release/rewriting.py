@@ -8,7 +8,7 @@ from ..report import GlmtoolError, Reporter
 from ..storage.copying import Run, copy_runs
 from ..storage.header import Typed, encode_header
 from ..storage.output import check_output, whole_file
-from ..storage.shards import Gguf, Shard, shard_name
+from ..storage.shards import Gguf, Shard, shard_paths
 
 
 def require_one_destination(output: str | Path | None, in_place: bool, dry_run: bool) -> None:
@@ -66,13 +66,11 @@ def _behind_link(path: Path) -> Path:
 
 
 def _output_paths(files: Gguf, output: str | Path) -> list[Path]:
-    given, count = Path(output).expanduser(), len(files.shards)
+    given = Path(output).expanduser()
     if given.is_dir() or os.fspath(output).endswith("/"):
         paths = [given / shard.file.name for shard in files.shards]
-    elif count == 1:
-        paths = [given]
     else:
-        paths = [given.with_name(shard_name(given.name, n, count)) for n in range(count)]
+        paths = shard_paths(given, len(files.shards))
     if paths[0].resolve() == files.shards[0].path.resolve():
         raise GlmtoolError(f"{paths[0]} is the file itself. Pass --in-place to replace it.")
     return paths

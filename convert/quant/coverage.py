@@ -1,14 +1,17 @@
 """Match an importance matrix with a model's tensors, before anything is quantised."""
 
-from collections.abc import Mapping
+import hashlib
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ...report import GlmtoolError
 from ..checkpoint.tensor import LazyTensor
-from .imatrix import Imatrix, Importance
+from .imatrix import MODEL, Imatrix, Importance
 
 EMBEDDINGS = ("token_embd.weight", "per_layer_token_embd.weight")
 OUTPUT = "output.weight"
+_LAYER = re.compile(r"blk\.(\d{1,6})\.")
 
 
 @dataclass(frozen=True)
@@ -35,4 +38,26 @@ def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Covera
             )
     if not importance:
         raise GlmtoolError(f"{imatrix.path} was made for another model: no tensor's name matches.")
+    if (theirs := _layers(imatrix.tensors)) != (ours := _layers(tensors)):
+        raise GlmtoolError(
+            f"{imatrix.path} was made for another model: it has {theirs} layers, not {ours}."
+        )
+    if imatrix.model and imatrix.model != weights_fingerprint(tensors):
+        raise GlmtoolError(
+            f"{imatrix.path} was made for another model, of the same shape. To use it anyway, "
+            f"run `glmtool edit --in-place --remove {MODEL}` on it."
+        )
     return Coverage(importance, frozenset(with_unused))
+
+
+def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:
+    """Of the last norm, which training changes and quantising does not."""
+    norm = tensors.get("output_norm.weight")
+    return norm and hashlib.sha256(norm.whole().tobytes()).hexdigest()
+
+
+def _layers(names: Collection[str]) -> int:
+    """Without those for multi-token prediction, which either side may lack."""
+    found = [(int(layer[1]), name) for name in names if (layer := _LAYER.match(name))]
+    extra = [index for index, name in found if ".nextn." in name]
+    return min(extra, default=max((index + 1 for index, _ in found), default=0))

@@ -15,7 +15,10 @@ from ...storage.header import MAGIC, Metadata
 from ...storage.reader import read_header
 from ...storage.source import refuse_lfs_pointer
 
-_SUMS, _COUNTS = ".in_sum2", ".counts"
+SUMS, COUNTS = ".in_sum2", ".counts"
+DATASETS, CHUNK_COUNT, CHUNK_SIZE = "imatrix.datasets", "imatrix.chunk_count", "imatrix.chunk_size"
+MODEL = "glmtool.imatrix.model"
+_LEGACY_CHUNK = 512
 _MAX_NAME = 1024
 
 
@@ -35,8 +38,11 @@ class Importance:
         sums = _floats(self.path, self.offset + 4 * index * width, width)
         return sums / count if count > 0 else np.ones(width, np.float32)
 
+    def sums(self) -> np.ndarray:
+        return _floats(self.path, self.offset, self.size)
+
     def unused_matrices(self, width: int) -> int:
-        sums = _floats(self.path, self.offset, self.size).reshape(-1, width)
+        sums = self.sums().reshape(-1, width)
         return int(np.count_nonzero(~sums.any(axis=1) | (self.counts <= 0)))
 
 
@@ -44,14 +50,23 @@ class Importance:
 class Imatrix:
     path: Path
     tensors: dict[str, Importance]
-    dataset: str | None
+    datasets: list[str]
     chunks: int
+    chunk_size: int | None = None
+    """None in the legacy format."""
+    model: str | None = None
+    """The fingerprint of the weights that it was made for, if glmtool made it."""
+
+    @property
+    def weight(self) -> int:
+        """Makes its sums and counts those of tokens. The legacy format counts chunks."""
+        return _LEGACY_CHUNK if self.chunk_size is None else 1
 
     def metadata(self) -> Metadata:
         """llama-quantize's keys. Only the files' names: a folder would say where it was made."""
         values = {
             "file": self.path.name,
-            "dataset": self.dataset and Path(self.dataset).name,
+            "dataset": self.datasets and Path(self.datasets[0]).name,
             "entries_count": len(self.tensors),
             "chunks_count": min(max(self.chunks, 0), 2**32 - 1),
         }
@@ -64,7 +79,7 @@ def read_imatrix(path: Path) -> Imatrix:
             refuse_lfs_pointer(start := stream.read(64), str(path))
             imatrix = _read_gguf(path) if start.startswith(MAGIC) else _read_legacy(path, stream)
         for name, entry in imatrix.tensors.items():
-            sums = _floats(path, entry.offset, entry.size)
+            sums = entry.sums()
             if not (
                 np.isfinite(sums).all() and np.isfinite(entry.counts).all() and sums.min() >= 0
             ):
@@ -81,8 +96,8 @@ def read_imatrix(path: Path) -> Imatrix:
 def _read_gguf(path: Path) -> Imatrix:
     header, tensors = read_header(path), {}
     infos = {info.name: info for info in header.tensors if info.type == GGMLQuantizationType.F32}
-    for name in (key.removesuffix(_SUMS) for key in infos if key.endswith(_SUMS)):
-        sums, counted = infos[name + _SUMS], infos.get(name + _COUNTS)
+    for name in (key.removesuffix(SUMS) for key in infos if key.endswith(SUMS)):
+        sums, counted = infos[name + SUMS], infos.get(name + COUNTS)
         size, matrices = math.prod(sums.shape), math.prod(counted.shape) if counted else 0
         if not (counted and size and matrices and size % matrices == 0):
             raise ValueError(f"the counts of {name} are missing, or do not fit its sums")
@@ -90,8 +105,9 @@ def _read_gguf(path: Path) -> Imatrix:
         tensors[name] = Importance(path, header.data_start + sums.offset, size, counts)
     if not tensors:
         raise ValueError("it is a GGUF of another kind")
-    dataset = next(iter(header.get_list("imatrix.datasets", str)), None)
-    return Imatrix(path, tensors, dataset, header.get("imatrix.chunk_count", int) or 0)
+    chunks, size = (max(header.get(key, int) or 0, 0) for key in (CHUNK_COUNT, CHUNK_SIZE))
+    datasets = header.get_list(DATASETS, str)
+    return Imatrix(path, tensors, datasets, chunks, size, header.get(MODEL, str))
 
 
 def _read_legacy(path: Path, stream: BinaryIO) -> Imatrix:
@@ -116,7 +132,7 @@ def _read_legacy(path: Path, stream: BinaryIO) -> Imatrix:
 
     tensors = dict(entries())
     chunks = number(0, 2**31) if stream.tell() < end else 0
-    return Imatrix(path, tensors, text() if stream.tell() < end else None, chunks)
+    return Imatrix(path, tensors, [text()] if stream.tell() < end else [], chunks)
 
 
 def _floats(path: Path, offset: int, count: int) -> np.ndarray:

@@ -1,0 +1,107 @@
+"""See the input of each multiplication by a weight, through llama.cpp's evaluation callback."""
+
+from collections.abc import Callable, Mapping
+from ctypes import (
+    CFUNCTYPE,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from .library import ggml
+
+_F32 = 0  # ggml_type
+
+
+class _Tensor(Structure):
+    """ggml_tensor, as far as its name."""
+
+    _fields_ = (
+        ("type", c_int),
+        ("buffer", c_void_p),
+        ("sizes", c_int64 * 4),
+        ("strides", c_size_t * 4),
+        ("op", c_int),
+        ("op_parameters", c_int32 * 16),
+        ("flags", c_int32),
+        ("sources", c_void_p * 10),
+        ("view_source", c_void_p),
+        ("view_offset", c_size_t),
+        ("data", c_void_p),
+        ("name", c_char * 64),
+    )
+
+
+class Product(NamedTuple):
+    """Shapes are outermost first, and the arrays are valid only during the call."""
+
+    weight: str
+    matrices: tuple[int, int]
+    """How many the weight holds, along its two outer dimensions."""
+    inputs: np.ndarray
+    """Of four dimensions. With experts: 1, tokens, the experts used or 1, columns."""
+    experts: np.ndarray | None
+    """Those that each token chose."""
+
+
+class Observer:
+    def __init__(self, weights: Mapping[str, object], see: Callable[[Product], None]) -> None:
+        self._weights, self._see = weights, see
+        self._failure: BaseException | None = None
+        self._plain, self._routed = _operation(b"MUL_MAT"), _operation(b"MUL_MAT_ID")
+        self.callback = CFUNCTYPE(c_bool, c_void_p, c_bool, c_void_p)(self._on_node)
+
+    def raise_failure(self) -> None:
+        """An exception cannot pass through C, so it waits for the end of the batch."""
+        if failure := self._failure:
+            self._failure = None
+            raise failure
+
+    def _on_node(self, address: int, is_asking: bool, _user_data: int) -> bool:
+        """First asked whether we want a node, and if so called again once it is computed."""
+        node = _Tensor.from_address(address)
+        if node.op != self._plain and node.op != self._routed:
+            return False
+        weight, inputs = (_Tensor.from_address(source) for source in node.sources[:2])
+        # A weight that was copied to a GPU for this batch is called CUDA0#NAME#0.
+        name = (weight.name.split(b"#")[1:] or [weight.name])[0].decode(errors="replace")
+        if is_asking:
+            return name in self._weights and inputs.type == _F32 and not self._failure
+        try:
+            experts = None
+            if node.op == self._routed:
+                experts = _array(node.sources[2], np.int32)[0, 0]
+            matrices = weight.sizes[3], weight.sizes[2]
+            self._see(Product(name, matrices, _array(node.sources[1], np.float32), experts))
+        except BaseException as error:
+            self._failure = error
+        return True
+
+
+def _operation(name: bytes) -> int:
+    return next(op for op in count() if ggml("ggml_op_name", c_char_p, c_int)(op) == name)
+
+
+def _array(address: int, dtype: type) -> np.ndarray:
+    tensor, size = _Tensor.from_address(address), ggml("ggml_nbytes", c_size_t, c_void_p)(address)
+    if _is_in_main_memory(tensor):
+        data = (c_char * size).from_address(tensor.data)
+    else:
+        data = (c_char * size)()
+        fetch = ggml("ggml_backend_tensor_get", None, c_void_p, c_void_p, c_size_t, c_size_t)
+        fetch(address, data, 0, size)
+    return np.ndarray(tensor.sizes[::-1], dtype, data, strides=tensor.strides[::-1])
+
+
+def _is_in_main_memory(tensor: _Tensor) -> bool:
+    return ggml("ggml_backend_buffer_is_host", c_bool, c_void_p)(tensor.buffer)

@@ -1,0 +1,1 @@
+"""Compute an importance matrix: how strongly each column of each weight matrix is driven."""
