@@ -62,7 +62,11 @@ class Loader:
         for pattern, _ in map(read_override, loading.hardware.override_tensors):
             if not any(re.search(pattern, name) for name in file.tensors):
                 reporter.warning(f"-ot {excerpt(pattern)} matches no tensor of this model.")
-        self._footprint = footprint(file, loading.hardware, loading.slots)
+        hardware = loading.hardware
+        differs = hardware.cache_type_k.lower() != hardware.cache_type_v.lower()
+        if differs and self._number(Keys.Attention.KEY_LENGTH_MLA):  # or a long load would fail
+            raise GlmtoolError("This model keeps keys and values as one. Give -ctk and -ctv alike.")
+        self._footprint = footprint(file, hardware, loading.slots)
         self._gpus = _usable_gpus(loading, reporter)
         self._is_context_ours = loading.context is None
         if self._gpus:
@@ -105,15 +109,18 @@ class Loader:
             places += f", keeping {human_size(model.cpu_bytes)} of weights on the CPU"
         return places
 
+    def _number(self, key: str) -> int:
+        header = self._file.header
+        return header.get(key.format(arch=header.get(Keys.General.ARCHITECTURE, str)), int) or 0
+
     def _placed(self, loading: Loading) -> Loading:
-        hardware, header = loading.hardware, self._file.header
+        hardware = loading.hardware
         gpus = self._gpus[:1] if hardware.split_mode.lower() == "none" else self._gpus
         free = [gpu.free_memory for gpu in gpus]
         is_known = all(gpu.total_memory for gpu in gpus) and any(free)
         if loading.gpu_layers is not None or hardware.places_weights or not is_known:
             return loading
-        architecture = header.get(Keys.General.ARCHITECTURE, str)
-        trained = header.get(Keys.LLM.CONTEXT_LENGTH.format(arch=architecture), int) or 0
+        trained = self._number(Keys.LLM.CONTEXT_LENGTH)
         context = trained if loading.context == 0 else loading.context
         if (placement := place(self._footprint, free, context, trained)) is None:
             return loading

@@ -90,6 +90,11 @@ def test_the_estimate_is_what_llama_cpp_allocates(tmp_path, monkeypatch, name, c
     assert any(layer.experts for layer in layers) == (name != "plain")
 
 
+def test_latent_attention_takes_one_cache_type(tmp_path):
+    with pytest.raises(GlmtoolError, match="-ctk and -ctv alike"):
+        Chat(portable.converted(tmp_path, "sparse"), hardware=Hardware(cache_type_k="q8_0"))
+
+
 @pytest.fixture
 def path(script):
     return script({("a",): ("b",)}, context=1 << 16)

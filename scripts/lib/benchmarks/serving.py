@@ -86,6 +86,7 @@ def history(options: argparse.Namespace, scratch: Path) -> list[Target]:
         "-c",
         _WITHOUT_DECODING,
         "serve",
+        "--no-lookup",  # drafts would need the logits that are skipped
         convert(folder, folder).files[0].path,
     ]
     source = "".join(path.read_text() for path in sorted(options.llama_cpp.glob("src/llama*.cpp")))
