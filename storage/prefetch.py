@@ -77,7 +77,8 @@ class Prefetcher:
         self._windows = enumerate(_windows(schedule))
         self._held: deque[tuple[int, list[_Request]]] = deque()
         self._remotes: set[Remote] = set()
-        self._pool, self._stopping = ThreadPoolExecutor(_CONNECTIONS), threading.Event()
+        self._pool = ThreadPoolExecutor(_CONNECTIONS, "Prefetch")
+        self._stopping = threading.Event()
         self._current = -1
 
     def reach(self, position: int) -> None:

@@ -101,7 +101,6 @@ def release(
     standard = parse_file_type(
         baseline or write(dry_run=True, reporter=_Silent()).files[0].type
     ).name
-    (folder / MANIFEST).unlink(missing_ok=True)
 
     conversions: list[Conversion] = []
     matrix = _matrix_fields(imatrix, None, None) if imatrix else None
@@ -134,6 +133,7 @@ def release(
         raise GlmtoolError(
             f"{folder} also has {some_of(strays)}, which is not of this release. Move it."
         )
+    (folder / MANIFEST).unlink(missing_ok=True)
     against: dict[str, Any] = {"source": source, "source_revision": commit, "reporter": reporter}
     passage: dict[str, Any] = {"text": text, "context": context, "chunks": chunks}
     qualities = _gate(outputs, folder / _LOGITS, against, machine, passage, max_kl, reporter)

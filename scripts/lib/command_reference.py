@@ -13,7 +13,7 @@ _WIDTH = 100  # not the terminal's, so that the page is the same everywhere
 _OPENING = """\
 # Commands
 
-`scripts/write-commands` generates this page from `--help`.
+`scripts/write-docs` generates this page from `--help`.
 
 `glmtool --install-completion` sets up Tab completion of verbs, options and file names for the shell
 that runs it. For this bash session only, run `eval "$(glmtool --show-completion)"`.

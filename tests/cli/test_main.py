@@ -23,7 +23,7 @@ def test_the_command_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts/lib/command_reference.py"))
     page = script["PAGE"].read_text(encoding="utf-8")
     is_current = page == script["reference"]()
-    assert is_current, "docs/commands.md is stale. Run scripts/write-commands."
+    assert is_current, "docs/commands.md is stale. Run scripts/write-docs."
     listing = CliRunner().invoke(app, ["--help"]).stdout.partition("Commands:")[2]
     verbs = re.findall(r"^  (\S+)", listing, re.MULTILINE)
     assert "serve" in verbs

@@ -1,10 +1,13 @@
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from glmtool.convert import convert
-from tests.support import reference, synthetic
+from tests.support import reference, scripted, synthetic, tiny_vocab
+from tests.support.files import write_safetensors
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +29,16 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     source = synthetic.checkpoint(folder / "tiny-glm")
     return SimpleNamespace(source=source, path=convert(source, folder / "right.gguf").files[0].path)
+
+
+@pytest.fixture(scope="session")
+def speaker(tmp_path_factory):
+    """A checkpoint that answers "Paris" and stops, with no matrix of zeros, and its GGUF."""
+    folder = tmp_path_factory.mktemp("speaker")
+    steps = [(tiny_vocab.ids("<|assistant|>"), tiny_vocab.ids("Paris", "<|user|>"))]
+    source = tiny_vocab.write(scripted.checkpoint(folder / "speaker", steps, context=2048))
+    tensors, random = load_file(source / "model.safetensors"), np.random.default_rng(0)
+    for name, tensor in tensors.items():
+        tensor += random.normal(0, 0.3 if name == "lm_head.weight" else 0.003, tensor.shape)
+    write_safetensors(source / "model.safetensors", tensors)
+    return SimpleNamespace(source=source, path=convert(source, folder / "f16.gguf").files[0].path)

@@ -1,8 +1,13 @@
 """Against llama.cpp's own files, converter and programs."""
 
+import re
+
+import numpy as np
 import pytest
 
-from glmtool.release import check, inspect, repair
+from glmtool.convert import convert
+from glmtool.release import check, imatrix, inspect, repair, verify
+from glmtool.release.verification.sample import TEXT
 from tests.support import judges, peers, real, reference
 
 pytestmark = pytest.mark.peer
@@ -41,3 +46,57 @@ def test_what_llama_cpps_converter_writes(tmp_path, case, ids):
     logits = judges.logits(result.written[0], tokens)
     assert judges.error(logits, reference.logits(model, tokens)) < 1e-4
     assert judges.stop_set(result.written[0]) == real.GLM4_STOPS
+
+
+@pytest.fixture(scope="module")
+def smol(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smol")
+    (text := folder / "text.txt").write_text(TEXT.replace("\r", ""))
+    files = convert("HuggingFaceTB/SmolLM2-135M-Instruct", folder, outtype="q8_0,q4_k_m").files
+    return files[0].path, files[1].path, text
+
+
+@pytest.mark.parametrize("case", ["SmolLM2", "4.5", "4.7-flash", "5"])
+def test_the_matrix_is_llama_imatrixs(family, smol, case):
+    path, text = smol[0] if case == "SmolLM2" else family(case).path, smol[2]
+    printed = peers.run(
+        "llama-imatrix", "-m", path, "-f", text, "-b", 512, "--chunks", 2, "-o", "theirs.gguf"
+    )
+    result = imatrix(path, "ours.gguf", text=text, chunks=2)
+    ours, theirs = judges.tensors("ours.gguf"), judges.tensors("theirs.gguf")
+    assert set(ours) == {name for name in theirs if name.endswith((".in_sum2", ".counts"))}
+    worst = max(
+        np.max(abs(t.data - theirs[n].data) / (theirs[n].data + 1e-30)) for n, t in ours.items()
+    )
+    print(f"{case}: the largest relative difference is {worst:.1e}")
+    assert worst < 1e-3
+    assert result.perplexity == pytest.approx(
+        float(re.search(r"PPL = ([\d.]+)", printed)[1]), rel=1e-3
+    )
+    peers.run(
+        "llama-quantize", "--allow-requantize", "--imatrix", "ours.gguf", path, "q.gguf", "q4_0"
+    )
+    assert judges.metadata("q.gguf")["quantize.imatrix.entries_count"] == result.tensors
+
+
+def test_the_figures_are_llama_perplexitys(smol):
+    baseline, quantised, text = smol
+    common = ["-f", text, "-b", 512, "--chunks", 2, "--kl-divergence-base"]
+    peers.run("llama-perplexity", "-m", baseline, *common, "theirs")
+    ours = verify(quantised, baseline=baseline, text=text, chunks=2, save_logits="ours").quality
+    assert verify(quantised, baseline="theirs").quality.kl_divergence == pytest.approx(
+        ours.kl_divergence, rel=1e-3
+    )
+    for saved in ("theirs", "ours"):
+        printed = peers.run("llama-perplexity", "-m", quantised, *common, saved, "--kl-divergence")
+        for label, name, scale in [
+            (r"Mean +KLD", "kl_divergence", 1),
+            (r"Same top p", "top_1_agreement", 100),
+            (r"Mean PPL\(Q\) +", "perplexity", 1),
+        ]:
+            theirs = list(
+                map(float, re.search(rf"{label}: +([\d.]+) ± +([\d.]+)", printed).groups())
+            )
+            figure = [scale * getattr(ours, name + suffix) for suffix in ("", "_error")]
+            print(name, figure, theirs)
+            assert figure == pytest.approx(theirs, rel=2e-3)

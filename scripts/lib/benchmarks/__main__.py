@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import real
 
-from . import converting, decoding, loop, parsing, quantizing, serving
+from . import converting, decoding, loop, parsing, quantizing, releasing, serving
 from .measure import Target
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
@@ -20,6 +20,9 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "quantize": quantizing.quantize,
     "cores": quantizing.cores,
     "depth": quantizing.depth,
+    "gate": releasing.gate,
+    "imatrix": releasing.calibrate,
+    "calibrated": releasing.calibrated,
     "parse": parsing.parse,
     "decode": decoding.decode,
     "token": loop.token,
@@ -40,7 +43,10 @@ def main() -> None:
     names = options.names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
-    if set(names) - {"startup", "parse", "serve", "decode", "lookup"} and not real.FOLDER.is_dir():
+    if (
+        set(names) - {"startup", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
+        and not real.FOLDER.is_dir()
+    ):
         parser.error(real.ABSENT)
     targets = []
     for name in names:

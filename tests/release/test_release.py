@@ -1,0 +1,126 @@
+import hashlib
+import json
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+from glmtool.release import FaultError, check_folder, release
+from glmtool.release.verification import stopping
+from glmtool.release.verification.sample import TEXT
+from glmtool.report import GlmtoolError
+from tests.support import judges, tiny_vocab
+from tests.support.files import edit_json
+
+OPTIONS = {"outtype": "q8_0,q5_1", "context": 64, "chunks": 2, "split_max_size": "50K"}
+
+
+@pytest.fixture(scope="module")
+def released(speaker, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    source = shutil.copytree(speaker.source, folder / "my *odd* <b>name")
+    (source / "README.md").write_text("---\nlicense: mit\n---\n")
+    (text := folder / "calibration.txt").write_text(TEXT)
+    options = OPTIONS | {"calibrate": text, "calibration_chunks": 2}
+    return release(source, folder / "out", **options), source, options
+
+
+@pytest.fixture
+def folder(released, tmp_path):
+    return shutil.copytree(released[0].manifest.parent, tmp_path / "out")
+
+
+def test_the_manifest_describes_the_folder(released, folder):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    files = {path.name: path.read_bytes() for path in folder.glob("*.gguf")}
+    assert {f["name"]: (f["size"], f["sha256"]) for f in manifest["files"]} == {
+        name: (len(data), hashlib.sha256(data).hexdigest()) for name, data in files.items()
+    }
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=folder, check=True)
+    assert {stop["id"] for stop in manifest["stop_tokens"]} == tiny_vocab.STOPS
+    assert manifest["imatrix"]["text_sha256"] == hashlib.sha256(TEXT.encode()).hexdigest()
+    models = {model["name"]: model for model in manifest["models"]}
+    assert list(models) == ["F16", "Q8_0", "Q5_1"] and len(models["F16"]["files"]) > 1
+    for model in models.values():
+        keys = judges.metadata(folder / model["files"][0])
+        assert (
+            model["uses_imatrix"] == ("quantize.imatrix.file" in keys) == (model["name"] == "Q5_1")
+        )
+    assert (
+        0 < models["Q8_0"]["quality"]["kl_divergence"] < models["Q5_1"]["quality"]["kl_divergence"]
+    )
+    assert all(report.findings == () for report in check_folder(folder))
+    assert shlex.split(released[0].upload_command)[:3] == ["hf", "upload", "my *odd* <b>name-GGUF"]
+
+
+def test_the_card_has_each_quant_and_keeps_names_as_text(folder):
+    _, front, body = (folder / "README.md").read_text().split("---\n", 2)
+    html = MarkdownIt("gfm-like", {"linkify": False}).render(body)
+    assert yaml.safe_load(front)["license"] == "mit"
+    assert "<h1>my *odd* &lt;b&gt;name GGUF</h1>" in html and html.count("<tr>") == 4
+    chart = ElementTree.parse(folder / "quality.svg")
+    labels = [node.text for node in chart.iterfind(".//{*}text")]
+    assert (labels.count("Q8_0"), labels.count("Q5_1")) == (2, 2)
+
+
+def flip_last_byte(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+@pytest.mark.parametrize(
+    ("damage", "id"),
+    [
+        (lambda folder: flip_last_byte(folder / "imatrix.gguf"), "file-changed"),
+        (lambda folder: (folder / "imatrix.gguf").unlink(), "file-missing"),
+        (lambda folder: (folder / "SHA256SUMS").write_text(""), "file-changed"),
+        (lambda folder: (folder / "old.gguf.partial").touch(), "file-unlisted"),
+        (lambda folder: (folder / "manifest.json").unlink(), "manifest-unusable"),
+        (lambda folder: edit_json(folder / "manifest.json", schema_version=2), "manifest-unusable"),
+        (
+            lambda f: edit_json(
+                f / "manifest.json", files=[{"name": "../a", "size": 1, "sha256": ""}]
+            ),
+            "manifest-unusable",
+        ),
+    ],
+)
+def test_check_holds_a_folder_to_its_manifest(folder, damage, id):
+    damage(folder)
+    assert [finding.id for finding in check_folder(folder)[0].findings] == [id]
+
+
+def test_a_second_run_keeps_the_files_and_an_edited_card(released, folder, reporter):
+    _, source, options = released
+    manifest = (folder / "manifest.json").read_text()
+    (folder / "README.md").write_text("Mine")
+    max(folder.glob("*Q5_1*.gguf")).unlink()
+    before = {path: path.stat().st_ino for path in folder.glob("*.gguf")}
+    release(source, folder, reporter=reporter, **options)
+    assert before == {path: path.stat().st_ino for path in before}
+    assert (folder / "manifest.json").read_text() == manifest
+    assert (folder / "README.md").read_text() == "Mine" and "is kept" in reporter.warnings[-1]
+
+
+def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
+    monkeypatch.setattr(stopping, "_MAX_TOKENS", 4)
+    with pytest.raises(FaultError, match=r"F32.*stopping"):
+        release(tiny.source, "never-stops", **OPTIONS)
+    with pytest.raises(FaultError, match=r"Q5_1.*over the limit"):
+        release(speaker.source, "too-coarse", max_kl=1e-9, **OPTIONS | {"outtype": "q5_1"})
+    assert not [*Path().glob("*/manifest.json"), *Path().glob("*/.baseline*")]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"calibrate": "absent.txt"}, "absent.txt"), ({"outtype": "q9"}, "no output type")],
+)
+def test_bad_options_are_refused_before_converting(speaker, options, cause):
+    with pytest.raises(GlmtoolError, match=cause):
+        release(speaker.source, "out", **options)
+    assert not Path("out").exists()
