@@ -1,8 +1,9 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from glmtool.convert import convert
 from glmtool.native.devices import gpus
 from glmtool.report import Reporter
 
-from .support import scripted, synthetic, tiny_vocab
+from .support import forking, scripted, synthetic, tiny_vocab
 
 try:
     from hypothesis import settings
@@ -25,6 +26,8 @@ GLMTOOL = Path(sys.executable).with_name("glmtool")
 
 # A shell starts a background job with Ctrl-C ignored, and our children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# At the usual 700, each real vocabulary or index has the collector walk all of torch many times.
+gc.set_threshold(200_000)
 
 
 def pytest_addoption(parser):
@@ -66,13 +69,22 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def forker():
+    with closing(forking.Forker()) as forker:
+        yield forker
+
+
 @pytest.fixture
-def glmtool():
+def glmtool(forker):
     def run(*arguments, stdin="", env=None, **options):
+        arguments, env = list(map(str, [GLMTOOL, *arguments])), os.environ | (env or {})
+        if not options and forker.can_run(stdin, env):
+            return forker.run(arguments, stdin, env, timeout=300)
         return subprocess.run(
-            [GLMTOOL, *map(str, arguments)],
+            arguments,
             input=stdin,
-            env=os.environ | (env or {}),
+            env=env,
             capture_output=True,
             encoding="utf-8",
             timeout=300,

@@ -27,6 +27,7 @@ def start(script):
         environment = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
         arguments = ["chat", str(model), "-t", "1", *options]
         children.append(pexpect.spawn(str(GLMTOOL), arguments, env=environment, encoding="utf-8"))
+        children[-1].delaybeforesend = None  # each test waits for the editor itself
         return children[-1]
 
     yield spawn

@@ -1,6 +1,7 @@
 """The one model with real weights. It is downloaded once, into huggingface_hub's cache."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
@@ -10,6 +11,7 @@ from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
 from glmtool.report import GlmtoolError
 from tests.support import judges, reference
+from tests.support.clients import served
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"
@@ -52,7 +54,7 @@ def test_ids_logits_and_the_greedy_reply_are_transformers(f32):
     assert error < 1e-4
 
 
-def test_a_nested_schema_holds_for_fifty_seeds(f32):
+def test_a_nested_schema_holds_for_fifty_seeds(f32, reporter):
     text = {"type": "string", "maxLength": 16}
     closed = {"type": "object", "additionalProperties": False}
     age = {"type": "integer", "minimum": 0, "maximum": 120}
@@ -60,10 +62,19 @@ def test_a_nested_schema_holds_for_fifty_seeds(f32):
     pets = {"type": "array", "items": {**pet, "required": ["name", "kind"]}, "maxItems": 2}
     schema = {**closed, "properties": {"age": age, "pets": pets}, "required": ["age", "pets"]}
     messages = [{"role": "user", "content": "Invent a person with pets, in JSON."}]
-    answers = set()
-    with Chat(convert(MODEL, outtype="q8_0").files[0].path, context=512, threads=1) as chat:
-        for seed in range(50):
-            reply = chat.reply(messages, schema=schema, sampling=Sampling(seed=seed, temperature=1))
-            jsonschema.validate(json.loads(reply.content), schema)
-            answers.add(reply.content)
-    assert len(answers) > 25
+
+    def answer(seed):
+        options = {"seed": seed, "temperature": 1, "extra_body": {"json_schema": schema}}
+        completion = client.chat.completions.create(model="any", messages=messages, **options)
+        return completion.choices[0].message.content
+
+    # In one batch, the weights are read once for all the replies.
+    path = convert(MODEL, outtype="q8_0").files[0].path
+    with (
+        served(path, reporter, context=4096, parallel=50) as client,
+        ThreadPoolExecutor(50) as pool,
+    ):
+        answers = list(pool.map(answer, range(50)))
+    for each in answers:
+        jsonschema.validate(json.loads(each), schema)
+    assert len(set(answers)) > 25

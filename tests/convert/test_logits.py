@@ -90,13 +90,20 @@ def test_the_original_layout(tmp_path, small_chunks):
     assert judges.stop_set(tmp_path / "model.gguf") == tiny_vocab.STOPS
 
 
+def assert_logits_and_stops(folder, model, stops):
+    ids = reference.tokens(model.config.vocab_size)
+    path = convert(folder, folder / "model.gguf", outtype="f32").files[0].path
+    logits, found = judges.logits_and_stop_set(path, ids)
+    assert judges.error(logits, reference.logits(model, ids)) < 1e-4
+    assert found == stops
+
+
 @pytest.mark.parametrize("template", ["glm-4-9b-chat", "codegeex4-all-9b"])
 def test_the_original_layout_with_its_real_files(tmp_path, template):
     model = reference.random_model("glm", vocab_size=151552)
     real.copy(real.glm4_ranks(tmp_path), f"{template}/chat_template.jinja")
     reference.save_in_original_layout(model, tmp_path, real.document("glm-4-9b-chat/config.json"))
-    assert error(tmp_path, model, reference.tokens(151552)) < 1e-4
-    assert judges.stop_set(tmp_path / "model.gguf") == real.GLM4_STOPS
+    assert_logits_and_stops(tmp_path, model, real.GLM4_STOPS)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +119,7 @@ def test_with_the_real_tokenizers(tmp_path, case, files, rows, stops):
     real.copy(tmp_path, f"{files}/tokenizer.json", f"{files}/chat_template.jinja")
     model = reference.random_model(case, vocab_size=rows, eos_token_id=min(stops))
     model.save_pretrained(tmp_path)
-    assert error(tmp_path, model, reference.tokens(rows)) < 1e-4
-    assert judges.stop_set(tmp_path / "model.gguf") == stops
+    assert_logits_and_stops(tmp_path, model, stops)
 
 
 @pytest.mark.parametrize("case", ["4.5", "5.3-flash"])

@@ -60,10 +60,10 @@ def test_every_real_template_has_a_dialect():
     assert {path.read_text() for path in real.FOLDER.glob("*/*.jinja")} <= known
 
 
-@pytest.mark.parametrize("name", DIALECTS)
 @pytest.mark.parametrize(
     "arguments", [{}, {"enable_thinking": False}, {"reasoning_effort": "high"}]
 )
+@pytest.mark.parametrize("name", DIALECTS)  # in this order, each is compiled once
 def test_the_text_is_transformers(name, arguments, tokenizer):
     cases = [(messages, None) for messages in conversations.ORDINARY]
     if name in CALLING and name not in RECAST:

@@ -1,12 +1,12 @@
 import json
 
-import httpx2
 import openai
 import pytest
 
 from glmtool.chat import Sampling, Thinking
 from glmtool.convert import convert
 from tests.support import tiny_vocab
+from tests.support.clients import HTTP
 from tests.support.conversations import QUESTION, result
 from tests.support.dialects import DIALECTS, NOW, WEATHER
 
@@ -116,7 +116,7 @@ def test_models_and_health(speaking):
     client = speaking("own", "x", alias="org/name")
     assert [model.id for model in client.models.list()] == ["org/name"]
     assert client.models.retrieve("other/name").id == "org/name"
-    assert httpx2.get(client.base_url.join("/health")).status_code == 200
+    assert HTTP.get(client.base_url.join("/health")).status_code == 200
 
 
 CHAIN = {str(n): {"items": {"$ref": f"#/$defs/{n + 1}"}} for n in range(3000)} | {"3000": {}}
@@ -153,7 +153,7 @@ def test_the_clients_fault_is_a_400_that_names_it(speaking):
             complete(client, [{"role": "user", "content": "x" * size}], streamed=True)
         assert raised.value.code == "context_length_exceeded"
     for body in (b"", b"[]", b"\xff", b"{", b"[" * 100_000, b'{"temperature": NaN}'):
-        response = httpx2.post(client.base_url.join("chat/completions"), content=body)
+        response = HTTP.post(client.base_url.join("chat/completions"), content=body)
         assert (response.status_code, "JSON" in response.json()["error"]["message"]) == (400, True)
     assert answer(client) == ("Hm so", "Sunny")
 
@@ -163,22 +163,22 @@ def test_the_api_key(speaking):
     assert answer(client)[1] == "Sunny"
     with pytest.raises(openai.AuthenticationError):
         answer(client.with_options(api_key="wrong"))
-    assert httpx2.get(client.base_url.join("models")).status_code == 401
-    assert httpx2.get(client.base_url.join("/health")).status_code == 200
+    assert HTTP.get(client.base_url.join("models")).status_code == 401
+    assert HTTP.get(client.base_url.join("/health")).status_code == 200
 
 
 @pytest.mark.parametrize("origins", [[], ["https://page.example"]])
 def test_no_cors_unless_asked(speaking, origins):
     url = speaking("own", OWN.answering, cors_origins=origins).base_url.join("chat/completions")
     headers = {"origin": "https://page.example", "access-control-request-method": "POST"}
-    assert ("access-control-allow-origin" in httpx2.options(url, headers=headers).headers) == bool(
+    assert ("access-control-allow-origin" in HTTP.options(url, headers=headers).headers) == bool(
         origins
     )
-    as_form = httpx2.post(url, headers=headers, content=json.dumps({"messages": [QUESTION]}))
+    as_form = HTTP.post(url, headers=headers, content=json.dumps({"messages": [QUESTION]}))
     assert as_form.status_code == (200 if origins else 403)
 
 
 def test_a_body_over_the_limit(speaking):
     url = speaking("own", "x", max_body_size=1000).base_url.join("chat/completions")
     for content in (b" " * 1001, iter([b" " * 600] * 2)):
-        assert httpx2.post(url, content=content).status_code == 413
+        assert HTTP.post(url, content=content).status_code == 413

@@ -1,12 +1,15 @@
 """A server on loopback, and the makers' clients, which check each answer against their types."""
 
+import asyncio
 import queue
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import anthropic
 import httpx2
 import openai
+import uvicorn.server
 from pydantic import BaseModel
 
 from glmtool.server import serve
@@ -14,6 +17,9 @@ from glmtool.server import serve
 # Each new one would read the system's certificates again.
 HTTP = httpx2.Client(timeout=60)
 _OPTIONS = {"max_retries": 0, "timeout": 60, "http_client": HTTP}
+# uvicorn naps twice for 0.1 s before it stops, which is longer than most of these tests take.
+_SHORT_NAPS = {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
+uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | _SHORT_NAPS)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ TEXTS = [
 @contextmanager
 def _loaded(path, **options):
     llama()  # only to keep llama.cpp's log off the screen
+    options = {"n_threads": 1, "n_threads_batch": 1, **options}
     model = llama_cpp.Llama(str(path), n_gpu_layers=0, verbose=False, **options)
     try:
         yield model
@@ -30,10 +31,15 @@ def _loaded(path, **options):
 
 
 def logits(path, tokens):
+    return logits_and_stop_set(path, tokens)[0]
+
+
+def logits_and_stop_set(path, tokens):
+    """From one load, since a real vocabulary takes a second."""
     exact = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
     with _loaded(path, n_ctx=256, logits_all=True, flash_attn=False, **exact) as model:
         model.eval(tokens)
-        return np.array(model.scores[: len(tokens)])
+        return np.array(model.scores[: len(tokens)]), _stop_set(model)
 
 
 def error(actual, expected):
@@ -43,8 +49,12 @@ def error(actual, expected):
 
 def stop_set(path):
     with _loaded(path, vocab_only=True) as model:
-        vocab = llama_cpp.llama_model_get_vocab(model.model)
-        return {t for t in range(model.n_vocab()) if llama_cpp.llama_vocab_is_eog(vocab, t)}
+        return _stop_set(model)
+
+
+def _stop_set(model):
+    vocab = llama_cpp.llama_model_get_vocab(model.model)
+    return {t for t in range(model.n_vocab()) if llama_cpp.llama_vocab_is_eog(vocab, t)}
 
 
 def token_ids(path, texts, *, special=False, add_bos=False):

@@ -38,6 +38,7 @@ _VISION = {
 }
 
 transformers.logging.disable_progress_bar()
+torch.set_num_threads(1)  # more would only wait for the cores that the other test workers hold
 
 
 def random_model(case, **changes):

@@ -1,6 +1,7 @@
 """Checkpoints of a released model's real size, whose weights are holes in their files."""
 
 import math
+from functools import lru_cache
 from itertools import groupby
 
 import torch
@@ -15,6 +16,11 @@ _BLOCK = 128
 
 def tensor_shapes(folder):
     """As transformers builds the model, with its experts one by one and an MTP layer added."""
+    return dict(_tensor_shapes(folder, (folder / "config.json").read_text()))
+
+
+@lru_cache(1)
+def _tensor_shapes(folder, _config_text):
     config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"):
         model = getattr(transformers, config.architectures[0])(config)

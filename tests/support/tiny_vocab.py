@@ -26,6 +26,8 @@ SPECIAL = [
 IDS = {name: token for token, name in enumerate(SPECIAL, len(PIECES))}
 STOPS = {IDS["<|endoftext|>"], IDS["<|user|>"], IDS["<|observation|>"]}
 ROWS = 320
+_HIDDEN = [byte for byte in range(256) if byte <= 32 or 127 <= byte <= 160 or byte == 173]
+_STAND_INS = {byte: code for code, byte in enumerate(_HIDDEN, 256)}
 
 
 def ids(*pieces):
@@ -35,8 +37,7 @@ def ids(*pieces):
 
 
 def spell(data):
-    hidden = [byte for byte in range(256) if byte <= 32 or 127 <= byte <= 160 or byte == 173]
-    return "".join(chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in data)
+    return data.decode("latin-1").translate(_STAND_INS)
 
 
 def added_token(content, special=True):
