@@ -54,7 +54,7 @@ def serve(
     presence_penalty: shared.PresencePenalty = None,
     debug: Debug = False,
 ) -> None:
-    """Serve a model to coding agents, over OpenAI's API.
+    """Serve a model to coding agents, over OpenAI's and Anthropic's APIs.
 
     It prints its URL when it is ready. The options for thinking and sampling are defaults, which a
     request can override.

@@ -14,16 +14,16 @@ from ..storage.files import File, LocalFile
 from ..storage.hub_gguf import find_gguf
 from ..storage.reader import DamagedError, NotGgufError
 from ..storage.shards import SHARD_SUFFIX, Gguf, open_gguf
-from .findings import Fault, Finding, Subject
+from .findings import Fault, Finding, Rule, Subject
 from .publishing import manifest
 from .reference import read_reference
-from .rules import FILE_RULES, MODEL_RULES
+from .rules import FILE_RULES, MODEL_RULES, SLOW_RULES
 from .rules.structure import HEADER_DAMAGED, NOT_GGUF
 
 KINDS = (
     NOT_GGUF,
     HEADER_DAMAGED,
-    *(rule.kind for rule in (*FILE_RULES, *MODEL_RULES)),
+    *(rule.kind for rule in (*FILE_RULES, *MODEL_RULES, *SLOW_RULES)),
     *manifest.KINDS,
 )
 
@@ -82,7 +82,10 @@ class Checker:
         return Report(str(files.shards[0].file), tuple(subject.findings), unchecked)
 
     def examine(self, files: Gguf) -> Subject:
-        """The result holds the findings, and the metadata with all of their repairs."""
+        return self.apply(SLOW_RULES, self.find_repairs(files))
+
+    def find_repairs(self, files: Gguf) -> Subject:
+        """The result holds the findings so far, and the metadata with all of their repairs."""
         subject = Subject(files, deep=self.deep, reporter=self.reporter)
         if not subject.is_model:
             subject.unchecked.append("anything but its structure, since it holds no model's keys.")
@@ -92,7 +95,10 @@ class Checker:
             checkpoint = open_checkpoint(self.source, self.reporter, revision=self.source_revision)
             pre_tokenizer = subject.header.get(Keys.Tokenizer.PRE, str) or "default"
             subject.reference = read_reference(checkpoint, subject.rows, pre_tokenizer)
-        for rule in (*FILE_RULES, *(MODEL_RULES if subject.is_model else ())):
+        return self.apply([*FILE_RULES, *(MODEL_RULES if subject.is_model else ())], subject)
+
+    def apply(self, rules: Sequence[Rule], subject: Subject) -> Subject:
+        for rule in rules:
             if rule.kind.id in self.ignore:
                 subject.unchecked.append(f"{rule.kind.id}, which was to be ignored.")
             for fault in list(rule.test(subject)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..report import Reporter
@@ -10,6 +11,7 @@ from ..storage.shards import open_gguf
 from .checking import Checker
 from .findings import Finding
 from .rewriting import require_one_destination, rewrite
+from .rules import SLOW_RULES
 from .values import Change, changes_between
 
 
@@ -44,17 +46,22 @@ def repair(
         source=source, source_revision=source_revision, ignore=ignore, reporter=reporter
     )
     files = open_gguf(LocalFile(Path(file).expanduser()))
-    subject = checker.examine(files)
     if files.header.shortfall:  # a new header would also spoil the download's resuming
-        later = "Repair it once it is whole."
-        stuck = (
-            replace(f, repairable=False, fix=later) if f.repairable else f for f in subject.findings
-        )
-        return Repair((), tuple(stuck), (), (), tuple(subject.unchecked))
+        subject = checker.examine(files)
+        return Repair((), tuple(map(_put_off, subject.findings)), (), (), tuple(subject.unchecked))
+    subject, written = checker.find_repairs(files), ()
     repaired = tuple(finding for finding in subject.findings if finding.repairable)
+    metadata = subject.header.metadata
+    if dry_run or not (repaired or output is not None):
+        checker.apply(SLOW_RULES, subject)
+    else:
+        slow = partial(checker.apply, SLOW_RULES, subject)
+        written = rewrite(files, metadata, output, force=force, reporter=reporter, meanwhile=slow)
     remaining = tuple(finding for finding in subject.findings if not finding.repairable)
-    written = ()
-    if not dry_run and (repaired or output is not None):
-        written = rewrite(files, subject.header.metadata, output, force=force, reporter=reporter)
-    changes = tuple(changes_between(files.header.metadata, subject.header.metadata))
+    changes = tuple(changes_between(files.header.metadata, metadata))
     return Repair(repaired, remaining, changes, written, tuple(dict.fromkeys(subject.unchecked)))
+
+
+def _put_off(finding: Finding) -> Finding:
+    later = replace(finding, repairable=False, fix="Repair it once the file is whole.")
+    return later if finding.repairable else finding

@@ -1,7 +1,8 @@
 """Give a model new metadata. Only its first shard changes, and no tensor's bytes do."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..report import GlmtoolError, Reporter
@@ -23,8 +24,12 @@ def rewrite(
     *,
     force: bool,
     reporter: Reporter,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> tuple[Path, ...]:
-    """In place if there is no `output`. Returns the files that were written."""
+    """In place if there is no `output`. Returns the files that were written.
+
+    `meanwhile` runs beside the copy, and ends before the old file is replaced.
+    """
     first, *others = files.shards
     if first.header.shortfall:
         raise GlmtoolError(
@@ -44,9 +49,12 @@ def rewrite(
     with (
         reporter.progress(f"Writing {path.name}", data) as advance,
         whole_file(path, len(header) + data, replace) as file,
+        ThreadPoolExecutor(1) as pool,
     ):
+        beside = pool.submit(meanwhile)
         file.write(0, header)
         copy_runs([Run(first.path, first.header.data_start, data, len(header))], file, advance)
+        beside.result()
         _require_unchanged(first)
         for shard, place in zip(others, places, strict=False):
             _link_or_copy(shard, place, replace, reporter)

@@ -45,7 +45,7 @@ class View:
 
     @cached_property
     def has_glm_vocabulary(self) -> bool:
-        return _GLM_MARKERS.issubset(self.vocab.tokens)
+        return all(marker in self.vocab.tokens for marker in _GLM_MARKERS)
 
     @property
     def is_glm(self) -> bool:

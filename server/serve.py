@@ -54,7 +54,7 @@ def serve(
     stop: threading.Event | None = None,
     reporter: Reporter | None = None,
 ) -> None:
-    """Serve a GGUF over OpenAI's API, until SIGTERM or until `stop` is set.
+    """Serve a GGUF over OpenAI's and Anthropic's APIs, until SIGTERM or until `stop` is set.
 
     `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `sampling`,
     `thinking` and `template_arguments` are defaults that a request can override. The rest are the

@@ -9,7 +9,7 @@ from .output import Output
 from .threads import run_all
 
 _PIECE = 32 << 20
-_THREADS = 2  # a copy in the page cache is bound by the processor
+_THREADS = 2  # one reads from the disk while the other writes
 
 
 class Run(NamedTuple):

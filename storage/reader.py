@@ -11,6 +11,7 @@ from ..report import GlmtoolError, excerpt, human_size
 from .files import File, LocalFile
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
 from .source import LFS_POINTER
+from .strings import leading_strings
 
 MAX_HEADER = 256_000_000
 _READABLE_VERSIONS = (2, 3)
@@ -19,7 +20,7 @@ _MAX_ENTRIES = 1 << 18
 _MAX_ITEMS = 1 << 24
 _MAX_ALIGNMENT = 1 << 24
 _FIRST_READ = 1 << 18  # holds the header of any shard but the first
-_LENGTH = struct.Struct("<Q")
+_WORTH_A_GLANCE = 256
 _CUT_SHORT = "it is cut short inside its header"
 _AGAIN = "Download it again."
 _OTHER_FILES = {
@@ -153,7 +154,9 @@ class _Cursor:
         return struct.unpack_from(layout, self._through(self.position), start)
 
     def string(self) -> str:
-        return self._strings(1)[0]
+        (length,), start = self.unpack("<Q"), self.position
+        self.position += length
+        return self._through(self.position)[start : self.position].decode(errors="surrogateescape")
 
     def value(self, key: str) -> Typed:
         start, (code,) = self.position, self.unpack("<I")
@@ -181,18 +184,15 @@ class _Cursor:
         return TensorInfo(name, tuple(shape[::-1]), code, offset)
 
     def _strings(self, count: int) -> list[str]:
-        # A vocabulary has half a million of these, so the loop makes few calls.
-        data, position, texts = self.data, self.position, []
-        read, length_at = len(data), _LENGTH.unpack_from
-        for _ in range(count):
-            start = position + 8
-            if start > read:
-                read = len(data := self._through(start))
-            position = start + length_at(data, position)[0]
-            if position > read:
-                read = len(data := self._through(position))
-            texts.append(data[start:position].decode("utf-8", "surrogateescape"))
-        self.position = position
+        texts: list[str] = []
+        while left := count - len(texts):
+            found = []
+            if left >= _WORTH_A_GLANCE:
+                found, self.position = leading_strings(self.data, self.position, left)
+            # One by one past what stopped it, and for longer if it got nowhere.
+            singly = min(left - len(found), 1 if len(found) >= _WORTH_A_GLANCE else _WORTH_A_GLANCE)
+            texts += found
+            texts += [self.string() for _ in range(singly)]
         return texts
 
     def _through(self, end: int) -> bytes:

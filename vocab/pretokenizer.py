@@ -4,7 +4,6 @@ from typing import Any
 
 from gguf import Keys, TokenType
 
-from ..native.model import Model
 from ..report import GlmtoolError, excerpt
 from ..storage.header import stand_in
 from .bpe import spell
@@ -80,6 +79,8 @@ def recognise(draft: Draft, is_glm: bool, where: str) -> str:
 
 def require_known_to_llama_cpp(name: str) -> None:
     """llama.cpp lists its names nowhere, so load the smallest vocabulary that uses this one."""
+    from ..native.model import Model  # which `inspect` has no time to import
+
     tokens = [spell(bytes([byte])) for byte in range(256)]
     types: list[int] = [TokenType.NORMAL] * len(tokens)
     probe = Vocab(model=BYTE_LEVEL, pre_tokenizer=name, tokens=tokens, types=types, merges=["a b"])

@@ -99,8 +99,14 @@ class Vocab:
         )
 
     def _of_type(self, wanted: int) -> dict[str, int]:
-        found = (token for token, kind in enumerate(self.types) if kind == wanted)
-        return {self.tokens[token]: token for token in found if self.tokens[token]}
+        return {
+            self.tokens[t]: t for t in self._unusual if self.types[t] == wanted and self.tokens[t]
+        }
+
+    @cached_property
+    def _unusual(self) -> list[int]:
+        normal = int(TokenType.NORMAL)  # an enum is slow to look up 150,000 times
+        return [token for token, kind in enumerate(self.types) if kind != normal]
 
 
 def filler(token: int, taken: Container[str]) -> str:

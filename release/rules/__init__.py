@@ -2,7 +2,7 @@
 
 from . import loading, mathematics, source, stops, structure, template, vocabulary, weights
 
-FILE_RULES = (*structure.RULES, *weights.RULES)
+FILE_RULES = structure.RULES
 MODEL_RULES = (
     mathematics.mtp_layers,  # before the source's layers are counted
     *source.RULES,
@@ -10,5 +10,6 @@ MODEL_RULES = (
     *template.RULES,
     *stops.RULES,
     *mathematics.RULES,
-    *loading.RULES,
 )
+SLOW_RULES = (*weights.RULES, *loading.RULES)
+"""None of these has a repair, so `repair` can write while they run."""

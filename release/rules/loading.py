@@ -19,7 +19,7 @@ _SAID_ALREADY = (
 
 
 def _refusal(subject: Subject) -> str | None:
-    if subject.is_stuck_on(*_SAID_ALREADY):
+    if not subject.is_model or subject.is_stuck_on(*_SAID_ALREADY):
         return None
     if subject.refusal is None:
         metadata = {k: v for k, v in subject.header.metadata.items() if k not in LAYOUT_KEYS}

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import tiktoken
 
 from glmtool.convert import convert
 from glmtool.release import check, edit, repair
@@ -70,7 +71,12 @@ def test_glms_merges_come_back_with_no_source(checkpoint, tmp_path, is_real):
     if is_real:
         checkpoint = real.copy(real.glm4_json(tmp_path / "glm"), "glm-4-9b-chat/config.json")
     path = convert(checkpoint, vocab_only=True).files[0].path
-    ids = judges.token_ids(path, judges.TEXTS)
+    # GLM's merges are those of tiktoken's ranks, which the small vocabulary's own are not quite.
+    ranks = {piece: rank for rank, piece in enumerate(tiny_vocab.PIECES)}
+    small = tiktoken.Encoding(
+        "", pat_str=tiny_vocab.PATTERN, mergeable_ranks=ranks, special_tokens={}
+    )
+    ids = judges.token_ids(path, judges.TEXTS) if is_real else small.encode_batch(judges.TEXTS)
     edit(path, in_place=True, remove=["tokenizer.ggml.merges"])
     (finding,) = repair(path, in_place=True).repaired
     assert (finding.id, finding.caveat) == ("merges-missing", None)

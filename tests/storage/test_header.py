@@ -97,6 +97,22 @@ def test_a_count_that_a_huge_file_could_hold_is_refused_unread(tmp_path, start, 
         read_header(tmp_path / "a.gguf")
 
 
+def test_long_arrays_of_any_strings_are_read_as_written(tmp_path):
+    odd = st.sampled_from([b"", b"\0", b"a\0\0b", b"\xff", b"x" * 256, b"y" * 300_000, b"\xe4\xbd"])
+    odd |= st.binary(max_size=12).map(lambda data: b"\x03" + bytes(7) + data)
+
+    @given(st.dictionaries(st.integers(0, 1499), odd, max_size=4))
+    def check(changes):
+        items = [changes.get(n, b"\xa0token%d" % n) for n in range(1500)]
+        start = struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 8, len(items) - 1)
+        body = b"".join(struct.pack("<Q", len(item)) + item for item in items)
+        (tmp_path / "a.gguf").write_bytes(start + body)
+        found = read_header(tmp_path / "a.gguf").get("k", list)
+        assert [text.encode(errors="surrogateescape") for text in found] == items[:-1]
+
+    check()
+
+
 def test_any_damage_gives_a_header_within_the_file_or_a_clear_error(tmp_path):
     path = tmp_path / "a.gguf"
     positions = st.integers(0, len(FILE) - 1)
