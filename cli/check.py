@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ..release.workers import start_workers
 from . import reporting
 from .reporting import finding_lines, print_lines
 from .verb import Debug, Revision, running
@@ -28,6 +29,7 @@ def check(
 ) -> None:
     """Look for faults in GGUFs. Exits 1 if there is an error."""
     with running(debug) as terminal:
+        start_workers()
         from ..release.checking import Checker
 
         checker = Checker(

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ..release.workers import start_workers
 from ..report import GlmtoolError, excerpt
 from . import reporting
 from .verb import Debug, running
@@ -41,6 +42,7 @@ def edit(
 ) -> None:
     """Set or remove keys, replace the template, or add a stop token."""
     with running(debug) as terminal:
+        start_workers()
         from ..release import edit
 
         result = edit(

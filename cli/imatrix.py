@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..native.hardware import Hardware
+from ..release.workers import start_workers
 from ..report import some_of
 from . import model_options, reporting
 from .hardware_options import ReadHardware, with_hardware_flags
@@ -51,6 +52,7 @@ def imatrix(
 ) -> None:
     """Compute an importance matrix for quantising, or merge several."""
     with running(debug) as terminal:
+        start_workers(template=False)
         from ..release import imatrix
 
         placement, path = hardware(), None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from ..release.workers import start_workers
 from ..report import GlmtoolError, excerpt, human_size
 from .reporting import ANY_GGUF, Json, as_json, print_json, print_lines, table
 from .terminal import write_exact
@@ -28,6 +29,7 @@ def inspect(
 ) -> None:
     """Describe a GGUF: its size, its types, its vocabulary and where it stops."""
     with running(debug) as terminal:
+        start_workers(template=key is None and not template, loader=False)
         from ..release.inspection import inspect, read_value
 
         if (template or key is not None) and (tensors or metadata or (template and key)):

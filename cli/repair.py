@@ -1,5 +1,6 @@
 """glmtool repair"""
 
+from ..release.workers import start_workers
 from . import reporting
 from .reporting import change_line, one_line
 from .verb import Debug, running
@@ -19,6 +20,7 @@ def repair(
 ) -> None:
     """Fix what metadata can fix, leaving the tensors as they are. Exits 1 if an error remains."""
     with running(debug) as terminal:
+        start_workers()
         from ..release import repair
 
         result = repair(

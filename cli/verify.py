@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from ..native.hardware import Hardware
+from ..release.workers import start_workers
 from . import model_options, reporting
 from .hardware_options import ReadHardware, with_hardware_flags
 from .verb import Debug, running
@@ -38,6 +39,7 @@ def verify(
 ) -> None:
     """Run a GGUF, and hold it to its checkpoint or to a baseline. Exits 1 if a step fails."""
     with running(debug) as terminal:
+        start_workers()
         from ..release import verify
 
         result = verify(

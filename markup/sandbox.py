@@ -14,12 +14,11 @@ class RenderError(Exception):
     """The template failed, refused its input, or passed a limit."""
 
 
-_worker = Worker([Path(__file__).with_name("worker.py"), str(MAX_MEMORY)])
-start = _worker.start
+worker = Worker([Path(__file__).with_name("worker.py"), str(MAX_MEMORY)])
 
 
 def render(source: str, variables: dict[str, Any]) -> str:
-    answer = _worker.ask([source, variables, MAX_SECONDS, MAX_CHARACTERS], MAX_SECONDS)
+    answer = worker.ask([source, variables, MAX_SECONDS, MAX_CHARACTERS], MAX_SECONDS)
     if "error" in answer:
         raise RenderError(answer["error"])
     return answer["text"]

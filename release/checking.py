@@ -7,8 +7,6 @@ from pathlib import Path
 from gguf import Keys
 
 from ..convert.checkpoint.checkpoint import open_checkpoint
-from ..markup import sandbox
-from ..native import trial
 from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.files import File, LocalFile
 from ..storage.hub_gguf import find_gguf
@@ -51,8 +49,6 @@ class Checker:
             raise GlmtoolError(
                 f"No finding is called {excerpt(min(unknown))}. docs/findings.md lists them."
             )
-        trial.worker.start()
-        sandbox.start()
 
     def reports(self, names: Sequence[str], revision: str | None) -> Iterator[Report]:
         """One for each model, also when a shell's pattern has named all of its shards."""

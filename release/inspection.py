@@ -11,7 +11,6 @@ from typing import Any
 from gguf import Keys, LlamaFileType
 
 from ..eog import ALL_IDS_KEY, find_stop_tokens, llama_cpp_stops, stored_stop_ids
-from ..markup import sandbox
 from ..markup.formats import detect_format
 from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.header import Typed, type_name
@@ -80,7 +79,6 @@ def inspect(
 ) -> Inspection:
     """Describe a GGUF, here or on the Hub, from its header alone."""
     reporter = reporter or Reporter()
-    sandbox.start()
     files = open_described(file, revision, reporter)
     model, header = View(files), files.header
     tensors = tuple(

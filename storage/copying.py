@@ -1,15 +1,13 @@
-"""Write a GGUF whose tensors' bytes come, untouched, from other GGUFs."""
+"""Copy tensors' bytes, untouched, from one GGUF into another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ..report import Advance
 from .output import Output
-from .threads import run_all
 
 _PIECE = 32 << 20
-_THREADS = 2  # one reads from the disk while the other writes
 
 
 class Run(NamedTuple):
@@ -20,15 +18,10 @@ class Run(NamedTuple):
     """Where it goes in the output."""
 
 
-def copy_runs(runs: Sequence[Run], output: Output, advance: Advance) -> None:
-    def copy(piece: Run) -> None:
-        output.copy(piece.target, piece.source, piece.start, piece.size)
-        advance(piece.size)
-
-    run_all(copy, _pieces(runs), _THREADS)
-
-
-def _pieces(runs: Iterable[Run]) -> Iterator[Run]:
+def copy_runs(runs: Iterable[Run], output: Output, advance: Advance) -> None:
+    """On one thread: a second only waits for the kernel's lock on the file, and slows the first."""
     for source, start, size, target in runs:
         for done in range(0, size, _PIECE):
-            yield Run(source, start + done, min(_PIECE, size - done), target + done)
+            length = min(_PIECE, size - done)
+            output.copy(target + done, source, start + done, length)
+            advance(length)

@@ -71,7 +71,7 @@ def test_the_matrix_is_llama_imatrixs(family, smol, case):
     print(f"{case}: the largest relative difference is {worst:.1e}")
     assert worst < 1e-3
     assert result.perplexity == pytest.approx(
-        float(re.search(r"PPL = ([\d.]+)", printed)[1]), rel=1e-3
+        float(re.search(r"\[2\]([\d.]+)", printed)[1]), rel=1e-3
     )
     peers.run(
         "llama-quantize", "--allow-requantize", "--imatrix", "ours.gguf", path, "q.gguf", "q4_0"

@@ -20,7 +20,7 @@ def run(program, *arguments):
         command = [sys.executable, source(program)]
     else:
         command = [_present(_FOLDER / "programs" / "bin" / program)]
-    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, errors="replace")
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout + done.stderr
 

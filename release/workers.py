@@ -1,0 +1,11 @@
+"""Start the worker processes early, so that they load while the caller imports and reads."""
+
+from ..markup import sandbox
+from ..native import trial
+
+
+def start_workers(*, template: bool = True, loader: bool = True) -> None:
+    if template:
+        sandbox.worker.start()
+    if loader:
+        trial.worker.start()
