@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from .editing import Edit, edit
     from .findings import Finding
     from .inspection import Inspection, inspect
-    from .publishing.releasing import FaultError, Release, release
+    from .publishing.gate import FaultError
+    from .publishing.releasing import Release, release
     from .repairing import Repair, repair
     from .verification.verifying import Verification, verify
 
@@ -44,7 +45,8 @@ _MODULES = {
     "editing": ("Edit", "edit"),
     "findings": ("Finding",),
     "inspection": ("Inspection", "inspect"),
-    "publishing.releasing": ("FaultError", "Release", "release"),
+    "publishing.gate": ("FaultError",),
+    "publishing.releasing": ("Release", "release"),
     "repairing": ("Repair", "repair"),
     "verification.verifying": ("Verification", "verify"),
 }

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from ..running import Estimate
 
 _PANEL, _HEIGHT = 440, 340
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 22, 44, 46
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 30, 44, 46
 _INK, _GRID, _MARK = "#24292f", "#e1e4e8", "#0969da"
 _LEAST_DIVERGENCE = 1e-6  # the saved logits hold no more
 

@@ -8,34 +8,25 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ...convert import Conversion, OutputFile, convert
+from ...convert import convert
 from ...convert.checkpoint.card import read_card
 from ...convert.checkpoint.checkpoint import open_checkpoint
 from ...convert.quant.mix import Tuning, read_mixes
 from ...convert.quant.types import parse_file_type
 from ...native.hardware import Hardware
 from ...report import GlmtoolError, Reporter, some_of
-from ...storage.files import sha256
 from ...storage.output import write_text
-from ...storage.source import Source, decode_text, read_small_file
-from ..calibration.calibrating import imatrix as compute_imatrix
-from ..calibration.corpus import read_conversations
-from ..checking import check
+from ...storage.source import Source
 from ..running import CHUNK_TOKENS, check_chunking
 from ..texts import read_text_file
 from ..verification.baseline import Quality
-from ..verification.verifying import verify
 from .card import CARD, CHART, card_of, chart_of
+from .gate import Gate
+from .ladder import Ladder, Matrix, text_fields, write_ladder
 from .manifest import MANIFEST, SUMS, list_files, manifest_text, sums_text, unlisted_files
 
 LADDER = "Q8_0,Q6_K,Q5_K_M,Q4_K_M"
 SHARD_SIZE = "48G"  # the Hub has refused files over 50 GB
-_CALIBRATED_ON = "Q8_0"
-_MATRIX, _LOGITS = "imatrix.gguf", ".baseline.logits"
-
-
-class FaultError(GlmtoolError):
-    """A file of the release failed a check."""
 
 
 @dataclass(frozen=True)
@@ -75,192 +66,89 @@ def release(
     fault, and the folder then has no manifest.
     """
     reporter, folder = reporter or Reporter(), Path(folder).expanduser()
-    calibrate, imatrix, text, recipe = (
-        None if path is None else Path(path).expanduser()
-        for path in (calibrate, imatrix, text, recipe)
-    )
-    ladder = [
-        mix.name for mix in read_mixes(outtype or (None if recipe else LADDER), None, Tuning())
-    ]
-    _check_inputs(calibrate, calibration_chunks, imatrix, text, context, chunks)
+    text, recipe = _path(text), _path(recipe)
+    named = outtype or (None if recipe else LADDER)
+    types = [mix.name for mix in read_mixes(named, None, Tuning())]
+    matrix = Matrix(given=_path(imatrix), corpus=_path(calibrate), chunks=calibration_chunks)
+    check_chunking(context, chunks)
+    if text:
+        read_text_file(text)
     origin = open_checkpoint(source, reporter, revision=revision, stream=stream).source
     commit = origin.commit if origin.is_remote else revision
-    write = partial(
-        convert,
-        source,
-        f"{folder}/",
-        revision=commit,
-        stream=stream,
-        split_max_size=split_max_size,
-        no_tensor_first_split=no_tensor_first_split,
-        resume=True,
-        force=force,
-        threads=threads,
-    )
-    machine: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "hardware": hardware}
-    standard = parse_file_type(
-        baseline or write(dry_run=True, reporter=_Silent()).files[0].type
-    ).name
+    splitting = {"split_max_size": split_max_size, "no_tensor_first_split": no_tensor_first_split}
+    options: dict[str, Any] = {
+        "revision": commit,
+        "stream": stream,
+        "threads": threads,
+        **splitting,
+    }
+    write = partial(convert, source, f"{folder}/", resume=True, force=force, **options)
+    baseline = baseline or write(dry_run=True, reporter=_Silent()).files[0].type
+    baseline = parse_file_type(baseline).name
 
-    conversions: list[Conversion] = []
-    matrix = _matrix_fields(imatrix, None, None) if imatrix else None
-    plain = list(dict.fromkeys([standard, _CALIBRATED_ON])) if calibrate else []
-    if calibrate:
-        reporter.notice(f"Converting to {' and '.join(plain)}, and calibrating.")
-        conversions.append(write(outtype=plain, reporter=reporter))
-        corpus: dict[str, Any] = {"messages" if _is_json(calibrate) else "text": calibrate}
-        model, imatrix = conversions[0].files[-1].path, folder / _MATRIX
-        made = compute_imatrix(
-            model,
-            imatrix,
-            **corpus,
-            chunks=calibration_chunks,
-            force=force,
-            reporter=reporter,
-            **machine,
-        )
-        matrix = _matrix_fields(imatrix, calibrate, made.chunks)
-    rest = [name for name in dict.fromkeys([standard, *ladder]) if name not in plain]
-    if rest or recipe:
-        reporter.notice(f"Converting to {', '.join([*rest, *([str(recipe)] if recipe else [])])}.")
-        conversions.append(write(outtype=rest, recipe=recipe, imatrix=imatrix, reporter=reporter))
-
-    outputs = [file for conversion in conversions for file in conversion.files]
-    paths = [path for file in outputs for path in file.shards] + [folder / _MATRIX] * bool(
-        calibrate
-    )
-    if strays := unlisted_files(folder, [path.name for path in paths]):
-        raise GlmtoolError(
-            f"{folder} also has {some_of(strays)}, which is not of this release. Move it."
-        )
+    machine = {"threads": threads, "gpu_layers": gpu_layers, "hardware": hardware}
+    running = {**machine, "force": force}
+    ladder = write_ladder(write, [baseline, *types], recipe, matrix, running, reporter)
+    if strays := unlisted_files(folder, [path.name for path in ladder.files]):
+        raise GlmtoolError(f"{folder} also has {some_of(strays)}, which is not of this release.")
     (folder / MANIFEST).unlink(missing_ok=True)
-    against: dict[str, Any] = {"source": source, "source_revision": commit, "reporter": reporter}
-    passage: dict[str, Any] = {"text": text, "context": context, "chunks": chunks}
-    qualities = _gate(outputs, folder / _LOGITS, against, machine, passage, max_kl, reporter)
+    gate = Gate(
+        source={"source": source, "source_revision": commit},
+        machine=machine,
+        passage={"text": text, "context": context, "chunks": chunks},
+        max_kl=max_kl,
+        reporter=reporter,
+    )
+    qualities = gate.admit([model.path for model in ladder.models])
 
+    recipe_text = recipe and read_text_file(recipe)
     fields = {
         "glmtool": version("glmtool"),
         "source": {"name": origin.name, "repository": origin.repo_id, "commit": origin.commit},
-        "architecture": conversions[0].architecture,
-        "parameters": conversions[0].parameters,
-        "options": {
-            "outtype": ladder,
-            "recipe": recipe and decode_text(read_small_file(recipe, str(recipe)), str(recipe)),
-            "split_max_size": split_max_size,
-            "no_tensor_first_split": no_tensor_first_split,
-            "max_kl": max_kl,
-        },
-        "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in conversions[0].stop_tokens],
-        "imatrix": matrix,
+        "options": {"outtype": types, "recipe": recipe_text, **splitting, "max_kl": max_kl},
         "evaluation": {
-            "baseline": standard,
-            "text": text and text.name,
-            "text_sha256": text and sha256(text),
+            "baseline": baseline,
             "chunk_size": context or CHUNK_TOKENS,
+            **text_fields(text),
         },
-        "models": [
-            _model_fields(file, quality, bool(matrix) and file.name not in plain)
-            for file, quality in zip(outputs, qualities, strict=True)
-        ],
+        **_ladder_fields(ladder, qualities),
     }
-    _describe(folder, fields, paths, origin, force, reporter)
-    command = [
-        "hf",
-        "upload",
-        repository or f"{origin.name}-GGUF",
-        str(folder),
-        ".",
-        "--exclude",
-        ".*",
-    ]
-    return Release(folder / MANIFEST, shlex.join(command))
+    _describe(folder, fields, ladder.files, origin, force, reporter)
+    upload = ["hf", "upload", repository or f"{origin.name}-GGUF", str(folder), "."]
+    return Release(folder / MANIFEST, shlex.join([*upload, "--exclude", ".*"]))
 
 
 class _Silent(Reporter):
-    """For a plan whose notices the real conversion will repeat."""
+    """For a plan whose warnings the real conversion will repeat."""
 
     def warning(self, message: str) -> None:
         pass
 
 
-def _is_json(path: Path) -> bool:
-    return path.suffix.lower() in (".jsonl", ".json", ".ndjson")
+def _path(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
 
 
-def _check_inputs(
-    calibrate: Path | None,
-    calibration_chunks: int | None,
-    imatrix: Path | None,
-    text: Path | None,
-    context: int | None,
-    chunks: int | None,
-) -> None:
-    """Now, and not after hours of converting."""
-    if calibrate and imatrix:
-        raise GlmtoolError("Give --calibrate or --imatrix, not both.")
-    check_chunking(context, chunks)
-    check_chunking(None, calibration_chunks)
-    if text:
-        read_text_file(text)
-    if calibrate:
-        (read_conversations if _is_json(calibrate) else read_text_file)(calibrate)
-
-
-def _gate(
-    outputs: Sequence[OutputFile],
-    logits: Path,
-    against: dict[str, Any],
-    machine: dict[str, Any],
-    passage: dict[str, Any],
-    max_kl: float | None,
-    reporter: Reporter,
-) -> list[Quality | None]:
-    """The first is the baseline. Every file is checked before any is run, which takes longer."""
-    for file in outputs:
-        reporter.notice(f"Checking {file.path.name}.")
-        for finding in check(file.path, deep=True, **against).findings:
-            message = f"{file.path}: {finding.id}: {finding.evidence}"
-            if finding.severity == "error":
-                raise FaultError(message)
-            reporter.warning(message)
-    qualities = []
-    try:
-        for file in outputs:
-            reporter.notice(f"Verifying {file.path.name}.")
-            role: dict[str, Any] = {"baseline": logits, "max_kl": max_kl}
-            if not qualities:
-                role = {"save_logits": logits, "force": True, **passage}
-            result = verify(file.path, **against, **machine, **role)
-            for step in result.steps:
-                if step.status == "failed":
-                    raise FaultError(f"{file.path}: {step.name}: {step.detail}")
-                if step.status == "skipped":
-                    reporter.warning(f"{file.path}: {step.name} was skipped. {step.detail}")
-            qualities.append(result.quality)
-    finally:
-        logits.unlink(missing_ok=True)
-    return qualities
-
-
-def _matrix_fields(path: Path, text: Path | None, chunks: int | None) -> dict[str, Any]:
+def _ladder_fields(ladder: Ladder, qualities: Sequence[Quality | None]) -> dict[str, Any]:
+    models = [
+        {
+            "name": model.name,
+            "type": model.type,
+            "files": [path.name for path in model.shards],
+            "size": model.size,
+            "bits_per_weight": model.bits_per_weight,
+            "uses_imatrix": model in ladder.calibrated,
+            "quality": quality and asdict(quality),
+        }
+        for model, quality in zip(ladder.models, qualities, strict=True)
+    ]
+    conversion = ladder.conversion
     return {
-        "file": path.name,
-        "sha256": sha256(path),
-        "chunks": chunks,
-        "text": text and text.name,
-        "text_sha256": text and sha256(text),
-    }
-
-
-def _model_fields(file: OutputFile, quality: Quality | None, has_matrix: bool) -> dict[str, Any]:
-    return {
-        "name": file.name,
-        "type": file.type,
-        "files": [path.name for path in file.shards],
-        "size": file.size,
-        "bits_per_weight": file.bits_per_weight,
-        "uses_imatrix": has_matrix and parse_file_type(file.type).as_float is None,
-        "quality": quality and asdict(quality),
+        "architecture": conversion.architecture,
+        "parameters": conversion.parameters,
+        "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in conversion.stop_tokens],
+        "imatrix": ladder.matrix,
+        "models": models,
     }
 
 

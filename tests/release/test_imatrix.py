@@ -7,9 +7,10 @@ import pytest
 import torch
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from glmtool.chat import Hardware
 from glmtool.convert import convert, quantize
 from glmtool.release import edit, imatrix
-from glmtool.release.calibration import calibrating
+from glmtool.release.calibration import job
 from glmtool.release.verification.sample import TEXT
 from glmtool.report import GlmtoolError, Reporter
 from tests.support import judges, published, real, synthetic
@@ -41,7 +42,7 @@ def test_the_values_are_the_mean_squares_that_transformers_sees(family, text):
         loss = made.model(torch.tensor(chunks)).logits[:, 32:63].log_softmax(-1)
     for hook in hooks:
         hook.remove()
-    exact = calibrating.Hardware(cache_type_k="f32", cache_type_v="f32", flash_attention=False)
+    exact = Hardware(cache_type_k="f32", cache_type_v="f32", flash_attention=False)
     result = imatrix(made.path, "m.gguf", process_output=True, hardware=exact, **SHORT)
     ours = arrays(result.path)
     for name, stem in {
@@ -101,7 +102,7 @@ class Impatient(Reporter):
 
 
 def test_an_interrupted_run_goes_on_to_the_same_bytes(family, monkeypatch, tmp_path):
-    monkeypatch.setattr(calibrating, "_WORK_PER_SAVE", 0)
+    monkeypatch.setattr(job, "_WORK_PER_SAVE", 0)
     path = family("4.5").path
     with pytest.raises(KeyboardInterrupt):
         imatrix(path, "m.gguf", reporter=Impatient(3), **SHORT)

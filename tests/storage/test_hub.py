@@ -9,22 +9,10 @@ import torch
 from glmtool.convert import convert
 from glmtool.report import GlmtoolError
 from glmtool.storage.hub_gguf import choose_gguf
-from tests.support import hub as stand_in
 from tests.support import judges, synthetic
 from tests.support.files import edit_json, write_json, write_safetensors
 
-REPO = "someone/tiny-glm"
-
-
-@pytest.fixture
-def hub(checkpoint, tmp_path, monkeypatch):
-    with stand_in.serving() as server:
-        server.repositories[REPO] = {"main": checkpoint}
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):
-            monkeypatch.delenv(name, raising=False)
-        yield server
+from .conftest import REPO
 
 
 def test_only_the_needed_files_are_fetched_and_only_once(hub, checkpoint, glmtool):

@@ -11,27 +11,24 @@ from glmtool.convert import convert
 from glmtool.storage import prefetch, ranges
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
+from tests.support.hub import serving
 
-REPO = "someone/tiny-glm"
+from .conftest import REPO
+
 DATA = bytes(range(256)) * 40
 
 
 @pytest.fixture
-def hub(checkpoint, tmp_path, monkeypatch):
-    with unruly_hub.serving() as server:
-        server.repositories[REPO] = {"main": checkpoint}
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):
-            monkeypatch.delenv(name, raising=False)
-        yield server
+def hub(hub):
+    with unruly_hub.redirected(hub):
+        yield hub
 
 
 @pytest.fixture
 def fetch(tmp_path, monkeypatch):
     monkeypatch.setattr(ranges, "_FIRST_WAIT", 0.001)
     (tmp_path / "data").write_bytes(DATA)
-    with unruly_hub.serving_cdn() as cdn:
+    with serving(unruly_hub.Cdn) as cdn:
 
         def run(*faults, start=1000):
             cdn.faults, run.waits = iter(faults), []

@@ -24,8 +24,8 @@ class Hub(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving():
-    with Hub() as hub:
+def serving(server=Hub):
+    with server() as hub:
         thread = threading.Thread(target=hub.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,20 +23,8 @@ class Cdn(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving_cdn():
-    with Cdn() as cdn:
-        thread = threading.Thread(target=cdn.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield cdn
-        finally:
-            cdn.shutdown()
-            thread.join()
-
-
-@contextmanager
-def serving():
-    with stand_in.serving() as hub, serving_cdn() as cdn:
+def redirected(hub):
+    with stand_in.serving(Cdn) as cdn:
 
         class Redirecting(hub.RequestHandlerClass):
             def _send_file(self, repo_id, file, commit):
@@ -47,7 +34,7 @@ def serving():
                 return self._send(302, b"", {"Location": cdn.link(file)})
 
         hub.RequestHandlerClass, hub.weight_requests, hub.cdn = Redirecting, [], cdn
-        yield hub
+        yield
 
 
 class _CdnHandler(BaseHTTPRequestHandler):
