@@ -1,48 +1,37 @@
 """The `glmtool` command."""
 
+import gc
+import os
 import signal
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from .chat import chat
-from .check import check
-from .convert import convert
-from .diff import diff
-from .doctor import doctor
-from .edit import edit
-from .imatrix import imatrix
-from .inspect import inspect
-from .quantize import quantize
-from .release import release
-from .repair import repair
-from .serve import serve
-from .sharding import merge, split
-from .verify import verify
-
-app = typer.Typer(
-    name="glmtool",
-    no_args_is_help=True,
-    rich_markup_mode=None,  # rich would take longer to import than --help may take in all
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+# Each is a function in the module of its name, unless _MODULES says another.
+VERBS = (
+    *("convert", "quantize", "imatrix", "split", "merge"),
+    *("inspect", "check", "repair", "edit", "diff", "verify", "release"),
+    *("chat", "serve", "doctor"),
 )
-app.command(no_args_is_help=True)(convert)
-app.command(no_args_is_help=True)(quantize)
-app.command(no_args_is_help=True)(imatrix)
-app.command(no_args_is_help=True)(split)
-app.command(no_args_is_help=True)(merge)
-app.command(no_args_is_help=True)(inspect)
-app.command(no_args_is_help=True)(check)
-app.command(no_args_is_help=True)(repair)
-app.command(no_args_is_help=True)(edit)
-app.command(no_args_is_help=True)(diff)
-app.command(no_args_is_help=True)(verify)
-app.command(no_args_is_help=True)(release)
-app.command(no_args_is_help=True)(chat)
-app.command(no_args_is_help=True)(serve)
-app.command()(doctor)
+_MODULES = {"split": "sharding", "merge": "sharding"}
+
+
+def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
+    app = typer.Typer(
+        name="glmtool",
+        no_args_is_help=True,
+        rich_markup_mode=None,  # rich would take longer to import than --help may take in all
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_root)
+    for verb in verbs:
+        module = import_module(f".{_MODULES.get(verb, verb)}", __package__)
+        app.command(no_args_is_help=verb != "doctor")(getattr(module, verb))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,14 +42,13 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Convert GLM checkpoints to GGUF, chat with them and serve them, on llama.cpp."""
+    """Convert GLM checkpoints to GGUF, check and release them, and run them, on llama.cpp."""
 
 
 def main() -> None:
@@ -68,4 +56,9 @@ def main() -> None:
         if signal.getsignal(stop) == signal.SIG_DFL:  # nohup's choice stands
             # Unwinding removes a half-written file, which the default action would leave.
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
-    app(prog_name="glmtool")
+    # Our own threads fill the cores, and numpy's would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # importing makes many objects and no garbage
+    # Building every verb's options takes a tenth of a second.
+    named = [verb for verb in sys.argv[1:2] if verb in VERBS]
+    build_app(named or VERBS)(prog_name="glmtool")

@@ -78,6 +78,7 @@ def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
     ],
 )
 def test_slow_imports_wait_until_they_are_needed(module, unwanted):
-    program = f"import sys, {module}; print(*sys.modules)"
+    use = f"{module}.build_app()" if module.endswith("main") else "pass"
+    program = f"import sys, {module}; {use}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not unwanted & set(loaded)

@@ -6,7 +6,7 @@ from typing import Any
 
 from typer.main import get_command
 
-from glmtool.cli.main import app
+from glmtool.cli.main import build_app
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "commands.md"
 _WIDTH = 100  # not the terminal's, so that the page is the same everywhere
@@ -21,7 +21,7 @@ that runs it. For this bash session only, run `eval "$(glmtool --show-completion
 
 
 def reference() -> str:
-    return "\n".join([_OPENING, *_sections(get_command(app), "glmtool", None)])
+    return "\n".join([_OPENING, *_sections(get_command(build_app()), "glmtool", None)])
 
 
 def _sections(command: Any, name: str, parent: Any) -> Iterator[str]:

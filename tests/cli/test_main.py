@@ -8,14 +8,14 @@ import tomllib
 import pexpect
 from typer.testing import CliRunner
 
-from glmtool.cli.main import app
+from glmtool.cli.main import build_app
 from tests.conftest import GLMTOOL
 from tests.support.real import ROOT
 
 
 def test_the_version_is_the_projects():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    result = CliRunner().invoke(app, ["--version"])
+    result = CliRunner().invoke(build_app(), ["--version"])
     assert (result.exit_code, result.stdout) == (0, f"glmtool {version}\n")
 
 
@@ -24,7 +24,7 @@ def test_the_command_reference_is_current():
     page = script["PAGE"].read_text(encoding="utf-8")
     is_current = page == script["reference"]()
     assert is_current, "docs/commands.md is stale. Run scripts/write-docs."
-    listing = CliRunner().invoke(app, ["--help"]).stdout.partition("Commands:")[2]
+    listing = CliRunner().invoke(build_app(), ["--help"]).stdout.partition("Commands:")[2]
     verbs = re.findall(r"^  (\S+)", listing, re.MULTILINE)
     assert "serve" in verbs
     assert re.findall(r"^## glmtool (\S+)$", page, re.MULTILINE) == verbs

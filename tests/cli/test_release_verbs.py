@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from glmtool.cli.main import app
+from glmtool.cli.main import build_app
 from glmtool.release.verification.sample import TEXT
 from tests.conftest import GLMTOOL
 from tests.release.conftest import speaker  # noqa: F401
@@ -19,7 +19,7 @@ from tests.support.real import ROOT
 
 
 def run(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)))
+    result = CliRunner().invoke(build_app([arguments[0]]), list(map(str, arguments)))
     return result.exit_code, result.stdout, result.stderr
 
 

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from glmtool.chat import Chat, Hardware
-from glmtool.cli.main import app
+from glmtool.cli.main import build_app
 from glmtool.native import devices, nvidia
 from glmtool.native.devices import Backend, Gpu
 from glmtool.native.diagnosis import Machine, diagnose
@@ -81,24 +81,24 @@ def test_each_mismatch_is_named_with_its_remedy(install, facts, said):
 
 def test_doctor_gives_the_command_for_this_python_and_this_card(install):
     install("nvcc")
-    run = CliRunner().invoke(app, ["doctor", "--json"])
+    run = CliRunner().invoke(build_app(), ["doctor", "--json"])
     found = json.loads(run.stdout)
     assert run.exit_code == 1
     assert found["driver"]["cards"] == [{"name": NAME, "capability": 86, "memory": 24 << 30}]
     command = found["problem"]["command"]
     assert command.startswith("CMAKE_ARGS='-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=86' ")
     assert sys.executable in command
-    text = CliRunner().invoke(app, ["doctor"]).stdout
+    text = CliRunner().invoke(build_app(), ["doctor"]).stdout
     assert all(part in text for part in (command, "CPU: AVX2", "CUDA up to 12.4", "Quantiser"))
 
 
 def test_a_card_without_a_driver_is_found_on_the_bus(install, tmp_path):
     install("nvidia-smi", "echo It could not communicate with the driver.; exit 9")
-    assert CliRunner().invoke(app, ["doctor"]).exit_code == 0
+    assert CliRunner().invoke(build_app(), ["doctor"]).exit_code == 0
     (device := tmp_path / "bus" / "0000:01:00.0").mkdir(parents=True)
     (device / "vendor").write_text("0x10de\n")
     (device / "class").write_text("0x030000\n")
-    assert "no driver for it" in CliRunner().invoke(app, ["doctor"]).stdout
+    assert "no driver for it" in CliRunner().invoke(build_app(), ["doctor"]).stdout
 
 
 def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, install, reporter):
@@ -110,7 +110,7 @@ def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, instal
         Chat(path, hardware=Hardware(require_gpu=True))
     install("nvidia-smi")
     for verb in (["chat", "-p", "a"], ["serve", "--port", "0"]):
-        run = CliRunner().invoke(app, [*verb, str(path), "--require-gpu"])
+        run = CliRunner().invoke(build_app(), [*verb, str(path), "--require-gpu"])
         assert (run.exit_code, "finds no GPU" in run.stderr) == (2, True)
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from glmtool.cli.main import app
+from glmtool.cli.main import build_app
 from tests.support import portable
 
 
@@ -16,7 +16,7 @@ from tests.support import portable
 def chat(tmp_path_factory):
     path = portable.converted(tmp_path_factory.mktemp("experts"), "4.5")
     command = ["chat", str(path), "-p", "Hello", "-n", "2", "-t", "1", "-ngl", "0"]
-    return lambda flags: CliRunner().invoke(app, [*command, *flags.split()])
+    return lambda flags: CliRunner().invoke(build_app(), [*command, *flags.split()])
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,10 @@ def _calibration_text(scratch: Path) -> Path:
 
 def calibrate(options: argparse.Namespace, scratch: Path) -> list[Target]:
     model, out = convert(_SMOL, scratch, outtype="q8_0").files[0].path, scratch / "out"
-    common = ["-m", model, "-f", _calibration_text(scratch), "-o", out / "imatrix.gguf"]
-    common += ["--chunks", "4", "-t", str(decode_threads())]
+    text = _calibration_text(scratch)
+    text.write_text(4 * text.read_text())
+    common = ["-m", model, "-f", text, "-o", out / "imatrix.gguf"]
+    common += ["--chunks", "8", "-t", str(decode_threads())]
     commands = {
         "glmtool imatrix": [GLMTOOL, "imatrix", *common],
         "llama-imatrix": [peer_program(options.llama_cpp, "llama-imatrix"), *common],
