@@ -12,7 +12,7 @@ from pathlib import Path
 from ..native.devices import usable_cores
 from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.output import check_output, require_room
-from ..storage.resume import Resumable
+from ..storage.resume import SOURCE, Resumable, record_of
 from ..storage.shards import shard_paths
 from ..storage.source import Source
 from ..storage.splitting import FileLayout
@@ -66,7 +66,9 @@ def deliver(plan: Plan, delivery: Delivery, reporter: Reporter) -> Conversion:
     ours = _share(outputs, delivery.part)
     resumables = _resumables(plan, outputs, delivery) if delivery.resumes else []
     try:
-        _check_destinations(plan, ours, resumables, delivery)
+        outdated = _check_destinations(plan, ours, resumables, delivery)
+        if outdated and delivery.part:
+            reporter.warning(f"--force removes {outdated} older shards. Run every part again.")
     except GlmtoolError as obstacle:
         if not delivery.dry_run:
             raise
@@ -111,6 +113,8 @@ def _hand_off(
 def _fetch_and_write(plan: Plan, files: Files, delivery: Delivery, reporter: Reporter) -> None:
     for source, file in _needed(plan, files):
         source.path(file)
+    for path in () if delivery.resumes else files:
+        record_of(path).unlink(missing_ok=True)
     write_plan(
         plan,
         files,
@@ -131,12 +135,15 @@ def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:
 
 def _check_destinations(
     plan: Plan, files: Files, resumables: list[Resumable], delivery: Delivery
-) -> None:
+) -> int:
+    """Returns how many older files have to go."""
     needs: dict[Path, int] = {}
+    removed = 0
     for resumable in resumables:
         finished, outdated = resumable.survey()
         files = {path: layout for path, layout in files.items() if path not in finished}
         needs[resumable.record] = -sum(outdated.values())
+        removed += len(outdated)
     for path, layout in files.items():
         needs[path] = layout.size + check_output(path, 0, delivery.force or delivery.resumes)
     fetched = () if delivery.hand_off else _needed(plan, files)
@@ -144,6 +151,7 @@ def _check_destinations(
     doing = "Downloading the weights (to HF_HOME) and writing" if downloads else "Writing"
     what = next(iter(files)) if len(files) == 1 else f"{len(files)} files"
     require_room(f"{doing} {what}", downloads | needs)
+    return removed
 
 
 def _resumables(plan: Plan, outputs: list[Files], delivery: Delivery) -> list[Resumable]:
@@ -165,8 +173,9 @@ def identity(source: str, files: Mapping[Path, FileLayout], more: str = "") -> d
     options = hashlib.sha256(more.encode())
     for layout in files.values():
         options.update(layout.header)
+    is_commit = len(source) == 40 and source.isalnum()  # kept as it is, to be named in a refusal
     return {
-        "the source": hashlib.sha256(os.fsencode(source)).hexdigest(),
+        SOURCE: source if is_commit else hashlib.sha256(os.fsencode(source)).hexdigest(),
         "the options": options.hexdigest(),
         "glmtool's version": version("glmtool"),
     }

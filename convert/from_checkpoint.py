@@ -68,7 +68,7 @@ def _fingerprint(checkpoint: Checkpoint, tensors: Mapping[str, LazyTensor]) -> s
     below = [
         LocalFile(s.path(file)).stamp() for s, file in files if "/" in file and not s.is_remote
     ]
-    return repr([*(source.fingerprint() for source in checkpoint.sources), *below])
+    return " ".join([*(source.fingerprint() for source in checkpoint.sources), *map(repr, below)])
 
 
 def _find_stops(

@@ -37,7 +37,7 @@ def gguf_content(path: Path) -> Content:
         tensors=tensors,
         file_name=lambda outtype: f"{stem}-{outtype}.gguf",
         fingerprint=model.fingerprint,
-        inputs=[shard.path for shard in model.shards],
+        inputs=model.paths,
         stored_types={name: tensor.type for name, tensor in tensors.items()},
     )
 

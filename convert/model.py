@@ -1,5 +1,6 @@
 """A checkpoint's mathematics: its family, its keys and its tensors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..report import GlmtoolError, Reporter
@@ -7,7 +8,7 @@ from ..storage.header import Metadata
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.config import Config
 from .checkpoint.tensor import LazyTensor
-from .checkpoint.weights import Weights
+from .checkpoint.weights import ImaginedWeights, Weights
 from .families import chatglm, chatglm_version, find_family, mtp
 from .families.family import Family
 from .options import Options
@@ -20,6 +21,8 @@ class Model:
     vocab_size: int
     chatglm_version: int | None
     tensors: dict[str, LazyTensor]
+    tensor_names: Callable[[], list[str]]
+    """Those that the config calls for, found without the weights."""
 
 
 def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Model:
@@ -53,6 +56,7 @@ def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> 
         vocab_size=config.integer(family.vocab_key),
         chatglm_version=config.get(chatglm_version.VERSION),
         tensors=tensors,
+        tensor_names=lambda: [name for name, _ in family.tensors(config, ImaginedWeights())],
     )
 
 

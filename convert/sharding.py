@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ..report import GlmtoolError, Reporter
 from ..storage.copying import Run, copy_runs
-from ..storage.output import check_output, require_room, whole_file
-from ..storage.resume import Resumable
+from ..storage.output import check_output, require_apart, require_room, whole_file
+from ..storage.resume import Resumable, record_of
 from ..storage.shards import LAYOUT_KEYS, SPLIT_COUNT, Gguf, model_stem, read_gguf, shard_paths
 from ..storage.splitting import UNSPLIT, Entry, FileLayout, Splitting, lay_out_files, read_splitting
 from .deliver import identity
@@ -40,8 +40,9 @@ def split(
         )
     warn_of_large_shards(layouts, splitting, reporter)
     files = dict(zip(shard_paths(_named(model, output), len(layouts)), layouts, strict=True))
-    inputs = [shard.path for shard in model.shards]
-    resumable = Resumable(files, identity(model.fingerprint, files), force=force, inputs=inputs)
+    resumable = Resumable(
+        files, identity(model.fingerprint, files), force=force, inputs=model.paths
+    )
     finished, outdated = resumable.survey()
     needs = {path: layout.size for path, layout in files.items() if path not in finished}
     reclaimed = sum(outdated.values())
@@ -66,10 +67,11 @@ def merge(
     if SPLIT_COUNT not in model.header.metadata:
         raise GlmtoolError(f"{file} is not split, so there is nothing to merge.")
     path, (layout,) = _named(model, output), _layouts(model, UNSPLIT)
-    if len(model.shards) > 1 and path.resolve() in [shard.path.resolve() for shard in model.shards]:
-        raise GlmtoolError(f"The output would replace its input, {path.name}. Choose another -o.")
+    if len(model.shards) > 1:
+        require_apart([path], model.paths)
     check_output(path, layout.size, force)
     if not dry_run:
+        record_of(path).unlink(missing_ok=True)
         _write(model, {path: layout}, force, reporter or Reporter())
     return path
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from gguf import Keys
 
 from ..convert.checkpoint.checkpoint import open_checkpoint
-from ..report import GlmtoolError, Reporter, excerpt
+from ..report import GlmtoolError, Reporter, excerpt, some_of
 from ..storage.files import File, LocalFile
 from ..storage.hub_gguf import find_gguf
 from ..storage.reader import DamagedError, NotGgufError
@@ -52,11 +52,14 @@ class Checker:
 
     def reports(self, names: Sequence[str], revision: str | None) -> Iterator[Report]:
         """One for each model, also when a shell's pattern has named all of its shards."""
-        seen = set()
-        for name in names:
-            files = [find_gguf(name, revision, self.reporter)]
-            if isinstance(files[0], LocalFile) and (folder := files[0].path).is_dir():
-                yield Report(name, tuple(manifest.hold_to_manifest(folder, self.reporter)))
+        seen, named = set(), [find_gguf(name, revision, self.reporter) for name in names]
+        if absent := [str(file) for file in named if not file.exists()]:
+            raise GlmtoolError(f"There is no file {some_of(absent)}.")
+        for given in named:
+            files = [given]
+            if isinstance(given, LocalFile) and (folder := given.path).is_dir():
+                findings = manifest.hold_to_manifest(folder, self.reporter)
+                yield Report(str(folder), tuple(f for f in findings if f.id not in self.ignore))
                 files = [LocalFile(path) for path in sorted(folder.glob("[!.]*.gguf"))]
             for file in files:
                 first = file.sibling(SHARD_SUFFIX.sub(r"-00001-of-\1", file.name))

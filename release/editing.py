@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,9 @@ _TYPES = {kind.name.lower(): kind for kind in _Type if kind != _Type.ARRAY}
 _TYPES |= {"int": _Type.UINT32, "float": _Type.FLOAT32, "str": _Type.STRING}
 # llama.cpp refuses these keys as integers, which is how people type them.
 _FLOAT_KEYS = ("freq_base", "epsilon", "factor", "_scale", ".temp", "_p", "penalty_repeat")
+_TEXT_KEY = re.compile(
+    r"general\.(?!sampling\.|.*(count|tags|languages|datasets|file_type|quantization_version)$).*"
+)
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,11 @@ def edit(
     checker = Checker(reporter=reporter)
     files = open_described(Path(file), None, reporter)
     model, before = View(files), files.header.metadata
+    values, remove = {model.key(key): v for key, v in values.items()}, list(map(model.key, remove))
     for key in (*values, *remove):
         if key in LAYOUT_KEYS or not key:
             raise GlmtoolError(f"{excerpt(key)} cannot be edited: the files' layout depends on it.")
-        if key in remove and key not in before:
+        if key not in before and (key in remove or "." not in key):
             raise no_such_key(file, key, before)
     model.apply(dict.fromkeys(remove))
     model.apply({key: _typed(key, value, before.get(key)) for key, value in values.items()})
@@ -107,6 +112,8 @@ def _typed(key: str, value: Any, old: Typed | None) -> Typed:
         name, colon, rest = value.partition(":")
         if colon and name.lower() in _TYPES:
             kind, value, old, is_list = _TYPES[name.lower()], rest, None, False
+        elif kind is None and _TEXT_KEY.fullmatch(key):
+            kind = _Type.STRING
         if kind != _Type.STRING or is_list:
             value = _parsed(value)
     items = list(value) if isinstance(value, list | tuple) else [value]

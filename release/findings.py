@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from ..report import Reporter
 from ..storage.shards import Gguf
@@ -10,6 +10,7 @@ from .reference import Reference
 from .view import Changes, View
 
 Severity = Literal["error", "warning"]
+T = TypeVar("T")
 WITH_SOURCE = "Run `glmtool repair --source CHECKPOINT`."
 
 
@@ -59,8 +60,7 @@ class Subject(View):
         self.reference: Reference | None = None
         self.findings: list[Finding] = []
         self.unchecked: list[str] = []
-        self.refusal: str | None = None
-        """llama.cpp's reason not to load it, or "" for none, once it has been asked."""
+        self.answers: dict[object, Any] = {}
         self._stuck: set[str] = set()
 
     def record(self, kind: Kind, fault: Fault, *, is_ignored: bool) -> None:
@@ -74,6 +74,17 @@ class Subject(View):
     def is_stuck_on(self, *ids: str) -> bool:
         """One of these was found, and stays."""
         return not self._stuck.isdisjoint(ids)
+
+
+def once(ask: Callable[[Subject], T]) -> Callable[[Subject], T]:
+    """For slow work that several rules need."""
+
+    def remembered(subject: Subject) -> T:
+        if ask not in subject.answers:
+            subject.answers[ask] = ask(subject)
+        return subject.answers[ask]
+
+    return remembered
 
 
 Faults = Iterator[Fault]

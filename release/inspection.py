@@ -111,7 +111,7 @@ def inspect(
 def read_value(file: str | Path, key: str, revision: str | None, reporter: Reporter) -> Any:
     """`key` may have {arch} for the architecture."""
     model = View(open_described(file, revision, reporter))
-    key, metadata = key.replace("{arch}", model.architecture), model.header.metadata
+    key, metadata = model.key(key), model.header.metadata
     if key not in metadata:
         raise no_such_key(file, key, metadata)
     return plain(metadata[key])

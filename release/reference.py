@@ -24,6 +24,7 @@ class Reference:
     architecture: str | None = None
     mathematics: Metadata = field(default_factory=dict)
     """Empty for an architecture that we do not convert."""
+    tensors: list[str] = field(default_factory=list)
     vocab: Vocab | None = None
     unchecked: list[str] = field(default_factory=list)
 
@@ -59,11 +60,10 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
         model = read_model(replace(checkpoint, adapter=None), Options(vocab_only=True), quiet)
     except GlmtoolError as error:
         cause = str(error).partition(" The supported ones")[0]
-        reference.unchecked.append(
-            f"rope, context and the other settings against the source: {cause}"
-        )
+        reference.unchecked.append(f"the tensors and the settings against the source: {cause}")
     else:
         reference.architecture, reference.mathematics = model.architecture, model.metadata
+        reference.tensors = model.tensor_names()
         rows, version = max(rows, model.vocab_size), model.chatglm_version
     borrower = None if has_tokenizer(checkpoint.source) else checkpoint.source
     try:

@@ -9,6 +9,7 @@ from ..report import GlmtoolError, Reporter
 from ..storage.copying import Run, copy_runs
 from ..storage.header import Typed, encode_header
 from ..storage.output import check_output, whole_file
+from ..storage.resume import record_of
 from ..storage.shards import Gguf, Shard, shard_paths
 
 
@@ -46,6 +47,8 @@ def rewrite(
     replace = force or output is None
     for place in (path, *places):
         check_output(place, len(header) + data if place == path else 0, replace)
+    if output is not None:
+        record_of(path).unlink(missing_ok=True)
     with (
         reporter.progress(f"Writing {path.name}", data) as advance,
         whole_file(path, len(header) + data, replace) as file,

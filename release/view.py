@@ -1,7 +1,7 @@
 """A GGUF's header read as a model: its sizes, its vocabulary and its template."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,9 +21,24 @@ Changes = Mapping[str, Value | None]
 
 EMBEDDING = "token_embd.weight"
 _LAYER = re.compile(r"blk\.(\d{1,6})\.")
+# Converters save each of these groups as one tensor or as several.
+_FUSED_OR_NOT = re.compile(
+    r"\b(?:(?P<qkv>attn_(q|k|v|qkv))|(?P<kv>attn_(k|v|kv)_b)|(?P<up>ffn_(gate|up|gate_up)_exps))\b"
+)
 _GLM_MARKERS = {"<|user|>", "<|assistant|>", "<|observation|>"}
 _GLM_ARCHITECTURES = ("chatglm", "glm4", "glm4moe", "deepseek2", "glm-dsa", "glm5-next")
-_PROJECTOR = "clip"
+_NO_MODELS = ("clip", "controlvector")
+
+
+def lost_tensors(wanted: Iterable[str], present: Iterable[str], layers: int) -> list[str]:
+    """Of the first `layers`, since those for multi-token prediction may be left out."""
+
+    def unfused(name: str) -> str:
+        return _FUSED_OR_NOT.sub(lambda part: f"<{part.lastgroup}>", name)
+
+    found = set(map(unfused, present))
+    lost = ((name, _LAYER.match(name)) for name in wanted if unfused(name) not in found)
+    return [name for name, layer in lost if not layer or int(layer[1]) < layers]
 
 
 class View:
@@ -41,7 +56,7 @@ class View:
     def is_model(self) -> bool:
         """And not an adapter, an importance matrix or a vision projector."""
         kind = self.header.get(Keys.General.TYPE, str) or "model"
-        return self.files.has_metadata and kind == "model" and self.architecture != _PROJECTOR
+        return self.files.has_metadata and kind == "model" and self.architecture not in _NO_MODELS
 
     @cached_property
     def has_glm_vocabulary(self) -> bool:
@@ -85,7 +100,7 @@ class View:
         return shape[0] if len(shape) == 2 else len(self.vocab.tokens)
 
     def key(self, pattern: str) -> str:
-        return pattern.format(arch=self.architecture)
+        return pattern.replace("{arch}", self.architecture)
 
     def value(self, pattern: str) -> Any:
         entry = self.header.metadata.get(self.key(pattern))

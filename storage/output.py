@@ -6,7 +6,7 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -53,6 +53,12 @@ def check_output(path: Path, size: int, replace: bool) -> int:
         reclaimed = 0
     require_room(str(path), {folder: size - reclaimed})
     return size - reclaimed
+
+
+def require_apart(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    sources = {path.resolve() for path in inputs if path}
+    if clash := next((path for path in outputs if path.resolve() in sources), None):
+        raise GlmtoolError(f"The output would replace its input, {clash}. Choose another path.")
 
 
 def require_room(what: str, needs: Mapping[Path, int]) -> None:

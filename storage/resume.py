@@ -10,6 +10,7 @@ import glob
 import json
 import os
 import random
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,14 +18,20 @@ from pathlib import Path
 
 from ..report import GlmtoolError, some_of
 from .files import LocalFile
-from .output import check_output
+from .output import check_output, require_apart
 from .shards import model_stem
 from .splitting import FileLayout
 
 RECORD_VERSION = 1
 RECORD_SUFFIX = ".resume"
+SOURCE = "the source"
 _SHARD_PATTERN = "-" + "[0-9]" * 5 + "-of-" + "[0-9]" * 5 + ".gguf"
 _TRIES = 40
+
+
+def record_of(path: Path) -> Path:
+    """Whatever else replaces the file must remove this, or it would pass for finished."""
+    return path.with_name(f".{model_stem(path.name)}{RECORD_SUFFIX}")
 
 
 class Resumable:
@@ -44,10 +51,8 @@ class Resumable:
         self.files, self._force, self._is_shared = files, force, is_shared
         self._identity = {"version": RECORD_VERSION, **identity}
         self._first = first = next(iter(files))
-        self.record = first.with_name(f".{model_stem(first.name)}{RECORD_SUFFIX}")
-        sources = {path.resolve() for path in inputs}
-        if clash := [path.name for path in self._existing() if path.resolve() in sources]:
-            raise GlmtoolError(f"The output would replace its input, {clash[0]}. Change -o.")
+        self.record = record_of(first)
+        require_apart(self._existing(), inputs)
 
     def survey(self) -> tuple[set[Path], dict[Path, int]]:
         """The files that are finished, and the sizes of older ones that would have to go."""
@@ -68,13 +73,7 @@ class Resumable:
             starts_over = self._force and len(finished) == len(self.files) and not self._is_shared
             return (set(), existing) if starts_over else (finished, {})
         if existing and not self._force:
-            differing = [k for k, v in self._identity.items() if recorded and recorded.get(k) != v]
-            if not recorded or "version" in differing:
-                raise GlmtoolError(f"{min(existing)} already exists. Pass --force to replace it.")
-            raise GlmtoolError(
-                f"{min(existing)} cannot be resumed, because {' and '.join(differing)} changed "
-                "since it was written. Pass --force to start again."
-            )
+            raise self._refusal(min(existing), recorded)
         return set(), existing
 
     @contextmanager
@@ -135,8 +134,34 @@ class Resumable:
             return False
         return file.read(0, len(layout.header)) == layout.header
 
+    def _refusal(self, path: Path, recorded: Mapping[str, object]) -> GlmtoolError:
+        if recorded.get("version") != RECORD_VERSION:
+            return GlmtoolError(f"{path} already exists. Pass --force to replace it.")
+        changed = [key for key, value in self._identity.items() if recorded.get(key) != value]
+        hint = ""
+        if SOURCE in changed and re.fullmatch("[0-9a-f]{40}", commit := str(recorded.get(SOURCE))):
+            hint = f" To go on from the same commit, pass --revision {commit}."
+        elif SOURCE in changed:
+            hint = " A copy of a folder counts as changed, unless it kept the files' times (cp -p)."
+        return GlmtoolError(
+            f"{path} cannot be resumed, because {' and '.join(changed)} changed since it was "
+            f"written.{hint} --force removes every shard and starts again."
+        )
+
     def _busy(self) -> GlmtoolError:
         return GlmtoolError(f"Another process is writing {self._first}. Wait for it to finish.")
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if not _lock(descriptor, fcntl.LOCK_EX):
+            raise GlmtoolError(f"Another process is writing {folder}. Wait for it to finish.")
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _lock(descriptor: int, kind: int) -> bool:

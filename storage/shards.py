@@ -69,6 +69,10 @@ class Gguf:
         return self.shards[0].header
 
     @property
+    def paths(self) -> list[Path]:
+        return [shard.path for shard in self.shards]
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.shards[0].file, LocalFile)
 

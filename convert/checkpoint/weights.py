@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from ...report import GlmtoolError, some_of
 from .tensor import LazyTensor
 
@@ -54,3 +56,16 @@ class Weights:
         return "".join(
             f" {text}" for start, text in self.remedies.items() if name.startswith(start)
         )
+
+
+class ImaginedWeights(Weights):
+    """Has whatever it is asked to give and nothing optional, to show what a config calls for."""
+
+    def __init__(self) -> None:
+        super().__init__({}, "")
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return ()
+
+    def take(self, name: str, *shape: int) -> LazyTensor:
+        return LazyTensor(origin=name, shape=shape, read=lambda start, stop: np.empty(0))

@@ -76,15 +76,16 @@ def read_tuning(
 
 
 def read_mixes(
-    outtype: str | Sequence[str] | None, recipe: Path | None, tuning: Tuning
+    outtype: str | Sequence[str | Mix] | None, recipe: Path | None, tuning: Tuning
 ) -> list[Mix]:
     """Empty for the source's own precision. `tuning` applies to every quantised output."""
-    names = outtype.split(",") if isinstance(outtype, str) else list(outtype or ())
+    given = outtype.split(",") if isinstance(outtype, str) else list(outtype or ())
+    names = [name for name in given if not isinstance(name, Mix)]
     is_auto = [name.lower() for name in names] == ["auto"]
     types = [] if is_auto else dict.fromkeys(map(parse_file_type, names))
-    mixes = [Mix(kind.name, kind, Tuning()) for kind in types] + (
-        _read_recipe(recipe) if recipe else []
-    )
+    mixes = [Mix(kind.name, kind, Tuning()) for kind in types]
+    mixes += [mix for mix in given if isinstance(mix, Mix)]
+    mixes += _read_recipe(recipe) if recipe else []
     if tuning != Tuning() and all(mix.type.as_float is not None for mix in mixes):
         raise GlmtoolError(
             "--tensor-type, --output-tensor-type, --token-embedding-type and --pure change a "

@@ -1,7 +1,6 @@
 """The verb `imatrix`."""
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,20 +13,15 @@ from ...convert.quant.coverage import match_imatrix
 from ...convert.quant.imatrix import read_imatrix
 from ...native.hardware import Hardware
 from ...report import GlmtoolError, Reporter
-from ...storage.output import check_output
+from ...storage.output import check_output, require_apart
 from ...storage.resume import RECORD_SUFFIX
 from ...storage.shards import Gguf
 from ..running import (
     CHUNK_TOKENS,
-    Chunks,
     check_chunking,
-    cut_into_chunks,
-    open_tokenizer,
     read_runnable,
 )
-from ..texts import read_text_file
-from ..view import View
-from .corpus import conversation_tokens, read_conversations, text_tokens
+from .corpus import corpus_chunks
 from .job import Progress, make_job, metadata_of, resumed, run, saved_progress
 
 _NOT_MULTIPLIED = re.compile(r"norm|conv1d|_ape\.|embed_tokens|\.bias$")
@@ -78,15 +72,14 @@ def imatrix(
     if len({other.model for other in others} - {None}) > 1:
         raise GlmtoolError("The matrices to merge were made for different models.")
     files = None if model is None else read_runnable(Path(model).expanduser())
-    if files and path.resolve() in [shard.path.resolve() for shard in files.shards]:
-        raise GlmtoolError(f"{path} is the model itself. Choose another -o.")
+    require_apart([path], [*sources, *(files.paths if files else ())])
     if files:
         for other in others:
             match_imatrix(other, lazy_tensors(files))
 
     job, progress = None, Progress()
     if files and any(sources):
-        tokens = _tokens(
+        tokens = corpus_chunks(
             files, sources[0], sources[1], context or CHUNK_TOKENS, chunks, parse_special
         )
         job = make_job(files, tokens, [each.name for each in sources if each], process_output)
@@ -104,26 +97,6 @@ def imatrix(
     progress.sums.write(path, metadata, force)
     record.unlink(missing_ok=True)
     return _describe(path, progress, progress.chunks + sum(o.chunks for o in others), files)
-
-
-def _tokens(
-    files: Gguf,
-    text: Path | None,
-    messages: Path | None,
-    size: int,
-    most: int | None,
-    parse_special: bool,
-) -> Chunks:
-    view, tokens = View(files), []
-    with open_tokenizer(files) as (model, _):
-        if messages:
-            enough = size * most if most else sys.maxsize
-            conversations = read_conversations(messages)
-            tokens += conversation_tokens(view, model, conversations, parse_special, enough)
-        if text:
-            tokens += text_tokens(view, model, read_text_file(text), parse_special)
-        origin = " with ".join(str(each) for each in (messages, text) if each)
-        return cut_into_chunks(tokens, size, most, model.added_bos, origin)
 
 
 def _describe(path: Path, progress: Progress, chunks: int, files: Gguf | None) -> Calibration:

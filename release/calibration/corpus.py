@@ -15,6 +15,8 @@ from ...markup.prompt import Renderer
 from ...markup.tools import read_tools
 from ...native.model import Model
 from ...report import GlmtoolError
+from ...storage.shards import Gguf
+from ..running import Chunks, cut_into_chunks, open_tokenizer
 from ..texts import read_text_file
 from ..view import View
 
@@ -22,7 +24,27 @@ Conversation = tuple[str, list[dict[str, Any]], list[dict[str, Any]]]
 """Where it stands, its messages, and its tools' declarations."""
 
 
-def text_tokens(view: View, model: Model, text: str, parse_special: bool) -> list[int]:
+def corpus_chunks(
+    files: Gguf,
+    text: Path | None,
+    messages: Path | None,
+    size: int,
+    most: int | None,
+    parse_special: bool,
+) -> Chunks:
+    view, tokens = View(files), []
+    with open_tokenizer(files) as (model, _):
+        if messages:
+            enough = size * most if most else sys.maxsize
+            conversations = _read_conversations(messages)
+            tokens += _conversation_tokens(view, model, conversations, parse_special, enough)
+        if text:
+            tokens += _text_tokens(view, model, read_text_file(text), parse_special)
+        origin = " with ".join(str(each) for each in (messages, text) if each)
+        return cut_into_chunks(tokens, size, most, model.added_bos, origin)
+
+
+def _text_tokens(view: View, model: Model, text: str, parse_special: bool) -> list[int]:
     vocab = view.vocab
     markup = vocab.control if parse_special else {}
     tokenizer = Tokenizer(model, vocab, markup, parse_special=parse_special)
@@ -30,12 +52,12 @@ def text_tokens(view: View, model: Model, text: str, parse_special: bool) -> lis
     return [*([] if model.added_bos is None else [model.added_bos]), *ids]
 
 
-def conversation_tokens(
+def _conversation_tokens(
     view: View, model: Model, conversations: list[Conversation], parse_special: bool, enough: int
 ) -> list[int]:
     vocab, template = view.vocab, view.template
     if template is None:
-        raise GlmtoolError(f"{model.path} has no chat template, so --messages cannot be rendered.")
+        raise GlmtoolError("The model has no chat template, so conversations cannot be rendered.")
     format = detect_format(template.source, vocab.added)
     renderer = Renderer(template, format, vocab.added, parse_special=parse_special)
     tokenizer = Tokenizer(model, vocab, renderer.tokens, parse_special=parse_special)
@@ -55,7 +77,7 @@ def conversation_tokens(
     return ids
 
 
-def read_conversations(path: Path) -> list[Conversation]:
+def _read_conversations(path: Path) -> list[Conversation]:
     conversations = []
     for where, document in _documents(path):
         request = document if isinstance(document, dict) else {"messages": document}

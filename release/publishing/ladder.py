@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ...convert import Conversion, OutputFile
+from ...convert.quant.mix import Mix, Tuning, read_mixes
 from ...convert.quant.types import parse_file_type
 from ...report import GlmtoolError, Reporter
 from ...storage.files import sha256
 from ..calibration.calibrating import imatrix
-from ..calibration.corpus import read_conversations
 from ..running import check_chunking
-from ..texts import read_text_file
 
 _CALIBRATED_ON = "Q8_0"
 _MATRIX = "imatrix.gguf"
@@ -30,12 +29,11 @@ class Matrix:
         if self.given and self.corpus:
             raise GlmtoolError("Give --calibrate or --imatrix, not both.")
         check_chunking(None, self.chunks)
-        if self.corpus:  # now, and not after hours of converting
-            (read_conversations if self.is_of_messages else read_text_file)(self.corpus)
 
     @property
-    def is_of_messages(self) -> bool:
-        return bool(self.corpus and self.corpus.suffix.lower() in (".jsonl", ".json", ".ndjson"))
+    def text_and_messages(self) -> tuple[Path | None, Path | None]:
+        is_json = self.corpus and self.corpus.suffix.lower() in (".jsonl", ".json", ".ndjson")
+        return (None, self.corpus) if is_json else (self.corpus, None)
 
 
 @dataclass(frozen=True)
@@ -51,28 +49,26 @@ class Ladder:
 
 def write_ladder(
     convert: Callable[..., Conversion],
-    types: Sequence[str],
-    recipe: Path | None,
+    mixes: Sequence[Mix],
+    baseline: str,
     matrix: Matrix,
     running: Mapping[str, Any],
     reporter: Reporter,
 ) -> Ladder:
-    """`types` begins with the baseline's. `running` has keywords of `imatrix`."""
-    plain, conversions, path, chunks = [], [], matrix.given, None
+    """Of two mixes with one name, the later counts. `running` has keywords of `imatrix`."""
+    plain = [baseline] + [_CALIBRATED_ON] * bool(matrix.corpus and baseline != _CALIBRATED_ON)
+    pending = {mix.name: mix for mix in (*read_mixes(plain, None, Tuning()), *mixes)}
+    conversions, path, chunks, later = [], matrix.given, None, ()
     if matrix.corpus:
-        plain = list(dict.fromkeys([types[0], _CALIBRATED_ON]))
         reporter.notice(f"Converting to {' and '.join(plain)}, and calibrating.")
-        conversions.append(convert(outtype=plain, reporter=reporter))
-        model = conversions[0].files[-1].path
-        corpus = {"messages" if matrix.is_of_messages else "text": matrix.corpus, **running}
-        made = imatrix(
-            model, model.with_name(_MATRIX), chunks=matrix.chunks, reporter=reporter, **corpus
-        )
+        conversions.append(convert(outtype=list(map(pending.pop, plain)), reporter=reporter))
+        model, (text, messages) = conversions[0].files[-1].path, matrix.text_and_messages
+        corpus = {"text": text, "messages": messages, "chunks": matrix.chunks, **running}
+        made = imatrix(model, model.with_name(_MATRIX), reporter=reporter, **corpus)
         path, chunks = made.path, made.chunks
-    rest, later = [name for name in dict.fromkeys(types) if name not in plain], ()
-    if rest or recipe:
-        reporter.notice(f"Converting to {', '.join([*rest, *([str(recipe)] if recipe else [])])}.")
-        conversions.append(convert(outtype=rest, recipe=recipe, imatrix=path, reporter=reporter))
+    if pending:
+        reporter.notice(f"Converting to {', '.join(pending)}.")
+        conversions.append(convert(outtype=[*pending.values()], imatrix=path, reporter=reporter))
         later = conversions[-1].files
     models = [file for conversion in conversions for file in conversion.files]
     calibrated = [file for file in later if path and parse_file_type(file.type).as_float is None]

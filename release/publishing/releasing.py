@@ -1,14 +1,15 @@
 """The verb `release`."""
 
 import shlex
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ...convert import convert
+from ...convert import Conversion, convert
 from ...convert.checkpoint.card import read_card
 from ...convert.checkpoint.checkpoint import open_checkpoint
 from ...convert.quant.mix import Tuning, read_mixes
@@ -16,10 +17,14 @@ from ...convert.quant.types import parse_file_type
 from ...native.hardware import Hardware
 from ...report import GlmtoolError, Reporter, some_of
 from ...storage.output import write_text
+from ...storage.resume import locked_folder
+from ...storage.shards import read_gguf
 from ...storage.source import Source
-from ..running import CHUNK_TOKENS, check_chunking
+from ..calibration.corpus import corpus_chunks
+from ..running import CHUNK_TOKENS
 from ..texts import read_text_file
 from ..verification.baseline import Quality
+from ..verification.verifying import Passage
 from .card import CARD, CHART, card_of, chart_of
 from .gate import Gate
 from .ladder import Ladder, Matrix, text_fields, write_ladder
@@ -69,10 +74,11 @@ def release(
     text, recipe = _path(text), _path(recipe)
     named = outtype or (None if recipe else LADDER)
     types = [mix.name for mix in read_mixes(named, None, Tuning())]
+    mixes = read_mixes(named, recipe, Tuning())
     matrix = Matrix(given=_path(imatrix), corpus=_path(calibrate), chunks=calibration_chunks)
-    check_chunking(context, chunks)
-    if text:
-        read_text_file(text)
+    passage = Passage(text, context, chunks)
+    if folder.is_dir() and Path(source).expanduser().resolve() == folder.resolve():
+        raise GlmtoolError(f"{folder} is the checkpoint itself. Give the release another folder.")
     origin = open_checkpoint(source, reporter, revision=revision, stream=stream).source
     commit = origin.commit if origin.is_remote else revision
     splitting = {"split_max_size": split_max_size, "no_tensor_first_split": no_tensor_first_split}
@@ -83,15 +89,12 @@ def release(
         **splitting,
     }
     write = partial(convert, source, f"{folder}/", resume=True, force=force, **options)
+    _try_texts(partial(convert, source, revision=commit), passage, matrix)
     baseline = baseline or write(dry_run=True, reporter=_Silent()).files[0].type
     baseline = parse_file_type(baseline).name
 
     machine = {"threads": threads, "gpu_layers": gpu_layers, "hardware": hardware}
     running = {**machine, "force": force}
-    ladder = write_ladder(write, [baseline, *types], recipe, matrix, running, reporter)
-    if strays := unlisted_files(folder, [path.name for path in ladder.files]):
-        raise GlmtoolError(f"{folder} also has {some_of(strays)}, which is not of this release.")
-    (folder / MANIFEST).unlink(missing_ok=True)
     gate = Gate(
         source={"source": source, "source_revision": commit},
         machine=machine,
@@ -99,10 +102,8 @@ def release(
         max_kl=max_kl,
         reporter=reporter,
     )
-    qualities = gate.admit([model.path for model in ladder.models])
-
     recipe_text = recipe and read_text_file(recipe)
-    fields = {
+    fields: dict[str, Any] = {
         "glmtool": version("glmtool"),
         "source": {"name": origin.name, "repository": origin.repo_id, "commit": origin.commit},
         "options": {"outtype": types, "recipe": recipe_text, **splitting, "max_kl": max_kl},
@@ -111,9 +112,17 @@ def release(
             "chunk_size": context or CHUNK_TOKENS,
             **text_fields(text),
         },
-        **_ladder_fields(ladder, qualities),
     }
-    _describe(folder, fields, ladder.files, origin, force, reporter)
+    with locked_folder(folder):
+        ladder = write_ladder(write, mixes, baseline, matrix, running, reporter)
+        if strays := unlisted_files(folder, [path.name for path in ladder.files]):
+            raise GlmtoolError(
+                f"{folder} also has {some_of(strays)}, which is not of this release."
+            )
+        (folder / MANIFEST).unlink(missing_ok=True)
+        qualities = gate.admit([model.path for model in ladder.models])
+        fields |= _ladder_fields(ladder, qualities)
+        _describe(folder, fields, ladder.files, origin, force, reporter)
     upload = ["hf", "upload", repository or f"{origin.name}-GGUF", str(folder), "."]
     return Release(folder / MANIFEST, shlex.join([*upload, "--exclude", ".*"]))
 
@@ -123,6 +132,15 @@ class _Silent(Reporter):
 
     def warning(self, message: str) -> None:
         pass
+
+
+def _try_texts(convert: Callable[..., Conversion], passage: Passage, matrix: Matrix) -> None:
+    """On the vocabulary alone, so that a bad text is refused before hours of converting."""
+    with tempfile.TemporaryDirectory(prefix="glmtool-") as scratch:
+        vocabulary = read_gguf(convert(scratch, vocab_only=True, reporter=_Silent()).written[0])
+        passage.chunks(vocabulary)
+        if matrix.corpus:
+            corpus_chunks(vocabulary, *matrix.text_and_messages, CHUNK_TOKENS, matrix.chunks, False)
 
 
 def _path(path: str | Path | None) -> Path | None:
@@ -165,9 +183,13 @@ def _describe(
     write_text(folder / SUMS, sums_text(files))
     if chart := chart_of(fields):
         write_text(folder / CHART, chart)
-    if force or not (folder / CARD).exists():
-        write_text(folder / CARD, card)
-    elif (folder / CARD).read_bytes() != card.encode(errors="replace"):
-        write_text(folder / f".{CARD}", card)
-        reporter.warning(f"{folder / CARD} is kept as it was. The new card is .{CARD}, beside it.")
+    ours, shown = folder / f".{CARD}", folder / CARD
+    is_edited = shown.exists() and not (ours.exists() and ours.read_bytes() == shown.read_bytes())
+    if is_edited and not force:
+        reporter.warning(
+            f"{shown} was edited, and is kept. The new card is {ours.name}, beside it."
+        )
+    else:
+        write_text(shown, card)
+    write_text(ours, card)
     write_text(folder / MANIFEST, manifest_text(fields, files))

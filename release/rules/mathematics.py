@@ -84,7 +84,7 @@ def _against(subject: Subject, wanted: dict[str, Value | None], authority: str) 
 
 def _against_source(subject: Subject, patterns: Iterable[str]) -> Faults:
     theirs = subject.reference.mathematics if subject.reference else {}
-    keys = (pattern.replace("{arch}", subject.architecture) for pattern in patterns)
+    keys = map(subject.key, patterns)
     return _against(subject, {key: theirs[key] for key in keys if key in theirs}, "the source's")
 
 

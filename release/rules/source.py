@@ -31,7 +31,13 @@ def source_mismatch(subject: Subject) -> Faults:
 
 def _other_model(subject: Subject, reference: Reference) -> list[str]:
     if reference.architecture is None:
-        return []
+        config = reference.checkpoint.config()
+        text = {**config.values, **config.section("text_config").values}
+        width, size = text.get("hidden_size"), text.get("vocab_size")
+        ours = subject.integer(Keys.LLM.EMBEDDING_LENGTH) or width
+        told = [f"its width is {excerpt(width)}, not {ours}"] if width not in (None, ours) else []
+        is_other = isinstance(size, int) and not 0.9 * size <= subject.rows <= 1.1 * size
+        return told + [f"it has {size} tokens, not {subject.rows}"] * is_other
     if reference.architecture != subject.architecture:
         return [f"it is {reference.architecture}, not {excerpt(subject.architecture)}"]
     wanted = {key: as_typed(value).value for key, value in reference.mathematics.items()}

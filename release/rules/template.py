@@ -15,6 +15,8 @@ from ..view import Changes
 _KEYS = Keys.Tokenizer
 _FOR_TOOLS = _KEYS.CHAT_TEMPLATE_N.format(name="tool_use")
 _REPLACE = "Replace it: `glmtool edit --chat-template-file FILE`, or `glmtool repair --source`."
+_ONLY_IN_PYTHON = ("is unsafe", "is not JSON serializable")
+_NEVER_RIGHT = ("not valid Jinja", "limit", "leaves out")
 _QUESTION = "ProbeQuestion"
 _USER = {"role": "user", "content": _QUESTION}
 _PARAMETERS = {
@@ -60,7 +62,11 @@ def _fails_with_tools(template: Template) -> str | None:
         function = {"name": "weather", "arguments": arguments}
         call = {"id": "call00000", "type": "function", "function": function}
         result = {"role": "tool", "tool_call_id": call["id"], "name": "weather", "content": "Rain."}
-        return [_USER, {"role": "assistant", "content": "", "tool_calls": [call]}, result]
+        return [
+            _USER,
+            {"role": "assistant", "content": "", "reasoning_content": "Ask.", "tool_calls": [call]},
+            result,
+        ]
 
     arguments = {"city": "Oslo"}
     histories = after_call(arguments), after_call(json.dumps(arguments))
@@ -102,20 +108,25 @@ def template_missing(subject: Subject) -> Faults:
 
 @rule("template-broken", "error", _REPLACE)
 def template_broken(subject: Subject) -> Faults:
-    """The template cannot render one user's message, or passes the limits on time and memory."""
+    """The template cannot render one user's message, or passes the limits on time and memory. It is
+    a warning if that of another family than GLM may only want other input, as for speech."""
     if subject.template and (cause := _fails_plainly(subject.template)):
-        yield Fault(f"The template fails on one user's message: {cause}", _from_source(subject))
+        is_certain = subject.has_glm_vocabulary or any(sign in cause for sign in _NEVER_RIGHT)
+        evidence = f"The template fails on one user's message: {cause}"
+        yield Fault(evidence, _from_source(subject), is_doubtful=not is_certain)
 
 
 @rule("template-tools", "error", _REPLACE)
 def template_tools(subject: Subject) -> Faults:
-    """The template renders without tools, and fails with a tool or a call."""
+    """The template renders without tools, and fails with a tool or a call. It is a warning if only
+    Python's Jinja objects, as in transformers and glmtool, and llama.cpp's may not."""
     if subject.is_stuck_on("template-broken"):
         subject.unchecked.append("the template with tools, its BOS and its end of turn.")
         return
     template = subject.template_of(subject.templates.get(_FOR_TOOLS)) or subject.template
     if template and (cause := _fails_with_tools(template)):
-        yield Fault(f"The template fails with tools: {cause}", _from_source(subject))
+        is_pythons = any(sign in cause for sign in _ONLY_IN_PYTHON)
+        yield Fault(f"The template fails with tools: {cause}", _from_source(subject), is_pythons)
 
 
 @rule("template-differs", "warning", _REPLACE)

@@ -63,10 +63,8 @@ def _logits(checkpoint: Checkpoint, tokens: Sequence[int]) -> np.ndarray:
         model = getattr(transformers, loader).from_pretrained(
             source.location, dtype=torch.float32, **place
         )
-    except (ValueError, OSError) as error:
+    except Exception as error:  # it has no base class for a checkpoint that it refuses
         cause = str(error).partition("\n")[0].partition(". ")[0]
-        raise GlmtoolError(
-            f"transformers cannot load {source.location} without running its code: {cause}."
-        ) from error
+        raise GlmtoolError(f"transformers cannot load {source.location}: {cause}.") from error
     with torch.no_grad():
         return model(torch.tensor([list(tokens)])).logits[0].float().numpy()

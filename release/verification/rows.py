@@ -2,14 +2,19 @@
 
 import math
 import random
+import re
+import sys
 import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+from gguf import GGML_QUANT_SIZES, MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
 
+from ...convert.checkpoint import dequantise
 from ...convert.checkpoint.checkpoint import Checkpoint
+from ...convert.checkpoint.names import with_plain_names
+from ...convert.checkpoint.shards import find_tensors
 from ...convert.checkpoint.tensor import LazyTensor
 from ...convert.families import find_family
 from ...convert.from_gguf import lazy_tensors
@@ -19,11 +24,12 @@ from ...convert.quant.types import FLOATS
 from ...report import GlmtoolError, Reporter, some_of
 from ...storage.shards import Gguf
 from ...storage.threads import run_all
-from ..view import EMBEDDING
+from ..view import EMBEDDING, View, lost_tensors
 from .outcome import Step, judged
 
 NAME = "weights"
 _PLACES, _ROWS_AT_EACH = 4, 4
+_ONLY_RENAMED = re.compile(r"(token_embd|output|blk\.\d+\.(attn_v|attn_output|ffn_down))\.weight")
 _PARALLEL_READS = 8
 _F16_STEP = 2.0**-24  # between its smallest numbers
 
@@ -43,18 +49,21 @@ def allowed_error(kind: GGMLQuantizationType) -> float:
 
 
 def compare_rows(files: Gguf, checkpoint: Checkpoint, reporter: Reporter) -> Step:
+    ours = lazy_tensors(files)
     try:
         find_family(checkpoint.config())
     except GlmtoolError:
-        return Step(NAME, "skipped", "glmtool does not convert this architecture.")
-    has_mtp = any(".nextn." in name for name in files.tensors)
-    theirs = read_model(checkpoint, Options(mtp=has_mtp), Reporter()).tensors
-    ours = lazy_tensors(files)
-    theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written or not
-    if strays := [n for n, tensor in ours.items() if not _is_alike(tensor, theirs.get(n))]:
-        return judged(NAME, False, f"The source has no tensor like {some_of(strays)}.")
-    if lost := [name for name in theirs if name not in ours and _is_needed(name, theirs)]:
-        return judged(NAME, False, f"It lacks the source's {some_of(lost)}.")
+        theirs = _plain_matrices(files, checkpoint, ours)
+        if not (ours := {name: ours[name] for name in theirs}):
+            return Step(NAME, "skipped", "No tensor of this architecture can be matched by name.")
+    else:
+        has_mtp = any(".nextn." in name for name in ours)
+        theirs = read_model(checkpoint, Options(mtp=has_mtp), Reporter()).tensors
+        if lost := lost_tensors((n for n in theirs if _is_needed(n, theirs)), ours, sys.maxsize):
+            return judged(NAME, False, f"It lacks the source's {some_of(lost)}.")
+        theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written
+        if strays := [n for n, tensor in ours.items() if not _is_alike(tensor, theirs.get(n))]:
+            return judged(NAME, False, f"The source has no tensor like {some_of(strays)}.")
     errors: list[_Error] = []
     with reporter.steps("Comparing rows with the source", len(ours)) as step:
 
@@ -72,9 +81,27 @@ def compare_rows(files: Gguf, checkpoint: Checkpoint, reporter: Reporter) -> Ste
     return judged(
         NAME,
         True,
-        f"Rows of all {len(errors):,} tensors agree with the source. The worst is off by "
-        f"{worst.relative:.2%}, where {allowed_error(ours[worst.name].type):.2%} is allowed.",
+        f"Rows of {len(errors):,} of its {len(files.tensors):,} tensors agree with the source. "
+        f"The worst is off by {worst.relative:.2%}, "
+        f"where {allowed_error(ours[worst.name].type):.2%} is allowed.",
     )
+
+
+def _plain_matrices(
+    files: Gguf, checkpoint: Checkpoint, ours: Mapping[str, LazyTensor]
+) -> dict[str, LazyTensor]:
+    """For an architecture that we do not convert: those that converters only rename."""
+    view = View(files)
+    known = {name: kind for kind, name in MODEL_ARCH_NAMES.items()}.get(view.architecture)
+    if known is None or checkpoint.adapter:
+        return {}
+    names, found = get_tensor_name_map(known, len(view.layers)), {}
+    for name, stored in with_plain_names(find_tensors(checkpoint.model), "").items():
+        ours_name = names.get_name(name, (".weight",)) or ""
+        is_plain = _ONLY_RENAMED.fullmatch(ours_name) and stored.dtype in ("F32", "F16", "BF16")
+        if is_plain and ours_name in ours and ours[ours_name].shape == stored.shape:
+            found[ours_name] = stored
+    return dequantise.lazy_tensors(found)
 
 
 def _is_alike(tensor: LazyTensor, twin: LazyTensor | None) -> bool:

@@ -14,7 +14,7 @@ from ...convert.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ...native.hardware import Hardware
 from ...report import GlmtoolError, Reporter
 from ...storage.files import LocalFile
-from ...storage.output import check_output
+from ...storage.output import check_output, require_apart
 from ...storage.shards import Gguf, open_gguf
 from ..running import (
     CHUNK_TOKENS,
@@ -148,6 +148,7 @@ def _baseline(
         return
     other = read_runnable(path)
     if keep:
+        require_apart([keep], [*files.paths, *other.paths, passage.path])
         check_output(keep, 0, force)
     chunks = passage.chunks(other)
     if _vocab_size(other) != _vocab_size(files) or not np.array_equal(

@@ -176,6 +176,22 @@ def test_a_shard_that_was_edited_or_is_not_ours_needs_force(model):
         convert(model[0], "out/", **LADDER)
 
 
+def test_a_file_that_was_replaced_does_not_pass_for_finished(checkpoint, tmp_path):
+    tensors = {name: -values for name, values in synthetic.random_tensors().items()}
+    other = synthetic.checkpoint(tmp_path / "other" / checkpoint.name, tensors)
+    convert(checkpoint, "m.gguf", resume=True)
+    convert(other, "m.gguf", force=True)
+    with pytest.raises(GlmtoolError, match="already exists"):
+        convert(checkpoint, "m.gguf", resume=True)
+
+
+def test_a_part_says_when_it_removes_the_others_shards(checkpoint, reporter):
+    convert(checkpoint, "out/", part="1/2", **LADDER)
+    os.utime(checkpoint / "model.safetensors", (1, 1))
+    convert(checkpoint, "out/", part="2/2", force=True, reporter=reporter, **LADDER)
+    assert "Run every part again" in reporter.warnings[-1]
+
+
 def test_a_second_run_cannot_spoil_one_in_progress(model, monkeypatch):
     interrupt_after(15, monkeypatch, model[0])
     before = contents("out")

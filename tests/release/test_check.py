@@ -210,6 +210,28 @@ def test_nothing_is_taken_from_another_models_checkpoint(tiny, tmp_path):
     assert ([f.id for f in result.remaining], result.changes) == (["source-mismatch"], ())
 
 
+def test_nor_from_one_of_an_architecture_that_we_do_not_convert(tiny, tmp_path):
+    write_json(tmp_path / "s/config.json", {"hidden_size": 2688, "eos_token_id": 2})
+    result = repair(tiny.path, source=tmp_path / "s", dry_run=True)
+    assert ([f.id for f in result.remaining], result.changes) == (["source-mismatch"], ())
+
+
+@pytest.mark.parametrize("lost", ["output.weight", "blk.1.attn_"])
+def test_the_source_shows_tensors_that_llama_cpp_does_without(tiny, tmp_path, lost):
+    def tensors(name, data):
+        return None if name == lost or (name.startswith(lost) and "bias" in name) else data
+
+    path = published.copy(tiny.path, tmp_path / "a.gguf", {}, tensors)
+    assert (found(path), found(path, source=tiny.source)) == ([], errors("tensor-missing"))
+
+
+def test_deep_finds_a_hole_in_a_matrix(tmp_path):
+    whole = convert(synthetic.checkpoint(tmp_path / "s", intermediate_size=12288)).written[0]
+    holed = zeroed("blk.0.ffn_up.weight", slice(8000, 17000))
+    (finding,) = check(published.copy(whole, tmp_path / "a.gguf", {}, holed), deep=True).findings
+    assert "a stretch of blk.0.ffn_up" in finding.evidence
+
+
 def test_the_source_needs_no_weights(tiny, tmp_path):
     source = shutil.copytree(tiny.source, tmp_path / "s", ignore=lambda *_: ["model.safetensors"])
     edit_json(source / "config.json", rope_theta=5.0)
@@ -239,7 +261,7 @@ def test_harmonys_end_is_no_stop(tiny, tmp_path):
     template = real.text("gpt-oss-20b/chat_template.jinja")
     path = of_another_family(tiny, tmp_path, names, template, {EOT: end})
     source = real.copy(tmp_path / "source", "gpt-oss-20b/config.json")
-    edit_json(source / "config.json", eos_token_id=end - 1)
+    edit_json(source / "config.json", eos_token_id=end - 1, hidden_size=64, vocab_size=320)
     for options in ({}, {"source": source}):
         assert found(path, **options) == errors("stop-wrong")
     (fixed,) = repair(path, "b.gguf").written

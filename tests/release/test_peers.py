@@ -8,7 +8,7 @@ import pytest
 from glmtool.convert import convert
 from glmtool.release import check, imatrix, inspect, repair, verify
 from glmtool.release.verification.sample import TEXT
-from tests.support import judges, peers, real, reference
+from tests.support import judges, peers, published, real, reference, tiny_vocab
 
 pytestmark = pytest.mark.peer
 
@@ -20,6 +20,19 @@ def test_llama_cpps_vocabularies_open_with_no_error():
         assert check(path).passes(), path
         stops = {stop.id for stop in inspect(path).stop_tokens if stop.llama_cpp_stops}
         assert stops == judges.stop_set(path), path
+
+
+def test_llama_cpps_templates_give_no_error(tiny, tmp_path):
+    faulted = {}
+    for template in sorted(peers.source("models/templates").glob("*.jinja")):
+        changes = {published.TEMPLATE: template.read_text(), "tokenizer.ggml.bos_token_id": 65}
+        changes["tokenizer.ggml.tokens"] = published.at(
+            tiny_vocab.IDS["<|observation|>"], "<no GLM>"
+        )
+        for finding in check(published.copy(tiny.path, tmp_path / "a.gguf", changes)).findings:
+            if finding.id.startswith("template") and finding.severity == "error":
+                faulted[template.name] = finding.evidence
+    assert faulted == {}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from glmtool.release import FaultError, check_folder, release
 from glmtool.release.verification import stopping
 from glmtool.release.verification.sample import TEXT
 from glmtool.report import GlmtoolError
+from glmtool.storage.resume import locked_folder
 from tests.support import judges, tiny_vocab
 from tests.support.files import edit_json
 
@@ -26,7 +27,8 @@ def released(speaker, tmp_path_factory):
     source = shutil.copytree(speaker.source, folder / "my *odd* <b>name")
     (source / "README.md").write_text("---\nlicense: mit\n---\n")
     (text := folder / "calibration.txt").write_text(TEXT)
-    options = OPTIONS | {"calibrate": text, "calibration_chunks": 2}
+    (recipe := folder / "recipe.toml").write_text("[outputs.Q8_0]\npure = true")
+    options = OPTIONS | {"calibrate": text, "calibration_chunks": 2, "recipe": recipe}
     return release(source, folder / "out", **options), source, options
 
 
@@ -107,6 +109,18 @@ def test_a_second_run_keeps_the_files_and_an_edited_card(released, folder, repor
     assert (folder / "README.md").read_text() == "Mine" and "is kept" in reporter.warnings[-1]
 
 
+def test_a_card_that_was_not_edited_follows_the_ladder(released, folder):
+    release(released[1], folder, **released[2] | {"outtype": "q5_1,f32"})
+    assert "[F32]" in (folder / "README.md").read_text()
+
+
+def test_one_release_at_a_time_and_never_into_the_source(speaker, tmp_path):
+    with locked_folder(tmp_path / "out"), pytest.raises(GlmtoolError, match="Another process"):
+        release(speaker.source, "out", **OPTIONS)
+    with pytest.raises(GlmtoolError, match="the checkpoint itself"):
+        release(speaker.source, speaker.source, force=True)
+
+
 def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
     monkeypatch.setattr(stopping, "_MAX_TOKENS", 4)
     with pytest.raises(FaultError, match=r"F32.*stopping"):
@@ -118,7 +132,12 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"calibrate": "absent.txt"}, "absent.txt"), ({"outtype": "q9"}, "no output type")],
+    [
+        ({"calibrate": "absent.txt"}, "absent.txt"),
+        ({"outtype": "q9"}, "no output type"),
+        ({"context": 9999}, "too short"),
+        ({"recipe": "absent.toml"}, "absent.toml"),
+    ],
 )
 def test_bad_options_are_refused_before_converting(speaker, options, cause):
     with pytest.raises(GlmtoolError, match=cause):

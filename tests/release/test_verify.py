@@ -13,6 +13,7 @@ from glmtool.report import GlmtoolError
 from glmtool.storage.shards import read_gguf
 from glmtool.storage.source import Folder
 from tests.support import judges, published, real, synthetic
+from tests.support.files import edit_json
 
 SHORT = {"context": 64, "chunks": 3}
 
@@ -69,6 +70,17 @@ def test_rows_and_logits_agree_with_the_source(family, case):
     quantised = quantize(made.path, outtype="q4_0").files[0].path
     assert set(failures(verify(made.path, source=made.source, logits=True))) <= {"stopping"}
     assert set(failures(verify(quantised, source=made.source))) <= {"stopping"}
+
+
+def test_rows_of_an_architecture_that_we_do_not_convert(family, tmp_path):
+    made = family("llama")
+    source = shutil.copytree(made.source, tmp_path / "source")
+    edit_json(source / "config.json", architectures=["MistralForCausalLM"])
+    assert "Rows of 10 of its 29" in verify(made.path, source=source).steps[2].detail
+    path = published.copy(
+        made.path, tmp_path / "a.gguf", {}, changed("token_embd.weight", np.negative)
+    )
+    assert "token_embd" in failures(verify(path, source=source))["weights"]
 
 
 def test_transformers_sees_a_wrong_rope_base(family, tmp_path):
@@ -130,6 +142,7 @@ def test_a_baseline_that_does_not_fit(speaker, tmp_path):
         (speaker.path, {"baseline": "kept", "chunks": 2}, "holds 3 chunks of 64"),
         (speaker.path, {"save_logits": "kept"}, "already exists"),
         (speaker.path, {"save_logits": "new", "text": "text", "context": 9999}, "at least 19,998"),
+        (other, {"save_logits": other, "force": True}, "replace its input"),
         (speaker.path, {"max_kl": 1}, "needs a --baseline"),
         (speaker.path, {"logits": True}, "--source"),
     ]:

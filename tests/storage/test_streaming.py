@@ -1,5 +1,7 @@
 import itertools
 import json
+import re
+import shutil
 import threading
 
 import httpx2
@@ -92,6 +94,17 @@ def test_streaming_through_faults_gives_the_same_bytes_and_stores_no_weights(
         for f in ("plain", "streamed")
     )
     assert len(plain) == 3 and streamed == plain
+
+
+def test_a_moved_branch_names_the_commit_to_go_on_from(hub, checkpoint, glmtool, tmp_path):
+    command = ["convert", REPO, "--stream", "--split-max-tensors", "12"]
+    assert glmtool(*command, "--part", "1/2").returncode == 0
+    hub.repositories[REPO] = {
+        "old": checkpoint,
+        "main": shutil.copytree(checkpoint, tmp_path / "new"),
+    }
+    commit = re.search(r"--revision (\w+)", glmtool(*command).stderr)[1]
+    assert "Keeping 1 of 3" in glmtool(*command, "--revision", commit).stderr
 
 
 def test_a_server_that_ignores_ranges_is_named(hub, glmtool, tmp_path):
