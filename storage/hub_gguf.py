@@ -23,6 +23,10 @@ def find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> Fil
     is_here = path.exists() or not isinstance(name, str)
     linked = None if is_here else file_in_link(text)
     if is_here or not (linked or names_hub_gguf(text)):
+        if not is_here and _NAME.fullmatch(f"{text}:type") and path.suffix.lower() != ".gguf":
+            raise GlmtoolError(
+                f"There is no file {name}. For a GGUF on the Hub, add its type: {name}:Q4_K_M."
+            )
         if revision is not None:
             raise GlmtoolError(f"{name} is a file, and --revision applies to the Hub only.")
         return LocalFile(path)

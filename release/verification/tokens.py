@@ -1,6 +1,7 @@
 """llama.cpp's token ids against those of the checkpoint's own tokenizer library."""
 
 import base64
+import json
 from collections.abc import Callable
 
 from ...report import GlmtoolError, excerpt
@@ -49,9 +50,9 @@ def _source_tokenizer(source: Source, is_spm: bool) -> tuple[str, Encode]:
         if has_json:
             import tokenizers
 
-            tokenizer = tokenizers.Tokenizer.from_str(source.read_text("tokenizer.json"))
-            tokenizer.no_truncation()
-            tokenizer.no_padding()
+            # A trainer may have saved its own padding and truncation in the file.
+            document = source.read_json("tokenizer.json") | {"padding": None, "truncation": None}
+            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(document))
             return "tokenizers", lambda text: tokenizer.encode(text, add_special_tokens=False).ids
         import tiktoken
 
