@@ -8,10 +8,10 @@ from typing import NamedTuple
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
 
 from ..native.hardware import EXPERTS, MAX_LAYERS, Hardware
+from ..storage.header import layer_of
 from ..storage.reader import Header
 from ..storage.shards import Gguf
 
-_BLOCK = re.compile(r"blk\.(\d{1,4})\.")
 _F32 = 4
 
 
@@ -47,8 +47,8 @@ def footprint(model: Gguf, hardware: Hardware, slots: int) -> Footprint:
     fixed, experts, others = Counter[int](), Counter[int](), Counter[str]()
     borrowed = 0
     for name, tensor in model.tensors.items():
-        if block := _BLOCK.match(name):
-            (experts if re.search(EXPERTS, name) else fixed)[int(block[1])] += tensor.size
+        if (layer := layer_of(name)) is not None:
+            (experts if re.search(EXPERTS, name) else fixed)[layer] += tensor.size
             borrowed = max(borrowed, tensor.size)
         else:
             others[name] = tensor.size

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gguf
 from gguf import GGUFValueType, Keys
 
+from ..native.sampler import RANGES
 from ..report import Reporter
 from ..storage.header import Metadata, Typed, strings
 from .checkpoint.config import Config
@@ -45,11 +46,13 @@ class SamplingSetting(NamedTuple):
 
 _INT, _FLOAT = GGUFValueType.INT32, GGUFValueType.FLOAT32
 SAMPLING_TYPES = {
-    _General.SAMPLING_TEMP: SamplingSetting("temperature", _FLOAT, 0, 100),
-    _General.SAMPLING_TOP_K: SamplingSetting("top_k", _INT, 0, 2**31 - 1),
-    _General.SAMPLING_TOP_P: SamplingSetting("top_p", _FLOAT, 0, 1),
-    _General.SAMPLING_MIN_P: SamplingSetting("min_p", _FLOAT, 0, 1),
-    _General.SAMPLING_PENALTY_REPEAT: SamplingSetting("repetition_penalty", _FLOAT, 0.01, 100),
+    _General.SAMPLING_TEMP: SamplingSetting("temperature", _FLOAT, *RANGES["temperature"]),
+    _General.SAMPLING_TOP_K: SamplingSetting("top_k", _INT, *RANGES["top_k"]),
+    _General.SAMPLING_TOP_P: SamplingSetting("top_p", _FLOAT, *RANGES["top_p"]),
+    _General.SAMPLING_MIN_P: SamplingSetting("min_p", _FLOAT, *RANGES["min_p"]),
+    _General.SAMPLING_PENALTY_REPEAT: SamplingSetting(
+        "repetition_penalty", _FLOAT, *RANGES["repeat_penalty"]
+    ),
 }
 
 

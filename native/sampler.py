@@ -14,7 +14,7 @@ _RANDOM_SEED = 0xFFFFFFFF
 _LEAST_TEMPERATURE = 1e-6  # dividing by less can overflow
 _INT32_MAX = 2**31 - 1
 _CANDIDATE = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])  # llama_token_data
-_RANGES = {
+RANGES = {
     "temperature": (0, 100),
     "top_k": (0, _INT32_MAX),
     "top_p": (0, 1),
@@ -44,7 +44,7 @@ class Sampling:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
+        for name, (low, high) in RANGES.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
                 raise GlmtoolError(f"{name} must be between {low} and {high}, and is {value}.")

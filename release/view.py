@@ -11,7 +11,7 @@ from gguf import Keys
 from ..eog import StopToken, stop_metadata
 from ..markup.template import Template
 from ..report import Reporter
-from ..storage.header import Value, as_typed
+from ..storage.header import Value, as_typed, layer_of
 from ..storage.reader import Header
 from ..storage.shards import Gguf
 from ..vocab import Vocab
@@ -20,7 +20,6 @@ Changes = Mapping[str, Value | None]
 """New values for keys. None removes one."""
 
 EMBEDDING = "token_embd.weight"
-_LAYER = re.compile(r"blk\.(\d{1,6})\.")
 # Converters save each of these groups as one tensor or as several.
 _FUSED_OR_NOT = re.compile(
     r"\b(?:(?P<qkv>attn_(q|k|v|qkv))|(?P<kv>attn_(k|v|kv)_b)|(?P<up>ffn_(gate|up|gate_up)_exps))\b"
@@ -37,8 +36,7 @@ def lost_tensors(wanted: Iterable[str], present: Iterable[str], layers: int) -> 
         return _FUSED_OR_NOT.sub(lambda part: f"<{part.lastgroup}>", name)
 
     found = set(map(unfused, present))
-    lost = ((name, _LAYER.match(name)) for name in wanted if unfused(name) not in found)
-    return [name for name, layer in lost if not layer or int(layer[1]) < layers]
+    return [n for n in wanted if unfused(n) not in found and (layer_of(n) or 0) < layers]
 
 
 class View:
@@ -90,7 +88,7 @@ class View:
     @cached_property
     def layers(self) -> set[int]:
         """Those that have a tensor."""
-        return {int(found[1]) for name in self.files.tensors if (found := _LAYER.match(name))}
+        return {layer for layer in map(layer_of, self.files.tensors) if layer is not None}
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,7 @@
 """A GGUF header as data, and its encoding."""
 
 import math
+import re
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,6 +35,7 @@ _USUAL_TYPES = {
     float: GGUFValueType.FLOAT32,
     str: GGUFValueType.STRING,
 }
+_LAYER = re.compile(r"blk\.(\d{1,4})\.", re.ASCII)
 _LENGTH = struct.Struct("<Q")
 
 
@@ -82,6 +84,11 @@ class TensorInfo:
 def byte_size(tensor_type: int, weights: int) -> int:
     block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(tensor_type)]
     return weights // block_weights * block_bytes
+
+
+def layer_of(tensor: str) -> int | None:
+    found = _LAYER.match(tensor)
+    return int(found[1]) if found else None
 
 
 def type_name(tensor_type: int) -> str:

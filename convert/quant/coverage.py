@@ -1,17 +1,16 @@
 """Match an importance matrix with a model's tensors, before anything is quantised."""
 
 import hashlib
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ...report import GlmtoolError
+from ...storage.header import layer_of
 from ..checkpoint.tensor import LazyTensor
 from .imatrix import MODEL, Imatrix, Importance
 
 EMBEDDINGS = ("token_embd.weight", "per_layer_token_embd.weight")
 OUTPUT = "output.weight"
-_LAYER = re.compile(r"blk\.(\d{1,6})\.")
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,6 @@ def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:
 
 def _layers(names: Collection[str]) -> int:
     """Without those for multi-token prediction, which either side may lack."""
-    found = [(int(layer[1]), name) for name in names if (layer := _LAYER.match(name))]
+    found = [(layer, name) for name in names if (layer := layer_of(name)) is not None]
     extra = [index for index, name in found if ".nextn." in name]
     return min(extra, default=max((index + 1 for index, _ in found), default=0))

@@ -179,8 +179,9 @@ def expert_gating(subject: Subject) -> Faults:
     if _has_source(subject):
         yield from _against_source(subject, [_LLM.EXPERT_GATING_FUNC])
     elif subject.is_glm and subject.integer(_LLM.EXPERT_COUNT):
-        wanted = {subject.key(_LLM.EXPERT_GATING_FUNC): _SIGMOID}
-        yield from _against(subject, {**wanted}, "GLM's, the sigmoid,")
+        yield from _against(
+            subject, {subject.key(_LLM.EXPERT_GATING_FUNC): _SIGMOID}, "GLM's, the sigmoid,"
+        )
 
 
 @rule("hyperparameter", "error")

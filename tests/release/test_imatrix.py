@@ -13,7 +13,8 @@ from glmtool.release import edit, imatrix
 from glmtool.release.calibration import job
 from glmtool.release.verification.sample import TEXT
 from glmtool.report import GlmtoolError, Reporter
-from tests.support import judges, published, real, synthetic
+from tests.convert.test_mtp import add_mtp_shard
+from tests.support import judges, published, real, reference, synthetic
 
 SHORT = {"text": "text.txt", "context": 64, "chunks": 4}
 
@@ -85,6 +86,14 @@ def test_experts_that_never_fired_are_listed(family, tmp_path):
     path = published.copy(family("4.5").path, tmp_path / "a.gguf", {}, shun_two)
     unused = imatrix(path, "m.gguf", **SHORT).unused_experts
     assert {0, 1} <= set(unused["blk.2.ffn_down_exps.weight"]) != set(range(8))
+
+
+def test_the_mtp_layer_has_no_data_and_the_matrix_still_serves(tmp_path):
+    add_mtp_shard(source := tmp_path / "source", reference.saved(source, "4.5"))
+    result = imatrix(convert(source, "a.gguf").written[0], "m.gguf", **SHORT)
+    assert {name[:6] for name in result.tensors_without_data} == {"blk.3."}
+    for mtp in (True, False):
+        assert convert(source, f"{mtp}.gguf", outtype="q4_0", imatrix="m.gguf", mtp=mtp).written
 
 
 class Impatient(Reporter):

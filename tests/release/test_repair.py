@@ -8,11 +8,13 @@ import sys
 import pytest
 import tiktoken
 
+from glmtool.chat import Chat
 from glmtool.convert import convert
 from glmtool.release import check, edit, repair
 from glmtool.report import GlmtoolError
 from glmtool.storage.output import Output
-from tests.support import judges, published, real, reference, tiny_vocab
+from tests.convert.test_mtp import add_mtp_shard, layers_that_llama_cpp_loads
+from tests.support import judges, published, real, reference, synthetic, tiny_vocab
 from tests.support.published import ALL_IDS, EOM, EOT
 
 NO_OBSERVATION = {EOM: None, ALL_IDS: None}
@@ -56,6 +58,35 @@ def test_after_repair_it_computes_and_stops_as_it_should(family, tmp_path, name)
         assert ("expert-gating" in ids) == any(
             "importance" in (f.caveat or "") for f in result.repaired
         )
+
+
+def test_128_rope_dimensions_become_64(tmp_path):
+    glm4 = {"architectures": ["Glm4ForCausalLM"], "model_type": "glm4", "head_dim": 128}
+    (right,) = convert(synthetic.checkpoint(tmp_path / "source", **glm4)).written
+    path = published.copy(right, tmp_path / "a.gguf", {"glm4.rope.dimension_count": 128})
+    repair(path, in_place=True)
+    assert judges.metadata(path)["glm4.rope.dimension_count"] == 64
+
+
+@pytest.mark.parametrize("blocks", [3, 4])
+def test_an_mtp_layer_that_the_keys_leave_out(tmp_path, blocks):
+    add_mtp_shard(source := tmp_path / "source", reference.saved(source, "4.5"))
+    (right,) = convert(source, "right.gguf").written
+    assert check(right, source=source).findings == ()
+    changes = {"{arch}.block_count": blocks, "{arch}.nextn_predict_layers": None}
+    path = published.copy(right, tmp_path / "a.gguf", changes)
+    (finding,) = repair(path, in_place=True).repaired
+    assert (finding.id, finding.severity) == ("mtp-layers", "error")
+    assert judges.stop_set(path) == tiny_vocab.STOPS
+    assert layers_that_llama_cpp_loads(path) == (3, 1)
+
+
+def test_a_template_that_fails_with_tools_is_never_swapped_for_a_guess(tiny, tmp_path):
+    template = "{% if tools %}{{ raise_exception('No tools') }}{% endif %}" + tiny_vocab.TEMPLATE
+    path = published.copy(tiny.path, tmp_path / "a.gguf", {published.TEMPLATE: template})
+    assert [finding.id for finding in check(path).findings] == ["template-tools"]
+    with Chat(path) as chat, pytest.raises(GlmtoolError, match=r"template"):
+        chat.reply([{"role": "user", "content": "Hello"}], tools=[{"name": "f"}], max_tokens=1)
 
 
 def test_eos_and_eot_both_endoftext(family, tmp_path):
