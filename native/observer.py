@@ -1,6 +1,6 @@
 """See the input of each multiplication by a weight, through llama.cpp's evaluation callback."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from ctypes import (
     CFUNCTYPE,
     Structure,
@@ -55,8 +55,8 @@ class Product(NamedTuple):
 
 
 class Observer:
-    def __init__(self, weights: Mapping[str, object], see: Callable[[Product], None]) -> None:
-        self._weights, self._see = weights, see
+    def __init__(self, weights: Iterable[str], see: Callable[[Product], None]) -> None:
+        self._weights, self._see = frozenset(weights), see
         self._failure: BaseException | None = None
         self._plain, self._routed = _operation(b"MUL_MAT"), _operation(b"MUL_MAT_ID")
         self.callback = CFUNCTYPE(c_bool, c_void_p, c_bool, c_void_p)(self._on_node)

@@ -26,7 +26,7 @@ RECORD_VERSION = 1
 RECORD_SUFFIX = ".resume"
 SOURCE = "the source"
 _SHARD_PATTERN = "-" + "[0-9]" * 5 + "-of-" + "[0-9]" * 5 + ".gguf"
-_TRIES = 40
+_TRIES = 240  # half a minute, for a slow shared disk
 
 
 def record_of(path: Path) -> Path:

@@ -16,11 +16,7 @@ from ...report import GlmtoolError, Reporter
 from ...storage.output import check_output, require_apart
 from ...storage.resume import RECORD_SUFFIX
 from ...storage.shards import Gguf
-from ..running import (
-    CHUNK_TOKENS,
-    check_chunking,
-    read_runnable,
-)
+from ..running import CHUNK_TOKENS, check_chunking, read_runnable
 from .corpus import corpus_chunks
 from .job import Progress, make_job, metadata_of, resumed, run, saved_progress
 

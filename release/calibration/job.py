@@ -17,13 +17,7 @@ from ...report import GlmtoolError, Reporter
 from ...storage.header import Metadata, Typed, encode_header, strings
 from ...storage.reader import read_header
 from ...storage.shards import Gguf
-from ..running import (
-    CHUNK_TOKENS,
-    Chunks,
-    Mean,
-    log_probabilities,
-    running,
-)
+from ..running import CHUNK_TOKENS, Chunks, Mean, log_probabilities, running
 from ..view import EMBEDDING
 from .sums import Sums
 
@@ -43,7 +37,7 @@ class Progress:
 class Job:
     files: Gguf
     chunks: Chunks
-    weights: dict[str, None]
+    weights: list[str]
     datasets: list[str]
     model: str | None
     """The fingerprint of its weights."""
@@ -56,8 +50,8 @@ class Job:
 
 def make_job(files: Gguf, chunks: Chunks, datasets: list[str], process_output: bool) -> Job:
     ends = (OUTPUT, EMBEDDING) if process_output else ()
-    weights = dict.fromkeys(n for n in files.tensors if n.startswith("blk.") or n in ends)
-    digest = hashlib.sha256(repr((chunks.shape[1], list(weights))).encode())
+    weights = [name for name in files.tensors if name.startswith("blk.") or name in ends]
+    digest = hashlib.sha256(repr((chunks.shape[1], weights)).encode())
     digest.update(encode_header(files.header.metadata, []))
     for tensor in files.tensors.values():
         digest.update(tensor.shard.file.read(tensor.start, min(tensor.size, 1024)))
