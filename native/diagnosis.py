@@ -59,7 +59,7 @@ def examine() -> Machine:
     except GlmtoolError as error:
         return Machine(load_error=str(error.__cause__), driver=driver, has_card=has_card)
     return Machine(
-        start_error=next(iter(start_errors()), None),
+        start_error=next(iter(start_errors), None),
         backends=backends,
         gpus=devices.gpus(),
         driver=driver,

@@ -19,6 +19,8 @@ _ON_ABORT = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _logger = logging.getLogger("glmtool.llama")
 _listening = threading.local()
 _kept_alive: list[object] = []
+start_errors: list[str] = []
+"""A backend that cannot start only logs why, once, in whichever call first needs the devices."""
 
 
 class OutOfMemoryError(GlmtoolError):
@@ -70,18 +72,11 @@ def llama() -> Any:
     return llama_cpp
 
 
+@cache
 def backend() -> Any:
     """The same, with the devices started. Conversion leaves the GPU alone, so it skips this."""
-    start_errors()
+    llama().llama_backend_init()
     return llama()
-
-
-@cache
-def start_errors() -> list[str]:
-    """Start the devices, once. A backend that cannot start only logs why."""
-    with Log() as log:
-        llama().llama_backend_init()
-    return [error.strip() for error in log.errors]
 
 
 @cache
@@ -108,6 +103,8 @@ def _on_abort(message: bytes) -> None:
 def _on_log(level: int, text: bytes, _user_data: object) -> None:
     line = text.decode(errors="replace")
     _logger.debug("%s", line.rstrip("\n"))
+    if level == _ERROR_LEVEL and "_init: failed to initialize" in line:
+        start_errors.append(line.strip())
     if log := getattr(_listening, "log", None):
         log.lines.append(line)
         if level == _ERROR_LEVEL:

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from glmtool.chat import Chat, Hardware
 from glmtool.cli.main import build_app
-from glmtool.native import devices, nvidia
+from glmtool.native import devices, library, nvidia
 from glmtool.native.devices import Backend, Gpu
-from glmtool.native.diagnosis import Machine, diagnose
+from glmtool.native.diagnosis import Machine, diagnose, examine
 from glmtool.native.library import BINDING
 from glmtool.report import GlmtoolError
 from tests.support.real import ROOT
@@ -77,6 +77,15 @@ def test_each_mismatch_is_named_with_its_remedy(install, facts, said):
     problem = diagnose(Machine(**{"driver": nvidia.driver()} | facts))
     assert bool(problem) == bool(said)
     assert all(words in str(problem) for words in said), problem
+
+
+def test_what_cuda_said_before_anyone_asked_is_kept(install, monkeypatch):
+    monkeypatch.setattr(devices, "backends", cuda)
+    library.llama()._lib.ggml_log_internal(4, f"{NO_START}unknown error\n".encode())
+    try:
+        assert "3090: unknown error." in str(diagnose(examine()))
+    finally:
+        library.start_errors.clear()
 
 
 def test_doctor_gives_the_command_for_this_python_and_this_card(install):
