@@ -61,4 +61,7 @@ def main() -> None:
     gc.set_threshold(20_000)  # importing makes many objects and no garbage
     # Building every verb's options takes a tenth of a second.
     named = [verb for verb in sys.argv[1:2] if verb in VERBS]
-    build_app(named or VERBS)(prog_name="glmtool")
+    try:
+        build_app(named or VERBS)(prog_name="glmtool")
+    finally:
+        gc.freeze()  # or Python searches a vocabulary for garbage on its way out

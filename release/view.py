@@ -104,6 +104,11 @@ class View:
         entry = self.header.metadata.get(self.key(pattern))
         return entry.value if entry else None
 
+    @property
+    def first_merge(self) -> str | None:
+        merges = self.header.metadata.get(Keys.Tokenizer.MERGES)
+        return merges.first if merges and isinstance(merges.first, str) else None
+
     def integer(self, pattern: str) -> int | None:
         return self.header.get(self.key(pattern), int)
 

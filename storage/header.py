@@ -46,7 +46,12 @@ class Typed:
     type: GGUFValueType
     value: Any
     encoded: bytes | None = field(default=None, compare=False, repr=False)
-    """If it is known: a vocabulary takes long to encode, and may not be valid UTF-8."""
+    """If it is known: a vocabulary takes long to encode."""
+
+    @property
+    def first(self) -> Any:
+        """Of a list, or None if it is empty or no list."""
+        return self.value[0] if isinstance(self.value, list) and self.value else None
 
 
 Value = bool | int | float | str | Typed
@@ -112,7 +117,9 @@ def lay_out(tensors: Iterable[tuple[str, tuple[int, ...], int]]) -> list[TensorI
 def pre_encoded(metadata: Metadata) -> Metadata:
     """For metadata that will go into several headers."""
     return {
-        key: Typed(v.type, v.value, _encode_value(v)) if isinstance(v, Typed) else v
+        key: Typed(v.type, v.value, _encode_value(v))
+        if isinstance(v, Typed) and not v.encoded
+        else v
         for key, v in metadata.items()
     }
 

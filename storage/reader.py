@@ -2,6 +2,8 @@
 
 import struct
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +13,7 @@ from ..report import GlmtoolError, excerpt, human_size
 from .files import File, LocalFile
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
 from .source import LFS_POINTER
-from .strings import leading_strings
+from .strings import Stretch, stretches
 
 MAX_HEADER = 256_000_000
 _READABLE_VERSIONS = (2, 3)
@@ -20,7 +22,6 @@ _MAX_ENTRIES = 1 << 18
 _MAX_ITEMS = 1 << 24
 _MAX_ALIGNMENT = 1 << 24
 _FIRST_READ = 1 << 18  # holds the header of any shard but the first
-_WORTH_A_GLANCE = 256
 _CUT_SHORT = "it is cut short inside its header"
 _AGAIN = "Download it again."
 _OTHER_FILES = {
@@ -130,6 +131,22 @@ def _require_magic(start: bytes, file: File) -> None:
     raise NotGgufError(f"{file} is not a GGUF file: it {cause}")
 
 
+class _Strings(Typed):
+    """Decoded when first used, which a vocabulary's merges seldom are."""
+
+    def __init__(self, encoded: bytes, found: list[Stretch]) -> None:
+        vars(self).update(type=GGUFValueType.STRING, encoded=encoded)
+        self._data, self._stretches = encoded, found
+
+    @cached_property
+    def value(self) -> list[str]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return list(chain.from_iterable(each.decode(self._data) for each in self._stretches))
+
+    @property
+    def first(self) -> str | None:
+        return self._stretches[0].decode(self._data)[0] if self._stretches else None
+
+
 class _Cursor:
     def __init__(self, file: File) -> None:
         self._file = file
@@ -168,10 +185,13 @@ class _Cursor:
             raise self.damaged(f"{excerpt(key)} has the unknown type {code}")
         # One limit for all arrays together, since an item takes far more memory than disk.
         self._items += self.plausible(count, 1, _MAX_ITEMS - self._items)
-        if code == GGUFValueType.STRING:
-            items = self._strings(self.plausible(count, 8, _MAX_ITEMS))
-        else:
+        if code != GGUFValueType.STRING:
             items = list(self.unpack(f"<{count}{SCALAR_CODES[code]}"))
+        elif is_array:
+            found = [each.counted_from(start) for each in self._stretches(count)]
+            return _Strings(self.data[start : self.position], found)
+        else:
+            items = [self.string()]
         encoded = self.data[start : self.position]
         return Typed(GGUFValueType(code), items if is_array else items[0], encoded)
 
@@ -183,17 +203,10 @@ class _Cursor:
         *shape, code, offset = self.unpack(f"<{rank}QIQ")
         return TensorInfo(name, tuple(shape[::-1]), code, offset)
 
-    def _strings(self, count: int) -> list[str]:
-        texts: list[str] = []
-        while left := count - len(texts):
-            found = []
-            if left >= _WORTH_A_GLANCE:
-                found, self.position = leading_strings(self.data, self.position, left)
-            # One by one past what stopped it, and for longer if it got nowhere.
-            singly = min(left - len(found), 1 if len(found) >= _WORTH_A_GLANCE else _WORTH_A_GLANCE)
-            texts += found
-            texts += [self.string() for _ in range(singly)]
-        return texts
+    def _stretches(self, count: int) -> list[Stretch]:
+        found = list(stretches(self._through, self.position, self.plausible(count, 8, _MAX_ITEMS)))
+        self.position = found[-1].end if found else self.position
+        return found
 
     def _through(self, end: int) -> bytes:
         """The file's first bytes, at least to `end`. Reads grow, so requests are few."""

@@ -1,31 +1,71 @@
-"""Decode a GGUF array of strings a stretch at a time. A vocabulary has half a million of them."""
+"""Read a GGUF array of strings a stretch at a time. A vocabulary has half a million of them."""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 _STRETCH = 1 << 18
+_WORTH_A_GLANCE = 256
+_LENGTH = struct.Struct("<Q")
 
 
-def leading_strings(data: bytes, position: int, most: int) -> tuple[list[str], int]:
-    """As many strings from `position` as can be told apart at a glance, and where they end.
+class Stretch(NamedTuple):
+    """Some strings in a row, each after its length."""
 
-    A string follows the zeros that end its 8-byte length. That guess is checked against the
-    lengths, and this stops before the first string that is empty, huge or cut off, or has a zero.
-    """
+    begin: int
+    starts: np.ndarray | tuple[int]
+    """Of each text, from `begin`."""
+    end: int
+
+    def counted_from(self, origin: int) -> "Stretch":
+        return Stretch(self.begin - origin, self.starts, self.end - origin)
+
+    def decode(self, data: bytes) -> list[str]:
+        raw = data[self.begin : self.end]
+        if len(self.starts) > 1:
+            # The last byte of each length stays, as a separator.
+            kept = np.ones(len(raw), bool)
+            for back in range(2, 9):
+                kept[np.subtract(self.starts, back)] = False
+            texts = _text(np.frombuffer(raw, np.uint8)[kept].tobytes()).split("\0")[1:]
+            if len(texts) == len(self.starts):  # or else one of them holds a zero
+                return texts
+        ends = [*(start - 8 for start in self.starts[1:]), len(raw)]
+        return [_text(raw[start:end]) for start, end in zip(self.starts, ends, strict=True)]
+
+
+def stretches(through: Callable[[int], bytes], position: int, count: int) -> Iterator[Stretch]:
+    """`through(end)` gives the file's first bytes, at least to `end`, or raises."""
+    singly = 0
+    while count:
+        data = through(position + 8)
+        found = None if singly or count < _WORTH_A_GLANCE else _glance(data, position, count)
+        if found is None or len(found.starts) < _WORTH_A_GLANCE:
+            singly = (singly or _WORTH_A_GLANCE) - 1  # so that glances cannot waste much
+        if found is None:
+            end = position + 8 + _LENGTH.unpack_from(data, position)[0]
+            through(end)
+            found = Stretch(position, (8,), end)
+        yield found
+        position, count = found.end, count - len(found.starts)
+
+
+def _glance(data: bytes, position: int, most: int) -> Stretch | None:
+    """A text follows the zeros that end its length. That guess is checked against the lengths, so
+    this stops before the first string that is empty, huge or cut off."""
     stretch = np.frombuffer(data, np.uint8, min(_STRETCH, len(data) - position), position)
     is_zero = stretch == 0
     starts = 8 + np.flatnonzero(is_zero[6:-2] & is_zero[7:-1] & ~is_zero[8:])[:most]
     if not starts.size:
-        return [], position
+        return None
     lengths = np.ndarray(len(stretch) - 7, "<u8", stretch, strides=(1,))[starts - 8]
     ends = starts + lengths.clip(max=_STRETCH).astype(np.int64)
     is_sound = (starts == np.append(8, ends[:-1] + 8)) & (ends <= len(stretch))
     count = len(starts) if is_sound.all() else int(is_sound.argmin())
-    if not count:
-        return [], position
-    # The last byte of each length stays, as a separator.
-    kept = np.ones(ends[count - 1], bool)
-    for back in range(2, 9):
-        kept[starts[:count] - back] = False
-    joined = stretch[: len(kept)][kept].tobytes().decode("utf-8", "surrogateescape")
-    texts = joined.split("\0")[1:]
-    return (texts, position + len(kept)) if len(texts) == count else ([], position)
+    return Stretch(position, starts[:count], position + int(ends[count - 1])) if count else None
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")

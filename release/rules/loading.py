@@ -24,8 +24,8 @@ def _refusal(subject: Subject) -> str | None:
     if not subject.is_model or subject.is_stuck_on(*_SAID_ALREADY):
         return None
     metadata = {k: v for k, v in subject.header.metadata.items() if k not in LAYOUT_KEYS}
-    if merges := subject.header.get_list(Keys.Tokenizer.MERGES, str):
-        metadata[Keys.Tokenizer.MERGES] = strings(merges[:1])  # they take longest to load
+    if (merge := subject.first_merge) is not None:
+        metadata[Keys.Tokenizer.MERGES] = strings([merge])  # they take longest to load
     infos = lay_out((i.name, i.shape, i.type) for _, i in subject.files.tensors.values())
     try:
         with stand_in(metadata, infos) as path:

@@ -145,7 +145,7 @@ def merges_missing(subject: Subject) -> Faults:
     derived from the tokens' order, which is exact for GLM."""
     vocab, header, theirs = subject.vocab, subject.header, _source_vocab(subject)
     needs_merges = vocab.model == BYTE_LEVEL and header.get(_KEYS.PRE, str) != "kimi-k2"
-    if not (needs_merges and vocab.tokens) or header.get_list(_KEYS.MERGES, str):
+    if not (needs_merges and vocab.tokens) or subject.first_merge is not None:
         return
     merges, caveat = theirs.merges if theirs else _derived(vocab), None
     if not (theirs or subject.has_glm_vocabulary):
@@ -170,7 +170,8 @@ def _derived(vocab: Vocab) -> list[str]:
 @rule("merges-differ", "warning")
 def merges_differ(subject: Subject) -> Faults:
     """The merges are not the source's, so some text may be split otherwise."""
-    ours, theirs = subject.header.get_list(_KEYS.MERGES, str), _source_vocab(subject)
+    theirs = _source_vocab(subject)
+    ours = subject.header.get_list(_KEYS.MERGES, str) if theirs else []
     if ours and theirs and theirs.merges and ours != theirs.merges:
         pairs = enumerate(zip(ours, theirs.merges, strict=False))
         first = next((n for n, (a, b) in pairs if a != b), min(len(ours), len(theirs.merges)))

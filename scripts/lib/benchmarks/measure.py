@@ -5,7 +5,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,13 +68,19 @@ def measure(command: Command) -> Measured:
     return Measured(seconds, peak / 1e9)
 
 
-def race(commands: Mapping[str, Command], output: Path, runs: int) -> dict[str, Measured]:
+def race(
+    commands: Mapping[str, Command],
+    output: Path,
+    runs: int,
+    before: Callable[[], None] = lambda: None,
+) -> dict[str, Measured]:
     """The median time and the highest peak. Taking turns spreads the machine's drift evenly."""
     results: dict[str, list[Measured]] = {name: [] for name in commands}
     for _ in range(runs):
         for name, command in commands.items():
             output.mkdir()
             os.sync()
+            before()
             results[name].append(measure(command))
             shutil.rmtree(output)
     summary = {}

@@ -12,7 +12,7 @@ from glmtool.native.devices import decode_threads
 from glmtool.release import edit, imatrix, verify
 from tests.support import published, real, synthetic
 
-from .measure import GLMTOOL, Target, peer_program, race
+from .measure import GLMTOOL, Target, measure, peer_program, race
 
 _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _OPEN = "import sys, gguf; gguf.GGUFReader(sys.argv[1])"
@@ -23,15 +23,21 @@ def gate(options: argparse.Namespace, scratch: Path) -> list[Target]:
     real.copy(folder, "GLM-4-9B-0414/chat_template.jinja")
     right, out = convert(folder, scratch / "right.gguf").files[0].path, scratch / "out"
     shutil.rmtree(folder)
+
+    def warm() -> None:
+        """The machine may drop a file from its page cache, which would decide the race."""
+        measure(["cat", right])
+        measure([GLMTOOL, "repair", right, "--dry-run"])
+
     reading = {
         "inspect": [GLMTOOL, "inspect", right],
         "check": [GLMTOOL, "check", right],
         "gguf.GGUFReader": [sys.executable, "-c", _OPEN, right],
     }
-    inspecting, checking, opening = race(reading, out, options.runs).values()
+    inspecting, checking, opening = race(reading, out, options.runs, before=warm).values()
     edit(right, in_place=True, remove=[published.EOM, published.ALL_IDS])
     writing = {"repair": [GLMTOOL, "repair", right, "-o", out], "cp": ["cp", right, out]}
-    repairing, copying = race(writing, out, options.runs).values()
+    repairing, copying = race(writing, out, options.runs, before=warm).values()
     speed_up = opening.seconds / inspecting.seconds
     return [
         Target("inspect: speed against the gguf package", speed_up, "x", at_least=20),
