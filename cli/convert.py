@@ -44,12 +44,7 @@ def convert(
     chatglm_version: Annotated[
         int | None, Option(metavar="N", help="2 or 3, where the checkpoint does not show which.")
     ] = None,
-    chat_template: Annotated[
-        str | None,
-        Option(
-            "--chat-template", "--chat-template-file", metavar="FILE", help="Use this template."
-        ),
-    ] = None,
+    chat_template: reporting.NewTemplate = None,
     eog: Annotated[
         list[str] | None,
         Option(metavar="TOKEN", help="Also stop on this spelling or id. May be repeated."),

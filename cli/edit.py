@@ -25,12 +25,7 @@ def edit(
     remove: Annotated[
         list[str] | None, Option(metavar="KEY", help="Remove this key. May be repeated.")
     ] = None,
-    chat_template: Annotated[
-        str | None,
-        Option(
-            "--chat-template", "--chat-template-file", metavar="FILE", help="Use this template."
-        ),
-    ] = None,
+    chat_template: reporting.NewTemplate = None,
     add_stop: Annotated[
         list[str] | None,
         Option("--add-stop", "--eog", metavar="TOKEN", help="Also stop on this spelling or id."),

@@ -34,6 +34,10 @@ Ignore = Annotated[
 NewFile = Annotated[
     str | None, Option("-o", "--outfile", metavar="OUT", help="The new file, or a folder for it.")
 ]
+NewTemplate = Annotated[
+    str | None,
+    Option("--chat-template", "--chat-template-file", metavar="FILE", help="Use this template."),
+]
 InPlace = Annotated[bool, Option("--in-place", help="Replace the file itself.")]
 ShowOnly = Annotated[bool, Option("--dry-run", help="Say what would change, and write nothing.")]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]

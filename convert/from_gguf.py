@@ -8,7 +8,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
 
 from ..report import GlmtoolError
 from ..storage.header import Metadata, byte_size
-from ..storage.shards import LAYOUT_KEYS, Gguf, StoredTensor, model_stem, read_gguf
+from ..storage.shards import Gguf, StoredTensor, model_metadata, model_stem, read_gguf
 from ..storage.source import read_into
 from .checkpoint.stored import NUMPY_TYPES
 from .checkpoint.tensor import LazyTensor
@@ -29,7 +29,7 @@ def gguf_content(path: Path) -> Content:
     architecture = header.get(Keys.General.ARCHITECTURE, str)
     if not (architecture and tensors):
         raise GlmtoolError(f"{path} holds no model's weights, so there is nothing to quantise.")
-    metadata: Metadata = {k: v for k, v in header.metadata.items() if k not in LAYOUT_KEYS}
+    metadata: Metadata = {**model_metadata(header)}
     stem = _TYPE_ENDING.sub("", model_stem(path.name))
     return Content(
         architecture=architecture,

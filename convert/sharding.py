@@ -8,7 +8,7 @@ from ..report import GlmtoolError, Reporter
 from ..storage.copying import Run, copy_runs
 from ..storage.output import check_output, require_apart, require_room, whole_file
 from ..storage.resume import Resumable, record_of
-from ..storage.shards import LAYOUT_KEYS, SPLIT_COUNT, Gguf, model_stem, read_gguf, shard_paths
+from ..storage.shards import SPLIT_COUNT, Gguf, model_metadata, model_stem, read_gguf, shard_paths
 from ..storage.splitting import UNSPLIT, Entry, FileLayout, Splitting, lay_out_files, read_splitting
 from .deliver import identity
 from .plan import warn_of_large_shards
@@ -83,7 +83,7 @@ def _named(model: Gguf, output: str | Path | None) -> Path:
 
 
 def _layouts(model: Gguf, splitting: Splitting) -> list[FileLayout]:
-    metadata = {k: entry for k, entry in model.header.metadata.items() if k not in LAYOUT_KEYS}
+    metadata = model_metadata(model.header)
     entries = (Entry(n, t.info.shape, t.info.type, t.size) for n, t in model.tensors.items())
     return lay_out_files(metadata, entries, splitting)
 

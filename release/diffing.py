@@ -10,7 +10,7 @@ from gguf import Keys
 
 from ..report import Advance, Reporter, excerpt, some_of
 from ..storage.header import Typed, type_name
-from ..storage.shards import LAYOUT_KEYS, Gguf, StoredTensor
+from ..storage.shards import Gguf, StoredTensor, model_metadata
 from .inspection import open_described
 from .values import Change, changes_between
 
@@ -43,10 +43,7 @@ def diff(
     """Compare two GGUFs, here or on the Hub. How each is split into shards does not count."""
     reporter = reporter or Reporter()
     one, other = (open_described(file, None, reporter) for file in (a, b))
-    before, after = (
-        {key: entry for key, entry in files.header.metadata.items() if key not in LAYOUT_KEYS}
-        for files in (one, other)
-    )
+    before, after = model_metadata(one.header), model_metadata(other.header)
     differences = [
         _of_key(change, before.get(change.key), after.get(change.key))
         for change in changes_between(before, after)

@@ -11,7 +11,7 @@ from typing import Any
 
 from gguf import GGUFValueType, Keys
 
-from ..eog import find_token, stored_stop_ids
+from ..eog import find_token
 from ..markup.template import read_template_file
 from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.header import SCALAR_CODES, Typed
@@ -78,8 +78,7 @@ def edit(
         _replace_template(model, Path(chat_template))
     if add_stops:
         added = [find_token(model.vocab, token, "--add-stop") for token in add_stops]
-        stored = [t for t in stored_stop_ids(model.header) if 0 <= t < len(model.vocab.tokens)]
-        model.apply(model.stop_changes([*stored, *added], reporter))
+        model.apply(model.stop_changes([*model.stored_stops, *added], reporter))
     changes = tuple(changes_between(before, model.header.metadata))
     _warn_of_new_faults(checker, files, model)
     if dry_run or not (changes or output is not None):
@@ -92,9 +91,7 @@ def _replace_template(model: View, path: Path) -> None:
     source = read_template_file(path)
     if template := model.template_of(source):
         replace(template, origin=str(path)).text([{"role": "user", "content": "Hello"}])
-    # It replaces them all, or llama.cpp would prefer a stale one for tools.
-    stale = dict.fromkeys([*model.templates, Keys.Tokenizer.CHAT_TEMPLATES])
-    model.apply({**stale, Keys.Tokenizer.CHAT_TEMPLATE: source})
+    model.apply(model.template_changes({Keys.Tokenizer.CHAT_TEMPLATE: source}))
 
 
 def _warn_of_new_faults(checker: Checker, files: Gguf, model: View) -> None:

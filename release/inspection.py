@@ -10,7 +10,7 @@ from typing import Any
 
 from gguf import Keys, LlamaFileType
 
-from ..eog import ALL_IDS_KEY, find_stop_tokens, llama_cpp_stops, stored_stop_ids
+from ..eog import ALL_IDS_KEY, find_stop_tokens, llama_cpp_stops
 from ..markup.formats import detect_format
 from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.header import Typed, type_name
@@ -148,8 +148,8 @@ def _stop_table(model: View, reporter: Reporter) -> tuple[Stop, ...]:
     upstream = llama_cpp_stops(header)
     sources = {token: list(reasons) for token, reasons in upstream.items()}
     listed = header.get_list(ALL_IDS_KEY, int)
-    for token in stored_stop_ids(header):
-        if 0 <= token < len(tokens) and (token in listed or token not in upstream):
+    for token in model.stored_stops:
+        if token in listed or token not in upstream:
             key = ALL_IDS_KEY.rpartition(".")[2] if token in listed else "a key for stop tokens"
             sources.setdefault(token, []).append(key)
     for stop in find_stop_tokens(model.vocab, model.template, {}, reporter, with_eos=False):

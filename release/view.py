@@ -8,7 +8,7 @@ from typing import Any
 
 from gguf import Keys
 
-from ..eog import StopToken, stop_metadata
+from ..eog import StopToken, stop_metadata, stored_stop_ids
 from ..markup.template import Template
 from ..report import Reporter
 from ..storage.header import Value, as_typed, layer_of
@@ -130,6 +130,15 @@ class View:
         if any(key.startswith("tokenizer.") for key in changes):
             for derived in ("vocab", "template", "has_glm_vocabulary"):
                 self.__dict__.pop(derived, None)
+
+    @property
+    def stored_stops(self) -> list[int]:
+        """Those that the vocabulary has."""
+        return [t for t in stored_stop_ids(self.header) if 0 <= t < len(self.vocab.tokens)]
+
+    def template_changes(self, templates: Changes) -> Changes:
+        """They replace all of its own, or llama.cpp would prefer a stale one for tools."""
+        return {**dict.fromkeys([*self.templates, Keys.Tokenizer.CHAT_TEMPLATES]), **templates}
 
     def stop_changes(self, ids: Sequence[int], reporter: Reporter) -> Changes:
         """Make these the stored stop tokens, placed as `convert` places them."""

@@ -11,7 +11,7 @@ from gguf import GGML_QUANT_SIZES, Keys
 
 from ..report import GlmtoolError, some_of
 from .files import File, LocalFile
-from .header import TensorInfo
+from .header import TensorInfo, Typed
 from .reader import DamagedError, Header, parse_header
 
 SHARD_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
@@ -104,6 +104,10 @@ class Gguf:
             raise GlmtoolError(f"{self.shards[0].file} is part of a split model, and {self.gap}.")
         if len(self.tensors) < sum(len(shard.header.tensors) for shard in self.shards):
             raise DamagedError(self.shards[0].file, "two of its tensors have the same name")
+
+
+def model_metadata(header: Header) -> dict[str, Typed]:
+    return {key: entry for key, entry in header.metadata.items() if key not in LAYOUT_KEYS}
 
 
 def shard_name(name: str, index: int, count: int) -> str:

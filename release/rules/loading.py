@@ -7,7 +7,7 @@ from gguf import Keys
 from ...native.trial import refusal
 from ...report import some_of
 from ...storage.header import lay_out, stand_in, strings
-from ...storage.shards import LAYOUT_KEYS
+from ...storage.shards import model_metadata
 from ..findings import Fault, Faults, Subject, once, rule
 from ..view import lost_tensors
 from .structure import AGAIN
@@ -23,7 +23,7 @@ _SAID_ALREADY = (
 def _refusal(subject: Subject) -> str | None:
     if not subject.is_model or subject.is_stuck_on(*_SAID_ALREADY):
         return None
-    metadata = {k: v for k, v in subject.header.metadata.items() if k not in LAYOUT_KEYS}
+    metadata = model_metadata(subject.header)
     if (merge := subject.first_merge) is not None:
         metadata[Keys.Tokenizer.MERGES] = strings([merge])  # they take longest to load
     infos = lay_out((i.name, i.shape, i.type) for _, i in subject.files.tensors.values())

@@ -10,7 +10,6 @@ from ...eog import (
     find_stop_tokens,
     inside_turn,
     llama_cpp_stops,
-    stored_stop_ids,
 )
 from ...markup.template import Template
 from ...report import GlmtoolError, Reporter, some_of
@@ -23,10 +22,6 @@ _NEVER_IN_GLM = ("[gMASK]", "<sop>", "<|assistant|>", "<think>", "</think>", "<t
 
 def _usable_template(subject: Subject) -> Template | None:
     return None if subject.is_stuck_on("template-broken") else subject.template
-
-
-def _stored(subject: Subject) -> list[int]:
-    return [t for t in stored_stop_ids(subject.header) if 0 <= t < len(subject.vocab.tokens)]
 
 
 def _of_source(subject: Subject) -> list[StopToken]:
@@ -48,7 +43,7 @@ def _evident(subject: Subject) -> list[StopToken]:
 
 
 def _without(subject: Subject, unwanted: dict[int, str], evidence: str) -> Fault:
-    kept = [token for token in _stored(subject) if token not in unwanted]
+    kept = [token for token in subject.stored_stops if token not in unwanted]
     kept = kept or [stop.id for stop in _of_source(subject) or _evident(subject)]
     told = some_of([f"{subject.vocab.label(token)}{why}" for token, why in unwanted.items()])
     return Fault(evidence.format(told), subject.stop_changes(kept, Reporter()) if kept else None)
@@ -67,7 +62,7 @@ def stop_wrong(subject: Subject) -> Faults:
         wrong |= {vocab.added.get(name, -1): ", which ends no turn" for name in _NEVER_IN_GLM}
         plain = (t for t in _GLM_4_STOPS if vocab.types[t : t + 1] == [TokenType.NORMAL])
         wrong |= dict.fromkeys(plain, ", which is ordinary text in this vocabulary")
-    if found := {token: wrong[token] for token in _stored(subject) if token in wrong}:
+    if found := {token: wrong[token] for token in subject.stored_stops if token in wrong}:
         named = {stop.id for stop in _of_source(subject)}
         if found := {token: why for token, why in found.items() if token not in named}:
             yield _without(subject, found, "It stops on {}.")
@@ -78,7 +73,7 @@ def stop_extra(subject: Subject) -> Faults:
     """The file stops on a token that the source does not."""
     if named := {stop.id for stop in _of_source(subject)}:
         anyway = {t for t, why in llama_cpp_stops(subject.header).items() if BY_SPELLING in why}
-        if extra := {t: "" for t in _stored(subject) if t not in named | anyway}:
+        if extra := {t: "" for t in subject.stored_stops if t not in named | anyway}:
             yield _without(subject, extra, "It stops on {}, and the source does not.")
 
 
@@ -87,7 +82,7 @@ def stop_missing(subject: Subject) -> Faults:
     """Unmodified llama.cpp would run on past a token that ends a turn, by the template, GLM's role
     markers or the source. A token that finds no room in the three keys is only listed."""
     wanted = {stop.id: stop for stop in reversed([*_of_source(subject), *_evident(subject)])}
-    stopping, stored = llama_cpp_stops(subject.header), _stored(subject)
+    stopping, stored = llama_cpp_stops(subject.header), subject.stored_stops
     lacking = [token for token in reversed(wanted) if token not in stopping]
     if not lacking:
         return

@@ -85,7 +85,7 @@ def _from_source(subject: Subject) -> Changes | None:
         template = subject.template_of(jinja if isinstance(jinja, str) else default)
         if not template or fails(template):
             return None
-    return {**dict.fromkeys([*subject.templates, _KEYS.CHAT_TEMPLATES]), **theirs}
+    return subject.template_changes(theirs)
 
 
 def _differs(subject: Subject) -> bool:
