@@ -32,6 +32,11 @@ gc.set_threshold(200_000)
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if there is no GPU")
+    parser.addoption(
+        "--record-release",
+        action="store_true",
+        help="add today's names, flags and JSON fields to what tests/compatibility holds",
+    )
 
 
 def pytest_runtest_setup(item):
