@@ -4,9 +4,9 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-folder = Path("convert/quant/c")
+folder = Path("quant/c")
 kernels = Extension(
-    "glmtool.convert.quant._kernels",
+    "glmtool.quant._kernels",
     sources=sorted(map(str, folder.glob("*.c"))),
     depends=sorted(map(str, folder.glob("*.h"))),
     # A fused multiply and add rounds once where ggml rounds twice, and would change the bytes.

@@ -1,11 +1,11 @@
 """Messages in, events out, on any GGUF."""
 
+from ..engine import ContextFullError
 from ..markup.reply import CallAbandoned, CallArguments, CallStart, Content, Reasoning, ToolCall
-from ..native.hardware import Hardware
-from ..native.sampler import Sampling
-from .engine import ContextFullError
+from ..options.hardware import Hardware
+from ..options.sampling import Sampling
+from ..options.thinking import Thinking
 from .events import Reply, Usage
-from .request import Thinking
 from .session import Chat
 
 __all__ = [

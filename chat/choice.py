@@ -6,7 +6,8 @@ from typing import Any
 from ..markup.grammar import Constraint
 from ..markup.syntax import Format
 from ..markup.tools import Tool
-from ..report import GlmtoolError, excerpt, some_of
+from ..report import excerpt, some_of
+from ..report.errors import OptionError, UnsupportedError
 from .request import Request
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
@@ -19,11 +20,11 @@ def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> C
     if choice not in ("auto", "none"):
         chosen = tools if choice == "required" else [_named(choice, tools)]
         if not chosen:
-            raise GlmtoolError("tool_choice is required, and there are no tools. Declare one.")
+            raise OptionError("tool_choice is required, and there are no tools.", "Declare one.")
         if not format.calls:
-            raise GlmtoolError(
-                f"A call cannot be required: the reply format {format.name} has no call syntax. "
-                "If the model has one, name it with --format."
+            raise UnsupportedError(
+                f"A call cannot be required: the reply format {format.name} has no call syntax.",
+                "If the model has one, name it with --format.",
             )
         return Constraint(
             tools={tool.name: tool.parameters for tool in chosen},
@@ -55,7 +56,7 @@ def schema_of(response_format: Any) -> Mapping[str, Any] | None:
             return schema
         case {"type": "json_object"}:
             return {"type": "object"}
-    raise GlmtoolError(
+    raise OptionError(
         "response_format must have the type text, json_object, or json_schema with a schema, "
         f"and is {excerpt(response_format)}."
     )
@@ -68,4 +69,4 @@ def _named(choice: str | Mapping[str, Any], tools: Sequence[Tool]) -> Tool:
         if tool.name == name:
             return tool
     choices = some_of(["auto", "none", "required", *(tool.name for tool in tools)], 10)
-    raise GlmtoolError(f"tool_choice is {excerpt(name or choice)}. It must be one of {choices}.")
+    raise OptionError(f"tool_choice is {excerpt(name or choice)}.", f"It must be one of {choices}.")

@@ -1,21 +1,15 @@
 """What chat takes from the file and the machine when it is not told otherwise."""
 
-from collections.abc import Mapping, Sequence
-
 from gguf import Keys
 
 from ..eog import find_stop_tokens, stored_stop_ids
 from ..markup.template import Template
-from ..native.devices import Gpu, available_memory
 from ..native.model import Model
-from ..native.sampler import Sampling, with_defaults
-from ..report import GlmtoolError, Reporter
-from ..storage.reader import Header
+from ..options.sampling import Sampling, with_defaults
+from ..report import Reporter
+from ..report.errors import GlmtoolError
+from ..storage.gguf.reader import Header
 from ..vocab import Vocab
-
-# llama.cpp claims the whole cache at once, so even a machine with room gets a bounded default.
-MOST_CONTEXT = 32768
-LEAST_CONTEXT = 2048
 
 _SAMPLING_KEYS = {
     "temperature": (Keys.General.SAMPLING_TEMP, float),
@@ -50,22 +44,3 @@ def stop_ids(
             "which the file does not list as ending a turn."
         )
     return known.union(missing)
-
-
-def default_context(token_bytes: float, model: Model, gpus: Sequence[Gpu]) -> int:
-    total = model.layers_by_device.total()
-    shares = {device: count / total for device, count in model.layers_by_device.items()}
-    free = {gpu.name: gpu.free_memory for gpu in gpus}
-    # Mapped weights count as available memory, but taking it would send them back to the disk.
-    is_mapped = model.hardware.mmap and not model.hardware.mlock
-    free["CPU"] = available_memory() - model.cpu_bytes * is_mapped
-    return fitting_context(model.trained_context, token_bytes, shares, free)
-
-
-def fitting_context(
-    trained: int, token_bytes: float, shares: Mapping[str, float], free: Mapping[str, int]
-) -> int:
-    """The context that takes at most half of the free memory on each device."""
-    rooms = (free[d] / 2 / (token_bytes * share) for d, share in shares.items() if d in free)
-    fitting = int(min(rooms, default=MOST_CONTEXT)) // 256 * 256
-    return min(trained or MOST_CONTEXT, MOST_CONTEXT, max(fitting, LEAST_CONTEXT))

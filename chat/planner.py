@@ -4,6 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..engine import ContextFullError, Generation
+from ..engine.cache import UNSETTLED
+from ..engine.grammar import Grammar, GrammarCompiler
+from ..engine.tokenizer import Tokenizer
 from ..markup.formats import PLAIN
 from ..markup.grammar import Constraint, reply_grammar
 from ..markup.messages import Message, read_messages
@@ -13,17 +17,14 @@ from ..markup.syntax import Format
 from ..markup.template import Template
 from ..markup.tools import read_tools
 from ..native.model import Model
-from ..native.sampler import Sampling, with_defaults
-from ..report import GlmtoolError, Reporter
+from ..options.sampling import Sampling, with_defaults
+from ..report import Reporter
+from ..report.errors import LimitError
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
-from .engine import ContextFullError, Generation
-from .engine.cache import UNSETTLED
-from .engine.grammar import Grammar, GrammarCompiler
 from .prompt import Prompt, Prompter
 from .request import Request
 from .steering import Steering, thought_limit
-from .tokenizer import Tokenizer
 from .turn import Turn
 
 _PROMPT_END = 16  # tokens: more than any marker has bytes
@@ -64,7 +65,7 @@ class Planner:
         try:
             return self._plan(self._prompter.abandoned.removed_from(messages), request)
         except RecursionError:
-            raise GlmtoolError("A schema's references are nested too deeply.") from None
+            raise LimitError("A schema's references are nested too deeply.") from None
 
     def _plan(self, messages: Sequence[Message], request: Request) -> Turn:
         format, tokenizer = self.setup.format, self._tokenizer
@@ -100,9 +101,7 @@ class Planner:
         try:
             return len(self._prompter.from_messages(drafts, declarations, request, limit + 1).ids)
         except ContextFullError:
-            raise GlmtoolError(
-                f"The prompt has over {limit:,} tokens, too many to count."
-            ) from None
+            raise LimitError(f"The prompt has over {limit:,} tokens, too many to count.") from None
 
     def plan_continuation(self, text: str | Sequence[int], request: Request) -> Turn:
         """With no template, and no markup in the reply."""

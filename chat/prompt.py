@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..engine import require_room
+from ..engine.cache import Tokens, shared_length, token_array
+from ..engine.tokenizer import Tokenizer
 from ..markup.history import Draft
 from ..markup.messages import read_messages
 from ..markup.prompt import Renderer
 from ..markup.splice import Written
-from ..report import GlmtoolError
+from ..report.errors import GlmtoolError, OptionError, UnsupportedError
 from .abandoned import AbandonedCalls
 from .divergence import message_at
-from .engine import require_room
-from .engine.cache import Tokens, shared_length, token_array
 from .events import Reply
 from .memory import Conversation, ReplyMemory
 from .request import Request
-from .tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Prompter:
         room = room or self._context_size
         if self._renderer is None:
             if tools or any("tool_calls" in message for message in messages):
-                raise GlmtoolError(
-                    "The model has no chat template, so it cannot take tools. "
-                    "Give it one with --chat-template-file."
+                raise UnsupportedError(
+                    "The model has no chat template, so it cannot take tools.",
+                    "Give it one with --chat-template-file.",
                 )
             return self.from_text("\n\n".join(message["content"] for message in messages), room)
         written, conversation = self._memory.recall(messages, tools)
@@ -68,7 +68,7 @@ class Prompter:
     def from_ids(self, ids: Sequence[int]) -> Prompt:
         require_room(len(ids), self._context_size)
         if not 0 <= min(ids) <= max(ids) < self._tokenizer.size:
-            raise GlmtoolError(f"A token's id must be between 0 and {self._tokenizer.size - 1:,}.")
+            raise OptionError(f"A token's id must be between 0 and {self._tokenizer.size - 1:,}.")
         return Prompt(token_array(ids))
 
     def remember(self, prompt: Prompt, sampled: Tokens, reply: Reply) -> None:

@@ -4,42 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from ..markup.json_text import require_plain
-from ..native.sampler import Sampling
-from ..report import GlmtoolError, excerpt
+from ..options.checks import MAX_TOKENS, require_between
+from ..options.sampling import Sampling
+from ..options.thinking import KEEP_THOUGHTS, Thinking
+from ..report import excerpt
+from ..report.errors import LimitError, OptionError
+from ..storage.json_text import require_plain
 
-MAX_TOKENS = 1 << 30
 MAX_STOP_STRINGS = 64
 MAX_STOP_LENGTH = 256
 _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
-# The names that templates have for "keep the thoughts of earlier turns".
-_PRESERVING = {
-    "clear_thinking": False,
-    "truncate_history_thinking": False,
-    "preserve_thinking": True,
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Thinking:
-    """None leaves each to the model and its template."""
-
-    enabled: bool | None = None
-    effort: str | None = None
-    """The template's `reasoning_effort`. "none" turns thinking off."""
-    budget: int | None = None
-    """The most reasoning tokens in the reply. 0 turns thinking off."""
-    wrap_up: str = ""
-    """Written at the end of a thought that the budget ends."""
-    preserve: bool = False
-    """Keep the thoughts of earlier turns in the prompt."""
-
-    def __post_init__(self) -> None:
-        require_between("The thinking budget", self.budget, 0, MAX_TOKENS)
-
-    @property
-    def is_off(self) -> bool:
-        return self.enabled is False or self.effort == "none" or self.budget == 0
 
 
 class Options(TypedDict, total=False):
@@ -74,14 +48,14 @@ class Request:
         require_between("The number of tokens to write", self.max_tokens, 1, MAX_TOKENS)
         stops = self.stop_strings
         if len(stops) > MAX_STOP_STRINGS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
-            raise GlmtoolError(
+            raise LimitError(
                 f"The limit is {MAX_STOP_STRINGS} stop strings of {MAX_STOP_LENGTH} characters."
             )
         _require_object("The schema", {} if self.schema is None else self.schema)
         _require_object("The template's arguments", self.template_arguments)
         for name in _RESERVED_ARGUMENTS:
             if name in self.template_arguments:
-                raise GlmtoolError(f"{name} cannot be given as one of the template's arguments.")
+                raise OptionError(f"{name} cannot be given as one of the template's arguments.")
 
     @property
     def stop_strings(self) -> tuple[str, ...]:
@@ -97,7 +71,7 @@ class Request:
     def variables(self) -> dict[str, Any]:
         """For the template."""
         thinking = self.thinking
-        variables: dict[str, Any] = dict(_PRESERVING) if thinking.preserve else {}
+        variables: dict[str, Any] = dict(KEEP_THOUGHTS) if thinking.preserve else {}
         if thinking.effort not in (None, "none"):
             variables["reasoning_effort"] = thinking.effort
         if thinking.enabled:
@@ -106,15 +80,10 @@ class Request:
         return variables | {"enable_thinking": False} if thinking.is_off else variables
 
 
-def require_between(what: str, value: int | None, low: int, high: int) -> None:
-    if value is not None and not low <= value <= high:
-        raise GlmtoolError(f"{what} must be between {low} and {high:,}, and is {value}.")
-
-
 def _require_object(what: str, value: object) -> None:
     if not isinstance(value, Mapping):
-        raise GlmtoolError(f"{what} must be a JSON object, not {excerpt(value)}.")
+        raise OptionError(f"{what} must be a JSON object, not {excerpt(value)}.")
     try:
         require_plain(dict(value))
     except ValueError as error:
-        raise GlmtoolError(f"{what} cannot be used: {error}.") from None
+        raise OptionError(f"{what} cannot be used: {error}.") from None

@@ -5,31 +5,48 @@ from pathlib import Path
 
 from gguf import Keys
 
+from ..engine import Engine
+from ..engine.loading import Loader
 from ..markup.formats import detect_format, named_format
 from ..markup.template import Template
+from ..modelfile.model_file import open_whole_model
 from ..native.model import Model
+from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
-from ..storage.shards import read_gguf
-from ..vocab import Vocab
 from . import defaults
-from .engine import Engine
-from .loading import Loader, Loading
 from .planner import Planner, Setup
 
 
 class Runtime:
-    def __init__(self, path: Path, loading: Loading, reporter: Reporter) -> None:
-        file = read_gguf(path)
-        header = file.header
-        vocab = Vocab.from_header(header)
-        source = loading.template or header.get(Keys.Tokenizer.CHAT_TEMPLATE, str) or None
-        origin = "--chat-template-file" if loading.template else str(path)
+    """A loaded model, with the planner and the engine that answer requests on it."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        options: ChatOptions,
+        devices: DeviceOptions,
+        reporter: Reporter,
+        *,
+        parallel: int = 1,
+        spare_slots: int = 0,
+    ) -> None:
+        file = open_whole_model(path)
+        header, vocab = file.header, file.vocab
+        source = options.template or header.get(Keys.Tokenizer.CHAT_TEMPLATE, str) or None
+        origin = "--chat-template-file" if options.template else str(path)
         template = Template(source, origin, vocab.control, vocab.role_spellings) if source else None
         format = (
-            named_format(loading.format) if loading.format else detect_format(source, vocab.added)
+            named_format(options.format) if options.format else detect_format(source, vocab.added)
         )
         sampling = defaults.model_sampling(header, reporter)
-        loader = Loader(file, loading, reporter)
+        loader = Loader(
+            file,
+            devices,
+            reporter,
+            context=options.context,
+            parallel=parallel,
+            spare_slots=spare_slots,
+        )
 
         with ExitStack() as stack:
             model = stack.enter_context(closing(loader.model()))
@@ -41,11 +58,11 @@ class Runtime:
                 stop_ids=defaults.stop_ids(header, vocab, template, model, reporter),
                 sampling=sampling,
                 context_size=self._context.size,
-                parse_special=loading.parse_special,
+                parse_special=options.parse_special,
             )
             self.planner = Planner(model, self.setup, reporter)
             self.engine = Engine(
-                self._context, self.setup.stop_ids, loading.parallel, lookup=loading.lookup
+                self._context, self.setup.stop_ids, parallel, lookup=options.lookup
             )
             stack.callback(self.engine.cancel_all)
             self._describe(model, loader.whereabouts(model), reporter)

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from ..markup.messages import Message
-from ..native.hardware import Hardware
-from ..report import GlmtoolError, Reporter
+from ..options.hardware import Hardware
+from ..options.running import ChatOptions, DeviceOptions
+from ..report import Reporter
+from ..report.errors import GlmtoolError
 from .events import Event, Reply, Usage
-from .loading import Loading
 from .request import Options, Request
 from .runtime import Runtime
 from .turn import Turn
@@ -40,17 +41,17 @@ class Chat:
         parse_special: bool = False,
         reporter: Reporter | None = None,
     ) -> None:
-        loading = Loading(
+        devices = DeviceOptions(
+            threads=threads, gpu_layers=gpu_layers, hardware=hardware or Hardware()
+        )
+        options = ChatOptions(
             context=context,
-            threads=threads,
-            gpu_layers=gpu_layers,
-            hardware=hardware or Hardware(),
             lookup=lookup,
             template=template,
             format=format,
             parse_special=parse_special,
         )
-        self._runtime = Runtime(Path(path), loading, reporter or Reporter())
+        self._runtime = Runtime(path, options, devices, reporter or Reporter())
         self._is_closed = False
         self._last: Turn | None = None
         self.context_size = self._runtime.setup.context_size

@@ -5,15 +5,15 @@ from itertools import groupby
 
 import numpy as np
 
+from ..engine import Choice
+from ..engine.budget import Budget, Limit
+from ..engine.grammar import Grammar
+from ..engine.tokenizer import Tokenizer
 from ..markup.grammar import Constraint
 from ..markup.reply import ReplyParser
 from ..markup.syntax import Format
-from ..report import GlmtoolError
-from .engine import Choice
-from .engine.budget import Budget, Limit
-from .engine.grammar import Grammar
+from ..report.errors import OptionError
 from .request import Request
-from .tokenizer import Tokenizer
 
 
 def thought_limit(
@@ -35,7 +35,7 @@ def thought_limit(
         return None
     wrap_up = request.thinking.wrap_up
     if any(marker in wrap_up for marker in format.markers):
-        raise GlmtoolError("The wrap-up message must be plain text, without the model's markers.")
+        raise OptionError("The wrap-up message must be plain text, without the model's markers.")
     return Limit(
         tokens=tokens,
         wrap_up=tokenizer.encode(f"\n{wrap_up}", continuing=True) if wrap_up else (),

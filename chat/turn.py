@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from ..engine import Choice, Ending, Generation
+from ..engine.tokenizer import Tokenizer
 from ..markup.reply import (
     CallAbandoned,
     CallStart,
@@ -12,13 +14,11 @@ from ..markup.reply import (
     ReplyParser,
     ToolCall,
 )
-from ..report import GlmtoolError
-from .engine import Choice, Ending, Generation
+from ..report.errors import GlmtoolError
 from .events import Event, Reply, Usage
 from .prompt import Prompt, Prompter
 from .steering import Steering
 from .stop_strings import StopStrings
-from .tokenizer import Tokenizer
 
 
 class Turn:

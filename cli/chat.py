@@ -1,183 +1,148 @@
 """glmtool chat"""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
-from ..native.hardware import Hardware
-from ..report import GlmtoolError
-from . import model_options as shared
-from .hardware_options import ReadHardware, with_hardware_flags
-from .model_options import number
-from .verb import Debug, Revision, running
+from ..options.checks import negative_is_none
+from ..options.declare import Flag
+from ..options.running import ChatOptions, DeviceOptions
+from ..options.sampling import Sampling
+from ..options.thinking import Thinking
+from ..report.errors import OptionError
+from .models import NamedModel, TemplateFlags, gguf_path
+from .terminal import Terminal
 
 if TYPE_CHECKING:
     from .display import PlainDisplay
 
 
-@with_hardware_flags
-def chat(
-    model: shared.ModelName = None,
-    model_option: shared.ModelOption = None,
-    prompt: Annotated[
-        str | None, Option("-p", "--prompt", metavar="TEXT", help="Answer this, and exit.")
-    ] = None,
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """What the model is asked, and what its reply may be."""
+
+    prompt: Annotated[str | None, Flag("-p --prompt TEXT", "Answer this, and exit.")] = None
     system: Annotated[
-        str | None,
-        Option("--system", "-sys", "--system-prompt", metavar="TEXT", help="A system message."),
-    ] = None,
+        str | None, Flag("--system -sys --system-prompt TEXT", "A system message.")
+    ] = None
     messages: Annotated[
-        Path | None, Option(metavar="FILE", help="A history in OpenAI's shape. - is stdin.")
-    ] = None,
+        Path | None, Flag("--messages FILE", "A history in OpenAI's shape. - is stdin.")
+    ] = None
     tools: Annotated[
-        Path | None, Option(metavar="FILE", help="Declare these tools. None is ever run.")
-    ] = None,
+        Path | None, Flag("--tools FILE", "Declare these tools. None is ever run.")
+    ] = None
     tool_choice: Annotated[
-        str | None, Option(metavar="CHOICE", help="auto (the default), none, required, or a name.")
-    ] = None,
+        str | None, Flag("--tool-choice CHOICE", "auto (the default), none, required, or a name.")
+    ] = None
     schema: Annotated[
-        Path | None,
-        Option(
-            "--schema", "--json-schema-file", metavar="FILE", help="Answer in this JSON Schema."
-        ),
-    ] = None,
-    stop: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="End the answer here. May be repeated.")
-    ] = None,
-    think: shared.Think = None,
-    reasoning_effort: shared.ReasoningEffort = None,
-    thinking_budget: shared.ThinkingBudget = -1,
-    wrap_up: shared.WrapUp = "",
-    preserve_thinking: shared.PreserveThinking = False,
-    hide_reasoning: Annotated[
-        bool, Option("--hide-reasoning", help="Do not show thoughts.")
-    ] = False,
-    plain: Annotated[bool, Option("--plain", help="No Markdown, even at a terminal.")] = False,
-    as_json: Annotated[
-        bool, Option("--json", help="Print the message, its finish reason and usage as JSON.")
-    ] = False,
-    chat_template_file: shared.TemplateFile = None,
-    template_arguments: shared.TemplateArguments = None,
-    format: shared.FormatName = None,
-    parse_special: shared.ParseSpecial = False,
-    revision: Revision = None,
-    context: shared.ContextSize = None,
+        Path | None, Flag("--schema --json-schema-file FILE", "Answer in this JSON Schema.")
+    ] = None
+    stop: Annotated[Sequence[str], Flag("--stop TEXT", "End the answer here.", repeats=True)] = ()
     max_tokens: Annotated[
-        int, number("-n", "--predict", "--n-predict", help="Most tokens a reply. -1: no limit.")
-    ] = -1,
-    threads: shared.Threads = None,
-    gpu_layers: shared.GpuLayers = None,
-    hardware: ReadHardware = Hardware,
-    lookup: shared.Lookup = True,
-    temperature: shared.Temperature = None,
-    top_k: shared.TopK = None,
-    top_p: shared.TopP = None,
-    min_p: shared.MinP = None,
-    typical_p: Annotated[
-        float | None, number("--typical", "--typical-p", help="Locally typical sampling. 1: off.")
-    ] = None,
-    repeat_penalty: shared.RepeatPenalty = None,
-    repeat_last_n: Annotated[
-        int | None, number(help="How far back the penalties look. -1: the whole context.")
-    ] = None,
-    presence_penalty: shared.PresencePenalty = None,
-    frequency_penalty: Annotated[float | None, number(help="For each recent use.")] = None,
-    seed: Annotated[int | None, number("-s", "--seed", help="Default: random.")] = None,
-    debug: Debug = False,
+        int | None,
+        Flag(
+            "-n --predict --n-predict N",
+            "The most tokens in a reply. -1: no limit.",
+            parse=negative_is_none,
+            default=-1,
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Appearance:
+    """How replies are shown."""
+
+    show_reasoning: Annotated[bool, Flag("--hide-reasoning", "Do not show thoughts.")] = True
+    markdown: Annotated[bool, Flag("--plain", "Show no Markdown, even at a terminal.")] = True
+    as_json: Annotated[
+        bool, Flag("--json", "Print the message, its finish reason and usage as JSON.")
+    ] = False
+
+
+def chat(
+    terminal: Terminal,
+    named: NamedModel,
+    question: Question,
+    thinking: Thinking,
+    appearance: Appearance,
+    template: TemplateFlags,
+    options: ChatOptions,
+    devices: DeviceOptions,
+    sampling: Sampling,
 ) -> None:
     """Chat with a model, or get one answer with -p, --messages or piped input.
 
     Sampling defaults are the model's own, or else llama.cpp's.
     """
-    with running(debug) as terminal:
-        from ..chat import Chat, Sampling
-        from ..chat.request import Options, Request
-        from ..markup.formats import named_format
-        from ..markup.template import read_template_file
-        from . import inputs
-        from .conversation import Conversation
+    from ..chat import Chat
+    from ..chat.request import Options, Request
+    from ..markup.formats import named_format
+    from . import inputs
+    from .conversation import Conversation
 
-        name = shared.one_model("chat", model, model_option)
-        placement = hardware()
-        sampling = Sampling(
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            typical_p=typical_p,
-            repeat_penalty=repeat_penalty,
-            repeat_last_n=repeat_last_n,
-            presence_penalty=presence_penalty,
-            frequency_penalty=frequency_penalty,
-            seed=seed,
+    name, tools, schema = named.name("chat"), question.tools, question.schema
+    history, in_file = (
+        inputs.read_history(question.messages) if question.messages else ([], Options())
+    )
+    if question.system is not None:
+        history = [{"role": "system", "content": question.system}, *history]
+    request = Options(
+        sampling=sampling,
+        max_tokens=question.max_tokens,
+        stop=question.stop,
+        tools=inputs.read_tool_file(tools) if tools else in_file.get("tools", ()),
+        tool_choice=question.tool_choice or in_file.get("tool_choice", "auto"),
+        schema=inputs.read_schema(schema) if schema else in_file.get("schema"),
+        thinking=thinking,
+        template_arguments=template.arguments(),
+    )
+    Request(**request)  # a mistake should not have to wait for a download
+    named_format(options.format or "plain")
+    options = template.applied_to(options)
+    awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
+    prompt = _prompt(question, awaits_reply, terminal)
+    path = gguf_path(name, named.revision, terminal)
+    with Chat(path, **vars(options), **vars(devices), reporter=terminal) as loaded:
+        display = _display(
+            appearance, is_prose=loaded.has_template and request.get("schema") is None
         )
-        history, in_file = inputs.read_history(messages) if messages else ([], Options())
-        if system is not None:
-            history = [{"role": "system", "content": system}, *history]
-        options = Options(
-            sampling=sampling,
-            max_tokens=None if max_tokens < 0 else max_tokens,
-            stop=stop or (),
-            tools=inputs.read_tool_file(tools) if tools else in_file.get("tools", ()),
-            tool_choice=tool_choice or in_file.get("tool_choice", "auto"),
-            schema=inputs.read_schema(schema) if schema else in_file.get("schema"),
-            thinking=shared.thinking(
-                think, reasoning_effort, thinking_budget, wrap_up, preserve_thinking
-            ),
-            template_arguments=inputs.parse_template_arguments(template_arguments),
-        )
-        Request(**options)  # a mistake should not have to wait for a download
-        named_format(format or "plain")
-        template = read_template_file(chat_template_file) if chat_template_file else None
+        conversation = Conversation(loaded, history, request, display, terminal)
+        if prompt is not None:
+            conversation.answer({"role": "user", "content": prompt})
+        elif awaits_reply:
+            conversation.answer()
+        else:
+            from .interactive import converse
 
-        awaits_reply = bool(messages) and history[-1]["role"] not in ("assistant", "system")
-        if not (sys.stdin and sys.stdin.isatty()):
-            if prompt is None and not awaits_reply:
-                if messages == inputs.STDIN:
-                    raise GlmtoolError("The last message needs no reply. Add a question with -p.")
-                prompt = inputs.read_piped_prompt()
-            elif inputs.input_is_waiting():
-                given = "--messages" if prompt is None else "-p"
-                terminal.warning(
-                    f"Piped input is not read with {given}. Put all of the text in one."
-                )
-        with Chat(
-            shared.gguf_path(name, revision, terminal),
-            context=context,
-            threads=threads,
-            gpu_layers=gpu_layers,
-            hardware=placement,
-            lookup=lookup,
-            template=template,
-            format=format,
-            parse_special=parse_special,
-            reporter=terminal,
-        ) as loaded:
-            is_markdown = loaded.has_template and not plain and options.get("schema") is None
-            display = _display(as_json, is_markdown, show_reasoning=not hide_reasoning)
-            conversation = Conversation(loaded, history, options, display, terminal)
-            if prompt is not None:
-                conversation.answer({"role": "user", "content": prompt})
-            elif awaits_reply:
-                conversation.answer()
-            else:
-                from .interactive import converse
-
-                converse(conversation, terminal)
+            converse(conversation, terminal)
 
 
-def _display(
-    as_json: bool, is_markdown: bool, *, show_reasoning: bool
-) -> Callable[[], "PlainDisplay"]:
+def _prompt(question: Question, awaits_reply: bool, terminal: Terminal) -> str | None:
+    """The text of -p, or else piped input, unless the history already asks something."""
+    from . import inputs
+
+    if sys.stdin and sys.stdin.isatty():
+        return question.prompt
+    if question.prompt is None and not awaits_reply:
+        if question.messages == inputs.STDIN:
+            raise OptionError("The last message needs no reply.", "Add a question with -p.")
+        return inputs.read_piped_prompt()
+    if inputs.input_is_waiting():
+        given = "--messages" if question.prompt is None else "-p"
+        terminal.warning(f"Piped input is not read with {given}. Put all of the text in one.")
+    return question.prompt
+
+
+def _display(appearance: Appearance, *, is_prose: bool) -> Callable[[], "PlainDisplay"]:
     from .display import JsonDisplay, PlainDisplay
 
-    kind = JsonDisplay if as_json else PlainDisplay
-    if is_markdown and not as_json and sys.stdout.isatty():
+    kind = JsonDisplay if appearance.as_json else PlainDisplay
+    if is_prose and appearance.markdown and not appearance.as_json and sys.stdout.isatty():
         from .rich_display import RichDisplay
 
         kind = RichDisplay
-    return partial(kind, show_reasoning=show_reasoning)
+    return partial(kind, show_reasoning=appearance.show_reasoning)

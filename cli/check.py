@@ -2,52 +2,39 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from ..release.workers import start_workers
-from . import reporting
-from .reporting import finding_lines, print_lines
-from .verb import Debug, Revision, running
+from ..audit.workers import start_workers
+from ..options.audit import CheckOptions
+from ..options.declare import Flag
+from .flags import ANY_GGUF, AsJson
+from .reporting import finding_lines, print_json, print_lines
+from .terminal import Terminal
 
 if TYPE_CHECKING:
-    from ..release import Report
+    from ..audit.checking import Report
 
 
 def check(
+    terminal: Terminal,
     files: Annotated[
-        list[str],
-        Argument(metavar="FILE...", help=f"{reporting.ANY_GGUF} Or the folder of a release."),
+        list[str], Flag("FILE...", f"{ANY_GGUF} Or the folder of a release.", repeats=True)
     ],
-    source: reporting.Source = None,
-    source_revision: reporting.SourceRevision = None,
-    deep: Annotated[bool, Option("--deep", help="Also read every weight.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Fail on a warning too.")] = False,
-    ignore: reporting.Ignore = None,
-    revision: Revision = None,
-    as_json: reporting.Json = False,
-    debug: Debug = False,
-) -> None:
+    options: CheckOptions,
+    strict: Annotated[bool, Flag("--strict", "Fail on a warning too.")] = False,
+    as_json: AsJson = False,
+) -> bool:
     """Look for faults in GGUFs. Exits 1 if there is an error."""
-    with running(debug) as terminal:
-        start_workers()
-        from ..release.checking import Checker
+    start_workers()
+    from ..audit.checking import Checker
 
-        checker = Checker(
-            source=source,
-            source_revision=source_revision,
-            deep=deep,
-            ignore=ignore or (),
-            reporter=terminal,
-        )
-        reports = []
-        for report in checker.reports(files, revision):
-            reports.append(report)
-            if not as_json:
-                print_lines(_lines(report))
-        passed = all(report.passes(strict) for report in reports)
-        if as_json:
-            reporting.print_json({"passed": passed, "reports": reports})
-    reporting.exit_unless(passed)
+    reports = []
+    for report in Checker(options, terminal, options.deep).reports(files, options.revision):
+        reports.append(report)
+        if not as_json:
+            print_lines(_lines(report))
+    passed = all(report.passes(strict) for report in reports)
+    if as_json:
+        print_json({"passed": passed, "reports": reports})
+    return passed
 
 
 def _lines(report: "Report") -> list[str]:

@@ -3,38 +3,37 @@
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
-from . import reporting
-from .verb import Debug, running
+from ..options.declare import Flag
+from .flags import ANY_GGUF, AsJson
+from .reporting import print_json, print_lines
+from .terminal import Terminal
 
 if TYPE_CHECKING:
-    from ..release import Comparison
+    from ..audit.diffing import Comparison
 
 _MOST_SHOWN = 40
 
 
 def diff(
-    a: Annotated[str, Argument(metavar="A", help=reporting.ANY_GGUF)],
-    b: Annotated[str, Argument(metavar="B", help="Another.")],
+    terminal: Terminal,
+    a: Annotated[str, Flag("A", ANY_GGUF)],
+    b: Annotated[str, Flag("B", "The GGUF to compare it with.")],
     headers_only: Annotated[
-        bool, Option("--headers-only", help="Do not compare the tensors' bytes.")
+        bool, Flag("--headers-only", "Do not compare the tensors' bytes.")
     ] = False,
-    as_json: reporting.Json = False,
-    debug: Debug = False,
-) -> None:
+    as_json: AsJson = False,
+) -> bool:
     """Compare metadata, vocabulary, template and tensors. Exits 1 if they differ."""
-    with running(debug) as terminal:
-        from ..release import diff
+    from ..audit.diffing import diff
 
-        result = diff(a, b, headers_only=headers_only, reporter=terminal)
-        if as_json:
-            reporting.print_json(result)
-        else:
-            reporting.print_lines(_lines(result))
-            for what in result.unchecked:
-                terminal.notice(f"Not compared: {what}")
-    reporting.exit_unless(not result.differences)
+    result = diff(a, b, headers_only=headers_only, reporter=terminal)
+    if as_json:
+        print_json(result)
+    else:
+        print_lines(_lines(result))
+        for what in result.unchecked:
+            terminal.notice(f"Not compared: {what}")
+    return not result.differences
 
 
 def _lines(result: "Comparison") -> list[str]:

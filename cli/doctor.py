@@ -4,29 +4,28 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..report import human_size
-from .reporting import Json, exit_unless, print_json, print_lines
-from .verb import Debug, running
+from .flags import AsJson
+from .reporting import print_json, print_lines
 
 if TYPE_CHECKING:
     from ..native.diagnosis import Machine
 
 
-def doctor(as_json: Json = False, debug: Debug = False) -> None:
+def doctor(as_json: AsJson = False) -> bool:
     """Show what llama.cpp can use here, and how to mend a build that misses the GPU.
 
     Exits 1 if it finds a problem.
     """
-    with running(debug):
-        from ..native.diagnosis import diagnose, examine
+    from ..native.diagnosis import diagnose, examine
 
-        machine = examine()
-        problem = diagnose(machine)
-        facts = _facts(machine) | {"problem": asdict(problem) if problem else None}
-        if as_json:
-            print_json(facts)
-        else:
-            print_lines(_lines(facts))
-    exit_unless(not (problem and problem.is_certain))
+    machine = examine()
+    problem = diagnose(machine)
+    facts = _facts(machine) | {"problem": asdict(problem) if problem else None}
+    if as_json:
+        print_json(facts)
+    else:
+        print_lines(_lines(facts))
+    return not (problem and problem.is_certain)
 
 
 def _facts(machine: "Machine") -> dict[str, Any]:
@@ -35,8 +34,8 @@ def _facts(machine: "Machine") -> dict[str, Any]:
 
     from gguf import GGMLQuantizationType
 
-    from ..convert.quant.kernels import path_for
-    from ..native import devices, nvidia
+    from ..quant.kernels import path_for
+    from ..system import nvidia, resources
 
     try:
         binding = version("llama-cpp-python")
@@ -50,7 +49,7 @@ def _facts(machine: "Machine") -> dict[str, Any]:
             "Python": platform.python_version(),
         },
         "backends": [asdict(backend) for backend in machine.backends],
-        "cpu": {"threads": devices.decode_threads(), "free_memory": devices.available_memory()},
+        "cpu": {"threads": resources.decode_threads(), "free_memory": resources.available_memory()},
         "gpus": [asdict(gpu) for gpu in machine.gpus],
         "driver": asdict(driver) | {"cuda": nvidia.newest_cuda()} if driver else None,
         "quantizer": path_for(GGMLQuantizationType.BF16, GGMLQuantizationType.Q4_K),
@@ -58,7 +57,7 @@ def _facts(machine: "Machine") -> dict[str, Any]:
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    from ..convert.quant.kernels import GGML
+    from ..quant.kernels import GGML
 
     cpu, path = facts["cpu"], facts["quantizer"]
     versions = (f"{name} {number or 'is missing'}" for name, number in facts["versions"].items())

@@ -1,85 +1,39 @@
 """glmtool imatrix"""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from ..native.hardware import Hardware
-from ..release.workers import start_workers
+from ..audit.workers import start_workers
+from ..options.measure import ImatrixOptions
+from ..options.running import DeviceOptions
 from ..report import some_of
-from . import model_options, reporting
-from .hardware_options import ReadHardware, with_hardware_flags
+from .flags import AsJson
+from .models import NamedModel, gguf_path
+from .reporting import print_json, print_paths
 from .terminal import Terminal
-from .verb import Debug, Revision, running
 
 if TYPE_CHECKING:
-    from ..release import Calibration
+    from ..measure.calibrating import Calibration
 
 
-@with_hardware_flags
 def imatrix(
-    model: model_options.ModelName = None,
-    model_option: model_options.ModelOption = None,
-    output: Annotated[
-        Path, Option("-o", "--outfile", "--output", metavar="FILE", help="The matrix to write.")
-    ] = Path("imatrix.gguf"),
-    text: Annotated[
-        Path | None, Option("-f", "--text", metavar="FILE", help="A text to calibrate on.")
-    ] = None,
-    messages: Annotated[
-        Path | None, Option(metavar="FILE", help="Conversations to calibrate on, as JSON Lines.")
-    ] = None,
-    merge: Annotated[
-        list[Path] | None,
-        Option("--merge", "--in-file", metavar="FILE", help="Add this matrix. May be repeated."),
-    ] = None,
-    context: model_options.ChunkSize = None,
-    chunks: model_options.Chunks = None,
-    process_output: Annotated[
-        bool, Option("--process-output", help="Also collect for output.weight.")
-    ] = False,
-    parse_special: Annotated[
-        bool, Option("--parse-special", help="Let the text spell role and markup tokens.")
-    ] = False,
-    revision: Revision = None,
-    force: reporting.Force = False,
-    threads: model_options.Threads = None,
-    gpu_layers: model_options.GpuLayers = None,
-    hardware: ReadHardware = Hardware,
-    as_json: reporting.Json = False,
-    debug: Debug = False,
+    terminal: Terminal,
+    named: NamedModel,
+    options: ImatrixOptions,
+    devices: DeviceOptions,
+    as_json: AsJson = False,
 ) -> None:
     """Compute an importance matrix for quantising, or merge several."""
-    with running(debug) as terminal:
-        start_workers(template=False)
-        from ..release import imatrix
+    start_workers(template=False)
+    from ..measure.calibrating import compute_imatrix
 
-        placement, path = hardware(), None
-        if model or model_option:
-            name = model_options.one_model("imatrix", model, model_option)
-            path = model_options.gguf_path(name, revision, terminal)
-        result = imatrix(
-            path,
-            output,
-            text=text,
-            messages=messages,
-            merge=merge or (),
-            context=context,
-            chunks=chunks,
-            process_output=process_output,
-            parse_special=parse_special,
-            force=force,
-            threads=threads,
-            gpu_layers=gpu_layers,
-            hardware=placement,
-            reporter=terminal,
-        )
-        if as_json:
-            reporting.print_json(result)
-        else:
-            _say_coverage(result, terminal)
-            reporting.print_paths([result.path])
+    is_named = named.model or named.model_option
+    path = gguf_path(named.name("imatrix"), named.revision, terminal) if is_named else None
+    result = compute_imatrix(path, options, devices, terminal)
+    if as_json:
+        print_json(result)
+    else:
+        _say_coverage(result, terminal)
+        print_paths([result.path])
 
 
 def _say_coverage(result: "Calibration", terminal: Terminal) -> None:

@@ -3,55 +3,55 @@
 import json
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
-from ..release.workers import start_workers
-from ..report import GlmtoolError, excerpt, human_size
-from .reporting import ANY_GGUF, Json, as_json, print_json, print_lines, table
-from .terminal import write_exact
-from .verb import Debug, Revision, running
+from ..audit.workers import start_workers
+from ..options.convert import Revision
+from ..options.declare import Flag
+from ..report import excerpt, human_size
+from ..report.errors import OptionError
+from .flags import ANY_GGUF, AsJson
+from .reporting import print_json, print_lines
+from .terminal import Terminal, write_exact
 
 if TYPE_CHECKING:
-    from ..release import Inspection
+    from ..audit.inspection import Inspection
+
+from .reporting import table, to_plain
 
 
 def inspect(
-    file: Annotated[str, Argument(metavar="FILE", help=ANY_GGUF)],
-    tensors: Annotated[bool, Option("--tensors", help="List the tensors.")] = False,
-    metadata: Annotated[bool, Option("--metadata", help="List the keys.")] = False,
-    template: Annotated[bool, Option("--template", help="Print only the chat template.")] = False,
-    key: Annotated[
-        str | None, Option("--get", metavar="KEY", help="Print only this key's value.")
-    ] = None,
+    terminal: Terminal,
+    file: Annotated[str, Flag("FILE", ANY_GGUF)],
+    tensors: Annotated[bool, Flag("--tensors", "List the tensors.")] = False,
+    metadata: Annotated[bool, Flag("--metadata", "List the keys.")] = False,
+    template: Annotated[bool, Flag("--template", "Print only the chat template.")] = False,
+    key: Annotated[str | None, Flag("--get KEY", "Print only this key's value.")] = None,
     revision: Revision = None,
-    wants_json: Json = False,
-    debug: Debug = False,
+    as_json: AsJson = False,
 ) -> None:
     """Describe a GGUF: its size, its types, its vocabulary and where it stops."""
-    with running(debug) as terminal:
-        start_workers(template=key is None and not template, loader=False)
-        from ..release.inspection import inspect, read_value
+    start_workers(template=key is None and not template, loader=False)
+    from ..audit.inspection import inspect, read_value
 
-        if (template or key is not None) and (tensors or metadata or (template and key)):
-            raise GlmtoolError("--template and --get each print one value, so give them alone.")
-        if template or key is not None:
-            name = "tokenizer.chat_template" if key is None else key
-            value = read_value(file, name, revision, terminal)
-            if wants_json:
-                print_json({"key": name, "value": value})
-            else:
-                text = value if isinstance(value, str) else json.dumps(as_json(value))
-                write_exact(text if template else f"{text}\n")
-            return
-        found = inspect(file, revision=revision, reporter=terminal)
-        if wants_json:
-            left_out = {"tensors": not tensors, "metadata": not metadata}
-            print_json({name: v for name, v in vars(found).items() if not left_out.get(name)})
-            return
-        lines = _summary(found)
-        lines += ["", *_metadata(found)] if metadata else []
-        lines += ["", *_tensors(found)] if tensors else []
-        print_lines(lines)
+    if (template or key is not None) and (tensors or metadata or (template and key)):
+        raise OptionError("--template and --get each print one value, so give them alone.")
+    if template or key is not None:
+        name = "tokenizer.chat_template" if key is None else key
+        value = read_value(file, name, revision, terminal)
+        if as_json:
+            print_json({"key": name, "value": value})
+        else:
+            text = value if isinstance(value, str) else json.dumps(to_plain(value))
+            write_exact(text if template else f"{text}\n")
+        return
+    found = inspect(file, revision=revision, reporter=terminal)
+    if as_json:
+        left_out = {"tensors": not tensors, "metadata": not metadata}
+        print_json({name: v for name, v in vars(found).items() if not left_out.get(name)})
+        return
+    lines = _summary(found)
+    lines += ["", *_metadata(found)] if metadata else []
+    lines += ["", *_tensors(found)] if tensors else []
+    print_lines(lines)
 
 
 def _summary(found: "Inspection") -> list[str]:

@@ -10,8 +10,8 @@ from prompt_toolkit.output import create_output
 
 from ..chat import ContextFullError, ToolCall
 from ..markup.messages import Message
-from ..report import GlmtoolError
-from ..storage.places import state_folder
+from ..report.errors import GlmtoolError
+from ..storage.disk.places import state_folder
 from .conversation import Conversation
 from .terminal import Terminal
 

@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from .verb import as_command
+
 # Each is a function in the module of its name, unless _MODULES says another.
 VERBS = (
     *("convert", "quantize", "imatrix", "split", "merge"),
@@ -30,7 +32,7 @@ def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
     app.callback()(_root)
     for verb in verbs:
         module = import_module(f".{_MODULES.get(verb, verb)}", __package__)
-        app.command(no_args_is_help=verb != "doctor")(getattr(module, verb))
+        app.command(no_args_is_help=verb != "doctor")(as_command(getattr(module, verb)))
     return app
 
 

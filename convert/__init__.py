@@ -1,8 +1,7 @@
-"""Checkpoint → plan → GGUF."""
+"""Turn a checkpoint or a GGUF into new GGUFs: read it, plan the files, and write them."""
 
-from .api import convert, quantize
 from .cache import cached_conversion
+from .public import convert, merge, quantize, split
 from .result import Conversion, OutputFile
-from .sharding import merge, split
 
 __all__ = ["Conversion", "OutputFile", "cached_conversion", "convert", "merge", "quantize", "split"]

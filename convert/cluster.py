@@ -1,28 +1,37 @@
 """Hand a conversion's parts to Dask. Each task is the same call, with `part` set."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import is_dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args, get_type_hints
 
-from ..report import GlmtoolError, Reporter, some_of
-from .deliver import HandOff, Part
+from ..options.convert import ConvertOptions, QuantizeOptions
+from ..report import Reporter, some_of
+from ..report.errors import GlmtoolError, SetupError
 
-_INPUTS = ("source", "recipe", "imatrix", "base", "tokenizer", "chat_template", "metadata")
 _CONNECT_SECONDS = 15
 _RETRIES = 2  # a worker that was given up for lost may hold its shard a little longer
 
+Share = tuple[int, int]
+"""Worker K of N, counted from 1."""
+HandOff = Callable[[list[Share], list[Path]], None]
+"""Has others write these shares of the shards. They must be able to see the paths."""
+Job = TypeVar("Job", ConvertOptions, QuantizeOptions)
 
-def hand_off_to(
-    address: str, verb: Callable[..., object], arguments: Mapping[str, Any], reporter: Reporter
-) -> HandOff:
-    """`arguments` are the verb's, and are read when the work is handed off."""
+
+def hand_off_to_cluster(
+    verb: Callable[[Job, Reporter], object], options: Job, reporter: Reporter
+) -> HandOff | None:
+    """Returns None if the options name no cluster."""
+    if not (address := options.write.cluster):
+        return None
     if not find_spec("distributed"):
-        raise GlmtoolError('--cluster needs Dask: pip install ".[cluster]" in the clone.')
+        raise SetupError('--cluster needs Dask: pip install ".[cluster]" in the clone.')
 
-    def hand_off(parts: list[Part], records: list[Path]) -> None:
+    def hand_off(parts: list[Share], records: list[Path]) -> None:
         dask = import_module("distributed")
         try:
             client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -30,9 +39,10 @@ def hand_off_to(
             raise GlmtoolError(f"Cannot reach a Dask scheduler at {address}: {error}.") from None
         with client, reporter.steps("Writing on the cluster", len(parts)) as step:
             _require_shared_disk(client, records, reporter)
-            call = _for_workers(arguments)
             tasks = [
-                client.submit(_write_part, verb, call, part, pure=False, retries=_RETRIES)
+                client.submit(
+                    verb, _for_workers(options, part), Reporter(), pure=False, retries=_RETRIES
+                )
                 for part in parts
             ]
             try:
@@ -44,7 +54,7 @@ def hand_off_to(
                 raise
             except Exception as error:  # Dask has many, for lost workers and lost schedulers
                 raise GlmtoolError(
-                    f"The cluster failed, with {error!r}. The same command goes on from here."
+                    f"The cluster failed, with {error!r}.", "The same command goes on from here."
                 ) from error
 
     return hand_off
@@ -56,20 +66,23 @@ def _require_shared_disk(client: Any, records: list[Path], reporter: Reporter) -
         reporter.notice("Waiting for workers to join the cluster.")
     if blind := [worker for worker, exists in seen.items() if not exists]:
         raise GlmtoolError(
-            f"{some_of(blind)} cannot see {records[0].parent}. Write to a disk that all share."
+            f"{some_of(blind)} cannot see {records[0].parent}.", "Write to a disk that all share."
         )
 
 
-def _for_workers(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """They have working directories of their own, and the old files are gone by now."""
-    call = {**arguments, "cluster": None, "reporter": None, "force": False}
-    for name in _INPUTS:
-        if call.get(name) is not None and (path := Path(call[name]).expanduser()).exists():
-            call[name] = path.absolute()
-    output = os.fspath(call["output"] or "./")
-    call["output"] = f"{Path(output).expanduser().absolute()}{'/' * output.endswith('/')}"
-    return call
+def _for_workers(options: Job, share: Share) -> Job:
+    """Workers have working directories of their own, and the old files are gone by now."""
+    output = os.fspath(options.write.output or "./")
+    output = f"{Path(output).expanduser().absolute()}{'/' * output.endswith('/')}"
+    write = replace(options.write, output=output, part=share, cluster=None, force=False)
+    return replace(_with_absolute_paths(options), write=write)
 
 
-def _write_part(verb: Callable[..., object], call: Mapping[str, Any], part: Part) -> None:
-    verb(**{**call, "part": part})
+def _with_absolute_paths(group: Any) -> Any:
+    changes = {}
+    for name, kind in get_type_hints(type(group)).items():
+        if is_dataclass(value := getattr(group, name)):
+            changes[name] = _with_absolute_paths(value)
+        elif value and Path in get_args(kind) and (path := Path(value).expanduser()).exists():
+            changes[name] = path.absolute()
+    return replace(group, **changes)

@@ -7,8 +7,8 @@ from pathlib import Path
 from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
-from ..storage.header import Metadata
-from .checkpoint.tensor import LazyTensor
+from ..storage.gguf.header import Metadata
+from ..storage.tensor import LazyTensor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,20 +2,21 @@
 
 import hashlib
 import os
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from ..native.devices import usable_cores
-from ..report import GlmtoolError, Reporter, excerpt
-from ..storage.output import check_output, require_room
-from ..storage.resume import SOURCE, Resumable, record_of
-from ..storage.shards import shard_paths
+from ..options.output import WriteOptions
+from ..report import Reporter
+from ..report.errors import GlmtoolError, OptionError
+from ..storage.disk.output import check_output, require_room
+from ..storage.disk.resume import SOURCE, Resumable, record_of
+from ..storage.gguf.names import shard_paths
+from ..storage.gguf.splitting import FileLayout
 from ..storage.source import Source
-from ..storage.splitting import FileLayout
+from ..system.resources import usable_cores
+from .cluster import HandOff, Share
 from .plan import Plan
 from .result import Conversion, describe
 from .stream import write_plan
@@ -23,70 +24,36 @@ from .stream import write_plan
 _MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
 
 Files = dict[Path, FileLayout]
-Part = tuple[int, int]
-"""Worker K of N, from 1."""
-HandOff = Callable[[list[Part], list[Path]], None]
-"""Has others write these parts. They must be able to see the paths."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Delivery:
-    output: str | Path | None = None
-    dry_run: bool = False
-    force: bool = False
-    threads: int | None = None
-    resumes: bool = False
-    part: Part | None = None
-    hand_off: HandOff | None = None
-
-    def __post_init__(self) -> None:
-        if self.threads is not None and self.threads < 1:
-            raise GlmtoolError(f"threads must be at least 1, and is {self.threads}.")
-        if self.part and self.hand_off:
-            raise GlmtoolError("Give --part or --cluster, not both.")
-        if (self.part or self.hand_off) and not self.resumes:
-            raise GlmtoolError(
-                "--part and --cluster share out shards. "
-                "Give --split-max-size or --split-max-tensors."
-            )
-
-
-def read_part(part: str | Part | None) -> Part | None:
-    if part is None:
-        return None
-    text = part if isinstance(part, str) else "/".join(map(str, part))
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise GlmtoolError(f"--part takes K/N, with K from 1 to N, and got {excerpt(part)}.")
-    return int(found[1]), int(found[2])
-
-
-def deliver(plan: Plan, delivery: Delivery, reporter: Reporter) -> Conversion:
-    outputs = _name_outputs(plan, delivery.output)
-    ours = _share(outputs, delivery.part)
-    resumables = _resumables(plan, outputs, delivery) if delivery.resumes else []
+def deliver(
+    plan: Plan, options: WriteOptions, reporter: Reporter, hand_off: HandOff | None = None
+) -> Conversion:
+    outputs = _name_outputs(plan, options.output)
+    ours = _share(outputs, options.share)
+    resumables = _resumables(plan, outputs, options) if options.resumes else []
     try:
-        outdated = _check_destinations(plan, ours, resumables, delivery)
-        if outdated and delivery.part:
+        outdated = _check_destinations(plan, ours, resumables, options)
+        if outdated and options.share:
             reporter.warning(f"--force removes {outdated} older shards. Run every part again.")
     except GlmtoolError as obstacle:
-        if not delivery.dry_run:
+        if not options.dry_run:
             raise
         reporter.warning(str(obstacle))
-    if not delivery.dry_run:
+    if not options.dry_run:
         with ExitStack() as stack:
             finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
             if kept := finished & ours.keys():
                 reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
             pending = {path: layout for path, layout in ours.items() if path not in finished}
-            if pending and delivery.hand_off:
-                _hand_off(delivery.hand_off, outputs, pending, resumables)
+            if pending and hand_off:
+                _hand_off(hand_off, outputs, pending, resumables)
             elif pending:
-                _fetch_and_write(plan, pending, delivery, reporter)
+                _fetch_and_write(plan, pending, options, reporter)
     return describe(plan, [list(files) for files in outputs], tuple(ours))
 
 
-def _share(outputs: list[Files], part: Part | None) -> Files:
+def _share(outputs: list[Files], part: Share | None) -> Files:
     """A run of each output's shards, so that a worker reads the same weights for every type."""
     worker, workers = part or (1, 1)
     return {
@@ -106,21 +73,21 @@ def _hand_off(
     hand_off(unfinished, [each.record.absolute() for each in resumables])
     if absent := [path for path in pending if not path.exists()]:
         raise GlmtoolError(
-            f"The workers finished, and {absent[0]} is not here. Is the disk shared?"
+            f"The workers finished, and {absent[0]} is not here.", "Is the disk shared?"
         )
 
 
-def _fetch_and_write(plan: Plan, files: Files, delivery: Delivery, reporter: Reporter) -> None:
+def _fetch_and_write(plan: Plan, files: Files, options: WriteOptions, reporter: Reporter) -> None:
     for source, file in _needed(plan, files):
         source.path(file)
-    for path in () if delivery.resumes else files:
+    for path in () if options.resumes else files:
         record_of(path).unlink(missing_ok=True)
     write_plan(
         plan,
         files,
-        replace=delivery.force or delivery.resumes,
-        one_by_one=delivery.resumes,
-        threads=delivery.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
+        replace=options.force or options.resumes,
+        one_by_one=options.resumes,
+        threads=options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
         reporter=reporter,
     )
 
@@ -134,7 +101,7 @@ def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:
 
 
 def _check_destinations(
-    plan: Plan, files: Files, resumables: list[Resumable], delivery: Delivery
+    plan: Plan, files: Files, resumables: list[Resumable], options: WriteOptions
 ) -> int:
     """Returns how many older files have to go."""
     needs: dict[Path, int] = {}
@@ -145,8 +112,8 @@ def _check_destinations(
         needs[resumable.record] = -sum(outdated.values())
         removed += len(outdated)
     for path, layout in files.items():
-        needs[path] = layout.size + check_output(path, 0, delivery.force or delivery.resumes)
-    fetched = () if delivery.hand_off else _needed(plan, files)
+        needs[path] = layout.size + check_output(path, 0, options.force or options.resumes)
+    fetched = () if options.cluster else _needed(plan, files)
     downloads = {p: n for source, file in fetched for p, n in source.room_to_fetch(file).items()}
     doing = "Downloading the weights (to HF_HOME) and writing" if downloads else "Writing"
     what = next(iter(files)) if len(files) == 1 else f"{len(files)} files"
@@ -154,14 +121,14 @@ def _check_destinations(
     return removed
 
 
-def _resumables(plan: Plan, outputs: list[Files], delivery: Delivery) -> list[Resumable]:
+def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list[Resumable]:
     importance = plan.imatrix_digest()
     return [
         Resumable(
             files,
             identity(plan.content.fingerprint, files, importance),
-            force=delivery.force,
-            is_shared=bool(delivery.part or delivery.hand_off),
+            force=options.force,
+            is_shared=bool(options.share or options.cluster),
             inputs=plan.content.inputs,
         )
         for files in outputs
@@ -194,9 +161,9 @@ def _name_outputs(plan: Plan, output: str | Path | None) -> list[Files]:
         is_folder = text.endswith("/") or path.is_dir() or is_for_several
         paths.append(path / plan.content.file_name(label) if is_folder else path)
         if paths[-1] in paths[:-1]:
-            raise GlmtoolError(
-                f"Two outputs would both be {paths[-1]}. Give -o a folder or a name with "
-                "{ftype}, and give each output a name of its own."
+            raise OptionError(
+                f"Two outputs would both be {paths[-1]}.",
+                "Give -o a folder or a name with {ftype}, and give each output a name of its own.",
             )
     return [
         dict(zip(shard_paths(path, len(layout.files)), layout.files, strict=True))

@@ -6,23 +6,26 @@ from dataclasses import replace
 from gguf import Keys
 
 from ..eog import StopToken, find_stop_tokens, stop_metadata
-from ..markup.template import Template
-from ..report import GlmtoolError, Reporter
+from ..markup.template import Template, read_template_file
+from ..options.convert import ContentOptions
+from ..report import Reporter
+from ..report.errors import NeedsOptionError
 from ..storage.files import LocalFile
-from ..storage.header import Metadata
+from ..storage.gguf.header import Metadata
+from ..storage.tensor import LazyTensor
 from ..vocab import Vocab, has_tokenizer, read_vocab
 from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.templates import DEFAULT
-from .checkpoint.tensor import LazyTensor
 from .content import Content
 from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
-from .options import Options
-from .overrides import apply_overrides
+from .overrides import apply_overrides, read_overrides
 
 
-def read_checkpoint(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Content:
+def read_checkpoint(checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter) -> Content:
+    chosen = options.chat_template and read_template_file(options.chat_template)
+    overrides = options.metadata and read_overrides(options.metadata)
     model = read_model(checkpoint, options, reporter)
     vocab = read_vocab(
         checkpoint.tokenizer,
@@ -33,9 +36,7 @@ def read_checkpoint(checkpoint: Checkpoint, options: Options, reporter: Reporter
         chatglm_version=model.chatglm_version,
     )
     # A chosen template replaces them all, or llama.cpp would prefer a stale one for tools.
-    templates = (
-        {DEFAULT: options.chat_template} if options.chat_template else checkpoint.templates()
-    )
+    templates = {DEFAULT: chosen} if chosen else checkpoint.templates()
     if vocab.add_bos and vocab.begins_with_glm_prefix(templates.get(DEFAULT, "")):
         vocab = replace(vocab, add_bos=False)  # or other programs put a token before the template's
     stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
@@ -50,8 +51,8 @@ def read_checkpoint(checkpoint: Checkpoint, options: Options, reporter: Reporter
         **stop_metadata(stops, templates.values(), reporter),
         **template_metadata(templates),
     }
-    if options.overrides:
-        metadata = apply_overrides(metadata, options.overrides)
+    if overrides:
+        metadata = apply_overrides(metadata, overrides)
     return Content(
         architecture=model.architecture,
         metadata=metadata,
@@ -72,7 +73,11 @@ def _fingerprint(checkpoint: Checkpoint, tensors: Mapping[str, LazyTensor]) -> s
 
 
 def _find_stops(
-    checkpoint: Checkpoint, vocab: Vocab, jinja: str | None, options: Options, reporter: Reporter
+    checkpoint: Checkpoint,
+    vocab: Vocab,
+    jinja: str | None,
+    options: ContentOptions,
+    reporter: Reporter,
 ) -> list[StopToken]:
     origin = "--chat-template" if options.chat_template else checkpoint.source.location
     template = Template(jinja, origin, vocab.control, vocab.role_spellings) if jinja else None
@@ -81,8 +86,8 @@ def _find_stops(
     configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
     stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)
     if not stops:
-        raise GlmtoolError(
-            f"{checkpoint.source.location} names no stop token, so the model would never stop. "
-            "Name one with --eog."
+        raise NeedsOptionError(
+            f"{checkpoint.source.location} names no stop token, so the model would never stop.",
+            "Name one with --eog.",
         )
     return stops

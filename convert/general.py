@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import gguf
 from gguf import GGUFValueType, Keys
 
-from ..native.sampler import RANGES
+from ..options.sampling import RANGES
 from ..report import Reporter
-from ..storage.header import Metadata, Typed, strings
+from ..storage.gguf.header import Metadata, Typed, strings
+from ..storage.tensor import LazyTensor
 from .checkpoint.config import Config
 from .checkpoint.templates import DEFAULT
-from .checkpoint.tensor import LazyTensor
 
 _HUB = "https://huggingface.co"
 _General = Keys.General

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..report import GlmtoolError, Reporter
-from ..storage.header import Metadata
+from ..options.convert import ContentOptions
+from ..report import Reporter
+from ..report.errors import OptionError
+from ..storage.gguf.header import Metadata
+from ..storage.tensor import LazyTensor
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.config import Config
-from .checkpoint.tensor import LazyTensor
 from .checkpoint.weights import ImaginedWeights, Weights
-from .families import chatglm, chatglm_version, find_family, mtp
-from .families.family import Family
-from .options import Options
+from .families import chatglm, chatglm_version, find_family
+from .families.parts import mtp
+from .families.parts.family import Family
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class Model:
     """Those that the config calls for, found without the weights."""
 
 
-def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> Model:
+def read_model(checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter) -> Model:
     config = checkpoint.config()
     family = find_family(config)
     config = _text_config(config, family).with_defaults(family.defaults)
@@ -33,7 +35,7 @@ def read_model(checkpoint: Checkpoint, options: Options, reporter: Reporter) -> 
     if family is chatglm.FAMILY:
         config = chatglm_version.settle(config, checkpoint, options.chatglm_version, reporter)
     elif options.chatglm_version is not None:
-        raise GlmtoolError(f"{config.where} is not ChatGLM's, so it takes no --chatglm-version.")
+        raise OptionError(f"{config.where} is not ChatGLM's, so it takes no --chatglm-version.")
 
     # An adapter may have resized the vocabulary, which only its weights show.
     needs_weights = checkpoint.adapter or not options.vocab_only

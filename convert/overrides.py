@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from ..report import GlmtoolError, excerpt
-from ..storage.header import Metadata, Value, strings
-from ..storage.source import parse_json, read_small_file
+from ..report import excerpt
+from ..report.errors import InputError
+from ..storage.gguf.header import Metadata, Value, strings
+from ..storage.json_text import parse_object
+from ..storage.text import read_text
 from .checkpoint.config import Config
 from .general import SAMPLING_TYPES
 
@@ -24,7 +26,7 @@ _NUMBERED = {"general.base_models": "general.base_model", "general.datasets": "g
 
 
 def read_overrides(path: Path) -> Config:
-    return Config(parse_json(read_small_file(path, str(path)), str(path)), str(path))
+    return Config(parse_object(read_text(path), path), str(path))
 
 
 def apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
@@ -42,9 +44,10 @@ def apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
         elif not key.startswith("general.") or (
             key.startswith(_NOT_TEXT) and key not in SAMPLING_TYPES
         ):
-            raise GlmtoolError(
-                f"{overrides.where} cannot set {excerpt(key)}. It can set descriptive general.* "
-                f"keys, and {', '.join(k for k in metadata if k.endswith(_TUNABLE))}."
+            raise InputError(
+                f"{overrides.where} cannot set {excerpt(key)}.",
+                "It can set descriptive general.* keys, and "
+                f"{', '.join(k for k in metadata if k.endswith(_TUNABLE))}.",
             )
         elif value is None:
             result.pop(key, None)

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 
 from gguf import GGML_QUANT_VERSION, Keys
 
-from ..report import GlmtoolError, Reporter, human_size, some_of
+from ..measure.coverage import Coverage, match_imatrix
+from ..measure.imatrix import Imatrix
+from ..options.output import UNSPLIT, ShardOptions
+from ..quant.mix import Mix, usual_mix
+from ..quant.types import FLOATS
+from ..report import Reporter, human_size, some_of
+from ..report.errors import OptionError
 from ..storage.files import sha256
-from ..storage.header import Metadata, byte_size, pre_encoded
-from ..storage.splitting import UNSPLIT, Entry, FileLayout, Splitting, lay_out_files
+from ..storage.gguf.header import Metadata, byte_size, pre_encoded
+from ..storage.gguf.splitting import Entry, FileLayout, lay_out_files
+from .choose import Choice, Chooser, Fallback, Types, float_type, source_precision, unquantised
 from .content import Content
-from .quant.choose import Choice, Chooser, Fallback, Types, unquantised
-from .quant.coverage import Coverage, match_imatrix
-from .quant.imatrix import Imatrix
-from .quant.mix import Mix, Tuning
-from .quant.types import FILE_TYPES, FLOATS, float_type, source_precision
 
 _IMATRIX_KEYS = "quantize.imatrix."
 
@@ -48,16 +50,16 @@ def make_plan(
     *,
     imatrix: Imatrix | None = None,
     allow_requantize: bool = False,
-    splitting: Splitting = UNSPLIT,
+    shards: ShardOptions = UNSPLIT,
 ) -> Plan:
     """With no mix, there is one file in the source's own precision."""
     tensors = content.tensors
     if not tensors:
-        return Plan(content, [Layout(None, lay_out_files(content.metadata, [], splitting))])
+        return Plan(content, [Layout(None, lay_out_files(content.metadata, [], shards))])
     precision = source_precision(tensors.values())
-    mixes = mixes or [Mix(precision.name, FILE_TYPES[precision.name], Tuning())]
+    mixes = mixes or [usual_mix(precision.name)]
     if imatrix and all(mix.type.as_float is not None for mix in mixes):
-        raise GlmtoolError("--imatrix is for a quantised type. Name one with --outtype.")
+        raise OptionError("--imatrix is for a quantised type.", "Name one with --outtype.")
     coverage = match_imatrix(imatrix, tensors) if imatrix else Coverage()
     _report_coverage(coverage, reporter)
     metadata = pre_encoded(content.metadata)
@@ -80,20 +82,20 @@ def make_plan(
                 Entry(n, t.shape, types[n], byte_size(types[n], t.weights))
                 for n, t in tensors.items()
             )
-            files = lay_out_files(_with_type(metadata, mix, imatrix), entries, splitting)
-            warn_of_large_shards(files, splitting, reporter)
+            files = lay_out_files(_with_type(metadata, mix, imatrix), entries, shards)
+            warn_of_large_shards(files, shards, reporter)
             layouts.append(Layout(mix, files, choice.fallbacks))
     return Plan(content, layouts, coverage, imatrix)
 
 
 def warn_of_large_shards(
-    files: Sequence[FileLayout], splitting: Splitting, reporter: Reporter
+    files: Sequence[FileLayout], shards: ShardOptions, reporter: Reporter
 ) -> None:
     largest = max(files, key=lambda file: file.size)
-    if splitting.max_size and largest.size > splitting.max_size:
+    if shards.max_size and largest.size > shards.max_size:
         reporter.warning(
             f"{next(iter(largest.tensors), 'The metadata')} cannot be divided, so its shard takes "
-            f"{human_size(largest.size)}, over the limit of {human_size(splitting.max_size)}."
+            f"{human_size(largest.size)}, over the limit of {human_size(shards.max_size)}."
         )
 
 
@@ -109,10 +111,10 @@ def _with_type(metadata: Metadata, mix: Mix, imatrix: Imatrix | None) -> Metadat
 
 def _refuse_requantising(before: Types, after: Types, mix: Mix) -> None:
     if again := [name for name, kind in before.items() if kind not in (*FLOATS, after[name])]:
-        raise GlmtoolError(
+        raise OptionError(
             f"{mix.name} would re-encode tensors that are already quantised, such as {again[0]} "
-            f"({before[again[0]].name}), and the errors add up. Start from a 16-bit file, or pass "
-            "--allow-requantize."
+            f"({before[again[0]].name}), and the errors add up.",
+            "Start from a 16-bit file, or pass --allow-requantize.",
         )
 
 

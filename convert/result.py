@@ -7,8 +7,8 @@ from pathlib import Path
 from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
+from ..quant.kernels import path_for
 from .plan import Layout, Plan
-from .quant.kernels import path_for
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
+from ..measure.imatrix import Importance
+from ..quant.encode import encode_rows
+from ..quant.kernels import LANES
 from ..report import Advance, Reporter
-from ..storage.header import byte_size
-from ..storage.output import Output, whole_file
-from ..storage.prefetch import Prefetcher
-from ..storage.splitting import FileLayout
-from ..storage.threads import run_all
-from .checkpoint.tensor import LazyTensor
+from ..storage.disk.output import Output, whole_file
+from ..storage.gguf.header import byte_size
+from ..storage.gguf.splitting import FileLayout
+from ..storage.hub.prefetch import Prefetcher
+from ..storage.tensor import LazyTensor
+from ..system.threads import run_all
 from .plan import Plan
-from .quant.encode import encode_rows
-from .quant.imatrix import Importance
-from .quant.kernels import LANES
 
 CHUNK_WEIGHTS = 1 << 19
 """Small enough to stay in the processor's cache from the read to the write."""
@@ -97,7 +97,7 @@ def _write(chunk: _Chunk) -> None:
     tensor, start, stop, places, importance = chunk
     width = tensor.shape[-1]
     columns = importance.of_matrix(start // tensor.shape[-2], width) if importance else None
-    encodings = encode_rows(tensor, start, stop, places, columns)
+    encodings = encode_rows(tensor.read(start, stop), tensor.type, places, columns, tensor.origin)
     for (kind, files), data in zip(places.items(), encodings, strict=True):
         for file, offset in files:
             file.write(offset + start * byte_size(kind, width), data.data)

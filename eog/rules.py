@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..markup.template import Template, TemplateError
-from ..report import GlmtoolError, Reporter, excerpt
+from ..report import Reporter, excerpt
+from ..report.errors import InputError, OptionError
 from ..vocab import Vocab
 from .probes import inside_turn, turn_enders
 
@@ -56,9 +57,9 @@ def find_token(vocab: Vocab, token: str | int, option: str) -> int:
     if isinstance(token, str) and token in vocab.tokens:
         token = vocab.tokens.index(token)
     if isinstance(token, str) or not 0 <= token < len(vocab.tokens):
-        raise GlmtoolError(
-            f"{option} {excerpt(token)} is no token of this vocabulary. Give a token's exact "
-            f"spelling, or an id below {len(vocab.tokens)}."
+        raise OptionError(
+            f"{option} {excerpt(token)} is no token of this vocabulary.",
+            f"Give a token's exact spelling, or an id below {len(vocab.tokens)}.",
         )
     return token
 
@@ -93,15 +94,16 @@ def _from_config(vocab: Vocab, config: Mapping[str, Any], where: str, reporter: 
     for key, value in values.items():
         ids = [] if value is None else value if isinstance(value, list) else [value]
         if any(type(token) is not int for token in ids):
-            raise GlmtoolError(
+            raise InputError(
                 f"{key} in {where} must be an integer or a list of integers, "
                 f"and is {excerpt(value)}."
             )
         for token in ids:
             if token >= len(vocab.tokens):
-                raise GlmtoolError(
+                raise InputError(
                     f"{key} in {where} has {token}, and the vocabulary ends at "
-                    f"{len(vocab.tokens) - 1}. Correct it, or use the model's own tokenizer."
+                    f"{len(vocab.tokens) - 1}.",
+                    "Correct it, or use the model's own tokenizer.",
                 )
             if token < 0:  # some trainers write -1 for "none"
                 reporter.notice(f"{key} in {where} has {token}, which is no token. It is ignored.")

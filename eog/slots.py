@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from gguf import Keys
 
 from ..report import Reporter
-from ..storage.header import Metadata, int32s
-from ..storage.reader import Header
+from ..storage.gguf.header import Metadata, int32s
+from ..storage.gguf.reader import Header
 from .rules import StopToken
 
 ALL_IDS_KEY = "tokenizer.ggml.eos_token_ids"

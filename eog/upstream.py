@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gguf import Keys
 
-from ..storage.reader import Header
+from ..storage.gguf.reader import Header
 from .slots import KNOWN_SPELLINGS, SLOT_KEYS
 
 _SPELLINGS = KNOWN_SPELLINGS | {

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .json_text import to_json
+from ..storage.json_text import to_json
 from .schema import follow
 
 _MAX_INLINED = 256  # references in one tool, since each may hold more

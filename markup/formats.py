@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..report import GlmtoolError, excerpt
+from ..report import excerpt
+from ..report.errors import OptionError
 from .syntax import Calls, Channels, Format, Json, Literals, NamedJson, Tags, Thought
 
 _THINK = Thought(closing=("</think>",))
@@ -133,5 +134,7 @@ def detect_format(template: str | None, added_tokens: Collection[str]) -> Format
 
 def named_format(name: str) -> Format:
     if name.lower() not in FORMATS:
-        raise GlmtoolError(f"There is no format {excerpt(name)}. Use one of {', '.join(FORMATS)}.")
+        raise OptionError(
+            f"There is no format {excerpt(name)}.", f"Use one of {', '.join(FORMATS)}."
+        )
     return FORMATS[name.lower()]

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
-from ..report import GlmtoolError
+from ..report.errors import InputError
 
 Segment = str | int
 """Plain text, or the id of a token that the template itself wrote."""
@@ -103,4 +103,4 @@ def _unused_characters(text: str) -> Iterator[str]:
     for character in map(chr, _PRIVATE_USE):
         if used.isdisjoint([character, *_escapes(character)]):
             yield character
-    raise GlmtoolError("The messages hold every private-use character, so they cannot be guarded.")
+    raise InputError("The messages hold every private-use character, so they cannot be guarded.")

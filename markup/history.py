@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from ..report import GlmtoolError
+from ..report.errors import UnsupportedError
+from ..storage.json_text import to_json
 from .abilities import Abilities
 from .declarations import simplified
-from .json_text import to_json
 from .spelling import spell_calls
 from .syntax import Format
 from .template import Template
@@ -53,9 +53,10 @@ class Recaster:
                 case role if role in ("system", "user") or self._takes_role(role):
                     recast.append(message)
                 case role:
-                    raise GlmtoolError(
+                    raise UnsupportedError(
                         f"The chat template from {self._origin} would leave out the message whose "
-                        f"role is {role!r}. Use system, user, assistant or tool."
+                        f"role is {role!r}.",
+                        "Use system, user, assistant or tool.",
                     )
         return self._declare(recast, tools, blank) if tools else (recast, None)
 
@@ -78,7 +79,7 @@ class Recaster:
                 at = unanswered.index(id) if id in unanswered else 0
                 yield {**message, "tool_call_id": unanswered.pop(at)}
             elif self._can.calls and not self._can.stray_results:
-                raise GlmtoolError(
+                raise UnsupportedError(
                     f"The chat template from {self._origin} takes a tool's result only straight "
                     "after the call that it answers, and this history has one elsewhere."
                 )
@@ -141,9 +142,10 @@ class Recaster:
         return [system, *messages[has_system:]], None
 
     def _refuse(self, what: str) -> NoReturn:
-        raise GlmtoolError(
+        raise UnsupportedError(
             f"The chat template from {self._origin} cannot take {what}: the model would never see "
-            "them. Use a model that calls tools, or give a template with --chat-template-file."
+            "them.",
+            "Use a model that calls tools, or give a template with --chat-template-file.",
         )
 
 

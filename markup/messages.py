@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..report import GlmtoolError, excerpt
-from .json_text import require_plain, strict_loads
+from ..report import excerpt
+from ..report.errors import InputError
+from ..storage.json_text import require_plain, strict_loads
 from .tools import is_tool_name
 
 Message = Mapping[str, Any]
@@ -19,15 +20,15 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 def read_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
     """Content becomes text and arguments a mapping. Empty fields go, and unknown ones stay."""
     if not isinstance(messages, Sequence) or isinstance(messages, str):
-        raise GlmtoolError(f"The messages must be a list, and are {excerpt(messages)}.")
+        raise InputError(f"The messages must be a list, and are {excerpt(messages)}.")
     if not messages:
-        raise GlmtoolError("There are no messages to reply to.")
+        raise InputError("There are no messages to reply to.")
     result = []
     for index, message in enumerate(messages):
         try:
             result.append(_read_message(message))
         except ValueError as error:
-            raise GlmtoolError(f"messages[{index}] cannot be used: {error}.") from None
+            raise InputError(f"messages[{index}] cannot be used: {error}.") from None
     return result
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..native.process import Worker
+from ..system.process import Worker
 
 MAX_SECONDS = 5.0
 MAX_CHARACTERS = 32_000_000

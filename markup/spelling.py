@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .json_text import to_json
+from ..storage.json_text import to_json
 from .syntax import Calls, Json, Literals, NamedJson, Tags
 
 Function = dict[str, Any]

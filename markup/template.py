@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..report import GlmtoolError
-from ..storage.source import decode_text, read_small_file
+from ..report.errors import GlmtoolError, InputError
+from ..storage.text import read_text
 from . import sandbox
 from .guard import Guard, Segment
 from .messages import Message
@@ -59,9 +59,9 @@ class Template:
 
 
 def read_template_file(path: Path) -> str:
-    source = decode_text(read_small_file(path, str(path)), str(path))
+    source = read_text(path)
     if not source.strip():
-        raise GlmtoolError(f"{path} is empty, so it is no chat template.")
+        raise InputError(f"{path} is empty, so it is no chat template.")
     return source
 
 

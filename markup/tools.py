@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..report import GlmtoolError, excerpt
-from .json_text import require_plain
+from ..report import excerpt
+from ..report.errors import InputError, LimitError
+from ..storage.json_text import require_plain
 
 NAME_CHARACTERS = r"\w./:-"
 """For a regular expression's character class."""
@@ -31,17 +32,17 @@ def is_tool_name(name: object) -> bool:
 def read_tools(declarations: Sequence[Mapping[str, Any]]) -> list[Tool]:
     """Each is OpenAI's {"type": "function", "function": …}, or the function alone."""
     if not isinstance(declarations, list | tuple):
-        raise GlmtoolError(f"The tools must be a list, and are {excerpt(declarations)}.")
+        raise InputError(f"The tools must be a list, and are {excerpt(declarations)}.")
     if len(declarations) > MAX_TOOLS:
-        raise GlmtoolError(f"There are {len(declarations):,} tools. The limit is {MAX_TOOLS:,}.")
+        raise LimitError(f"There are {len(declarations):,} tools. The limit is {MAX_TOOLS:,}.")
     tools: dict[str, Tool] = {}
     for index, declaration in enumerate(declarations):
         try:
             tool = _read_tool(declaration)
         except ValueError as error:
-            raise GlmtoolError(f"tools[{index}] cannot be used: {error}.") from None
+            raise InputError(f"tools[{index}] cannot be used: {error}.") from None
         if tools.setdefault(tool.name, tool) is not tool:
-            raise GlmtoolError(f"Two tools are named {tool.name}. Rename one.")
+            raise InputError(f"Two tools are named {tool.name}.", "Rename one.")
     return list(tools.values())
 
 

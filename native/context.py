@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ..report import GlmtoolError
-from .interrupt import deferred_interrupt
+from ..report.errors import GlmtoolError, LlamaError
+from ..system.interrupt import deferred_interrupt
 from .library import OutOfMemoryError, backend, captured_log, ggml
 from .model import Model
 from .observer import Observer
@@ -78,7 +78,7 @@ class Context:
         if not self.pointer and log.ran_out_of_memory:
             raise self._no_memory(f"a context of {size:,} tokens", log.cause)
         if not self.pointer:
-            raise GlmtoolError(f"llama.cpp cannot make a context for {model.path}: {log.cause}.")
+            raise LlamaError(f"llama.cpp cannot make a context for {model.path}: {log.cause}.")
         self.batch_size: int = api.llama_n_batch(self.pointer)
         self._outputs: int = parameters.n_outputs_max or self.batch_size
         self._batch = api.llama_batch_ext_init(self.pointer)
@@ -99,7 +99,7 @@ class Context:
         for slot, position, token, wants_logits in entries:
             index = api.llama_batch_ext_add_token(batch, slot, token)
             if index < 0:
-                raise GlmtoolError(f"llama.cpp refused token {token} of {self.model.path}.")
+                raise LlamaError(f"llama.cpp refused token {token} of {self.model.path}.")
             api.llama_batch_ext_set_pos(batch, index, c_int32(position))
             if wants_logits:
                 api.llama_batch_ext_set_output_logits(batch, index, True)
@@ -118,7 +118,7 @@ class Context:
         if status == _NO_MEMORY:
             raise self._no_memory(f"a batch of {len(entries):,} tokens", log.cause)
         if status != 0:
-            raise GlmtoolError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
+            raise LlamaError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
 
     def logits(self, index: int) -> np.ndarray:
         """A copy of the logits for one entry of the last batch."""
@@ -127,7 +127,7 @@ class Context:
     def logits_view(self, index: int) -> np.ndarray:
         """The same in llama.cpp's own memory, until the next batch."""
         if not (address := self._logits_address(self.pointer, index)):
-            raise GlmtoolError(f"llama.cpp has no logits for entry {index} of the last batch.")
+            raise LlamaError(f"llama.cpp has no logits for entry {index} of the last batch.")
         return _floats(address, self.model.vocab_size)
 
     def can_trim(self, slot: int, keep: int) -> bool:

@@ -1,18 +1,12 @@
 """The cores, memory and GPUs that llama.cpp can use here."""
 
-import math
-import os
 from collections.abc import Iterator
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
-from pathlib import Path
-
-import psutil
 
 from .library import backend, ggml
 
 _DISCRETE, _INTEGRATED = 1, 2  # ggml_backend_dev_type
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -84,27 +78,3 @@ def _features(registry: int) -> Iterator[tuple[str, str]]:
         while texts[at]:  # a name and a value each, up to a null
             yield texts[at].decode(), texts[at + 1].decode()
             at += 2
-
-
-def usable_cores() -> int:
-    """Logical cores, within this process's affinity and its container's quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    quota = _container_limit("cpu.max")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
-
-
-def decode_threads() -> int:
-    """Decoding waits on memory, so a core's second thread only slows it."""
-    return min(usable_cores(), psutil.cpu_count(logical=False) or usable_cores())
-
-
-def available_memory() -> int:
-    return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
-
-
-def _container_limit(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):  # no cgroup, or "max"
-        return []

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from ..report import GlmtoolError
-from . import devices, nvidia
+from ..report.errors import GlmtoolError
+from ..system import nvidia
+from . import devices
 from .library import BINDING, start_errors
 
 _WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
 
-from ..report import GlmtoolError
+from ..report.errors import GlmtoolError, SetupError
 
 BINDING = "llama-cpp-python==0.3.38"
 
@@ -60,8 +60,8 @@ def llama() -> Any:
     try:
         from llama_cpp import llama_cpp
     except (ImportError, OSError, RuntimeError) as error:
-        raise GlmtoolError(
-            f"Cannot load llama.cpp: {error}. `glmtool doctor` says how to mend that."
+        raise SetupError(
+            f"Cannot load llama.cpp: {error}.", "`glmtool doctor` says how to mend that."
         ) from error
     callback = llama_cpp.llama_log_callback(_on_log)
     _kept_alive.append(callback)

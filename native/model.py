@@ -7,10 +7,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..report import Advance, GlmtoolError, excerpt
+from ..options.hardware import DEFAULT_HARDWARE, Hardware
+from ..report import Advance, excerpt
+from ..report.errors import LlamaError, OptionError
+from ..system.interrupt import deferred_interrupt
 from . import devices
-from .hardware import DEFAULT_HARDWARE, Hardware
-from .interrupt import deferred_interrupt
 from .library import OutOfMemoryError, backend, captured_log, llama
 
 ALL_LAYERS = -1
@@ -54,9 +55,9 @@ class Model:
                 else "Keep more on the CPU with --n-cpu-moe or a lower -ngl, or give no such flag "
                 "and it is placed to fit."
             )
-            raise OutOfMemoryError(f"There is no memory for {path}: {log.cause}. {remedy}")
+            raise OutOfMemoryError(f"There is no memory for {path}: {log.cause}.", remedy)
         if not self.pointer:
-            raise GlmtoolError(f"llama.cpp cannot load {path}: {log.cause}.")
+            raise LlamaError(f"llama.cpp cannot load {path}: {log.cause}.")
 
         placed = dict(_LAYER_PLACED.findall("".join(log.lines)))
         self.layers_by_device = Counter(placed.values())
@@ -131,7 +132,7 @@ def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
         return [overrides, no_devices]
     parameters.split_mode = getattr(api, f"LLAMA_SPLIT_MODE_{hardware.split_mode.upper()}")
     if (given := len(hardware.tensor_split)) and given > (found := len(devices.gpus())):
-        raise GlmtoolError(f"--tensor-split is for {given} GPUs, and llama.cpp finds {found}.")
+        raise OptionError(f"--tensor-split is for {given} GPUs, and llama.cpp finds {found}.")
     shares = (ctypes.c_float * api.llama_max_devices())(*hardware.tensor_split)
     parameters.tensor_split = shares
     return [overrides, shares]
@@ -147,7 +148,7 @@ def _overrides(hardware: Hardware, *, uses_gpus: bool) -> "ctypes.Array[_Overrid
     overrides = []
     for pattern, device in hardware.overrides:
         if device.upper() not in kinds:
-            raise GlmtoolError(
+            raise OptionError(
                 f"-ot names {excerpt(device)}. The devices in use are {', '.join(kinds)}."
             )
         overrides.append(_Override(pattern.encode(errors="replace"), kinds[device.upper()]))

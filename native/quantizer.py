@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
-from ..report import GlmtoolError
+from ..report.errors import LlamaError, UnsupportedError
 from .library import captured_log, ggml, llama
 
 _TENSOR = re.compile(
@@ -55,7 +55,7 @@ def ask_quantizer(
     text = "".join(log.lines)
     if status or not (listed := _TENSOR.findall(text)):
         cause = log.cause.removeprefix("failed to quantize: ")
-        raise GlmtoolError(f"llama.cpp cannot choose the types for this model: {cause}.")
+        raise LlamaError(f"llama.cpp cannot choose the types for this model: {cause}.")
     return Verdict(
         types={name: _named(kind) for name, kind in listed if kind},
         misfits={name: _named(kind) for name, kind in _MISFIT.findall(text)},
@@ -70,5 +70,5 @@ def cannot_do_without_imatrix(kind: GGMLQuantizationType) -> bool:
 
 def _named(name: str) -> GGMLQuantizationType:
     if name.upper() not in GGMLQuantizationType.__members__:
-        raise GlmtoolError(f"llama.cpp chose the type {name}, which glmtool cannot write.")
+        raise UnsupportedError(f"llama.cpp chose the type {name}, which glmtool cannot write.")
     return GGMLQuantizationType[name.upper()]

@@ -17,7 +17,7 @@ from functools import cache
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ..report import GlmtoolError
+from ..report.errors import UnsupportedError
 from .library import ggml
 
 _HALF_NAMES = {GGMLQuantizationType.F16: "fp16", GGMLQuantizationType.BF16: "bf16"}
@@ -70,7 +70,7 @@ def _dequantized(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarra
     """`rows` is a matrix of bytes."""
     traits = ggml("ggml_get_type_traits", POINTER(_TypeTraits), c_int)(stored_as).contents
     if not traits.to_float:
-        raise GlmtoolError(f"ggml cannot turn {stored_as.name} into another type.")
+        raise UnsupportedError(f"ggml cannot turn {stored_as.name} into another type.")
     width = rows.shape[-1] // traits.block_bytes * traits.block_weights
     out = np.empty((len(rows), width), np.float32)
     traits.to_float(rows.ctypes.data, out.ctypes.data, out.size)

@@ -1,53 +1,17 @@
 """llama.cpp's sampler chain, in its usual order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ..report import GlmtoolError
+from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
+from ..report.errors import LlamaError
 from .context import Context
 from .library import backend
 from .shortlist import shortlist
 
-_RANDOM_SEED = 0xFFFFFFFF
 _LEAST_TEMPERATURE = 1e-6  # dividing by less can overflow
-_INT32_MAX = 2**31 - 1
 _CANDIDATE = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])  # llama_token_data
-RANGES = {
-    "temperature": (0, 100),
-    "top_k": (0, _INT32_MAX),
-    "top_p": (0, 1),
-    "min_p": (0, 1),
-    "typical_p": (0, 1),
-    "repeat_penalty": (0.01, 100),
-    "repeat_last_n": (-1, _INT32_MAX),
-    "presence_penalty": (-100, 100),
-    "frequency_penalty": (-100, 100),
-    "seed": (-1, _RANDOM_SEED),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """How the next token is chosen. None means the model's own default, or else llama.cpp's."""
-
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    typical_p: float | None = None
-    repeat_penalty: float | None = None
-    repeat_last_n: int | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    seed: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, (low, high) in RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise GlmtoolError(f"{name} must be between {low} and {high}, and is {value}.")
 
 
 _LLAMA_CPP_DEFAULTS = Sampling(
@@ -62,11 +26,6 @@ _LLAMA_CPP_DEFAULTS = Sampling(
     frequency_penalty=0.0,
     seed=-1,
 )
-
-
-def with_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
-    values = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
-    return replace(defaults, **{name: value for name, value in values.items() if value is not None})
 
 
 def _candidates_needed(chosen: Sampling, window: int) -> int | None:
@@ -108,7 +67,7 @@ class Sampler:
                 api.llama_sampler_init_top_p(chosen.top_p, 1),
                 api.llama_sampler_init_min_p(chosen.min_p, 1),
                 api.llama_sampler_init_temp(chosen.temperature),
-                api.llama_sampler_init_dist(chosen.seed & _RANDOM_SEED),
+                api.llama_sampler_init_dist(chosen.seed & RANDOM_SEED),
             ]
         self._needed = _candidates_needed(chosen, window)
         self._candidates = np.zeros(context.model.vocab_size, _CANDIDATE)
@@ -128,7 +87,7 @@ class Sampler:
         if ids is None:
             return api.llama_sampler_sample(self._chain, self._context.pointer, index)
         if not (count := ids.size):
-            raise GlmtoolError("The model has no token with which the reply could go on.")
+            raise LlamaError("The model has no token with which the reply could go on.")
         self._ids[:count], self._logits[:count] = ids, logits[ids]
         array = api.llama_token_data_array(self._data, count, -1, False)
         api.llama_sampler_apply(self._chain, array)

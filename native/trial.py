@@ -8,9 +8,9 @@ import signal
 import sys
 from pathlib import Path
 
-from ..report import GlmtoolError
+from ..report.errors import GlmtoolError, SetupError
+from ..system.process import Worker
 from .library import backend, captured_log, ggml
-from .process import Worker
 
 _MAX_SECONDS = 20
 
@@ -21,7 +21,7 @@ def refusal(path: Path, *, vocab_only: bool) -> str | None:
     """llama.cpp's reason, if it will not load the file. No weight is read."""
     answer = worker.ask([str(path), vocab_only], _MAX_SECONDS)
     if "unavailable" in answer:
-        raise GlmtoolError(answer["unavailable"])
+        raise SetupError(answer["unavailable"])
     return answer.get("error")
 
 

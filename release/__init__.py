@@ -1,19 +1,19 @@
-"""Inspect, check, repair, verify, calibrate and release GGUFs."""
+"""Publish a model: convert it to a ladder of types, check each, and describe them.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+The library's functions for auditing and calibrating are public here too.
+"""
 
-if TYPE_CHECKING:
-    from .calibration.calibrating import Calibration, imatrix
-    from .checking import Report, check, check_folder
-    from .diffing import Comparison, diff
-    from .editing import Edit, edit
-    from .findings import Finding
-    from .inspection import Inspection, inspect
-    from .publishing.gate import FaultError
-    from .publishing.releasing import Release, release
-    from .repairing import Repair, repair
-    from .verification.verifying import Verification, verify
+from ..audit.checking import Report, check_folder
+from ..audit.diffing import Comparison, diff
+from ..audit.editing import Edit
+from ..audit.findings import Finding
+from ..audit.inspection import Inspection, inspect
+from ..audit.repairing import Repair
+from ..audit.verification.verifying import Verification
+from ..measure.calibrating import Calibration
+from .gate import FaultError
+from .public import check, edit, imatrix, release, repair, verify
+from .releasing import Release
 
 __all__ = [
     "Calibration",
@@ -36,24 +36,3 @@ __all__ = [
     "repair",
     "verify",
 ]
-
-# Imported when first used: `inspect` takes less time in all than importing the others would.
-_MODULES = {
-    "calibration.calibrating": ("Calibration", "imatrix"),
-    "checking": ("Report", "check", "check_folder"),
-    "diffing": ("Comparison", "diff"),
-    "editing": ("Edit", "edit"),
-    "findings": ("Finding",),
-    "inspection": ("Inspection", "inspect"),
-    "publishing.gate": ("FaultError",),
-    "publishing.releasing": ("Release", "release"),
-    "repairing": ("Repair", "repair"),
-    "verification.verifying": ("Verification", "verify"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f".{module}", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,15 +4,13 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from .errors import GlmtoolError
+
 __all__ = ["GlmtoolError", "Reporter"]
 
 Advance = Callable[[int], None]
 
 _log = logging.getLogger("glmtool")
-
-
-class GlmtoolError(Exception):
-    """Something could not be done. The message names the file, the cause and what to do."""
 
 
 class Reporter:

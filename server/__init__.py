@@ -1,5 +1,5 @@
 """HTTP: one thin dialect for each API, over chat's events."""
 
-from .serve import serve
+from .public import serve
 
 __all__ = ["serve"]

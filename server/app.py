@@ -8,9 +8,9 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from . import anthropic
 from .access import Gate
-from .dialect import Json
+from .apis import anthropic
+from .apis.dialect import Json
 from .errors import ApiError
 from .responding import Endpoint, Service, json_response
 from .routes import DIALECTS, PREFIXES, error_response, is_anthropic

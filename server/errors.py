@@ -5,8 +5,8 @@ from http import HTTPStatus
 from pydantic import ValidationError
 
 from ..chat import ContextFullError
-from ..chat.engine.grammar import GrammarError
-from ..report import GlmtoolError
+from ..engine.grammar import GrammarError
+from ..report.errors import GlmtoolError
 
 
 class ApiError(Exception):

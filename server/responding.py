@@ -12,9 +12,9 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..chat import Reply
-from ..markup.json_text import strict_loads
 from ..report import Reporter, excerpt, human_size
-from .dialect import Dialect, Exchange, Json, Served
+from ..storage.json_text import strict_loads
+from .apis.dialect import Dialect, Exchange, Json, Served
 from .errors import ApiError, refusal
 from .log import outcome_line
 from .worker import Job, Worker

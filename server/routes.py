@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Scope
 
-from . import anthropic, openai, responses
+from .apis import anthropic, openai, responses
 from .errors import ApiError
 from .responding import json_response
 

@@ -11,10 +11,10 @@ from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
-from ..chat.engine import Generation
 from ..chat.events import Event
 from ..chat.runtime import Runtime
 from ..chat.turn import Turn
+from ..engine import Generation
 from .errors import ApiError, failure
 
 T = TypeVar("T")

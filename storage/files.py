@@ -6,7 +6,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..report import Advance, GlmtoolError
+from ..report import Advance
+from ..report.errors import DiskError, GlmtoolError
 from .source import Source
 
 
@@ -54,7 +55,7 @@ class LocalFile:
         return status
 
     def _unreadable(self, cause: str | None) -> GlmtoolError:
-        return GlmtoolError(f"Cannot read {self.path}: {cause}.")
+        return DiskError(f"Cannot read {self.path}: {cause}.")
 
 
 @dataclass(frozen=True)

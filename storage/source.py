@@ -1,24 +1,23 @@
 """Where a checkpoint's files are: a folder here, or a repository on the Hub."""
 
 import io
-import json
 import os
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from ..report import GlmtoolError, human_size
-from .prefetch import Remote, Span
+from ..report.errors import ChangedError, DiskError
+from .hub.prefetch import Remote, Span
+from .json_text import parse_object
+from .text import decode_text, read_small_file
 
-MAX_SMALL_FILE = 256_000_000
 # Not the logs and outputs that also gather in a checkpoint's folder.
 _MODEL_FILE = re.compile(
     r".*(config|index|tokens|tokens_map|tokenizer|template)\.json"
     r"|.*\.(safetensors|bin|model|jinja)|README\.md"
 )
 _READS_AHEAD = 6
-LFS_POINTER = b"version https://git-lfs"
 
 
 class Source(ABC):
@@ -77,7 +76,7 @@ class Source(ABC):
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The file's JSON object, or an empty one if there is no such file."""
-        return parse_json(self.read_bytes(file), self.describe(file)) if self.has(file) else {}
+        return parse_object(self.read_text(file), self.describe(file)) if self.has(file) else {}
 
 
 class Folder(Source):
@@ -156,44 +155,6 @@ def read_into(buffer: memoryview, path: Path | str, offset: int) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise GlmtoolError(f"Cannot read {path}: {error.strerror}.") from error
+        raise DiskError(f"Cannot read {path}: {error.strerror}.") from error
     if count != buffer.nbytes:
-        raise GlmtoolError(f"{path} became shorter while it was being read.")
-
-
-def refuse_lfs_pointer(start: bytes, where: str) -> None:
-    if start.startswith(LFS_POINTER):
-        raise GlmtoolError(
-            f"{where} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder."
-        )
-
-
-def read_small_file(path: Path, where: str) -> bytes:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_SMALL_FILE + 1)
-    except OSError as error:
-        raise GlmtoolError(f"Cannot read {where}: {error.strerror}.") from error
-    if len(data) > MAX_SMALL_FILE:
-        raise GlmtoolError(f"{where} is over the limit of {human_size(MAX_SMALL_FILE)}.")
-    refuse_lfs_pointer(data, where)
-    return data
-
-
-def decode_text(data: bytes, where: str) -> str:
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError as error:
-        raise GlmtoolError(
-            f"{where} is not UTF-8 (see byte {error.start}). Save it as UTF-8."
-        ) from error
-
-
-def parse_json(data: bytes, where: str) -> dict[str, Any]:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise GlmtoolError(f"{where} is not valid JSON: {error}.") from error
-    if not isinstance(value, dict):
-        raise GlmtoolError(f"{where} must hold a JSON object.")
-    return value
+        raise ChangedError(f"{path} became shorter while it was being read.")

@@ -15,13 +15,20 @@ LAYERS = [
     "cli",
     "server",
     "release",
+    "audit",
     "chat",
     "convert",
+    "measure",
+    "quant",
+    "engine",
+    "modelfile",
     "eog",
     "markup",
     "vocab",
     "storage",
     "native",
+    "system",
+    "options",
     "report",
 ]
 SOURCES = sorted(path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
@@ -73,7 +80,8 @@ def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
     ("module", "unwanted"),
     [
         ("glmtool.cli.main", {"numpy", "gguf", "rich", "prompt_toolkit", "huggingface_hub"}),
-        ("glmtool.convert", {"llama_cpp", "huggingface_hub", "torch", "transformers"}),
+        ("glmtool.audit.inspection", {"pydantic", "llama_cpp", "glmtool.convert"}),
+        ("glmtool.convert", {"pydantic", "llama_cpp", "huggingface_hub", "torch", "transformers"}),
         ("glmtool.chat", {"llama_cpp", "glmtool.convert"}),
     ],
 )

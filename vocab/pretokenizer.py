@@ -4,8 +4,9 @@ from typing import Any
 
 from gguf import Keys, TokenType
 
-from ..report import GlmtoolError, excerpt
-from ..storage.header import stand_in
+from ..report import excerpt
+from ..report.errors import GlmtoolError, NeedsOptionError, OptionError
+from ..storage.gguf.header import stand_in
 from .bpe import spell
 from .draft import Draft
 from .vocab import BYTE_LEVEL, Vocab
@@ -70,9 +71,9 @@ def recognise(draft: Draft, is_glm: bool, where: str) -> str:
             if steps is not None
             else "does not say how text is split, and its added tokens are not GLM's"
         )
-        raise GlmtoolError(
-            f"{where} {cause}. If llama.cpp has one that splits alike, name it with "
-            "--pre-tokenizer."
+        raise NeedsOptionError(
+            f"{where} {cause}.",
+            "If llama.cpp has one that splits alike, name it with --pre-tokenizer.",
         )
     return _GLM_NAMES.get(name, name) if is_glm else name
 
@@ -88,7 +89,7 @@ def require_known_to_llama_cpp(name: str) -> None:
         try:
             Model(path, vocab_only=True).close()
         except GlmtoolError as error:
-            raise GlmtoolError(
-                f"llama.cpp has no pre-tokenizer called {name!r}, so the file would not load. "
-                f"Its names include {', '.join([*_GLM_NAMES.values(), *_NAMES.values()])}."
+            raise OptionError(
+                f"llama.cpp has no pre-tokenizer called {name!r}, so the file would not load.",
+                f"Its names include {', '.join([*_GLM_NAMES.values(), *_NAMES.values()])}.",
             ) from error

@@ -8,8 +8,17 @@ from contextlib import contextmanager
 
 from gguf import TokenType
 
-from ..report import GlmtoolError, Reporter, some_of
-from ..storage.source import Source, parse_json, refuse_lfs_pointer
+from ..report import Reporter, some_of
+from ..report.errors import (
+    GlmtoolError,
+    InputError,
+    NeedsOptionError,
+    OptionError,
+    UnsupportedError,
+)
+from ..storage.json_text import parse_object
+from ..storage.source import Source
+from ..storage.text import decode_text, refuse_lfs_pointer
 from .draft import Draft
 from .pretokenizer import recognise, require_known_to_llama_cpp
 from .sentencepiece_model import read_sentencepiece
@@ -37,9 +46,9 @@ def is_sentencepiece(source: Source) -> bool:
 
 def _require_tokenizer(source: Source) -> None:
     if not has_tokenizer(source):
-        raise GlmtoolError(
-            f"{source.location} has no {' or '.join(_FILES)}. Name a folder or a Hub id that has "
-            "one, such as the base model, with --tokenizer."
+        raise NeedsOptionError(
+            f"{source.location} has no {' or '.join(_FILES)}.",
+            "Name a folder or a Hub id that has one, such as the base model, with --tokenizer.",
         )
 
 
@@ -120,7 +129,7 @@ def _read_draft(
         elif not (data.lstrip().startswith(b"{") or file.endswith(".json")):
             draft = read_sentencepiece(data, where, chatglm_version, reporter)
         else:
-            document = parse_json(data, where)
+            document = parse_object(decode_text(data, where), where)
             with expecting_layout(where):
                 if is_byte_level_bpe(document):
                     return read_tokenizer_json(document, where, reporter), where
@@ -129,9 +138,9 @@ def _read_draft(
             continue
         draft.added += other_added
         return draft, where
-    raise GlmtoolError(
-        f"{source.describe(present[0])} is not byte-level BPE. Put the SentencePiece "
-        "tokenizer.model that it was made from beside it."
+    raise UnsupportedError(
+        f"{source.describe(present[0])} is not byte-level BPE.",
+        "Put the SentencePiece tokenizer.model that it was made from beside it.",
     )
 
 
@@ -152,15 +161,16 @@ def _check_ids(draft: Draft, rows: int, where: str) -> None:
     outside = sorted(token for token in draft.tokens if not 0 <= token < rows)
     if outside:
         names = some_of([f"{token} ({draft.tokens[token]})" for token in outside])
-        raise GlmtoolError(
-            f"The model has {rows:,} embedding rows, and {where} has tokens beyond them: {names}. "
+        raise NeedsOptionError(
+            f"The model has {rows:,} embedding rows, and {where} has tokens beyond them: {names}.",
             "Resize the model's embeddings, or name the tokenizer that it was trained with in "
-            "--tokenizer."
+            "--tokenizer.",
         )
     if repeated := [text for text, count in Counter(draft.tokens.values()).items() if count > 1]:
-        raise GlmtoolError(
+        raise InputError(
             f"{where} and its added tokens give more than one id to {some_of(repeated)}, which "
-            "llama.cpp cannot load. Use the tokenizer files of one checkpoint only."
+            "llama.cpp cannot load.",
+            "Use the tokenizer files of one checkpoint only.",
         )
 
 
@@ -181,7 +191,7 @@ def _pre_tokenizer(
 ) -> str:
     if draft.model == SENTENCEPIECE:
         if named is not None:
-            raise GlmtoolError(f"{where} is SentencePiece, which takes no --pre-tokenizer.")
+            raise OptionError(f"{where} is SentencePiece, which takes no --pre-tokenizer.")
         return "default"
     if named is not None:
         require_known_to_llama_cpp(named)

@@ -4,7 +4,8 @@ from typing import Any
 
 from gguf import TokenType
 
-from ..report import GlmtoolError, Reporter
+from ..report import Reporter
+from ..report.errors import DamagedError, UnsupportedError
 from .draft import Draft
 from .vocab import SENTENCEPIECE
 
@@ -20,7 +21,7 @@ def read_sentencepiece(
     model = _parse(data, where)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
-        raise GlmtoolError(
+        raise UnsupportedError(
             f"{where} is not a SentencePiece BPE model with byte fallback, which is the kind "
             "that llama.cpp tokenizes correctly for these architectures."
         )
@@ -56,8 +57,8 @@ def _parse(data: bytes, where: str) -> Any:
     except DecodeError:
         model.Clear()
     if not model.pieces or not model.HasField("trainer_spec"):
-        raise GlmtoolError(
-            f"{where} is not a tokenizer.json, tiktoken ranks or a whole SentencePiece model. "
-            "Download it again."
+        raise DamagedError(
+            f"{where} is not a tokenizer.json, tiktoken ranks or a whole SentencePiece model.",
+            "Download it again.",
         )
     return model

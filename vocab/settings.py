@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..report import GlmtoolError
+from ..report.errors import InputError
 from ..storage.source import Source
 from .draft import AddedToken
 from .vocab import ROLE_KEYS
@@ -68,7 +68,7 @@ def expecting_layout(where: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
-        raise GlmtoolError(
-            f"{where} is not laid out as transformers writes it ({error!r}). "
-            "Save the tokenizer again."
+        raise InputError(
+            f"{where} is not laid out as transformers writes it ({error!r}).",
+            "Save the tokenizer again.",
         ) from error

@@ -3,7 +3,7 @@
 import binascii
 import re
 
-from ..report import GlmtoolError
+from ..report.errors import DamagedError
 from .bpe import derive_merges, spell
 from .draft import Draft
 from .vocab import BYTE_LEVEL
@@ -24,11 +24,13 @@ def read_ranks(data: bytes, where: str) -> Draft:
             encoded, digits = line.split()
             rank, token = int(digits), spell(binascii.a2b_base64(encoded, strict_mode=True))
         except ValueError:
-            raise GlmtoolError(
-                f"Line {number} of {where} is not a base64 token and a rank. Download it again."
+            raise DamagedError(
+                f"Line {number} of {where} is not a base64 token and a rank.", "Download it again."
             ) from None
         if rank in tokens:
-            raise GlmtoolError(f"Line {number} of {where} repeats rank {rank}. Download it again.")
+            raise DamagedError(
+                f"Line {number} of {where} repeats rank {rank}.", "Download it again."
+            )
         tokens[rank] = token
     merges = derive_merges({token: rank for rank, token in tokens.items()})
     return Draft(model=BYTE_LEVEL, tokens=tokens, merges=merges, whole_words_first=True)

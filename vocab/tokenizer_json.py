@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..report import GlmtoolError, Reporter, excerpt
+from ..report import Reporter, excerpt
+from ..report.errors import InputError
 from .bpe import derive_merges
 from .draft import AddedToken, Draft
 from .pretokenizer import splitting_steps, steps_of
@@ -51,7 +52,7 @@ def _read_merges(entries: list[Any], where: str) -> list[str]:
     for entry in entries:
         pair = entry.split(" ") if isinstance(entry, str) else entry
         if len(pair) != 2 or not all(pair):
-            raise GlmtoolError(f"{where} has a merge that is not a pair: {excerpt(entry)}.")
+            raise InputError(f"{where} has a merge that is not a pair: {excerpt(entry)}.")
         merge = pair[0] + " " + pair[1]
         # Byte-level text spells a space as Ġ, so a part with a real space can never match.
         # Written out, it would be cut at the wrong space and might match something else.

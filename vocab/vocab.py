@@ -6,8 +6,8 @@ from functools import cached_property
 
 from gguf import GGUFValueType, Keys, TokenType
 
-from ..storage.header import Metadata, Typed, int32s, strings
-from ..storage.reader import Header
+from ..storage.gguf.header import Metadata, Typed, int32s, strings
+from ..storage.gguf.reader import Header
 
 BYTE_LEVEL = "gpt2"
 SENTENCEPIECE = "llama"

@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from ...report import GlmtoolError, Reporter
+from ...report import Reporter
+from ...report.errors import GlmtoolError
 from ...storage.source import Source
 
 _FILE = "README.md"

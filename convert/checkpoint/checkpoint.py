@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...report import GlmtoolError, Reporter
-from ...storage.locate import open_source
+from ...modelfile.resolve import open_source
+from ...options.convert import SourceOptions
+from ...report import Reporter
+from ...report.errors import GlmtoolError, NeedsOptionError, NotFoundError, OptionError
 from ...storage.source import Source
 from ...vocab import has_tokenizer
 from . import lora
@@ -41,7 +43,9 @@ class Checkpoint:
 
     def config(self) -> Config:
         if not self.model.has("config.json"):
-            raise GlmtoolError(f"{self.model.location} has no config.json, so it is no checkpoint.")
+            raise NotFoundError(
+                f"{self.model.location} has no config.json, so it is no checkpoint."
+            )
         return _config(self.model, "config.json")
 
     def generation_config(self) -> Config:
@@ -62,20 +66,13 @@ class Checkpoint:
         return Weights(tensors, self.model.location)
 
 
-def open_checkpoint(
-    name: str | Path,
-    reporter: Reporter,
-    *,
-    revision: str | None = None,
-    base: str | Path | None = None,
-    tokenizer: str | Path | None = None,
-    stream: bool = False,
-) -> Checkpoint:
-    source = open_source(name, revision, reporter, stream=stream)
+def open_checkpoint(options: SourceOptions, reporter: Reporter) -> Checkpoint:
+    base, tokenizer, stream = options.base, options.tokenizer, options.stream
+    source = open_source(options.source, options.revision, reporter, stream=stream)
     chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
     if not source.has(lora.CONFIG_FILE):
         if base is not None:
-            raise GlmtoolError(
+            raise OptionError(
                 f"{source.location} has no {lora.CONFIG_FILE}, so it takes no --base."
             )
         return Checkpoint(source, None, chosen)
@@ -88,20 +85,22 @@ def open_checkpoint(
 def _named_base(adapter: lora.Adapter, reporter: Reporter, stream: bool) -> Source:
     location = adapter.source.location
     if any(map(adapter.source.has, MODEL_FILES)):
-        raise GlmtoolError(
-            f"{location} has both an adapter and whole weights, which may already include it. "
-            f"To merge the two, pass --base {location}. Otherwise remove {lora.CONFIG_FILE}."
+        raise NeedsOptionError(
+            f"{location} has both an adapter and whole weights, which may already include it.",
+            f"To merge the two, pass --base {location}. Otherwise remove {lora.CONFIG_FILE}.",
         )
     name, revision = (adapter.config.get(key) for key in ("base_model_name_or_path", "revision"))
     if not name or not isinstance(name, str):
-        raise GlmtoolError(f"{adapter.config.where} names no base model. Name it with --base.")
+        raise NeedsOptionError(
+            f"{adapter.config.where} names no base model.", "Name it with --base."
+        )
     # A stranger's adapter may name a Hub id, but not a folder of this machine.
     remote = adapter.source.is_remote
     try:
         pinned = str(revision) if revision and (remote or not Path(name).is_dir()) else None
         return open_source(name, pinned, reporter, hub_only=remote, stream=stream)
     except GlmtoolError as error:
-        raise GlmtoolError(
+        raise NeedsOptionError(
             f"The base of {location} cannot be opened: {error} Name it with --base."
         ) from error
 

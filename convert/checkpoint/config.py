@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...report import GlmtoolError, excerpt
+from ...report import excerpt
+from ...report.errors import GlmtoolError, InputError, UnsupportedError
 
 _MAX_INTEGER = 2**31 - 1
 _FLOAT32_RANGE = (1.2e-38, 3.4e38)
@@ -61,16 +62,16 @@ class Config:
 
     def invalid(self, key: str, expected: str) -> GlmtoolError:
         found = excerpt(self.values.get(key))
-        return GlmtoolError(f"{key} in {self.where} must be {expected}, and is {found}.")
+        return InputError(f"{key} in {self.where} must be {expected}, and is {found}.")
 
     def unsupported(self, key: str, reason: str) -> GlmtoolError:
         found = excerpt(self.values.get(key))
-        return GlmtoolError(f"{key} in {self.where} is {found}, and {reason}.")
+        return UnsupportedError(f"{key} in {self.where} is {found}, and {reason}.")
 
     def _present(self, key: str, default: Any) -> Any:
         value = self.get(key, default)
         if value is None:
-            raise GlmtoolError(f"{self.where} has no {key}. Restore it from the original model.")
+            raise InputError(f"{self.where} has no {key}.", "Restore it from the original model.")
         return value
 
 

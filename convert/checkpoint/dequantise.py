@@ -6,10 +6,11 @@ from functools import cache
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ...report import GlmtoolError, excerpt
+from ...report import excerpt
+from ...report.errors import InputError, UnsupportedError
+from ...storage.tensor import NUMPY_TYPES, LazyTensor
 from .config import Config
-from .stored import NUMPY_TYPES, Stored
-from .tensor import LazyTensor
+from .stored import Stored
 
 Block = tuple[int, int]
 
@@ -31,7 +32,7 @@ def fp8_block(config: Config, remedy: str) -> Block | None:
     elif method in ("fp8", "fbgemm_fp8") or not (settings.values or config.get("quantization_bit")):
         key = "weight_block_size"
     else:
-        raise GlmtoolError(
+        raise UnsupportedError(
             f"{config.where} is for weights that are already quantised, with {excerpt(method)}. "
             + remedy
         )
@@ -53,7 +54,7 @@ def lazy_tensors(stored: Mapping[str, Stored], block: Block | None = None) -> di
     for name in [name for name in tensors if stored[name].dtype in ("F8_E4M3", "F8_E5M2")]:
         scale = next((name + s for s in _SCALE_SUFFIXES if name + s in tensors), None)
         if scale is None:
-            raise GlmtoolError(f"{tensors[name].origin} is FP8, and has no {name}_scale_inv.")
+            raise InputError(f"{tensors[name].origin} is FP8, and has no {name}_scale_inv.")
         tensors[name] = _scaled(tensors[name], tensors.pop(scale), block)
     return tensors
 
@@ -61,7 +62,7 @@ def lazy_tensors(stored: Mapping[str, Stored], block: Block | None = None) -> di
 def _lazy(name: str, stored: Stored) -> LazyTensor:
     origin = f"{name} in {stored.where}"
     if stored.dtype not in NUMPY_TYPES:
-        raise GlmtoolError(f"{origin} is {stored.dtype}. {USE_16_BITS}")
+        raise UnsupportedError(f"{origin} is {stored.dtype}.", USE_16_BITS)
     wide = _WIDE_TYPES.get(stored.dtype)
 
     def widened(start: int, stop: int) -> np.ndarray:
@@ -102,7 +103,7 @@ def _scaled(tensor: LazyTensor, scale: LazyTensor, block: Block | None) -> LazyT
         if fits and scale.weights == matrices * down * across:
             break
     else:
-        raise GlmtoolError(
+        raise InputError(
             f"{scale.origin} has shape {list(scale.shape)}, which does not fit a weight of "
             f"{list(tensor.shape)} and the block size in config.json."
         )

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from ...report import GlmtoolError, excerpt, some_of
+from ...report import excerpt, some_of
+from ...report.errors import InputError, NeedsOptionError, UnsupportedError
 from ...storage.source import Source
+from ...storage.tensor import LazyTensor
 from .config import Config
 from .dequantise import lazy_tensors
 from .lora_update import Update
 from .names import plain_name
 from .shards import ADAPTER_FILES, find_tensors
 from .stacked import PARTS, unstack_experts
-from .tensor import LazyTensor
 
 CONFIG_FILE = "adapter_config.json"
 _REMEDY = "Merge it with PEFT's merge_and_unload, and convert the result."
@@ -45,9 +46,10 @@ def read_adapter(source: Source) -> Adapter:
         unmergeable.insert(0, "peft_type")
     if unmergeable:
         key = unmergeable[0]
-        raise GlmtoolError(
+        raise UnsupportedError(
             f"{key} in {config.where} is {excerpt(config.get(key))}, a kind of adapter that "
-            f"cannot be merged here. {_REMEDY}"
+            "cannot be merged here.",
+            _REMEDY,
         )
     return Adapter(source, config)
 
@@ -59,7 +61,7 @@ def merge(
     parts = lazy_tensors(find_tensors(adapter.source, ADAPTER_FILES))
     updates = dict(_updates(parts, base, adapter.config))
     if leftover := [tensor for name, tensor in parts.items() if ".lora_" in name]:
-        raise GlmtoolError(f"{leftover[0].origin} is not plain LoRA. {_REMEDY}")
+        raise UnsupportedError(f"{leftover[0].origin} is not plain LoRA.", _REMEDY)
     # The rest is whole tensors: modules_to_save, trained biases and resized embeddings.
     whole = unstack_experts(
         {_target(name): part for name, part in parts.items() if ".original_module." not in name}
@@ -73,9 +75,9 @@ def merge(
         resized = embedding in whole and whole[embedding].shape != base[embedding].shape
         tensors.setdefault(head, whole[embedding] if resized else base[embedding])
     if strangers := sorted(touched - tensors.keys()):
-        raise GlmtoolError(
-            f"{adapter.source.location} adapts {some_of(strangers)}, which its base does not "
-            "have. Name the model that it was trained on with --base."
+        raise NeedsOptionError(
+            f"{adapter.source.location} adapts {some_of(strangers)}, which its base does not have.",
+            "Name the model that it was trained on with --base.",
         )
     tensors |= whole
     return tensors | {name: update.added_to(tensors[name]) for name, update in updates.items()}
@@ -93,7 +95,7 @@ def _updates(
     for module, ending in pairs:
         a, b = parts.pop(module + ending), parts.pop(module + _FACTORS[ending], None)
         if not (b and a.weights and len(a.shape) == 2 and b.shape[1:] == a.shape[:1]):
-            raise GlmtoolError(f"{a.origin} has no second factor of the same rank.")
+            raise InputError(f"{a.origin} has no second factor of the same rank.")
         target, transposed = _target(module), "embedding" in ending
         is_stack = target.endswith(".experts")
         parameter = _stacked_parameter(a, b, base, target, config) if is_stack else "weight"
@@ -125,8 +127,8 @@ def _stacked_parameter(
     # PEFT has laid these factors out both ways round, and a square shape does not show which.
     version = tuple(map(int, re.findall(r"\d{1,9}", str(config.get("peft_version")))[:2]))
     if parameter is None or (shape[0] == shape[1] and version < _CHECKED_EXPERT_LAYOUT):
-        raise GlmtoolError(
-            f"{a.origin} is for another model's experts, or from an older PEFT. {_REMEDY}"
+        raise UnsupportedError(
+            f"{a.origin} is for another model's experts, or from an older PEFT.", _REMEDY
         )
     return parameter
 
@@ -136,7 +138,7 @@ def _for_each_expert(
 ) -> Iterator[tuple[str, Update]]:
     total = next(n for n in count() if f"{experts}.{n}.down_proj.weight" not in base)
     if update.a.shape[0] % total:
-        raise GlmtoolError(f"{update.a.origin} is not for {total} experts. Check --base.")
+        raise NeedsOptionError(f"{update.a.origin} is not for {total} experts.", "Check --base.")
     height = update.b.shape[0] // len(parts)
     for expert in range(total):
         for index, part in enumerate(parts):
@@ -158,5 +160,5 @@ def _alpha(config: Config, module: str, parameter: str) -> float:
             if re.fullmatch(rf"(.*\.)?({pattern})", name):
                 return patterns.number(pattern)
         except re.error as error:
-            raise GlmtoolError(f"{patterns.where} has the bad pattern {pattern!r}.") from error
+            raise InputError(f"{patterns.where} has the bad pattern {pattern!r}.") from error
     return config.number("lora_alpha", 8)

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...report import GlmtoolError
-from .tensor import LazyTensor
+from ...report.errors import NeedsOptionError
+from ...storage.tensor import LazyTensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +33,10 @@ class Update:
         a, b, magnitude = self.a, self.b, self.magnitude
         rank, shape = a.shape[0], weight.shape[:: -1 if self.transposed else 1]
         if (b.shape[0], a.shape[1]) != shape or (magnitude and magnitude.shape != shape[:1]):
-            raise GlmtoolError(
+            raise NeedsOptionError(
                 f"{a.origin} and its other parts do not fit {weight.origin}, of shape "
-                f"{list(weight.shape)}. Name the model that it was trained on with --base."
+                f"{list(weight.shape)}.",
+                "Name the model that it was trained on with --base.",
             )
         scale = self.alpha / (rank**0.5 if self.stabilised else rank)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TypeVar
 
-from ...report import GlmtoolError
+from ...report.errors import InputError
 
 T = TypeVar("T")
 
@@ -35,5 +35,5 @@ def with_plain_names(tensors: Mapping[str, T], location: str) -> dict[str, T]:
     originals: dict[str, str] = {}
     for name in tensors:
         if (first := originals.setdefault(plain_name(name), name)) != name:
-            raise GlmtoolError(f"{location} has one tensor twice, as {first} and as {name}.")
+            raise InputError(f"{location} has one tensor twice, as {first} and as {name}.")
     return {plain: tensors[name] for plain, name in originals.items()}

@@ -4,9 +4,13 @@ import math
 import struct
 from typing import Any
 
-from ...report import GlmtoolError, excerpt
-from ...storage.source import Source, parse_json, refuse_lfs_pointer
-from .stored import NUMPY_TYPES, Stored
+from ...report import excerpt
+from ...report.errors import DamagedError
+from ...storage.json_text import parse_object
+from ...storage.source import Source
+from ...storage.tensor import NUMPY_TYPES
+from ...storage.text import refuse_lfs_pointer
+from .stored import Stored
 
 _MAX_HEADER = 100_000_000  # the format's own limit
 _FIRST_READ = 256_000  # holds most headers, which saves a request on the Hub
@@ -18,18 +22,18 @@ def read_safetensors(source: Source, file: str) -> dict[str, Stored]:
     refuse_lfs_pointer(start, where)
     (length,) = struct.unpack_from("<Q", start.ljust(8, b"\0"))
     if not 2 <= length <= _MAX_HEADER:
-        raise GlmtoolError(f"{where} is not a safetensors file. Download it again.")
+        raise DamagedError(f"{where} is not a safetensors file.", "Download it again.")
     data_start = 8 + length
     _require_size(where, file_size, data_start)
     if data_start > len(start):
         start = source.read_range(file, 0, data_start)
-    entries = parse_json(start[8:data_start], f"The header of {where}")
+    entries = parse_object(start[8:data_start].decode(errors="replace"), f"The header of {where}")
     entries.pop("__metadata__", None)
     tensors, data_size = {}, 0
     for name, entry in entries.items():
         if not _is_sound(entry):
-            raise GlmtoolError(
-                f"The entry for {excerpt(name)} in {where} is damaged. Download the file again."
+            raise DamagedError(
+                f"The entry for {excerpt(name)} in {where} is damaged.", "Download the file again."
             )
         begin, end = entry["data_offsets"]
         shape = tuple(entry["shape"])
@@ -52,6 +56,6 @@ def _is_sound(entry: Any) -> bool:
 
 def _require_size(where: str, actual: int, needed: int) -> None:
     if actual < needed:
-        raise GlmtoolError(
-            f"{where} is cut short, with {actual:,} bytes of {needed:,}. Download it again."
+        raise DamagedError(
+            f"{where} is cut short, with {actual:,} bytes of {needed:,}.", "Download it again."
         )

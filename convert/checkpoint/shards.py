@@ -3,7 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
-from ...report import GlmtoolError, excerpt, some_of
+from ...report import excerpt, some_of
+from ...report.errors import InputError, NotFoundError
 from ...storage.source import Source
 from .safetensors import read_safetensors
 from .stored import Stored
@@ -23,7 +24,7 @@ def find_tensors(source: Source, names: tuple[str, ...] = MODEL_FILES) -> dict[s
         return _read_indexed(source, file) if file.endswith(_INDEX) else _read(source, file)
     strays = [file for file in source.files() if file.endswith(".safetensors")]
     found = f"has {some_of(strays)}, but" if strays else "has no weights:"
-    raise GlmtoolError(f"{source.location} {found} none of {', '.join(names)} is there.")
+    raise NotFoundError(f"{source.location} {found} none of {', '.join(names)} is there.")
 
 
 def _read(source: Source, file: str) -> dict[str, Stored]:
@@ -35,21 +36,21 @@ def _read_indexed(source: Source, index: str) -> dict[str, Stored]:
     where = source.describe(index)
     weight_map = source.read_json(index).get("weight_map")
     if not isinstance(weight_map, dict) or not all(type(f) is str for f in weight_map.values()):
-        raise GlmtoolError(f"{where} has no weight_map from tensor names to files.")
+        raise InputError(f"{where} has no weight_map from tensor names to files.")
     files = sorted(set(weight_map.values()))
     for file in files:
         if PurePosixPath(file).is_absolute() or ".." in PurePosixPath(file).parts:
-            raise GlmtoolError(f"{where} points outside its folder, at {excerpt(file)}.")
+            raise InputError(f"{where} points outside its folder, at {excerpt(file)}.")
     if missing := [file for file in files if not source.has(file)]:
-        raise GlmtoolError(
-            f"{source.location} lacks {some_of(missing)}, which {index} lists. "
-            "Finish the download first."
+        raise NotFoundError(
+            f"{source.location} lacks {some_of(missing)}, which {index} lists.",
+            "Finish the download first.",
         )
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         shards = dict(zip(files, pool.map(lambda file: _read(source, file), files), strict=True))
     tensors = {name: stored for shard in shards.values() for name, stored in shard.items()}
     for name, file in weight_map.items():
         if name not in shards[file]:
-            raise GlmtoolError(f"{where} puts {name} in {file}, which does not hold it.")
+            raise InputError(f"{where} puts {name} in {file}, which does not hold it.")
         tensors[name] = shards[file][name]  # where two shards hold it, the index decides
     return tensors

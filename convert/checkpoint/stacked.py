@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .tensor import LazyTensor
+from ...storage.tensor import LazyTensor
 
 # A stacked parameter, and the matrices that each expert has in it, from the top down.
 PARTS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}

@@ -7,19 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ...report import GlmtoolError
-from ...storage.prefetch import Remote
+from ...report.errors import DamagedError, DiskError
+from ...storage.hub.prefetch import Remote
 from ...storage.source import Extent, Source, read_into
+from ...storage.tensor import NUMPY_TYPES
 
-# Under safetensors' names. A type that numpy lacks is read as its bits.
-NUMPY_TYPES = {
-    "F32": np.dtype("<f4"),
-    "F16": np.dtype("<f2"),
-    "BF16": np.dtype("<u2"),
-    "F8_E4M3": np.dtype("u1"),
-    "F8_E5M2": np.dtype("u1"),
-    "F8_E8M0": np.dtype("u1"),
-}
 _ZIP_ENTRY = struct.Struct("<4s22xHH")
 _ZIP_SLACK = 1024
 
@@ -51,7 +43,7 @@ class Stored:
         try:
             return self._read_view(start, stop) if self.strides else self._read_run(start, stop)
         except OSError as error:
-            raise GlmtoolError(f"Cannot read {self.where}: {error.strerror}.") from error
+            raise DiskError(f"Cannot read {self.where}: {error.strerror}.") from error
 
     def _read_run(self, start: int, stop: int) -> np.ndarray:
         rows = np.empty((stop - start, math.prod(self.shape[-1:])), NUMPY_TYPES[self.dtype])
@@ -89,5 +81,5 @@ class Stored:
         self._read_into(entry := memoryview(bytearray(_ZIP_ENTRY.size)), self.zip_entry)
         magic, name_length, extra_length = _ZIP_ENTRY.unpack(entry)
         if magic != b"PK\x03\x04":
-            raise GlmtoolError(f"{self.where} is damaged. Download it again.")
+            raise DamagedError(f"{self.where} is damaged.", "Download it again.")
         return self.zip_entry + _ZIP_ENTRY.size + name_length + extra_length + self.offset

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...report import GlmtoolError
+from ...report.errors import InputError
 from ...storage.source import Source
 
 DEFAULT = "default"
@@ -36,5 +36,5 @@ def _by_name(stored: Any, where: str) -> dict[str, str]:
             pairs = [(DEFAULT, stored)]
     templates = {n: text for n, text in pairs if isinstance(n, str) and isinstance(text, str)}
     if len(templates) != len(pairs):
-        raise GlmtoolError(f"chat_template in {where} must be text, or a list of named templates.")
+        raise InputError(f"chat_template in {where} must be text, or a list of named templates.")
     return templates

@@ -4,9 +4,12 @@ import io
 import math
 import zipfile
 
-from ...report import GlmtoolError, excerpt
-from ...storage.source import RangeReader, Source, refuse_lfs_pointer
-from .stored import NUMPY_TYPES, Stored
+from ...report import excerpt
+from ...report.errors import DamagedError, LimitError, UnsupportedError
+from ...storage.source import RangeReader, Source
+from ...storage.tensor import NUMPY_TYPES
+from ...storage.text import refuse_lfs_pointer
+from .stored import Stored
 from .unpickle import View, unpickle_tensors
 
 _MAX_PICKLE = 100_000_000
@@ -19,22 +22,24 @@ def read_torch_file(source: Source, file: str) -> dict[str, Stored]:
     start = stream.read(64)
     refuse_lfs_pointer(start, where)
     if not start.startswith(b"PK"):
-        raise GlmtoolError(
-            f"{where} is not in the format of torch 1.6 and later. Save it again as safetensors."
+        raise UnsupportedError(
+            f"{where} is not in the format of torch 1.6 and later.", "Save it again as safetensors."
         )
     try:
         with zipfile.ZipFile(stream) as archive:
             # Every entry is under one folder, which is named after the file.
             entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
             if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries.values()):
-                raise GlmtoolError(f"{where} has been compressed. Use the file that torch saved.")
+                raise UnsupportedError(
+                    f"{where} has been compressed.", "Use the file that torch saved."
+                )
             if entries["data.pkl"].file_size > _MAX_PICKLE:
-                raise GlmtoolError(f"The index in {where} is over the limit of 100 MB.")
+                raise LimitError(f"The index in {where} is over the limit of 100 MB.")
             if "byteorder" in entries and archive.open(entries["byteorder"]).read(3) == b"big":
-                raise GlmtoolError(f"{where} is big-endian. Save it again as safetensors.")
+                raise UnsupportedError(f"{where} is big-endian.", "Save it again as safetensors.")
             views = unpickle_tensors(archive.read(entries["data.pkl"]), where)
     except (zipfile.BadZipFile, EOFError, KeyError, RuntimeError, ValueError) as error:
-        raise GlmtoolError(f"{where} is cut short or damaged. Download it again.") from error
+        raise DamagedError(f"{where} is cut short or damaged.", "Download it again.") from error
     return {
         name: _stored(source, file, name, view, entries.get(f"data/{view.storage.key}"))
         for name, view in views.items()
@@ -53,8 +58,9 @@ def _stored(
         or not 0 <= entry.header_offset <= source.size(file) - entry.file_size
         or (all(shape) and (last + 1) * item_size > entry.file_size)
     ):
-        raise GlmtoolError(
-            f"{excerpt(name)} lies outside its data in {source.describe(file)}. Download it again."
+        raise DamagedError(
+            f"{excerpt(name)} lies outside its data in {source.describe(file)}.",
+            "Download it again.",
         )
     in_order = all(
         length == 1 or stride == math.prod(shape[axis + 1 :])

@@ -6,7 +6,8 @@ import pickletools
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from ...report import GlmtoolError, excerpt
+from ...report import excerpt
+from ...report.errors import DamagedError, GlmtoolError, UnsupportedError
 
 _DTYPES = {
     "FloatStorage": "F32",
@@ -58,9 +59,10 @@ class _Unpickler(pickle.Unpickler):
             case "torch", name if name in _DTYPES:
                 return _DTYPES[name]
             case _:
-                raise GlmtoolError(
+                raise UnsupportedError(
                     f"{self._where} holds {excerpt(f'{module_name}.{global_name}')}, which is no "
-                    "tensor and could run code. Save the model's weights alone, as safetensors."
+                    "tensor and could run code.",
+                    "Save the model's weights alone, as safetensors.",
                 )
 
     def persistent_load(self, pid: Any, /) -> Storage:
@@ -78,12 +80,14 @@ def unpickle_tensors(data: bytes, where: str) -> dict[str, View]:
     except GlmtoolError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise GlmtoolError(f"{where} is damaged ({excerpt(error)}). Download it again.") from error
+        raise DamagedError(
+            f"{where} is damaged ({excerpt(error)}).", "Download it again."
+        ) from error
     if not isinstance(loaded, dict) or not all(
         isinstance(name, str) and _is_tensor(view) for name, view in dict.items(loaded)
     ):
-        raise GlmtoolError(
-            f"{where} holds more than named tensors. Save the model's state_dict alone."
+        raise UnsupportedError(
+            f"{where} holds more than named tensors.", "Save the model's state_dict alone."
         )
     return dict(dict.items(loaded))
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...report import GlmtoolError, some_of
-from .tensor import LazyTensor
+from ...report import some_of
+from ...report.errors import MismatchError, NotFoundError
+from ...storage.tensor import LazyTensor
 
 
 class Weights:
@@ -21,7 +22,7 @@ class Weights:
     def shape(self, name: str) -> tuple[int, ...]:
         """For a tensor that tools save in more than one shape."""
         if name not in self._tensors:
-            raise GlmtoolError(
+            raise NotFoundError(
                 f"{self._location} has no tensor {name}, which its config.json calls for."
                 + self._remedy(name)
             )
@@ -30,7 +31,7 @@ class Weights:
     def take(self, name: str, *shape: int) -> LazyTensor:
         """The tensor, which must have the shape that the config implies."""
         if (found := self.shape(name)) != shape:
-            raise GlmtoolError(
+            raise MismatchError(
                 f"{self._tensors[name].origin} has shape {list(found)}, and config.json implies "
                 f"{list(shape)}. Use the config that was saved with these weights."
                 + self._remedy(name)
@@ -46,7 +47,7 @@ class Weights:
 
     def require_all_used(self) -> None:
         if self._unused:
-            raise GlmtoolError(
+            raise MismatchError(
                 f"{self._location} has tensors with no place in the model that its "
                 f"config.json describes: {some_of(sorted(self._unused))}. "
                 "Leaving them out could change what it computes."

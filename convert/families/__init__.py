@@ -1,6 +1,7 @@
 """One module an architecture. To add one, write its Family and list it here."""
 
-from ...report import GlmtoolError, excerpt
+from ...report import excerpt
+from ...report.errors import UnsupportedError
 from ..checkpoint.config import Config
 from . import (
     chatglm,
@@ -15,7 +16,7 @@ from . import (
     olmo3,
     qwen,
 )
-from .family import Family
+from .parts.family import Family
 
 FAMILIES = (
     *(chatglm.FAMILY, glm.FAMILY, glm4.FAMILY, glm4.VISION, glm4_moe.FAMILY, glm4_moe.VISION),
@@ -36,4 +37,4 @@ def find_family(config: Config) -> Family:
             return family
     described = f"is for {excerpt(found)}" if found else "names no architecture"
     supported = ", ".join(name for family in FAMILIES for name in family.classes)
-    raise GlmtoolError(f"{config.where} {described}. The supported ones are {supported}.")
+    raise UnsupportedError(f"{config.where} {described}.", f"The supported ones are {supported}.")

@@ -2,11 +2,11 @@
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks
 from .chatglm_version import VERSION
-from .decoder import MAX_LAYERS, MAX_VOCAB, Decoder, require_square_attention
-from .family import Family, Tensors
-from .rope import DEFAULT_BASE, Rope, linear
+from .parts import blocks
+from .parts.decoder import MAX_LAYERS, MAX_VOCAB, Decoder, require_square_attention
+from .parts.family import Family, Tensors
+from .parts.rope import DEFAULT_BASE, Rope, linear
 
 _ENDS = ("transformer.embedding.word_embeddings", "transformer.output_layer")
 _ONLY_SUPPORTED = {

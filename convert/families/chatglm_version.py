@@ -3,7 +3,8 @@
 import json
 import re
 
-from ...report import GlmtoolError, Reporter
+from ...report import Reporter
+from ...report.errors import NeedsOptionError, OptionError
 from ...vocab import is_sentencepiece
 from ..checkpoint.checkpoint import Checkpoint
 from ..checkpoint.config import Config
@@ -20,7 +21,7 @@ def settle(
 ) -> Config:
     if not is_sentencepiece(checkpoint.tokenizer):
         if stated is not None:
-            raise GlmtoolError(
+            raise OptionError(
                 f"{checkpoint.source.location} is not chatglm2 or 3, but a later GLM."
             )
         return config.with_values({VERSION: 4})
@@ -29,9 +30,9 @@ def settle(
         return config.with_values({VERSION: evidence.pop()})
     unclear = f"{checkpoint.source.location} could be chatglm2 or chatglm3"
     if config.number("rope_ratio", 1) != 1:
-        raise GlmtoolError(
-            f"{unclear}, and the two read its rope_ratio differently. "
-            "Say which with --chatglm-version 2 or 3."
+        raise NeedsOptionError(
+            f"{unclear}, and the two read its rope_ratio differently.",
+            "Say which with --chatglm-version 2 or 3.",
         )
     # With no ratio they compute alike. chatglm2 never writes the extra tokens, and without them
     # chatglm3 would never stop.

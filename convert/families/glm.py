@@ -2,9 +2,9 @@
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks
-from .decoder import Decoder, read_decoder, require_square_attention
-from .family import Family, Tensors
+from .parts import blocks
+from .parts.decoder import Decoder, read_decoder, require_square_attention
+from .parts.family import Family, Tensors
 
 # GlmConfig's and Glm4Config's, in transformers.
 DEFAULTS = {

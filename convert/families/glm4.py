@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks
-from .decoder import read_decoder
-from .family import Family, Tensors
 from .glm import DEFAULTS
-from .transforms import pairs_to_halves
+from .parts import blocks
+from .parts.decoder import read_decoder
+from .parts.family import Family, Tensors
+from .parts.transforms import pairs_to_halves
 
 _VISION_DEFAULTS = {
     "head_dim": None,

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from ...storage.header import Metadata
+from ...storage.gguf.header import Metadata
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks, mtp
-from .decoder import read_decoder
-from .experts import read_experts
-from .family import Family, Tensors
+from .parts import blocks, mtp
+from .parts.decoder import read_decoder
+from .parts.experts import read_experts
+from .parts.family import Family, Tensors
 
 _DEFAULTS = {
     "num_key_value_heads": 8,

@@ -2,14 +2,14 @@
 
 from gguf import Keys
 
-from ...storage.header import Metadata
+from ...storage.gguf.header import Metadata
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks, mtp
-from .experts import read_experts
-from .family import Family, Tensors
-from .latent import read_latent
-from .rope import rope_section
+from .parts import blocks, mtp
+from .parts.experts import read_experts
+from .parts.family import Family, Tensors
+from .parts.latent import read_latent
+from .parts.rope import rope_section
 
 _DEFAULTS = {
     "max_position_embeddings": 202752,

@@ -2,17 +2,18 @@
 
 from gguf import GGUFValueType, Keys
 
-from ...storage.header import Metadata, Typed
+from ...storage.gguf.header import Metadata, Typed
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks, glm_dsa, mtp
-from .decoder import Decoder
-from .experts import read_experts
-from .family import Family, Tensors
-from .indexer import Indexer, read_indexer
-from .latent import read_latent
-from .linear_attention import read_linear_attention
-from .transforms import exact
+from . import glm_dsa
+from .parts import blocks, mtp
+from .parts.decoder import Decoder
+from .parts.experts import read_experts
+from .parts.family import Family, Tensors
+from .parts.indexer import Indexer, read_indexer
+from .parts.latent import read_latent
+from .parts.linear_attention import read_linear_attention
+from .parts.transforms import exact
 
 _STREAMS = 4
 _ONLY_SUPPORTED = {

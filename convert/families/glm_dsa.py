@@ -1,13 +1,13 @@
 """GLM-5 to 5.3: latent attention made sparse by an indexer, and experts."""
 
-from ...storage.header import Metadata
+from ...storage.gguf.header import Metadata
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks, mtp
-from .experts import read_experts
-from .family import Family, Tensors
-from .indexer import read_indexer
-from .latent import read_latent
+from .parts import blocks, mtp
+from .parts.experts import read_experts
+from .parts.family import Family, Tensors
+from .parts.indexer import read_indexer
+from .parts.latent import read_latent
 
 DEFAULTS = {
     "max_position_embeddings": 202752,

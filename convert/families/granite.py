@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from gguf import Keys
 
-from ...storage.header import Metadata
+from ...storage.gguf.header import Metadata
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks, llama
-from .family import Family, Tensors
+from . import llama
+from .parts import blocks
+from .parts.family import Family, Tensors
 
 _MULTIPLIERS = {
     "attention_multiplier": Keys.Attention.SCALE,

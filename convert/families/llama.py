@@ -1,12 +1,12 @@
 """Llama, and the small models that share its layout, such as SmolLM2."""
 
+from ...storage.tensor import computed
 from ..checkpoint.config import Config
-from ..checkpoint.tensor import computed
 from ..checkpoint.weights import Weights
-from . import blocks
-from .decoder import Decoder, read_decoder, require_full_rotation
-from .family import Family, Tensors
-from .transforms import halves_to_pairs
+from .parts import blocks
+from .parts.decoder import Decoder, read_decoder, require_full_rotation
+from .parts.family import Family, Tensors
+from .parts.transforms import halves_to_pairs
 
 DEFAULTS = {"max_position_embeddings": 2048, "rms_norm_eps": 1e-6}
 

@@ -2,12 +2,12 @@
 
 from gguf import GGUFValueType, Keys
 
-from ...storage.header import Metadata, Typed
+from ...storage.gguf.header import Metadata, Typed
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks
-from .decoder import Decoder, read_decoder, require_full_rotation, require_square_attention
-from .family import Family, Tensors
+from .parts import blocks
+from .parts.decoder import Decoder, read_decoder, require_full_rotation, require_square_attention
+from .parts.family import Family, Tensors
 
 _DEFAULTS = {
     "max_position_embeddings": 2048,

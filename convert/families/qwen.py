@@ -2,9 +2,9 @@
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import blocks
-from .decoder import Decoder, read_decoder, require_full_rotation, require_square_attention
-from .family import Family, Tensors
+from .parts import blocks
+from .parts.decoder import Decoder, read_decoder, require_full_rotation, require_square_attention
+from .parts.family import Family, Tensors
 
 _DEFAULTS = {"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "num_key_value_heads": 32}
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..json_text import to_json
+from ...storage.json_text import to_json
 from ..syntax import Json, Literals, NamedJson, Tags
 from .raw_strings import raw_string
 from .rules import NOTHING, Pattern, Rules, escape

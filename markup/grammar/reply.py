@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..json_text import to_json
+from ...storage.json_text import to_json
 from ..syntax import Calls, Channels, Format, NamedJson
 from .arguments import arguments_rule
 from .rules import ANY, GAP, Pattern, Rules, escape

@@ -1,14 +1,6 @@
 """The one parser: a reply's tokens in, events out."""
 
-from .events import (
-    CallAbandoned,
-    CallArguments,
-    CallStart,
-    Content,
-    Delta,
-    Reasoning,
-    ToolCall,
-)
+from .events import CallAbandoned, CallArguments, CallStart, Content, Delta, Reasoning, ToolCall
 from .parser import ReplyParser
 
 __all__ = [

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..json_text import strict_loads
+from ...storage.json_text import strict_loads
 from .output import Call
 from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, Sink
 

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from ..json_text import MAX_DEPTH, strict_loads, to_json
+from ...storage.json_text import MAX_DEPTH, strict_loads, to_json
 from ..syntax import Literals
 from .output import Call
 from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 
-from ..json_text import to_json
+from ...storage.json_text import to_json
 from .events import CallAbandoned, CallArguments, CallStart, Content, Delta, Reasoning, ToolCall
 
 STREAMED_PAST = 128

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..json_text import strict_loads, to_json
+from ...storage.json_text import strict_loads, to_json
 from ..schema import ALL_KINDS, ValueType, kind_of, parameter_type
 from ..syntax import Tags
 from .literals import PYTHON_WORDS

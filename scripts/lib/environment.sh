@@ -47,7 +47,7 @@ build_llama() {
 install_project() {
     local extra=${1:-} stamp wanted log
     stamp=$venv/.installed-${extra:-base}
-    wanted="$root $(cat "$root"/{pyproject.toml,setup.py,convert/quant/c/*} | cksum)"
+    wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*} | cksum)"
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
     has_llama || build_llama

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from glmtool.release.checking import KINDS
+from glmtool.audit.checking import KINDS
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "findings.md"
 _OPENING = """\

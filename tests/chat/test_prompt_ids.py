@@ -13,7 +13,7 @@ from glmtool.markup.formats import detect_format
 from glmtool.markup.template import Template
 from glmtool.native.model import Model
 from glmtool.report import Reporter
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.reader import read_header
 from glmtool.vocab import Vocab
 from tests.support import conversations, real, synthetic
 from tests.support.dialects import DIALECTS, NOW, WEATHER

@@ -4,8 +4,8 @@ import pytest
 from glmtool.chat import Chat, Content, ContextFullError, Sampling
 from glmtool.convert import convert
 from glmtool.report import GlmtoolError
-from glmtool.storage.header import encode_header
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.header import encode_header
+from glmtool.storage.gguf.reader import read_header
 from tests.support import real, scripted, tiny_vocab
 from tests.support.files import edit_json
 

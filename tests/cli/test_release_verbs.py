@@ -11,9 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from glmtool.cli.main import build_app
-from glmtool.release.verification.sample import TEXT
+from glmtool.measure.sample_text import TEXT
 from tests.conftest import GLMTOOL
-from tests.release.conftest import speaker  # noqa: F401
 from tests.support import published, tiny_vocab
 from tests.support.real import ROOT
 
@@ -24,7 +23,7 @@ def run(*arguments):
 
 
 @pytest.fixture
-def right(speaker):  # noqa: F811
+def right(speaker):
     return speaker.path
 
 
@@ -93,7 +92,7 @@ def test_verify_and_imatrix(right, faulty, tmp_path):
     assert (status, out, "perplexity" in err) == (0, "imatrix.gguf\n", True)
 
 
-def test_a_copy_of_the_release_script(speaker):  # noqa: F811
+def test_a_copy_of_the_release_script(speaker):
     script = shutil.copy(ROOT / "scripts/release", "my-release")
     env = os.environ | {"PATH": f"{GLMTOOL.parent}:{os.environ['PATH']}", "TYPES": "q8_0"}
     command = [f"./{script}", speaker.source, "out/", "-c", "32", "--chunks", "2", "--repo", "a/b"]

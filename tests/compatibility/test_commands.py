@@ -7,8 +7,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from glmtool.cli.main import build_app
-from glmtool.release.verification.sample import TEXT
-from tests.release.conftest import speaker  # noqa: F401
+from glmtool.measure.sample_text import TEXT
 from tests.support import published
 
 VALUES = {bool: "no value", int: "a whole number", float: "a number"}
@@ -66,7 +65,7 @@ def test_released_flags_keep_their_meaning(keeps):
     keeps("flags", {key: kind for verb, command in commands for key, kind in flags(verb, command)})
 
 
-def test_released_json_keeps_its_fields(keeps, speaker):  # noqa: F811
+def test_released_json_keeps_its_fields(keeps, speaker):
     model, source, short = speaker.path, speaker.source, ["-c", 64, "--chunks", 2]
     changes = {published.EOM: None, published.ALL_IDS: None}
     faulty = published.copy(model, Path("faulty.gguf"), changes)

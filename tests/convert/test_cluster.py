@@ -21,14 +21,14 @@ from glmtool.convert import stream
 
 encode = stream.encode_rows
 
-def encode_or_die(tensor, *arguments):
-    if "layers.1.self_attn.o_proj" in tensor.origin:
+def encode_or_die(*arguments):
+    if "layers.1.self_attn.o_proj" in arguments[-1]:
         try:
             os.mkdir(sys.argv[2])
             os.kill(os.getpid(), 9)
         except FileExistsError:
             pass
-    return encode(tensor, *arguments)
+    return encode(*arguments)
 
 async def work():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -4,7 +4,7 @@ import pytest
 
 from glmtool.convert import cached_conversion, convert
 from glmtool.convert.general import Name
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.reader import read_header
 from tests.support import judges, real
 from tests.support.files import edit_json, write_json
 

@@ -9,13 +9,12 @@ from gguf import GGMLQuantizationType as Type
 
 from glmtool.convert import convert, quantize
 from glmtool.convert.checkpoint.stored import Stored
-from glmtool.convert.quant import kernels
-from glmtool.convert.quant.types import FILE_TYPES
+from glmtool.quant import kernels
+from glmtool.quant.types import FILE_TYPES
 from glmtool.report import GlmtoolError
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.reader import read_header
+from tests.quant.test_kernels import on_x86
 from tests.support import importance, judges, reference, synthetic
-
-from .test_kernels import on_x86
 
 pytestmark = on_x86
 

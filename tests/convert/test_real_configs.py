@@ -6,7 +6,7 @@ import re
 import pytest
 
 from glmtool.convert import convert
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.reader import read_header
 from tests.support import real, sparse, tiny_vocab
 from tests.support.files import write_json
 

@@ -10,9 +10,9 @@ import pytest
 
 from glmtool.chat import Chat
 from glmtool.convert import convert, deliver, merge, quantize, split, stream
+from glmtool.options.output import ShardOptions
 from glmtool.release import edit
 from glmtool.report import GlmtoolError
-from glmtool.storage.splitting import read_splitting
 from tests.support import judges, peers, published, synthetic
 
 LADDER = {"outtype": "q8_0,f16", "split_max_size": "20K"}
@@ -79,7 +79,7 @@ def test_a_tensor_over_the_limit_earns_a_warning(checkpoint, reporter):
     [("50G", 50 * 10**9), ("500m", 5 * 10**8), ("1.5 GB", 15 * 10**8), ("2GiB", 2**31), (0, None)],
 )
 def test_sizes(text, size):
-    assert read_splitting(text, None, False).max_size == size
+    assert ShardOptions(split_max_size=text).max_size == size
 
 
 def test_chat_opens_any_shard(script):
@@ -107,7 +107,7 @@ def test_against_llama_gguf_split(checkpoint, tmp_path):
     ("call", "cause"),
     [
         (lambda s, f: convert(s, split_max_size="big"), "such as 50G"),
-        (lambda s, f: convert(s, split_max_tensors=-1), "negative"),
+        (lambda s, f: convert(s, split_max_tensors=-1), "at least 0"),
         (lambda s, f: convert(s, part="0/2", **LADDER), "K from 1 to N"),
         (lambda s, f: convert(s, part="1/2"), "Give --split-max-size"),
         (lambda s, f: split(f[0], split_max_tensors=5, force=True), "replace its input"),
@@ -228,8 +228,9 @@ def child(folder):
     if pid := os.fork():
         os.read(began, 1)
         return pid
-    deliver = sys.modules["glmtool.convert.api"].deliver
-    sys.modules["glmtool.convert.api"].deliver = lambda *a: (os.write(begin, b"."), deliver(*a))[1]
+    converting = sys.modules["glmtool.convert.converting"]
+    deliver = converting.deliver
+    converting.deliver = lambda *a: (os.write(begin, b"."), deliver(*a))[1]
     run(folder)
     os._exit(0)
 

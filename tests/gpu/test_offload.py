@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from glmtool.chat import Chat, Hardware, placement
+from glmtool.chat import Chat, Hardware
 from glmtool.convert.families import FAMILIES
+from glmtool.engine import placement
 from glmtool.native import devices
 from glmtool.native.context import Context, Entry
 from glmtool.native.model import ALL_LAYERS, Model

@@ -9,11 +9,12 @@ from typer.testing import CliRunner
 
 from glmtool.chat import Chat, Hardware
 from glmtool.cli.main import build_app
-from glmtool.native import devices, library, nvidia
+from glmtool.native import devices, library
 from glmtool.native.devices import Backend, Gpu
 from glmtool.native.diagnosis import Machine, diagnose, examine
 from glmtool.native.library import BINDING
 from glmtool.report import GlmtoolError
+from glmtool.system import nvidia
 from tests.support.real import ROOT
 
 NAME = "NVIDIA GeForce RTX 3090"

@@ -9,8 +9,9 @@ from glmtool.convert import convert
 from glmtool.native import sampler
 from glmtool.native.context import Context, Entry
 from glmtool.native.model import Model
-from glmtool.native.sampler import Sampler, Sampling
+from glmtool.native.sampler import Sampler
 from glmtool.native.shortlist import shortlist
+from glmtool.options.sampling import Sampling
 from tests.support import synthetic
 
 ROWS = 20_000

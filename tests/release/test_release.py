@@ -10,11 +10,11 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from glmtool.audit.verification import stopping
+from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, check_folder, release
-from glmtool.release.verification import stopping
-from glmtool.release.verification.sample import TEXT
 from glmtool.report import GlmtoolError
-from glmtool.storage.resume import locked_folder
+from glmtool.storage.disk.lock import locked_folder
 from tests.support import judges, tiny_vocab
 from tests.support.files import edit_json
 

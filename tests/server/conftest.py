@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from glmtool.chat.tokenizer import Tokenizer
+from glmtool.engine.tokenizer import Tokenizer
 from tests.conftest import Recorder
 from tests.support import dialects
 from tests.support.clients import served

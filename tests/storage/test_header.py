@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmtool.report import GlmtoolError
-from glmtool.storage.header import TensorInfo, Typed, encode_header, int32s, strings
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.header import TensorInfo, Typed, encode_header, int32s, strings
+from glmtool.storage.gguf.reader import read_header
 from tests.support import judges
 
 METADATA = {

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from glmtool.convert import convert
+from glmtool.modelfile.hub_gguf import choose_gguf
 from glmtool.report import GlmtoolError
-from glmtool.storage.hub_gguf import choose_gguf
 from tests.support import judges, synthetic
 from tests.support.files import edit_json, write_json, write_safetensors
 

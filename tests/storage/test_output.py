@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from glmtool.report import GlmtoolError
-from glmtool.storage.output import require_room, whole_file
+from glmtool.storage.disk.output import require_room, whole_file
 
 
 def test_the_file_appears_only_when_it_is_whole(tmp_path):

@@ -10,7 +10,7 @@ import torch
 from huggingface_hub.errors import HfHubHTTPError
 
 from glmtool.convert import convert
-from glmtool.storage import prefetch, ranges
+from glmtool.storage.hub import prefetch, ranges
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
 from tests.support.hub import serving

@@ -3,8 +3,8 @@
 from contextlib import ExitStack, closing
 
 from glmtool.chat import Sampling
-from glmtool.chat.engine import Engine, Generation
-from glmtool.chat.engine.cache import token_array
+from glmtool.engine import Engine, Generation
+from glmtool.engine.cache import token_array
 from glmtool.native.context import Context
 from glmtool.native.model import Model
 

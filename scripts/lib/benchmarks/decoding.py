@@ -11,7 +11,8 @@ import numpy as np
 
 from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
-from glmtool.native.devices import decode_threads, gpus
+from glmtool.native.devices import gpus
+from glmtool.system.resources import decode_threads
 from tests.support import synthetic, tiny_vocab
 from tests.support.files import bfloat16, write_json, write_shards
 

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from glmtool.native.devices import usable_cores
-from glmtool.storage.reader import read_header
+from glmtool.storage.gguf.reader import read_header
+from glmtool.system.resources import usable_cores
 from tests.support import importance, sparse, synthetic
 
 from .measure import GLMTOOL, Target, measure, peer_program, race

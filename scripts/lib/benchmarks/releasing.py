@@ -8,8 +8,8 @@ import textwrap
 from pathlib import Path
 
 from glmtool.convert import convert
-from glmtool.native.devices import decode_threads
 from glmtool.release import edit, imatrix, verify
+from glmtool.system.resources import decode_threads
 from tests.support import published, real, synthetic
 
 from .measure import GLMTOOL, Target, measure, peer_program, race

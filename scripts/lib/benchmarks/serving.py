@@ -16,7 +16,7 @@ from typing import Any
 import httpx2
 
 from glmtool.convert import convert
-from glmtool.native.devices import decode_threads
+from glmtool.system.resources import decode_threads
 from tests.support import real, scripted
 from tests.support.conversations import result
 from tests.support.files import edit_json

@@ -1,0 +1,126 @@
+"""The verb `check`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gguf import Keys
+
+from ..convert.checkpoint.checkpoint import open_checkpoint
+from ..modelfile.hub_gguf import find_gguf
+from ..modelfile.model_file import ModelFile, open_model
+from ..options.audit import CheckOptions, RuleOptions
+from ..options.convert import SourceOptions
+from ..report import Reporter, excerpt, some_of
+from ..report.errors import DamagedError, NotFoundError, OptionError
+from ..storage.files import File, LocalFile
+from ..storage.gguf.names import SHARD_SUFFIX
+from ..storage.gguf.reader import NotGgufError
+from .findings import Fault, Finding, Rule, Subject
+from .reference import read_reference
+from .rules import FILE_RULES, MODEL_RULES, SLOW_RULES
+from .rules.folder import KINDS as FOLDER_KINDS
+from .rules.structure import HEADER_DAMAGED, NOT_GGUF
+
+KINDS = (
+    NOT_GGUF,
+    HEADER_DAMAGED,
+    *(rule.kind for rule in (*FILE_RULES, *MODEL_RULES, *SLOW_RULES)),
+    *FOLDER_KINDS,
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    file: str
+    findings: tuple[Finding, ...]
+    unchecked: tuple[str, ...] = ()
+
+    def passes(self, strict: bool = False) -> bool:
+        return not any(strict or finding.severity == "error" for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class Checker:
+    """Runs the rules over GGUFs."""
+
+    options: RuleOptions
+    reporter: Reporter
+    deep: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.options.ignore) - {kind.id for kind in KINDS}:
+            raise OptionError(
+                f"No finding is called {excerpt(min(unknown))}.", "docs/findings.md lists them."
+            )
+
+    def reports(self, names: Sequence[str], revision: str | None) -> Iterator[Report]:
+        """One for each model, also when a shell's pattern has named all of its shards."""
+        seen, named = set(), [find_gguf(name, revision, self.reporter) for name in names]
+        if absent := [str(file) for file in named if not file.exists()]:
+            raise NotFoundError(f"There is no file {some_of(absent)}.")
+        for given in named:
+            files = [given]
+            if isinstance(given, LocalFile) and (folder := given.path).is_dir():
+                from .manifest import hold_to_manifest  # pydantic is slow to import
+
+                findings = hold_to_manifest(folder, self.reporter)
+                yield Report(
+                    str(folder), tuple(f for f in findings if f.id not in self.options.ignore)
+                )
+                files = [LocalFile(path) for path in sorted(folder.glob("[!.]*.gguf"))]
+            for file in files:
+                first = file.sibling(SHARD_SUFFIX.sub(r"-00001-of-\1", file.name))
+                if first not in seen:
+                    seen.add(first)
+                    yield self.report(file)
+
+    def report(self, file: File) -> Report:
+        if self.deep and not isinstance(file, LocalFile):
+            raise OptionError(f"--deep reads every weight, so download {file} first.")
+        try:
+            files = open_model(file)
+        except (NotGgufError, DamagedError) as error:
+            kind = NOT_GGUF if isinstance(error, NotGgufError) else HEADER_DAMAGED
+            evidence = str(error).removesuffix(f" {kind.remedy}")
+            return Report(str(file), (kind.finding(Fault(evidence)),), ("anything else.",))
+        subject = self.examine(files)
+        unchecked = tuple(dict.fromkeys(subject.unchecked))
+        return Report(str(files), tuple(subject.findings), unchecked)
+
+    def examine(self, files: ModelFile) -> Subject:
+        return self.apply(SLOW_RULES, self.find_repairs(files))
+
+    def find_repairs(self, files: ModelFile) -> Subject:
+        """The result holds the findings so far, and the metadata with all of their repairs."""
+        subject = Subject(files, deep=self.deep, reporter=self.reporter)
+        if not subject.is_model:
+            subject.unchecked.append("anything but its structure, since it holds no model's keys.")
+        elif (source := self.options.source) is None:
+            subject.unchecked.append("agreement with its checkpoint. --source compares them.")
+        else:
+            origin = SourceOptions(source=source, revision=self.options.source_revision)
+            checkpoint = open_checkpoint(origin, self.reporter)
+            pre_tokenizer = subject.header.get(Keys.Tokenizer.PRE, str) or "default"
+            subject.reference = read_reference(checkpoint, subject.rows, pre_tokenizer)
+        return self.apply([*FILE_RULES, *(MODEL_RULES if subject.is_model else ())], subject)
+
+    def apply(self, rules: Sequence[Rule], subject: Subject) -> Subject:
+        for rule in rules:
+            if rule.kind.id in self.options.ignore:
+                subject.unchecked.append(f"{rule.kind.id}, which was to be ignored.")
+            for fault in list(rule.test(subject)):
+                subject.record(rule.kind, fault, is_ignored=rule.kind.id in self.options.ignore)
+        return subject
+
+
+def check_file(file: str | Path, options: CheckOptions, reporter: Reporter) -> Report:
+    checker = Checker(options, reporter, deep=options.deep)
+    return checker.report(find_gguf(file, options.revision, reporter))
+
+
+def check_folder(
+    folder: str | Path, *, deep: bool = False, reporter: Reporter | None = None
+) -> tuple[Report, ...]:
+    """Hold a release to its manifest. The first report is the folder's, and its models' follow."""
+    return tuple(Checker(RuleOptions(), reporter or Reporter(), deep).reports([str(folder)], None))

@@ -1,0 +1,136 @@
+"""The verb `edit`."""
+
+import json
+import math
+import re
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gguf import GGUFValueType, Keys
+
+from ..eog import find_token
+from ..markup.template import read_template_file
+from ..modelfile.model_file import ModelFile
+from ..options.audit import EditOptions, RuleOptions
+from ..options.output import RewriteOptions
+from ..report import Reporter, excerpt
+from ..report.errors import OptionError
+from ..storage.gguf.header import SCALAR_CODES, Typed
+from ..storage.gguf.names import LAYOUT_KEYS
+from .checking import Checker
+from .inspection import no_such_key, open_described
+from .rewriting import rewrite
+from .values import Change, changes_between
+
+_Type = GGUFValueType
+_FLOATS = (_Type.FLOAT32, _Type.FLOAT64)
+# GGUF's names, and those of llama.cpp's --override-kv.
+_TYPES = {kind.name.lower(): kind for kind in _Type if kind != _Type.ARRAY}
+_TYPES |= {"int": _Type.UINT32, "float": _Type.FLOAT32, "str": _Type.STRING}
+# llama.cpp refuses these keys as integers, which is how people type them.
+_FLOAT_KEYS = ("freq_base", "epsilon", "factor", "_scale", ".temp", "_p", "penalty_repeat")
+_TEXT_KEY = re.compile(
+    r"general\.(?!sampling\.|.*(count|tags|languages|datasets|file_type|quantization_version)$).*"
+)
+
+
+@dataclass(frozen=True)
+class Edit:
+    changes: tuple[Change, ...]
+    written: tuple[Path, ...]
+
+
+def edit_file(
+    file: str | Path, destination: RewriteOptions, edits: EditOptions, reporter: Reporter
+) -> Edit:
+    model = open_described(Path(file), None, reporter)
+    before = model.header.metadata
+    values = {model.key(key): value for key, value in (edits.values or {}).items()}
+    remove = list(map(model.key, edits.remove))
+    for key in (*values, *remove):
+        if key in LAYOUT_KEYS or not key:
+            raise OptionError(f"{excerpt(key)} cannot be edited: the files' layout depends on it.")
+        if key not in before and (key in remove or "." not in key):
+            raise no_such_key(file, key, before)
+    model.apply(dict.fromkeys(remove))
+    model.apply({key: _typed(key, value, before.get(key)) for key, value in values.items()})
+    if edits.chat_template:
+        _replace_template(model, edits.chat_template)
+    if edits.add_stops:
+        added = [find_token(model.vocab, token, "--add-stop") for token in edits.add_stops]
+        model.apply(model.stop_changes([*model.stored_stops, *added], reporter))
+    changes = tuple(changes_between(before, model.header.metadata))
+    _warn_of_new_faults(Checker(RuleOptions(), reporter), model)
+    if destination.dry_run or not (changes or destination.output is not None):
+        return Edit(changes, ())
+    written = rewrite(model, model.header.metadata, destination, reporter)
+    return Edit(changes, written)
+
+
+def _replace_template(model: ModelFile, path: Path) -> None:
+    source = read_template_file(path)
+    if template := model.template_of(source):
+        replace(template, origin=str(path)).text([{"role": "user", "content": "Hello"}])
+    model.apply(model.template_changes({Keys.Tokenizer.CHAT_TEMPLATE: source}))
+
+
+def _warn_of_new_faults(checker: Checker, model: ModelFile) -> None:
+    if findings := checker.examine(model).findings:
+        unedited = ModelFile(model.shards, model.gap)
+        known = {finding.id for finding in checker.examine(unedited).findings}
+        for finding in (finding for finding in findings if finding.id not in known):
+            checker.reporter.warning(f"The edit brings a fault, {finding.id}: {finding.evidence}")
+
+
+def _typed(key: str, value: Any, old: Typed | None) -> Typed:
+    kind, given = old and old.type, value
+    is_list = bool(old and isinstance(old.value, list))
+    if isinstance(value, str):
+        name, colon, rest = value.partition(":")
+        if colon and name.lower() in _TYPES:
+            kind, value, old, is_list = _TYPES[name.lower()], rest, None, False
+        elif kind is None and _TEXT_KEY.fullmatch(key):
+            kind = _Type.STRING
+        if kind != _Type.STRING or is_list:
+            value = _parsed(value)
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    kind = _usual_type(key, value, items) if kind is None else kind
+    shaped = isinstance(value, list | tuple)
+    if (old and is_list != shaped) or not all(_fits(item, kind) for item in items):
+        wanted = f"a JSON list of {kind.name}" if is_list else f"a {kind.name}"
+        raise OptionError(
+            f"{key} takes {wanted}, and {excerpt(given)} is not one.",
+            "To give it another type, write KEY=TYPE:VALUE.",
+        )
+    items = [float(item) for item in items] if kind in _FLOATS else items
+    return Typed(kind, items if shaped else items[0])
+
+
+def _parsed(text: str) -> Any:
+    try:
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, bool | int | float | list) else text
+
+
+def _usual_type(key: str, value: Any, items: list[Any]) -> GGUFValueType:
+    kinds = set(map(type, items))
+    if float in kinds or (kinds == {int} and key.endswith(_FLOAT_KEYS)):
+        return _Type.FLOAT32
+    if kinds == {int}:
+        is_signed = isinstance(value, list | tuple) or value < 0 or ".sampling." in key
+        return _Type.INT32 if is_signed else _Type.UINT32
+    return _Type.BOOL if kinds == {bool} else _Type.STRING
+
+
+def _fits(item: Any, kind: GGUFValueType) -> bool:
+    if kind in (_Type.STRING, _Type.BOOL):
+        return type(item) is (str if kind == _Type.STRING else bool)
+    try:
+        struct.pack(f"<{SCALAR_CODES[kind]}", item)
+    except (struct.error, OverflowError):
+        return False
+    return type(item) is not bool and math.isfinite(item)

@@ -1,0 +1,157 @@
+"""The verb `inspect`."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from gguf import Keys, LlamaFileType
+
+from ..eog import ALL_IDS_KEY, find_stop_tokens, llama_cpp_stops
+from ..markup.formats import detect_format
+from ..modelfile.hub_gguf import find_gguf
+from ..modelfile.model_file import ModelFile, open_model
+from ..report import Reporter, excerpt
+from ..report.errors import GlmtoolError, NotFoundError
+from ..storage.gguf.header import Typed, type_name
+from .values import plain
+
+
+@dataclass(frozen=True)
+class Stop:
+    id: int
+    text: str
+    sources: tuple[str, ...]
+    llama_cpp_stops: bool
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    type: str
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    files: tuple[str, ...]
+    name: str | None
+    architecture: str | None
+    size: int
+    parameters: int
+    bits_per_weight: float | None
+    file_type: str | None
+    tensor_types: dict[str, int]
+    """How many tensors have each."""
+    context: int | None
+    vocabulary_size: int
+    tokenizer: str | None
+    pre_tokenizer: str | None
+    reply_format: str | None
+    stop_tokens: tuple[Stop, ...]
+    template: str | None
+    tensors: tuple[Tensor, ...]
+    metadata: Mapping[str, Any]
+
+
+class _PlainValues(Mapping[str, Any]):
+    """Converts a value only when it is asked for, since a vocabulary's scores take long."""
+
+    def __init__(self, metadata: Mapping[str, Typed]) -> None:
+        self._metadata = metadata
+
+    def __getitem__(self, key: str) -> Any:
+        return plain(self._metadata[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._metadata)
+
+    def __len__(self) -> int:
+        return len(self._metadata)
+
+
+def inspect(
+    file: str | Path, *, revision: str | None = None, reporter: Reporter | None = None
+) -> Inspection:
+    """Describe a GGUF, here or on the Hub, from its header alone."""
+    reporter = reporter or Reporter()
+    model = open_described(file, revision, reporter)
+    header = model.header
+    tensors = tuple(
+        Tensor(name, stored.info.shape, type_name(stored.info.type), stored.size)
+        for name, stored in model.tensors.items()
+    )
+    parameters = sum(math.prod(tensor.shape) for tensor in tensors)
+    template = header.get(Keys.Tokenizer.CHAT_TEMPLATE, str)
+    return Inspection(
+        files=tuple(str(shard.file) for shard in model.shards),
+        name=header.get(Keys.General.NAME, str),
+        architecture=model.architecture or None,
+        size=sum(shard.header.file_size for shard in model.shards),
+        parameters=parameters,
+        bits_per_weight=8 * sum(t.size for t in tensors) / parameters if parameters else None,
+        file_type=file_type_name(header.get(Keys.General.FILE_TYPE, int)),
+        tensor_types=dict(Counter(tensor.type for tensor in tensors).most_common()),
+        context=model.integer(Keys.LLM.CONTEXT_LENGTH),
+        vocabulary_size=len(model.vocab.tokens),
+        tokenizer=model.vocab.model or None,
+        pre_tokenizer=header.get(Keys.Tokenizer.PRE, str),
+        reply_format=detect_format(template, model.vocab.added).name if template else None,
+        stop_tokens=_stop_table(model, reporter),
+        template=template,
+        tensors=tensors,
+        metadata=_PlainValues(header.metadata),
+    )
+
+
+def read_value(file: str | Path, key: str, revision: str | None, reporter: Reporter) -> Any:
+    """`key` may have {arch} for the architecture."""
+    model = open_described(file, revision, reporter)
+    key, metadata = model.key(key), model.header.metadata
+    if key not in metadata:
+        raise no_such_key(file, key, metadata)
+    return plain(metadata[key])
+
+
+def no_such_key(file: str | Path, key: str, keys: Mapping[str, object]) -> GlmtoolError:
+    near = [name for name in keys if name.endswith(f".{key}")] or get_close_matches(
+        key, keys, 1, 0.8
+    )
+    hint = f"Did you mean {near[0]}?" if near else "`glmtool inspect --metadata` lists them."
+    return NotFoundError(f"{file} has no key {excerpt(key)}.", hint)
+
+
+def open_described(file: str | Path, revision: str | None, reporter: Reporter) -> ModelFile:
+    """A model whose metadata is there. Whatever else it lacks earns a warning."""
+    model = open_model(find_gguf(file, revision, reporter))
+    if not model.has_metadata:
+        raise NotFoundError(f"{file} is a later shard of a split model, and {model.gap}.")
+    if model.gap:
+        reporter.warning(f"{file} is part of a split model, and {model.gap}.")
+    for shard in model.shards:
+        if shard.header.shortfall:
+            reporter.warning(f"{shard.file} is damaged: {shard.header.shortfall}.")
+    return model
+
+
+def file_type_name(number: int | None) -> str | None:
+    names = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
+    return None if number is None else names.get(number) or f"type {number}"
+
+
+def _stop_table(model: ModelFile, reporter: Reporter) -> tuple[Stop, ...]:
+    header, tokens = model.header, model.vocab.tokens
+    upstream = llama_cpp_stops(header)
+    sources = {token: list(reasons) for token, reasons in upstream.items()}
+    listed = header.get_list(ALL_IDS_KEY, int)
+    for token in model.stored_stops:
+        if token in listed or token not in upstream:
+            key = ALL_IDS_KEY.rpartition(".")[2] if token in listed else "a key for stop tokens"
+            sources.setdefault(token, []).append(key)
+    for stop in find_stop_tokens(model.vocab, model.template, {}, reporter, with_eos=False):
+        sources.setdefault(stop.id, []).extend(stop.reasons)
+    return tuple(Stop(t, tokens[t], tuple(why), t in upstream) for t, why in sources.items())

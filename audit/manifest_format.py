@@ -1,0 +1,34 @@
+"""The part of manifest.json that is read back: its version and its list of files."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from ..report.errors import located
+from ..storage.json_text import parse_object
+from ..storage.text import read_text
+from ..storage.validation import require_version, validated
+
+VERSION = 1
+
+
+class ListedFile(BaseModel, frozen=True):
+    """One file of a release, which lies directly in the release's folder."""
+
+    name: Annotated[str, Field(pattern=r"^[^/\p{C}]+$")]
+    size: int
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class _Manifest(BaseModel):
+    """The other fields are for people and their scripts, and are not read."""
+
+    files: Annotated[list[ListedFile], Field(min_length=1)]
+
+
+def read_listed_files(path: Path) -> list[ListedFile]:
+    document = parse_object(read_text(path), path)
+    require_version(document.get("schema_version"), VERSION, path)
+    with located(path):
+        return validated(_Manifest, document).files

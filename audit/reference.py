@@ -1,0 +1,101 @@
+"""What `convert` would have written for a checkpoint, found without its weights."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from gguf import Keys
+
+from ..convert.checkpoint.checkpoint import Checkpoint
+from ..convert.families.parts.decoder import MAX_VOCAB
+from ..convert.general import template_metadata
+from ..convert.model import read_model
+from ..eog import StopToken, find_stop_tokens
+from ..markup.template import Template
+from ..options.convert import ContentOptions
+from ..report import Reporter
+from ..report.errors import GlmtoolError
+from ..storage.gguf.header import Metadata, layer_of
+from ..vocab import Vocab, has_tokenizer, read_vocab
+from ..vocab.settings import read_settings
+
+# Converters save each of these groups as one tensor or as several.
+_FUSED_OR_NOT = re.compile(
+    r"\b(?:(?P<qkv>attn_(q|k|v|qkv))|(?P<kv>attn_(k|v|kv)_b)|(?P<up>ffn_(gate|up|gate_up)_exps))\b"
+)
+
+
+@dataclass(kw_only=True)
+class Reference:
+    checkpoint: Checkpoint
+    templates: Metadata
+    architecture: str | None = None
+    mathematics: Metadata = field(default_factory=dict)
+    """Empty for an architecture that we do not convert."""
+    tensors: list[str] = field(default_factory=list)
+    vocab: Vocab | None = None
+    unchecked: list[str] = field(default_factory=list)
+
+    @property
+    def location(self) -> str:
+        return self.checkpoint.source.location
+
+    def stop_tokens(self, vocab: Vocab, fallback: Template | None) -> list[StopToken]:
+        """In the file's own vocabulary, so that any architecture's can be found."""
+        checkpoint = self.checkpoint
+        if self.vocab:
+            roles = self.vocab.roles
+        else:
+            named = read_settings(checkpoint.tokenizer).roles.items()
+            roles = {role: vocab.tokens.index(text) for role, text in named if text in vocab.tokens}
+        vocab = replace(vocab, roles={r: t for r, t in roles.items() if t < len(vocab.tokens)})
+        template = fallback
+        if isinstance(jinja := self.templates.get(Keys.Tokenizer.CHAT_TEMPLATE), str):
+            template = Template(jinja, self.location, vocab.control, vocab.role_spellings)
+        configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
+        return find_stop_tokens(vocab, template, configs, Reporter())
+
+
+def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None) -> Reference:
+    """`rows` and `pre_tokenizer` are the file's, for where the checkpoint does not tell."""
+    checkpoint.config()
+    quiet, version = Reporter(), None
+    reference = Reference(
+        checkpoint=checkpoint, templates=template_metadata(checkpoint.templates())
+    )
+    try:
+        # An adapter changes no setting, and reading one would need its base's weights.
+        model = read_model(
+            replace(checkpoint, adapter=None), ContentOptions(vocab_only=True), quiet
+        )
+    except GlmtoolError as error:
+        cause = str(error).partition(" The supported ones")[0]
+        reference.unchecked.append(f"the tensors and the settings against the source: {cause}")
+    else:
+        reference.architecture, reference.mathematics = model.architecture, model.metadata
+        reference.tensors = model.tensor_names()
+        rows, version = max(rows, model.vocab_size), model.chatglm_version
+    borrower = None if has_tokenizer(checkpoint.source) else checkpoint.source
+    try:
+        reference.vocab = read_vocab(
+            checkpoint.tokenizer,
+            min(rows, MAX_VOCAB),
+            quiet,
+            borrower=borrower,
+            chatglm_version=version,
+            unrecognised=pre_tokenizer,
+        )
+    except GlmtoolError as error:
+        cause = str(error).partition(". ")[0]  # its remedy is an option of `convert`
+        reference.unchecked.append(f"the vocabulary against the source: {cause.rstrip('.')}.")
+    return reference
+
+
+def lost_tensors(wanted: Iterable[str], present: Iterable[str], layers: int) -> list[str]:
+    """Of the first `layers`, since those for multi-token prediction may be left out."""
+
+    def unfused(name: str) -> str:
+        return _FUSED_OR_NOT.sub(lambda part: f"<{part.lastgroup}>", name)
+
+    found = set(map(unfused, present))
+    return [n for n in wanted if unfused(n) not in found and (layer_of(n) or 0) < layers]

@@ -1,0 +1,51 @@
+"""The verb `repair`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from ..modelfile.model_file import open_model
+from ..options.audit import RuleOptions
+from ..options.output import RewriteOptions
+from ..report import Reporter
+from ..storage.files import LocalFile
+from .checking import Checker
+from .findings import Finding
+from .rewriting import rewrite
+from .rules import SLOW_RULES
+from .values import Change, changes_between
+
+
+@dataclass(frozen=True)
+class Repair:
+    repaired: tuple[Finding, ...]
+    remaining: tuple[Finding, ...]
+    changes: tuple[Change, ...]
+    written: tuple[Path, ...]
+    unchecked: tuple[str, ...]
+
+
+def repair_file(
+    file: str | Path, destination: RewriteOptions, rules: RuleOptions, reporter: Reporter
+) -> Repair:
+    checker = Checker(rules, reporter)
+    model = open_model(LocalFile(Path(file).expanduser()))
+    if model.header.shortfall:  # a new header would also spoil the download's resuming
+        subject = checker.examine(model)
+        return Repair((), tuple(map(_put_off, subject.findings)), (), (), tuple(subject.unchecked))
+    subject, written = checker.find_repairs(model), ()
+    repaired = tuple(finding for finding in subject.findings if finding.repairable)
+    metadata = subject.header.metadata
+    if destination.dry_run or not (repaired or destination.output is not None):
+        checker.apply(SLOW_RULES, subject)
+    else:
+        slow = partial(checker.apply, SLOW_RULES, subject)
+        written = rewrite(model, metadata, destination, reporter, meanwhile=slow)
+    remaining = tuple(finding for finding in subject.findings if not finding.repairable)
+    changes = tuple(changes_between(model.header.metadata, metadata))
+    return Repair(repaired, remaining, changes, written, tuple(dict.fromkeys(subject.unchecked)))
+
+
+def _put_off(finding: Finding) -> Finding:
+    later = replace(finding, repairable=False, fix="Repair it once the file is whole.")
+    return later if finding.repairable else finding

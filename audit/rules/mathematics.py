@@ -1,0 +1,196 @@
+"""The keys that decide what the model computes: by the source, or else by what all GLMs share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gguf import ExpertGatingFuncType, Keys
+
+from ...storage.gguf.header import Value, as_typed
+from ..findings import WITH_SOURCE, Fault, Faults, Subject, rule
+from ..values import brief
+from .source import SHAPE_KEYS
+
+_LLM, _ROPE, _ATTENTION = Keys.LLM, Keys.Rope, Keys.Attention
+_SIGMOID = int(ExpertGatingFuncType.SIGMOID)
+_REDO_IMATRIX = (
+    "An importance matrix made from the faulty file is wrong too. If these weights were quantised "
+    "with one, make it again and quantise again."
+)
+_SCALING_KEYS = (
+    *(_ROPE.SCALING_TYPE, _ROPE.SCALING_FACTOR, _ROPE.SCALING_ORIG_CTX_LEN),
+    *(_ROPE.SCALING_ATTN_FACTOR, _ROPE.SCALING_YARN_LOG_MUL),
+)
+_SETTLED_ELSEWHERE = (
+    *(*SHAPE_KEYS, *_SCALING_KEYS, _LLM.BLOCK_COUNT, _LLM.NEXTN_PREDICT_LAYERS, _LLM.VOCAB_SIZE),
+    *(_ROPE.DIMENSION_COUNT, _ROPE.FREQ_BASE, _LLM.CONTEXT_LENGTH, _LLM.EXPERT_GATING_FUNC),
+)
+_GLM_5_2_CONTEXT = 1 << 20
+
+
+def _has_source(subject: Subject) -> bool:
+    return bool(subject.reference and subject.reference.mathematics)
+
+
+def _assumed(subject: Subject) -> dict[str, Any]:
+    """What llama.cpp takes for a key that is absent."""
+    layers = (subject.integer(_LLM.BLOCK_COUNT) or 0) - (
+        subject.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
+    )
+    is_before_5_2 = (subject.integer(_LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
+    assumed = {
+        _ATTENTION.KEY_LENGTH: subject.head_size,
+        _ATTENTION.VALUE_LENGTH: subject.head_size,
+        _ATTENTION.HEAD_COUNT_KV: subject.value(_ATTENTION.HEAD_COUNT),
+        _ROPE.DIMENSION_COUNT: subject.head_size,
+        _ROPE.FREQ_BASE: 10000,
+        _ROPE.SCALING_ATTN_FACTOR: 1,
+        _LLM.LEADING_DENSE_BLOCK_COUNT: 0,
+        _LLM.EXPERT_GROUP_COUNT: 1,
+        _LLM.EXPERT_GROUP_USED_COUNT: 1,
+        _LLM.EXPERT_WEIGHTS_SCALE: 1,
+        _LLM.EXPERT_WEIGHTS_NORM: False,
+        _LLM.EXPERT_GATING_FUNC: None if subject.architecture == "deepseek2" else _SIGMOID,
+        "{arch}.attention.indexer.types": [True] * min(layers, 512) if is_before_5_2 else None,
+    }
+    return {subject.key(pattern): value for pattern, value in assumed.items()}
+
+
+def _is_close(one: Any, other: Any) -> bool:
+    if one is None or other is None or isinstance(one, str) or isinstance(other, str):
+        return one == other
+    try:  # a number may stand for a list that has it for every layer
+        return bool(np.allclose(one, other, rtol=1e-6, atol=0))
+    except (TypeError, ValueError):
+        return False
+
+
+def _against(subject: Subject, wanted: dict[str, Value | None], authority: str) -> Faults:
+    assumed, told, changes = _assumed(subject), [], {}
+    for key, value in wanted.items():
+        entry, right = subject.header.metadata.get(key), None if value is None else as_typed(value)
+        found = entry.value if entry else assumed.get(key)
+        if not _is_close(found, right.value if right else assumed.get(key)):
+            ours, theirs = (brief(e) if e else "absent" for e in (entry, right))
+            told.append(f"{key} is {ours}, and {authority} is {theirs}.")
+            changes[key] = value
+    if changes:
+        alters_activations = changes.keys() != {subject.key(_LLM.CONTEXT_LENGTH)}
+        used_imatrix = any(key.startswith("quantize.imatrix.") for key in subject.header.metadata)
+        is_gating = subject.key(_LLM.EXPERT_GATING_FUNC) in changes
+        caveat = _REDO_IMATRIX if is_gating or (alters_activations and used_imatrix) else None
+        yield Fault(" ".join(told), changes, caveat=caveat)
+
+
+def _against_source(subject: Subject, patterns: Iterable[str]) -> Faults:
+    theirs = subject.reference.mathematics if subject.reference else {}
+    keys = map(subject.key, patterns)
+    return _against(subject, {key: theirs[key] for key in keys if key in theirs}, "the source's")
+
+
+@rule("mtp-layers", "error")
+def mtp_layers(subject: Subject) -> Faults:
+    """The block count or `nextn_predict_layers` does not match the multi-token prediction layers
+    that are there. It is a warning if they are only declared, which older llama.cpp refuses."""
+    blocks, layers = subject.integer(_LLM.BLOCK_COUNT), subject.layers
+    if not (subject.is_glm and blocks and 0 in layers) or subject.gap:
+        return
+    declared = subject.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
+    present = sum(f"blk.{n}.nextn.eh_proj.weight" in subject.tensors for n in layers)
+    count = max(layers) + 1
+    is_explained = count - present in (blocks - declared, blocks, blocks - present)
+    if is_explained and (blocks, declared) != (count, present):
+        yield Fault(
+            f"It declares {blocks} blocks, {declared} of them for multi-token prediction, and has "
+            f"{count} and {present}.",
+            {
+                subject.key(_LLM.BLOCK_COUNT): count,
+                subject.key(_LLM.NEXTN_PREDICT_LAYERS): present or None,
+            },
+            is_doubtful=not present and count == blocks - declared,
+        )
+
+
+@rule("rope-dimensions", "error")
+def rope_dimensions(subject: Subject) -> Faults:
+    """The wrong part of each head is rotated, so replies decay as they grow. GLM-4-9B, GLM-4-0414
+    and GLM-4.5 to 4.7 rotate half. For a model that differs, give `--source`."""
+    if _has_source(subject):
+        yield from _against_source(subject, [_ROPE.DIMENSION_COUNT])
+        return
+    sizes = subject.integer(_LLM.EMBEDDING_LENGTH), subject.head_size
+    is_chatglm = subject.architecture == "chatglm" and sizes == (4096, 128)  # and not glm-edge
+    rotates_half = is_chatglm or subject.architecture in ("glm4", "glm4moe")
+    if subject.is_glm and rotates_half and not subject.value(_ROPE.DIMENSION_SECTIONS):
+        rotated = subject.integer(_ROPE.DIMENSION_COUNT) or subject.head_size
+        if 0 < rotated == subject.head_size < 1 << 16:
+            yield from _against(
+                subject, {subject.key(_ROPE.DIMENSION_COUNT): rotated // 2}, "GLM's"
+            )
+
+
+@rule("rope-base", "error", WITH_SOURCE)
+def rope_base(subject: Subject) -> Faults:
+    """The rope base is not the source's. Without a source, it is a warning if a GLM has none."""
+    if _has_source(subject):
+        yield from _against_source(subject, [_ROPE.FREQ_BASE])
+    elif (
+        subject.is_glm
+        and subject.value(_ROPE.FREQ_BASE) is None
+        and subject.integer(_ROPE.DIMENSION_COUNT) != 0
+    ):
+        evidence = f"{subject.key(_ROPE.FREQ_BASE)} is absent, so llama.cpp assumes 10000."
+        yield Fault(evidence, is_doubtful=True)
+
+
+@rule("rope-scaling", "error")
+def rope_scaling(subject: Subject) -> Faults:
+    """YaRN or linear scaling is not as in the source."""
+    if subject.reference and _has_source(subject):
+        theirs, kind = subject.reference.mathematics, subject.key(_ROPE.SCALING_TYPE)
+        if kind in theirs or subject.value(_ROPE.SCALING_TYPE) not in (None, "none"):
+            wanted = {key: theirs.get(key) for key in map(subject.key, _SCALING_KEYS)}
+            yield from _against(subject, wanted, "the source's")
+
+
+@rule("context-length", "error", WITH_SOURCE)
+def context_length(subject: Subject) -> Faults:
+    """The context length is not the source's. Without a source, it is a warning if a chatglm file
+    has its hidden size there, as llama.cpp's converter writes for `GlmForCausalLM`."""
+    if _has_source(subject):
+        yield from _against_source(subject, [_LLM.CONTEXT_LENGTH])
+        return
+    context = subject.integer(_LLM.CONTEXT_LENGTH)
+    has_defaults = _is_close(subject.value(_ROPE.FREQ_BASE), 10000) and _is_close(
+        subject.value(_ATTENTION.LAYERNORM_RMS_EPS), 1e-5
+    )
+    is_width = context == subject.integer(_LLM.EMBEDDING_LENGTH)
+    if subject.architecture == "chatglm" and has_defaults and is_width:
+        yield Fault(
+            f"Its context length is its hidden size, {context}, its rope base 10000 and its "
+            "epsilon 1e-05. llama.cpp's converter writes these whatever the config says.",
+            is_doubtful=True,
+        )
+
+
+@rule("expert-gating", "error")
+def expert_gating(subject: Subject) -> Faults:
+    """A GLM's experts are not chosen by a sigmoid, or GLM-4.7-Flash leaves that to a guess."""
+    if _has_source(subject):
+        yield from _against_source(subject, [_LLM.EXPERT_GATING_FUNC])
+    elif subject.is_glm and subject.integer(_LLM.EXPERT_COUNT):
+        yield from _against(
+            subject, {subject.key(_LLM.EXPERT_GATING_FUNC): _SIGMOID}, "GLM's, the sigmoid,"
+        )
+
+
+@rule("hyperparameter", "error")
+def hyperparameter(subject: Subject) -> Faults:
+    """Another setting, such as the norms' epsilon or the experts' scale, is not the source's."""
+    if subject.reference:
+        settled = set(map(subject.key, _SETTLED_ELSEWHERE))
+        rest = [key for key in subject.reference.mathematics if key not in settled]
+        yield from _against_source(subject, rest)
+
+
+RULES = (rope_dimensions, rope_base, rope_scaling, context_length, expert_gating, hyperparameter)

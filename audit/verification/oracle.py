@@ -1,0 +1,70 @@
+"""llama.cpp's logits against transformers', which the `verify` extra installs."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ...convert.checkpoint.checkpoint import Checkpoint
+from ...modelfile.model_file import ModelFile
+from ...report.errors import OptionError, SetupError, UnsupportedError
+from ...storage.source import Folder
+from .outcome import Step, judged
+from .rows import allowed_error
+
+NAME = "transformers"
+# Activations are rounded too, to the weights' own type.
+_FLOAT_ERRORS = {
+    GGMLQuantizationType.F32: 0.002,
+    GGMLQuantizationType.F16: 0.02,
+    GGMLQuantizationType.BF16: 0.08,
+}
+
+
+def require_transformers(checkpoint: Checkpoint | None) -> None:
+    if checkpoint is None or checkpoint.adapter:
+        raise OptionError("--logits needs a whole checkpoint.", "Name it with --source.")
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise SetupError('--logits needs the verify extra: pip install ".[verify]" in the clone.')
+
+
+def compare_logits(
+    files: ModelFile, checkpoint: Checkpoint, tokens: Sequence[int], logits: np.ndarray
+) -> Step:
+    expected = _logits(checkpoint, tokens)
+    if expected.shape != logits.shape:
+        return judged(NAME, False, f"The source has {expected.shape[1]:,} logits a token.")
+    # A softmax cannot tell a shift of a whole row, and quantising causes large ones.
+    expected, logits = (rows - rows.mean(axis=1, keepdims=True) for rows in (expected, logits))
+    error = float(np.sqrt(np.mean((logits - expected) ** 2)) / expected.std())
+    kinds = {GGMLQuantizationType(tensor.info.type) for tensor in files.tensors.values()}
+    allowed = max(_FLOAT_ERRORS.get(k) or min(0.08 + 2 * allowed_error(k), 0.9) for k in kinds)
+    return judged(
+        NAME,
+        error <= allowed,
+        f"Over {len(tokens)} tokens, the RMS error is {error:.2g} of the logits' spread, where "
+        f"{allowed:.2g} is allowed.",
+    )
+
+
+def _logits(checkpoint: Checkpoint, tokens: Sequence[int]) -> np.ndarray:
+    torch, transformers = import_module("torch"), import_module("transformers")
+    transformers.logging.disable_progress_bar()
+    source = checkpoint.model
+    place: dict[str, Any] = {"trust_remote_code": False}
+    place |= {} if isinstance(source, Folder) else {"revision": source.commit}
+    try:
+        config = transformers.AutoConfig.from_pretrained(source.location, **place)
+        is_composite = config.get_text_config() is not config
+        loader = "AutoModelForImageTextToText" if is_composite else "AutoModelForCausalLM"
+        model = getattr(transformers, loader).from_pretrained(
+            source.location, dtype=torch.float32, **place
+        )
+    except Exception as error:  # it has no base class for a checkpoint that it refuses
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise UnsupportedError(f"transformers cannot load {source.location}: {cause}.") from error
+    with torch.no_grad():
+        return model(torch.tensor([list(tokens)])).logits[0].float().numpy()

@@ -1,0 +1,129 @@
+"""A few rows of each tensor against the checkpoint's."""
+
+import math
+import random
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
+
+from ...convert.checkpoint import dequantise
+from ...convert.checkpoint.checkpoint import Checkpoint
+from ...convert.checkpoint.names import with_plain_names
+from ...convert.checkpoint.shards import find_tensors
+from ...convert.families import find_family
+from ...convert.model import read_model
+from ...modelfile.model_file import EMBEDDING, ModelFile
+from ...options.convert import ContentOptions
+from ...quant.types import FLOATS
+from ...report import Reporter, some_of
+from ...report.errors import GlmtoolError
+from ...storage.tensor import LazyTensor
+from ...system.threads import run_all
+from ..reference import lost_tensors
+from .outcome import Step, judged
+
+NAME = "weights"
+_PLACES, _ROWS_AT_EACH = 4, 4
+_ONLY_RENAMED = re.compile(r"(token_embd|output|blk\.\d+\.(attn_v|attn_output|ffn_down))\.weight")
+_PARALLEL_READS = 8
+_F16_STEP = 2.0**-24  # between its smallest numbers
+
+
+class _Error(NamedTuple):
+    share_of_allowed: float
+    relative: float
+    name: str
+
+
+def allowed_error(kind: GGMLQuantizationType) -> float:
+    """RMS, relative to the weights'. Each bit halves it. Unrelated rows give 1.4, and zeros 1."""
+    if kind in FLOATS:
+        return 2.0**-8  # any of them may have passed through BF16
+    block_weights, block_bytes = GGML_QUANT_SIZES[kind]
+    return min(6 * 2 ** (-8 * block_bytes / block_weights), 0.9)
+
+
+def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> Step:
+    ours = model.lazy_tensors()
+    try:
+        find_family(checkpoint.config())
+    except GlmtoolError:
+        theirs = _plain_matrices(model, checkpoint, ours)
+        if not (ours := {name: ours[name] for name in theirs}):
+            return Step(NAME, "skipped", "No tensor of this architecture can be matched by name.")
+    else:
+        has_mtp = any(".nextn." in name for name in ours)
+        theirs = read_model(checkpoint, ContentOptions(mtp=has_mtp), Reporter()).tensors
+        if lost := lost_tensors((n for n in theirs if _is_needed(n, theirs)), ours, sys.maxsize):
+            return judged(NAME, False, f"It lacks the source's {some_of(lost)}.")
+        theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written
+        if strays := [n for n, tensor in ours.items() if not _is_alike(tensor, theirs.get(n))]:
+            return judged(NAME, False, f"The source has no tensor like {some_of(strays)}.")
+    errors: list[_Error] = []
+    with reporter.steps("Comparing rows with the source", len(ours)) as step:
+
+        def compare(name: str) -> None:
+            errors.append(_error(name, ours[name], theirs[name]))
+            step("")
+
+        run_all(compare, iter(ours), _PARALLEL_READS)
+    errors.sort(reverse=True)
+    if wrong := [f"{e.name} by {e.relative:.1%}" for e in errors if e.share_of_allowed > 1]:
+        return judged(
+            NAME, False, f"More than their types explain, these differ: {some_of(wrong)}."
+        )
+    worst = errors[0]
+    return judged(
+        NAME,
+        True,
+        f"Rows of {len(errors):,} of its {len(model.tensors):,} tensors agree with the source. "
+        f"The worst is off by {worst.relative:.2%}, "
+        f"where {allowed_error(ours[worst.name].type):.2%} is allowed.",
+    )
+
+
+def _plain_matrices(
+    model: ModelFile, checkpoint: Checkpoint, ours: Mapping[str, LazyTensor]
+) -> dict[str, LazyTensor]:
+    """For an architecture that we do not convert: those that converters only rename."""
+    known = {name: kind for kind, name in MODEL_ARCH_NAMES.items()}.get(model.architecture)
+    if known is None or checkpoint.adapter:
+        return {}
+    names, found = get_tensor_name_map(known, len(model.layers)), {}
+    for name, stored in with_plain_names(find_tensors(checkpoint.model), "").items():
+        ours_name = names.get_name(name, (".weight",)) or ""
+        is_plain = _ONLY_RENAMED.fullmatch(ours_name) and stored.dtype in ("F32", "F16", "BF16")
+        if is_plain and ours_name in ours and ours[ours_name].shape == stored.shape:
+            found[ours_name] = stored
+    return dequantise.lazy_tensors(found)
+
+
+def _is_alike(tensor: LazyTensor, twin: LazyTensor | None) -> bool:
+    return twin is not None and (tensor.rows, tensor.weights) == (twin.rows, twin.weights)
+
+
+def _is_needed(name: str, theirs: Mapping[str, LazyTensor]) -> bool:
+    if name == "output.weight":
+        return theirs[name].origin != theirs[EMBEDDING].origin
+    return ".nextn." not in name and ".indexer." not in name  # llama.cpp asks for those it uses
+
+
+def _error(name: str, ours: LazyTensor, theirs: LazyTensor) -> _Error:
+    chance, last = random.Random(zlib.crc32(name.encode())), max(ours.rows - _ROWS_AT_EACH, 0)
+    starts = {0, last, *(chance.randint(0, last) for _ in range(_PLACES - 2))}
+    spans = [(start, min(start + _ROWS_AT_EACH, ours.rows)) for start in starts]
+    found, right = (
+        np.concatenate([tensor.read_float32(*span) for span in spans]).astype(np.float64)
+        for tensor in (ours, theirs)
+    )
+    allowed = allowed_error(ours.type)
+    with np.errstate(invalid="ignore"):
+        size = max(math.sqrt(np.mean(right**2)), 128 * _F16_STEP / allowed)
+        relative = math.sqrt(np.mean((found - right) ** 2)) / size
+    relative = relative if math.isfinite(relative) else math.inf
+    return _Error(relative / allowed, relative, name)

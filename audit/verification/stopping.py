@@ -1,0 +1,56 @@
+"""Whether a short chat ends on a token that unmodified llama.cpp stops on."""
+
+from gguf import Keys
+
+from ...chat import Chat, Sampling, Thinking
+from ...eog import llama_cpp_stops
+from ...modelfile.model_file import ModelFile
+from ...options.running import DeviceOptions
+from ...report import Reporter, excerpt
+from ...report.errors import GlmtoolError
+from .outcome import Step, judged
+
+NAME = "stopping"
+_MAX_TOKENS = 256
+_CONTEXT = 2048
+_THOUGHT = 64
+# A small or coarse model may ramble on any one question.
+_QUESTIONS = ("What is the capital of France?", "Hello!", "What is 2 + 2? Answer in one word.")
+
+
+def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> Step:
+    header = model.header
+    if not header.get(Keys.Tokenizer.CHAT_TEMPLATE, str):
+        return Step(NAME, "skipped", "It has no chat template.")
+    stops, tokens = llama_cpp_stops(header), header.get_list(Keys.Tokenizer.LIST, str)
+    with Chat(
+        model.path,
+        context=_CONTEXT,
+        threads=devices.threads,
+        gpu_layers=devices.gpu_layers,
+        hardware=devices.hardware,
+        reporter=_ProgressOnly(reporter),
+    ) as chat:
+        for question in _QUESTIONS:
+            try:
+                reply = chat.reply(
+                    [{"role": "user", "content": question}],
+                    sampling=Sampling(temperature=0),
+                    thinking=Thinking(budget=_THOUGHT),
+                    max_tokens=_MAX_TOKENS,
+                )
+            except GlmtoolError as error:
+                return judged(NAME, False, str(error))
+            if (token := reply.stop_token) is not None:
+                detail = f"It answers {excerpt(reply.content, 50)} and ends on {tokens[token]}"
+                ending = "." if token in stops else ", where llama.cpp would run on."
+                return judged(NAME, token in stops, detail + ending)
+    count = len(_QUESTIONS)
+    return judged(NAME, False, f"None of {count} short chats ended within {_MAX_TOKENS} tokens.")
+
+
+class _ProgressOnly(Reporter):
+    """The other steps have said where the model runs, and this one says what it lacks."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.progress = reporter.progress

@@ -1,0 +1,69 @@
+"""llama.cpp's token ids against those of the checkpoint's own tokenizer library."""
+
+import base64
+import json
+from collections.abc import Callable
+
+from ...measure.runner import open_tokenizer
+from ...measure.sample_text import TEXT
+from ...modelfile.model_file import ModelFile
+from ...report import excerpt
+from ...report.errors import GlmtoolError, InputError
+from ...storage.source import Source
+from ...vocab import has_tokenizer, is_sentencepiece
+from ...vocab.pretokenizer import GLM_PATTERN
+from .outcome import Step, judged
+
+NAME = "token ids"
+Encode = Callable[[str], list[int]]
+
+
+def compare_token_ids(model: ModelFile, source: Source) -> Step:
+    is_spm = model.vocab.model == "llama"
+    if not has_tokenizer(source):
+        return Step(NAME, "skipped", f"{source.location} has no tokenizer.")
+    library, encode = _source_tokenizer(source, is_spm)
+    total = 0
+    with open_tokenizer(model) as (_, tokenizer):
+        for paragraph in (*TEXT.split("\n\n"), TEXT):
+            ours, theirs = tokenizer.encode(paragraph), encode(paragraph)
+            if ours != theirs:
+                pairs = enumerate(zip(ours, theirs, strict=False))
+                at = next((n for n, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+                near = excerpt(tokenizer.spell(ours[at : at + 4]))
+                detail = (
+                    f"At {near} it gives {ours[at : at + 4]}, and {library} {theirs[at : at + 4]}."
+                )
+                return judged(NAME, False, detail)
+            total = len(ours)
+    return judged(NAME, True, f"All {total:,} of a multilingual text equal those of {library}.")
+
+
+def _source_tokenizer(source: Source, is_spm: bool) -> tuple[str, Encode]:
+    has_json = source.has("tokenizer.json")
+    try:
+        if is_sentencepiece(source) and (is_spm or not has_json):
+            import sentencepiece
+
+            processor = sentencepiece.SentencePieceProcessor()
+            processor.LoadFromSerializedProto(source.read_bytes("tokenizer.model"))
+            return "sentencepiece", processor.EncodeAsIds
+        if has_json:
+            import tokenizers
+
+            # A trainer may have saved its own padding and truncation in the file.
+            document = source.read_json("tokenizer.json") | {"padding": None, "truncation": None}
+            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(document))
+            return "tokenizers", lambda text: tokenizer.encode(text, add_special_tokens=False).ids
+        import tiktoken
+
+        lines = map(str.split, filter(str.strip, source.read_text("tokenizer.model").splitlines()))
+        ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+        encoding = tiktoken.Encoding(
+            "source", pat_str=GLM_PATTERN, mergeable_ranks=ranks, special_tokens={}
+        )
+        return "tiktoken", encoding.encode_ordinary
+    except GlmtoolError:
+        raise
+    except Exception as error:  # tokenizers raises the base class
+        raise InputError(f"The tokenizer of {source.location} cannot be read: {error}.") from None

@@ -1,0 +1,175 @@
+"""The verb `verify`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import Keys
+
+from ...convert.checkpoint.checkpoint import Checkpoint, open_checkpoint
+from ...measure.corpus import text_chunks
+from ...measure.logits import MAGIC, Quality, SavedLogits, measure, read_logits, save_logits
+from ...measure.runner import Runner, open_tokenizer, read_runnable, running, why_unloadable
+from ...measure.sample_text import TEXT
+from ...measure.statistics import Estimate
+from ...modelfile.model_file import ModelFile, open_model
+from ...options.audit import VerifyOptions
+from ...options.convert import SourceOptions
+from ...options.measure import TextOptions
+from ...options.running import DeviceOptions
+from ...report import Reporter
+from ...report.errors import MismatchError, OptionError
+from ...storage.disk.output import check_output, require_apart
+from ...storage.files import LocalFile
+from . import oracle, rows, tokens
+from .outcome import Step, judged
+from .stopping import try_chat
+
+_PROBE_TOKENS = 96
+
+
+@dataclass(frozen=True)
+class Verification:
+    file: str
+    steps: tuple[Step, ...]
+    quality: Quality | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(step.status != "failed" for step in self.steps)
+
+
+def verify_file(
+    file: str | Path,
+    options: VerifyOptions,
+    passage: TextOptions,
+    devices: DeviceOptions,
+    reporter: Reporter,
+) -> Verification:
+    baseline, logits = options.baseline, options.logits
+    if baseline is None and options.save_logits is None and passage != TextOptions():
+        raise OptionError("--text, -c and --chunks are for a --baseline, or --save-logits.")
+    checkpoint = None
+    if options.source is not None:
+        origin = SourceOptions(source=options.source, revision=options.source_revision, stream=True)
+        checkpoint = open_checkpoint(origin, reporter)
+    if logits:
+        oracle.require_transformers(checkpoint)
+    files = open_model(LocalFile(Path(file).expanduser()))
+    name = str(files)
+    if cause := why_unloadable(files):
+        return Verification(name, (judged("loading", False, cause),))
+    steps = [judged("loading", True, "llama.cpp loads it."), *_against(files, checkpoint, reporter)]
+    quality = None
+    with _baseline(files, options, passage, devices, reporter) as saved:
+        size = max(_PROBE_TOKENS, saved.chunks.shape[1] if saved else 0)
+        with running(files, devices, size, reporter, exact=logits and not saved) as runner:
+            steps += _probe(files, runner, checkpoint if logits else None)
+            if saved and baseline is not None:
+                quality = measure(runner, saved, reporter)
+                steps.append(_judge_quality(quality, options.max_kl))
+    return Verification(name, (*steps, try_chat(files, devices, reporter)), quality)
+
+
+def _against(files: ModelFile, checkpoint: Checkpoint | None, reporter: Reporter) -> list[Step]:
+    if checkpoint is None:
+        return [Step(name, "skipped", "It needs --source.") for name in (tokens.NAME, rows.NAME)]
+    return [
+        tokens.compare_token_ids(files, checkpoint.tokenizer),
+        rows.compare_rows(files, checkpoint, reporter),
+    ]
+
+
+@contextmanager
+def _baseline(
+    files: ModelFile,
+    options: VerifyOptions,
+    passage: TextOptions,
+    devices: DeviceOptions,
+    reporter: Reporter,
+) -> Iterator[SavedLogits | None]:
+    """The baseline runs first and alone, so that only one model is in memory."""
+    keep, force = options.save_logits, options.force
+    if options.baseline is None and keep is None:
+        yield None
+        return
+    path = options.baseline or files.path
+    if LocalFile(path).size() and LocalFile(path).read(0, len(MAGIC)) == MAGIC:
+        if keep:
+            raise OptionError(f"{path} is saved logits already, so leave out --save-logits.")
+        yield _matching(read_logits(path), files, passage)
+        return
+    other = read_runnable(path)
+    if keep:
+        require_apart([keep], [*files.paths, *other.paths, passage.text])
+        check_output(keep, 0, force)
+    chunks = text_chunks(other, passage)
+    if _vocab_size(other) != _vocab_size(files) or not np.array_equal(
+        chunks, text_chunks(files, passage)
+    ):
+        raise MismatchError(f"{path} has another vocabulary, so it cannot be the baseline.")
+    with tempfile.TemporaryDirectory(prefix="glmtool-") as scratch:
+        with running(other, devices, chunks.shape[1], reporter) as runner:
+            place = keep or Path(scratch, "baseline.logits")
+            saved = save_logits(runner, chunks, place, force=force, reporter=reporter)
+        yield saved
+
+
+def _matching(saved: SavedLogits, files: ModelFile, passage: TextOptions) -> SavedLogits:
+    """Saved logits hold their own text, so the options may only agree with it."""
+    count, size = saved.chunks.shape
+    if saved.vocab_size != _vocab_size(files):
+        raise MismatchError(f"{saved.path} is of a model with another vocabulary.")
+    if passage.context not in (None, size) or passage.chunks not in (None, count):
+        raise MismatchError(
+            f"{saved.path} holds {count:,} chunks of {size:,} tokens.", "Leave out -c and --chunks."
+        )
+    if passage.text:
+        given = text_chunks(files, TextOptions(text=passage.text, context=size, chunks=count))
+        if not np.array_equal(given[:, 1:], saved.chunks[:, 1:]):
+            raise MismatchError(
+                f"{saved.path} was not made from {passage.text}.", "Leave out --text."
+            )
+    with open_tokenizer(files) as (model, _):
+        if model.added_bos is not None:  # llama-perplexity saves the tokens that it replaced
+            saved.chunks[:, 0] = model.added_bos
+    return saved
+
+
+def _vocab_size(files: ModelFile) -> int:
+    return len(files.header.get_list(Keys.Tokenizer.LIST, str))
+
+
+def _probe(files: ModelFile, runner: Runner, checkpoint: Checkpoint | None) -> list[Step]:
+    with open_tokenizer(files) as (_, tokenizer):
+        ids = [*tokenizer.text_prefix, *tokenizer.encode(TEXT)][:_PROBE_TOKENS]
+    logits = np.array([row.copy() for row in runner.logits(ids)])
+    if not np.isfinite(logits).all():
+        return [judged("logits", False, "Some are a NaN or an infinity. Try `check --deep`.")]
+    if not np.ptp(logits, axis=1).any():
+        return [judged("logits", False, "Every token is as likely as any other.")]
+    finite = judged("logits", True, f"They are finite over {len(ids)} tokens.")
+    return [
+        finite,
+        *([oracle.compare_logits(files, checkpoint, ids, logits)] if checkpoint else []),
+    ]
+
+
+def _judge_quality(quality: Quality | None, max_kl: float | None) -> Step:
+    if quality is None:
+        return judged("baseline", False, "Its logits are not finite on the text.")
+    divergence = Estimate(quality.kl_divergence, quality.kl_divergence_error)
+    agreement = Estimate(100 * quality.top_1_agreement, 100 * quality.top_1_agreement_error)
+    ours = Estimate(quality.perplexity, quality.perplexity_error)
+    theirs = Estimate(quality.baseline_perplexity, quality.baseline_perplexity_error)
+    is_over = max_kl is not None and not divergence.value <= max_kl
+    return judged(
+        "baseline",
+        not is_over,
+        f"KL divergence {divergence:.5f}{f', over the limit of {max_kl:g}' if is_over else ''}. "
+        f"Top-1 agreement {agreement:.1f}%. Perplexity {ours:.3f} against {theirs:.3f}. "
+        f"Over {quality.tokens:,} tokens.",
+    )

@@ -1,0 +1,70 @@
+"""Say what `convert` or `quantize` wrote, or would write."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from ..report import human_size
+from .reporting import print_json, print_paths
+from .terminal import Terminal, write_result
+
+if TYPE_CHECKING:
+    from ..convert import Conversion, OutputFile
+
+
+def report_conversion(
+    result: "Conversion", terminal: Terminal, dry_run: bool, as_json: bool, verbose: bool
+) -> None:
+    if verbose:
+        _say_encoders(result, terminal)
+    if as_json:
+        print_json(result, dry_run=dry_run)
+    elif dry_run:
+        write_result("".join(f"{line}\n" for line in [*_tensor_table(result), *_summary(result)]))
+    else:
+        stops = ", ".join(f"{stop.text} ({stop.id})" for stop in result.stop_tokens)
+        size = human_size(sum(path.stat().st_size for path in result.written))
+        terminal.notice(
+            f"Wrote {size} of {result.architecture}{stops and f', which stops on {stops}'}."
+        )
+        print_paths(result.written)
+
+
+def _say_encoders(result: "Conversion", terminal: Terminal) -> None:
+    types: dict[str, set[str]] = {}
+    for tensor in (tensor for file in result.files for tensor in file.tensors):
+        types.setdefault(tensor.encoder, set()).add(tensor.type)
+    names = {"copied": "Copied", "ggml": "By ggml's quantisers"}
+    for encoder, found in types.items():
+        name = names.get(encoder, f"By glmtool's {encoder} kernels")
+        terminal.notice(f"{name}: {', '.join(sorted(found))}.")
+
+
+def _tensor_table(result: "Conversion") -> list[str]:
+    """A row for each tensor, with its type and size in each file."""
+    lines = []
+    for row in zip(*(file.tensors for file in result.files), strict=True):
+        cells = "".join(f" {tensor.type:>7} {human_size(tensor.size):>9}" for tensor in row)
+        lines.append(f"{row[0].name:<36} {' x '.join(map(str, row[0].shape)):>18}{cells}")
+    return [*lines, ""] if lines else []
+
+
+def _summary(result: "Conversion") -> list[str]:
+    lines = [f"Architecture  {result.architecture}"]
+    lines += [f"Parameters    {result.parameters:,}"] if result.parameters else []
+    for stop in result.stop_tokens:
+        lines.append(f"Stops on      {stop.text} ({stop.id}): {'; '.join(stop.reasons)}")
+    for file in result.files:
+        lines.append(f"Would write   {file.path}: {_contents(file)}")
+        fallbacks = Counter((t.fallback_from, t.type) for t in file.tensors if t.fallback_from)
+        for (wanted, given), count in fallbacks.items():
+            lines.append(f"  Fallback    {count} of them from {wanted} to {given}")
+    return lines
+
+
+def _contents(file: "OutputFile") -> str:
+    size = f"{human_size(file.size)} ({file.size:,} bytes)"
+    size += f" in {len(file.shards)} shards" if len(file.shards) > 1 else ""
+    if file.type is None:
+        return f"vocabulary only, {size}"
+    bits = f"{file.bits_per_weight:.2f} bits a weight"
+    return f"{len(file.tensors)} tensors, {file.type}, {size}, {bits}"

@@ -1,0 +1,78 @@
+"""How `chat`, `serve` and `imatrix` are told their model, and its template."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from ..options.convert import Revision
+from ..options.declare import Flag
+from ..options.running import ChatOptions
+from ..report import Reporter
+from ..report.errors import NeedsOptionError, OptionError
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedModel:
+    """The model that a verb runs, given as an argument or with -m."""
+
+    model: Annotated[
+        str | None,
+        Flag("MODEL", "A GGUF, owner/repo:Q4_K_M, or a folder or Hub id to convert once."),
+    ] = None
+    model_option: Annotated[
+        str | None, Flag("-m --model MODEL", "The same as MODEL, in llama.cpp's spelling.")
+    ] = None
+    revision: Revision = None
+
+    def name(self, verb: str) -> str:
+        name = self.model or self.model_option
+        if not name or (self.model and self.model_option):
+            raise OptionError(f"Name one model: glmtool {verb} MODEL, or -m MODEL.")
+        return name
+
+
+@dataclass(frozen=True, kw_only=True)
+class TemplateFlags:
+    """The template and its variables, which the library takes already read."""
+
+    template_file: Annotated[
+        Path | None,
+        Flag("--chat-template-file FILE", "A Jinja template to use instead of the model's."),
+    ] = None
+    template_json: Annotated[
+        str, Flag("--chat-template-kwargs JSON", "An object of variables for the template.")
+    ] = "{}"
+
+    def applied_to(self, options: ChatOptions) -> ChatOptions:
+        from ..markup.template import read_template_file
+
+        template = self.template_file and read_template_file(self.template_file)
+        return replace(options, template=template)
+
+    def arguments(self) -> dict[str, Any]:
+        from ..storage.json_text import parse_json
+
+        if not isinstance(parsed := parse_json(self.template_json, "--chat-template-kwargs"), dict):
+            raise OptionError(
+                '--chat-template-kwargs must be a JSON object, such as {"key": true}.'
+            )
+        return parsed
+
+
+def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
+    from ..modelfile.hub_gguf import fetch_hub_gguf, names_hub_gguf
+
+    path = Path(name).expanduser()
+    if names_hub_gguf(name) and not path.exists():
+        return fetch_hub_gguf(name, revision, reporter)
+    if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
+        if revision is not None:
+            raise OptionError(f"{name} is a file, and --revision applies to Hub ids only.")
+        return path
+    from ..convert import cached_conversion
+
+    try:
+        return cached_conversion(name, revision=revision, reporter=reporter)
+    except NeedsOptionError as error:
+        remedy = f"{error.remedy} That is an option of `glmtool convert`."
+        raise NeedsOptionError(error.cause, remedy) from error

@@ -1,0 +1,1 @@
+"""The pieces that families are built from, such as attention, experts and rope."""

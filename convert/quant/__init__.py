@@ -1,1 +1,0 @@
-"""Output types: which one each tensor gets, and its rows in that type."""

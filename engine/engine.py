@@ -1,0 +1,258 @@
+"""The decode loop: one batched step over every reply in progress."""
+
+import time
+from collections.abc import Collection
+
+from ..native.context import CacheFullError, Context, Entry
+from ..native.sampler import Sampler
+from ..report.errors import GlmtoolError, OptionError
+from .cache import Cache, Match, Slot, shared_length
+from .generation import Ending, Generation
+from .lookup import Lookup
+
+_WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
+_SHARED_STEP_SECONDS = 0.25
+_LEAST_PREFILL = 32
+_LONG_PREFILL = 1024
+
+
+class ContextFullError(GlmtoolError):
+    """The prompt leaves no room for a reply."""
+
+
+def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = False) -> None:
+    if not prompt_tokens:
+        raise OptionError("The prompt is empty, so there is nothing to continue.")
+    if prompt_tokens >= context_size:
+        raise ContextFullError(
+            f"The context is full: the prompt has {'at least ' * at_least}{prompt_tokens:,} "
+            f"tokens, and the context holds {context_size:,}.",
+            "Shorten it, or raise -c.",
+        )
+
+
+class Engine:
+    def __init__(
+        self,
+        context: Context,
+        stop_ids: Collection[int],
+        parallel: int = 1,
+        *,
+        lookup: bool = False,
+    ) -> None:
+        """`parallel` replies run at once, each in one of the context's slots. Others wait."""
+        self._context, self._cache = context, Cache(context)
+        self._stop_ids, self._parallel = frozenset(stop_ids), parallel
+        # A wrong guess must be trimmed from the cache.
+        self._looks_up = lookup and not context.model.needs_checkpoints
+        self._waiting: list[Generation] = []
+        self._running: dict[Generation, Slot] = {}
+        self._set_aside: set[Generation] = set()
+        self._shared_prefill = _LEAST_PREFILL
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._running or self._waiting)
+
+    def start(self, generation: Generation) -> None:
+        require_room(len(generation.sequence), self._context.size)
+        self._waiting.append(generation)
+
+    def step(self) -> list[Generation]:
+        """Decode one batch. Returns the replies that gained tokens or ended."""
+        if self._waiting:
+            self._admit()
+        counts, drafts = self._decode()
+        advanced, index = [], -1
+        for generation, count in counts.items():
+            index += count
+            slot, draft = self._running[generation], drafts.get(generation, ())
+            slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
+            if count and len(slot.tokens) in generation.checkpoints:
+                self._save_checkpoint(generation, slot)
+            if len(slot.tokens) == len(generation.sequence):
+                advanced.append(generation)
+                try:
+                    self._advance(generation, index)
+                    if draft:
+                        self._verify(generation, slot, draft, index)
+                except Exception as error:  # one reply's guide must not end the others
+                    generation.error = error
+                    self._end(generation, Ending.FAILED)
+            index += len(draft)
+        return advanced
+
+    def cancel(self, generation: Generation) -> None:
+        if generation.ending is None:
+            self._end(generation, Ending.CANCELLED)
+
+    def cancel_all(self) -> None:
+        for generation in [*self._running, *self._waiting]:
+            self.cancel(generation)
+
+    def fail_running(self, error: Exception) -> list[Generation]:
+        """After a step that failed, when nothing in the cache can be trusted. Returns them."""
+        failed = list(self._running) or self._waiting[:1]
+        for generation in failed:
+            generation.error = error
+            self._end(generation, Ending.FAILED)
+        self._cache.clear()
+        return failed
+
+    def _admit(self) -> None:
+        for generation in list(self._waiting):
+            if len(self._running) == self._parallel:
+                return
+            if generation in self._set_aside:
+                continue
+            matches = self._cache.matches(generation.sequence)
+            if self._awaits_prefix(generation, max(match.usable for match in matches)):
+                continue
+            parted_at = _divergence(matches, len(generation.sequence))
+            self._waiting.remove(generation)
+            self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
+            self._plan_checkpoints(generation, slot, parted_at or 0)
+            if generation.sampler is None:  # it may have run before, and been set aside
+                sampler = Sampler(self._context, generation.sampling, generation.sequence)
+                generation.sampler = sampler
+                generation.lookup = Lookup(self._stop_ids) if self._looks_up else None
+                generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
+
+    def _plan_checkpoints(self, generation: Generation, slot: Slot, parted_at: int) -> None:
+        wanted, cached, length = generation.checkpoints, len(slot.tokens), generation.prompt_tokens
+        if not self._context.model.needs_checkpoints:
+            wanted.clear()
+            return
+        saved = slot.checkpoints[-1].length if slot.checkpoints else 0
+        if saved < max(wanted, default=0) <= cached < length:  # a short message, so this is near
+            self._save_checkpoint(generation, slot)
+        if parted_at >= cached + _WORTH_WAITING_FOR:
+            wanted.add(parted_at)  # others may part here too
+        if length - cached >= _LONG_PREFILL:
+            wanted.update(cached + (length - cached) * quarter // 4 for quarter in (2, 3))
+
+    def _save_checkpoint(self, generation: Generation, slot: Slot) -> None:
+        is_last = len(slot.tokens) >= max(generation.checkpoints)
+        self._cache.save_checkpoint(slot, is_landmark=is_last and generation.is_landmark)
+
+    def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
+        for other, slot in self._running.items():
+            shared = shared_length(other.sequence, generation.sequence)
+            shared = min(shared, len(generation.sequence) - 1)
+            if shared >= usable + _WORTH_WAITING_FOR and shared > len(slot.tokens):
+                if self._context.model.needs_checkpoints:
+                    other.checkpoints.add(shared)
+                return True
+        return False
+
+    def _decode(self) -> tuple[dict[Generation, int], dict[Generation, list[int]]]:
+        """Returns how many tokens of each reply were read, and the guesses read after them."""
+        may_draft = self._looks_up
+        while True:
+            is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in self._running.items())
+            counts = self._shares() if is_reading else dict.fromkeys(self._running, 1)
+            drafts = self._drafts() if may_draft and not is_reading else {}
+            entries = []
+            for generation, count in counts.items():
+                slot, sequence = self._running[generation], generation.sequence
+                last = len(sequence) - 1
+                for n in range(len(slot.tokens), len(slot.tokens) + count):
+                    entries.append(Entry(slot.id, n, sequence[n], n == last))
+                for n, guess in enumerate(drafts.get(generation, ()), last + 1):
+                    entries.append(Entry(slot.id, n, guess, True))
+            started = time.perf_counter()
+            try:
+                self._context.decode(entries)
+            except CacheFullError:
+                if self._cache.make_room():
+                    continue
+                if not (drafts or self._set_newest_aside()):
+                    raise
+                may_draft = False
+                continue
+            if len(entries) >= _LEAST_PREFILL:
+                rate = len(entries) / (time.perf_counter() - started)
+                self._shared_prefill = max(int(rate * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
+            return counts, drafts
+
+    def _drafts(self) -> dict[Generation, list[int]]:
+        drafts, room = {}, self._context.batch_size - len(self._running)
+        for generation in self._running:
+            sequence = generation.sequence
+            left = self._context.size - len(sequence)
+            if generation.max_tokens is not None:
+                left = min(left, generation.max_tokens - generation.completion_tokens)
+            assert generation.lookup
+            if draft := generation.lookup.draft(sequence, min(left - 1, room)):
+                drafts[generation] = draft
+                room -= len(draft)
+        return drafts
+
+    def _shares(self) -> dict[Generation, int]:
+        """Shortest first. While a reply is streaming, prefill takes only a short step."""
+        unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in self._running.items()}
+        room = self._context.batch_size
+        if min(unread.values()) == 1:
+            room = min(room, len(unread) + self._shared_prefill)
+        counts = {}
+        for generation in sorted(unread, key=unread.__getitem__):
+            done = len(self._running[generation].tokens)
+            to_checkpoints = (at - done for at in generation.checkpoints if at > done)
+            counts[generation] = min(unread[generation], room, *to_checkpoints)
+            room -= counts[generation]
+        return counts
+
+    def _set_newest_aside(self) -> bool:
+        """The replies do not fit together. It goes on when another has ended."""
+        if len(self._running) == 1:
+            return False
+        generation, slot = self._running.popitem()
+        self._cache.release(slot)
+        self._waiting.insert(0, generation)
+        self._set_aside.add(generation)
+        return True
+
+    def _verify(self, generation: Generation, slot: Slot, draft: list[int], index: int) -> None:
+        """While the token just chosen is the one that was guessed, the next logits are at hand."""
+        accepted = 0
+        for guess in draft:
+            if generation.ending or generation.sequence[-1] != guess:
+                self._context.trim(slot.id, len(slot.tokens))
+                break
+            slot.tokens.append(guess)
+            accepted += 1
+            self._advance(generation, index + accepted)
+        assert generation.lookup
+        generation.lookup.judge(len(draft), accepted)
+
+    def _advance(self, generation: Generation, index: int) -> None:
+        token = generation.sample(index)
+        if token in self._stop_ids:
+            generation.stop_token = token
+            self._end(generation, Ending.STOP_TOKEN)
+            return
+        generation.sequence.append(token)
+        if generation.guide and not generation.guide.accept(token):
+            self._end(generation, Ending.GUIDE)
+        elif generation.completion_tokens == generation.max_tokens:
+            self._end(generation, Ending.MAX_TOKENS)
+        elif len(generation.sequence) >= self._context.size:
+            self._end(generation, Ending.CONTEXT_FULL)
+
+    def _end(self, generation: Generation, ending: Ending) -> None:
+        generation.ending, generation.guide = ending, None
+        if generation in self._running:
+            self._cache.release(self._running.pop(generation))
+            self._set_aside.clear()
+        elif generation in self._waiting:
+            self._waiting.remove(generation)
+            self._set_aside.discard(generation)
+        if generation.sampler:
+            generation.sampler.close()
+
+
+def _divergence(matches: list[Match], length: int) -> int | None:
+    """Where a prompt parts from the closest sequence. None if it only continues or repeats one."""
+    closest = max(match.shared for match in matches)
+    sizes = [len(m.slot.tokens) for m in matches if m.shared == closest and m.slot.tokens]
+    return closest if sizes and closest < min(length, *sizes) else None

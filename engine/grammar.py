@@ -1,0 +1,107 @@
+"""Hold a reply to a grammar, through llguidance."""
+
+from collections.abc import Collection, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from ..markup.grammar import schema_grammar
+from ..markup.schema import depth_bound
+from ..report.errors import GlmtoolError, UnsupportedError
+
+MAX_SCHEMA_DEPTH = 1000  # llguidance recurses through a schema, and overflows the stack at 4,000
+_NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text matches
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class GrammarError(GlmtoolError):
+    pass
+
+
+class Grammar:
+    """The state of one reply."""
+
+    def __init__(self, matcher: LLMatcher, stop_ids: list[int], size: int) -> None:
+        self._matcher, self._stop_ids, self._size = matcher, np.array(stop_ids), size
+
+    def allowed(self) -> np.ndarray:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        mask = np.unpackbits(bits, count=self._size, bitorder="little").view(bool)
+        self._check()
+        mask[self._stop_ids] = self._matcher.is_accepting()
+        return mask
+
+    def accept(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        self._check()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise GrammarError(
+                f"The reply cannot be held to its schema: {_cause(self._matcher.get_error())}."
+            )
+
+
+class GrammarCompiler:
+    """It takes about a second to make for a large vocabulary, so one serves every reply."""
+
+    def __init__(
+        self, pieces: Sequence[bytes], markers: Collection[int], stop_ids: Collection[int]
+    ) -> None:
+        self._stop_ids = sorted(stop_ids)
+        if not self._stop_ids:
+            raise UnsupportedError(
+                "The model has no stop token, so a schema could never end its reply."
+            )
+        special = sorted({*markers, *stop_ids})
+        tokens = list(pieces)
+        for token in special:
+            tokens[token] = _NOT_TEXT + tokens[token]
+        self._tokenizer = LLTokenizer(
+            TokenizerWrapper(_Vocabulary(tokens, special, self._stop_ids[0])),
+            eos_token=self._stop_ids,
+        )
+
+    def check(self, schema: Mapping[str, Any], what: str) -> None:
+        if depth_bound(schema) > MAX_SCHEMA_DEPTH:
+            raise GrammarError(
+                f"{what} is not supported: with its $refs followed, it may nest more than "
+                f"{MAX_SCHEMA_DEPTH:,} deep."
+            )
+        grammar = schema_grammar(schema)
+        failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=_LIMITS)
+        if failed:
+            raise GrammarError(f"{what} is not supported: {_cause(messages[0])}.")
+
+    def start(self, grammar: str) -> Grammar:
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+        if matcher.is_error():
+            raise GrammarError(f"A schema is not supported: {_cause(matcher.get_error())}.")
+        started = Grammar(matcher, self._stop_ids, self._tokenizer.vocab_size)
+        started.allowed()  # a schema that nothing fits fails here, before the reply has begun
+        return started
+
+
+class _Vocabulary(SimpleNamespace):
+    def __init__(self, tokens: list[bytes], special: list[int], eos: int) -> None:
+        super().__init__(
+            tokens=tokens, special_token_ids=special, eos_token_id=eos, bos_token_id=None
+        )
+        self._bytes = {piece[0]: token for token, piece in enumerate(tokens) if len(piece) == 1}
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Our grammars never force text, so llguidance needs no particular split of it."""
+        return [self._bytes[byte] for byte in text if byte in self._bytes]
+
+
+def _cause(message: str) -> str:
+    """Without the place in our grammar, which would mean nothing to the caller."""
+    line = message.partition("\n")[0]
+    cause = line.rpartition("failed to compile JSON schema: ")[2]
+    if cause.endswith(":"):  # a pattern and a caret follow, and then the reason
+        cause += message.partition("\nerror:")[2].partition("\n")[0]
+    if "coerce_one_of" in cause:
+        return "oneOf has alternatives that may overlap. Use anyOf"
+    return cause[:300].rstrip(". ")

@@ -1,0 +1,117 @@
+"""Text to ids and ids to bytes, by the GGUF's own vocabulary."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+
+import numpy as np
+from cachetools import LRUCache
+
+from ..markup.guard import Guard, Segment
+from ..markup.prompt import protected_spellings
+from ..markup.splice import Part, Written
+from ..native.model import Model
+from ..vocab import Vocab
+from . import require_room
+from .cache import Tokens, token_array
+
+MAX_REMEMBERED_BYTES = 32 << 20
+# llama.cpp's splitter for gpt-oss and Nemotron recurses on each character of a word, or of a run
+# of spaces or signs, and overflows the stack. No token is this long, so a cut costs little.
+_LONGEST_RUN = 4096
+_RUNS = (r"[^\s\d\x00-\x40\x5b-\x60\x7b-\x7f]+", r"[\W_]+")
+
+
+class Tokenizer:
+    def __init__(
+        self, model: Model, vocab: Vocab, markup: Mapping[str, int], *, parse_special: bool
+    ) -> None:
+        """`encode` never gives one of the tokens in `markup`."""
+        self._model, self.vocab = model, vocab
+        self._markup, self._parse_special = markup, parse_special
+        self.piece = cache(model.piece)
+        # llama.cpp matches user-defined tokens even in plain text. Each is cut before its end.
+        matched = [text for text, token in markup.items() if token in model.tokenize(text)]
+        cuts = (f"{re.escape(text[:-1])}(?={re.escape(text[-1])})" for text in matched if text[1:])
+        self._markup_cuts = re.compile("|".join(cuts) or "(?!)")
+        self._line_break = model.tokenize("\n")
+        self._adds_space = b"".join(map(self.piece, self._line_break)) != b"\n"
+        self._remembered: LRUCache[str, tuple[Tokens, int]] = LRUCache(
+            MAX_REMEMBERED_BYTES, lambda entry: entry[1]
+        )
+
+    def encode(self, text: str, *, continuing: bool = False) -> list[int]:
+        """`continuing` text gets none of the space that SentencePiece puts before a new one."""
+        if self.vocab.nfc:
+            text = unicodedata.normalize("NFC", text)
+        ids, start = [], 0
+        for end in sorted({*self._cuts(text), len(text)}):
+            if self._adds_space and (continuing or start):
+                ids += self._model.tokenize("\n" + text[start:end])[len(self._line_break) :]
+            else:
+                ids += self._model.tokenize(text[start:end])
+            start = end
+        return ids
+
+    def encode_prompt(self, parts: Iterable[Part], context_size: int) -> Tokens:
+        """A history comes again with every turn, so the ids of its texts are remembered."""
+        ids = token_array()
+        for part in parts:
+            if len(ids) > 2 * context_size:
+                require_room(len(ids), context_size, at_least=True)
+            if isinstance(part, int):
+                ids.append(part)
+            else:
+                is_written = isinstance(part, Written)
+                ids.extend(part.ids if is_written else self._recall(part, context_size))
+        require_room(len(ids), context_size)
+        return ids
+
+    def raw_segments(self, text: str) -> list[Segment]:
+        """Of a text that no template has seen."""
+        if not self._parse_special:
+            return [text]
+        guard = Guard(self._markup, protected_spellings(self._markup, parse_special=True), text)
+        return guard.segments(guard.protect(text))
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return b"".join(map(self.piece, ids)).decode(errors="replace")
+
+    @property
+    def size(self) -> int:
+        return self._model.vocab_size
+
+    @property
+    def text_prefix(self) -> list[int]:
+        """What goes before a text that has no template."""
+        bos = self._model.added_bos
+        return self.vocab.glm_prefix or ([] if bos is None else [bos])
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        return [self._model.piece(token) for token in range(self.size)]
+
+    @cached_property
+    def continuations(self) -> np.ndarray:
+        """A mask of the tokens that can only finish a character."""
+        inside = bytes(range(0x80, 0xC0))
+        return np.array([bool(piece) and not piece.strip(inside) for piece in self.pieces])
+
+    def _recall(self, text: str, context_size: int) -> Tokens:
+        if entry := self._remembered.get(text):
+            return entry[0]
+        sample = max(8 * context_size, 1 << 16)
+        while sample < len(text):  # so that a huge text is refused after its beginning
+            require_room(len(self.encode(text[:sample])) or 1, context_size, at_least=True)
+            sample *= 4
+        ids = token_array(self.encode(text))
+        if (size := 256 + 2 * len(text) + 4 * len(ids)) <= MAX_REMEMBERED_BYTES:
+            self._remembered[text] = ids, size
+        return ids
+
+    def _cuts(self, text: str) -> Iterable[int]:
+        yield from (cut.end() for cut in self._markup_cuts.finditer(text))
+        for pattern in _RUNS if len(text) > _LONGEST_RUN else ():
+            for run in re.finditer(pattern, text):
+                yield from range(run.start() + _LONGEST_RUN, run.end(), _LONGEST_RUN)

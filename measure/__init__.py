@@ -1,0 +1,3 @@
+"""Run text through a model: importance matrices, reference logits and KL divergence."""
+
+__all__: list[str] = []

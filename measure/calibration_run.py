@@ -1,0 +1,124 @@
+"""One run over the chunks, and its progress on disk."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+
+from gguf import GGUFValueType, Keys
+
+from ..modelfile.model_file import EMBEDDING, ModelFile
+from ..native.observer import Observer
+from ..options.measure import CHUNK_TOKENS
+from ..options.running import DeviceOptions
+from ..report import Reporter
+from ..report.errors import ExistsError, GlmtoolError
+from ..storage.gguf.header import Metadata, Typed, encode_header, strings
+from ..storage.gguf.reader import read_header
+from .corpus import Chunks
+from .coverage import OUTPUT, weights_fingerprint
+from .imatrix import CHUNK_COUNT, CHUNK_SIZE, DATASETS, MODEL, Imatrix, read_imatrix
+from .runner import running
+from .statistics import Mean, log_probabilities
+from .sums import Sums
+
+_FORMAT, _RUN, _SURPRISE = "glmtool.imatrix.version", "glmtool.imatrix.run", "glmtool.imatrix.nll"
+_FORMAT_VERSION = 1
+_WORK_PER_SAVE = 50  # so that saving takes a fiftieth of the time
+
+
+@dataclass
+class Progress:
+    sums: Sums = field(default_factory=Sums)
+    surprise: Mean = field(default_factory=Mean)
+    chunks: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    files: ModelFile
+    chunks: Chunks
+    weights: list[str]
+    datasets: list[str]
+    model: str | None
+    """The fingerprint of its weights."""
+    digest: bytes
+    """Of all that decides the result, but the tokens."""
+
+    def run_digest(self, done: int) -> str:
+        return hashlib.sha256(self.digest + self.chunks[:done].tobytes()).hexdigest()
+
+
+def make_job(files: ModelFile, chunks: Chunks, datasets: list[str], process_output: bool) -> Job:
+    ends = (OUTPUT, EMBEDDING) if process_output else ()
+    weights = [name for name in files.tensors if name.startswith("blk.") or name in ends]
+    digest = hashlib.sha256(repr((chunks.shape[1], weights)).encode())
+    digest.update(encode_header(files.header.metadata, []))
+    for tensor in files.tensors.values():
+        digest.update(tensor.shard.file.read(tensor.start, min(tensor.size, 1024)))
+    model = weights_fingerprint(files.lazy_tensors())
+    return Job(files, chunks, weights, datasets, model, digest.digest())
+
+
+def saved_progress(path: Path, job: Job, chunks: int | None = None) -> Progress | None:
+    """What this job wrote there, if it did."""
+    try:
+        header, saved = read_header(path), read_imatrix(path)
+    except GlmtoolError:
+        return None
+    is_ours = header.get(_RUN, str) == job.run_digest(saved.chunks)
+    if not is_ours or saved.chunks > len(job.chunks) or chunks not in (None, saved.chunks):
+        return None
+    progress = Progress(surprise=Mean(*header.get_list(_SURPRISE, float)), chunks=saved.chunks)
+    progress.sums.add(saved)
+    return progress
+
+
+def resumed(record: Path, job: Job, force: bool, reporter: Reporter) -> Progress:
+    if progress := saved_progress(record, job):
+        reporter.notice(f"Going on after chunk {progress.chunks:,} of {len(job.chunks):,}.")
+    elif record.exists() and not force:
+        raise ExistsError(
+            f"{record} holds an unfinished run with another model, text or options.",
+            "Repeat that command, or pass --force to start again.",
+        )
+    return progress or Progress()
+
+
+def run(
+    job: Job, progress: Progress, record: Path, devices: DeviceOptions, reporter: Reporter
+) -> None:
+    observer, todo = Observer(job.weights, progress.sums.see), job.chunks[progress.chunks :]
+    next_save = 0.0
+    with (
+        running(job.files, devices, job.chunks.shape[1], reporter, observer=observer) as runner,
+        reporter.steps("Calibrating", len(todo)) as step,
+    ):
+        for chunk in todo:
+            for logits, following in runner.scored(chunk, whole=True):
+                progress.surprise.add(-float(log_probabilities(logits)[following]))
+            progress.chunks += 1
+            if (started := time.monotonic()) >= next_save:
+                progress.sums.require_finite()
+                progress.sums.write(record, metadata_of(job, progress, []), True)
+                next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
+            step(f"perplexity {progress.surprise.as_perplexity():.3f}")
+    progress.sums.require_finite()
+
+
+def metadata_of(job: Job | None, progress: Progress, others: Sequence[Imatrix]) -> Metadata:
+    datasets = [Path(name).name for other in others for name in other.datasets]
+    metadata: Metadata = {
+        Keys.General.TYPE: "imatrix",
+        DATASETS: strings([*datasets, *(job.datasets if job else ())]),
+        CHUNK_COUNT: min(progress.chunks + sum(other.chunks for other in others), 2**32 - 1),
+        CHUNK_SIZE: job.chunks.shape[1] if job else others[0].chunk_size or CHUNK_TOKENS,
+        _FORMAT: _FORMAT_VERSION,
+    }
+    if model := next(filter(None, (job and job.model, *(other.model for other in others))), None):
+        metadata[MODEL] = model
+    if job and not others:
+        metadata[_RUN] = job.run_digest(progress.chunks)
+        metadata[_SURPRISE] = Typed(GGUFValueType.FLOAT64, list(astuple(progress.surprise)))
+    return metadata

@@ -1,0 +1,62 @@
+"""Match an importance matrix with a model's tensors, before anything is quantised."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from ..report.errors import MismatchError
+from ..storage.gguf.header import layer_of
+from ..storage.tensor import LazyTensor
+from .imatrix import MODEL, Imatrix, Importance
+
+EMBEDDINGS = ("token_embd.weight", "per_layer_token_embd.weight")
+OUTPUT = "output.weight"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    importance: dict[str, Importance] = field(default_factory=dict)
+    """Empty if there is no importance matrix."""
+    with_unused_experts: frozenset[str] = frozenset()
+
+
+def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Coverage:
+    importance, with_unused = {}, set()
+    for name, entry in imatrix.tensors.items():
+        if (tensor := tensors.get(name)) is None or len(tensor.shape) < 2:
+            continue
+        wanted = tensor.weights // tensor.shape[-2]
+        if entry.size == wanted and len(entry.counts) in (1, wanted // tensor.shape[-1]):
+            importance[name] = entry
+            if entry.unused_matrices(tensor.shape[-1]):
+                with_unused.add(name)
+        elif name not in EMBEDDINGS:  # it is looked up, not multiplied, so it can do without
+            raise MismatchError(
+                f"{imatrix.path} was made for another model: it has {entry.size:,} values for "
+                f"{name}, which needs {wanted:,}."
+            )
+    if not importance:
+        raise MismatchError(f"{imatrix.path} was made for another model: no tensor's name matches.")
+    if (theirs := _layers(imatrix.tensors)) != (ours := _layers(tensors)):
+        raise MismatchError(
+            f"{imatrix.path} was made for another model: it has {theirs} layers, not {ours}."
+        )
+    if imatrix.model and imatrix.model != weights_fingerprint(tensors):
+        raise MismatchError(
+            f"{imatrix.path} was made for another model, of the same shape.",
+            f"To use it anyway, run `glmtool edit --in-place --remove {MODEL}` on it.",
+        )
+    return Coverage(importance, frozenset(with_unused))
+
+
+def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:
+    """Of the last norm, which training changes and quantising does not."""
+    norm = tensors.get("output_norm.weight")
+    return norm and hashlib.sha256(norm.whole().tobytes()).hexdigest()
+
+
+def _layers(names: Collection[str]) -> int:
+    """Without those for multi-token prediction, which either side may lack."""
+    found = [(layer, name) for name in names if (layer := layer_of(name)) is not None]
+    extra = [index for index, name in found if ".nextn." in name]
+    return min(extra, default=max((index + 1 for index, _ in found), default=0))

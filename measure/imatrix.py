@@ -1,0 +1,140 @@
+"""An importance matrix, in llama.cpp's GGUF or legacy format. It is read as it is needed."""
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ..report.errors import ChangedError, DiskError, InputError
+from ..storage.gguf.header import MAGIC, Metadata
+from ..storage.gguf.reader import read_header
+from ..storage.text import refuse_lfs_pointer
+
+SUMS, COUNTS = ".in_sum2", ".counts"
+DATASETS, CHUNK_COUNT, CHUNK_SIZE = "imatrix.datasets", "imatrix.chunk_count", "imatrix.chunk_size"
+MODEL = "glmtool.imatrix.model"
+_LEGACY_CHUNK = 512
+_MAX_NAME = 1024
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Of one tensor: the mean square of the input to each column, for each of its matrices."""
+
+    path: Path
+    offset: int
+    size: int
+    counts: np.ndarray
+    """What the stored sums are divided by: one for all, or one for each matrix."""
+
+    def of_matrix(self, index: int, width: int) -> np.ndarray:
+        """An expert that never fired counts each column the same, as in llama-quantize."""
+        count = self.counts[index * width * len(self.counts) // self.size]
+        sums = _floats(self.path, self.offset + 4 * index * width, width)
+        return sums / count if count > 0 else np.ones(width, np.float32)
+
+    def sums(self) -> np.ndarray:
+        return _floats(self.path, self.offset, self.size)
+
+    def unused_matrices(self, width: int) -> int:
+        sums = self.sums().reshape(-1, width)
+        return int(np.count_nonzero(~sums.any(axis=1) | (self.counts <= 0)))
+
+
+@dataclass(frozen=True)
+class Imatrix:
+    path: Path
+    tensors: dict[str, Importance]
+    datasets: list[str]
+    chunks: int
+    chunk_size: int | None = None
+    """None in the legacy format."""
+    model: str | None = None
+    """The fingerprint of the weights that it was made for, if glmtool made it."""
+
+    @property
+    def weight(self) -> int:
+        """Makes its sums and counts those of tokens. The legacy format counts chunks."""
+        return _LEGACY_CHUNK if self.chunk_size is None else 1
+
+    def metadata(self) -> Metadata:
+        """llama-quantize's keys. Only the files' names: a folder would say where it was made."""
+        values = {
+            "file": self.path.name,
+            "dataset": self.datasets and Path(self.datasets[0]).name,
+            "entries_count": len(self.tensors),
+            "chunks_count": min(max(self.chunks, 0), 2**32 - 1),
+        }
+        return {f"quantize.imatrix.{key}": value for key, value in values.items() if value}
+
+
+def read_imatrix(path: Path) -> Imatrix:
+    try:
+        with path.open("rb") as stream:
+            refuse_lfs_pointer(start := stream.read(64), str(path))
+            imatrix = _read_gguf(path) if start.startswith(MAGIC) else _read_legacy(path, stream)
+        for name, entry in imatrix.tensors.items():
+            sums = entry.sums()
+            if not (
+                np.isfinite(sums).all() and np.isfinite(entry.counts).all() and sums.min() >= 0
+            ):
+                raise ValueError(f"{name} has a value that is negative or not finite")
+    except OSError as error:
+        raise DiskError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not an importance matrix that can be used: {error}.") from None
+    return imatrix
+
+
+def _read_gguf(path: Path) -> Imatrix:
+    header, tensors = read_header(path), {}
+    infos = {info.name: info for info in header.tensors if info.type == GGMLQuantizationType.F32}
+    for name in (key.removesuffix(SUMS) for key in infos if key.endswith(SUMS)):
+        sums, counted = infos[name + SUMS], infos.get(name + COUNTS)
+        size, matrices = math.prod(sums.shape), math.prod(counted.shape) if counted else 0
+        if not (counted and size and matrices and size % matrices == 0):
+            raise ValueError(f"the counts of {name} are missing, or do not fit its sums")
+        counts = np.floor(_floats(path, header.data_start + counted.offset, matrices) + 0.5)
+        tensors[name] = Importance(path, header.data_start + sums.offset, size, counts)
+    if not tensors:
+        raise ValueError("it is a GGUF of another kind")
+    chunks, size = (max(header.get(key, int) or 0, 0) for key in (CHUNK_COUNT, CHUNK_SIZE))
+    datasets = header.get_list(DATASETS, str)
+    return Imatrix(path, tensors, datasets, chunks, size, header.get(MODEL, str))
+
+
+def _read_legacy(path: Path, stream: BinaryIO) -> Imatrix:
+    end = path.stat().st_size
+    stream.seek(0)
+
+    def number(low: int, high: int) -> int:
+        data = stream.read(4)
+        if len(data) < 4 or not low <= (value := struct.unpack("<i", data)[0]) <= high:
+            raise ValueError("it is cut short, or is in neither of llama.cpp's formats")
+        return value
+
+    def text() -> str:
+        return stream.read(number(0, _MAX_NAME)).decode(errors="replace")
+
+    def entries() -> Iterator[tuple[str, Importance]]:
+        for _ in range(number(1, end)):
+            name, calls = text(), number(0, 2**31)
+            size = number(1, (end - stream.tell() - 4) // 4)
+            yield name, Importance(path, stream.tell(), size, np.array([calls or 1], np.float32))
+            stream.seek(4 * size, 1)
+
+    tensors = dict(entries())
+    chunks = number(0, 2**31) if stream.tell() < end else 0
+    return Imatrix(path, tensors, [text()] if stream.tell() < end else [], chunks)
+
+
+def _floats(path: Path, offset: int, count: int) -> np.ndarray:
+    values = np.fromfile(path, "<f4", count, offset=offset)
+    if len(values) < count:
+        raise ChangedError(f"{path} became shorter while it was being read.")
+    return values

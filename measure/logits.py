@@ -1,0 +1,132 @@
+"""Perplexity, KL divergence and top-1 agreement, against logits in llama-perplexity's format.
+
+The file has `_logits_`, three 32-bit sizes and every chunk's tokens. Then for each scored token it
+has a scale, an offset, and 16 bits for each log-probability, down to 16 below the highest.
+"""
+
+import math
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..report import Reporter
+from ..report.errors import DamagedError, InputError
+from ..storage.disk.output import whole_file
+from ..storage.files import LocalFile
+from .corpus import Chunks
+from .runner import Runner
+from .statistics import Mean, log_probabilities
+
+MAGIC = b"_logits_"
+_START = struct.Struct("<8siii")
+_DEPTH = 16
+_LEVELS = 65535
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quality:
+    """Each `_error` is one standard error."""
+
+    tokens: int
+    perplexity: float
+    perplexity_error: float
+    baseline_perplexity: float
+    baseline_perplexity_error: float
+    kl_divergence: float
+    kl_divergence_error: float
+    top_1_agreement: float
+    top_1_agreement_error: float
+
+
+@dataclass(frozen=True)
+class SavedLogits:
+    path: Path
+    chunks: Chunks
+    vocab_size: int
+
+    @property
+    def record(self) -> np.dtype:
+        padded = self.vocab_size + self.vocab_size % 2
+        return np.dtype([("scale", "<f4"), ("least", "<f4"), ("levels", "<u2", padded)])
+
+    def offset(self, chunk: int) -> int:
+        scored = _scored_tokens(self.chunks.shape[1])
+        return _START.size + self.chunks.nbytes + chunk * scored * self.record.itemsize
+
+
+def _scored_tokens(chunk_size: int) -> int:
+    return chunk_size - 1 - chunk_size // 2
+
+
+def read_logits(path: Path) -> SavedLogits:
+    file = LocalFile(path)
+    _, size, vocab_size, count = _START.unpack(file.read(0, _START.size).ljust(_START.size, b"\0"))
+    row = 8 + 2 * (vocab_size + vocab_size % 2)
+    expected = _START.size + count * (4 * size + _scored_tokens(size) * row)
+    if min(size - 3, vocab_size, count) < 1 or expected != file.size():
+        raise DamagedError(f"{path} is cut short or damaged.", "Save the logits again.")
+    chunks = np.fromfile(path, "<i4", count * size, offset=_START.size).reshape(count, size)
+    if not 0 <= chunks.min() <= chunks.max() < vocab_size:
+        raise DamagedError(f"{path} has tokens outside its vocabulary.", "Save the logits again.")
+    return SavedLogits(path, chunks, vocab_size)
+
+
+def save_logits(
+    runner: Runner, chunks: Chunks, path: Path, *, force: bool, reporter: Reporter
+) -> SavedLogits:
+    saved = SavedLogits(path, chunks, runner.vocab_size)
+    record, offset = np.zeros(1, saved.record), saved.offset(0)
+    with (
+        whole_file(path, saved.offset(len(chunks)), force) as file,
+        reporter.steps("Running the baseline", len(chunks)) as step,
+    ):
+        count, size = chunks.shape
+        file.write(0, _START.pack(MAGIC, size, saved.vocab_size, count) + chunks.tobytes())
+        for chunk in chunks:
+            for logits, _ in runner.scored(chunk):
+                if not np.isfinite(logits).all():
+                    raise InputError("The baseline's logits are not finite.", "Use another one.")
+                logs = log_probabilities(logits)
+                least = max(logs.min(), logs.max() - _DEPTH)
+                scale = (logs.max() - least) / _LEVELS
+                record["scale"], record["least"] = scale, least
+                levels = np.rint((logs - least) / (scale or 1)).clip(0, _LEVELS)
+                record["levels"][0, : len(levels)] = levels
+                file.write(offset, record.view(np.uint8).data)
+                offset += record.nbytes
+            step("")
+    return saved
+
+
+def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality | None:
+    """None if the model's logits are not finite."""
+    surprise, their_surprise, divergence, agreement = Mean(), Mean(), Mean(), Mean()
+    with (
+        saved.path.open("rb") as stream,
+        reporter.steps("Comparing with the baseline", len(saved.chunks)) as step,
+    ):
+        stream.seek(saved.offset(0))
+        for chunk in saved.chunks:
+            for logits, following in runner.scored(chunk):
+                (record,) = np.frombuffer(stream.read(saved.record.itemsize), saved.record)
+                levels = record["levels"][: saved.vocab_size]
+                theirs, ours = levels * record["scale"] + record["least"], log_probabilities(logits)
+                if not math.isfinite(ours[following]):
+                    return None
+                likely = np.flatnonzero(theirs > -_DEPTH)
+                divergence.add(float(np.sum(np.exp(theirs[likely]) * (theirs - ours)[likely])))
+                surprise.add(-float(ours[following]))
+                their_surprise.add(-float(theirs[following]))
+                agreement.add(float(levels.argmax() == ours.argmax()))
+            step(f"KL divergence {divergence.estimate():.4f}")
+    figures = {
+        "perplexity": surprise.as_perplexity(),
+        "baseline_perplexity": their_surprise.as_perplexity(),
+        "kl_divergence": divergence.estimate(),
+        "top_1_agreement": agreement.estimate(),
+    }
+    values = {name: figure.value for name, figure in figures.items()}
+    errors = {f"{name}_error": figure.error for name, figure in figures.items()}
+    return Quality(tokens=int(surprise.count), **values, **errors)

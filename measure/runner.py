@@ -1,0 +1,91 @@
+"""Run a model over a text in chunks, as llama-perplexity and llama-imatrix do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ..engine.loading import Loader
+from ..engine.tokenizer import Tokenizer
+from ..modelfile.model_file import ModelFile, open_whole_model
+from ..native import trial
+from ..native.context import Context, Entry
+from ..native.model import Model
+from ..native.observer import Observer
+from ..options.running import DeviceOptions
+from ..report import Reporter
+from ..report.errors import GlmtoolError, LlamaError
+from ..system.resources import decode_threads
+
+
+def why_unloadable(files: ModelFile) -> str | None:
+    """Asked in a worker, since a bad file can abort the process that loads it."""
+    try:
+        files.require_whole()
+    except GlmtoolError as error:
+        return str(error)
+    cause = trial.refusal(files.path.absolute(), vocab_only=False)
+    return cause and f"llama.cpp cannot load {files}: {cause.rstrip('.')}."
+
+
+def read_runnable(path: str | Path) -> ModelFile:
+    files = open_whole_model(path)
+    if cause := why_unloadable(files):
+        raise LlamaError(cause)
+    return files
+
+
+@contextmanager
+def open_tokenizer(files: ModelFile) -> Iterator[tuple[Model, Tokenizer]]:
+    """Without the weights, so that a bad text is refused before they load."""
+    with closing(Model(files.path, vocab_only=True)) as model:
+        yield model, Tokenizer(model, files.vocab, {}, parse_special=False)
+
+
+class Runner:
+    """A loaded model that gives the logits for a sequence of tokens."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.vocab_size = context.model.vocab_size
+
+    def logits(self, tokens: Sequence[int], first: int = 0) -> Iterator[np.ndarray]:
+        """For each position from `first`, on an empty cache. Each is valid until the next."""
+        context = self._context
+        context.trim(0, 0)
+        for start in range(0, len(tokens), context.batch_size):
+            batch = range(start, min(start + context.batch_size, len(tokens)))
+            context.decode([Entry(0, n, tokens[n], n >= first) for n in batch])
+            yield from (context.logits_view(n - start) for n in batch if n >= first)
+
+    def scored(self, chunk: np.ndarray, *, whole: bool = False) -> Iterator[tuple[np.ndarray, int]]:
+        """Logits with the token that follows, for the second half, which has enough context.
+
+        llama.cpp skips part of the last layer for the first half, unless `whole`.
+        """
+        tokens = chunk.tolist()
+        half = len(tokens) // 2
+        first = 0 if whole else half
+        for position, logits in enumerate(self.logits(tokens, first), first):
+            if half <= position < len(tokens) - 1:
+                yield logits, tokens[position + 1]
+
+
+@contextmanager
+def running(
+    files: ModelFile,
+    devices: DeviceOptions,
+    size: int,
+    reporter: Reporter,
+    *,
+    observer: Observer | None = None,
+    exact: bool = False,
+) -> Iterator[Runner]:
+    loader = Loader(files, devices, reporter, context=size)
+    threads = devices.threads or decode_threads()
+    with (
+        closing(loader.model()) as model,
+        closing(Context(model, size, threads, observer=observer, exact=exact)) as context,
+    ):
+        yield Runner(context)

@@ -1,0 +1,40 @@
+"""Checks and parsers that several groups of options share."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from ..report import excerpt
+from ..report.errors import OptionError
+
+MAX_TOKENS = 1 << 30
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+
+
+def require_between(what: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not low <= value <= high:
+        raise OptionError(f"{what} must be between {low} and {high:,}, and is {value}.")
+
+
+def require_at_least(what: str, value: int | None, low: int) -> None:
+    if value is not None and value < low:
+        raise OptionError(f"{what} must be at least {low}, and is {value}.")
+
+
+def require_one_of(flag: str, value: str, choices: Sequence[str]) -> None:
+    if value.lower() not in choices:
+        raise OptionError(f"{flag} must be one of {', '.join(choices)}, and is {excerpt(value)}.")
+
+
+def parse_size(flag: str, size: int | str) -> int:
+    """A size in bytes. As in llama.cpp, 50G is 50,000,000,000. 50GiB counts in powers of 1024."""
+    if not (found := _SIZE.fullmatch(str(size).strip())):
+        raise OptionError(f"{flag} takes a size such as 50G or 500M, and got {excerpt(size)}.")
+    number, unit, is_binary = found.groups()
+    scale = (1024 if is_binary else 1000) ** ("kmgt".index(unit.lower()) + 1) if unit else 1
+    return int(Decimal(number) * scale)
+
+
+def negative_is_none(limit: int) -> int | None:
+    """llama.cpp's flags spell "no limit" as -1."""
+    return None if limit < 0 else limit

@@ -1,0 +1,90 @@
+"""How a field becomes a flag, and how a public function's keywords become groups of options."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from inspect import Parameter, signature
+from pathlib import Path
+from types import NoneType
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
+
+from ..report import Reporter
+
+Keywords = ParamSpec("Keywords")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a field is typed on the command line.
+
+    `usage` is the flag's names and then its value, as in "-o --outfile PATH". With no value it is
+    a switch, which gives the opposite of the field's default. With no name it is an argument.
+    """
+
+    usage: str
+    help: str
+    repeats: bool = False
+    parse: Callable[[Any], Any] | None = None
+    """Turns what was typed into the field's value."""
+    default: Any = None
+    """What is typed by default, where `parse` makes that differ from the field's default."""
+    environment: str | None = None
+
+
+def unwrap(parameter: Parameter) -> tuple[Any, Flag | None]:
+    """The parameter's plain type, and its flag if it has one."""
+    is_annotated = get_origin(parameter.annotation) is Annotated
+    return get_args(parameter.annotation) if is_annotated else (parameter.annotation, None)
+
+
+def leaves(target: Callable[..., Any], whole: Sequence[str] = ()) -> Iterator[Parameter]:
+    """The parameters of a function or a group. A group among them gives its fields instead."""
+    for parameter in signature(target).parameters.values():
+        is_group = is_dataclass(unwrap(parameter)[0]) and parameter.name not in whole
+        yield from leaves(parameter.annotation, whole) if is_group else [parameter]
+
+
+def call_with(target: Callable[..., T], values: Mapping[str, Any]) -> T:
+    """Call a function or a group, and build each group that it takes from `values`."""
+    arguments = {}
+    for name, parameter in signature(target).parameters.items():
+        kind, value = unwrap(parameter)[0], values.get(name)
+        if value is not None:
+            arguments[name] = _as_declared(kind, value)
+        elif is_dataclass(kind):
+            arguments[name] = call_with(parameter.annotation, values)
+        elif name in values and NoneType in get_args(kind):
+            arguments[name] = None
+    return target(**arguments)
+
+
+def _as_declared(kind: Any, value: Any) -> Any:
+    if kind in (Path, Path | None):
+        return Path(value).expanduser()
+    if get_origin(kind) is Sequence:
+        items = [value] if isinstance(value, str | int | Path) else value
+        return tuple(_as_declared(get_args(kind)[0], item) for item in items)
+    return value
+
+
+def calls(
+    implementation: Callable[..., T],
+) -> Callable[[Callable[Keywords, T]], Callable[Keywords, T]]:
+    """Give a public function its body: sort its keywords into the groups of `implementation`."""
+
+    def decorate(public: Callable[Keywords, T]) -> Callable[Keywords, T]:
+        declared = signature(public)
+        taken = {each.name for each in leaves(implementation, list(declared.parameters))}
+        if unmatched := taken ^ set(declared.parameters):
+            raise TypeError(f"{public.__name__} and its options differ in {sorted(unmatched)}")
+
+        @wraps(public)
+        def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> T:
+            values = declared.bind(*arguments, **keywords).arguments
+            reporter = values.get("reporter") or Reporter()
+            return call_with(implementation, {**values, "reporter": reporter})
+
+        return call
+
+    return decorate

@@ -1,0 +1,143 @@
+"""Where a model's weights and cache go. The options mean what llama.cpp's flags mean."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from ..report import excerpt
+from ..report.errors import OptionError
+from .checks import require_between, require_one_of
+from .declare import Flag
+
+BATCH_SIZE = 512
+EXPERTS = r"\.ffn_(gate|up|down|gate_up)_(ch)?exps"
+SPLIT_MODES = ("none", "layer", "row", "tensor")
+CACHE_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+MAX_LAYERS = 512  # llama.cpp's own limit
+_MAX_BATCH = 1 << 16
+_MAX_OVERRIDES = 1024
+_MAX_PATTERN = 4096  # C++'s regular expressions recurse on each character
+_SWITCH = {"on": True, "off": False, "auto": None}
+
+
+def _parse_switch(text: str) -> bool | None:
+    if text.lower() not in _SWITCH:
+        raise OptionError(f"--flash-attn must be on, off or auto, and is {excerpt(text)}.")
+    return _SWITCH[text.lower()]
+
+
+def _parse_overrides(texts: Sequence[str]) -> list[str]:
+    """A comma separates overrides only after a device, since a pattern may hold one."""
+    one = re.compile(r"(.+?=[^,=]+|.+)(?:,|$)", re.DOTALL)
+    return [each for text in texts for each in one.findall(text) or [text]]
+
+
+def _parse_shares(text: str) -> list[float]:
+    try:
+        return [float(share) for share in re.split("[,/]", text)]
+    except ValueError:
+        raise OptionError(
+            f"--tensor-split takes numbers, such as 3,1, and got {excerpt(text)}."
+        ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """Which device holds each weight, the cache's types, and the batch sizes."""
+
+    require_gpu: Annotated[
+        bool, Flag("--require-gpu", "Fail rather than run on the CPU alone.")
+    ] = False
+    cpu_moe: Annotated[bool, Flag("-cmoe --cpu-moe", "Keep all routed experts on the CPU.")] = False
+    n_cpu_moe: Annotated[
+        int | None,
+        Flag("-ncmoe --n-cpu-moe N", "Keep the routed experts of the first N layers on the CPU."),
+    ] = None
+    override_tensors: Annotated[
+        Sequence[str],
+        Flag(
+            "-ot --override-tensor REGEX=DEVICE",
+            "Put the matching tensors on that device. The first match wins.",
+            repeats=True,
+            parse=_parse_overrides,
+        ),
+    ] = ()
+    tensor_split: Annotated[
+        Sequence[float],
+        Flag("-ts --tensor-split N,N", "Each GPU's share of the model.", parse=_parse_shares),
+    ] = ()
+    split_mode: Annotated[
+        str, Flag("-sm --split-mode MODE", f"How GPUs share it: {', '.join(SPLIT_MODES)}.")
+    ] = "layer"
+    flash_attention: Annotated[
+        bool | None,
+        Flag(
+            "-fa --flash-attn on|off|auto", "Flash attention.", parse=_parse_switch, default="auto"
+        ),
+    ] = None
+    """None turns it on wherever the device has it."""
+    cache_type_k: Annotated[
+        str, Flag("-ctk --cache-type-k TYPE", f"The type of cached keys: {', '.join(CACHE_TYPES)}.")
+    ] = "f16"
+    cache_type_v: Annotated[str, Flag("-ctv --cache-type-v TYPE", "The type of cached values.")] = (
+        "f16"
+    )
+    batch_size: Annotated[
+        int | None, Flag("-b --batch-size N", "Prompt tokens in a step. Default: as -ub.")
+    ] = None
+    ubatch_size: Annotated[
+        int, Flag("-ub --ubatch-size N", "Tokens that are computed at once.")
+    ] = BATCH_SIZE
+    mmap: Annotated[
+        bool, Flag("--no-mmap", "Read the weights into memory instead of mapping them.")
+    ] = True
+    mlock: Annotated[bool, Flag("--mlock", "Keep the weights out of swap.")] = False
+
+    def __post_init__(self) -> None:
+        require_one_of("--split-mode", self.split_mode, SPLIT_MODES)
+        require_one_of("-ctk", self.cache_type_k, CACHE_TYPES)
+        require_one_of("-ctv", self.cache_type_v, CACHE_TYPES)
+        require_between("--n-cpu-moe", self.n_cpu_moe, 0, 1 << 20)
+        require_between("-b", self.batch_size, 1, _MAX_BATCH)
+        require_between("-ub", self.ubatch_size, 1, _MAX_BATCH)
+        shares = self.tensor_split
+        if shares and not (min(shares) >= 0 and 0 < sum(shares) < 1e30):
+            raise OptionError("--tensor-split needs shares that are 0 or more, and not all 0.")
+        if self.flash_attention is False and "q" in self.cache_type_v.lower():
+            raise OptionError(f"-ctv {self.cache_type_v} needs flash attention.", "Leave it on.")
+        if isinstance(self.override_tensors, str) or len(self.override_tensors) > _MAX_OVERRIDES:
+            raise OptionError(f"-ot takes a list of at most {_MAX_OVERRIDES:,} overrides.")
+        for override in self.override_tensors:
+            read_override(override)
+
+    @property
+    def places_weights(self) -> bool:
+        """It says where some weights go, so nothing else should."""
+        moves_experts = self.cpu_moe or self.n_cpu_moe is not None
+        splits = bool(self.tensor_split) or self.split_mode.lower() in ("row", "tensor")
+        return moves_experts or splits or bool(self.override_tensors)
+
+    @property
+    def overrides(self) -> list[tuple[str, str]]:
+        """Patterns of tensors' names, each with its device."""
+        layers = range(min(self.n_cpu_moe or 0, MAX_LAYERS))
+        first_layers = [rf"^blk\.({'|'.join(map(str, layers))}){EXPERTS}"] if layers else []
+        experts = [EXPERTS] if self.cpu_moe else first_layers
+        return [*map(read_override, self.override_tensors), *((each, "CPU") for each in experts)]
+
+
+def read_override(text: str) -> tuple[str, str]:
+    pattern, _, device = text.rpartition("=")
+    if not (pattern and device):
+        raise OptionError(f"-ot takes REGEX=DEVICE, such as exps=CPU, and got {excerpt(text)}.")
+    if len(pattern) > _MAX_PATTERN:
+        raise OptionError(f"A pattern of -ot may have at most {_MAX_PATTERN:,} characters.")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise OptionError(f"-ot {excerpt(pattern)} is no regular expression: {error}.") from None
+    return pattern, device
+
+
+DEFAULT_HARDWARE = Hardware()

@@ -1,0 +1,91 @@
+"""The options of the verbs that load a model: its devices, its chat, and the server."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from ..report.errors import OptionError
+from .checks import MAX_TOKENS, require_between
+from .declare import Flag
+from .hardware import DEFAULT_HARDWARE, Hardware
+
+_MAX_THREADS = 512  # ggml's own limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceOptions:
+    """The cores and GPUs that run a model."""
+
+    threads: Annotated[
+        int | None, Flag("-t --threads N", "Default: one for each physical core.")
+    ] = None
+    gpu_layers: Annotated[
+        int | None,
+        Flag("-ngl --gpu-layers --n-gpu-layers N", "Layers on the GPU. Default: as many as fit."),
+    ] = None
+    hardware: Hardware = DEFAULT_HARDWARE
+
+    def __post_init__(self) -> None:
+        require_between("The number of threads", self.threads, 1, _MAX_THREADS)
+        if self.hardware.require_gpu and self.gpu_layers == 0:
+            raise OptionError("--require-gpu and -ngl 0 contradict each other.", "Leave one out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatOptions:
+    """How a model is set up to hold conversations."""
+
+    context: Annotated[
+        int | None,
+        Flag("-c --ctx-size N", "Context in tokens. 0: the model's. Default: what fits."),
+    ] = None
+    lookup: Annotated[
+        bool, Flag("--lookup/--no-lookup", "Draft tokens from the context, to quote it faster.")
+    ] = True
+    template: str | None = None
+    """Jinja source. The command line reads it from --chat-template-file."""
+    format: Annotated[
+        str | None,
+        Flag("--format NAME", "How replies are marked up. Default: as the template does it."),
+    ] = None
+    parse_special: Annotated[
+        bool, Flag("--parse-special", "Let a message's text become role and markup tokens.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        require_between("The context", self.context, 0, MAX_TOKENS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerOptions:
+    """Where the server listens, whom it admits, and how much work it takes at once."""
+
+    host: Annotated[str, Flag("--host ADDRESS", "Where to listen.")] = "127.0.0.1"
+    port: Annotated[int, Flag("--port N", "0: any that is free.")] = 8080
+    api_key: Annotated[
+        str | None, Flag("--api-key KEY", "Require this key.", environment="GLMTOOL_API_KEY")
+    ] = None
+    cors_origins: Annotated[
+        Sequence[str],
+        Flag("--cors-origin ORIGIN", "Let this origin's web pages call.", repeats=True),
+    ] = ()
+    alias: Annotated[str | None, Flag("-a --alias NAME", "The model's name in /v1/models.")] = None
+    parallel: Annotated[int, Flag("-np --parallel N", "Requests decoded at once.")] = 4
+    max_queue: Annotated[int, Flag("--max-queue N", "Requests that may wait. More get 429.")] = 64
+    max_body_size: Annotated[
+        int,
+        Flag(
+            "--max-body-size N",
+            "In MB. A larger request gets 413.",
+            parse=lambda megabytes: megabytes * 1_000_000,
+            default=32,
+        ),
+    ] = 32_000_000
+
+    def __post_init__(self) -> None:
+        require_between("The port", self.port, 0, 65535)
+        require_between("The number of parallel requests", self.parallel, 1, 128)
+        require_between("The queue's length", self.max_queue, 0, 1 << 20)
+        require_between("The limit on a body's size", self.max_body_size, 1, 1 << 32)
+        if self.api_key is not None and not self.api_key.strip():
+            raise OptionError("The API key is empty.", "Give one, or leave the option out.")

@@ -1,0 +1,3 @@
+"""Tensor types and mixes of them, and the code that encodes rows. It reads no file."""
+
+__all__: list[str] = []

@@ -1,0 +1,85 @@
+"""A mix: the file type of one output, and the tensors that depart from it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gguf import GGMLQuantizationType
+
+from ..report import excerpt
+from ..report.errors import OptionError
+from .types import FileType, parse_file_type, parse_tensor_type
+
+Patterns = tuple[tuple[str, GGMLQuantizationType], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """Departures from a type's usual mix."""
+
+    patterns: Patterns = ()
+    """The first that is found in a tensor's name decides its type."""
+    output_type: GGMLQuantizationType | None = None
+    embedding_type: GGMLQuantizationType | None = None
+    pure: bool = False
+
+    def over(self, general: "Tuning") -> "Tuning":
+        return Tuning(
+            patterns=self.patterns + general.patterns,
+            output_type=general.output_type if self.output_type is None else self.output_type,
+            embedding_type=(
+                general.embedding_type if self.embedding_type is None else self.embedding_type
+            ),
+            pure=self.pure or general.pure,
+        )
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The types that are asked for in one output file."""
+
+    name: str
+    """It goes into the file's name."""
+    type: FileType
+    tuning: Tuning
+
+
+def read_tuning(
+    tensor_types: Mapping[str, str] | Sequence[str] = (),
+    output_tensor_type: str | None = None,
+    token_embedding_type: str | None = None,
+    pure: bool = False,
+) -> Tuning:
+    """`tensor_types` maps patterns to types, or lists them as PATTERN=TYPE."""
+    if isinstance(tensor_types, Mapping):
+        pairs = list(tensor_types.items())
+    else:
+        listed = [tensor_types] if isinstance(tensor_types, str) else tensor_types
+        pairs = [_split_pattern(text) for text in listed]
+    output, embedding = (
+        None if name is None else parse_tensor_type(name)
+        for name in (output_tensor_type, token_embedding_type)
+    )
+    patterns = tuple((_checked(pattern), parse_tensor_type(name)) for pattern, name in pairs)
+    return Tuning(patterns=patterns, output_type=output, embedding_type=embedding, pure=pure)
+
+
+def _split_pattern(text: str) -> tuple[str, str]:
+    pattern, _, name = text.rpartition("=")
+    if not pattern:
+        raise OptionError(f"--tensor-type {excerpt(text)} must be REGEX=TYPE, as in ffn_down=q6_k.")
+    return pattern, name
+
+
+def _checked(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise OptionError(f"The pattern {excerpt(pattern)} is not valid: {error}.") from None
+    return pattern
+
+
+def usual_mix(name: object) -> Mix:
+    """The mix that llama-quantize has under this name."""
+    kind = parse_file_type(name)
+    return Mix(kind.name, kind, Tuning())

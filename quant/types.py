@@ -1,0 +1,51 @@
+"""The types that a file or a tensor can have."""
+
+from typing import NamedTuple
+
+from gguf import GGMLQuantizationType, LlamaFileType
+
+from ..report import excerpt
+from ..report.errors import OptionError
+
+FLOATS = (GGMLQuantizationType.F32, GGMLQuantizationType.F16, GGMLQuantizationType.BF16)
+
+
+class FileType(NamedTuple):
+    """Such as Q4_K_M: a mix of tensor types, by llama-quantize's name and number for it."""
+
+    name: str
+    number: int
+
+    @property
+    def as_float(self) -> GGMLQuantizationType | None:
+        return next((kind for kind in FLOATS if kind.name == self.name), None)
+
+
+FILE_TYPES = {
+    name: FileType(name, int(known))
+    for known in LlamaFileType
+    if (name := known.name.removeprefix("MOSTLY_").removeprefix("ALL_")) not in ("GUESSED", "NVFP4")
+}
+_ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
+# The others are for activations or integers, or need scales that are stored beside the tensor.
+TENSOR_TYPES = {
+    kind.name: kind
+    for kind in GGMLQuantizationType
+    if kind in FLOATS
+    or (kind.name.startswith(("Q", "IQ", "TQ", "MXFP")) and kind.name not in ("Q8_1", "Q8_K"))
+}
+
+
+def parse_file_type(name: object) -> FileType:
+    known = str(name).strip().upper()
+    if (known := _ALIASES.get(known, known)) not in FILE_TYPES:
+        names = ", ".join(sorted(FILE_TYPES)).lower()
+        raise OptionError(f"There is no output type {excerpt(name)}.", f"Use one of {names}.")
+    return FILE_TYPES[known]
+
+
+def parse_tensor_type(name: object) -> GGMLQuantizationType:
+    if (known := str(name).strip().upper()) not in TENSOR_TYPES:
+        names = ", ".join(sorted(TENSOR_TYPES)).lower()
+        raise OptionError(f"A tensor has no type {excerpt(name)}.", f"Use one of {names}.")
+    return TENSOR_TYPES[known]

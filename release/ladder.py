@@ -1,0 +1,77 @@
+"""Write a release's GGUFs: in one pass, or in two with a calibration between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..convert import OutputFile
+from ..convert.choose import source_precision
+from ..convert.content import Content
+from ..convert.deliver import deliver
+from ..convert.plan import make_plan
+from ..measure.calibrating import compute_imatrix
+from ..measure.imatrix import read_imatrix
+from ..options.measure import ImatrixOptions
+from ..options.output import WriteOptions
+from ..options.release import ReleaseOptions
+from ..options.running import DeviceOptions
+from ..quant.mix import Mix, usual_mix
+from ..report import Reporter
+
+_CALIBRATED_ON = "Q8_0"
+_MATRIX = "imatrix.gguf"
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The GGUFs that a release has written."""
+
+    models: list[OutputFile]
+    """The baseline is first."""
+    calibrated: list[OutputFile]
+    """The models that were quantised with the importance matrix."""
+    imatrix: Path | None
+    calibration_chunks: int | None
+    """None unless this release made the matrix itself."""
+
+    @property
+    def paths(self) -> list[Path]:
+        own_matrix = [self.imatrix] if self.imatrix and self.calibration_chunks else []
+        return [*(shard for model in self.models for shard in model.shards), *own_matrix]
+
+
+def write_ladder(
+    content: Content,
+    mixes: Sequence[Mix],
+    options: ReleaseOptions,
+    devices: DeviceOptions,
+    reporter: Reporter,
+) -> Ladder:
+    """Of two mixes with one name, the later one counts."""
+    write = WriteOptions(
+        output=f"{options.folder}/",
+        shards=options.shards,
+        resume=True,
+        force=options.force,
+        threads=devices.threads,
+    )
+
+    def convert(mixes: list[Mix], imatrix: Path | None) -> list[OutputFile]:
+        reporter.notice(f"Converting to {', '.join(mix.name for mix in mixes)}.")
+        importance = imatrix and read_imatrix(imatrix)
+        plan = make_plan(content, mixes, reporter, imatrix=importance, shards=write.shards)
+        return list(deliver(plan, write, reporter).files)
+
+    baseline = usual_mix(options.baseline or source_precision(content.tensors.values()).name)
+    needs_another = options.corpus and baseline.name != _CALIBRATED_ON
+    first = [baseline, usual_mix(_CALIBRATED_ON)] if needs_another else [baseline]
+    pending = {mix.name: mix for mix in (*first, *mixes)}
+    earlier, imatrix, chunks = [], options.imatrix, None
+    if corpus := options.corpus:
+        earlier = convert([pending.pop(mix.name) for mix in first], None)
+        imatrix = options.folder / _MATRIX
+        calibration = ImatrixOptions(output=imatrix, corpus=corpus, force=options.force)
+        chunks = compute_imatrix(earlier[-1].path, calibration, devices, reporter).chunks
+    later = convert(list(pending.values()), imatrix) if pending else []
+    calibrated = [file for file in later if imatrix and usual_mix(file.type).type.as_float is None]
+    return Ladder(earlier + later, calibrated, imatrix, chunks)

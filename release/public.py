@@ -1,0 +1,160 @@
+"""The public functions. Their keywords are the fields of the groups in options/."""
+
+# `calls` gives each function its body.
+# pyright: reportReturnType=false
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..audit.checking import Report, check_file
+from ..audit.editing import Edit, edit_file
+from ..audit.repairing import Repair, repair_file
+from ..audit.verification.verifying import Verification, verify_file
+from ..measure.calibrating import Calibration, compute_imatrix
+from ..options.declare import calls
+from ..options.hardware import Hardware
+from ..options.release import SHARD_SIZE
+from ..report import Reporter
+from .releasing import Release, make_release
+
+
+@calls(check_file)
+def check(
+    file: str | Path,
+    *,
+    source: str | Path | None = None,
+    source_revision: str | None = None,
+    revision: str | None = None,
+    deep: bool = False,
+    ignore: Collection[str] = (),
+    reporter: Reporter | None = None,
+) -> Report:
+    """Look for faults in a GGUF, here or on the Hub. docs/findings.md lists them.
+
+    `source` is its checkpoint, whose weights are not needed. `deep` reads every weight.
+    """
+
+
+@calls(repair_file)
+def repair(
+    file: str | Path,
+    output: str | Path | None = None,
+    *,
+    in_place: bool = False,
+    source: str | Path | None = None,
+    source_revision: str | None = None,
+    ignore: Collection[str] = (),
+    dry_run: bool = False,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Repair:
+    """Fix what `check` finds and metadata can fix, in `output` or in place.
+
+    A crash at any moment leaves the old file or the new one.
+    """
+
+
+@calls(edit_file)
+def edit(
+    file: str | Path,
+    output: str | Path | None = None,
+    *,
+    in_place: bool = False,
+    values: Mapping[str, Any] | None = None,
+    remove: Sequence[str] = (),
+    chat_template: str | Path | None = None,
+    add_stops: Sequence[str | int] = (),
+    dry_run: bool = False,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Edit:
+    """Change a GGUF's metadata, in `output` or in place, as safely as `repair` does.
+
+    A key in `values` keeps its type, unless its value is text of the form TYPE:VALUE.
+    `chat_template` is a path. `add_stops` holds spellings or ids.
+    """
+
+
+@calls(verify_file)
+def verify(
+    file: str | Path,
+    *,
+    source: str | Path | None = None,
+    source_revision: str | None = None,
+    baseline: str | Path | None = None,
+    save_logits: str | Path | None = None,
+    text: str | Path | None = None,
+    context: int | None = None,
+    chunks: int | None = None,
+    max_kl: float | None = None,
+    logits: bool = False,
+    force: bool = False,
+    threads: int | None = None,
+    gpu_layers: int | None = None,
+    hardware: Hardware | None = None,
+    reporter: Reporter | None = None,
+) -> Verification:
+    """Run a GGUF, and hold it to its checkpoint. docs/verify.md describes the steps.
+
+    `baseline` is a GGUF, or logits that `save_logits` wrote. With no baseline, the logits that are
+    saved are the file's own. `text` is the path of what both are run on.
+    """
+
+
+@calls(compute_imatrix)
+def imatrix(
+    model: str | Path | None,
+    output: str | Path,
+    *,
+    text: str | Path | None = None,
+    messages: str | Path | None = None,
+    merge: Sequence[str | Path] = (),
+    context: int | None = None,
+    chunks: int | None = None,
+    process_output: bool = False,
+    parse_special: bool = False,
+    force: bool = False,
+    threads: int | None = None,
+    gpu_layers: int | None = None,
+    hardware: Hardware | None = None,
+    reporter: Reporter | None = None,
+) -> Calibration:
+    """Run a GGUF over `text` and `messages`, both paths, and write its importance matrix.
+
+    The matrices in `merge` are added to it. With only those, `model` may be None. A call that was
+    interrupted goes on from where it was.
+    """
+
+
+@calls(make_release)
+def release(
+    source: str | Path,
+    folder: str | Path,
+    *,
+    outtype: str | Sequence[str] | None = None,
+    recipe: str | Path | None = None,
+    baseline: str | None = None,
+    calibrate: str | Path | None = None,
+    calibration_chunks: int | None = None,
+    imatrix: str | Path | None = None,
+    text: str | Path | None = None,
+    context: int | None = None,
+    chunks: int | None = None,
+    max_kl: float | None = None,
+    split_max_size: int | str = SHARD_SIZE,
+    no_tensor_first_split: bool = False,
+    revision: str | None = None,
+    stream: bool = False,
+    repository: str | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    gpu_layers: int | None = None,
+    hardware: Hardware | None = None,
+    reporter: Reporter | None = None,
+) -> Release:
+    """Convert to a ladder of types, check and verify each, and describe them in `folder`.
+
+    The same call keeps the files that an earlier one finished. Raises FaultError at the first
+    fault, and the folder then has no manifest.
+    """

@@ -1,1 +1,0 @@
-"""From a checkpoint to a folder that is ready to upload."""

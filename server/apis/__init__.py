@@ -1,0 +1,1 @@
+"""The HTTP APIs, one package each, and the modules that they share."""

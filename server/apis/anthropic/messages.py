@@ -1,0 +1,101 @@
+"""/v1/messages"""
+
+import json
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from ....chat import Reply
+from ...errors import ApiError, unusable
+from ..blocks import Block, BlockExchange, blocks_of
+from ..dialect import Json, Served, named_frame
+from .request import read_request
+from .wire import error_document, usage_document
+
+_SIGNATURE = "Z2xtdG9vbA=="  # Nothing checks it, but clients drop a thought that has none.
+_DELTAS = {
+    "thought": ("thinking_delta", "thinking"),
+    "text": ("text_delta", "text"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+def count_tokens(body: Any, served: Served) -> Json:
+    asked = read_request(body, served.defaults)
+    return {"input_tokens": served.planner.count(asked.messages, asked.request)}
+
+
+class MessageExchange(BlockExchange):
+    def __init__(self, body: Any, served: Served) -> None:
+        super().__init__()
+        messages, request, self.streams, self.left_out = read_request(body, served.defaults)
+        if messages and messages[-1]["role"] == "assistant":
+            cause = "a reply that has been begun cannot be continued. End with the user's message"
+            raise unusable("messages", cause)
+        self.turn = served.planner.plan(messages, request)
+        self._empty = {
+            "id": f"msg_{secrets.token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": served.name,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": usage_document(self.turn.usage),
+        }
+
+    def document(self, reply: Reply) -> Json:
+        content = [_content(block) for block in blocks_of(reply)]
+        usage = usage_document(reply.usage)
+        return {**self._empty, "content": content, **_ending(reply), "usage": usage}
+
+    def opening(self) -> Iterator[str]:
+        yield named_frame("message_start", message=self._empty)
+
+    def opened(self, block: Block) -> Iterator[str]:
+        yield named_frame("content_block_start", index=block.index, content_block=_content(block))
+
+    def grown(self, block: Block, text: str) -> Iterator[str]:
+        yield _delta_frame(block, *_DELTAS[block.kind], text)
+
+    def closed(self, block: Block) -> Iterator[str]:
+        if block.kind == "thought":
+            yield _delta_frame(block, "signature_delta", "signature", _SIGNATURE)
+        yield named_frame("content_block_stop", index=block.index)
+
+    def ended(self, reply: Reply) -> Iterator[str]:
+        yield named_frame("message_delta", delta=_ending(reply), usage=usage_document(reply.usage))
+        yield named_frame("message_stop")
+
+    def keep_alive(self) -> str:
+        return named_frame("ping")
+
+    def error_frame(self, error: ApiError) -> str:
+        return named_frame("error", error=error_document(error)["error"])
+
+
+def _content(block: Block) -> Json:
+    text = block.text
+    match block.kind:
+        case "thought":
+            return {"type": "thinking", "thinking": text, "signature": text and _SIGNATURE}
+        case "text":
+            return {"type": "text", "text": text}
+        case "call":
+            arguments = json.loads(text or "{}")
+            return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
+
+
+def _delta_frame(block: Block, kind: str, field: str, text: str) -> str:
+    return named_frame("content_block_delta", index=block.index, delta={"type": kind, field: text})
+
+
+def _ending(reply: Reply) -> Json:
+    match reply.finish_reason:
+        case "tool_calls":
+            return {"stop_reason": "tool_use", "stop_sequence": None}
+        case "length":
+            reason = "model_context_window_exceeded" if reply.context_full else "max_tokens"
+        case "stop":
+            reason = "end_turn" if reply.stop_string is None else "stop_sequence"
+    return {"stop_reason": reason, "stop_sequence": reply.stop_string}

@@ -1,0 +1,89 @@
+"""A request to /v1/messages, as our messages and Request."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ....chat.request import Request
+from ....report import excerpt
+from ...errors import unusable
+from ..dialect import Json
+from ..fields import ChatFields, first_given
+from .history import read_history
+from .tools import Toolbox
+
+
+class _OutputConfig(BaseModel):
+    effort: str | None = None
+    format: Json | None = None
+
+
+class _ContextManagement(BaseModel):
+    edits: list[Json] = []
+
+
+class _Fields(ChatFields):
+    messages: list[Any]
+    system: str | list[Any] | None = None
+    stop_sequences: list[str] | None = None
+    output_config: _OutputConfig | None = None
+    output_format: Json | None = None
+    context_management: _ContextManagement | None = None
+
+
+class Asked(NamedTuple):
+    messages: list[Json]
+    request: Request
+    streams: bool
+    left_out: list[str]
+
+
+def read_request(body: Any, defaults: Request) -> Asked:
+    fields = _Fields.model_validate(body)
+    toolbox = Toolbox(fields.tools or ())
+    messages = read_history(fields.system, fields.messages, toolbox)
+    output = fields.output_config or _OutputConfig()
+    choice, is_single = _tool_choice(fields.tool_choice)
+    as_chat = {
+        "tools": toolbox.declared,
+        "tool_choice": choice,
+        "parallel_tool_calls": False if is_single else None,
+        "stop": fields.stop_sequences,
+        "response_format": output.format or fields.output_format,
+        "reasoning_effort": first_given(_latest_effort(fields.messages), output.effort),
+    }
+    request = fields.with_values(as_chat).request(defaults)
+    if any(map(_keeps_all_thoughts, (fields.context_management or _ContextManagement()).edits)):
+        request = replace(request, thinking=replace(request.thinking, preserve=True))
+    request = replace(request, deferred_tools=toolbox.deferred)
+    return Asked(messages, request, bool(fields.stream), toolbox.left_out)
+
+
+def _tool_choice(choice: str | Json | None) -> tuple[str | Json, bool]:
+    """And whether it allows only one call."""
+    is_single = isinstance(choice, dict) and choice.get("disable_parallel_tool_use") is True
+    match choice:
+        case None | {"type": "auto"}:
+            return "auto", is_single
+        case {"type": "any"}:
+            return "required", is_single
+        case {"type": "none"}:
+            return "none", is_single
+        case {"type": "tool", "name": str(name)}:
+            return {"name": name}, is_single
+    cause = f"its type must be auto, any, none, or tool with a name, and it is {excerpt(choice)}"
+    raise unusable("tool_choice", cause)
+
+
+def _latest_effort(messages: list[Any]) -> str | None:
+    for message in reversed(messages):
+        match message:
+            case {"role": "system", "output_config": {"effort": str(effort)}}:
+                return effort
+    return None
+
+
+def _keeps_all_thoughts(edit: Json) -> bool:
+    is_of_thoughts = str(edit.get("type")).startswith("clear_thinking")
+    return is_of_thoughts and edit.get("keep") in ("all", {"type": "all"})

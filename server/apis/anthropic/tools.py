@@ -1,0 +1,54 @@
+"""Anthropic's tools, as functions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ....report import excerpt
+from ...errors import unusable
+from ..dialect import Json
+from ..transcript import function_of, introduction
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Any]) -> None:
+        self.declared: list[Json] = []
+        self.left_out: list[str] = []
+        self._deferred: dict[str, Json] = {}
+        for index, tool in enumerate(tools):
+            if function := self._read(tool, f"tools[{index}]"):
+                if tool.get("defer_loading"):
+                    self._deferred[function["name"]] = function
+                else:
+                    self.declared.append(function)
+        # With no search of the client's own, nothing would ever introduce them.
+        if not self.declared or any(kind.startswith("tool_search") for kind in self.left_out):
+            self.declared += self.deferred
+            self._deferred = {}
+
+    @property
+    def deferred(self) -> list[Json]:
+        return list(self._deferred.values())
+
+    def introduce(self, reference: Any, place: str) -> str:
+        """What the model is told of a tool that has just become available."""
+        match reference:
+            case {"definition": definition}:
+                if not (function := self._read(definition, place)):
+                    return ""
+                self._deferred[function["name"]] = function
+                return introduction(function)
+            case {"name": str(name)} | {"tool_name": str(name)}:
+                function = self._deferred.get(name)
+                return introduction(function) if function else f"The tool {name} is available.\n"
+        raise unusable(place, f"it must name or define a tool, and has {excerpt(reference)}")
+
+    def _read(self, tool: Any, place: str) -> Json | None:
+        match tool:
+            case {"type": str(kind)} if kind not in ("custom", "function"):
+                self.left_out.append(kind)
+                return None
+            case {"name": str(name), "input_schema": dict(schema)}:
+                return function_of(name, tool, schema)
+            case {"name": str(name)} if tool.keys().isdisjoint(["input_schema", "parameters"]):
+                return function_of(name, tool, None)
+        raise unusable(place, f"a tool needs a name and an input_schema, and is {excerpt(tool)}")

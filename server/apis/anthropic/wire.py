@@ -1,0 +1,46 @@
+"""Anthropic's shapes for errors, usage and models."""
+
+from datetime import UTC, datetime
+
+from ....chat import Usage
+from ...errors import ApiError
+from ..dialect import Json
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+
+
+def error_document(error: ApiError) -> Json:
+    usual = "api_error" if error.status >= 500 else "invalid_request_error"
+    # This API has no codes. Claude Code looks for these words, and then compacts its history.
+    lead = "prompt is too long. " if error.code == "context_length_exceeded" else ""
+    details = {"type": _ERROR_TYPES.get(error.status, usual), "message": f"{lead}{error}"}
+    return {"type": "error", "error": details}
+
+
+def usage_document(usage: Usage) -> Json:
+    """The three kinds of input add up to the prompt."""
+    return {
+        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": usage.cached_tokens,
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+    }
+
+
+def model_document(name: str, created: int, context_size: int) -> Json:
+    return {
+        "type": "model",
+        "id": name,
+        "display_name": name,
+        "created_at": datetime.fromtimestamp(created, UTC).isoformat(),
+        "lifecycle": "active",
+        "max_input_tokens": context_size,
+    }

@@ -1,0 +1,176 @@
+"""The request fields that every API takes: OpenAI's, with llama-server's additions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ...chat import Sampling, Thinking
+from ...chat.choice import schema_of
+from ...chat.request import Request
+from ...options.sampling import with_defaults
+from ...report import excerpt
+from ..errors import ApiError
+
+_SEEDS = 2**32 - 1  # the next one means "at random" to llama.cpp
+
+# Fields of OpenAI, llama-server and vLLM that would change the answer, with the values that do not.
+# Any other unknown field, such as `user` or `store`, is accepted.
+_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(["n", "best_of", "n_cmpl", "tfs_z"], (1,)),
+    **dict.fromkeys(["logit_bias", "lora", "stop_token_ids", "bad_words", "functions"], ({}, [])),
+    **dict.fromkeys(["logprobs", "top_logprobs", "n_probs", "echo", "ignore_eos"], (0,)),
+    **dict.fromkeys(["mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range"], (0,)),
+    **dict.fromkeys(["min_tokens", "use_beam_search", "continue_final_message", "top_a"], (0,)),
+    **dict.fromkeys(["suffix", "grammar", "chat_template"], ("",)),
+    **dict.fromkeys(["audio", "web_search_options", "moderation", "samplers", "documents"], ()),
+    **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar"], ()),
+    "structured_outputs": (),
+    "function_call": ("none",),
+    "modalities": (["text"],),
+    "verbosity": ("medium",),
+    "top_n_sigma": (-1, 0),
+    "add_generation_prompt": (True,),
+}
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class CommonFields(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    max_completion_tokens: int | None = None
+    max_tokens: int | None = None
+    n_predict: int | None = None
+    stop: str | list[str] | None = None
+    response_format: dict[str, Any] | None = None
+    json_schema: dict[str, Any] | None = None
+    seed: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    typical_p: float | None = None
+    repeat_penalty: float | None = None
+    repetition_penalty: float | None = None
+    repeat_last_n: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+
+    @model_validator(mode="after")
+    def _refuse_what_cannot_be_honoured(self) -> Self:
+        for name, value in (self.model_extra or {}).items():
+            if name in _UNSUPPORTED and value is not None and value not in _UNSUPPORTED[name]:
+                message = f"{name} is not supported, and is {excerpt(value)}. Leave it out."
+                raise ApiError(400, message, code="unsupported_parameter", field=name)
+        return self
+
+    @property
+    def streams_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    def request(self, defaults: Request) -> Request:
+        limit = first_given(self.max_completion_tokens, self.max_tokens, self.n_predict)
+        limit = first_given(limit, defaults.max_tokens)
+        return replace(
+            defaults,
+            sampling=with_defaults(self._sampling(), defaults.sampling or Sampling()),
+            max_tokens=None if limit == -1 else limit,
+            stop=self.stop or (),
+            schema=schema_of(self.response_format) if self.response_format else self.json_schema,
+        )
+
+    def _sampling(self) -> Sampling:
+        return Sampling(
+            temperature=self.temperature,
+            top_k=0 if self.top_k == -1 else self.top_k,
+            top_p=self.top_p,
+            min_p=self.min_p,
+            typical_p=self.typical_p,
+            repeat_penalty=first_given(self.repeat_penalty, self.repetition_penalty),
+            repeat_last_n=self.repeat_last_n,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            seed=self.seed if self.seed in (None, -1) else (self.seed or 0) % _SEEDS,
+        )
+
+
+class _ThinkingSwitch(BaseModel):
+    """As in GLM's and Anthropic's APIs."""
+
+    type: Literal["enabled", "disabled", "adaptive", "between_tools"] | None = None
+    budget_tokens: int | None = None
+    clear_thinking: bool | None = None
+
+
+class _ReasoningOptions(BaseModel):
+    """As in OpenRouter's API and in Responses."""
+
+    enabled: bool | None = None
+    effort: str | None = None
+    max_tokens: int | None = None
+    context: str | None = None
+
+
+class ChatFields(CommonFields):
+    """For a reply to a conversation."""
+
+    tools: list[Any] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    enable_thinking: bool | None = None
+    reasoning_effort: str | None = None
+    thinking_budget_tokens: int | None = Field(None, ge=-1)
+    reasoning_budget_tokens: int | None = Field(None, ge=-1)
+    reasoning_budget_message: str | None = None
+    thinking: _ThinkingSwitch | None = None
+    reasoning: _ReasoningOptions | None = None
+
+    def request(self, defaults: Request) -> Request:
+        return replace(
+            super().request(defaults),
+            tools=self.tools or (),
+            tool_choice=self.tool_choice or "auto",
+            parallel_tool_calls=self.parallel_tool_calls,
+            thinking=self._thinking(defaults.thinking),
+            template_arguments={**defaults.template_arguments, **(self.chat_template_kwargs or {})},
+        )
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """For what another API has under other names. None changes nothing."""
+        return self.model_copy(update={name: v for name, v in values.items() if v is not None})
+
+    def _thinking(self, default: Thinking) -> Thinking:
+        switch, options = self.thinking or _ThinkingSwitch(), self.reasoning or _ReasoningOptions()
+        arguments = self.chat_template_kwargs or {}
+        enabled = first_given(
+            arguments.get("enable_thinking"),
+            self.enable_thinking,
+            options.enabled,
+            switch.type and switch.type != "disabled",
+        )
+        effort = first_given(self.reasoning_effort, options.effort)
+        budgets = (self.thinking_budget_tokens, self.reasoning_budget_tokens)
+        budget = first_given(*budgets, switch.budget_tokens, options.max_tokens)
+        if default.is_off and (enabled or effort or budget):  # the request asks for more
+            default = Thinking(wrap_up=default.wrap_up, preserve=default.preserve)
+        budget = first_given(budget, default.budget)
+        by_context = {"all_turns": False, "current_turn": True}.get(options.context or "auto")
+        clears = first_given(switch.clear_thinking, arguments.get("clear_thinking"), by_context)
+        return Thinking(
+            enabled=first_given(enabled, default.enabled),
+            effort=first_given(effort, default.effort),
+            budget=None if budget == -1 else budget,
+            wrap_up=first_given(self.reasoning_budget_message, default.wrap_up),
+            preserve=default.preserve if clears is None else not clears,
+        )
+
+
+def first_given(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)

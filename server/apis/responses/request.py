@@ -1,0 +1,78 @@
+"""A request to /v1/responses, as our messages and Request."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ....chat.request import Request
+from ....report import excerpt
+from ...errors import ApiError, unusable
+from ..dialect import Json
+from ..fields import ChatFields
+from .history import read_history
+from .tools import Toolbox, flat_name
+
+_NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
+
+
+class _TextOptions(BaseModel):
+    format: Json | None = None
+
+
+class _Fields(ChatFields):
+    input: str | list[Any]
+    instructions: str | None = None
+    max_output_tokens: int | None = None
+    text: _TextOptions | None = None
+
+
+class Asked(NamedTuple):
+    messages: list[Json]
+    request: Request
+    streams: bool
+    toolbox: Toolbox
+
+
+def read_request(body: Any, defaults: Request) -> Asked:
+    if name := next(filter(body.get, _NEED_STORAGE), None):
+        message = (
+            f"{name} is not supported, because this server stores nothing. "
+            "Leave it out, and send the whole conversation as input."
+        )
+        raise ApiError(400, message, code="unsupported_parameter", field=name)
+    fields, toolbox = _Fields.model_validate(body), Toolbox()
+    toolbox.declare(fields.tools or (), "tools")
+    messages = read_history(fields.instructions, fields.input, toolbox)
+    choice, tools = _tool_choice(fields.tool_choice, toolbox.declared)
+    as_chat = {
+        "tools": tools,
+        "tool_choice": choice,
+        "max_completion_tokens": fields.max_output_tokens,
+        "response_format": fields.text and fields.text.format,
+    }
+    request = replace(
+        fields.with_values(as_chat).request(defaults), deferred_tools=toolbox.deferred
+    )
+    return Asked(messages, request, bool(fields.stream), toolbox)
+
+
+def _tool_choice(choice: str | Json | None, tools: list[Json]) -> tuple[str | Json, list[Json]]:
+    """And the tools that it leaves."""
+    match choice:
+        case None | "auto" | "none" | "required":
+            return choice or "auto", tools
+        case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(allowed)}:
+            names = set(map(_chosen_name, allowed))
+            return mode, [tool for tool in tools if tool["name"] in names]
+    if name := _chosen_name(choice):
+        return {"name": name}, tools
+    cause = f"it must be auto, none, required, or a function with a name, and is {excerpt(choice)}"
+    raise unusable("tool_choice", cause)
+
+
+def _chosen_name(choice: Any) -> str | None:
+    match choice:
+        case {"type": "function" | "custom", "name": str(name)}:
+            return flat_name(name, choice.get("namespace"))
+    return None

@@ -1,0 +1,84 @@
+"""Every kind of tool that a client runs itself, as a function, and the way back from a call."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ....report import excerpt
+from ...errors import unusable
+from ..dialect import Json
+from ..transcript import function_of, introduction
+
+SEARCH = "tool_search"
+FREE_TEXT = "input"
+"""The one parameter of a custom tool's function."""
+
+
+class Origin(NamedTuple):
+    """What the client knows a function as."""
+
+    kind: Literal["function", "custom", "tool_search"]
+    name: str
+    namespace: str | None = None
+
+
+def flat_name(name: str, namespace: object) -> str:
+    return f"{namespace.removesuffix('__')}__{name}" if isinstance(namespace, str) else name
+
+
+class Toolbox:
+    def __init__(self) -> None:
+        self.declared: list[Json] = []
+        self.left_out: list[str] = []
+        self._found: dict[str, Json] = {}
+        self._origins: dict[str, Origin] = {}
+
+    def declare(self, tools: Sequence[Any], place: str) -> None:
+        self.declared += self._functions(tools, place)
+
+    def introduce(self, tools: Sequence[Any], place: str) -> str:
+        """What the model is told of the tools that a search has found."""
+        functions = list(self._functions(tools, place))
+        self._found |= {function["name"]: function for function in functions}
+        return "".join(map(introduction, functions)) or "No tool was found."
+
+    @property
+    def deferred(self) -> list[Json]:
+        declared = {function["name"] for function in self.declared}
+        return [function for name, function in self._found.items() if name not in declared]
+
+    def origin(self, name: str) -> Origin:
+        return self._origins.get(name) or Origin("function", name)
+
+    def _functions(
+        self, tools: Sequence[Any], place: str, namespace: str | None = None
+    ) -> Iterator[Json]:
+        for index, tool in enumerate(tools):
+            match tool:
+                case {"type": "namespace", "name": str(name), "tools": list(members)}:
+                    yield from self._functions(members, f"{place}[{index}].tools", name)
+                case {"type": "function", "name": str(name)}:
+                    yield self._function(Origin("function", name, namespace), tool)
+                case {"type": "custom", "name": str(name)}:
+                    tool = {**tool, "parameters": _free_text_schema(tool.get("format"))}
+                    yield self._function(Origin("custom", name, namespace), tool)
+                case {"type": "tool_search", "execution": "client"}:
+                    yield self._function(Origin("tool_search", SEARCH), tool)
+                case {"type": str(kind)} if kind not in ("namespace", "function", "custom"):
+                    self.left_out.append(kind)
+                case _:
+                    cause = f"a tool needs a type with a name beside it, and is {excerpt(tool)}"
+                    raise unusable(f"{place}[{index}]", cause)
+
+    def _function(self, origin: Origin, tool: Json) -> Json:
+        name = flat_name(origin.name, origin.namespace)
+        self._origins[name] = origin
+        return function_of(name, tool, tool.get("parameters"))
+
+
+def _free_text_schema(format: Any) -> Json:
+    description = "The tool's whole input, as plain text."
+    match format:
+        case {"syntax": str(syntax), "definition": str(definition)}:
+            description += f" It must fit this {syntax} grammar:\n{definition}"
+    text = {"type": "string", "description": description}
+    return {"type": "object", "properties": {FREE_TEXT: text}, "required": [FREE_TEXT]}

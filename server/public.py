@@ -1,0 +1,48 @@
+"""The public function. Its keywords are the fields of the groups in options/."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..options.declare import calls
+from ..options.hardware import Hardware
+from ..options.sampling import Sampling
+from ..options.thinking import Thinking
+from ..report import Reporter
+from .serving import serve_model
+
+
+@calls(serve_model)
+def serve(
+    path: str | Path,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+    api_key: str | None = None,
+    cors_origins: Sequence[str] = (),
+    alias: str | None = None,
+    parallel: int = 4,
+    max_queue: int = 64,
+    max_body_size: int = 32_000_000,
+    context: int | None = None,
+    threads: int | None = None,
+    gpu_layers: int | None = None,
+    hardware: Hardware | None = None,
+    lookup: bool = True,
+    template: str | None = None,
+    format: str | None = None,
+    parse_special: bool = False,
+    sampling: Sampling | None = None,
+    thinking: Thinking | None = None,
+    template_arguments: Mapping[str, Any] | None = None,
+    on_ready: Callable[[str], None] | None = None,
+    stop: threading.Event | None = None,
+    reporter: Reporter | None = None,
+) -> None:
+    """Serve a GGUF over OpenAI's and Anthropic's APIs, until SIGTERM or until `stop` is set.
+
+    `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `sampling`,
+    `thinking` and `template_arguments` are defaults that a request can override. The rest are the
+    command's options: see docs/serve.md.
+    """

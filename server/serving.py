@@ -1,0 +1,142 @@
+"""The verb `serve`."""
+
+import gc
+import ipaddress
+import signal
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import uvicorn
+
+from ..chat import Sampling, Thinking
+from ..chat.request import Request
+from ..chat.runtime import Runtime
+from ..options.running import ChatOptions, DeviceOptions, ServerOptions
+from ..report import Reporter
+from ..report.errors import GlmtoolError
+from .apis.dialect import Served
+from .app import make_app
+from .responding import Service
+from .worker import Worker
+
+_SPARE_SLOTS = 4
+_GRACE_SECONDS = 3
+_IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they who close it
+
+
+def serve_model(
+    path: Path,
+    server: ServerOptions,
+    options: ChatOptions,
+    devices: DeviceOptions,
+    sampling: Sampling,
+    thinking: Thinking,
+    template_arguments: Mapping[str, Any] | None = None,
+    on_ready: Callable[[str], None] | None = None,
+    stop: threading.Event | None = None,
+    *,
+    reporter: Reporter,
+) -> None:
+    defaults = Request(
+        sampling=sampling, thinking=thinking, template_arguments=template_arguments or {}
+    )
+    with ExitStack() as stack:
+        listener = stack.enter_context(
+            _bind(server.host, server.port)
+        )  # before a load that may take minutes
+        address, port = listener.getsockname()[:2]
+        if not (server.api_key or ipaddress.ip_address(address).is_loopback):
+            reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
+        runtime = Runtime(
+            path, options, devices, reporter, parallel=server.parallel, spare_slots=_SPARE_SLOTS
+        )
+        stack.callback(runtime.close)
+        worker = stack.enter_context(closing(Worker(runtime)))
+        service = Service(
+            served=Served(server.alias or path.stem, runtime.planner, defaults),
+            worker=worker,
+            reporter=reporter,
+            max_body=server.max_body_size,
+            places=server.parallel + server.max_queue,
+        )
+        config = uvicorn.Config(
+            make_app(service, server.api_key, list(server.cors_origins)),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+        def announce() -> None:
+            reporter.notice(f"Serving {service.served.name} at {url}/v1.")
+            if on_ready:
+                on_ready(url)
+
+        gc.freeze()  # or each full collection would walk the whole vocabulary
+        stack.callback(gc.unfreeze)
+        _listen(listener, config.backlog)
+        _Server(config, worker, announce, stop or threading.Event()).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        worker: Worker,
+        announce: Callable[[], None],
+        stop: threading.Event,
+    ) -> None:
+        super().__init__(config)
+        self._worker, self._announce, self._stop = worker, announce, stop
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._announce()
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._stop.is_set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._worker.stop()  # or uvicorn would wait for replies that may take minutes
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if sig == signal.SIGTERM:  # uvicorn would raise it again, and the exit would be a failure
+            self.should_exit = True
+        else:
+            super().handle_exit(sig, frame)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    listener = None
+    try:
+        choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(choices, key=lambda c: c[0] != socket.AF_INET)
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        if listener:
+            listener.close()
+        raise _cannot_listen(f"{host}:{port}", error) from error
+    return listener
+
+
+def _listen(listener: socket.socket, backlog: int) -> None:
+    try:
+        listener.listen(backlog)
+    except OSError as error:  # another server took the port while the model was loading
+        raise _cannot_listen("{}:{}".format(*listener.getsockname()), error) from error
+
+
+def _cannot_listen(where: str, error: Exception) -> GlmtoolError:
+    cause = getattr(error, "strerror", None) or error
+    return GlmtoolError(f"Cannot listen on {where}: {cause}.", "Choose another --host or --port.")

@@ -1,0 +1,1 @@
+"""Write files safely: whole or not at all, under a lock, and resumably."""

@@ -1,0 +1,27 @@
+"""Copy tensors' bytes, untouched, from one GGUF into another."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ...report import Advance
+from .output import Output
+
+_PIECE = 32 << 20
+
+
+class Run(NamedTuple):
+    source: Path
+    start: int
+    size: int
+    target: int
+    """Where it goes in the output."""
+
+
+def copy_runs(runs: Iterable[Run], output: Output, advance: Advance) -> None:
+    """On one thread: a second only waits for the kernel's lock on the file, and slows the first."""
+    for source, start, size, target in runs:
+        for done in range(0, size, _PIECE):
+            length = min(_PIECE, size - done)
+            output.copy(target + done, source, start + done, length)
+            advance(length)

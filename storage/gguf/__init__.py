@@ -1,0 +1,1 @@
+"""The GGUF format: its header, and the names and layout of a split model's shards."""

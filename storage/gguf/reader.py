@@ -1,0 +1,219 @@
+"""Read a GGUF header. The bytes are untrusted: every count is checked against the file's size."""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gguf import GGML_QUANT_SIZES, GGUFValueType, Keys
+
+from ...report import excerpt, human_size
+from ...report.errors import DamagedError, GlmtoolError
+from ..files import File, LocalFile
+from ..text import LFS_POINTER
+from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
+from .strings import Stretch, stretches
+
+MAX_HEADER = 256_000_000
+_READABLE_VERSIONS = (2, 3)
+_MAX_RANK = 4
+_MAX_ENTRIES = 1 << 18
+_MAX_ITEMS = 1 << 24
+_MAX_ALIGNMENT = 1 << 24
+_FIRST_READ = 1 << 18  # holds the header of any shard but the first
+_CUT_SHORT = "it is cut short inside its header"
+_AGAIN = "Download it again."
+_OTHER_FILES = {
+    LFS_POINTER: "a Git LFS pointer. Run `git lfs pull` in its folder.",
+    **dict.fromkeys(
+        (b"<!doctype", b"<html", b"<?xml"),
+        "an HTML or XML page, such as a server's error. Download it again, from a link with "
+        "/resolve/ and not /blob/.",
+    ),
+    b'{"': f"JSON, such as a server's error. {_AGAIN}",
+    **dict.fromkeys(
+        (b"lmgg", b"fmgg", b"tjgg"), "in the GGML format that came before. Convert it again."
+    ),
+    bytes(16): f"blank, as a download that never began leaves it. {_AGAIN}",
+}
+
+T = TypeVar("T")
+
+
+class NotGgufError(GlmtoolError):
+    """The file is of another kind, such as an HTML page or a Git LFS pointer."""
+
+    code = "not-gguf"
+
+
+def damaged(file: object, reason: str) -> DamagedError:
+    return DamagedError(f"{file} is damaged: {reason}.", "Download or convert it again.")
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, Typed]
+    tensors: list[TensorInfo]
+    data_start: int
+    file_size: int
+    stamp: object
+    """Of the file, as it was when this was read."""
+    repeated_keys: tuple[str, ...] = ()
+    """The last value of each is the one in `metadata`."""
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        """The key's value, if it is there and of that kind."""
+        entry = self.metadata.get(key)
+        return entry.value if entry and isinstance(entry.value, kind) else None
+
+    def get_list(self, key: str, kind: type[T]) -> list[T]:
+        items = self.get(key, list)
+        return items if items and isinstance(items[0], kind) else []
+
+    @property
+    def alignment(self) -> int:
+        return self.get(Keys.General.ALIGNMENT, int) or ALIGNMENT
+
+    @property
+    def shortfall(self) -> str | None:
+        """If the file ends before its tensors do."""
+        # llama.cpp gains types before the gguf package does. Only their start is known.
+        ends = (t.offset + (t.size if t.type in GGML_QUANT_SIZES else 1) for t in self.tensors)
+        needed = max((self.data_start + end for end in ends), default=0)
+        if needed <= self.file_size:
+            return None
+        return f"it is cut short, with {self.file_size:,} bytes of {needed:,}"
+
+
+def read_header(path: Path) -> Header:
+    """Of a file that holds all of its tensors."""
+    header = parse_header(LocalFile(path))
+    if header.shortfall:
+        raise damaged(path, header.shortfall)
+    return header
+
+
+def parse_header(file: File) -> Header:
+    """Reads little more than the header, and does not mind if the rest is missing."""
+    stamp, cursor = file.stamp(), _Cursor(file)
+    _require_magic(cursor.data, file)
+    _, version, tensor_count, key_count = cursor.unpack("<4sIQQ")
+    if version not in _READABLE_VERSIONS:
+        is_swapped = version in (known << 24 for known in _READABLE_VERSIONS)
+        cause = "it is big-endian" if is_swapped else f"its version is {version}"
+        raise cursor.damaged(f"{cause}, and only little-endian versions 2 and 3 can be read")
+    metadata, repeated = {}, []
+    for _ in range(cursor.plausible(key_count, 13, _MAX_ENTRIES)):
+        key = cursor.string()
+        repeated += [key] if key in metadata else []
+        metadata[key] = cursor.value(key)
+    tensors = [cursor.tensor() for _ in range(cursor.plausible(tensor_count, 24, _MAX_ENTRIES))]
+    stated = metadata.get(Keys.General.ALIGNMENT)
+    alignment = stated.value if stated else ALIGNMENT
+    if type(alignment) is not int or not 0 < alignment <= _MAX_ALIGNMENT:
+        raise cursor.damaged(f"its alignment is {excerpt(alignment)}")
+    data_start = aligned(cursor.position, alignment)
+    return Header(metadata, tensors, data_start, cursor.size, stamp, tuple(repeated))
+
+
+def _require_magic(start: bytes, file: File) -> None:
+    if start.startswith(MAGIC):
+        return
+    plain = start[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    kind = next((text for sign, text in _OTHER_FILES.items() if plain.startswith(sign)), None)
+    if start[8:10] == b'{"':
+        kind = "a safetensors file. Give its folder to `glmtool convert`."
+    cause = f"is {kind}" if kind else f"begins with {start[:16]!r}." if start else "is empty."
+    raise NotGgufError(f"{file} is not a GGUF file: it {cause}")
+
+
+class _Strings(Typed):
+    """Decoded when first used, which a vocabulary's merges seldom are."""
+
+    def __init__(self, encoded: bytes, found: list[Stretch]) -> None:
+        vars(self).update(type=GGUFValueType.STRING, encoded=encoded)
+        self._data, self._stretches = encoded, found
+
+    @cached_property
+    def value(self) -> list[str]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return list(chain.from_iterable(each.decode(self._data) for each in self._stretches))
+
+    @property
+    def first(self) -> str | None:
+        return self._stretches[0].decode(self._data)[0] if self._stretches else None
+
+
+class _Cursor:
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.size = file.size()
+        self.data = file.read(0, _FIRST_READ)
+        self.position = 0
+        self._items = 0
+
+    def damaged(self, cause: str) -> DamagedError:
+        return damaged(self._file, cause)
+
+    def plausible(self, count: int, least_bytes_each: int, limit: int) -> int:
+        if count * least_bytes_each > self.size - self.position:
+            raise self.damaged(_CUT_SHORT)
+        if count > limit:
+            raise self.damaged(f"it declares {count:,} items, over the limit of {limit:,}")
+        return count
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        start = self.position
+        self.position += struct.calcsize(layout)
+        return struct.unpack_from(layout, self._through(self.position), start)
+
+    def string(self) -> str:
+        (length,), start = self.unpack("<Q"), self.position
+        self.position += length
+        return self._through(self.position)[start : self.position].decode(errors="surrogateescape")
+
+    def value(self, key: str) -> Typed:
+        start, (code,) = self.position, self.unpack("<I")
+        is_array = code == GGUFValueType.ARRAY
+        code, count = self.unpack("<IQ") if is_array else (code, 1)
+        if code == GGUFValueType.ARRAY:
+            raise self.damaged(f"{excerpt(key)} nests arrays, which llama.cpp cannot read")
+        if code != GGUFValueType.STRING and code not in SCALAR_CODES:
+            raise self.damaged(f"{excerpt(key)} has the unknown type {code}")
+        # One limit for all arrays together, since an item takes far more memory than disk.
+        self._items += self.plausible(count, 1, _MAX_ITEMS - self._items)
+        if code != GGUFValueType.STRING:
+            items = list(self.unpack(f"<{count}{SCALAR_CODES[code]}"))
+        elif is_array:
+            found = [each.counted_from(start) for each in self._stretches(count)]
+            return _Strings(self.data[start : self.position], found)
+        else:
+            items = [self.string()]
+        encoded = self.data[start : self.position]
+        return Typed(GGUFValueType(code), items if is_array else items[0], encoded)
+
+    def tensor(self) -> TensorInfo:
+        name = self.string()
+        (rank,) = self.unpack("<I")
+        if rank > _MAX_RANK:
+            raise self.damaged(f"the tensor {excerpt(name)} has {rank} dimensions")
+        *shape, code, offset = self.unpack(f"<{rank}QIQ")
+        return TensorInfo(name, tuple(shape[::-1]), code, offset)
+
+    def _stretches(self, count: int) -> list[Stretch]:
+        found = list(stretches(self._through, self.position, self.plausible(count, 8, _MAX_ITEMS)))
+        self.position = found[-1].end if found else self.position
+        return found
+
+    def _through(self, end: int) -> bytes:
+        """The file's first bytes, at least to `end`. Reads grow, so requests are few."""
+        if end > self.size:
+            raise self.damaged(_CUT_SHORT)
+        if end > MAX_HEADER:
+            raise self.damaged(f"its header is over the limit of {human_size(MAX_HEADER)}")
+        if end > (read := len(self.data)):
+            self.data += self._file.read(read, max(end - read, min(7 * read, 1 << 23)))
+            if end > len(self.data):
+                raise self.damaged(_CUT_SHORT)
+        return self.data

@@ -1,0 +1,1 @@
+"""Read files from the Hugging Face Hub."""

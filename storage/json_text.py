@@ -1,0 +1,80 @@
+"""Parse JSON and JSON Lines."""
+
+import json
+from typing import Any, NoReturn
+
+from ..report.errors import InputError
+
+MAX_DEPTH = 100
+
+
+def parse_json(text: str, where: object, *, strict: bool = True) -> Any:
+    """Without `strict` it takes NaN and Infinity, which transformers writes into configs."""
+    try:
+        return strict_loads(text) if strict else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON: {error}.") from None
+
+
+def parse_object(text: str, where: object) -> dict[str, Any]:
+    """Parse a file of settings, such as a checkpoint's config.json."""
+    if not isinstance(value := parse_json(text, where, strict=False), dict):
+        raise InputError(f"{where} must hold a JSON object.")
+    return value
+
+
+def parse_json_lines(text: str, where: object) -> dict[str, Any]:
+    """Each line's value, under its place in the file. One JSON document counts as one line."""
+    numbered = enumerate(text.split("\n"), 1)
+    lines = {f"Line {number} of {where}": line for number, line in numbered if line.strip()}
+    if lines and (len(lines) == 1 or not _is_json(next(iter(lines.values())))):
+        return {str(where): parse_json(text, where)}
+    return {place: parse_json(line, place) for place, line in lines.items()}
+
+
+def _is_json(text: str) -> bool:
+    try:
+        strict_loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def strict_loads(text: str) -> Any:
+    """Standard JSON only: no NaN, and no deep nesting. Raises ValueError, and nothing else."""
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+    require_plain(value)
+    return value
+
+
+def require_plain(value: Any) -> None:
+    """Raises ValueError unless this is JSON's data, and shallow enough to walk by recursion."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        below = []
+        for item in level:
+            if isinstance(item, str):
+                continue
+            if isinstance(item, dict):
+                below += item.values()
+            elif isinstance(item, list | tuple):
+                below += item
+            elif not (item is None or isinstance(item, int | float)):
+                raise ValueError(f"it holds a {type(item).__name__}")
+        if not (level := below):
+            return
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _refuse(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not JSON")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse)

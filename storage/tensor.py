@@ -1,0 +1,84 @@
+"""A tensor that is not read until a range of its rows is asked for."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ..native.rows import to_float32
+from .source import Extent
+
+# Under safetensors' names. A type that numpy lacks is read as its bits.
+NUMPY_TYPES = {
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "BF16": np.dtype("<u2"),
+    "F8_E4M3": np.dtype("u1"),
+    "F8_E5M2": np.dtype("u1"),
+    "F8_E8M0": np.dtype("u1"),
+}
+
+Read = Callable[[int, int], np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LazyTensor:
+    origin: str
+    """Its name and its file, for messages."""
+    shape: tuple[int, ...]
+    read: Read
+    """(start, stop) → those rows as a matrix. Any thread may call it. A vector is one row."""
+    type: GGMLQuantizationType = GGMLQuantizationType.F32
+    """Of what `read` returns. numpy has no bfloat16, so those rows are held as their bits."""
+    precision: GGMLQuantizationType = GGMLQuantizationType.F32
+    """The type that suits its values, also after arithmetic has widened them."""
+    extents: tuple[Extent, ...] = ()
+    """Where its rows are stored, in their order."""
+    side_extents: tuple[Extent, ...] = ()
+    """Where the small things are that any of its rows may need, such as scales."""
+    exact: bool = False
+    """Written as F32 in a file of any type."""
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    @property
+    def weights(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def all_extents(self) -> tuple[Extent, ...]:
+        return self.side_extents + self.extents
+
+    def read_float32(self, start: int, stop: int) -> np.ndarray:
+        return to_float32(self.read(start, stop), self.type)
+
+    def whole(self) -> np.ndarray:
+        """For small tensors only."""
+        return self.read_float32(0, self.rows).reshape(self.shape)
+
+    def band(self, first: int, count: int) -> "LazyTensor":
+        """`count` rows from row `first`, as a matrix."""
+
+        def read(start: int, stop: int) -> np.ndarray:
+            return self.read(first + start, first + stop)
+
+        extents = self.extents
+        if len(extents) == 1 and self.rows:
+            row = extents[0].size // self.rows
+            extents = (extents[0]._replace(start=extents[0].start + first * row, size=count * row),)
+        return replace(self, shape=(count, self.shape[-1]), read=read, extents=extents)
+
+    def derive(self, read: Read, *others: "LazyTensor") -> "LazyTensor":
+        """One of this shape, whose F32 rows are computed from it and the others."""
+        sides = self.side_extents + tuple(each for other in others for each in other.all_extents)
+        return replace(self, read=read, type=GGMLQuantizationType.F32, side_extents=sides)
+
+
+def computed(origin: str, values: np.ndarray) -> LazyTensor:
+    """A small tensor that follows from the config."""
+    rows = values.astype(np.float32).reshape(-1, values.shape[-1])
+    return LazyTensor(origin=origin, shape=values.shape, read=lambda start, stop: rows[start:stop])

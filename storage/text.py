@@ -1,0 +1,54 @@
+"""Read a small file, and decode text as people save it."""
+
+import io
+import json
+from pathlib import Path
+
+from ..report import human_size
+from ..report.errors import DiskError, InputError, LimitError
+
+MAX_SMALL_FILE = 256_000_000
+LFS_POINTER = b"version https://git-lfs"
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_small_file(path), path)
+
+
+def read_small_file(path: Path, where: object = None) -> bytes:
+    """`where` names the file in messages, if its path should not."""
+    where = where or path
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_SMALL_FILE + 1)
+    except OSError as error:
+        raise DiskError(f"Cannot read {where}: {error.strerror}.") from error
+    if len(data) > MAX_SMALL_FILE:
+        raise LimitError(f"{where} is over the limit of {human_size(MAX_SMALL_FILE)}.")
+    refuse_lfs_pointer(data, where)
+    return data
+
+
+def decode_text(data: bytes, where: object) -> str:
+    """The text is UTF-8 unless a byte-order mark says otherwise. Every line ends in a line feed."""
+    encoding = json.detect_encoding(data)  # the standard library's reader of byte-order marks
+    if b"\0" in data[:4096] and encoding not in ("utf-16", "utf-32"):
+        raise InputError(
+            f"{where} has zero bytes, so it is not text, or is UTF-16 with no mark.",
+            "Save it as UTF-8.",
+        )
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except UnicodeDecodeError as error:
+        name = encoding.removesuffix("-sig").upper()
+        raise InputError(
+            f"{where} is not {name} (see byte {error.start}).", "Save it as UTF-8."
+        ) from None
+
+
+def refuse_lfs_pointer(start: bytes, where: object) -> None:
+    if start.startswith(LFS_POINTER):
+        raise InputError(
+            f"{where} is a Git LFS pointer, not the file itself.",
+            "Run `git lfs pull` in its folder.",
+        )

@@ -1,0 +1,46 @@
+"""Check a file of ours, such as a recipe or a manifest, against its pydantic model."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ..report import excerpt
+from ..report.errors import InputError, UnsupportedError
+
+T = TypeVar("T", bound=BaseModel)
+
+_EXPECTED = {
+    "string_type": "text",
+    "int_type": "a whole number",
+    "bool_type": "true or false",
+    "list_type": "a list",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+def require_version(found: object, readable: int, where: object) -> None:
+    if found != readable:
+        raise UnsupportedError(
+            f"{where} has version {excerpt(found)}, and this glmtool reads {readable}."
+        )
+
+
+def validated(model: type[T], document: Any) -> T:
+    """Raises InputError for the first fault. The caller says which file it is in."""
+    try:
+        return model.model_validate(document, strict=True)
+    except ValidationError as error:
+        faults = error.errors()
+    # A misspelt key also makes the right one missing, and is the better thing to report.
+    fault = min(faults, key=lambda each: each["type"] != "extra_forbidden")
+    key, value = ".".join(map(str, fault["loc"])) or "It", excerpt(fault["input"])
+    if fault["type"] == "extra_forbidden":
+        raise InputError(
+            f"There is no key {excerpt(key)}.", f"Use {', '.join(model.model_fields)}."
+        )
+    if fault["type"] == "missing":
+        raise InputError(f"The key {key} is missing.")
+    if fault["type"] in _EXPECTED:
+        raise InputError(f"{key} must be {_EXPECTED[fault['type']]}, and is {value}.")
+    raise InputError(f"{key} cannot be {value}: {fault['msg']}.")

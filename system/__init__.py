@@ -1,0 +1,3 @@
+"""Processes, threads, signals, cores and free memory."""
+
+__all__: list[str] = []

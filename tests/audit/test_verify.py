@@ -1,0 +1,151 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from glmtool.audit.verification import stopping
+from glmtool.audit.verification.tokens import compare_token_ids
+from glmtool.convert import convert, quantize
+from glmtool.measure.sample_text import TEXT
+from glmtool.modelfile.model_file import open_whole_model
+from glmtool.release import verify
+from glmtool.report import GlmtoolError
+from glmtool.storage.source import Folder
+from tests.support import judges, published, real, synthetic
+from tests.support.files import edit_json
+
+SHORT = {"context": 64, "chunks": 3}
+
+
+@pytest.fixture(autouse=True)
+def short_chats(monkeypatch):
+    monkeypatch.setattr(stopping, "_MAX_TOKENS", 8)
+
+
+def statuses(result):
+    return {step.name: step.status for step in result.steps}
+
+
+def failures(result):
+    return {step.name: step.detail for step in result.steps if step.status == "failed"}
+
+
+def test_a_right_file_passes_every_step(speaker):
+    result = verify(speaker.path, source=speaker.source)
+    steps = ["loading", "token ids", "weights", "logits", "stopping"]
+    assert result.passed and statuses(result) == dict.fromkeys(steps, "passed")
+    assert statuses(verify(speaker.path))["weights"] == "skipped"
+
+
+def changed(wanted, change):
+    return lambda name, data: change(data) if name == wanted else data
+
+
+@pytest.mark.parametrize(
+    ("changes", "tensors", "step", "detail"),
+    [
+        ({"{arch}.block_count": 2**20}, None, "loading", "llama.cpp cannot load"),
+        (
+            {"tokenizer.ggml.merges": ["x y"], "tokenizer.ggml.pre": "gpt-2"},
+            None,
+            "token ids",
+            "it gives",
+        ),
+        ({}, changed("output.weight", lambda d: d[::-1].copy()), "weights", "output.weight by"),
+        ({}, changed("output_norm.weight", lambda d: d * np.nan), "logits", "NaN"),
+        (published.NO_STOPS_BUT_EOS, None, "stopping", "<|user|>, where llama.cpp would run on"),
+        ({}, changed("blk.0.ffn_down.weight", lambda d: d * 0), "stopping", "None of 3"),
+    ],
+)
+def test_each_step_can_fail(speaker, tmp_path, changes, tensors, step, detail):
+    path = published.copy(speaker.path, tmp_path / "a.gguf", changes, *filter(None, [tensors]))
+    result = verify(path, source=speaker.source)
+    assert detail in failures(result)[step] and not result.passed
+
+
+@pytest.mark.parametrize("case", ["glm-edge", "4.1v", "4.5", "5.3-flash"])
+def test_rows_and_logits_agree_with_the_source(family, case):
+    made = family(case)
+    quantised = quantize(made.path, outtype="q4_0").files[0].path
+    assert set(failures(verify(made.path, source=made.source, logits=True))) <= {"stopping"}
+    assert set(failures(verify(quantised, source=made.source))) <= {"stopping"}
+
+
+def test_rows_of_an_architecture_that_we_do_not_convert(family, tmp_path):
+    made = family("llama")
+    source = shutil.copytree(made.source, tmp_path / "source")
+    edit_json(source / "config.json", architectures=["MistralForCausalLM"])
+    assert "Rows of 10 of its 29" in verify(made.path, source=source).steps[2].detail
+    path = published.copy(
+        made.path, tmp_path / "a.gguf", {}, changed("token_embd.weight", np.negative)
+    )
+    assert "token_embd" in failures(verify(path, source=source))["weights"]
+
+
+def test_transformers_sees_a_wrong_rope_base(family, tmp_path):
+    made = family("glm")
+    path = published.copy(made.path, tmp_path / "a.gguf", {"{arch}.rope.freq_base": 1e4})
+    assert "RMS error" in failures(verify(path, source=made.source, logits=True))["transformers"]
+
+
+@pytest.mark.parametrize("kind", ["tiktoken", "sentencepiece", "tokenizers"])
+def test_real_tokenizers_agree_on_the_built_in_text(tmp_path, kind):
+    folder = tmp_path / "source"
+    if kind == "sentencepiece":
+        real.copy(folder, *(f"chatglm3-6b/{name}" for name in ("config.json", "tokenizer.model")))
+    else:
+        write = real.glm4_ranks if kind == "tiktoken" else real.glm4_json
+        real.copy(write(folder), "glm-4-9b-chat/config.json")
+    path = convert(folder, vocab_only=True).files[0].path
+    step = compare_token_ids(open_whole_model(path), Folder(folder))
+    assert (step.status, kind in step.detail) == ("passed", True), step.detail
+
+
+def test_the_figures_are_those_of_llama_cpps_own_logits(family):
+    whole = family("glm4").path
+    quantised = quantize(whole, outtype="q4_0").files[0].path
+    chunks = np.reshape(judges.token_ids(whole, [TEXT])[0][:192], (3, 64))
+    p, q = (
+        torch.tensor(
+            np.vstack([judges.logits(path, c.tolist())[32:63] for c in chunks])
+        ).log_softmax(1)
+        for path in (whole, quantised)
+    )
+    divergences = torch.nn.functional.kl_div(q, p, log_target=True, reduction="none").sum(1)
+    following = torch.tensor(chunks[:, 33:].ravel())
+    quality = verify(quantised, baseline=whole, save_logits="kept", **SHORT).quality
+    assert quality.tokens == 93
+    assert quality.kl_divergence == pytest.approx(divergences.mean().item(), rel=0.03)
+    assert quality.kl_divergence_error == pytest.approx(divergences.std().item() / 93**0.5, rel=0.1)
+    agreement = (p.argmax(1) == q.argmax(1)).float().mean().item()
+    assert quality.top_1_agreement == pytest.approx(agreement, abs=0.035)
+    for figure, logs in ((quality.perplexity, q), (quality.baseline_perplexity, p)):
+        assert figure == pytest.approx(
+            torch.nn.functional.nll_loss(logs, following).exp().item(), rel=0.01
+        )
+    again = verify(quantised, baseline="kept", max_kl=quality.kl_divergence / 2)
+    assert again.quality == quality and "over the limit" in failures(again)["baseline"]
+
+
+def test_a_baseline_that_does_not_fit(speaker, tmp_path):
+    other = convert(synthetic.checkpoint(tmp_path / "other", vocab_size=352)).files[0].path
+    verify(speaker.path, save_logits="kept", **SHORT)
+    (tmp_path / "cut").write_bytes((tmp_path / "kept").read_bytes()[:-1])
+    (tmp_path / "text").write_text("Other words. " * 99)
+    shutil.copy("kept", "before")
+    for file, options, cause in [
+        (speaker.path, {"baseline": other}, "another vocabulary"),
+        (other, {"baseline": "kept"}, "another vocabulary"),
+        (speaker.path, {"baseline": "cut"}, "cut short"),
+        (speaker.path, {"baseline": "kept", "text": "text"}, "was not made from text"),
+        (speaker.path, {"baseline": "kept", "chunks": 2}, "holds 3 chunks of 64"),
+        (speaker.path, {"save_logits": "kept"}, "already exists"),
+        (speaker.path, {"save_logits": "new", "text": "text", "context": 9999}, "at least 19,998"),
+        (other, {"save_logits": other, "force": True}, "replace its input"),
+        (speaker.path, {"max_kl": 1}, "needs a --baseline"),
+        (speaker.path, {"logits": True}, "--source"),
+    ]:
+        with pytest.raises(GlmtoolError, match=cause):
+            verify(file, **options)
+    assert (tmp_path / "kept").read_bytes() == (tmp_path / "before").read_bytes()

@@ -1,0 +1,108 @@
+"""Our kernels against ggml's, on every path that this processor can run."""
+
+import platform
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from glmtool.convert import convert
+from glmtool.quant import _kernels, kernels
+from tests.support import judges
+from tests.support.files import bfloat16
+
+QUANTISED = ["Q4_K", "Q5_K", "Q6_K", "Q2_K", "IQ4_XS", "IQ4_NL", "Q8_0", "Q5_0", "Q5_1"]
+STORE = {Type.F32: np.float32, Type.F16: np.float16, Type.BF16: bfloat16}
+BLOCKS = {
+    "usual": lambda random, x: x * 0.02,
+    "all zero": lambda random, x: x * 0,
+    "constant": lambda random, x: np.full_like(x, x[0]),
+    "nearly constant": lambda random, x: x[0] * (1 + x * 1e-7),
+    "positive": lambda random, x: abs(x),
+    "negative": lambda random, x: -abs(x) - random.integers(2),
+    "tiny": lambda random, x: x * 10.0 ** random.integers(-44, -4),
+    "huge": lambda random, x: np.clip(x * 2e4, -65000, 65000),
+    "outliers": lambda random, x: np.where(random.random(x.size) < 0.02, x * 1e3, x * 1e-3),
+    "sparse": lambda random, x: x * (random.random(x.size) < 0.05),
+    "few values": lambda random, x: np.round(x * 3) / 2,
+}
+IMPORTANCE = {
+    "none": lambda x: None,
+    "usual": lambda x: abs(x),
+    "skewed": lambda x: np.exp(8 * x),
+    "gaps": lambda x: np.maximum(x, 0),
+    "zero": lambda x: x * 0,
+}
+
+# Elsewhere the compiler fuses ggml's own multiplications and additions.
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="ggml's bytes differ here")
+
+
+def widened(stored):
+    is_bf16 = stored.dtype == np.uint16
+    return (stored.astype(np.uint32) << 16).view(np.float32) if is_bf16 else np.float32(stored)
+
+
+def ours(path, stored, source, target, importance=None):
+    expected = judges.ggml_quantized(widened(stored), target, importance)
+    encoded = np.empty_like(expected)
+    _kernels.encode(path, stored, source, encoded, target, stored.shape[1], importance)
+    return encoded, expected
+
+
+@on_x86
+@pytest.mark.parametrize("name", QUANTISED)
+@settings(max_examples=120)
+@given(
+    seed=st.integers(0, 2**32),
+    kinds=st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3),
+    run=st.sampled_from([16, 32, 256]),
+    rows=st.sampled_from([1, 7, 19]),
+    source=st.sampled_from(list(STORE)),
+    importance=st.sampled_from(["none", *IMPORTANCE]),
+)
+def test_the_bytes_are_ggmls(name, seed, kinds, run, rows, source, importance):
+    random = np.random.default_rng(seed)
+    runs = random.normal(size=(rows * 512 // run, run))
+    values = np.array([BLOCKS[random.choice(kinds)](random, x) for x in runs]).reshape(rows, 512)
+    weights = IMPORTANCE[importance](random.normal(size=512).astype(np.float32))
+    for path in _kernels.paths():
+        encoded, expected = ours(path, STORE[source](values), source, Type[name], weights)
+        assert encoded.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("path", _kernels.paths())
+@pytest.mark.parametrize("target", STORE)
+def test_every_16_bit_value_and_every_rounding_is_cast_as_ggml_does(path, target):
+    every = np.arange(1 << 16, dtype=np.uint16)
+    ties = np.add.outer(every.astype(np.uint32) << 16, [0xFFF, 0x1000, 0x3000, 0x8000, 0x8001])
+    sources = {Type.BF16: every, Type.F16: every.view(np.float16)}
+    for source, stored in {**sources, Type.F32: np.uint32(ties).view(np.float32)}.items():
+        finite = stored[np.isfinite(widened(stored))][:-1]  # an odd number of them
+        encoded, expected = ours(path, finite[None], source, target)
+        assert encoded.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("width", "target", "size", "importance"),
+    [
+        *((256, 12, 143, None), (128, 12, 144, None), (0, 12, 144, None), (256, 11, 110, None)),
+        *((-256, 12, 144, None), (256, 12, 144, bytes(4))),
+    ],
+)
+def test_sizes_that_do_not_agree_are_refused(width, target, size, importance):
+    with pytest.raises(ValueError, match="do not agree"):
+        _kernels.encode(
+            _kernels.paths()[0], bytes(1024), 0, bytearray(size), target, width, importance
+        )
+
+
+@on_x86
+def test_without_the_extension_ggml_writes_the_same_file(checkpoint, monkeypatch):
+    (fast,) = convert(checkpoint, "fast.gguf", outtype="q5_0").files
+    monkeypatch.setattr(kernels, "_kernels", None)
+    (slow,) = convert(checkpoint, "slow.gguf", outtype="q5_0").files
+    assert fast.path.read_bytes() == slow.path.read_bytes()
+    assert [file.tensors[0].encoder for file in (fast, slow)] == [_kernels.paths()[0], "ggml"]

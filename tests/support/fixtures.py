@@ -1,0 +1,49 @@
+"""Models that the tests of several packages share. Each is made once for the whole run."""
+
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from glmtool.convert import convert
+
+from . import scripted, synthetic, tiny_vocab
+from .files import write_safetensors
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """family(case): a checkpoint that transformers saved, its model, and our F32 GGUF of it."""
+    from . import reference  # scripts/gpu-check runs without torch
+
+    @cache
+    def make(case):
+        folder = tmp_path_factory.mktemp("family")
+        model = reference.saved(folder / "source", case)
+        path = convert(folder / "source", folder / "right.gguf", outtype="f32").files[0].path
+        return SimpleNamespace(source=folder / "source", model=model, path=path)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    source = synthetic.checkpoint(folder / "tiny-glm")
+    return SimpleNamespace(source=source, path=convert(source, folder / "right.gguf").files[0].path)
+
+
+@pytest.fixture(scope="session")
+def speaker(tmp_path_factory):
+    """A checkpoint that answers "Paris" and stops, with no matrix of zeros, and its GGUF."""
+    from safetensors.numpy import load_file
+
+    folder = tmp_path_factory.mktemp("speaker")
+    steps = [(tiny_vocab.ids("<|assistant|>"), tiny_vocab.ids("Paris", "<|user|>"))]
+    source = tiny_vocab.write(scripted.checkpoint(folder / "speaker", steps, context=2048))
+    tensors, random = load_file(source / "model.safetensors"), np.random.default_rng(0)
+    for name, tensor in tensors.items():
+        tensor += random.normal(0, 0.3 if name == "lm_head.weight" else 0.003, tensor.shape)
+    write_safetensors(source / "model.safetensors", tensors)
+    return SimpleNamespace(source=source, path=convert(source, folder / "f16.gguf").files[0].path)
