@@ -11,6 +11,8 @@ from .terminal import Terminal
 
 
 class Conversation:
+    """The messages so far. It asks the model for each reply, and shows it."""
+
     def __init__(
         self,
         chat: Chat,
@@ -55,7 +57,7 @@ class Conversation:
         return reply.tool_calls if reply else ()
 
     def drop_calls(self) -> None:
-        """The user gave no results, and a call without one confuses a model."""
+        """Remove the last reply's calls, since a call with no result confuses a model."""
         reply = self._messages[-1]
         self._messages[-1] = {key: value for key, value in reply.items() if key != "tool_calls"}
 

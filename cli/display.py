@@ -15,7 +15,7 @@ _UNSAFE = re.compile(r"[\x7f-\x9f\ud800-\udfff]")
 
 
 class PlainDisplay:
-    """The answer and one line of JSON a call on stdout. The thought goes to stderr."""
+    """Writes the answer, and a line of JSON for each call, to stdout. Thoughts go to stderr."""
 
     def __init__(self, *, show_reasoning: bool) -> None:
         self._show_reasoning = show_reasoning
@@ -64,6 +64,8 @@ class PlainDisplay:
 
 
 class JsonDisplay(PlainDisplay):
+    """Writes the whole reply as one JSON object, when it ends."""
+
     def show(self, event: Event) -> None:
         if isinstance(event, Reply):
             _write_json(

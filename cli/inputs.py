@@ -29,7 +29,7 @@ def read_piped_prompt() -> str:
 
 
 def input_is_waiting() -> bool:
-    """Asked, not read: in a script, stdin may never end, or may belong to a loop around us."""
+    """Check without reading: stdin may never end, or may belong to a shell loop around us."""
     try:
         return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     except OSError:
@@ -37,7 +37,7 @@ def input_is_waiting() -> bool:
 
 
 def read_history(path: Path) -> tuple[list[Any], Options]:
-    """Messages. A file that is a whole request also has tools, a tool_choice and a schema."""
+    """Read the messages. A whole request's tools, tool_choice and schema are returned too."""
     document: Any = _read_json(path)
     if not (isinstance(document, dict) and "messages" in document):
         messages = [document] if isinstance(document, dict) else document

@@ -44,7 +44,7 @@ def print_paths(paths: Iterable[object]) -> None:
 
 
 def one_line(text: str) -> str:
-    """A name from a file must not begin a line of its own."""
+    """Escape line breaks, so that text from a file cannot begin a line of its own."""
     return legible(text.replace("\n", "\\n").replace("\r", "\\r"))
 
 
@@ -70,7 +70,7 @@ def change_line(change: "Change") -> str:
 
 
 def tell(lines: Iterable[str], terminal: Terminal, *, as_result: bool) -> None:
-    """A dry run's account is its result. Otherwise the result is the paths that were written."""
+    """Print the lines to stdout if they are the result, as in a dry run, or else to stderr."""
     if as_result:
         print_lines(lines)
     else:

@@ -24,7 +24,7 @@ _LOOK_BACK = 2000  # characters: a long block with no blank line is not parsed a
 
 
 class RichDisplay(PlainDisplay):
-    """Finished blocks are printed for good, so only the last one is ever drawn again."""
+    """Draws the answer as Markdown. Only its last, unfinished block is ever drawn again."""
 
     def __init__(self, *, show_reasoning: bool) -> None:
         super().__init__(show_reasoning=show_reasoning)

@@ -28,7 +28,7 @@ def printable(text: str, *, on_terminal: bool = True) -> str:
 
 
 def legible(text: str) -> str:
-    """Printable, and with what UTF-8 cannot hold spelled out too."""
+    """Like `printable`, and also spell out what UTF-8 cannot hold."""
     return printable(text).encode(errors="backslashreplace").decode()
 
 
@@ -45,17 +45,19 @@ def write_result(text: str) -> None:
 
 
 def write_exact(text: str) -> None:
-    """For a value that a script will keep: only a terminal gets it spelled out."""
+    """Write a value unchanged, for a script to keep. Only on a terminal is it escaped."""
     sys.stdout.write(legible(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
 
 def write_aside(text: str) -> None:
-    """Dimmed, on stderr, and with no line break of its own."""
+    """Write dimmed text to stderr, and add no line break."""
     _say(text, _DIM, end="")
 
 
 class Terminal(Reporter):
+    """The command line's Reporter. It writes to stderr, with progress bars on a terminal."""
+
     def notice(self, message: str) -> None:
         _say(message, _DIM)
 

@@ -1,4 +1,4 @@
-"""The type of each tensor in a quantised file. llama.cpp is asked, so its rules stay its own."""
+"""Choose each tensor's type by asking llama.cpp's quantiser, so that we copy none of its rules."""
 
 import re
 from collections import Counter
@@ -25,11 +25,15 @@ _NOT_CONSULTED = (Keys.Tokenizer.MERGES, Keys.Tokenizer.SCORES, Keys.Tokenizer.T
 
 
 class Fallback(NamedTuple):
+    """The type that a tensor should have had, and why it got another."""
+
     wanted: str
     reason: str
 
 
-class Choice(NamedTuple):
+class ChosenTypes(NamedTuple):
+    """Each tensor's type in one output, and the tensors that fell back to another type."""
+
     types: Types
     fallbacks: dict[str, Fallback]
 
@@ -43,6 +47,8 @@ def unquantised(
 
 
 class Chooser:
+    """Chooses the tensors' types for each mix of one model."""
+
     def __init__(
         self,
         model: Path,
@@ -55,7 +61,7 @@ class Chooser:
         self._model, self._tensors, self._types = model, tensors, types
         self._coverage, self._reporter = coverage, reporter
 
-    def choose(self, mix: Mix) -> Choice:
+    def choose(self, mix: Mix) -> ChosenTypes:
         self._check_tuning(mix)
         tuning, has_imatrix = mix.tuning, bool(self._coverage.importance)
         verdict = ask_quantizer(
@@ -80,7 +86,7 @@ class Chooser:
         for name, reason in self._at_risk(mix, verdict).items():
             fallbacks[name], types[name] = Fallback(types[name].name, reason), _SAFER
         self._report(mix, types, fallbacks)
-        return Choice(types, fallbacks)
+        return ChosenTypes(types, fallbacks)
 
     def _check_tuning(self, mix: Mix) -> None:
         tuning, tensors = mix.tuning, self._tensors

@@ -18,12 +18,12 @@ _RETRIES = 2  # a worker that was given up for lost may hold its shard a little 
 Share = tuple[int, int]
 """Worker K of N, counted from 1."""
 HandOff = Callable[[list[Share], list[Path]], None]
-"""Has others write these shares of the shards. They must be able to see the paths."""
-Job = TypeVar("Job", ConvertOptions, QuantizeOptions)
+"""A function that has workers write these shares. They must be able to see the paths."""
+VerbOptions = TypeVar("VerbOptions", ConvertOptions, QuantizeOptions)
 
 
 def hand_off_to_cluster(
-    verb: Callable[[Job, Reporter], object], options: Job, reporter: Reporter
+    verb: Callable[[VerbOptions, Reporter], object], options: VerbOptions, reporter: Reporter
 ) -> HandOff | None:
     """Returns None if the options name no cluster."""
     if not (address := options.write.cluster):
@@ -70,7 +70,7 @@ def _require_shared_disk(client: Any, records: list[Path], reporter: Reporter) -
         )
 
 
-def _for_workers(options: Job, share: Share) -> Job:
+def _for_workers(options: VerbOptions, share: Share) -> VerbOptions:
     """Workers have working directories of their own, and the old files are gone by now."""
     output = os.fspath(options.write.output or "./")
     output = f"{Path(output).expanduser().absolute()}{'/' * output.endswith('/')}"

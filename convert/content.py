@@ -12,19 +12,21 @@ from ..storage.tensor import LazyTensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Content:
+class ModelContent:
+    """A model's metadata and lazy tensors, read from a checkpoint or a GGUF."""
+
     architecture: str
     metadata: Metadata
     tensors: dict[str, LazyTensor]
     file_name: Callable[[str | None], str]
-    """The usual one, for a type's name."""
+    """Gives the conventional file name for a type's name."""
     stop_tokens: Sequence[StopToken] = ()
     fingerprint: str
-    """It changes when the source does."""
+    """A text that changes when the source does."""
     inputs: Sequence[Path] = ()
     """The GGUFs that it is read from."""
     stored_types: dict[str, GGMLQuantizationType] | None = None
-    """Of a GGUF. None for a checkpoint, whose tensors are widened or not as the output needs."""
+    """Each tensor's type in the source GGUF. None if the source is a checkpoint."""
 
     @property
     def parameters(self) -> int:

@@ -54,7 +54,7 @@ def deliver(
 
 
 def _share(outputs: list[Files], part: Share | None) -> Files:
-    """A run of each output's shards, so that a worker reads the same weights for every type."""
+    """One worker's files: adjacent shards of each output, so that it reads each weight once."""
     worker, workers = part or (1, 1)
     return {
         path: layout
@@ -93,7 +93,7 @@ def _fetch_and_write(plan: Plan, files: Files, options: WriteOptions, reporter: 
 
 
 def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:
-    """What must be on this machine before these are written."""
+    """The source files that must be on this machine before these outputs are written."""
     names = {name for layout in files.values() for name in layout.tensors}
     tensors = (tensor for name, tensor in plan.content.tensors.items() if name in names)
     found = dict.fromkeys((e.source, e.file) for tensor in tensors for e in tensor.all_extents)
@@ -103,7 +103,7 @@ def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:
 def _check_destinations(
     plan: Plan, files: Files, resumables: list[Resumable], options: WriteOptions
 ) -> int:
-    """Returns how many older files have to go."""
+    """Refuse outputs that cannot be written. Returns how many older files must be removed."""
     needs: dict[Path, int] = {}
     removed = 0
     for resumable in resumables:
@@ -136,7 +136,7 @@ def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list
 
 
 def identity(source: str, files: Mapping[Path, FileLayout], more: str = "") -> dict[str, str]:
-    """The headers show every option but an importance matrix's values."""
+    """What the resume record holds. The headers reflect every option but an imatrix's values."""
     options = hashlib.sha256(more.encode())
     for layout in files.values():
         options.update(layout.header)

@@ -17,13 +17,15 @@ from ..vocab import Vocab, has_tokenizer, read_vocab
 from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.templates import DEFAULT
-from .content import Content
+from .content import ModelContent
 from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
 from .overrides import apply_overrides, read_overrides
 
 
-def read_checkpoint(checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter) -> Content:
+def read_checkpoint(
+    checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter
+) -> ModelContent:
     chosen = options.chat_template and read_template_file(options.chat_template)
     overrides = options.metadata and read_overrides(options.metadata)
     model = read_model(checkpoint, options, reporter)
@@ -53,7 +55,7 @@ def read_checkpoint(checkpoint: Checkpoint, options: ContentOptions, reporter: R
     }
     if overrides:
         metadata = apply_overrides(metadata, overrides)
-    return Content(
+    return ModelContent(
         architecture=model.architecture,
         metadata=metadata,
         tensors=model.tensors,

@@ -10,12 +10,12 @@ from ..quant.types import FILE_TYPES
 from ..report.errors import InputError, OptionError
 from ..storage.gguf.header import Metadata
 from ..storage.gguf.names import model_stem
-from .content import Content
+from .content import ModelContent
 
 _TYPE_ENDING = re.compile(rf"[-._]({'|'.join(FILE_TYPES)}|FP16|FP32)$", re.IGNORECASE)
 
 
-def gguf_content(path: Path) -> Content:
+def gguf_content(path: Path) -> ModelContent:
     if path.is_dir():
         raise OptionError(
             f"{path} is a folder.", "`glmtool convert` quantises a checkpoint directly."
@@ -28,7 +28,7 @@ def gguf_content(path: Path) -> Content:
         raise InputError(f"{path} holds no model's weights, so there is nothing to quantise.")
     metadata: Metadata = {**model.metadata}
     stem = _TYPE_ENDING.sub("", model_stem(path.name))
-    return Content(
+    return ModelContent(
         architecture=architecture,
         metadata=metadata,
         tensors=tensors,

@@ -15,16 +15,16 @@ from ..report import Reporter, human_size, some_of
 from ..report.errors import OptionError
 from ..storage.files import sha256
 from ..storage.gguf.header import Metadata, byte_size, pre_encoded
-from ..storage.gguf.splitting import Entry, FileLayout, lay_out_files
-from .choose import Choice, Chooser, Fallback, Types, float_type, source_precision, unquantised
-from .content import Content
+from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
+from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
+from .content import ModelContent
 
 _IMATRIX_KEYS = "quantize.imatrix."
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Of one output: a file, or its shards."""
+    """The layout of one output, which is one file or several shards."""
 
     mix: Mix | None
     """None when there are no tensors."""
@@ -34,7 +34,9 @@ class Layout:
 
 @dataclass(frozen=True)
 class Plan:
-    content: Content
+    """A model's content, and where each of its bytes goes in each output."""
+
+    content: ModelContent
     layouts: list[Layout]
     coverage: Coverage = field(default_factory=Coverage)
     imatrix: Imatrix | None = None
@@ -44,7 +46,7 @@ class Plan:
 
 
 def make_plan(
-    content: Content,
+    content: ModelContent,
     mixes: Sequence[Mix],
     reporter: Reporter,
     *,
@@ -69,7 +71,7 @@ def make_plan(
     with ExitStack() as stack:
         for mix in mixes:
             if (kind := mix.type.as_float) is not None and content.stored_types is None:
-                choice = Choice({name: float_type(t, kind) for name, t in tensors.items()}, {})
+                choice = ChosenTypes({name: float_type(t, kind) for name, t in tensors.items()}, {})
             else:
                 if chooser is None:
                     model = stack.enter_context(unquantised(metadata, tensors, before))
@@ -79,7 +81,7 @@ def make_plan(
                 _refuse_requantising(before, choice.types, mix)
             types = choice.types
             entries = (
-                Entry(n, t.shape, types[n], byte_size(types[n], t.weights))
+                TensorEntry(n, t.shape, types[n], byte_size(types[n], t.weights))
                 for n, t in tensors.items()
             )
             files = lay_out_files(_with_type(metadata, mix, imatrix), entries, shards)

@@ -99,7 +99,7 @@ def split(
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> tuple[Path, ...]:
-    """Cut a GGUF, or a split one, into shards. `output` is their name's start, or their folder."""
+    """Cut a GGUF into shards. `output` is the start of their names, or their folder."""
 
 
 @calls(merge_shards)

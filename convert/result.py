@@ -13,20 +13,24 @@ from .plan import Layout, Plan
 
 @dataclass(frozen=True)
 class OutputTensor:
+    """One tensor of an output file."""
+
     name: str
     shape: tuple[int, ...]
     type: str
     size: int
     fallback_from: str | None = None
-    """The type that it was meant to have, if it could not."""
+    """The type that it should have had, if it got another."""
     encoder: str = "copied"
-    """Or "ggml", or the vector instructions of our own kernels, such as "AVX2"."""
+    """What encoded it: "copied", "ggml", or our kernels' instruction set, such as "AVX2"."""
 
 
 @dataclass(frozen=True)
 class OutputFile:
+    """One GGUF that a conversion wrote, with all of its shards."""
+
     path: Path
-    """Of the first shard, if it is split."""
+    """The file's path, or that of its first shard."""
     type: str | None
     """Such as "Q8_0". None for a vocabulary alone."""
     size: int
@@ -35,11 +39,13 @@ class OutputFile:
     """What a recipe calls it, or else its type."""
     bits_per_weight: float | None = None
     shards: tuple[Path, ...] = ()
-    """All of its files, in order. `size` is theirs together."""
+    """The paths of all of its shards, in order. `size` is their total."""
 
 
 @dataclass(frozen=True)
 class Conversion:
+    """The result of `convert` or `quantize`."""
+
     architecture: str
     parameters: int
     stop_tokens: tuple[StopToken, ...]

@@ -13,7 +13,7 @@ from ..storage.disk.copying import Run, copy_runs
 from ..storage.disk.output import check_output, require_apart, require_room, whole_file
 from ..storage.disk.resume import Resumable, record_of
 from ..storage.gguf.names import SPLIT_COUNT, model_stem, shard_paths
-from ..storage.gguf.splitting import Entry, FileLayout, lay_out_files
+from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from .deliver import identity
 from .plan import warn_of_large_shards
 
@@ -71,7 +71,7 @@ def _named(model: ModelFile, output: str | Path | None) -> Path:
 
 def _layouts(model: ModelFile, shards: ShardOptions) -> list[FileLayout]:
     metadata = model.metadata
-    entries = (Entry(n, t.info.shape, t.info.type, t.size) for n, t in model.tensors.items())
+    entries = (TensorEntry(n, t.info.shape, t.info.type, t.size) for n, t in model.tensors.items())
     return lay_out_files(metadata, entries, shards)
 
 

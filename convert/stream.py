@@ -21,16 +21,16 @@ from ..system.threads import run_all
 from .plan import Plan
 
 CHUNK_WEIGHTS = 1 << 19
-"""Small enough to stay in the processor's cache from the read to the write."""
+"""A chunk is small enough to stay in the processor's cache from the read to the write."""
 
 
 class _File:
-    """Opened when its first tensor comes, so that a model's shards are not all open at once."""
+    """An output file. It opens at its first tensor, so that shards are not all open at once."""
 
     def __init__(
         self, path: Path, layout: FileLayout, advance: Advance, *, replace: bool, is_early: bool
     ) -> None:
-        """With `is_early` it gets its name once it is full, and otherwise along with the rest."""
+        """With `is_early` the file is published once it is full, and otherwise with the rest."""
         self.layout, self._advance, self._is_early = layout, advance, is_early
         self._opening = whole_file(path, layout.size, replace)
         self.stack, self._lock = ExitStack(), threading.Lock()
@@ -58,6 +58,8 @@ Places = dict[GGMLQuantizationType, list[tuple[_File, int]]]
 
 
 class _Chunk(NamedTuple):
+    """A few rows of a tensor, and the places that they are written to."""
+
     tensor: LazyTensor
     start: int
     stop: int

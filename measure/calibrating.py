@@ -13,7 +13,7 @@ from ..report import Reporter
 from ..report.errors import MismatchError, OptionError
 from ..storage.disk.output import check_output, require_apart
 from ..storage.disk.resume import RECORD_SUFFIX
-from .calibration_run import Progress, make_job, metadata_of, resumed, run, saved_progress
+from .calibration_run import Collected, make_job, metadata_of, resumed, run, saved_progress
 from .corpus import corpus_chunks
 from .coverage import match_imatrix
 from .imatrix import read_imatrix
@@ -24,14 +24,16 @@ _NOT_MULTIPLIED = re.compile(r"norm|conv1d|_ape\.|embed_tokens|\.bias$")
 
 @dataclass(frozen=True)
 class Calibration:
+    """The result of `imatrix`: the matrix's path, and what its text covered."""
+
     path: Path
     chunks: int
     tensors: int
     perplexity: float | None
-    """Of the text that this call ran. None if it only merged."""
+    """The model's perplexity on the text. None if the call only merged matrices."""
     perplexity_error: float | None
     unused_experts: dict[str, list[int]]
-    """For each tensor that has any."""
+    """The experts that never fired, for each tensor that has any."""
     tensors_without_data: tuple[str, ...]
 
 
@@ -44,19 +46,19 @@ def compute_imatrix(
     others = list(map(read_imatrix, options.merge))
     if len({other.model for other in others} - {None}) > 1:
         raise MismatchError("The matrices to merge were made for different models.")
-    files = None if model is None else read_runnable(model)
-    require_apart([path], [*sources, *(files.paths if files else ())])
-    if files:
+    file = None if model is None else read_runnable(model)
+    require_apart([path], [*sources, *(file.paths if file else ())])
+    if file:
         for other in others:
-            match_imatrix(other, files.lazy_tensors())
+            match_imatrix(other, file.lazy_tensors())
 
-    job, progress = None, Progress()
-    if files and sources:
-        tokens = corpus_chunks(files, options.corpus)
-        job = make_job(files, tokens, [each.name for each in sources], options.process_output)
+    job, progress = None, Collected()
+    if file and sources:
+        tokens = corpus_chunks(file, options.corpus)
+        job = make_job(file, tokens, [each.name for each in sources], options.process_output)
         if not (others or force) and (finished := saved_progress(path, job, len(tokens))):
             reporter.notice(f"Keeping {path}, which is finished.")
-            return _describe(path, finished, finished.chunks, files)
+            return _describe(path, finished, finished.chunks, file)
     check_output(path, 0, force)
     record = path.with_name(f".{path.name}{RECORD_SUFFIX}")
     if job:
@@ -67,15 +69,15 @@ def compute_imatrix(
     metadata = metadata_of(job, progress, others)
     progress.sums.write(path, metadata, force)
     record.unlink(missing_ok=True)
-    return _describe(path, progress, progress.chunks + sum(o.chunks for o in others), files)
+    return _describe(path, progress, progress.chunks + sum(o.chunks for o in others), file)
 
 
-def _describe(path: Path, progress: Progress, chunks: int, files: ModelFile | None) -> Calibration:
+def _describe(path: Path, progress: Collected, chunks: int, file: ModelFile | None) -> Calibration:
     tallies = progress.sums.tallies
     unused = {name: np.flatnonzero(tally.counts <= 0).tolist() for name, tally in tallies.items()}
     absent = tuple(
         name
-        for name, tensor in (files.tensors if files else {}).items()
+        for name, tensor in (file.tensors if file else {}).items()
         if name.startswith("blk.") and len(tensor.info.shape) > 1
         if name not in tallies and not _NOT_MULTIPLIED.search(name)
     )

@@ -29,40 +29,46 @@ _WORK_PER_SAVE = 50  # so that saving takes a fiftieth of the time
 
 
 @dataclass
-class Progress:
+class Collected:
+    """What a calibration has collected so far."""
+
     sums: Sums = field(default_factory=Sums)
     surprise: Mean = field(default_factory=Mean)
     chunks: int = 0
 
 
 @dataclass(frozen=True)
-class Job:
-    files: ModelFile
+class CalibrationJob:
+    """The model, the tokens and the tensors of one calibration."""
+
+    file: ModelFile
     chunks: Chunks
     weights: list[str]
     datasets: list[str]
     model: str | None
     """The fingerprint of its weights."""
     digest: bytes
-    """Of all that decides the result, but the tokens."""
+    """A hash of everything that decides the result, except the tokens."""
 
     def run_digest(self, done: int) -> str:
         return hashlib.sha256(self.digest + self.chunks[:done].tobytes()).hexdigest()
 
 
-def make_job(files: ModelFile, chunks: Chunks, datasets: list[str], process_output: bool) -> Job:
+def make_job(
+    file: ModelFile, chunks: Chunks, datasets: list[str], process_output: bool
+) -> CalibrationJob:
     ends = (OUTPUT, EMBEDDING) if process_output else ()
-    weights = [name for name in files.tensors if name.startswith("blk.") or name in ends]
+    weights = [name for name in file.tensors if name.startswith("blk.") or name in ends]
     digest = hashlib.sha256(repr((chunks.shape[1], weights)).encode())
-    digest.update(encode_header(files.header.metadata, []))
-    for tensor in files.tensors.values():
+    digest.update(encode_header(file.header.metadata, []))
+    for tensor in file.tensors.values():
         digest.update(tensor.shard.file.read(tensor.start, min(tensor.size, 1024)))
-    model = weights_fingerprint(files.lazy_tensors())
-    return Job(files, chunks, weights, datasets, model, digest.digest())
+    model = weights_fingerprint(file.lazy_tensors())
+    return CalibrationJob(file, chunks, weights, datasets, model, digest.digest())
 
 
-def saved_progress(path: Path, job: Job, chunks: int | None = None) -> Progress | None:
-    """What this job wrote there, if it did."""
+def saved_progress(path: Path, job: CalibrationJob, chunks: int | None = None) -> Collected | None:
+    """The progress saved at `path`, or None if another job wrote that file."""
     try:
         header, saved = read_header(path), read_imatrix(path)
     except GlmtoolError:
@@ -70,12 +76,12 @@ def saved_progress(path: Path, job: Job, chunks: int | None = None) -> Progress 
     is_ours = header.get(_RUN, str) == job.run_digest(saved.chunks)
     if not is_ours or saved.chunks > len(job.chunks) or chunks not in (None, saved.chunks):
         return None
-    progress = Progress(surprise=Mean(*header.get_list(_SURPRISE, float)), chunks=saved.chunks)
+    progress = Collected(surprise=Mean(*header.get_list(_SURPRISE, float)), chunks=saved.chunks)
     progress.sums.add(saved)
     return progress
 
 
-def resumed(record: Path, job: Job, force: bool, reporter: Reporter) -> Progress:
+def resumed(record: Path, job: CalibrationJob, force: bool, reporter: Reporter) -> Collected:
     if progress := saved_progress(record, job):
         reporter.notice(f"Going on after chunk {progress.chunks:,} of {len(job.chunks):,}.")
     elif record.exists() and not force:
@@ -83,16 +89,20 @@ def resumed(record: Path, job: Job, force: bool, reporter: Reporter) -> Progress
             f"{record} holds an unfinished run with another model, text or options.",
             "Repeat that command, or pass --force to start again.",
         )
-    return progress or Progress()
+    return progress or Collected()
 
 
 def run(
-    job: Job, progress: Progress, record: Path, devices: DeviceOptions, reporter: Reporter
+    job: CalibrationJob,
+    progress: Collected,
+    record: Path,
+    devices: DeviceOptions,
+    reporter: Reporter,
 ) -> None:
     observer, todo = Observer(job.weights, progress.sums.see), job.chunks[progress.chunks :]
     next_save = 0.0
     with (
-        running(job.files, devices, job.chunks.shape[1], reporter, observer=observer) as runner,
+        running(job.file, devices, job.chunks.shape[1], reporter, observer=observer) as runner,
         reporter.steps("Calibrating", len(todo)) as step,
     ):
         for chunk in todo:
@@ -107,7 +117,9 @@ def run(
     progress.sums.require_finite()
 
 
-def metadata_of(job: Job | None, progress: Progress, others: Sequence[Imatrix]) -> Metadata:
+def metadata_of(
+    job: CalibrationJob | None, progress: Collected, others: Sequence[Imatrix]
+) -> Metadata:
     datasets = [Path(name).name for other in others for name in other.datasets]
     metadata: Metadata = {
         Keys.General.TYPE: "imatrix",

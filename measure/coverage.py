@@ -15,6 +15,8 @@ OUTPUT = "output.weight"
 
 @dataclass(frozen=True)
 class Coverage:
+    """The part of an importance matrix that applies to a model's tensors."""
+
     importance: dict[str, Importance] = field(default_factory=dict)
     """Empty if there is no importance matrix."""
     with_unused_experts: frozenset[str] = frozenset()
@@ -50,13 +52,13 @@ def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Covera
 
 
 def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:
-    """Of the last norm, which training changes and quantising does not."""
+    """A hash of the last norm, which training changes and quantising does not."""
     norm = tensors.get("output_norm.weight")
     return norm and hashlib.sha256(norm.whole().tobytes()).hexdigest()
 
 
 def _layers(names: Collection[str]) -> int:
-    """Without those for multi-token prediction, which either side may lack."""
+    """Count the layers, except those for multi-token prediction, which either side may lack."""
     found = [(layer, name) for name in names if (layer := layer_of(name)) is not None]
     extra = [index for index, name in found if ".nextn." in name]
     return min(extra, default=max((index + 1 for index, _ in found), default=0))

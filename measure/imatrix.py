@@ -24,7 +24,7 @@ _MAX_NAME = 1024
 
 @dataclass(frozen=True)
 class Importance:
-    """Of one tensor: the mean square of the input to each column, for each of its matrices."""
+    """One tensor's entry: the mean square of each column's input, for each of its matrices."""
 
     path: Path
     offset: int
@@ -33,7 +33,7 @@ class Importance:
     """What the stored sums are divided by: one for all, or one for each matrix."""
 
     def of_matrix(self, index: int, width: int) -> np.ndarray:
-        """An expert that never fired counts each column the same, as in llama-quantize."""
+        """One matrix's values. An expert that never fired gets all ones, as in llama-quantize."""
         count = self.counts[index * width * len(self.counts) // self.size]
         sums = _floats(self.path, self.offset + 4 * index * width, width)
         return sums / count if count > 0 else np.ones(width, np.float32)
@@ -48,6 +48,8 @@ class Importance:
 
 @dataclass(frozen=True)
 class Imatrix:
+    """An importance matrix on disk, with an entry for each tensor."""
+
     path: Path
     tensors: dict[str, Importance]
     datasets: list[str]
@@ -59,11 +61,11 @@ class Imatrix:
 
     @property
     def weight(self) -> int:
-        """Makes its sums and counts those of tokens. The legacy format counts chunks."""
+        """The factor that turns its counts into tokens. The legacy format counts chunks."""
         return _LEGACY_CHUNK if self.chunk_size is None else 1
 
     def metadata(self) -> Metadata:
-        """llama-quantize's keys. Only the files' names: a folder would say where it was made."""
+        """The keys that llama-quantize writes, with file names in place of whole paths."""
         values = {
             "file": self.path.name,
             "dataset": self.datasets and Path(self.datasets[0]).name,

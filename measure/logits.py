@@ -27,7 +27,7 @@ _LEVELS = 65535
 
 @dataclass(frozen=True, kw_only=True)
 class Quality:
-    """Each `_error` is one standard error."""
+    """How close a model is to its baseline. Each `_error` is one standard error."""
 
     tokens: int
     perplexity: float
@@ -42,6 +42,8 @@ class Quality:
 
 @dataclass(frozen=True)
 class SavedLogits:
+    """A file of a baseline's logits, and the tokens that it was run on."""
+
     path: Path
     chunks: Chunks
     vocab_size: int
@@ -101,7 +103,7 @@ def save_logits(
 
 
 def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality | None:
-    """None if the model's logits are not finite."""
+    """Compare a model with saved logits. Returns None if its own are not finite."""
     surprise, their_surprise, divergence, agreement = Mean(), Mean(), Mean(), Mean()
     with (
         saved.path.open("rb") as stream,

@@ -19,28 +19,28 @@ from ..report.errors import GlmtoolError, LlamaError
 from ..system.resources import decode_threads
 
 
-def why_unloadable(files: ModelFile) -> str | None:
-    """Asked in a worker, since a bad file can abort the process that loads it."""
+def why_unloadable(file: ModelFile) -> str | None:
+    """Why llama.cpp cannot load it, or None. A worker process tries, since it may abort."""
     try:
-        files.require_whole()
+        file.require_whole()
     except GlmtoolError as error:
         return str(error)
-    cause = trial.refusal(files.path.absolute(), vocab_only=False)
-    return cause and f"llama.cpp cannot load {files}: {cause.rstrip('.')}."
+    cause = trial.refusal(file.path.absolute(), vocab_only=False)
+    return cause and f"llama.cpp cannot load {file}: {cause.rstrip('.')}."
 
 
 def read_runnable(path: str | Path) -> ModelFile:
-    files = open_whole_model(path)
-    if cause := why_unloadable(files):
+    file = open_whole_model(path)
+    if cause := why_unloadable(file):
         raise LlamaError(cause)
-    return files
+    return file
 
 
 @contextmanager
-def open_tokenizer(files: ModelFile) -> Iterator[tuple[Model, Tokenizer]]:
-    """Without the weights, so that a bad text is refused before they load."""
-    with closing(Model(files.path, vocab_only=True)) as model:
-        yield model, Tokenizer(model, files.vocab, {}, parse_special=False)
+def open_tokenizer(file: ModelFile) -> Iterator[tuple[Model, Tokenizer]]:
+    """Load only the vocabulary, so that a bad text is refused before the weights load."""
+    with closing(Model(file.path, vocab_only=True)) as model:
+        yield model, Tokenizer(model, file.vocab, {}, parse_special=False)
 
 
 class Runner:
@@ -51,7 +51,7 @@ class Runner:
         self.vocab_size = context.model.vocab_size
 
     def logits(self, tokens: Sequence[int], first: int = 0) -> Iterator[np.ndarray]:
-        """For each position from `first`, on an empty cache. Each is valid until the next."""
+        """Yield the logits of each position from `first`. Each is valid until the next."""
         context = self._context
         context.trim(0, 0)
         for start in range(0, len(tokens), context.batch_size):
@@ -60,7 +60,7 @@ class Runner:
             yield from (context.logits_view(n - start) for n in batch if n >= first)
 
     def scored(self, chunk: np.ndarray, *, whole: bool = False) -> Iterator[tuple[np.ndarray, int]]:
-        """Logits with the token that follows, for the second half, which has enough context.
+        """Yield logits and the token that follows, for the half of the chunk that has context.
 
         llama.cpp skips part of the last layer for the first half, unless `whole`.
         """
@@ -74,7 +74,7 @@ class Runner:
 
 @contextmanager
 def running(
-    files: ModelFile,
+    file: ModelFile,
     devices: DeviceOptions,
     size: int,
     reporter: Reporter,
@@ -82,7 +82,7 @@ def running(
     observer: Observer | None = None,
     exact: bool = False,
 ) -> Iterator[Runner]:
-    loader = Loader(files, devices, reporter, context=size)
+    loader = Loader(file, devices, reporter, context=size)
     threads = devices.threads or decode_threads()
     with (
         closing(loader.model()) as model,

@@ -12,19 +12,23 @@ from ..options.output import UNSPLIT
 from ..report.errors import DamagedError, MismatchError
 from ..storage.disk.output import whole_file
 from ..storage.gguf.header import Metadata
-from ..storage.gguf.splitting import Entry, lay_out_files
+from ..storage.gguf.splitting import TensorEntry, lay_out_files
 from .imatrix import COUNTS, SUMS, Imatrix
 
 
 class Tally(NamedTuple):
+    """One tensor's sums of squared inputs, and how many inputs were summed."""
+
     squares: np.ndarray
     """A row for each count. F32, as in the file, so that a resumed run gives the same bytes."""
     counts: np.ndarray
-    """Of the inputs: one for each expert, or one in all."""
+    """The number of inputs: one count for each expert, or one for the whole tensor."""
 
 
 @dataclass
 class Sums:
+    """An importance matrix in memory, while it is being computed."""
+
     tallies: dict[str, Tally] = field(default_factory=dict)
 
     def see(self, product: Product) -> None:
@@ -78,7 +82,9 @@ class Sums:
         arrays: dict[str, np.ndarray] = {}
         for name, (squares, counts) in sorted(self.tallies.items()):
             arrays |= {name + SUMS: squares, name + COUNTS: counts[:, None]}
-        entries = (Entry(n, a.shape, GGMLQuantizationType.F32, a.nbytes) for n, a in arrays.items())
+        entries = (
+            TensorEntry(n, a.shape, GGMLQuantizationType.F32, a.nbytes) for n, a in arrays.items()
+        )
         (layout,) = lay_out_files(metadata, entries, UNSPLIT)
         with whole_file(path, layout.size, replace) as file:
             file.write(0, layout.header)

@@ -18,7 +18,7 @@ class Tuning:
     """Departures from a type's usual mix."""
 
     patterns: Patterns = ()
-    """The first that is found in a tensor's name decides its type."""
+    """The first pattern that matches a tensor's name decides its type."""
     output_type: GGMLQuantizationType | None = None
     embedding_type: GGMLQuantizationType | None = None
     pure: bool = False

@@ -11,7 +11,7 @@ FLOATS = (GGMLQuantizationType.F32, GGMLQuantizationType.F16, GGMLQuantizationTy
 
 
 class FileType(NamedTuple):
-    """Such as Q4_K_M: a mix of tensor types, by llama-quantize's name and number for it."""
+    """One of llama-quantize's mixes of tensor types, such as Q4_K_M, and its number."""
 
     name: str
     number: int

@@ -111,7 +111,7 @@ def _method(manifest: Fields) -> list[str]:
 
 
 def _text(text: str) -> str:
-    """So that a name from a file stays text in Markdown."""
+    """Escape a name from a file, so that it stays text in Markdown."""
     escaped = re.sub(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return " ".join(escaped.split())
 

@@ -14,6 +14,8 @@ _LEAST_DIVERGENCE = 1e-6  # the saved logits hold no more
 
 
 class Point(NamedTuple):
+    """One model on the chart."""
+
     name: str
     size: int
     divergence: Estimate
@@ -21,8 +23,10 @@ class Point(NamedTuple):
 
 
 class _Axis(NamedTuple):
+    """An axis: its labelled ticks, and its scale."""
+
     ticks: dict[float, str]
-    """The first and the last are its ends."""
+    """The first tick and the last are the ends of the axis."""
     scale: Callable[[float], float] = float
 
     def share(self, value: float) -> float:

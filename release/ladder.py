@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..convert import OutputFile
 from ..convert.choose import source_precision
-from ..convert.content import Content
+from ..convert.content import ModelContent
 from ..convert.deliver import deliver
 from ..convert.plan import make_plan
 from ..measure.calibrating import compute_imatrix
@@ -41,7 +41,7 @@ class Ladder:
 
 
 def write_ladder(
-    content: Content,
+    content: ModelContent,
     mixes: Sequence[Mix],
     options: ReleaseOptions,
     devices: DeviceOptions,

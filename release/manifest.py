@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..audit.manifest_format import VERSION, ListedFile
-from ..convert.content import Content
+from ..convert.content import ModelContent
 from ..convert.mixes import read_mixes
 from ..measure.logits import Quality
 from ..options.release import ReleaseOptions
@@ -21,7 +21,7 @@ from .ladder import Ladder
 def manifest_fields(
     options: ReleaseOptions,
     origin: Source,
-    content: Content,
+    content: ModelContent,
     ladder: Ladder,
     qualities: Sequence[Quality | None],
 ) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from ..audit.manifest import list_files, sums_text, unlisted_files
 from ..audit.rules.folder import MANIFEST, SUMS
 from ..convert.checkpoint.card import read_card
 from ..convert.checkpoint.checkpoint import open_checkpoint
-from ..convert.content import Content
+from ..convert.content import ModelContent
 from ..convert.from_checkpoint import read_checkpoint
 from ..convert.mixes import read_mixes
 from ..measure.corpus import corpus_chunks, text_chunks
@@ -62,7 +62,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     return Release(folder / MANIFEST, shlex.join([*upload, "--exclude", ".*"]))
 
 
-def _try_texts(content: Content, options: ReleaseOptions) -> None:
+def _try_texts(content: ModelContent, options: ReleaseOptions) -> None:
     """Tokenize both texts now, so that a bad one is refused before hours of converting."""
     with stand_in(content.metadata, []) as path:
         vocabulary = open_whole_model(path)

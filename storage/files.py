@@ -13,6 +13,8 @@ from .source import Source
 
 @dataclass(frozen=True)
 class LocalFile:
+    """A file on this machine."""
+
     path: Path
 
     def __str__(self) -> str:
@@ -32,12 +34,12 @@ class LocalFile:
         return self._status().st_size
 
     def stamp(self) -> object:
-        """It changes when the file does."""
+        """A value that changes when the file does."""
         status = self._status()
         return status.st_size, status.st_mtime_ns
 
     def read(self, start: int, length: int) -> bytes:
-        """Fewer bytes if the file ends first."""
+        """Returns fewer bytes if the file ends first."""
         try:
             with self.path.open("rb", buffering=0) as stream:
                 return os.pread(stream.fileno(), length, start)
@@ -60,6 +62,8 @@ class LocalFile:
 
 @dataclass(frozen=True)
 class HubFile:
+    """A file in a repository on the Hub."""
+
     repository: Source
     file: str
 

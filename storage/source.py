@@ -31,7 +31,7 @@ class Source(ABC):
     commit: str | None = None
     is_remote = False
     streams = False
-    """Its weights are read by ranges, and never stored."""
+    """True if its weights are read by ranges, and never stored."""
 
     @abstractmethod
     def files(self, folder: str = "") -> list[str]:
@@ -60,7 +60,7 @@ class Source(ABC):
         return self.path(file).stat().st_size
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
-        """Fewer bytes if the file ends first."""
+        """Returns fewer bytes if the file ends first."""
         with self.path(file).open("rb") as stream:
             stream.seek(start)
             return stream.read(length)
@@ -80,6 +80,8 @@ class Source(ABC):
 
 
 class Folder(Source):
+    """A checkpoint's folder on this machine."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.location = str(root)
@@ -144,7 +146,7 @@ class RangeReader(io.RawIOBase):
 
 
 def read_into(buffer: memoryview, path: Path | str, offset: int) -> None:
-    """Read, not mapped: mapped pages would count as this process's memory."""
+    """Fill the buffer by reading. Mapped pages would count as this process's memory."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -25,13 +25,15 @@ Read = Callable[[int, int], np.ndarray]
 
 @dataclass(frozen=True, kw_only=True)
 class LazyTensor:
+    """A tensor's shape and type, and a function that reads a range of its rows."""
+
     origin: str
     """Its name and its file, for messages."""
     shape: tuple[int, ...]
     read: Read
-    """(start, stop) → those rows as a matrix. Any thread may call it. A vector is one row."""
+    """Returns the rows from `start` to `stop`. Any thread may call it. A vector is one row."""
     type: GGMLQuantizationType = GGMLQuantizationType.F32
-    """Of what `read` returns. numpy has no bfloat16, so those rows are held as their bits."""
+    """The type of the rows that `read` returns. BF16 is held as its bits, in uint16."""
     precision: GGMLQuantizationType = GGMLQuantizationType.F32
     """The type that suits its values, also after arithmetic has widened them."""
     extents: tuple[Extent, ...] = ()
@@ -39,7 +41,7 @@ class LazyTensor:
     side_extents: tuple[Extent, ...] = ()
     """Where the small things are that any of its rows may need, such as scales."""
     exact: bool = False
-    """Written as F32 in a file of any type."""
+    """True if it stays F32 in a file of any type."""
 
     @property
     def rows(self) -> int:
@@ -57,7 +59,7 @@ class LazyTensor:
         return to_float32(self.read(start, stop), self.type)
 
     def whole(self) -> np.ndarray:
-        """For small tensors only."""
+        """Read all of it as F32. This is for small tensors only."""
         return self.read_float32(0, self.rows).reshape(self.shape)
 
     def band(self, first: int, count: int) -> "LazyTensor":
@@ -73,7 +75,7 @@ class LazyTensor:
         return replace(self, shape=(count, self.shape[-1]), read=read, extents=extents)
 
     def derive(self, read: Read, *others: "LazyTensor") -> "LazyTensor":
-        """One of this shape, whose F32 rows are computed from it and the others."""
+        """A tensor of this shape whose F32 rows `read` computes from this one and `others`."""
         sides = self.side_extents + tuple(each for other in others for each in other.all_extents)
         return replace(self, read=read, type=GGMLQuantizationType.F32, side_extents=sides)
 

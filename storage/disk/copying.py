@@ -11,6 +11,8 @@ _PIECE = 32 << 20
 
 
 class Run(NamedTuple):
+    """A range of bytes to copy."""
+
     source: Path
     start: int
     size: int
@@ -19,7 +21,7 @@ class Run(NamedTuple):
 
 
 def copy_runs(runs: Iterable[Run], output: Output, advance: Advance) -> None:
-    """On one thread: a second only waits for the kernel's lock on the file, and slows the first."""
+    """Copy on one thread. A second would only wait for the kernel's lock on the file."""
     for source, start, size, target in runs:
         for done in range(0, size, _PIECE):
             length = min(_PIECE, size - done)

@@ -28,7 +28,7 @@ class Output:
             done += os.pwrite(self._descriptor, view[done:], offset + done)
 
     def copy(self, offset: int, source: Path, start: int, size: int) -> None:
-        """Bytes of another file: inside the kernel, where the two file systems allow it."""
+        """Copy bytes from another file, inside the kernel where the file systems allow it."""
         with suppress(OSError, AttributeError), source.open("rb") as stream:
             descriptors = stream.fileno(), self._descriptor
             while size and (done := os.copy_file_range(*descriptors, size, start, offset)):
@@ -63,7 +63,7 @@ def require_apart(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> Non
 
 
 def require_room(what: str, needs: Mapping[Path, int]) -> None:
-    """`needs` has bytes for each place. Places on one disk add up."""
+    """Refuse if a disk is too full. `needs` has the bytes that each path will take."""
     disks: dict[int, tuple[Path, int]] = {}
     for place, size in needs.items():
         folder = _nearest_existing(place)

@@ -32,11 +32,13 @@ _TRIES = 240  # half a minute, for a slow shared disk
 
 
 def record_of(path: Path) -> Path:
-    """Whatever else replaces the file must remove this, or it would pass for finished."""
+    """The path of a file's resume record. A writer that does not resume must remove it."""
     return path.with_name(f".{model_stem(path.name)}{RECORD_SUFFIX}")
 
 
 class Resumable:
+    """The files of one model, and the record that says which of them are finished."""
+
     def __init__(
         self,
         files: Mapping[Path, FileLayout],
@@ -119,7 +121,7 @@ class Resumable:
         return finished
 
     def _existing(self, suffix: str = "") -> list[Path]:
-        """Also the shards of another split, which would be uploaded along with ours."""
+        """The model's files on disk, with any shards left from another split of the same name."""
         pattern = glob.escape(model_stem(self._first.name)) + _SHARD_PATTERN + suffix
         ours = (path.with_name(path.name + suffix) for path in self.files)
         return sorted({*self._first.parent.glob(pattern), *filter(Path.exists, ours)})

@@ -46,11 +46,11 @@ class Typed:
     type: GGUFValueType
     value: Any
     encoded: bytes | None = field(default=None, compare=False, repr=False)
-    """If it is known: a vocabulary takes long to encode."""
+    """Its bytes in a header, kept because a vocabulary takes long to encode."""
 
     @property
     def first(self) -> Any:
-        """Of a list, or None if it is empty or no list."""
+        """The first item of a list. None if it is empty, or not a list."""
         return self.value[0] if isinstance(self.value, list) and self.value else None
 
 
@@ -73,6 +73,8 @@ def int32s(values: Iterable[int]) -> Typed:
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """A tensor's entry in a GGUF header."""
+
     name: str
     shape: tuple[int, ...]
     """Outermost first, as in numpy. The file holds it reversed."""
@@ -106,7 +108,7 @@ def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
 
 
 def lay_out(tensors: Iterable[tuple[str, tuple[int, ...], int]]) -> list[TensorInfo]:
-    """From each one's name, shape and type."""
+    """Give offsets to tensors, each given as its name, shape and type."""
     infos, offset = [], 0
     for name, shape, kind in tensors:
         infos.append(TensorInfo(name, shape, kind, offset))
@@ -115,7 +117,7 @@ def lay_out(tensors: Iterable[tuple[str, tuple[int, ...], int]]) -> list[TensorI
 
 
 def pre_encoded(metadata: Metadata) -> Metadata:
-    """For metadata that will go into several headers."""
+    """Encode the values once, for metadata that will go into several headers."""
     return {
         key: Typed(v.type, v.value, _encode_value(v))
         if isinstance(v, Typed) and not v.encoded
@@ -140,13 +142,13 @@ def encode_header(
 
 
 def entry_size(name: str, shape: Sequence[int]) -> int:
-    """Of a tensor's entry in the header."""
+    """The size of a tensor's entry in the header, in bytes."""
     return len(_encode_strings([name])) + 16 + 8 * len(shape)
 
 
 @contextmanager
 def stand_in(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> Iterator[Path]:
-    """A model as a header and a hole, for asking llama.cpp about it. Offsets are lay_out's."""
+    """A temporary GGUF with this header and no real weights, for asking llama.cpp about it."""
     header = encode_header(metadata, tensors)
     with tempfile.NamedTemporaryFile(prefix="glmtool-", suffix=".gguf") as file:
         file.write(header)

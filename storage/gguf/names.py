@@ -12,12 +12,12 @@ SPLIT_NO, SPLIT_COUNT, SPLIT_TENSORS = SPLIT_KEYS = (
     Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT,
 )
 LAYOUT_KEYS = (*SPLIT_KEYS, Keys.General.ALIGNMENT)
-"""They describe the files, not the model."""
+"""These keys describe the files, not the model."""
 MAX_SHARDS = 65535
 
 
 def shard_name(name: str, index: int, count: int) -> str:
-    """From the name of the whole file, or of any shard."""
+    """The name of one shard, given the name of the whole file or of any shard."""
     return f"{model_stem(name)}-{index + 1:05}-of-{count:05}.gguf"
 
 

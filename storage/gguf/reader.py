@@ -54,14 +54,16 @@ def damaged(file: object, reason: str) -> DamagedError:
 
 @dataclass(frozen=True)
 class Header:
+    """The header of one GGUF file: its keys, and its table of tensors."""
+
     metadata: dict[str, Typed]
     tensors: list[TensorInfo]
     data_start: int
     file_size: int
     stamp: object
-    """Of the file, as it was when this was read."""
+    """The file's stamp at the time that the header was read."""
     repeated_keys: tuple[str, ...] = ()
-    """The last value of each is the one in `metadata`."""
+    """Keys that stand more than once. `metadata` has the last value of each."""
 
     def get(self, key: str, kind: type[T]) -> T | None:
         """The key's value, if it is there and of that kind."""
@@ -78,7 +80,7 @@ class Header:
 
     @property
     def shortfall(self) -> str | None:
-        """If the file ends before its tensors do."""
+        """Says how much is missing, if the file ends before its tensors do."""
         # llama.cpp gains types before the gguf package does. Only their start is known.
         ends = (t.offset + (t.size if t.type in GGML_QUANT_SIZES else 1) for t in self.tensors)
         needed = max((self.data_start + end for end in ends), default=0)
@@ -88,7 +90,7 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    """Of a file that holds all of its tensors."""
+    """Read a header, and refuse a file that is cut short."""
     header = parse_header(LocalFile(path))
     if header.shortfall:
         raise damaged(path, header.shortfall)
@@ -130,7 +132,7 @@ def _require_magic(start: bytes, file: File) -> None:
 
 
 class _Strings(Typed):
-    """Decoded when first used, which a vocabulary's merges seldom are."""
+    """An array of strings that is decoded on first use. A vocabulary's merges seldom are."""
 
     def __init__(self, encoded: bytes, found: list[Stretch]) -> None:
         vars(self).update(type=GGUFValueType.STRING, encoded=encoded)
@@ -146,6 +148,8 @@ class _Strings(Typed):
 
 
 class _Cursor:
+    """A position in a header, which reads more of the file as it needs it."""
+
     def __init__(self, file: File) -> None:
         self._file = file
         self.size = file.size()

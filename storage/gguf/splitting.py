@@ -12,7 +12,9 @@ from .header import ALIGNMENT, TensorInfo, Typed, Value, aligned, encode_header,
 from .names import MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
+    """A tensor that has no offset yet."""
+
     name: str
     shape: tuple[int, ...]
     type: int
@@ -21,6 +23,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class FileLayout:
+    """One file to be written: its encoded header, its tensors' offsets and its size."""
+
     header: bytes
     tensors: dict[str, TensorInfo]
     size: int
@@ -30,9 +34,9 @@ class FileLayout:
 
 
 def lay_out_files(
-    metadata: Mapping[str, Value], tensors: Iterable[Entry], shards: ShardOptions
+    metadata: Mapping[str, Value], tensors: Iterable[TensorEntry], shards: ShardOptions
 ) -> list[FileLayout]:
-    """A model that fits in one file is not a split one, and gets none of the keys."""
+    """Divide the tensors among files. A model that fits in one gets no split keys."""
     entries = list(tensors)
     groups = list(_groups(metadata, entries, shards)) if shards.splits and entries else [entries]
     if len(groups) == 1:
@@ -46,8 +50,8 @@ def lay_out_files(
 
 
 def _groups(
-    metadata: Mapping[str, Value], entries: list[Entry], shards: ShardOptions
-) -> Iterator[list[Entry]]:
+    metadata: Mapping[str, Value], entries: list[TensorEntry], shards: ShardOptions
+) -> Iterator[list[TensorEntry]]:
     keys = _split_keys(0, 0, 0)
     empty = len(encode_header(keys, [])) + ALIGNMENT
     group, size, is_first = [], len(encode_header({**metadata, **keys}, [])) + ALIGNMENT, True
@@ -71,7 +75,7 @@ def _split_keys(index: int, count: int, tensors: int) -> dict[str, Typed]:
     }
 
 
-def _file(metadata: Mapping[str, Value], entries: list[Entry]) -> FileLayout:
+def _file(metadata: Mapping[str, Value], entries: list[TensorEntry]) -> FileLayout:
     infos, offset = {}, 0
     for name, shape, kind, size in entries:
         infos[name] = TensorInfo(name, shape, kind, offset)

@@ -16,7 +16,7 @@ class Stretch(NamedTuple):
 
     begin: int
     starts: np.ndarray | tuple[int]
-    """Of each text, from `begin`."""
+    """Where each string's text starts, counted from `begin`."""
     end: int
 
     def counted_from(self, origin: int) -> "Stretch":
