@@ -1,12 +1,10 @@
 """Chat templates, from each place that transformers has kept them."""
 
 from pathlib import PurePosixPath
-from typing import Any
 
-from ...report.errors import InputError
+from ...markup.template_files import DEFAULT, templates_by_name
 from ...storage.source import Source
 
-DEFAULT = "default"
 _FILE = "chat_template.jinja"
 _FOLDER = "additional_chat_templates"
 _JSON_FILES = ("tokenizer_config.json", "chat_template.json", "processor_config.json")
@@ -20,21 +18,5 @@ def read_templates(source: Source) -> dict[str, str]:
     for file in _JSON_FILES:
         if DEFAULT not in templates:
             stored = source.read_json(file).get("chat_template")
-            templates = _by_name(stored, source.describe(file)) | templates
+            templates = templates_by_name(stored, source.describe(file)) | templates
     return {name: text for name, text in templates.items() if text.strip()}
-
-
-def _by_name(stored: Any, where: str) -> dict[str, str]:
-    match stored:
-        case None:
-            pairs = []
-        case list() if all(isinstance(entry, dict) for entry in stored):
-            pairs = [(entry.get("name"), entry.get("template")) for entry in stored]
-        case dict():
-            pairs = list(stored.items())
-        case _:
-            pairs = [(DEFAULT, stored)]
-    templates = {n: text for n, text in pairs if isinstance(n, str) and isinstance(text, str)}
-    if len(templates) != len(pairs):
-        raise InputError(f"chat_template in {where} must be text, or a list of named templates.")
-    return templates
