@@ -10,15 +10,9 @@ MAX_CHARACTERS = 32_000_000
 MAX_MEMORY = 1 << 30
 
 
-class RenderError(Exception):
-    """The template failed, refused its input, or passed a limit."""
-
-
 worker = Worker([Path(__file__).with_name("worker.py"), str(MAX_MEMORY)])
 
 
-def render(source: str, variables: dict[str, Any]) -> str:
-    answer = worker.ask([source, variables, MAX_SECONDS, MAX_CHARACTERS], MAX_SECONDS)
-    if "error" in answer:
-        raise RenderError(answer["error"])
-    return answer["text"]
+def render(source: str, variables: dict[str, Any]) -> dict[str, str]:
+    """Return the "text", or an "error" and its "kind"."""
+    return worker.ask([source, variables, MAX_SECONDS, MAX_CHARACTERS], MAX_SECONDS)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 from ..report.errors import GlmtoolError, InputError
 from ..storage.text import read_text
@@ -11,9 +11,24 @@ from . import sandbox
 from .guard import Guard, Segment
 from .messages import Message
 
+FailureKind = Literal["syntax", "limit", "python-only", "raised"]
+
 
 class TemplateError(GlmtoolError):
-    pass
+    """A chat template could not be rendered. `reason` is the bare cause, and `kind` is one of:
+
+    - "syntax": the template is not valid Jinja.
+    - "limit": it passed the limit on time, memory or output.
+    - "python-only": Python's sandbox or `tojson` refused something that llama.cpp's may accept.
+    - "raised": any other failure, including the template's own `raise_exception`.
+    """
+
+    code = "template"
+
+    def __init__(self, cause: str = "", reason: str = "", kind: FailureKind = "raised") -> None:
+        super().__init__(cause)
+        self.reason = reason
+        self.kind: FailureKind = kind
 
 
 @dataclass(frozen=True)
@@ -42,12 +57,12 @@ class Template:
             "messages": [_with_both_names_for_reasoning(message) for message in messages],
             "add_generation_prompt": add_generation_prompt,
         }
-        try:
-            return sandbox.render(self.source, variables)
-        except sandbox.RenderError as error:
-            raise TemplateError(
-                f"The chat template from {self.origin} failed: {str(error).rstrip('.')}."
-            ) from error
+        answer = sandbox.render(self.source, variables)
+        if "error" in answer:
+            reason = answer["error"].rstrip(".") + "."
+            cause = f"The chat template from {self.origin} failed: {reason}"
+            raise TemplateError(cause, reason, cast(FailureKind, answer["kind"]))
+        return answer["text"]
 
     def segments(
         self, messages: Sequence[Message], *, add_generation_prompt: bool = True

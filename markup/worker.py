@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
@@ -33,11 +33,21 @@ class _GenerationTag(Extension):
 
 
 class _Environment(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox, with a faster way to read a key of a message."""
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # The same result as the sandbox's, without raising an error for every `message.role`.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
+
+
+class _NotJsonError(TypeError):
+    """`tojson` was given a value that JSON cannot hold, such as an undefined variable."""
+
+
+def _refuse_value(value: object) -> NoReturn:
+    raise _NotJsonError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -53,7 +63,12 @@ def _to_json(
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys, and no model was trained on that."""
     return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+        value,
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+        default=_refuse_value,
     )
 
 
@@ -77,14 +92,19 @@ def _render(source: str, variables: dict[str, Any], max_characters: int) -> dict
             pieces.append(piece)
             length += len(piece)
             if length > max_characters:
-                return {"error": f"it wrote more than the limit of {max_characters:,} characters"}
+                reason = f"it wrote more than the limit of {max_characters:,} characters"
+                return {"error": reason, "kind": "limit"}
         return {"text": "".join(pieces)}
     except MemoryError:
-        return {"error": "it used more memory than its limit"}
+        return {"error": "it used more memory than its limit", "kind": "limit"}
     except TemplateSyntaxError as error:
-        return {"error": f"line {error.lineno} is not valid Jinja: {error.message}"}
+        return {
+            "error": f"line {error.lineno} is not valid Jinja: {error.message}",
+            "kind": "syntax",
+        }
     except Exception as error:
-        return {"error": str(error)[:500] or type(error).__name__}
+        kind = "python-only" if isinstance(error, SecurityError | _NotJsonError) else "raised"
+        return {"error": str(error)[:500] or type(error).__name__, "kind": kind}
 
 
 def _serve(max_memory: int) -> None:

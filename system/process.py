@@ -29,7 +29,10 @@ class Worker:
             self._running()
 
     def ask(self, request: Any, seconds: float) -> dict[str, str]:
-        """`seconds` is the limit that the request sets, for the message."""
+        """Return the answer, or an "error" and its "kind" if the process ends without one.
+
+        `seconds` is the time limit that the request sets. Here it is used only in the message.
+        """
         line = json.dumps(request).encode()
         with self._lock:
             process = self._running()
@@ -47,8 +50,12 @@ class Worker:
                     self._stop()
                 return parsed
             if process.wait() == -signal.SIGALRM:
-                return {"error": f"it ran for more than the limit of {seconds:g} s"}
-            return {"error": f"the process that ran it ended with status {process.returncode}"}
+                return {
+                    "error": f"it ran for more than the limit of {seconds:g} s",
+                    "kind": "limit",
+                }
+            reason = f"the process that ran it ended with status {process.returncode}"
+            return {"error": reason, "kind": "raised"}
 
     def _forget(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None

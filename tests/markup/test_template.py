@@ -59,21 +59,29 @@ def test_overlapping_spellings_all_stay_text():
 
 
 @pytest.mark.parametrize(
-    ("source", "cause"),
+    ("source", "cause", "kind"),
     [
-        ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
-        ("a\n{% if %}", "line 2 is not valid Jinja"),
-        ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{{ messages.append(1) }}", "unsafe"),
-        ("{% include 'other' %}", "no loader"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
-        ("{% for a in range(99999) %}{{ 'x' * 99999 }}{% endfor %}", "limit of 32,000,000"),
-        ("{{ 'x' * 2**40 }}", "more memory"),
+        ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate", "raised"),
+        ("{{ raise_exception('over the limit') }}", "over the limit", "raised"),
+        ("{{ nothing | tojson }}", "not JSON serializable", "python-only"),
+        ("a\n{% if %}", "line 2 is not valid Jinja", "syntax"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe", "python-only"),
+        ("{{ messages.append(1) }}", "unsafe", "python-only"),
+        ("{% include 'other' %}", "no loader", "raised"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion", "raised"),
+        (
+            "{% for a in range(99999) %}{{ 'x' * 99999 }}{% endfor %}",
+            "limit of 32,000,000",
+            "limit",
+        ),
+        ("{{ 'x' * 2**40 }}", "more memory", "limit"),
     ],
 )
-def test_a_failure_names_its_cause(source, cause):
-    with pytest.raises(TemplateError, match=f"from the test failed: .*{cause}"):
+def test_a_failure_names_its_cause(source, cause, kind):
+    with pytest.raises(TemplateError, match=f"from the test failed: .*{cause}") as caught:
         Template(source, "the test").text(MESSAGES)
+    assert caught.value.kind == kind
+    assert str(caught.value) == f"The chat template from the test failed: {caught.value.reason}"
 
 
 @pytest.mark.parametrize(
@@ -86,6 +94,7 @@ def test_a_failure_names_its_cause(source, cause):
 def test_a_template_that_never_ends_is_ended_and_the_next_one_runs(source, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sandbox, "MAX_SECONDS", 0.2)
-        with pytest.raises(TemplateError, match=r"limit of 0\.2 s"):
+        with pytest.raises(TemplateError, match=r"limit of 0\.2 s") as caught:
             Template(source, "the test").text(MESSAGES)
+    assert caught.value.kind == "limit"
     assert Template("{{ 1 + 1 }}", "the test").text([]) == "2"
