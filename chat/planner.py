@@ -49,7 +49,7 @@ class Planner:
 
     def __init__(self, model: Model, setup: Setup, reporter: Reporter) -> None:
         self.setup, self._reporter = setup, reporter
-        self._needs_checkpoints, self._has_warned = model.needs_checkpoints, False
+        self._needs_snapshots, self._has_warned = model.needs_snapshots, False
         vocab, format, parse_special = setup.vocab, setup.format, setup.parse_special
         renderer = setup.template and Renderer(
             setup.template, format, vocab.added, parse_special=parse_special
@@ -88,9 +88,9 @@ class Planner:
         turn = self._turn(
             prompt, request, parser, Steering(parser, format, tokenizer, limit, grammar)
         )
-        if self._needs_checkpoints:
+        if self._needs_snapshots:
             preamble = self._prompter.preamble_length(prompt, declarations, request)
-            turn.generation.checkpoints.add(min(preamble, len(prompt.ids) - 1))
+            turn.generation.snapshots.add(min(preamble, len(prompt.ids) - 1))
         return turn
 
     def count(self, messages: Sequence[Message], request: Request) -> int:
@@ -122,7 +122,7 @@ class Planner:
             sequence=prompt.ids[:],
             sampling=with_defaults(request.sampling or Sampling(), self.setup.sampling),
             max_tokens=request.max_tokens,
-            checkpoints={len(prompt.ids) - UNSETTLED},
+            snapshots={len(prompt.ids) - UNSETTLED},
             is_landmark=follows_user,
         )
         return Turn(

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from ..engine import Choice
+from ..engine import NextTokens
 from ..engine.budget import Budget, Limit
 from ..engine.grammar import Grammar
 from ..engine.tokenizer import Tokenizer
@@ -58,7 +58,7 @@ class Steering:
         self.budget = Budget(limit)
         self._was_sampled_in_thought = False
 
-    def choose(self) -> Choice:
+    def choose(self) -> NextTokens:
         parser, budget = self._parser, self.budget
         forced = budget.next_forced()
         must_close = forced is None and parser.thinking and budget.is_spent

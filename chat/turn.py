@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ..engine import Choice, Ending, Generation
+from ..engine import Ending, Generation, NextTokens
 from ..engine.tokenizer import Tokenizer
 from ..markup.reply import (
     CallAbandoned,
@@ -43,7 +43,7 @@ class Turn:
         self._taken = 0
         self.reply: Reply | None = None
 
-    def choose(self) -> Choice:
+    def choose(self) -> NextTokens:
         return self._steering.choose()
 
     def accept(self, token: int) -> bool:

@@ -1,6 +1,6 @@
 """Tokens in, tokens out."""
 
 from .engine import ContextFullError, Engine, require_room
-from .generation import Choice, Ending, Generation
+from .generation import Ending, Generation, NextTokens
 
-__all__ = ["Choice", "ContextFullError", "Ending", "Engine", "Generation", "require_room"]
+__all__ = ["ContextFullError", "Ending", "Engine", "Generation", "NextTokens", "require_room"]

@@ -19,8 +19,8 @@ UNSETTLED = 8
 """The next prompt may differ in so many of this one's last tokens, such as `<think>`."""
 _THOUGHT_OPENING = 2  # any more, and two short questions would seem to be one conversation
 _TRIMMED_AT_ONCE = 64
-MAX_CHECKPOINTS = 6
-MAX_CHECKPOINT_BYTES = 2 << 30
+MAX_SNAPSHOTS = 6
+MAX_SNAPSHOT_BYTES = 2 << 30
 
 
 def token_array(tokens: Iterable[int] = ()) -> Tokens:
@@ -35,7 +35,7 @@ def shared_length(first: Tokens, second: Tokens) -> int:
     return at if differs[at] else size
 
 
-class Checkpoint(NamedTuple):
+class Snapshot(NamedTuple):
     """The part of the state that trimming cannot wind back: a recurrent state, or a window."""
 
     length: int
@@ -48,7 +48,7 @@ class Slot:
     id: int
     tokens: Tokens = field(default_factory=token_array)
     """Known to be there. An interrupted step may leave more, so a slot is always rewound."""
-    checkpoints: list[Checkpoint] = field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list)
     is_busy: bool = False
     first_prompt: int = 0
     """The length of its conversation's first prompt."""
@@ -108,7 +108,7 @@ class Cache:
             return False
         slot = self._victim(holding)
         shorter = self._reachable(slot, max(len(slot.tokens) - _TRIMMED_AT_ONCE, 0))
-        earlier = (point.length for point in slot.checkpoints if point.length < len(slot.tokens))
+        earlier = (point.length for point in slot.snapshots if point.length < len(slot.tokens))
         self._rewind(slot, max([shorter, *earlier]))
         return True
 
@@ -116,20 +116,20 @@ class Cache:
         for slot in self._slots:
             self._rewind(slot, 0)
 
-    def save_checkpoint(self, slot: Slot, *, is_landmark: bool) -> None:
-        points = slot.checkpoints
-        points.append(Checkpoint(len(slot.tokens), self._context.save(slot.id), is_landmark))
-        if len(points) > MAX_CHECKPOINTS:
+    def save_snapshot(self, slot: Slot, *, is_landmark: bool) -> None:
+        points = slot.snapshots
+        points.append(Snapshot(len(slot.tokens), self._context.save(slot.id), is_landmark))
+        if len(points) > MAX_SNAPSHOTS:
             # The first is the system prompt's, and the latest landmark begins the user's turn.
             kept = max(range(len(points)), key=lambda n: (points[n].is_landmark, n))
             inner = (n for n in range(1, len(points) - 1) if n != kept)
             del points[min(inner, key=lambda n: points[n + 1].length - points[n - 1].length)]
-        while self._checkpoint_bytes() > MAX_CHECKPOINT_BYTES:
-            fullest = max(self._slots, key=lambda each: (len(each.checkpoints), each is not slot))
-            del fullest.checkpoints[0]
+        while self._snapshot_bytes() > MAX_SNAPSHOT_BYTES:
+            fullest = max(self._slots, key=lambda each: (len(each.snapshots), each is not slot))
+            del fullest.snapshots[0]
 
-    def _checkpoint_bytes(self) -> int:
-        states = {id(c.state): len(c.state) for slot in self._slots for c in slot.checkpoints}
+    def _snapshot_bytes(self) -> int:
+        states = {id(c.state): len(c.state) for slot in self._slots for c in slot.snapshots}
         return sum(states.values())
 
     def _idle(self) -> list[Slot]:
@@ -154,23 +154,23 @@ class Cache:
     def _reachable(self, slot: Slot, length: int) -> int:
         if length == len(slot.tokens) or self._context.can_trim(slot.id, length):
             return length
-        return max((c.length for c in slot.checkpoints if c.length <= length), default=0)
+        return max((c.length for c in slot.snapshots if c.length <= length), default=0)
 
     def _copy(self, source: Slot | None, slot: Slot) -> None:
         self._rewind(slot, 0)
         if source:
             self._context.copy(source.id, slot.id)
-            slot.tokens, slot.checkpoints = source.tokens[:], source.checkpoints[:]
+            slot.tokens, slot.snapshots = source.tokens[:], source.snapshots[:]
 
     def _rewind(self, slot: Slot, length: int) -> None:
-        """To `length` if it can, or else to the checkpoint before it, or else to nothing."""
+        """To `length` if it can, or else to the snapshot before it, or else to nothing."""
         context = self._context
-        slot.checkpoints = [c for c in slot.checkpoints if c.length <= length]
+        slot.snapshots = [c for c in slot.snapshots if c.length <= length]
         if not (context.can_trim(slot.id, length) and context.trim(slot.id, length)):
-            last = slot.checkpoints[-1] if slot.checkpoints else None
+            last = slot.snapshots[-1] if slot.snapshots else None
             if last and context.restore(slot.id, last.state) and context.trim(slot.id, last.length):
                 length = last.length
             else:
                 context.trim(slot.id, 0)
-                length, slot.checkpoints = 0, []
+                length, slot.snapshots = 0, []
         del slot.tokens[length:]

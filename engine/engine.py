@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from ..native.context import CacheFullError, Context, Entry
+from ..native.context import BatchToken, CacheFullError, Context
 from ..native.sampler import Sampler
 from ..report.errors import GlmtoolError, OptionError
 from .cache import Cache, Match, Slot, shared_length
@@ -44,7 +44,7 @@ class Engine:
         self._context, self._cache = context, Cache(context)
         self._stop_ids, self._parallel = frozenset(stop_ids), parallel
         # A wrong guess must be trimmed from the cache.
-        self._looks_up = lookup and not context.model.needs_checkpoints
+        self._looks_up = lookup and not context.model.needs_snapshots
         self._waiting: list[Generation] = []
         self._running: dict[Generation, Slot] = {}
         self._set_aside: set[Generation] = set()
@@ -68,8 +68,8 @@ class Engine:
             index += count
             slot, draft = self._running[generation], drafts.get(generation, ())
             slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
-            if count and len(slot.tokens) in generation.checkpoints:
-                self._save_checkpoint(generation, slot)
+            if count and len(slot.tokens) in generation.snapshots:
+                self._save_snapshot(generation, slot)
             if len(slot.tokens) == len(generation.sequence):
                 advanced.append(generation)
                 try:
@@ -111,37 +111,37 @@ class Engine:
             parted_at = _divergence(matches, len(generation.sequence))
             self._waiting.remove(generation)
             self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
-            self._plan_checkpoints(generation, slot, parted_at or 0)
+            self._plan_snapshots(generation, slot, parted_at or 0)
             if generation.sampler is None:  # it may have run before, and been set aside
                 sampler = Sampler(self._context, generation.sampling, generation.sequence)
                 generation.sampler = sampler
                 generation.lookup = Lookup(self._stop_ids) if self._looks_up else None
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
 
-    def _plan_checkpoints(self, generation: Generation, slot: Slot, parted_at: int) -> None:
-        wanted, cached, length = generation.checkpoints, len(slot.tokens), generation.prompt_tokens
-        if not self._context.model.needs_checkpoints:
+    def _plan_snapshots(self, generation: Generation, slot: Slot, parted_at: int) -> None:
+        wanted, cached, length = generation.snapshots, len(slot.tokens), generation.prompt_tokens
+        if not self._context.model.needs_snapshots:
             wanted.clear()
             return
-        saved = slot.checkpoints[-1].length if slot.checkpoints else 0
+        saved = slot.snapshots[-1].length if slot.snapshots else 0
         if saved < max(wanted, default=0) <= cached < length:  # a short message, so this is near
-            self._save_checkpoint(generation, slot)
+            self._save_snapshot(generation, slot)
         if parted_at >= cached + _WORTH_WAITING_FOR:
             wanted.add(parted_at)  # others may part here too
         if length - cached >= _LONG_PREFILL:
             wanted.update(cached + (length - cached) * quarter // 4 for quarter in (2, 3))
 
-    def _save_checkpoint(self, generation: Generation, slot: Slot) -> None:
-        is_last = len(slot.tokens) >= max(generation.checkpoints)
-        self._cache.save_checkpoint(slot, is_landmark=is_last and generation.is_landmark)
+    def _save_snapshot(self, generation: Generation, slot: Slot) -> None:
+        is_last = len(slot.tokens) >= max(generation.snapshots)
+        self._cache.save_snapshot(slot, is_landmark=is_last and generation.is_landmark)
 
     def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
         for other, slot in self._running.items():
             shared = shared_length(other.sequence, generation.sequence)
             shared = min(shared, len(generation.sequence) - 1)
             if shared >= usable + _WORTH_WAITING_FOR and shared > len(slot.tokens):
-                if self._context.model.needs_checkpoints:
-                    other.checkpoints.add(shared)
+                if self._context.model.needs_snapshots:
+                    other.snapshots.add(shared)
                 return True
         return False
 
@@ -157,9 +157,9 @@ class Engine:
                 slot, sequence = self._running[generation], generation.sequence
                 last = len(sequence) - 1
                 for n in range(len(slot.tokens), len(slot.tokens) + count):
-                    entries.append(Entry(slot.id, n, sequence[n], n == last))
+                    entries.append(BatchToken(slot.id, n, sequence[n], n == last))
                 for n, guess in enumerate(drafts.get(generation, ()), last + 1):
-                    entries.append(Entry(slot.id, n, guess, True))
+                    entries.append(BatchToken(slot.id, n, guess, True))
             started = time.perf_counter()
             try:
                 self._context.decode(entries)
@@ -197,8 +197,8 @@ class Engine:
         counts = {}
         for generation in sorted(unread, key=unread.__getitem__):
             done = len(self._running[generation].tokens)
-            to_checkpoints = (at - done for at in generation.checkpoints if at > done)
-            counts[generation] = min(unread[generation], room, *to_checkpoints)
+            to_snapshots = (at - done for at in generation.snapshots if at > done)
+            counts[generation] = min(unread[generation], room, *to_snapshots)
             room -= counts[generation]
         return counts
 

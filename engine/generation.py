@@ -12,12 +12,12 @@ from ..options.sampling import Sampling
 from .cache import Tokens
 from .lookup import Lookup
 
-Choice = int | np.ndarray | None
+NextTokens = int | np.ndarray | None
 """The token that must come next, a mask of those that may, or None for any."""
 
 
 class Guide(Protocol):
-    def choose(self) -> Choice: ...
+    def choose(self) -> NextTokens: ...
 
     def accept(self, token: int) -> bool:
         """Take a token that is no stop token. False ends the reply."""
@@ -40,7 +40,7 @@ class Generation:
     sampling: Sampling
     max_tokens: int | None
     guide: Guide | None = None
-    checkpoints: set[int] = field(default_factory=set)
+    snapshots: set[int] = field(default_factory=set)
     """Where in the prompt a cache that cannot be trimmed is to be saved."""
     is_landmark: bool = False
     """The last of those is to be kept longer than others."""

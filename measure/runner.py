@@ -10,7 +10,7 @@ from ..engine.loading import Loader
 from ..engine.tokenizer import Tokenizer
 from ..modelfile.model_file import ModelFile, open_whole_model
 from ..native import trial
-from ..native.context import Context, Entry
+from ..native.context import BatchToken, Context
 from ..native.model import Model
 from ..native.observer import Observer
 from ..options.running import DeviceOptions
@@ -56,7 +56,7 @@ class Runner:
         context.trim(0, 0)
         for start in range(0, len(tokens), context.batch_size):
             batch = range(start, min(start + context.batch_size, len(tokens)))
-            context.decode([Entry(0, n, tokens[n], n >= first) for n in batch])
+            context.decode([BatchToken(0, n, tokens[n], n >= first) for n in batch])
             yield from (context.logits_view(n - start) for n in batch if n >= first)
 
     def scored(self, chunk: np.ndarray, *, whole: bool = False) -> Iterator[tuple[np.ndarray, int]]:

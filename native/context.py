@@ -24,7 +24,7 @@ class CacheFullError(GlmtoolError):
     """There is no room for the batch. Nothing was decoded."""
 
 
-class Entry(NamedTuple):
+class BatchToken(NamedTuple):
     """One token of a batch."""
 
     slot: int
@@ -93,7 +93,7 @@ class Context:
             self._api.llama_free(self.pointer)
             self.pointer = None
 
-    def decode(self, entries: Sequence[Entry]) -> None:
+    def decode(self, entries: Sequence[BatchToken]) -> None:
         api, batch, outputs = self._api, self._batch, 0
         api.llama_batch_ext_clear(batch)
         for slot, position, token, wants_logits in entries:
@@ -132,7 +132,7 @@ class Context:
 
     def can_trim(self, slot: int, keep: int) -> bool:
         """It must be asked: `trim` succeeds even when the window before `keep` is gone."""
-        if keep == 0 or not self.model.needs_checkpoints:
+        if keep == 0 or not self.model.needs_snapshots:
             return True
         if self.model.is_recurrent:
             return self._api.llama_memory_seq_pos_max(self._memory, slot) == keep - 1

@@ -77,7 +77,7 @@ class Model:
         self.cpu_bytes = max(self.weight_bytes - int(on_gpus * 2**20), 0)
 
     @property
-    def needs_checkpoints(self) -> bool:
+    def needs_snapshots(self) -> bool:
         """Its cache forgets what it would need to go back to an earlier token."""
         return self.is_recurrent or self.window > 0
 

@@ -24,7 +24,7 @@ def bench(path):
 
 def assert_as_cold(bench, generation):
     prompt = generation.sequence[: generation.prompt_tokens]
-    cold = bench().run(prompt, max_tokens=generation.max_tokens, checkpoints=set())
+    cold = bench().run(prompt, max_tokens=generation.max_tokens, snapshots=set())
     # After a token that rounding has decided, the two have read different text.
     same = shared_length(generation.tokens, cold.tokens) + 1
     warm_logits, cold_logits = (np.array(each.logits[:same]) for each in (generation, cold))

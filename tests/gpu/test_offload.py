@@ -10,7 +10,7 @@ from glmtool.chat import Chat, Hardware
 from glmtool.convert.families import FAMILIES
 from glmtool.engine import placement
 from glmtool.native import devices
-from glmtool.native.context import Context, Entry
+from glmtool.native.context import BatchToken, Context
 from glmtool.native.model import ALL_LAYERS, Model
 from tests.support import judges, portable
 from tests.support.families import CASES
@@ -26,7 +26,7 @@ on_a_gpu = pytest.mark.gpu
 
 def error(path, gpu_layers, **flags):
     """A prompt, a draft, and then token by token, with the cache and attention that chat uses."""
-    entries = [Entry(0, position, token, True) for position, token in enumerate(TOKENS)]
+    entries = [BatchToken(0, position, token, True) for position, token in enumerate(TOKENS)]
     singly = ([entry] for entry in entries[PREFILL + DRAFT :])
     rows = []
     with closing(Model(path, gpu_layers=gpu_layers, hardware=Hardware(**flags))) as model:

@@ -7,7 +7,7 @@ import pytest
 
 from glmtool.convert import convert
 from glmtool.native import sampler
-from glmtool.native.context import Context, Entry
+from glmtool.native.context import BatchToken, Context
 from glmtool.native.model import Model
 from glmtool.native.sampler import Sampler
 from glmtool.native.shortlist import shortlist
@@ -22,7 +22,7 @@ def context(tmp_path_factory):
     folder = synthetic.checkpoint(tmp_path_factory.mktemp("wide"), vocab_size=ROWS)
     path = convert(folder, folder).files[0].path
     with closing(Model(path)) as model, closing(Context(model, 64, 1)) as context:
-        context.decode([Entry(0, n, n % 3, True) for n in range(40)])
+        context.decode([BatchToken(0, n, n % 3, True) for n in range(40)])
         yield context
 
 

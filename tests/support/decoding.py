@@ -19,11 +19,11 @@ class Bench:
     def __init__(self, context, parallel):
         self.context, self.engine = context, Engine(context, (), parallel)
 
-    def start(self, prompt, max_tokens=12, checkpoints=None):
-        marks = {len(prompt) - 8} if checkpoints is None else checkpoints
+    def start(self, prompt, max_tokens=12, snapshots=None):
+        marks = {len(prompt) - 8} if snapshots is None else snapshots
         greedy = Sampling(temperature=0)
         generation = Recorded(
-            sequence=token_array(prompt), sampling=greedy, max_tokens=max_tokens, checkpoints=marks
+            sequence=token_array(prompt), sampling=greedy, max_tokens=max_tokens, snapshots=marks
         )
         generation.context, generation.logits = self.context, []
         self.engine.start(generation)
