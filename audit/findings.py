@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from ..convert.families import families_of
 from ..modelfile.model_file import Changes, ModelFile
 from ..report import Reporter
 from .reference import Reference
@@ -62,6 +63,11 @@ class Subject(ModelFile):
         self.unchecked: list[str] = []
         self.answers: dict[object, Any] = {}
         self._stuck: set[str] = set()
+
+    @property
+    def is_glm(self) -> bool:
+        """True for a GLM. The vocabulary counts too, since other models share its architectures."""
+        return any(f.is_glm for f in families_of(self.architecture)) and self.has_glm_vocabulary
 
     def record(self, kind: Kind, fault: Fault, *, is_ignored: bool) -> None:
         if not is_ignored:

@@ -18,7 +18,7 @@ from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.templates import DEFAULT
 from .content import ModelContent
-from .general import Name, identity_metadata, sampling_metadata, size_label, template_metadata
+from .general import ModelName, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
 from .overrides import apply_overrides, read_overrides
 
@@ -43,7 +43,7 @@ def read_checkpoint(
         vocab = replace(vocab, add_bos=False)  # or other programs put a token before the template's
     stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
     source = checkpoint.source
-    name = Name.parse(source.name, size_label(model.tensors))
+    name = ModelName.parse(source.name, size_label(model.tensors))
     metadata: Metadata = {
         Keys.General.ARCHITECTURE: model.architecture,
         **identity_metadata(name, source.repo_id, read_card(source, reporter)),

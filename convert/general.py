@@ -57,7 +57,7 @@ SAMPLING_TYPES = {
 
 
 @dataclass(frozen=True)
-class Name:
+class ModelName:
     """A model's name, in the parts of GGUF's naming convention."""
 
     full: str
@@ -67,21 +67,21 @@ class Name:
     version: str | None
 
     @staticmethod
-    def parse(full: str, measured_size: str | None) -> "Name":
+    def parse(full: str, measured_size: str | None) -> "ModelName":
         """The gguf package's parser takes GLM's release for a version: GLM-160x21B-4.5."""
         words = [word for word in full.split("-") if word and not _ENCODING.fullmatch(word)]
         version = words.pop() if len(words) > 1 and _VERSION.fullmatch(words[-1]) else None
         at = next((n for n, word in enumerate(words) if n and _SIZE.fullmatch(word)), len(words))
         size = words[at][:-1] + words[at][-1].upper() if words[at:] else measured_size
-        return Name(
+        return ModelName(
             full, "-".join(words[:at]) or full, size, "-".join(words[at + 1 :]) or None, version
         )
 
-    def as_in(self, metadata: Metadata) -> "Name":
+    def as_in(self, metadata: Metadata) -> "ModelName":
         """With the parts that a publisher has corrected."""
         keys = (_General.BASENAME, _General.SIZE_LABEL, _General.FINETUNE, _General.VERSION)
         parts = (metadata.get(key) for key in keys)
-        return Name(self.full, *(part if isinstance(part, str) else None for part in parts))
+        return ModelName(self.full, *(part if isinstance(part, str) else None for part in parts))
 
     def file_name(self, outtype: str | None) -> str:
         kind = None if outtype else "vocab"
@@ -99,7 +99,9 @@ def size_label(tensors: Mapping[str, LazyTensor]) -> str | None:
     return gguf.size_label(total, total - routed, routed // (count or 1), count) if total else None
 
 
-def identity_metadata(name: Name, repo_id: str | None, card: Mapping[str, list[str]]) -> Metadata:
+def identity_metadata(
+    name: ModelName, repo_id: str | None, card: Mapping[str, list[str]]
+) -> Metadata:
     texts = {
         _General.TYPE: "model",
         _General.NAME: next(iter(card.get("model_name", [])), name.full),

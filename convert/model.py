@@ -10,14 +10,14 @@ from ..storage.gguf.header import Metadata
 from ..storage.tensor import LazyTensor
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.config import Config
-from .checkpoint.weights import ImaginedWeights, Weights
+from .checkpoint.weights import PlaceholderWeights, Weights
 from .families import chatglm, chatglm_version, find_family
 from .families.parts import mtp
 from .families.parts.family import Family
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class CheckpointModel:
     architecture: str
     metadata: Metadata
     vocab_size: int
@@ -27,7 +27,9 @@ class Model:
     """Those that the config calls for, found without the weights."""
 
 
-def read_model(checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter) -> Model:
+def read_model(
+    checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter
+) -> CheckpointModel:
     config = checkpoint.config()
     family = find_family(config)
     config = _text_config(config, family).with_defaults(family.defaults)
@@ -52,13 +54,13 @@ def read_model(checkpoint: Checkpoint, options: ContentOptions, reporter: Report
         tensors = dict(family.tensors(config, weights))
         weights.require_all_used()
     metadata = family.metadata(config)
-    return Model(
+    return CheckpointModel(
         architecture=family.architecture,
         metadata={key.format(arch=family.architecture): value for key, value in metadata.items()},
         vocab_size=config.integer(family.vocab_key),
         chatglm_version=config.get(chatglm_version.VERSION),
         tensors=tensors,
-        tensor_names=lambda: [name for name, _ in family.tensors(config, ImaginedWeights())],
+        tensor_names=lambda: [name for name, _ in family.tensors(config, PlaceholderWeights())],
     )
 
 

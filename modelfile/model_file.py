@@ -25,7 +25,6 @@ Changes = Mapping[str, Value | None]
 
 EMBEDDING = "token_embd.weight"
 _GLM_MARKERS = {"<|user|>", "<|assistant|>", "<|observation|>"}
-_GLM_ARCHITECTURES = ("chatglm", "glm4", "glm4moe", "deepseek2", "glm-dsa", "glm5-next")
 _NO_MODELS = ("clip", "controlvector")
 
 
@@ -100,11 +99,6 @@ class ModelFile:
     @cached_property
     def has_glm_vocabulary(self) -> bool:
         return all(marker in self.vocab.tokens for marker in _GLM_MARKERS)
-
-    @property
-    def is_glm(self) -> bool:
-        """The vocabulary counts too, since other models borrow GLM's architectures."""
-        return self.architecture in _GLM_ARCHITECTURES and self.has_glm_vocabulary
 
     @cached_property
     def vocab(self) -> Vocab:

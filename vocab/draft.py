@@ -19,7 +19,7 @@ class AddedToken(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Draft:
+class VocabDraft:
     model: str
     tokens: dict[int, str]
     types: dict[int, TokenType] = field(default_factory=dict)

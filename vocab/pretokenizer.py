@@ -8,7 +8,7 @@ from ..report import excerpt
 from ..report.errors import GlmtoolError, NeedsOptionError, OptionError
 from ..storage.gguf.header import stand_in
 from .bpe import spell
-from .draft import Draft
+from .draft import VocabDraft
 from .vocab import BYTE_LEVEL, Vocab
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -61,7 +61,7 @@ def _keeps_matches(split: dict[str, Any]) -> bool:
     return behaviour in (("Isolated", False), ("Removed", True))
 
 
-def recognise(draft: Draft, is_glm: bool, where: str) -> str:
+def recognise(draft: VocabDraft, is_glm: bool, where: str) -> str:
     # A ranks file leaves its pattern to the checkpoint's code, which is never run.
     steps = (GLM_PATTERN,) if draft.splitting is None and is_glm else draft.splitting
     name = _NAMES.get((steps, draft.whole_words_first)) if steps else None

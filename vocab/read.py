@@ -19,10 +19,10 @@ from ..report.errors import (
 from ..storage.json_text import parse_object
 from ..storage.source import Source
 from ..storage.text import decode_text, refuse_lfs_pointer
-from .draft import Draft
+from .draft import VocabDraft
 from .pretokenizer import recognise, require_known_to_llama_cpp
 from .sentencepiece_model import read_sentencepiece
-from .settings import CONFIG_FILE, Settings, expecting_layout, read_settings
+from .settings import CONFIG_FILE, TokenizerSettings, expecting_layout, read_settings
 from .tiktoken_ranks import looks_like_ranks, read_ranks
 from .tokenizer_json import added_tokens, is_byte_level_bpe, read_tokenizer_json
 from .vocab import SENTENCEPIECE, Vocab, filler
@@ -118,7 +118,7 @@ def read_vocab(
 
 def _read_draft(
     source: Source, chatglm_version: int | None, reporter: Reporter
-) -> tuple[Draft, str]:
+) -> tuple[VocabDraft, str]:
     _require_tokenizer(source)
     present = [file for file in _FILES if source.has(file)]
     other_added = []
@@ -144,7 +144,7 @@ def _read_draft(
     )
 
 
-def _add_tokens(draft: Draft, settings: Settings, reporter: Reporter) -> None:
+def _add_tokens(draft: VocabDraft, settings: TokenizerSettings, reporter: Reporter) -> None:
     added = [*settings.added, *draft.added]  # where they disagree, the tokenizer's own file wins
     for token in added:
         is_new = draft.tokens.get(token.id) != token.text
@@ -157,7 +157,7 @@ def _add_tokens(draft: Draft, settings: Settings, reporter: Reporter) -> None:
         )
 
 
-def _check_ids(draft: Draft, rows: int, where: str) -> None:
+def _check_ids(draft: VocabDraft, rows: int, where: str) -> None:
     outside = sorted(token for token in draft.tokens if not 0 <= token < rows)
     if outside:
         names = some_of([f"{token} ({draft.tokens[token]})" for token in outside])
@@ -175,7 +175,7 @@ def _check_ids(draft: Draft, rows: int, where: str) -> None:
 
 
 def _role_ids(
-    settings: Settings, ids: dict[str, int], source: Source, reporter: Reporter
+    settings: TokenizerSettings, ids: dict[str, int], source: Source, reporter: Reporter
 ) -> dict[str, int]:
     for role, text in settings.roles.items():
         if text not in ids:
@@ -187,7 +187,7 @@ def _role_ids(
 
 
 def _pre_tokenizer(
-    draft: Draft, named: str | None, unrecognised: str | None, ids: dict[str, int], where: str
+    draft: VocabDraft, named: str | None, unrecognised: str | None, ids: dict[str, int], where: str
 ) -> str:
     if draft.model == SENTENCEPIECE:
         if named is not None:

@@ -6,7 +6,7 @@ from gguf import TokenType
 
 from ..report import Reporter
 from ..report.errors import DamagedError, UnsupportedError
-from .draft import Draft
+from .draft import VocabDraft
 from .vocab import SENTENCEPIECE
 
 # ChatGLM's tokenizer appends these in its code. No data file lists them.
@@ -17,7 +17,7 @@ _APPENDED: dict[int | None, tuple[str, ...]] = {2: _CHATGLM2_TOKENS, 3: _CHATGLM
 
 def read_sentencepiece(
     data: bytes, where: str, chatglm_version: int | None, reporter: Reporter
-) -> Draft:
+) -> VocabDraft:
     model = _parse(data, where)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
@@ -35,7 +35,7 @@ def read_sentencepiece(
     roles = {role: token for role, token in roles.items() if token in pieces}
     appended = dict(enumerate(_APPENDED.get(chatglm_version, ()), len(pieces)))
     begins_with_bos = "bos_token" in roles and chatglm_version is None
-    return Draft(
+    return VocabDraft(
         model=SENTENCEPIECE,
         tokens={token: piece.piece for token, piece in pieces.items()} | appended,
         types={token: TokenType(piece.type) for token, piece in pieces.items()}

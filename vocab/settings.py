@@ -16,15 +16,15 @@ _ADDED_FILE = "added_tokens.json"
 
 
 @dataclass(frozen=True)
-class Settings:
+class TokenizerSettings:
     config: dict[str, Any]
     added: list[AddedToken]
     roles: dict[str, str]
     special: set[str]
     """Spellings that are control tokens, however their own entry describes them."""
 
-    def over(self, other: "Settings") -> "Settings":
-        return Settings(
+    def over(self, other: "TokenizerSettings") -> "TokenizerSettings":
+        return TokenizerSettings(
             other.config | self.config,
             other.added + self.added,
             other.roles | self.roles,
@@ -32,7 +32,7 @@ class Settings:
         )
 
 
-def read_settings(source: Source) -> Settings:
+def read_settings(source: Source) -> TokenizerSettings:
     config = source.read_json(CONFIG_FILE)
     with expecting_layout(source.describe(CONFIG_FILE)):
         entries = config.get("added_tokens_decoder") or {}
@@ -46,7 +46,7 @@ def read_settings(source: Source) -> Settings:
     with expecting_layout(source.describe(_ROLES_FILE)):
         older_roles, older_special = _named_tokens(source.read_json(_ROLES_FILE))
     roles = older_roles | roles if "added_tokens_decoder" in config else roles | older_roles
-    return Settings(config, added, roles, special | older_special | set(roles.values()))
+    return TokenizerSettings(config, added, roles, special | older_special | set(roles.values()))
 
 
 def _named_tokens(document: dict[str, Any]) -> tuple[dict[str, str], set[str]]:

@@ -5,7 +5,7 @@ import re
 
 from ..report.errors import DamagedError
 from .bpe import derive_merges, spell
-from .draft import Draft
+from .draft import VocabDraft
 from .vocab import BYTE_LEVEL
 
 _FIRST_LINE = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?(\n|$)")
@@ -15,7 +15,7 @@ def looks_like_ranks(data: bytes) -> bool:
     return _FIRST_LINE.match(data) is not None
 
 
-def read_ranks(data: bytes, where: str) -> Draft:
+def read_ranks(data: bytes, where: str) -> VocabDraft:
     tokens = {}
     for number, line in enumerate(data.splitlines(), 1):
         if not line.strip():
@@ -33,4 +33,4 @@ def read_ranks(data: bytes, where: str) -> Draft:
             )
         tokens[rank] = token
     merges = derive_merges({token: rank for rank, token in tokens.items()})
-    return Draft(model=BYTE_LEVEL, tokens=tokens, merges=merges, whole_words_first=True)
+    return VocabDraft(model=BYTE_LEVEL, tokens=tokens, merges=merges, whole_words_first=True)

@@ -5,7 +5,7 @@ from typing import Any
 from ..report import Reporter, excerpt
 from ..report.errors import InputError
 from .bpe import derive_merges
-from .draft import AddedToken, Draft
+from .draft import AddedToken, VocabDraft
 from .pretokenizer import splitting_steps, steps_of
 from .vocab import BYTE_LEVEL
 
@@ -21,7 +21,7 @@ def added_tokens(document: dict[str, Any]) -> list[AddedToken]:
     return [AddedToken.from_json(entry["id"], entry) for entry in entries]
 
 
-def read_tokenizer_json(document: dict[str, Any], where: str, reporter: Reporter) -> Draft:
+def read_tokenizer_json(document: dict[str, Any], where: str, reporter: Reporter) -> VocabDraft:
     model = document["model"]
     ranks: dict[str, int] = model["vocab"]
     if model.get("merges"):
@@ -31,7 +31,7 @@ def read_tokenizer_json(document: dict[str, Any], where: str, reporter: Reporter
         merges = derive_merges(ranks)
     normalizers = [step["type"] for step in steps_of(document.get("normalizer"))]
     first, last = _surrounding_tokens(document.get("post_processor"))
-    return Draft(
+    return VocabDraft(
         model=BYTE_LEVEL,
         tokens={int(token): text for text, token in ranks.items()},
         merges=merges,

@@ -10,9 +10,9 @@ from ...report import excerpt
 from ...report.errors import InputError, UnsupportedError
 from ...storage.tensor import NUMPY_TYPES, LazyTensor
 from .config import Config
-from .stored import Stored
+from .stored import CheckpointTensor
 
-Block = tuple[int, int]
+BlockSize = tuple[int, int]
 
 USE_16_BITS = "Use the model's 16-bit checkpoint."
 _SCALE_SUFFIXES = ("_scale_inv", "_scale")  # both multiply, whatever the first one's name says
@@ -21,7 +21,7 @@ _NO_WEIGHTS = (".inv_freq", ".input_scale", "activation_scale", ".k_scale", ".v_
 _WIDE_TYPES = {name: GGMLQuantizationType[name] for name in ("F32", "F16", "BF16")}
 
 
-def fp8_block(config: Config, remedy: str) -> Block | None:
+def fp8_block(config: Config, remedy: str) -> BlockSize | None:
     """The size of FP8's blocks, if it has them. Any other quantisation is refused."""
     settings = config.section("quantization_config")
     method = settings.get("quant_method", "a method of its own")
@@ -45,7 +45,9 @@ def fp8_block(config: Config, remedy: str) -> Block | None:
             raise settings.invalid(key, "two positive numbers")
 
 
-def lazy_tensors(stored: Mapping[str, Stored], block: Block | None = None) -> dict[str, LazyTensor]:
+def lazy_tensors(
+    stored: Mapping[str, CheckpointTensor], block: BlockSize | None = None
+) -> dict[str, LazyTensor]:
     tensors = {
         name: _lazy(name, tensor)
         for name, tensor in stored.items()
@@ -59,7 +61,7 @@ def lazy_tensors(stored: Mapping[str, Stored], block: Block | None = None) -> di
     return tensors
 
 
-def _lazy(name: str, stored: Stored) -> LazyTensor:
+def _lazy(name: str, stored: CheckpointTensor) -> LazyTensor:
     origin = f"{name} in {stored.where}"
     if stored.dtype not in NUMPY_TYPES:
         raise UnsupportedError(f"{origin} is {stored.dtype}.", USE_16_BITS)
@@ -92,7 +94,7 @@ def _values(dtype: str) -> np.ndarray:
     return np.where(byte < 128, size, -size).astype(np.float32)
 
 
-def _scaled(tensor: LazyTensor, scale: LazyTensor, block: Block | None) -> LazyTensor:
+def _scaled(tensor: LazyTensor, scale: LazyTensor, block: BlockSize | None) -> LazyTensor:
     """Stacked experts are many matrices, each with its own grid of scales."""
     height, width = (1, 1, *tensor.shape)[-2:]
     matrices = tensor.weights // max(height * width, 1)

@@ -11,7 +11,7 @@ from ...storage.source import Source
 from ...storage.tensor import LazyTensor
 from .config import Config
 from .dequantise import lazy_tensors
-from .lora_update import Update
+from .lora_update import LoraUpdate
 from .names import plain_name
 from .shards import ADAPTER_FILES, find_tensors
 from .stacked import PARTS, unstack_experts
@@ -89,7 +89,7 @@ def _target(name: str) -> str:
 
 def _updates(
     parts: dict[str, LazyTensor], base: dict[str, LazyTensor], config: Config
-) -> Iterator[tuple[str, Update]]:
+) -> Iterator[tuple[str, LoraUpdate]]:
     """Each under the name of its weight. What is used is taken out of `parts`."""
     pairs = [(n.removesuffix(end), end) for n in parts for end in _FACTORS if n.endswith(end)]
     for module, ending in pairs:
@@ -102,7 +102,7 @@ def _updates(
         dora = (
             None if transposed or is_stack else parts.pop(f"{module}.lora_magnitude_vector", None)
         )
-        update = Update(
+        update = LoraUpdate(
             a=a,
             b=b,
             alpha=_alpha(config, module, parameter),
@@ -134,8 +134,8 @@ def _stacked_parameter(
 
 
 def _for_each_expert(
-    update: Update, base: dict[str, LazyTensor], experts: str, parts: tuple[str, ...]
-) -> Iterator[tuple[str, Update]]:
+    update: LoraUpdate, base: dict[str, LazyTensor], experts: str, parts: tuple[str, ...]
+) -> Iterator[tuple[str, LoraUpdate]]:
     total = next(n for n in count() if f"{experts}.{n}.down_proj.weight" not in base)
     if update.a.shape[0] % total:
         raise NeedsOptionError(f"{update.a.origin} is not for {total} experts.", "Check --base.")

@@ -10,7 +10,7 @@ from ...storage.tensor import LazyTensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Update:
+class LoraUpdate:
     a: LazyTensor
     """Rank by inputs."""
     b: LazyTensor
@@ -23,7 +23,7 @@ class Update:
     magnitude: LazyTensor | None = None
     """DoRA learns each row's length apart from its direction."""
 
-    def of_expert(self, expert: int, count: int, first_output: int, outputs: int) -> "Update":
+    def of_expert(self, expert: int, count: int, first_output: int, outputs: int) -> "LoraUpdate":
         """PEFT keeps the experts one after another in A, and interleaved in B."""
         rank, band = self.a.shape[0] // count, self.b.band(first_output, outputs)
         b = replace(band, shape=(outputs, rank), read=lambda *r: band.read(*r)[:, expert::count])

@@ -10,13 +10,13 @@ from ...storage.json_text import parse_object
 from ...storage.source import Source
 from ...storage.tensor import NUMPY_TYPES
 from ...storage.text import refuse_lfs_pointer
-from .stored import Stored
+from .stored import CheckpointTensor
 
 _MAX_HEADER = 100_000_000  # the format's own limit
 _FIRST_READ = 256_000  # holds most headers, which saves a request on the Hub
 
 
-def read_safetensors(source: Source, file: str) -> dict[str, Stored]:
+def read_safetensors(source: Source, file: str) -> dict[str, CheckpointTensor]:
     where, file_size = source.describe(file), source.size(file)
     start = source.read_range(file, 0, _FIRST_READ)
     refuse_lfs_pointer(start, where)
@@ -37,7 +37,7 @@ def read_safetensors(source: Source, file: str) -> dict[str, Stored]:
             )
         begin, end = entry["data_offsets"]
         shape = tuple(entry["shape"])
-        tensors[name] = Stored(source, file, entry["dtype"], shape, data_start + begin)
+        tensors[name] = CheckpointTensor(source, file, entry["dtype"], shape, data_start + begin)
         data_size = max(data_size, end)
     _require_size(where, file_size, data_start + data_size)
     return tensors

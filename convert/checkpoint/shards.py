@@ -7,7 +7,7 @@ from ...report import excerpt, some_of
 from ...report.errors import InputError, NotFoundError
 from ...storage.source import Source
 from .safetensors import read_safetensors
-from .stored import Stored
+from .stored import CheckpointTensor
 from .torch_file import read_torch_file
 
 _INDEX = ".index.json"
@@ -19,7 +19,9 @@ ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _PARALLEL_REQUESTS = 8
 
 
-def find_tensors(source: Source, names: tuple[str, ...] = MODEL_FILES) -> dict[str, Stored]:
+def find_tensors(
+    source: Source, names: tuple[str, ...] = MODEL_FILES
+) -> dict[str, CheckpointTensor]:
     for file in filter(source.has, names):
         return _read_indexed(source, file) if file.endswith(_INDEX) else _read(source, file)
     strays = [file for file in source.files() if file.endswith(".safetensors")]
@@ -27,12 +29,12 @@ def find_tensors(source: Source, names: tuple[str, ...] = MODEL_FILES) -> dict[s
     raise NotFoundError(f"{source.location} {found} none of {', '.join(names)} is there.")
 
 
-def _read(source: Source, file: str) -> dict[str, Stored]:
+def _read(source: Source, file: str) -> dict[str, CheckpointTensor]:
     reader = read_safetensors if file.endswith(".safetensors") else read_torch_file
     return reader(source, file)
 
 
-def _read_indexed(source: Source, index: str) -> dict[str, Stored]:
+def _read_indexed(source: Source, index: str) -> dict[str, CheckpointTensor]:
     where = source.describe(index)
     weight_map = source.read_json(index).get("weight_map")
     if not isinstance(weight_map, dict) or not all(type(f) is str for f in weight_map.values()):

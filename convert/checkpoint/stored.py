@@ -17,7 +17,7 @@ _ZIP_SLACK = 1024
 
 
 @dataclass(frozen=True)
-class Stored:
+class CheckpointTensor:
     source: Source
     file: str
     dtype: str

@@ -9,14 +9,14 @@ from ...report.errors import DamagedError, LimitError, UnsupportedError
 from ...storage.source import RangeReader, Source
 from ...storage.tensor import NUMPY_TYPES
 from ...storage.text import refuse_lfs_pointer
-from .stored import Stored
-from .unpickle import View, unpickle_tensors
+from .stored import CheckpointTensor
+from .unpickle import TorchTensor, unpickle_tensors
 
 _MAX_PICKLE = 100_000_000
 _READ_AHEAD = 256_000
 
 
-def read_torch_file(source: Source, file: str) -> dict[str, Stored]:
+def read_torch_file(source: Source, file: str) -> dict[str, CheckpointTensor]:
     where = source.describe(file)
     stream = io.BufferedReader(RangeReader(source, file), _READ_AHEAD)
     start = stream.read(64)
@@ -47,8 +47,8 @@ def read_torch_file(source: Source, file: str) -> dict[str, Stored]:
 
 
 def _stored(
-    source: Source, file: str, name: str, view: View, entry: zipfile.ZipInfo | None
-) -> Stored:
+    source: Source, file: str, name: str, view: TorchTensor, entry: zipfile.ZipInfo | None
+) -> CheckpointTensor:
     storage, offset, shape, strides = view
     item_size = NUMPY_TYPES[storage.dtype].itemsize if storage.dtype in NUMPY_TYPES else 1
     axes = list(zip(shape, strides, strict=True))
@@ -67,4 +67,4 @@ def _stored(
         for axis, (length, stride) in enumerate(axes)
     )
     place = (offset * item_size, entry.header_offset, None if in_order else strides)
-    return Stored(source, file, storage.dtype, shape, *place)
+    return CheckpointTensor(source, file, storage.dtype, shape, *place)

@@ -24,15 +24,15 @@ _DTYPES = {
 }
 
 
-class Storage(NamedTuple):
+class TorchStorage(NamedTuple):
     dtype: str
     key: str
 
 
-class View(NamedTuple):
+class TorchTensor(NamedTuple):
     """A tensor: offset and strides are in elements of its storage."""
 
-    storage: Storage
+    storage: TorchStorage
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -49,9 +49,11 @@ class _Unpickler(pickle.Unpickler):
             case "collections", "OrderedDict":
                 return lambda: OrderedDict()
             case "torch._utils", "_rebuild_tensor_v2":
-                return lambda *arguments: View(*arguments[:4])
+                return lambda *arguments: TorchTensor(*arguments[:4])
             case "torch._utils", "_rebuild_tensor_v3":  # its storage is bytes, and the type follows
-                return lambda storage, *rest: View(Storage(rest[5], storage.key), *rest[:3])
+                return lambda storage, *rest: TorchTensor(
+                    TorchStorage(rest[5], storage.key), *rest[:3]
+                )
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
             case "torch.storage", "UntypedStorage":
@@ -65,12 +67,12 @@ class _Unpickler(pickle.Unpickler):
                     "Save the model's weights alone, as safetensors.",
                 )
 
-    def persistent_load(self, pid: Any, /) -> Storage:
+    def persistent_load(self, pid: Any, /) -> TorchStorage:
         _, dtype, key, *_ = pid
-        return Storage(dtype, key)
+        return TorchStorage(dtype, key)
 
 
-def unpickle_tensors(data: bytes, where: str) -> dict[str, View]:
+def unpickle_tensors(data: bytes, where: str) -> dict[str, TorchTensor]:
     try:
         for opcode, argument, _ in pickletools.genops(data):
             # The unpickler would allocate a memo of that many entries.
@@ -94,7 +96,7 @@ def unpickle_tensors(data: bytes, where: str) -> dict[str, View]:
 
 def _is_tensor(view: Any) -> bool:
     match view:
-        case View(Storage(str(), str()), int(offset), tuple(shape), tuple(strides)):
+        case TorchTensor(TorchStorage(str(), str()), int(offset), tuple(shape), tuple(strides)):
             numbers = (offset, *shape, *strides)
             return len(shape) == len(strides) and all(type(n) is int and n >= 0 for n in numbers)
         case _:

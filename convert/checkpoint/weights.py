@@ -59,7 +59,7 @@ class Weights:
         )
 
 
-class ImaginedWeights(Weights):
+class PlaceholderWeights(Weights):
     """Has whatever it is asked to give and nothing optional, to show what a config calls for."""
 
     def __init__(self) -> None:

@@ -25,6 +25,11 @@ FAMILIES = (
 )
 
 
+def families_of(architecture: str) -> list[Family]:
+    """The families that convert to this GGUF architecture."""
+    return [family for family in FAMILIES if family.architecture == architecture]
+
+
 def find_family(config: Config) -> Family:
     classes = config.get("architectures") or []
     if not isinstance(classes, list):

@@ -66,6 +66,7 @@ FAMILY = Family(
     architecture="chatglm",
     metadata=lambda config: _decoder(config).metadata(),
     tensors=_tensors,
+    is_glm=True,
     ends=_ENDS,
     vocab_key="padded_vocab_size",
 )

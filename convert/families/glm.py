@@ -36,4 +36,5 @@ FAMILY = Family(
     defaults=DEFAULTS,
     metadata=lambda config: _decoder(config).metadata(),
     tensors=_tensors,
+    is_glm=True,
 )

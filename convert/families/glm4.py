@@ -44,6 +44,7 @@ FAMILY = Family(
     defaults=DEFAULTS,
     metadata=lambda config: read_decoder(config).metadata(),
     tensors=_tensors,
+    is_glm=True,
 )
 VISION = replace(
     FAMILY,

@@ -52,6 +52,7 @@ FAMILY = Family(
     defaults=_DEFAULTS,
     metadata=_metadata,
     tensors=_tensors,
+    is_glm=True,
     has_mtp=True,
 )
 VISION = replace(

@@ -60,5 +60,6 @@ FAMILY = Family(
     defaults=_DEFAULTS,
     metadata=_metadata,
     tensors=_tensors,
+    is_glm=True,
     has_mtp=True,
 )

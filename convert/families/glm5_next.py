@@ -85,7 +85,7 @@ def _tensors(config: Config, weights: Weights) -> Tensors:
         yield from mtp.tensors(layer, model)
 
 
-def _stream_mixers(layer: blocks.Scope, model: Decoder) -> Tensors:
+def _stream_mixers(layer: blocks.TensorScope, model: Decoder) -> Tensors:
     mixes = (2 + _STREAMS) * _STREAMS
     shapes = {"fn": (mixes, _STREAMS * model.width), "base": (mixes,), "scale": (3,)}
     for sublayer in ("attn", "ffn"):
@@ -93,7 +93,7 @@ def _stream_mixers(layer: blocks.Scope, model: Decoder) -> Tensors:
         yield from layer.named({f"{n}.weight": exact(layer.take(n, *s)) for n, s in names.items()})
 
 
-def _pooling_indexer(layer: blocks.Scope, indexer: Indexer, config: Config) -> Tensors:
+def _pooling_indexer(layer: blocks.TensorScope, indexer: Indexer, config: Config) -> Tensors:
     yield from indexer.tensors(layer)
     size, width = indexer.head_size, indexer.latent.model.width
     for part, shape in {"gate": (size, width), "ape": (_pool(config), size)}.items():
@@ -108,6 +108,7 @@ FAMILY = Family(
     defaults=glm_dsa.DEFAULTS | {"max_position_embeddings": 1048576},
     metadata=_metadata,
     tensors=_tensors,
+    is_glm=True,
     has_mtp=True,
     has_vision=True,
 )

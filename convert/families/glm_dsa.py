@@ -45,5 +45,6 @@ FAMILY = Family(
     defaults=DEFAULTS,
     metadata=_metadata,
     tensors=_tensors,
+    is_glm=True,
     has_mtp=True,
 )

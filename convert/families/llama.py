@@ -21,7 +21,7 @@ def ends(weights: Weights, model: Decoder) -> Tensors:
         yield "rope_freqs.weight", computed("rope_scaling", model.rope.divisors)
 
 
-def attention(layer: blocks.Scope, model: Decoder) -> Tensors:
+def attention(layer: blocks.TensorScope, model: Decoder) -> Tensors:
     bias = model.config.flag("attention_bias", False)
     order = halves_to_pairs(model.head_size, model.head_size)
     yield from blocks.norms(layer, model)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from glmtool.convert import cached_conversion, convert
-from glmtool.convert.general import Name
+from glmtool.convert.general import ModelName
 from glmtool.storage.gguf.reader import read_header
 from tests.support import judges, real
 from tests.support.files import edit_json, write_json
@@ -130,7 +130,7 @@ def test_yarn_added_by_hand_extends_the_context_and_keeps_the_base(checkpoint):
     ],
 )
 def test_default_names(name, expected):
-    assert Name.parse(name, "1.5B").file_name("Q8_0") == f"{expected}-Q8_0.gguf"
+    assert ModelName.parse(name, "1.5B").file_name("Q8_0") == f"{expected}-Q8_0.gguf"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from glmtool.convert import convert, quantize
-from glmtool.convert.checkpoint.stored import Stored
+from glmtool.convert.checkpoint.stored import CheckpointTensor
 from glmtool.quant import kernels
 from glmtool.quant.types import FILE_TYPES
 from glmtool.report import GlmtoolError
@@ -111,8 +111,8 @@ def test_the_file_runs_and_says_what_it_is(wide):
 
 
 def test_each_weight_is_read_once_and_each_type_encoded_once(wide, monkeypatch):
-    read, encode, rows, encoded = Stored.read, kernels.encode, [], []
-    monkeypatch.setattr(Stored, "read", lambda *a: rows.append(read(*a)) or rows[-1])
+    read, encode, rows, encoded = CheckpointTensor.read, kernels.encode, [], []
+    monkeypatch.setattr(CheckpointTensor, "read", lambda *a: rows.append(read(*a)) or rows[-1])
     monkeypatch.setattr(kernels, "encode", lambda *a: encoded.append(a[0].size) or encode(*a))
     result = convert(wide[0], "out", outtype="q4_k_m, q5_k_m,q6_k,q8_0,Q4_K")
     assert [file.path.name.rpartition("-")[2] for file in result.files] == [

@@ -15,7 +15,7 @@ USUAL_NORMS = {"attn_norm": "input_layernorm", "ffn_norm": "post_attention_layer
 
 
 @dataclass(frozen=True)
-class Scope:
+class TensorScope:
     """A prefix in the checkpoint, and the GGUF prefix that its tensors get."""
 
     weights: Weights
@@ -38,9 +38,9 @@ class Scope:
             yield f"{self.target}{target}.bias", self.take(f"{source}.bias", shape[0])
 
 
-def layers(weights: Weights, model: Decoder, prefix: str = "model.layers") -> Iterator[Scope]:
+def layers(weights: Weights, model: Decoder, prefix: str = "model.layers") -> Iterator[TensorScope]:
     for index in range(model.layers + model.mtp_layers):
-        yield Scope(weights, f"{prefix}.{index}.", f"blk.{index}.", index)
+        yield TensorScope(weights, f"{prefix}.{index}.", f"blk.{index}.", index)
 
 
 def ends(
@@ -52,7 +52,7 @@ def ends(
     can_tie: bool = True,
 ) -> Tensors:
     """The embedding, the last norm and the output. `can_tie`: llama.cpp does without an output."""
-    root, shape = Scope(weights, "", ""), (model.vocab_size, model.width)
+    root, shape = TensorScope(weights, "", ""), (model.vocab_size, model.width)
     embedding, head = names
     if model.config.flag("tie_word_embeddings", False):
         # Saving a tied pair keeps either name. If both were saved, transformers uses both.
@@ -64,13 +64,13 @@ def ends(
         yield from root.weight("output", head, *shape)
 
 
-def norms(layer: Scope, model: Decoder, names: Mapping[str, str] = USUAL_NORMS) -> Tensors:
+def norms(layer: TensorScope, model: Decoder, names: Mapping[str, str] = USUAL_NORMS) -> Tensors:
     for target, source in names.items():
         yield from layer.weight(target, source, model.width)
 
 
 def attention(
-    layer: Scope,
+    layer: TensorScope,
     model: Decoder,
     *,
     bias: bool = False,
@@ -86,20 +86,25 @@ def attention(
     yield from layer.weight("attn_output", "self_attn.o_proj", *shape, bias=output_bias)
 
 
-def query_key_norms(layer: Scope, query_size: int, key_size: int) -> Tensors:
+def query_key_norms(layer: TensorScope, query_size: int, key_size: int) -> Tensors:
     yield from layer.weight("attn_q_norm", "self_attn.q_norm", query_size)
     yield from layer.weight("attn_k_norm", "self_attn.k_norm", key_size)
 
 
 def fused_ffn(
-    layer: Scope, model: Decoder, up: str = "mlp.gate_up_proj", down: str = "mlp.down_proj"
+    layer: TensorScope, model: Decoder, up: str = "mlp.gate_up_proj", down: str = "mlp.down_proj"
 ) -> Tensors:
     yield from layer.weight("ffn_up", up, 2 * model.ffn_width, model.width)
     yield from layer.weight("ffn_down", down, model.width, model.ffn_width)
 
 
 def gated_ffn(
-    layer: Scope, outer: int, inner: int, source: str = "mlp", suffix: str = "", bias: bool = False
+    layer: TensorScope,
+    outer: int,
+    inner: int,
+    source: str = "mlp",
+    suffix: str = "",
+    bias: bool = False,
 ) -> Tensors:
     for part, shape in (("gate", (inner, outer)), ("up", (inner, outer)), ("down", (outer, inner))):
         yield from layer.weight(f"ffn_{part}{suffix}", f"{source}.{part}_proj", *shape, bias=bias)

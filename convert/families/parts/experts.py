@@ -24,7 +24,7 @@ class Experts:
     shared: int
     metadata: Metadata
 
-    def tensors(self, layer: blocks.Scope) -> Tensors:
+    def tensors(self, layer: blocks.TensorScope) -> Tensors:
         outer = self.model.width
         if layer.index < self.dense_layers:
             yield from blocks.gated_ffn(layer, outer, self.model.ffn_width)
@@ -43,7 +43,7 @@ class Experts:
             inner = self.shared * self.width
             yield from blocks.gated_ffn(layer, outer, inner, "mlp.shared_experts", "_shexp")
 
-    def _routed(self, layer: blocks.Scope, part: str, *shape: int) -> LazyTensor:
+    def _routed(self, layer: blocks.TensorScope, part: str, *shape: int) -> LazyTensor:
         names = (f"mlp.experts.{expert}.{part}_proj.weight" for expert in range(self.count))
         return stack([layer.take(name, *shape) for name in names])
 

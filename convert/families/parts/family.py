@@ -34,3 +34,4 @@ class Family:
     has_mtp: bool = False
     """Layers for multi-token prediction may follow the last one."""
     has_vision: bool = False
+    is_glm: bool = False

@@ -6,10 +6,10 @@ from gguf import GGUFValueType, Keys
 
 from ....report.errors import InputError
 from ....storage.gguf.header import Metadata, Typed
-from .blocks import Scope
+from .blocks import TensorScope
 from .decoder import Decoder
 from .family import Tensors
-from .latent import Latent
+from .latent import LatentAttention
 from .transforms import exact
 
 _TYPES_KEY = "{arch}.attention.indexer.types"
@@ -17,7 +17,7 @@ _TYPES_KEY = "{arch}.attention.indexer.types"
 
 @dataclass(frozen=True, kw_only=True)
 class Indexer:
-    latent: Latent
+    latent: LatentAttention
     heads: int
     head_size: int
     top_k: int
@@ -34,12 +34,12 @@ class Indexer:
             _TYPES_KEY: Typed(GGUFValueType.BOOL, self.own),
         }
 
-    def is_in(self, layer: Scope) -> bool:
+    def is_in(self, layer: TensorScope) -> bool:
         """A layer that reuses a choice may have been saved with an indexer all the same."""
         required = layer.index < len(self.own) and self.own[layer.index]
         return required or "self_attn.indexer.wk.weight" in layer
 
-    def tensors(self, layer: Scope) -> Tensors:
+    def tensors(self, layer: TensorScope) -> Tensors:
         width, size, prefix = self.latent.model.width, self.head_size, "self_attn.indexer"
         query_shape = (self.heads * size, self.latent.query_rank)
         yield from layer.weight("indexer.attn_q_b", f"{prefix}.wq_b", *query_shape)
@@ -49,7 +49,7 @@ class Indexer:
         yield from layer.named({"indexer.proj.weight": exact(head_weights)})
 
 
-def read_indexer(latent: Latent, first_layer: int = 0) -> Indexer:
+def read_indexer(latent: LatentAttention, first_layer: int = 0) -> Indexer:
     config = latent.model.config
     config.integer("q_lora_rank")
     own = _own_indexers(latent.model)

@@ -6,7 +6,7 @@ from gguf import Keys
 
 from ....storage.gguf.header import Metadata
 from ...checkpoint.config import Config
-from .blocks import Scope
+from .blocks import TensorScope
 from .decoder import Decoder, read_decoder
 from .family import Tensors
 from .rope import Rope
@@ -14,7 +14,7 @@ from .transforms import halves_to_pairs, part_of_each, reorder_heads, transpose_
 
 
 @dataclass(frozen=True, kw_only=True)
-class Latent:
+class LatentAttention:
     model: Decoder
     query_rank: int
     """0 if the queries are not compressed."""
@@ -36,7 +36,7 @@ class Latent:
             keys.KV_LORA_RANK: self.kv_rank,
         }
 
-    def tensors(self, layer: Scope) -> Tensors:
+    def tensors(self, layer: TensorScope) -> Tensors:
         width, heads, rotated = self.model.width, self.model.heads, self.model.rope.dimensions
         head_size, cached = self.plain_size + rotated, self.kv_rank + rotated
         query = "q_b" if self.query_rank else "q"
@@ -67,13 +67,15 @@ class Latent:
         yield from layer.weight("attn_output", "self_attn.o_proj", width, heads * values)
 
 
-def read_latent(config: Config, rope_kinds: tuple[str, ...] = (), *, rotary: bool = True) -> Latent:
+def read_latent(
+    config: Config, rope_kinds: tuple[str, ...] = (), *, rotary: bool = True
+) -> LatentAttention:
     config.require("attention_bias", False)
     # `head_dim` means something else in each release's config, and transformers ignores it.
     rotated = config.integer("qk_rope_head_dim") if rotary else 2
     heads = {"head_dim": rotated, "num_key_value_heads": 1}
     model = read_decoder(config.with_values(heads), rope_kinds)
-    return Latent(
+    return LatentAttention(
         model=model if rotary else replace(model, rope=Rope(0, model.rope.base)),
         query_rank=config.integer("q_lora_rank", 0, least=0),
         kv_rank=config.integer("kv_lora_rank"),

@@ -7,7 +7,7 @@ from gguf import Keys
 
 from ....storage.gguf.header import Metadata
 from ....storage.tensor import LazyTensor
-from .blocks import Scope
+from .blocks import TensorScope
 from .decoder import Decoder
 from .family import Tensors
 from .transforms import exact
@@ -34,7 +34,7 @@ class LinearAttention:
             metadata["{arch}.kda.gate_lower_bound"] = self.lower_bound
         return metadata
 
-    def tensors(self, layer: Scope) -> Tensors:
+    def tensors(self, layer: TensorScope) -> Tensors:
         width, heads, size = self.model.width, self.model.heads, self.head_size
         inner = heads * size
         for letter in "qkv":
@@ -54,7 +54,7 @@ class LinearAttention:
         yield from layer.weight("ssm_norm", "self_attn.o_norm", size)
         yield from layer.weight("attn_output", "self_attn.o_proj", width, inner)
 
-    def _conv(self, layer: Scope, letter: str) -> LazyTensor:
+    def _conv(self, layer: TensorScope, letter: str) -> LazyTensor:
         inner = self.model.heads * self.head_size
         shape = (inner, 1, self.kernel)
         if "self_attn.conv1d.weight" in layer:  # as transformers holds the three in memory

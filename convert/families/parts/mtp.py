@@ -5,7 +5,7 @@ from itertools import count
 from ....report import Reporter
 from ...checkpoint.config import Config
 from ...checkpoint.weights import Weights
-from .blocks import Scope
+from .blocks import TensorScope
 from .decoder import MTP_LAYERS, Decoder
 from .family import Tensors
 
@@ -33,7 +33,7 @@ def _is_present(weights: Weights, index: int) -> bool:
     return any(f"model.layers.{index}.{n}.weight" in weights for n in ("eh_proj", "enorm", "hnorm"))
 
 
-def tensors(layer: Scope, model: Decoder) -> Tensors:
+def tensors(layer: TensorScope, model: Decoder) -> Tensors:
     if layer.index < model.layers:
         return
     width, table = model.width, (model.vocab_size, model.width)
