@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def doctor(as_json: AsJson = False) -> bool:
-    """Show what llama.cpp can use here, and how to mend a build that misses the GPU.
+    """Show what llama.cpp can use here, and how to fix a build that misses the GPU.
 
     Exits 1 if it finds a problem.
     """

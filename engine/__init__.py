@@ -1,4 +1,4 @@
-"""Tokens in, tokens out."""
+"""Loads a model onto the devices and generates tokens from tokens, with a shared cache."""
 
 from .engine import ContextFullError, Engine, require_room
 from .generation import Ending, Generation, NextTokens

@@ -1,7 +1,7 @@
-"""What llama.cpp's cache holds, and how to reuse the most of it.
+"""Tracks what llama.cpp's cache holds, so that a prompt reuses as much of it as possible.
 
-Slots are sequences in one pool of cells, so those with a common beginning hold it once. There are
-more slots than replies in progress: the idle ones keep other conversations for later.
+A slot is a sequence in one shared pool of cells, so a prefix that slots have in common is stored
+once. There are more slots than replies in progress: idle ones keep other conversations for later.
 """
 
 from array import array
@@ -16,7 +16,7 @@ from ..native.context import Context
 Tokens: TypeAlias = "array[int]"
 
 UNSETTLED = 8
-"""The next prompt may differ in so many of this one's last tokens, such as `<think>`."""
+"""The next prompt may differ from this one in this many final tokens, such as `<think>`."""
 _THOUGHT_OPENING = 2  # any more, and two short questions would seem to be one conversation
 _TRIMMED_AT_ONCE = 64
 MAX_SNAPSHOTS = 6
@@ -36,7 +36,7 @@ def shared_length(first: Tokens, second: Tokens) -> int:
 
 
 class Snapshot(NamedTuple):
-    """The part of the state that trimming cannot wind back: a recurrent state, or a window."""
+    """A saved recurrent state or sliding window, which trimming a slot cannot bring back."""
 
     length: int
     state: bytes
@@ -45,27 +45,34 @@ class Snapshot(NamedTuple):
 
 @dataclass(eq=False)
 class Slot:
+    """One of llama.cpp's sequences, and what is known to be cached in it."""
+
     id: int
     tokens: Tokens = field(default_factory=token_array)
-    """Known to be there. An interrupted step may leave more, so a slot is always rewound."""
+    """An interrupted step may leave more in llama.cpp, so a slot is always rewound before use."""
     snapshots: list[Snapshot] = field(default_factory=list)
     is_busy: bool = False
     first_prompt: int = 0
     """The length of its conversation's first prompt."""
     is_superseded: bool = False
-    """Its conversation has gone on in another slot."""
+    """True if its conversation has continued in another slot."""
     inflation: int = 0
+    """The cache's GreedyDual clock when this slot was last used."""
 
 
 class Match(NamedTuple):
+    """How much of a prompt one slot holds."""
+
     slot: Slot
     shared: int
     """Tokens in common with the prompt."""
     usable: int
-    """Those that the slot can be wound back to."""
+    """The longest part of those that the slot can be rewound to."""
 
 
 class Cache:
+    """Hands out slots to prompts, and evicts idle conversations when the cells run out."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._slots = [Slot(id) for id in range(context.slots)]
@@ -80,7 +87,7 @@ class Cache:
         return found
 
     def claim(self, matches: list[Match], prompt_length: int) -> Slot:
-        """A slot that holds the most of the prompt that any does, and nothing else."""
+        """Take a slot that holds the longest cached prefix of the prompt, and nothing else."""
         source, shared, usable = max(
             matches, key=lambda m: (m.usable, not m.slot.is_busy, m.shared - len(m.slot.tokens))
         )
@@ -136,7 +143,7 @@ class Cache:
         return [slot for slot in self._slots if not slot.is_busy]
 
     def _victim(self, slots: list[Slot]) -> Slot:
-        """By GreedyDual: a long conversation outlasts short ones, but each eviction ages it."""
+        """The slot to evict, by GreedyDual: long conversations last longer, but they age."""
         if empty := next((slot for slot in slots if not slot.tokens), None):
             return empty
         worth = {slot: self._worth(slot) for slot in slots}
@@ -163,7 +170,7 @@ class Cache:
             slot.tokens, slot.snapshots = source.tokens[:], source.snapshots[:]
 
     def _rewind(self, slot: Slot, length: int) -> None:
-        """To `length` if it can, or else to the snapshot before it, or else to nothing."""
+        """Cut a slot to `length` if possible, else to the last snapshot before it, else to 0."""
         context = self._context
         slot.snapshots = [c for c in slot.snapshots if c.length <= length]
         if not (context.can_trim(slot.id, length) and context.trim(slot.id, length)):

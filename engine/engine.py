@@ -19,6 +19,8 @@ _LONG_PREFILL = 1024
 class ContextFullError(GlmtoolError):
     """The prompt leaves no room for a reply."""
 
+    code = "context-full"
+
 
 def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = False) -> None:
     if not prompt_tokens:
@@ -32,6 +34,8 @@ def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = Fals
 
 
 class Engine:
+    """Runs several replies at once on one context. Each `step` decodes one batch."""
+
     def __init__(
         self,
         context: Context,
@@ -91,7 +95,7 @@ class Engine:
             self.cancel(generation)
 
     def fail_running(self, error: Exception) -> list[Generation]:
-        """After a step that failed, when nothing in the cache can be trusted. Returns them."""
+        """Fail and return the running replies, and empty the cache. Use after `step` raised."""
         failed = list(self._running) or self._waiting[:1]
         for generation in failed:
             generation.error = error
@@ -124,10 +128,12 @@ class Engine:
             wanted.clear()
             return
         saved = slot.snapshots[-1].length if slot.snapshots else 0
-        if saved < max(wanted, default=0) <= cached < length:  # a short message, so this is near
+        if (
+            saved < max(wanted, default=0) <= cached < length
+        ):  # a short message: this is near enough
             self._save_snapshot(generation, slot)
         if parted_at >= cached + _WORTH_WAITING_FOR:
-            wanted.add(parted_at)  # others may part here too
+            wanted.add(parted_at)  # other prompts may diverge here too
         if length - cached >= _LONG_PREFILL:
             wanted.update(cached + (length - cached) * quarter // 4 for quarter in (2, 3))
 
@@ -189,7 +195,7 @@ class Engine:
         return drafts
 
     def _shares(self) -> dict[Generation, int]:
-        """Shortest first. While a reply is streaming, prefill takes only a short step."""
+        """Divide a batch among the replies, shortest first. Prefill is brief while one streams."""
         unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in self._running.items()}
         room = self._context.batch_size
         if min(unread.values()) == 1:
@@ -203,7 +209,7 @@ class Engine:
         return counts
 
     def _set_newest_aside(self) -> bool:
-        """The replies do not fit together. It goes on when another has ended."""
+        """Pause the newest reply until another ends, as the cache cannot hold them all."""
         if len(self._running) == 1:
             return False
         generation, slot = self._running.popitem()
@@ -213,7 +219,7 @@ class Engine:
         return True
 
     def _verify(self, generation: Generation, slot: Slot, draft: list[int], index: int) -> None:
-        """While the token just chosen is the one that was guessed, the next logits are at hand."""
+        """Accept guesses for as long as they equal the sampled tokens, and trim the rest."""
         accepted = 0
         for guess in draft:
             if generation.ending or generation.sequence[-1] != guess:

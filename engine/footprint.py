@@ -16,7 +16,7 @@ _F32 = 4
 
 
 class Layer(NamedTuple):
-    """In bytes."""
+    """The memory that one layer takes, in bytes."""
 
     fixed: int
     """Its weights but for the routed experts, and any recurrent state."""
@@ -26,6 +26,8 @@ class Layer(NamedTuple):
 
 
 class Footprint(NamedTuple):
+    """The memory that a model takes, layer by layer."""
+
     layers: Sequence[Layer]
     """As llama.cpp counts them: the output is one more, and the embeddings are in none."""
     scratch: int
@@ -70,6 +72,8 @@ def footprint(model: ModelFile, hardware: Hardware, slots: int) -> Footprint:
 
 
 class _Sizes:
+    """Works out the sizes of caches and activations from a header's keys."""
+
     def __init__(self, header: Header) -> None:
         self._header = header
         self._architecture = header.get(Keys.General.ARCHITECTURE, str)

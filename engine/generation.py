@@ -17,14 +17,18 @@ NextTokens = int | np.ndarray | None
 
 
 class Guide(Protocol):
+    """Steers a reply token by token, as a grammar or a thinking budget does."""
+
     def choose(self) -> NextTokens: ...
 
     def accept(self, token: int) -> bool:
-        """Take a token that is no stop token. False ends the reply."""
+        """Record a sampled token, never a stop token. Return False to end the reply."""
         ...
 
 
 class Ending(Enum):
+    """Why a reply ended."""
+
     STOP_TOKEN = auto()
     MAX_TOKENS = auto()
     CONTEXT_FULL = auto()
@@ -35,15 +39,17 @@ class Ending(Enum):
 
 @dataclass(eq=False, kw_only=True)
 class Generation:
+    """A reply in progress: its tokens, its settings, and how it ended."""
+
     sequence: Tokens
     """The prompt, and then the reply so far, without its stop token."""
     sampling: Sampling
     max_tokens: int | None
     guide: Guide | None = None
     snapshots: set[int] = field(default_factory=set)
-    """Where in the prompt a cache that cannot be trimmed is to be saved."""
+    """Positions in the prompt at which to save a snapshot, if the cache cannot be trimmed."""
     is_landmark: bool = False
-    """The last of those is to be kept longer than others."""
+    """True if the last of those snapshots should be kept longer than others."""
     prompt_tokens: int = field(init=False)
     cached_tokens: int = 0
     diverged_at: int | None = None
@@ -53,7 +59,7 @@ class Generation:
     stop_token: int | None = None
     ending: Ending | None = None
     error: Exception | None = None
-    """Why it FAILED."""
+    """The cause, if the ending is FAILED."""
     _samples: int = 0
     _first_sampled: float = 0.0
     _last_sampled: float = 0.0

@@ -47,7 +47,7 @@ class Loader:
         differs = hardware.cache_type_k.lower() != hardware.cache_type_v.lower()
         if differs and self._number(Keys.Attention.KEY_LENGTH_MLA):  # or a long load would fail
             raise OptionError(
-                "This model keeps keys and values as one.", "Give -ctk and -ctv alike."
+                "This model caches keys and values in one tensor.", "Give -ctk and -ctv alike."
             )
         self._footprint = footprint(file, hardware, self._slots)
         self._gpus = _usable_gpus(options, reporter)

@@ -18,7 +18,7 @@ _MAX_MATCH = 32
 
 
 class Lookup:
-    """For one reply. A miss makes it wait for a longer match, and a hit undoes that."""
+    """Drafts tokens for one reply. After a miss it needs a longer match, until the next hit."""
 
     def __init__(self, stop_ids: Collection[int]) -> None:
         self._stop_ids = stop_ids
@@ -27,7 +27,7 @@ class Lookup:
         self.accepted = 0
 
     def draft(self, sequence: Tokens, limit: int) -> list[int]:
-        """The longer the match, the more that is staked on it."""
+        """Guess up to `limit` next tokens. A longer match gives a longer guess."""
         if len(sequence) < self._next_search or limit < 1:
             return []
         length, end = longest_match(sequence)
@@ -47,7 +47,7 @@ class Lookup:
 
 
 def longest_match(sequence: Tokens) -> tuple[int, int]:
-    """How many of its last tokens occurred together before, and where they last ended."""
+    """The length of the longest suffix that occurred earlier, and where it last ended."""
     tokens = np.frombuffer(sequence, np.intc)
     lasts = (tokens[:-1] == tokens[-1]).nonzero()[0]
     if not lasts.size:

@@ -15,6 +15,8 @@ MARGIN = 768 << 20
 
 
 class Placement(NamedTuple):
+    """A context size, and a division of the weights between the CPU and the GPUs."""
+
     context: int
     layers: tuple[int, ...]
     """How many each GPU gets. They are the model's last ones."""

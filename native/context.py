@@ -23,6 +23,8 @@ _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
 class CacheFullError(GlmtoolError):
     """There is no room for the batch. Nothing was decoded."""
 
+    code = "cache-full"
+
 
 class BatchToken(NamedTuple):
     """One token of a batch."""
@@ -34,6 +36,8 @@ class BatchToken(NamedTuple):
 
 
 class Context:
+    """A llama.cpp context: a cache of tokens, and the buffers to decode a batch."""
+
     def __init__(
         self,
         model: Model,
@@ -125,13 +129,13 @@ class Context:
         return self.logits_view(index).copy()
 
     def logits_view(self, index: int) -> np.ndarray:
-        """The same in llama.cpp's own memory, until the next batch."""
+        """The logits for one entry in llama.cpp's own memory, valid until the next batch."""
         if not (address := self._logits_address(self.pointer, index)):
             raise LlamaError(f"llama.cpp has no logits for entry {index} of the last batch.")
         return _floats(address, self.model.vocab_size)
 
     def can_trim(self, slot: int, keep: int) -> bool:
-        """It must be asked: `trim` succeeds even when the window before `keep` is gone."""
+        """Check this first: `trim` succeeds even when the window before `keep` is gone."""
         if keep == 0 or not self.model.needs_snapshots:
             return True
         if self.model.is_recurrent:
@@ -144,11 +148,11 @@ class Context:
         return self._api.llama_memory_seq_rm(self._memory, slot, keep, -1)
 
     def copy(self, source: int, empty_slot: int) -> None:
-        """The two share their cells, so this takes no room."""
+        """Copy a slot. The copy shares the source's cells, so it takes no room."""
         self._api.llama_memory_seq_cp(self._memory, source, empty_slot, -1, -1)
 
     def save(self, slot: int) -> bytes:
-        """Only what trimming cannot wind back: the recurrent state, or the window."""
+        """Save what trimming cannot bring back: the recurrent state, or the sliding window."""
         api, flags = self._api, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
         size = api.llama_state_seq_get_size_ext(self.pointer, slot, flags)
         buffer = (ctypes.c_uint8 * size)()
@@ -164,7 +168,7 @@ class Context:
         remedy = "Lower -c or -ub, or halve the cache with -ctk q8_0 -ctv q8_0"
         if set(self.model.layers_by_device) != {"CPU"}:
             remedy += ", or keep more on the CPU with --n-cpu-moe or -ngl"
-        return OutOfMemoryError(f"There is no memory for {what}: {cause}. {remedy}.")
+        return OutOfMemoryError(f"There is no memory for {what}: {cause}.", f"{remedy}.")
 
     def _process(self) -> int:
         api = self._api

@@ -1,4 +1,4 @@
-"""The cores, memory and GPUs that llama.cpp can use here."""
+"""The backends and GPUs that llama.cpp can use on this machine."""
 
 from collections.abc import Iterator
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
@@ -11,6 +11,8 @@ _DISCRETE, _INTEGRATED = 1, 2  # ggml_backend_dev_type
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU as llama.cpp sees it, with its memory in bytes."""
+
     name: str
     description: str
     free_memory: int
@@ -19,12 +21,14 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Backend:
+    """A backend in this build of llama.cpp, such as CPU or CUDA, and its build features."""
+
     name: str
     features: dict[str, str]
 
     @property
     def capabilities(self) -> list[int]:
-        """Those that CUDA's kernels were compiled for: 86 for 8.6."""
+        """The compute capabilities that CUDA's kernels were compiled for: 86 for 8.6."""
         listed = self.features.get("ARCHS", "").split(",")
         return sorted({int(each) // 10 for each in listed if each.isdecimal()})
 
@@ -40,7 +44,7 @@ def backends() -> list[Backend]:
 
 
 def gpus() -> list[Gpu]:
-    """Those that llama.cpp uses, in its order: an integrated one only if there is no other."""
+    """The GPUs that llama.cpp uses, in its order. Integrated ones are a last resort."""
     kind = ggml("ggml_backend_dev_type", c_int, c_void_p)
     discrete, integrated = (
         [_gpu(device) for device in _devices() if kind(device) == wanted]
@@ -50,7 +54,7 @@ def gpus() -> list[Gpu]:
 
 
 def buffer_types() -> dict[str, int]:
-    """Where a tensor can be put, by name."""
+    """Each device's buffer type, by the name that -ot uses."""
     kinds = map(ggml("ggml_backend_dev_buffer_type", c_void_p, c_void_p), _devices())
     name = ggml("ggml_backend_buft_name", c_char_p, c_void_p)
     return {name(kind).decode(): kind for kind in kinds if kind}

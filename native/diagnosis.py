@@ -1,4 +1,4 @@
-"""Find out why an NVIDIA GPU is of no use to this build of llama.cpp, and what mends that."""
+"""Find out why this build of llama.cpp cannot use an NVIDIA GPU, and how to fix that."""
 
 import os
 import shlex
@@ -26,6 +26,8 @@ _INSTALL_DRIVER = "Install NVIDIA's driver, or start this container with --gpus 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
+    """What llama.cpp and NVIDIA's driver each report about this machine."""
+
     load_error: str | None = None
     """Why llama.cpp cannot be loaded at all."""
     start_error: str | None = None
@@ -43,6 +45,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Problem:
+    """A fault in the installation, with advice and perhaps a command that fixes it."""
+
     cause: str
     advice: str
     command: str | None = None
@@ -76,7 +80,7 @@ def diagnose(machine: Machine) -> Problem | None:
     if machine.gpus:
         return _wrong_architecture(machine)
     if driver is None:
-        cause = "There is an NVIDIA GPU, but no driver for it answers."
+        cause = "There is an NVIDIA GPU, but no driver for it is working."
         return Problem(cause, _INSTALL_DRIVER) if machine.has_card else None
     names = ", ".join(dict.fromkeys(card.name for card in driver.cards))
     if machine.cuda is None:
@@ -106,7 +110,7 @@ def _cannot_load(error: str, machine: Machine) -> Problem:
 
 
 def _wrong_architecture(machine: Machine) -> Problem | None:
-    """Its kernels run on their own generation. PTX runs on later ones too, if it was included."""
+    """Kernels run on the GPU generation that they were built for, and on later ones with PTX."""
     built = machine.cuda.capabilities if machine.cuda else ()
     if not (built and machine.driver):
         return None
@@ -161,7 +165,7 @@ def _wheel(driver: nvidia.Driver) -> str | None:
 
 
 def _install(*options: str) -> str:
-    """Without the cache, which would hand back the build that is being replaced."""
+    """The command to reinstall the binding. It skips pip's cache, which holds the old build."""
     # pipx and uv make environments that have no pip.
     pip = [sys.executable, "-m", "pip", "install"]
     if not find_spec("pip"):

@@ -24,11 +24,13 @@ start_errors: list[str] = []
 
 
 class OutOfMemoryError(GlmtoolError):
-    pass
+    """llama.cpp could not allocate the weights, the cache or a batch."""
+
+    code = "no-memory"
 
 
 class Log:
-    """What llama.cpp says on this thread, inside `with`."""
+    """Collects what llama.cpp logs on this thread, inside a `with` block."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -61,7 +63,7 @@ def llama() -> Any:
         from llama_cpp import llama_cpp
     except (ImportError, OSError, RuntimeError) as error:
         raise SetupError(
-            f"Cannot load llama.cpp: {error}.", "`glmtool doctor` says how to mend that."
+            f"Cannot load llama.cpp: {error}.", "`glmtool doctor` says how to fix that."
         ) from error
     callback = llama_cpp.llama_log_callback(_on_log)
     _kept_alive.append(callback)
@@ -74,7 +76,7 @@ def llama() -> Any:
 
 @cache
 def backend() -> Any:
-    """The same, with the devices started. Conversion leaves the GPU alone, so it skips this."""
+    """The ctypes layer with the devices started. Conversion needs no GPU, so it uses `llama`."""
     llama().llama_backend_init()
     return llama()
 

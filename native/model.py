@@ -20,6 +20,8 @@ _BUFFER = re.compile(r"(\S+) model buffer size = +([\d.]+) MiB")
 
 
 class Model:
+    """A model in llama.cpp. Call `close` to free it."""
+
     def __init__(
         self,
         path: Path,
@@ -61,16 +63,16 @@ class Model:
 
         placed = dict(_LAYER_PLACED.findall("".join(log.lines)))
         self.layers_by_device = Counter(placed.values())
-        """As llama.cpp counts them: the output is one more layer."""
+        """How many layers each device holds. llama.cpp counts the output as a layer."""
         self._vocab = api.llama_model_get_vocab(self.pointer)
         self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
         self.trained_context: int = api.llama_model_n_ctx_train(self.pointer)
         self.window: int = api.llama_model_n_swa(self.pointer)
-        """Of its sliding-window layers. 0 if it has none."""
+        """The size of the sliding window in tokens, or 0 if there is none."""
         self.is_recurrent: bool = api.llama_model_is_recurrent(
             self.pointer
         ) or api.llama_model_is_hybrid(self.pointer)
-        """In some layers or in all."""
+        """True if any layer keeps a recurrent state."""
         self.weight_bytes: int = api.llama_model_size(self.pointer)
         buffers = _BUFFER.findall("".join(log.lines))
         on_gpus = sum(float(size) for name, size in buffers if not re.search("CPU|Host|AMX", name))
@@ -78,7 +80,7 @@ class Model:
 
     @property
     def needs_snapshots(self) -> bool:
-        """Its cache forgets what it would need to go back to an earlier token."""
+        """True if the cache cannot be rewound to an earlier token without a snapshot."""
         return self.is_recurrent or self.window > 0
 
     def close(self) -> None:
@@ -119,7 +121,7 @@ class Model:
 
 
 def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
-    """Returns the arrays that the parameters now point to."""
+    """Set where the weights go. Returns the arrays that must outlive the parameters."""
     if hardware.mlock or not hardware.mmap:
         modes = ["MMAP"] * hardware.mmap + ["MLOCK"] * hardware.mlock
         parameters.load_mode = getattr(api, f"LLAMA_LOAD_MODE_{'_'.join(modes) or 'NONE'}")
@@ -139,6 +141,8 @@ def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
 
 
 class _Override(ctypes.Structure):
+    """llama.cpp's llama_model_tensor_buft_override."""
+
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 

@@ -24,7 +24,7 @@ _F32 = 0  # ggml_type
 
 
 class _Tensor(Structure):
-    """ggml_tensor, as far as its name."""
+    """The fields of ggml_tensor, up to its name."""
 
     _fields_ = (
         ("type", c_int),
@@ -43,18 +43,20 @@ class _Tensor(Structure):
 
 
 class Product(NamedTuple):
-    """Shapes are outermost first, and the arrays are valid only during the call."""
+    """One multiplication by a weight. Its arrays are valid only during the callback."""
 
     weight: str
     matrices: tuple[int, int]
-    """How many the weight holds, along its two outer dimensions."""
+    """How many matrices the weight holds, along its two outer dimensions."""
     inputs: np.ndarray
-    """Of four dimensions. With experts: 1, tokens, the experts used or 1, columns."""
+    """Four dimensions, outermost first. With experts: 1, tokens, experts used or 1, columns."""
     experts: np.ndarray | None
-    """Those that each token chose."""
+    """The experts that each token was routed to."""
 
 
 class Observer:
+    """Calls `see` with the input of every multiplication by one of the named weights."""
+
     def __init__(self, weights: Iterable[str], see: Callable[[Product], None]) -> None:
         self._weights, self._see = frozenset(weights), see
         self._failure: BaseException | None = None
@@ -68,7 +70,7 @@ class Observer:
             raise failure
 
     def _on_node(self, address: int, is_asking: bool, _user_data: int) -> bool:
-        """First asked whether we want a node, and if so called again once it is computed."""
+        """llama.cpp first asks whether we want a node, and calls again once it is computed."""
         node = _Tensor.from_address(address)
         if node.op != self._plain and node.op != self._routed:
             return False

@@ -20,12 +20,14 @@ _NEEDS_IMATRIX = "will require an imatrix"
 
 
 class Verdict(NamedTuple):
+    """The types that llama.cpp's quantiser would choose."""
+
     types: dict[str, GGMLQuantizationType]
-    """Of the tensors whose type changes."""
+    """The new type of each tensor whose type changes."""
     misfits: dict[str, GGMLQuantizationType]
     """The type that a tensor would have had, if its rows had divided into its blocks."""
     needs_imatrix: bool
-    """And has none."""
+    """True if a required imatrix is missing."""
 
 
 def ask_quantizer(
@@ -64,7 +66,7 @@ def ask_quantizer(
 
 
 def cannot_do_without_imatrix(kind: GGMLQuantizationType) -> bool:
-    """ggml ends the process if it is given none for such a type."""
+    """True if ggml aborts when it quantises to this type without an imatrix."""
     return ggml("ggml_quantize_requires_imatrix", ctypes.c_bool, ctypes.c_int)(kind)
 
 

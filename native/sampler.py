@@ -29,19 +29,21 @@ _LLAMA_CPP_DEFAULTS = Sampling(
 
 
 def _candidates_needed(chosen: Sampling, window: int) -> int | None:
-    """The choice lies among so many of the highest logits. None if it may lie anywhere."""
+    """How many of the highest logits the sampler can choose among. None if it can choose any."""
     kept = 1 if (chosen.temperature or 0) < _LEAST_TEMPERATURE else chosen.top_k
     penalties = [
         (chosen.repeat_penalty or 1) - 1,
         chosen.presence_penalty,
         chosen.frequency_penalty,
     ]
-    if not kept or any(penalty and penalty < 0 for penalty in penalties):  # that lifts a token
+    if not kept or any(penalty and penalty < 0 for penalty in penalties):  # these raise logits
         return None
     return kept + window * any(penalties)
 
 
 class Sampler:
+    """Chooses the tokens of one reply, and remembers them for the penalties."""
+
     def __init__(self, context: Context, sampling: Sampling, prompt: Sequence[int]) -> None:
         self._context = context
         self._api = api = backend()
@@ -82,12 +84,12 @@ class Sampler:
     def sample(self, index: int, allowed: np.ndarray | None = None) -> int:
         """Choose a token from the logits of one entry of the last batch, and remember it."""
         api, logits = self._api, self._context.logits_view(index)
-        # Left out, not set to minus infinity, of which some samplers would make a NaN.
+        # Forbidden tokens are left out, since some samplers turn minus infinity into NaN.
         ids = shortlist(logits, self._needed, allowed)
         if ids is None:
             return api.llama_sampler_sample(self._chain, self._context.pointer, index)
         if not (count := ids.size):
-            raise LlamaError("The model has no token with which the reply could go on.")
+            raise LlamaError("No token of the model is allowed at this point of the reply.")
         self._ids[:count], self._logits[:count] = ids, logits[ids]
         array = api.llama_token_data_array(self._data, count, -1, False)
         api.llama_sampler_apply(self._chain, array)

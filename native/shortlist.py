@@ -7,14 +7,14 @@ import numpy as np
 
 _GROUPS = 1024
 _ROWS = 16
-_SPARE = 2  # times as many are looked at when a mask may refuse some
-_FEW = 8192  # allowed tokens, which the sampler can take as they are
+_SPARE = 2  # look at twice as many tokens when a mask may forbid some
+_FEW = 8192  # this many allowed tokens are quick to sample from without a shortlist
 
 
 def shortlist(
     logits: np.ndarray, count: int | None, allowed: np.ndarray | None
 ) -> np.ndarray | None:
-    """Allowed ids in order, among them the `count` likeliest. None stands for every id."""
+    """Sorted allowed ids that include the `count` likeliest. None stands for every id."""
     is_narrow = count and count * _SPARE <= _GROUPS and logits.size >= _ROWS * _GROUPS
     if count and is_narrow and (allowed is None or np.count_nonzero(allowed) > _FEW):
         ids = _at_least(logits, count if allowed is None else count * _SPARE)
@@ -25,9 +25,10 @@ def shortlist(
 
 
 def _at_least(logits: np.ndarray, count: int) -> np.ndarray:
-    """If `count` groups each have a logit of some height, so many logits are that high.
+    """Ids that include those of the `count` highest logits.
 
-    Only the first line reads them all. The rest looks at the highest of each column.
+    The logits are split into groups. If `count` groups reach some height, at least `count` logits
+    do, so that height is a safe threshold. Only the first reduction reads every logit.
     """
     starts = _row_starts(logits.size)
     columns = np.maximum.reduce(logits.reshape(len(starts), -1))

@@ -113,14 +113,14 @@ class Hardware:
 
     @property
     def places_weights(self) -> bool:
-        """It says where some weights go, so nothing else should."""
+        """True if the user said where some weights go, which turns automatic placement off."""
         moves_experts = self.cpu_moe or self.n_cpu_moe is not None
         splits = bool(self.tensor_split) or self.split_mode.lower() in ("row", "tensor")
         return moves_experts or splits or bool(self.override_tensors)
 
     @property
     def overrides(self) -> list[tuple[str, str]]:
-        """Patterns of tensors' names, each with its device."""
+        """Each pattern of tensor names, with the device that its tensors go to."""
         layers = range(min(self.n_cpu_moe or 0, MAX_LAYERS))
         first_layers = [rf"^blk\.({'|'.join(map(str, layers))}){EXPERTS}"] if layers else []
         experts = [EXPERTS] if self.cpu_moe else first_layers

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver and the PCI bus say is here, whatever llama.cpp finds."""
+"""The GPUs that NVIDIA's driver and the PCI bus report, independently of llama.cpp."""
 
 import re
 import shutil
@@ -14,20 +14,24 @@ _TIMEOUT_SECONDS = 10
 
 @dataclass(frozen=True)
 class Card:
+    """A GPU as nvidia-smi reports it."""
+
     name: str
     capability: int | None
-    """86 for 8.6."""
+    """The compute capability: 86 for 8.6."""
     memory: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Driver:
+    """NVIDIA's driver and the GPUs that it runs."""
+
     version: str
     cards: tuple[Card, ...]
 
 
 def driver() -> Driver | None:
-    """None if there is none that works."""
+    """The NVIDIA driver, or None if no working one is installed."""
     query = "--query-gpu=driver_version,compute_cap,memory.total,name"
     lines = _nvidia_smi(query, "--format=csv,noheader,nounits").splitlines()
     rows = [row for line in lines if len(row := line.split(", ", 3)) == 4]

@@ -14,9 +14,9 @@ def run_all(
     threads: int,
     on_stop: Callable[[], None] = lambda: None,
 ) -> None:
-    """Workers pull chunks, so nothing queues up. A failure or Ctrl-C stops them after one each.
+    """Run `task` on every chunk. Each thread pulls its next chunk, so nothing queues up.
 
-    `on_stop` can end what they are waiting for.
+    After a failure or Ctrl-C each finishes its current chunk, which `on_stop` can cut short.
     """
     pulling, stopped = threading.Lock(), threading.Event()
 

@@ -32,7 +32,7 @@ def assert_as_cold(bench, generation):
 
 
 @pytest.mark.parametrize("slots", [1, 3])
-def test_reuse_trimming_and_a_restored_checkpoint(bench, slots):
+def test_reuse_trimming_and_a_restored_snapshot(bench, slots):
     warm = bench(slots)
     first = warm.run(TEXT[:200])
     # Long enough for a window's cells to be used again.
