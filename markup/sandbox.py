@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ..system.process import Worker
+from ..system.process import WorkerProcess
 
 MAX_SECONDS = 5.0
 MAX_CHARACTERS = 32_000_000
 MAX_MEMORY = 1 << 30
 
 
-worker = Worker([Path(__file__).with_name("worker.py"), str(MAX_MEMORY)])
+worker = WorkerProcess([Path(__file__).with_name("worker.py"), str(MAX_MEMORY)])
 
 
 def render(source: str, variables: dict[str, Any]) -> dict[str, str]:

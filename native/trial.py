@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 from ..report.errors import GlmtoolError, SetupError
-from ..system.process import Worker
+from ..system.process import WorkerProcess
 from .library import backend, captured_log, ggml
 
 _MAX_SECONDS = 20
 
-worker = Worker(["-m", __spec__.name])
+worker = WorkerProcess(["-m", __spec__.name])
 
 
 def refusal(path: Path, *, vocab_only: bool) -> str | None:

@@ -13,18 +13,18 @@ from pathlib import Path
 from typing import Any
 
 
-class Worker:
-    """Started on first use, and again after it has ended. It keeps to its time limit by SIGALRM."""
+class WorkerProcess:
+    """A Python child that starts on first use, and again if it ends. SIGALRM limits its time."""
 
     def __init__(self, arguments: Sequence[str | Path]) -> None:
-        """`arguments` are Python's."""
+        """`arguments` go to the Python interpreter."""
         self._arguments = arguments
         self._forget()
         atexit.register(self._stop)
         os.register_at_fork(after_in_child=self._forget)
 
     def start(self) -> None:
-        """So that it loads while the caller does other work."""
+        """Start the process early, so that it loads while the caller does other work."""
         with self._lock:
             self._running()
 
