@@ -7,8 +7,8 @@ from pathlib import Path
 from gguf import Keys
 
 from ..convert.checkpoint.checkpoint import open_checkpoint
-from ..modelfile.hub_gguf import find_gguf
 from ..modelfile.model_file import ModelFile, open_model
+from ..modelfile.resolve import find_gguf
 from ..options.audit import CheckOptions, RuleOptions
 from ..options.convert import SourceOptions
 from ..report import Reporter, excerpt, some_of

@@ -12,8 +12,8 @@ from gguf import Keys, LlamaFileType
 
 from ..eog import ALL_IDS_KEY, find_stop_tokens, llama_cpp_stops
 from ..markup.formats import detect_format
-from ..modelfile.hub_gguf import find_gguf
 from ..modelfile.model_file import ModelFile, open_model
+from ..modelfile.resolve import find_gguf
 from ..report import Reporter, excerpt
 from ..report.errors import GlmtoolError, NotFoundError
 from ..storage.gguf.header import Typed, type_name

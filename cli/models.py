@@ -60,15 +60,11 @@ class TemplateFlags:
 
 
 def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
-    from ..modelfile.hub_gguf import fetch_hub_gguf, names_hub_gguf
+    """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
+    from ..modelfile.resolve import fetch_gguf, names_gguf
 
-    path = Path(name).expanduser()
-    if names_hub_gguf(name) and not path.exists():
-        return fetch_hub_gguf(name, revision, reporter)
-    if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
-        if revision is not None:
-            raise OptionError(f"{name} is a file, and --revision applies to Hub ids only.")
-        return path
+    if names_gguf(name):
+        return fetch_gguf(name, revision, reporter)
     from ..convert import cached_conversion
 
     try:

@@ -19,7 +19,7 @@ from .plan import make_plan
 def cached_conversion(
     source: str | Path, *, revision: str | None = None, reporter: Reporter | None = None
 ) -> Path:
-    """A GGUF of a folder or Hub id in its own precision, converted on first use.
+    """Return a GGUF of a folder or Hub id, in its own precision. The first call converts it.
 
     It is converted again when the checkpoint or glmtool changes, and the older file is removed.
     """

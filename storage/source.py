@@ -37,6 +37,10 @@ class Source(ABC):
     def files(self, folder: str = "") -> list[str]:
         """The sorted names of the files directly in `folder`."""
 
+    def all_files(self) -> list[str]:
+        """The sorted names of all files. Only a repository includes those in its folders."""
+        return self.files()
+
     @abstractmethod
     def has(self, file: str) -> bool: ...
 

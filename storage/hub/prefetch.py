@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from ...report.errors import HubError
 
 WINDOW = 64 << 20
-"""How many bytes of the schedule are sorted and joined into requests together."""
+"""The schedule is cut into windows of this many bytes, and each is joined into requests."""
 _WINDOWS_AHEAD = 4
 _LARGEST_REQUEST = 32 << 20
 _GAP_WORTH_FETCHING = 1 << 18
@@ -20,11 +20,11 @@ _CONNECTIONS = 8
 _REMEMBERED = 32 << 20
 
 Fetch = Callable[[str, int, int, threading.Event | None], bytearray]
-"""File, start and length. It gives up once the event is set."""
+"""Fetches a range, given a file, a start and a length. It gives up once the event is set."""
 
 
 class Remote:
-    """One repository's files, read from what was fetched ahead or else at once."""
+    """Reads one repository's files. Bytes that were not fetched ahead are fetched on demand."""
 
     def __init__(self, fetch: Fetch) -> None:
         self.fetch = fetch
@@ -46,7 +46,8 @@ class Remote:
         for span, data in self.ahead:
             if span.file == file and span.start <= start < span.start + span.size:
                 return memoryview(data.result())[start - span.start : end - span.start]
-        key = (file, start, end)  # such as FP8's scales, which every chunk of their tensor reads
+        # Some ranges are read many times, such as an FP8 tensor's scales by each of its chunks.
+        key = (file, start, end)
         with self._lock:
             fetched = self._recent.get(key)
         if fetched is None:
@@ -58,20 +59,24 @@ class Remote:
 
 
 class Span(NamedTuple):
+    """A range of one file that is going to be read."""
+
     remote: Remote | None
-    """None for bytes that are here already, which still count in the schedule."""
+    """None if the file is on this machine. Its bytes still count in the schedule."""
     file: str
     start: int
     size: int
 
 
 class _Request(NamedTuple):
+    """A span that is being fetched ahead."""
+
     span: Span
     data: Future[bytearray]
 
 
 class Prefetcher:
-    """Follows a schedule of spans, in the order that they will be read."""
+    """Fetches ahead of a reader, given the spans in the order that it will read them."""
 
     def __init__(self, schedule: Iterable[Span]) -> None:
         self._windows = enumerate(_windows(schedule))
@@ -82,7 +87,7 @@ class Prefetcher:
         self._current = -1
 
     def reach(self, position: int) -> None:
-        """The reader is this many bytes into the schedule. For one thread at a time."""
+        """Note that the reader is `position` bytes into the schedule. This is not thread-safe."""
         if (current := position // WINDOW) == self._current:
             return
         self._current = current
@@ -126,7 +131,7 @@ def _windows(schedule: Iterable[Span]) -> Iterator[list[Span]]:
 
 
 def _joined(window: list[Span]) -> Iterator[Span]:
-    """Tensors are read in the model's order, and lie in their files in another."""
+    """Sort a window's spans into their order in the files, and join neighbours into requests."""
     ordered = sorted((s for s in window if s.remote), key=lambda s: (id(s.remote), s.file, s.start))
     for (remote, file), spans in groupby(ordered, lambda span: span[:2]):
         runs: list[list[int]] = []

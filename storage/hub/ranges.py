@@ -1,4 +1,4 @@
-"""One range of a file on the Hub, fetched in spite of throttling and dropped connections."""
+"""Fetch one range of a file on the Hub, in spite of throttling and dropped connections."""
 
 import random
 import re
@@ -10,12 +10,16 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
+from ...report.errors import HubError
+
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED = 0.25, 60, 600
-_PASSING = (408, 429, 500, 502, 503, 504, *range(520, 530))
+_TRANSIENT = (408, 429, 500, 502, 503, 504, *range(520, 530))
 
 
-class RangeIgnoredError(Exception):
+class RangeIgnoredError(HubError):
     """The server sent other bytes than were asked for, such as the whole file."""
+
+    code = "range-ignored"
 
 
 def fetch_range(
@@ -40,7 +44,7 @@ def fetch_range(
         except (httpx2.TransportError, errors.HfHubHTTPError) as error:
             response = error.response if isinstance(error, errors.HfHubHTTPError) else None
             failures = 1 if len(data) > before else failures + 1
-            is_final = response is not None and response.status_code not in _PASSING
+            is_final = response is not None and response.status_code not in _TRANSIENT
             if is_final or failures >= tries or stopping.is_set():
                 raise
             wait = min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT) * random.uniform(1, 1.25)
@@ -74,7 +78,7 @@ def _receive(url: str, start: int, end: int, data: bytearray, stopping: threadin
 
 
 def _asked_wait(response: httpx2.Response) -> float:
-    """By Retry-After, or by the Hub's own header for when its quota is renewed."""
+    """Return the seconds that the server asks us to wait, in Retry-After or RateLimit."""
     found = re.fullmatch(r"(\d{1,9})", response.headers.get("Retry-After", ""))
     if not found and response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
         found = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))

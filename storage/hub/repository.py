@@ -31,6 +31,8 @@ _HUB_ERRORS = (
 
 
 class HubRepository(Source):
+    """The files of one commit of a repository, kept in huggingface_hub's cache."""
+
     is_remote = True
 
     def __init__(
@@ -38,7 +40,7 @@ class HubRepository(Source):
     ) -> None:
         """With `stream`, weights that the cache lacks are read by ranges and not stored."""
         self.streams, self._remote = stream, Remote(self._fetch)
-        self.repo_id = self.location = self._id = repo_id
+        self.repo_id = self.location = repo_id
         self.name = repo_id.rpartition("/")[2]
         self._revision = revision
         self._reporter = reporter
@@ -51,7 +53,7 @@ class HubRepository(Source):
                 tqdm_class=_bar_reporting_to(lambda amount: None),
             )
         self._snapshot = Path(snapshot)
-        self.commit = self._commit = self._snapshot.name
+        self.commit = self._snapshot.name
         self._sizes = self._list_files()
 
     def files(self, folder: str = "") -> list[str]:
@@ -67,7 +69,7 @@ class HubRepository(Source):
         return self._sizes[file]
 
     def fingerprint(self) -> str:
-        return self._commit
+        return self._snapshot.name
 
     def remote(self, file: str) -> Remote | None:
         return None if self._is_here(file) else self._remote
@@ -87,10 +89,12 @@ class HubRepository(Source):
         reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Reporter()
         with self._explained(file), reporter.progress(f"Downloading {file}", size) as advance:
             bar = _bar_reporting_to(advance)
-            return Path(hub.hf_hub_download(self._id, file, revision=self._commit, tqdm_class=bar))
+            return Path(
+                hub.hf_hub_download(self.location, file, revision=self.commit, tqdm_class=bar)
+            )
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
-        """This lets a whole plan be checked before any weight is downloaded."""
+        """Fetch only the range, so that a plan can be checked before any weight is downloaded."""
         if self._is_here(file):
             return super().read_range(file, start, length)
         return bytes(self._fetch(file, start, length, None))
@@ -104,7 +108,7 @@ class HubRepository(Source):
 
         if (length := min(length, self.size(file) - start)) <= 0:
             return bytearray()
-        url = hub.hf_hub_url(self._id, file, revision=self._commit)
+        url = hub.hf_hub_url(self.location, file, revision=self.commit)
         tries = _TRIES_WHEN_STREAMING if self.streams else _TRIES
         try:
             with self._explained(file):
@@ -126,10 +130,10 @@ class HubRepository(Source):
 
     def _list_files(self) -> dict[str, int]:
         try:
-            tree = hub.get_cached_repo_tree(self._id, revision=self._commit)
+            tree = hub.get_cached_repo_tree(self.location, revision=self.commit)
         except errors.CachedRepoTreeNotFoundError:
             self._reporter.warning(
-                f"The Hub could not list {self._id}, so only its cached files are used. "
+                f"The Hub could not list {self.location}, so only its cached files are used. "
                 "Stop tokens or a template in a file that was never downloaded will be missed."
             )
             cached = (path for path in self._snapshot.rglob("*") if path.is_file())
@@ -141,50 +145,44 @@ class HubRepository(Source):
         try:
             yield
         except _HUB_ERRORS as error:
-            raise HubError(self._explain(error, file)) from error
+            raise HubError(*self._explain(error, file)) from error
 
-    def _explain(self, error: BaseException, file: str | None) -> str:
-        wanted = self.describe(file) if file else self._id
+    def _explain(self, error: BaseException, file: str | None) -> tuple[str, str]:
+        """Return the cause and the remedy."""
+        wanted = self.describe(file) if file else self.location
         # "Not in the cache" wraps the reason why the Hub did not supply it.
         if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
             error = error.__cause__
+        name, login = self.location, "run `hf auth login` or set HF_TOKEN."
         match error:
             case errors.GatedRepoError():
-                return (
-                    f"{self._id} is gated. Accept its terms at {constants.ENDPOINT}/{self._id}, "
-                    "then run `hf auth login` or set HF_TOKEN."
-                )
+                page = f"{constants.ENDPOINT}/{name}"
+                return f"{name} is gated.", f"Accept its terms at {page}, then {login}"
             case errors.RepositoryNotFoundError() | errors.HFValidationError():
-                return (
-                    f"{self._id} is neither a folder here nor a repository on the Hub. Check the "
-                    "spelling. If it is private, run `hf auth login` or set HF_TOKEN."
-                )
+                cause = f"{name} is neither a folder here nor a repository on the Hub."
+                return cause, f"Check the spelling. If it is private, {login}"
             case errors.RevisionNotFoundError():
-                return f"{self._id} has no revision {self._revision!r}. Check --revision."
+                return f"{name} has no revision {self._revision!r}.", "Check --revision."
             case errors.HfHubHTTPError():
                 status = error.response.status_code
+                cause = f"The Hub answered {status} {error.response.reason_phrase} for {wanted}."
                 remedy = "Check your token" if status in (401, 403) else "Try again later"
-                return (
-                    f"The Hub answered {status} {error.response.reason_phrase} for {wanted}. "
-                    f"{remedy}, or give a local folder."
-                )
             case _ if constants.HF_HUB_OFFLINE:
-                return (
-                    f"{wanted} is not in the cache, and HF_HUB_OFFLINE is set. "
-                    "Unset it, or give a local folder."
-                )
+                cause = f"{wanted} is not in the cache, and HF_HUB_OFFLINE is set."
+                remedy = "Unset it"
             case _:
-                return (
-                    f"Cannot reach {constants.ENDPOINT} to fetch {wanted} ({error}). "
-                    "Check the network, or give a local folder."
-                )
+                cause = f"Cannot reach {constants.ENDPOINT} to fetch {wanted} ({error})."
+                remedy = "Check the network"
+        return cause, f"{remedy}, or give a local folder."
 
 
 def _bar_reporting_to(advance: Advance) -> Any:
-    """A tqdm class that draws nothing and passes the bytes done to `advance`."""
+    """Return a tqdm class that draws nothing and passes the bytes done to `advance`."""
     reported = 0
 
     class Bar(tqdm):
+        """The progress bar that huggingface_hub is given."""
+
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **{**options, "disable": True})
 

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from glmtool.convert import convert
-from glmtool.modelfile.hub_gguf import choose_gguf
+from glmtool.modelfile.hub_gguf import choose_gguf, require_all_shards
 from glmtool.report import GlmtoolError
+from glmtool.storage.files import HubFile
+from glmtool.storage.source import Folder
 from tests.support import judges, synthetic
 from tests.support.files import edit_json, write_json, write_safetensors
 
@@ -143,9 +145,14 @@ def test_which_files_a_label_names(label, chosen):
     assert choose_gguf(FILES + rivals, label, REPO) == chosen
 
 
-@pytest.mark.parametrize(
-    ("label", "cause"), [("IQ4_NL", "more than one"), ("Q2_K", "has no"), ("Q2_K_XL", "only 1 of")]
-)
+@pytest.mark.parametrize(("label", "cause"), [("IQ4_NL", "more than one"), ("Q2_K", "has no")])
 def test_a_label_that_names_no_whole_model(label, cause):
     with pytest.raises(GlmtoolError, match=cause):
         choose_gguf(FILES[:-1], label, REPO)
+
+
+def test_a_model_that_lacks_a_shard(tmp_path):
+    (tmp_path / "UD").mkdir()
+    (tmp_path / SHARDS[0]).touch()
+    with pytest.raises(GlmtoolError, match="only 1 of"):
+        require_all_shards(HubFile(Folder(tmp_path), SHARDS[0]))

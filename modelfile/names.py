@@ -1,0 +1,60 @@
+"""Parse the name that a user gives for a model: a path here, or something on the Hub."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from ..report.errors import OptionError
+
+_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
+_ID = r"(?P<id>\w[\w.-]*/\w[\w.-]*?)"
+_LABEL = r":(?P<label>[\w./-]+)"
+_REVISION = r"refs/pr/\d+|[^/]+"
+_SHORT = rf"{_ID}(?:(?<!(?i:\.gguf))|{_LABEL})"
+# A revision may contain slashes, unless a file's name follows it.
+_URI = rf"hf://{_ID}(?:@(?P<revision>(?:{_REVISION})(?=/.+\.[A-Za-z]+$)|.+))?(?:/(?P<path>.+))?"
+_LINK = (
+    rf"/{_ID}(?:\.git)?"
+    rf"(?:/(?P<view>tree|blob|resolve|commit)/(?P<revision>{_REVISION})(?:/(?P<path>.*))?)?/?"
+)
+
+
+class HubName(NamedTuple):
+    """A repository on the Hub, and optionally something in it."""
+
+    repo_id: str
+    revision: str | None
+    path: str
+    """A file, a folder if it ends in a slash, or empty for the whole repository."""
+    label: str
+    """The end of a GGUF's name, such as Q4_K_M, or empty."""
+
+
+def parse_name(name: str | Path, revision: str | None, *, hub_only: bool = False) -> Path | HubName:
+    """A path that exists wins over a Hub id, and `revision` wins over the one in a link."""
+    path = Path(name).expanduser()
+    is_here = not isinstance(name, str) or (not hub_only and path.exists())
+    if is_here or not (match := _match(str(name))):
+        return path
+    parts = {key: unquote(part) for key, part in match.groupdict("").items()}
+    inside = parts.get("path", "").strip("/")
+    if inside and parts.get("view") == "tree":
+        inside += "/"
+    return HubName(
+        parts["id"], revision or parts.get("revision") or None, inside, parts.get("label", "")
+    )
+
+
+def _match(text: str) -> re.Match[str] | None:
+    host, slash, rest = re.split(r"[?#]", re.sub(r"^https?://", "", text))[0].partition("/")
+    if text.startswith("hf://"):
+        match = re.fullmatch(_URI, text.rstrip("/"), re.ASCII)
+    elif host and host in (*_HUB_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc):
+        match = re.fullmatch(_LINK, slash + rest, re.ASCII)
+    else:
+        return re.fullmatch(_SHORT, text, re.ASCII)
+    if not match:
+        raise OptionError(f"{text} is not a link to the top of a model's repository, or to a file.")
+    return match
