@@ -81,8 +81,7 @@ class Engine:
                     if draft:
                         self._verify(generation, slot, draft, index)
                 except Exception as error:  # one reply's guide must not end the others
-                    generation.error = error
-                    self._end(generation, Ending.FAILED)
+                    self._end(generation, Ending.FAILED, error)
             index += len(draft)
         return advanced
 
@@ -98,8 +97,7 @@ class Engine:
         """Fail and return the running replies, and empty the cache. Use after `step` raised."""
         failed = list(self._running) or self._waiting[:1]
         for generation in failed:
-            generation.error = error
-            self._end(generation, Ending.FAILED)
+            self._end(generation, Ending.FAILED, error)
         self._cache.clear()
         return failed
 
@@ -109,16 +107,15 @@ class Engine:
                 return
             if generation in self._set_aside:
                 continue
-            matches = self._cache.matches(generation.sequence)
+            matches = self._cache.matches(sequence := generation.sequence)
             if self._awaits_prefix(generation, max(match.usable for match in matches)):
                 continue
-            parted_at = _divergence(matches, len(generation.sequence))
+            parted_at = _divergence(matches, len(sequence))
             self._waiting.remove(generation)
             self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
             self._plan_snapshots(generation, slot, parted_at or 0)
             if generation.sampler is None:  # it may have run before, and been set aside
-                sampler = Sampler(self._context, generation.sampling, generation.sequence)
-                generation.sampler = sampler
+                generation.sampler = Sampler(self._context, generation.sampling, sequence)
                 generation.lookup = Lookup(self._stop_ids) if self._looks_up else None
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
 
@@ -245,8 +242,8 @@ class Engine:
         elif len(generation.sequence) >= self._context.size:
             self._end(generation, Ending.CONTEXT_FULL)
 
-    def _end(self, generation: Generation, ending: Ending) -> None:
-        generation.ending, generation.guide = ending, None
+    def _end(self, generation: Generation, ending: Ending, error: Exception | None = None) -> None:
+        generation.ending, generation.error, generation.guide = ending, error, None
         if generation in self._running:
             self._cache.release(self._running.pop(generation))
             self._set_aside.clear()

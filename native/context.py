@@ -109,9 +109,7 @@ class Context:
                 api.llama_batch_ext_set_output_logits(batch, index, True)
                 outputs += 1
         if outputs > self._outputs:  # llama.cpp would end the process
-            raise ValueError(
-                f"{outputs} entries want logits, and there is room for {self._outputs}"
-            )
+            raise ValueError(f"{outputs} entries want logits, and only {self._outputs} may")
         with captured_log() as log:
             long = len(entries) >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
