@@ -1,4 +1,7 @@
-"""A stream cannot take back a call that fails halfway, so a client may send that half back."""
+"""Remove broken calls from a history.
+
+A stream cannot take back a call that fails halfway, so a client may send that half back.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -10,6 +13,8 @@ _MAX_REMEMBERED = 4096
 
 
 class AbandonedCalls:
+    """The ids of recent calls that were partly streamed and never finished."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._ids: LRUCache[str, bool] = LRUCache(_MAX_REMEMBERED)
@@ -19,7 +24,7 @@ class AbandonedCalls:
             self._ids[id] = True
 
     def removed_from(self, messages: Sequence[Any]) -> Sequence[Any]:
-        """The call's text is in the content already. Its result becomes the user's message."""
+        """Drop these calls, whose text is in the content. Their results become user messages."""
         if not (self._ids and isinstance(messages, list)):
             return messages
         return [self._without(m) if isinstance(m, dict) else m for m in messages]

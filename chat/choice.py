@@ -1,4 +1,4 @@
-"""What `tool_choice` and a schema allow a reply to be."""
+"""Work out what `tool_choice` and a schema allow a reply to be."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 
 
 def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> Constraint | None:
-    """None when the model is free."""
+    """Return the constraint on the reply, or None if the model may write anything."""
     choice, schema = request.tool_choice, request.schema
     declared = tuple(tool.name for tool in tools) if format.calls else ()
     if choice not in ("auto", "none"):
@@ -46,7 +46,7 @@ def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> C
 
 
 def schema_of(response_format: Any) -> Mapping[str, Any] | None:
-    """OpenAI's response_format as a schema. None for free text."""
+    """Return the schema in OpenAI's `response_format`, or None for free text."""
     match response_format:
         case {"type": "text"}:
             return None

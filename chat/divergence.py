@@ -1,12 +1,14 @@
-"""Name the message that a place in a prompt belongs to. It is for the log, so it may be inexact."""
+"""Find the message at a position in a prompt. Only the log uses this, so it may be inexact."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from ..markup.history import Draft
+from ..markup.history import ChatItem
 
 
-def message_at(prompt: str, place: int, messages: Sequence[Draft], frames: Collection[str]) -> str:
+def message_at(
+    prompt: str, place: int, messages: Sequence[ChatItem], frames: Collection[str]
+) -> str:
     """`frames` are the spellings of the tokens that open and close turns."""
     any_frame = re.compile("|".join(map(re.escape, frames)) or "(?!)")
     found, found_start = None, len(prompt)
@@ -21,8 +23,8 @@ def message_at(prompt: str, place: int, messages: Sequence[Draft], frames: Colle
     return _name(messages, found)
 
 
-def _texts_from_the_end(prompt: str, messages: Sequence[Draft]) -> Iterator[tuple[int, range]]:
-    """From the end, since a short message may also occur in the list of tools at the start."""
+def _texts_from_the_end(prompt: str, messages: Sequence[ChatItem]) -> Iterator[tuple[int, range]]:
+    """Locate each message, last first, since a short one may also occur in the list of tools."""
     end = len(prompt)
     for index in reversed(range(len(messages))):
         calls = messages[index].get("tool_calls")
@@ -32,5 +34,5 @@ def _texts_from_the_end(prompt: str, messages: Sequence[Draft]) -> Iterator[tupl
             end = start
 
 
-def _name(messages: Sequence[Draft], index: int) -> str:
+def _name(messages: Sequence[ChatItem], index: int) -> str:
     return f"messages[{index}] ({messages[index]['role']})"

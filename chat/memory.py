@@ -8,37 +8,41 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from ..markup.history import Draft
+from ..markup.history import ChatItem
 from ..markup.splice import Written
 
 MAX_BYTES = 32 << 20
 _ENTRY_BYTES = 512
 
 
-class _Entry(NamedTuple):
+class _Remembered(NamedTuple):
+    """A reply's token ids, and a digest of its thought."""
+
     written: Written
     thought: bytes
 
 
-class Conversation(NamedTuple):
+class HistoryKey(NamedTuple):
+    """Identifies the tools and the messages of a conversation so far."""
+
     digest: bytes
     defaults: Mapping[str, Mapping[str, str]]
     """For each tool, the JSON of its parameters' defaults."""
 
 
 class ReplyMemory:
-    """A reply is known by a digest of what it says and of the whole conversation before it."""
+    """Recent replies, each stored under a digest of itself and the conversation before it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: LRUCache[tuple[bytes, object], _Entry] = LRUCache(MAX_BYTES, _size)
+        self._entries: LRUCache[tuple[bytes, object], _Remembered] = LRUCache(MAX_BYTES, _size)
 
     def recall(
-        self, messages: Sequence[Draft], tools: Sequence[Draft]
-    ) -> tuple[dict[int, Written], Conversation]:
-        """The replies that are ours and unedited, by their index, and the whole conversation."""
+        self, messages: Sequence[ChatItem], tools: Sequence[ChatItem]
+    ) -> tuple[dict[int, Written], HistoryKey]:
+        """Return the unedited replies of this model by index, and the key of the whole history."""
         defaults = {tool["function"]["name"]: _defaults(tool["function"]) for tool in tools}
-        conversation = Conversation(_digest(b"", json.dumps(tools, sort_keys=True)), defaults)
+        conversation = HistoryKey(_digest(b"", json.dumps(tools, sort_keys=True)), defaults)
         found = {}
         for index, message in enumerate(messages):
             conversation = _extended(conversation, message)
@@ -52,30 +56,30 @@ class ReplyMemory:
                 found[index] = entry.written
         return found, conversation
 
-    def remember(self, conversation: Conversation, reply: Draft, written: Written) -> None:
-        entry = _Entry(written, _thought(reply))
+    def remember(self, conversation: HistoryKey, reply: ChatItem, written: Written) -> None:
+        entry = _Remembered(written, _thought(reply))
         if _size(entry) <= MAX_BYTES:
             with self._lock:
                 for key in _keys(_extended(conversation, reply), reply):
                     self._entries[key] = entry
 
 
-def _keys(conversation: Conversation, reply: Draft) -> list[tuple[bytes, object]]:
-    """The most telling first: a prompt that is answered twice may give the same words twice."""
+def _keys(conversation: HistoryKey, reply: ChatItem) -> list[tuple[bytes, object]]:
+    """Return a reply's keys, most specific first, since two replies may have the same words."""
     call_id = reply["tool_calls"][0].get("id") if "tool_calls" in reply else None
     details = [*filter(None, [call_id, _thought(reply)]), None]
     return [(conversation.digest, detail) for detail in details]
 
 
-def _extended(conversation: Conversation, message: Draft) -> Conversation:
-    """Without what clients change in passing: thoughts, ids, spacing, defaults and key order."""
+def _extended(conversation: HistoryKey, message: ChatItem) -> HistoryKey:
+    """Add a message to the key. Thoughts, ids, spacing, defaults and key order are ignored."""
     digest, defaults = conversation
     calls = [_without_defaults(c["function"], defaults) for c in message.get("tool_calls", ())]
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
-    return Conversation(_digest(digest, message["role"], _canonical(calls), content), defaults)
+    return HistoryKey(_digest(digest, message["role"], _canonical(calls), content), defaults)
 
 
-def _defaults(function: Draft) -> dict[str, str]:
+def _defaults(function: ChatItem) -> dict[str, str]:
     properties = function.get("parameters", {}).get("properties")
     schemas = properties.items() if isinstance(properties, dict) else ()
     return {
@@ -83,8 +87,8 @@ def _defaults(function: Draft) -> dict[str, str]:
     }
 
 
-def _without_defaults(function: Draft, defaults: Mapping[str, Mapping[str, str]]) -> Draft:
-    """Claude Code writes them into each edit that it sends back."""
+def _without_defaults(function: ChatItem, defaults: Mapping[str, Mapping[str, str]]) -> ChatItem:
+    """Drop arguments that equal their defaults. Claude Code adds them to calls it sends back."""
     if not (usual := defaults.get(function["name"])):
         return function
     given = function["arguments"].items()
@@ -104,7 +108,7 @@ def _whole_if_it_is(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _thought(message: Draft) -> bytes:
+def _thought(message: ChatItem) -> bytes:
     text = message.get("reasoning_content", "").strip()
     return _digest(b"", text) if text else b""
 
@@ -114,5 +118,5 @@ def _digest(before: bytes, *texts: str) -> bytes:
     return hashlib.sha256(before + "\n".join(texts).encode(errors="surrogatepass")).digest()
 
 
-def _size(entry: _Entry) -> int:
+def _size(entry: _Remembered) -> int:
     return _ENTRY_BYTES + 4 * len(entry.written.ids)

@@ -33,7 +33,7 @@ _ALWAYS_COUNTED = 1 << 18
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """What was settled about a model when it was loaded."""
+    """The settings that are fixed when a model is loaded."""
 
     vocab: Vocab
     template: Template | None
@@ -45,7 +45,7 @@ class Setup:
 
 
 class Planner:
-    """For one thread at a time, which need not be the engine's."""
+    """Turns requests into Turns. One thread may use it at a time, the engine's or another."""
 
     def __init__(self, model: Model, setup: Setup, reporter: Reporter) -> None:
         self.setup, self._reporter = setup, reporter
@@ -85,16 +85,15 @@ class Planner:
         )
         limit = thought_limit(request, format, tokenizer, constraint)
         grammar = constraint and self._grammar(format, constraint, thinking=parser.thinking)
-        turn = self._turn(
-            prompt, request, parser, Steering(parser, format, tokenizer, limit, grammar)
-        )
+        steering = Steering(parser, format, tokenizer, limit, grammar)
+        turn = self._turn(prompt, request, parser, steering)
         if self._needs_snapshots:
             preamble = self._prompter.preamble_length(prompt, declarations, request)
             turn.generation.snapshots.add(min(preamble, len(prompt.ids) - 1))
         return turn
 
     def count(self, messages: Sequence[Message], request: Request) -> int:
-        """The tokens of the prompt that `plan` would make, even if they do not fit."""
+        """Count the tokens of the prompt that `plan` would make, even if they do not fit."""
         declarations = [tool.declaration for tool in read_tools(request.tools)]
         drafts = read_messages(self._prompter.abandoned.removed_from(messages))
         limit = max(2 * self.setup.context_size, _ALWAYS_COUNTED)
@@ -104,7 +103,7 @@ class Planner:
             raise LimitError(f"The prompt has over {limit:,} tokens, too many to count.") from None
 
     def plan_continuation(self, text: str | Sequence[int], request: Request) -> Turn:
-        """With no template, and no markup in the reply."""
+        """Plan a plain continuation of a text: no template, and no markup in the reply."""
         prompter = self._prompter
         prompt = prompter.from_text(text) if isinstance(text, str) else prompter.from_ids(text)
         parser = ReplyParser(PLAIN, {}, lead="")
@@ -116,7 +115,7 @@ class Planner:
     def _turn(
         self, prompt: Prompt, request: Request, parser: ReplyParser, steering: Steering
     ) -> Turn:
-        # A template may drop every thought since the user spoke, so that place is kept longest.
+        # Templates may drop every thought after the user's message, so that checkpoint lasts.
         follows_user = bool(prompt.messages) and prompt.messages[-1]["role"] == "user"
         generation = Generation(
             sequence=prompt.ids[:],

@@ -1,4 +1,4 @@
-"""Messages to token ids, with each reply of our own in the very ids that the model wrote."""
+"""Turn messages into token ids. The model's earlier replies keep the ids that it sampled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..engine import require_room
 from ..engine.cache import Tokens, shared_length, token_array
 from ..engine.tokenizer import Tokenizer
-from ..markup.history import Draft
+from ..markup.history import ChatItem
 from ..markup.messages import read_messages
 from ..markup.prompt import Renderer
 from ..markup.splice import Written
@@ -14,29 +14,37 @@ from ..report.errors import GlmtoolError, OptionError, UnsupportedError
 from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .events import Reply
-from .memory import Conversation, ReplyMemory
+from .memory import HistoryKey, ReplyMemory
 from .request import Request
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt's token ids, and the messages that they came from."""
+
     ids: Tokens
-    messages: Sequence[Draft] = ()
-    conversation: Conversation | None = None
-    """What the memory knows it by."""
+    messages: Sequence[ChatItem] = ()
+    conversation: HistoryKey | None = None
+    """The key under which the reply to this prompt will be remembered."""
 
 
 class Prompter:
+    """Builds prompts, and remembers replies so that later prompts reuse their ids."""
+
     def __init__(self, renderer: Renderer | None, tokenizer: Tokenizer, context_size: int) -> None:
-        """With no renderer, messages are text to continue."""
+        """If `renderer` is None, the messages are joined into a text to continue."""
         self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
         self._memory = ReplyMemory()
         self.abandoned = AbandonedCalls()
 
     def from_messages(
-        self, messages: list[Draft], tools: list[Draft], request: Request, room: int | None = None
+        self,
+        messages: list[ChatItem],
+        tools: list[ChatItem],
+        request: Request,
+        room: int | None = None,
     ) -> Prompt:
-        """`room` takes the place of the context's size."""
+        """`room` is the most tokens allowed. By default it is the context's size."""
         room = room or self._context_size
         if self._renderer is None:
             if tools or any("tool_calls" in message for message in messages):
@@ -78,8 +86,8 @@ class Prompter:
             written = Written(token_array(opening) + sampled, bool(reply.reasoning_content))
             self._memory.remember(prompt.conversation, read_messages([reply.message])[0], written)
 
-    def preamble_length(self, prompt: Prompt, tools: list[Draft], request: Request) -> int:
-        """Of the system prompt and the tools: what another conversation would have in common."""
+    def preamble_length(self, prompt: Prompt, tools: list[ChatItem], request: Request) -> int:
+        """Count the tokens of the system prompt and tools, which other conversations share."""
         system = [message for message in prompt.messages[:1] if message["role"] == "system"]
         if not (system or tools) or self._renderer is None:
             return 0

@@ -1,4 +1,4 @@
-"""All that a caller may ask of one reply."""
+"""The settings of one reply."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ MAX_STOP_LENGTH = 256
 _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
 
 
-class Options(TypedDict, total=False):
+class ReplyKeywords(TypedDict, total=False):
     """The keywords of `Chat.stream`. Each is a field of Request."""
 
     sampling: Sampling | None
@@ -32,12 +32,14 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """Everything that a caller may ask of one reply, apart from the messages."""
+
     sampling: Sampling | None = None
     max_tokens: int | None = None
     stop: str | Sequence[str] = ()
     tools: Sequence[Mapping[str, Any]] = ()
     deferred_tools: Sequence[Mapping[str, Any]] = ()
-    """These can be called too, but a message introduces them, so the prompt's beginning holds."""
+    """Callable tools that a later message introduces, so that the cached prefix stays valid."""
     tool_choice: str | Mapping[str, Any] = "auto"
     parallel_tool_calls: bool | None = None
     schema: Mapping[str, Any] | None = None
@@ -63,13 +65,13 @@ class Request:
 
     @property
     def thinking_budget(self) -> int | None:
-        """Off means 0, because not every template has a switch."""
+        """The limit on reasoning tokens. Off means 0, as not every template has a switch."""
         is_off = self.thinking.is_off or self.variables.get("enable_thinking") is False
         return 0 if is_off else self.thinking.budget
 
     @property
     def variables(self) -> dict[str, Any]:
-        """For the template."""
+        """The variables to pass to the chat template."""
         thinking = self.thinking
         variables: dict[str, Any] = dict(KEEP_THOUGHTS) if thinking.preserve else {}
         if thinking.effort not in (None, "none"):

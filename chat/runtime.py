@@ -69,7 +69,7 @@ class Runtime:
             self._resources = stack.pop_all()
 
     def interrupt(self) -> None:
-        """From any thread, before closing: make the engine's step fail rather than finish."""
+        """Abort the engine's current step before closing. Any thread may call this."""
         self._context.is_stopping = True
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
 from ..report.errors import GlmtoolError
 from .events import Event, Reply, Usage
-from .request import Options, Request
+from .request import ReplyKeywords, Request
 from .runtime import Runtime
 from .turn import Turn
 
@@ -66,11 +66,11 @@ class Chat:
 
     @property
     def last_usage(self) -> Usage:
-        """Of the latest reply, also one that was abandoned halfway."""
+        """The usage of the latest reply, even one that was abandoned halfway."""
         return self._last.usage if self._last else Usage()
 
     def stream(
-        self, messages: Sequence[Message], **options: Unpack[Options]
+        self, messages: Sequence[Message], **options: Unpack[ReplyKeywords]
     ) -> Generator[Event, None, None]:
         """Yield events as the reply is written, and then one Reply. This ends any earlier stream.
 
@@ -78,9 +78,7 @@ class Chat:
         """
         if self._is_closed:
             raise GlmtoolError("This Chat is closed.")
-        given: dict[str, Any] = {
-            name: value for name, value in options.items() if value is not None
-        }
+        given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
         request, engine = Request(**given), self._runtime.engine
         engine.cancel_all()
         self._last = None
@@ -94,8 +92,8 @@ class Chat:
         finally:
             engine.cancel(generation)
 
-    def reply(self, messages: Sequence[Message], **options: Unpack[Options]) -> Reply:
-        """The whole reply at once."""
+    def reply(self, messages: Sequence[Message], **options: Unpack[ReplyKeywords]) -> Reply:
+        """Return the whole reply at once. It takes the same options as `stream`."""
         *_, reply = self.stream(messages, **options)
         assert isinstance(reply, Reply)
         return reply

@@ -45,6 +45,8 @@ def thought_limit(
 
 
 class Steering:
+    """Forces or masks a reply's next token, to enforce the thinking budget and the grammar."""
+
     def __init__(
         self,
         parser: ReplyParser,
@@ -76,7 +78,7 @@ class Steering:
         return allowed
 
     def accept(self, token: int) -> None:
-        """After the parser has had it."""
+        """Record a token. The parser must have been given it first."""
         if self._was_sampled_in_thought and self._parser.thinking:
             self.budget.count()
         if self._grammar:
@@ -90,7 +92,7 @@ class Steering:
         return self._tokenizer.encode(closing.partition(held)[2], continuing=True)
 
     def _reopener(self) -> int | None:
-        """The token that would begin another thought, for which there is no budget left."""
+        """Return the token that would begin another thought, which the budget forbids."""
         thought, tokenizer = self._format.thought, self._tokenizer
         if thought is None or self._parser.answering:
             return None

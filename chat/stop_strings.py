@@ -1,9 +1,11 @@
-"""End an answer at the first of some strings, which is never shown."""
+"""End an answer at the first stop string, and leave that string out."""
 
 from collections.abc import Sequence
 
 
 class StopStrings:
+    """Finds stop strings in streamed text, and holds back text that may begin one."""
+
     def __init__(self, strings: Sequence[str]) -> None:
         self._strings = strings
         self._longest = max(map(len, strings), default=0)
@@ -11,11 +13,11 @@ class StopStrings:
         self.found: str | None = None
 
     def feed(self, text: str) -> str:
-        """What can be shown now."""
+        """Add text, and return the part that is safe to show."""
         if not self._strings:
             return text
         text = self._held + text
-        # The one that ends first, so that the result does not depend on how the text was split.
+        # Take the one that ends first, so that it does not matter how the text was split.
         hits = [(at + len(s), at, s) for s in self._strings if (at := text.find(s)) >= 0]
         if hits:
             _, at, self.found = min(hits)
@@ -28,6 +30,6 @@ class StopStrings:
         return text[:keep]
 
     def release(self) -> str:
-        """What was held, now that no more text can follow it."""
+        """Return the text that was held back. Call this when the reply has ended."""
         text, self._held = self._held, ""
         return text

@@ -22,7 +22,7 @@ from .stop_strings import StopStrings
 
 
 class Turn:
-    """The engine drives it as its generation's guide, and the caller takes its events."""
+    """A reply in progress. The engine gives it tokens, and the caller takes its events."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Turn:
         return self._stops.found is None
 
     def take_events(self) -> list[Event]:
-        """Those since the last call. Once the generation has ended, the last is the Reply."""
+        """Return the new events. Once the generation has ended, the last one is the Reply."""
         generation = self.generation
         if generation.ending is Ending.CANCELLED:
             raise GlmtoolError("This reply was ended by a newer one, or by closing its Chat.")
@@ -75,7 +75,7 @@ class Turn:
         )
 
     def divergence(self) -> str | None:
-        """Where the prompt parted from what the cache held, if it did."""
+        """Describe where the prompt first differed from the cache, if it did."""
         at = self.generation.diverged_at
         return None if at is None else self._prompter.describe_place(self._prompt, at)
 
@@ -111,7 +111,7 @@ class Turn:
             stop_string=self._stops.found,
             usage=self.usage,
         )
-        # Otherwise its ids hold more than its message says: a stop string, or an open thought.
+        # Ids with a stop string or an open thought say more than the message, so are not kept.
         if self._stops.found is None and not (cut_short and is_unfinished):
             self._prompter.remember(self._prompt, generation.tokens, self.reply)
         return self.reply

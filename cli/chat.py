@@ -79,18 +79,18 @@ def chat(
     Sampling defaults are the model's own, or else llama.cpp's.
     """
     from ..chat import Chat
-    from ..chat.request import Options, Request
+    from ..chat.request import ReplyKeywords, Request
     from ..markup.formats import named_format
     from . import inputs
     from .conversation import Conversation
 
     name, tools, schema = named.name("chat"), question.tools, question.schema
     history, in_file = (
-        inputs.read_history(question.messages) if question.messages else ([], Options())
+        inputs.read_history(question.messages) if question.messages else ([], ReplyKeywords())
     )
     if question.system is not None:
         history = [{"role": "system", "content": question.system}, *history]
-    request = Options(
+    request = ReplyKeywords(
         sampling=sampling,
         max_tokens=question.max_tokens,
         stop=question.stop,

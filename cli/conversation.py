@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from ..chat import Chat, Content, Reply, ToolCall
-from ..chat.request import Options
+from ..chat.request import ReplyKeywords
 from ..markup.messages import Message
 from .display import PlainDisplay
 from .terminal import Terminal
@@ -17,7 +17,7 @@ class Conversation:
         self,
         chat: Chat,
         opening: Sequence[Message],
-        options: Options,
+        options: ReplyKeywords,
         new_display: Callable[[], PlainDisplay],
         terminal: Terminal,
     ) -> None:
@@ -33,7 +33,9 @@ class Conversation:
         """Stream the reply. If Ctrl-C cuts it short, what was shown stays in the history."""
         options = self._options
         if news and news[-1]["role"] == "tool" and options.get("tool_choice") != "none":
-            options = options | Options(tool_choice="auto")  # or it would have to call for ever
+            options = options | ReplyKeywords(
+                tool_choice="auto"
+            )  # or it would have to call for ever
         events = self._chat.stream([*self._messages, *news], **options)
         shown, reply = [], None
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..chat.choice import schema_of
-from ..chat.request import Options
+from ..chat.request import ReplyKeywords
 from ..markup.messages import read_messages
 from ..markup.tools import read_tools
 from ..report import human_size
@@ -36,15 +36,15 @@ def input_is_waiting() -> bool:
         return False
 
 
-def read_history(path: Path) -> tuple[list[Any], Options]:
+def read_history(path: Path) -> tuple[list[Any], ReplyKeywords]:
     """Read the messages. A whole request's tools, tool_choice and schema are returned too."""
     document: Any = _read_json(path)
     if not (isinstance(document, dict) and "messages" in document):
         messages = [document] if isinstance(document, dict) else document
         with located(path):
             read_messages(messages)
-        return messages, Options()
-    options = Options(
+        return messages, ReplyKeywords()
+    options = ReplyKeywords(
         tools=document.get("tools") or [],
         tool_choice=document.get("tool_choice") or "auto",
         schema=schema_of(document.get("response_format") or {"type": "text"}),

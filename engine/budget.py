@@ -7,15 +7,19 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Limit:
+    """The most reasoning tokens allowed, and the tokens that end a thought by force."""
+
     tokens: int
     wrap_up: Sequence[int]
-    """Part of the thought, so room is kept for it. It is left out if it does not fit."""
+    """Text that ends the thought. It counts against the limit, and is left out if too long."""
     closing: Sequence[int]
     closing_again: Sequence[int]
-    """For a thought that the model opens after the budget has ended one."""
+    """The closing for a thought that the model opens after the budget has ended one."""
 
 
 class Budget:
+    """Counts one reply's reasoning tokens, and queues the tokens that close its thought."""
+
     def __init__(self, limit: Limit | None) -> None:
         self.used = 0
         self.has_closed = False
@@ -28,7 +32,7 @@ class Budget:
         return self._limit is not None and self.used + len(self._wrap_up) >= self._limit.tokens
 
     def count(self) -> None:
-        """A token was sampled inside a thought. Past the limit it only finishes a character."""
+        """Count a token of the thought. One past the limit only ends a character, and is free."""
         if not self.is_spent:
             self.used += 1
 

@@ -1,4 +1,4 @@
-"""Hold a reply to a grammar, through llguidance."""
+"""Constrain a reply to a grammar, with llguidance."""
 
 from collections.abc import Collection, Mapping, Sequence
 from types import SimpleNamespace
@@ -17,11 +17,13 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 
 
 class GrammarError(GlmtoolError):
-    pass
+    """A schema cannot be compiled, or a reply cannot be constrained to it."""
+
+    code = "bad-schema"
 
 
 class Grammar:
-    """The state of one reply."""
+    """Tracks one reply's position in a grammar, and says which tokens may come next."""
 
     def __init__(self, matcher: LLMatcher, stop_ids: list[int], size: int) -> None:
         self._matcher, self._stop_ids, self._size = matcher, np.array(stop_ids), size
@@ -40,12 +42,12 @@ class Grammar:
     def _check(self) -> None:
         if self._matcher.is_error():
             raise GrammarError(
-                f"The reply cannot be held to its schema: {_cause(self._matcher.get_error())}."
+                f"The reply cannot be made to fit its schema: {_cause(self._matcher.get_error())}."
             )
 
 
 class GrammarCompiler:
-    """It takes about a second to make for a large vocabulary, so one serves every reply."""
+    """Compiles grammars for one vocabulary. Building it takes up to a second, so it is shared."""
 
     def __init__(
         self, pieces: Sequence[bytes], markers: Collection[int], stop_ids: Collection[int]
@@ -85,6 +87,8 @@ class GrammarCompiler:
 
 
 class _Vocabulary(SimpleNamespace):
+    """A vocabulary in the shape that llguidance's TokenizerWrapper expects."""
+
     def __init__(self, tokens: list[bytes], special: list[int], eos: int) -> None:
         super().__init__(
             tokens=tokens, special_token_ids=special, eos_token_id=eos, bos_token_id=None
@@ -97,7 +101,7 @@ class _Vocabulary(SimpleNamespace):
 
 
 def _cause(message: str) -> str:
-    """Without the place in our grammar, which would mean nothing to the caller."""
+    """Shorten llguidance's message. Positions in our grammar would mean nothing to the caller."""
     line = message.partition("\n")[0]
     cause = line.rpartition("failed to compile JSON schema: ")[2]
     if cause.endswith(":"):  # a pattern and a caret follow, and then the reason

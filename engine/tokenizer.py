@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from ..markup.guard import Guard, Segment
 from ..markup.prompt import protected_spellings
-from ..markup.splice import Part, Written
+from ..markup.splice import PromptPart, Written
 from ..native.model import Model
 from ..vocab import Vocab
 from . import require_room
@@ -24,10 +24,12 @@ _RUNS = (r"[^\s\d\x00-\x40\x5b-\x60\x7b-\x7f]+", r"[\W_]+")
 
 
 class Tokenizer:
+    """Encodes prompts with llama.cpp, so that text never turns into a markup token."""
+
     def __init__(
         self, model: Model, vocab: Vocab, markup: Mapping[str, int], *, parse_special: bool
     ) -> None:
-        """`encode` never gives one of the tokens in `markup`."""
+        """`markup` holds the tokens that `encode` must never return."""
         self._model, self.vocab = model, vocab
         self._markup, self._parse_special = markup, parse_special
         self.piece = cache(model.piece)
@@ -42,7 +44,7 @@ class Tokenizer:
         )
 
     def encode(self, text: str, *, continuing: bool = False) -> list[int]:
-        """`continuing` text gets none of the space that SentencePiece puts before a new one."""
+        """With `continuing`, SentencePiece does not add its usual space before the text."""
         if self.vocab.nfc:
             text = unicodedata.normalize("NFC", text)
         ids, start = [], 0
@@ -54,8 +56,8 @@ class Tokenizer:
             start = end
         return ids
 
-    def encode_prompt(self, parts: Iterable[Part], context_size: int) -> Tokens:
-        """A history comes again with every turn, so the ids of its texts are remembered."""
+    def encode_prompt(self, parts: Iterable[PromptPart], context_size: int) -> Tokens:
+        """Encode a prompt. Each text's ids are cached, since a history returns every turn."""
         ids = token_array()
         for part in parts:
             if len(ids) > 2 * context_size:
@@ -69,7 +71,7 @@ class Tokenizer:
         return ids
 
     def raw_segments(self, text: str) -> list[Segment]:
-        """Of a text that no template has seen."""
+        """Split a text that is used without a template into segments."""
         if not self._parse_special:
             return [text]
         guard = Guard(self._markup, protected_spellings(self._markup, parse_special=True), text)
@@ -84,7 +86,7 @@ class Tokenizer:
 
     @property
     def text_prefix(self) -> list[int]:
-        """What goes before a text that has no template."""
+        """The tokens that go before a text that is used without a template."""
         bos = self._model.added_bos
         return self.vocab.glm_prefix or ([] if bos is None else [bos])
 

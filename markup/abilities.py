@@ -1,15 +1,15 @@
-"""Which fields a template really uses. It says nothing when it ignores one, so it is probed."""
+"""Find out which fields a template uses. Templates ignore fields silently, so each is probed."""
 
 import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
-from .messages import Message
+from .messages import Message, call_of
 from .template import Template, TemplateError
 
 ToolPlace = Literal["variable", "tools", "functions"]
-"""The template's variable, or a field of that name in the system message."""
+"""Where a template reads tools: its `tools` variable, or this field of the system message."""
 
 _PROBE = "GlmtoolProbe"
 _SYSTEM = {"role": "system", "content": "Rules"}
@@ -24,17 +24,16 @@ def _tool(name: str) -> dict[str, Any]:
 
 
 def _tool_turn(*values: str, result: str = "Result", **fields: str) -> list[Message]:
-    """An assistant's message with a call for each value, and their results."""
+    """Build a user's message, a reply with one call for each value, and the calls' results."""
     ids = [f"call0000{index}" for index in range(len(values))]  # some insist on nine characters
-    calls = [
-        {"id": id, "type": "function", "function": {"name": "f", "arguments": {"key": value}}}
-        for id, value in zip(ids, values, strict=True)
-    ]
+    calls = [call_of(id, "f", {"key": value}) for id, value in zip(ids, values, strict=True)]
     results = [{"role": "tool", "tool_call_id": id, "content": result} for id in ids]
     return [_USER, {"role": "assistant", "content": "", "tool_calls": calls, **fields}, *results]
 
 
 class Abilities:
+    """What a template can render. Each property is found by rendering a small example."""
+
     def __init__(self, template: Template) -> None:
         self._template = template
 
@@ -63,7 +62,7 @@ class Abilities:
 
     @cached_property
     def metadata(self) -> bool:
-        """GLM-4's field for the name on a message's first line."""
+        """True if the template shows `metadata`, GLM-4's field for a message's first line."""
         return self._shows([_USER, {**_ASSISTANT, "metadata": _PROBE}])
 
     @cached_property
@@ -72,7 +71,7 @@ class Abilities:
 
     @cached_property
     def references(self) -> bool:
-        """A tool's schema is shown whole, or its $ref is followed."""
+        """True if the template shows a tool's whole schema, or follows its $ref."""
         tool = _tool("f")
         tool["function"]["parameters"] |= {
             "properties": {"key": {"$ref": "#/$defs/a"}},
@@ -82,7 +81,7 @@ class Abilities:
 
     @cached_property
     def stray_results(self) -> bool:
-        """One that does not come straight after its call."""
+        """True if the template shows a tool's result that does not directly follow its call."""
         *before, result = _tool_turn("value", result=_PROBE)
         return self._shows([*before, _USER, result])
 

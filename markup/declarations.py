@@ -1,4 +1,4 @@
-"""Rewrite a tool for a template that describes it in its own words and reads simple schemas."""
+"""Simplify a tool's schema for templates that paraphrase it and understand only simple ones."""
 
 from typing import Any
 
@@ -26,10 +26,8 @@ def simplified(function: dict[str, Any], blank: str) -> dict[str, Any]:
         if isinstance(target, dict) and id(target) not in within and inlined < _MAX_INLINED:
             inlined += 1
             return simplify(target | schema, (*within, id(target)))
-        if isinstance(properties := schema.get("properties"), dict):
-            schema["properties"] = {
-                disguised(k): simplify(v, within) for k, v in properties.items()
-            }
+        if isinstance(table := schema.get("properties"), dict):
+            schema["properties"] = {disguised(k): simplify(v, within) for k, v in table.items()}
         if isinstance(schema.get("required"), list):
             schema["required"] = list(map(disguised, schema["required"]))
         if "items" in schema:
@@ -44,7 +42,7 @@ def simplified(function: dict[str, Any], blank: str) -> dict[str, Any]:
 
 
 def _without_null_choice(schema: dict[str, Any]) -> dict[str, Any]:
-    """A copy, in which pydantic's anyOf for an optional value is that value's own schema."""
+    """Return a copy in which pydantic's anyOf of a value and null is just that value's schema."""
     rest = dict(schema)
     match rest.pop("anyOf", None):
         case [dict() as value, {"type": "null"}] | [{"type": "null"}, dict() as value]:

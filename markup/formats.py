@@ -1,11 +1,11 @@
-"""Every reply format, and the markup that gives each one away."""
+"""Every reply format, and the markup by which each is detected."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
 from ..report import excerpt
 from ..report.errors import OptionError
-from .syntax import Calls, Channels, Format, Json, Literals, NamedJson, Tags, Thought
+from .syntax import BareJson, Calls, Channels, Format, Literals, NamedJson, Tags, Thought
 
 _THINK = Thought(closing=("</think>",))
 _THINK_ON_LINES = Thought(closing=("\n", "</think>", "\n"))
@@ -56,7 +56,7 @@ CHATGLM3 = Format(
 GLM_4 = Format(
     name="glm-4",
     thought=_THINK_ON_LINES,
-    calls=Calls(middle=("\n",), arguments=Json()),
+    calls=Calls(middle=("\n",), arguments=BareJson()),
     separator="<|assistant|>",
     result_role="observation",
 )
@@ -66,7 +66,7 @@ GLM_4_1V = Format(
 )
 GLM_4_5 = Format(name="glm-4.5", thought=_THINK, calls=_glm_tags("\n"), decorations=_BOX)
 GLM_4_7 = Format(name="glm-4.7", thought=_THINK, calls=_glm_tags(), decorations=_BOX)
-HARMONY = Format(name="harmony", calls=Calls(arguments=Json()), channels=Channels())
+HARMONY = Format(name="harmony", calls=Calls(arguments=BareJson()), channels=Channels())
 QWEN3 = Format(name="qwen3", thought=_THINK_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
 GRANITE_4 = Format(name="granite-4", calls=_JSON_IN_TAGS)
 QWEN3_5 = Format(name="qwen3.5", thought=_THINK_IN_PARAGRAPH, calls=_FUNCTION_TAGS)
@@ -97,7 +97,7 @@ OLMO_3_THINK = replace(OLMO_3, name="olmo-3-think", thought=_THINK_ON_LINES)
 THINK = Format(name="think", thought=_THINK_ON_LINES)
 PLAIN = Format(name="plain")
 
-# A format, what its template's source holds, and which added tokens it needs. The first wins.
+# Each row: a format, texts in its template, and added tokens that it needs. The first match wins.
 _SIGNS: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
     (HARMONY, ("<|channel|>", "<|message|>"), ()),
     (GEMMA_4, ("<|tool_call>",), ()),

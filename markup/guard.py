@@ -1,4 +1,4 @@
-"""Keep what a message spells from becoming a token, on its way through Jinja.
+"""Stop text in a message from becoming a control token when it passes through Jinja.
 
 A guard character goes inside each such spelling. Nothing else in a message changes, so a template
 that strips or searches it behaves as usual.
@@ -21,8 +21,10 @@ _ESCAPE = re.compile(r"\\(udb|U000f)")
 
 
 class Guard:
+    """Marks the token spellings in messages before rendering, and removes the marks afterwards."""
+
     def __init__(self, tokens: Mapping[str, int], protected: Collection[str], inputs: Any) -> None:
-        """`inputs` is all that goes into the template, so that the guard differs from it."""
+        """`inputs` is everything that the template gets. The guard character is not in it."""
         self._tokens = tokens
         self._starts = _first_characters(frozenset(protected))
         self._unused = _unused_characters(json.dumps(inputs, ensure_ascii=False))
@@ -44,7 +46,7 @@ class Guard:
         return value
 
     def release(self, text: str, spelling: str) -> str:
-        """Let the first of these spellings in a protected text be a token after all."""
+        """Unprotect the first occurrence of `spelling`, so that it becomes a token."""
         return text.replace(self.protect(spelling), spelling, 1)
 
     def _with_guard(self, start: re.Match[str]) -> str:
@@ -57,7 +59,7 @@ class Guard:
         return key
 
     def segments(self, text: str) -> list[Segment]:
-        """A template's output, cut at its own tokens, and with the guards taken out."""
+        """Split a template's output at the tokens that it wrote, and remove the guards."""
         for character in self._issued if _ESCAPE.search(text) else ():
             for escaped in _escapes(character):
                 text = text.replace(escaped, character)
@@ -81,7 +83,7 @@ def _any_of(spellings: frozenset[str], guard: str) -> re.Pattern[str]:
 
 @lru_cache(maxsize=16)
 def _first_characters(spellings: frozenset[str]) -> re.Pattern[str]:
-    """Only the first character of each, so that overlapping ones are all found."""
+    """Match only the first character of each spelling, so that overlapping ones are all found."""
     choices = (
         f"{re.escape(first)}(?={'|'.join(re.escape(spelling[1:]) for spelling in group)})"
         for first, group in groupby(sorted(spellings), key=lambda spelling: spelling[0])
@@ -90,7 +92,7 @@ def _first_characters(spellings: frozenset[str]) -> re.Pattern[str]:
 
 
 def _escapes(character: str) -> tuple[str, str]:
-    """What a template's `tojson(ensure_ascii=True)` and `string` make of it."""
+    """Return the character as `tojson(ensure_ascii=True)` and `string` would escape it."""
     return json.dumps(character)[1:-1], ascii(character)[1:-1]
 
 

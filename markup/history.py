@@ -1,4 +1,4 @@
-"""Recast OpenAI's messages as those that one template understands, so that nothing is lost."""
+"""Rewrite OpenAI-style messages in the form that a template understands, losing nothing."""
 
 import json
 from collections.abc import Iterator
@@ -13,11 +13,13 @@ from .spelling import spell_calls
 from .syntax import Format
 from .template import Template
 
-Draft = dict[str, Any]
-"""A message from `read_messages`, with its text already guarded."""
+ChatItem = dict[str, Any]
+"""A checked message or tool declaration, as the dictionary that a template gets."""
 
 
 class Recaster:
+    """Rewrites messages and tools to suit what one template can render."""
+
     def __init__(self, template: Template, format: Format) -> None:
         self._format, self._origin = format, template.origin
         self._can = Abilities(template)
@@ -25,14 +27,14 @@ class Recaster:
 
     def recast(
         self,
-        messages: list[Draft],
-        tools: list[Draft],
+        messages: list[ChatItem],
+        tools: list[ChatItem],
         *,
         keep_thoughts: bool,
         blank: str,
         glue: str,
-    ) -> tuple[list[Draft], list[Draft] | None]:
-        """The messages, and the template's variable `tools`.
+    ) -> tuple[list[ChatItem], list[ChatItem] | None]:
+        """Return the rewritten messages, and the value of the template's variable `tools`.
 
         The caller takes two characters out of the rendered text: `blank`, and `glue` together with
         the white space before it.
@@ -60,12 +62,12 @@ class Recaster:
                     )
         return self._declare(recast, tools, blank) if tools else (recast, None)
 
-    def splits(self, message: Draft) -> bool:
-        """Whether it becomes several messages, with results between them."""
+    def splits(self, message: ChatItem) -> bool:
+        """True if the message must be split, because the template takes one call a message."""
         has_several = len(message.get("tool_calls", ())) > 1
         return has_several and self._can.calls and not self._can.several_calls
 
-    def _paired(self, messages: list[Draft]) -> Iterator[Draft]:
+    def _paired(self, messages: list[ChatItem]) -> Iterator[ChatItem]:
         """Give each result its call's id. Where ids are missing, the order decides."""
         unanswered: list[str] = []
         for index, message in enumerate(messages):
@@ -86,7 +88,7 @@ class Recaster:
             else:
                 yield message
 
-    def _reply(self, message: Draft, keeps_thought: bool, glue: str) -> list[Draft]:
+    def _reply(self, message: ChatItem, keeps_thought: bool, glue: str) -> list[ChatItem]:
         message, format = dict(message), self._format
         thought, reasoning = format.thought, message.get("reasoning_content")
         if reasoning and thought and keeps_thought and not self._can.reasoning:
@@ -100,7 +102,7 @@ class Recaster:
             message.update(reasoning_content=reasoning + aside + message["content"], content="")
         return [message] if self._can.calls else self._spell_calls(message, glue)
 
-    def _spell_calls(self, message: Draft, glue: str) -> list[Draft]:
+    def _spell_calls(self, message: ChatItem, glue: str) -> list[ChatItem]:
         syntax = self._format.calls or self._refuse("tool calls")
         functions = [call["function"] for call in message.pop("tool_calls")]
         if syntax.opening:
@@ -113,7 +115,7 @@ class Recaster:
             messages.append({"role": "assistant", "content": glue + text, **fields})
         return messages
 
-    def _result(self, message: Draft, blank: str) -> Draft:
+    def _result(self, message: ChatItem, blank: str) -> ChatItem:
         role = "tool" if self._can.calls else self._format.result_role
         if not self._takes_role(role):
             self._refuse("a tool's results")
@@ -121,18 +123,16 @@ class Recaster:
         return {**message, "role": role, "content": message["content"] or blank}
 
     def _declare(
-        self, messages: list[Draft], tools: list[Draft], blank: str
-    ) -> tuple[list[Draft], list[Draft] | None]:
+        self, messages: list[ChatItem], tools: list[ChatItem], blank: str
+    ) -> tuple[list[ChatItem], list[ChatItem] | None]:
         if self._format.channels:  # its template fails on a tool with no description
-            tools = [
-                {**tool, "function": {"description": "", **tool["function"]}} for tool in tools
-            ]
+            tools = [{**t, "function": {"description": "", **t["function"]}} for t in tools]
         if self._can.tool_place == "variable":
             if not self._can.references:
                 tools = [{**t, "function": simplified(t["function"], blank)} for t in tools]
             return messages, tools
         has_system = messages[0]["role"] == "system"
-        system: Draft = dict(messages[0]) if has_system else {"role": "system", "content": ""}
+        system: ChatItem = dict(messages[0]) if has_system else {"role": "system", "content": ""}
         if place := self._can.tool_place:
             system[place] = tools if place == "tools" else to_json(tools)
         else:
@@ -149,9 +149,9 @@ class Recaster:
         )
 
 
-def _with_one_system(messages: list[Draft]) -> list[Draft]:
-    """A later one stays in its place: agents add one each turn, and the cache must hold."""
-    result: list[Draft] = []
+def _with_one_system(messages: list[ChatItem]) -> list[ChatItem]:
+    """Merge later system messages into their neighbours. Moving them would lose the cache."""
+    result: list[ChatItem] = []
     held: list[str] = []
     for message in messages:
         if message["role"] == "system":
@@ -165,7 +165,7 @@ def _with_one_system(messages: list[Draft]) -> list[Draft]:
     return result
 
 
-def _add_system_texts(messages: list[Draft], texts: list[str]) -> None:
+def _add_system_texts(messages: list[ChatItem], texts: list[str]) -> None:
     if not texts:
         return
     if messages and messages[-1]["role"] != "assistant":
@@ -174,9 +174,9 @@ def _add_system_texts(messages: list[Draft], texts: list[str]) -> None:
         messages.append({"role": "user" if messages else "system", "content": "\n\n".join(texts)})
 
 
-def _with_one_call_each(messages: list[Draft]) -> list[Draft]:
-    """Such templates name a result after the call before it, so each call is put with its own."""
-    result: list[Draft] = []
+def _with_one_call_each(messages: list[ChatItem]) -> list[ChatItem]:
+    """Give each call its own message, followed by its result, as some templates require."""
+    result: list[ChatItem] = []
     pending = messages[::-1]
     while pending:
         message = pending.pop()

@@ -1,4 +1,4 @@
-"""Messages as OpenAI's clients send them, checked and put in the one shape that templates get."""
+"""Check OpenAI-style messages, and put them in the one shape that templates get."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -30,6 +30,11 @@ def read_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
         except ValueError as error:
             raise InputError(f"messages[{index}] cannot be used: {error}.") from None
     return result
+
+
+def call_of(id: object, name: str, arguments: object) -> dict[str, Any]:
+    """Return a tool call in OpenAI's shape."""
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def _read_message(given: Any) -> dict[str, Any]:

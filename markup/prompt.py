@@ -1,12 +1,12 @@
-"""Messages and tools to a prompt's segments."""
+"""Render messages and tools as the segments of a prompt."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .guard import Guard, Segment
-from .history import Draft, Recaster
-from .splice import Part, Splicer, Written, find_marks, stub, with_marked_thought
+from .history import ChatItem, Recaster
+from .splice import PromptPart, Splicer, Written, find_marks, stub, with_marked_thought
 from .syntax import Format, looks_like_marker
 from .template import Template
 
@@ -14,7 +14,7 @@ _TYPED_ON_PURPOSE = "/nothink"
 
 
 def markup_tokens(template: Template, format: Format, added: Mapping[str, int]) -> dict[str, int]:
-    """The tokens that shape a conversation. Other added tokens are words like any other."""
+    """Return the tokens that structure a conversation. Other added tokens are ordinary words."""
 
     def is_markup(text: str) -> bool:
         used = text in format.markers or text in template.source or text.startswith("<|")
@@ -24,16 +24,21 @@ def markup_tokens(template: Template, format: Format, added: Mapping[str, int]) 
 
 
 def protected_spellings(tokens: Collection[str], *, parse_special: bool) -> frozenset[str]:
-    """Those that stay text in a message. chatglm3's `sop` and `eop` always do: words hold them."""
+    """Return the token spellings that stay text in a message.
+
+    chatglm3's `sop` and `eop` always stay text, because ordinary words contain them.
+    """
     protected = (text for text in tokens if text.isalpha() or not parse_special)
     return frozenset(protected) - {_TYPED_ON_PURPOSE}
 
 
 class Renderer:
+    """Renders a conversation with one template, and splices in the ids of earlier replies."""
+
     def __init__(
         self, template: Template, format: Format, added: Mapping[str, int], *, parse_special: bool
     ) -> None:
-        """With `parse_special`, a message may spell a token."""
+        """With `parse_special`, a token's spelling in a message becomes that token."""
         self._template, self._format = template, format
         self._recaster = Recaster(template, format)
         self.tokens = markup_tokens(template, format, added)
@@ -43,14 +48,14 @@ class Renderer:
 
     def render(
         self,
-        messages: Sequence[Draft],
-        tools: Sequence[Draft] = (),
+        messages: Sequence[ChatItem],
+        tools: Sequence[ChatItem] = (),
         arguments: Mapping[str, Any] | None = None,
         *,
         keep_thoughts: bool = False,
         written: Mapping[int, Written] | None = None,
         open_reply: bool = True,
-    ) -> Sequence[Part]:
+    ) -> Sequence[PromptPart]:
         """`messages` are from `read_messages`, and `tools` are declarations.
 
         `written` has replies to put in the place of messages, by index, where the template allows.
@@ -81,7 +86,7 @@ class Renderer:
             *glued, last = text.split(glue)
             return guard.segments("".join([*map(str.rstrip, glued), last]))
 
-        # A reply whose thought the template drops is left to it: that is what the model is used to.
+        # If the template drops a reply's thought, it renders that reply, as it did in training.
         # Only the output shows which those are, so each wrong guess costs another pass.
         droppable = {n for n, reply in replies.items() if reply.has_thought and not keep_thoughts}
         dropped = self._likely_dropped(messages, droppable)
@@ -101,11 +106,11 @@ class Renderer:
                 return parts
             spliced = done
 
-    def _likely_dropped(self, messages: Sequence[Draft], droppable: set[int]) -> set[int]:
+    def _likely_dropped(self, messages: Sequence[ChatItem], droppable: set[int]) -> set[int]:
         last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
         return {index for index in droppable if index < last_user and self._drops_old_thoughts}
 
-    def _protect(self, message: Draft, guard: Guard) -> Draft:
+    def _protect(self, message: ChatItem, guard: Guard) -> ChatItem:
         guarded, thought = guard.protect(message), self._format.thought
         if thought and message["role"] == "assistant" and "reasoning_content" not in message:
             # Some clients keep the thought in the content, and templates look for it there.

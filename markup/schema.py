@@ -1,4 +1,4 @@
-"""What a JSON Schema says about a value's type. It never fails: what it cannot read is open."""
+"""Find the types that a JSON Schema allows. A part that cannot be read allows any type."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -19,10 +19,12 @@ _SYNONYMS = {
 
 
 class ValueType(NamedTuple):
+    """What a schema allows one value to be."""
+
     kinds: frozenset[str]
     """The JSON types that it may have."""
     strings: frozenset[str]
-    """Those that the schema lists. "1" among them is a string, even if numbers are allowed."""
+    """The strings that the schema lists. If "1" is one, it stays a string and is not a number."""
 
 
 def kind_of(value: Any) -> str:
@@ -30,7 +32,7 @@ def kind_of(value: Any) -> str:
 
 
 def follow(reference: Any, root: Any) -> Any:
-    """The part of `root` that a $ref names, or None."""
+    """Return the part of `root` that a $ref names, or None."""
     if not (isinstance(reference, str) and (reference + "/").startswith("#/")):
         return None
     for step in unquote(reference).split("/")[1:]:
@@ -42,7 +44,7 @@ def follow(reference: Any, root: Any) -> Any:
 
 
 def depth_bound(root: Any) -> int:
-    """No walk through the schema that follows each $ref once goes deeper than this."""
+    """Return an upper bound on the schema's depth when each $ref is followed once."""
     references: set[str] = set()
 
     def depth(value: Any) -> int:

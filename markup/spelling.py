@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..storage.json_text import to_json
-from .syntax import Calls, Json, Literals, NamedJson, Tags
+from .syntax import BareJson, Calls, Literals, NamedJson, Tags
 
 Function = dict[str, Any]
 """A call's name and arguments."""
@@ -21,7 +21,7 @@ def _call(syntax: Calls, function: Function) -> str:
     match syntax.arguments:
         case NamedJson():
             return to_json(function)
-        case Json():
+        case BareJson():
             return head + to_json(arguments)
         case Tags() as tags:
             return head + "".join(_tagged(tags, key, value) for key, value in arguments.items())

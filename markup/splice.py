@@ -1,4 +1,4 @@
-"""Put the ids that a model wrote in the place of a template's rendering of the same reply.
+"""Replace a template's rendering of a reply with the token ids that the model sampled.
 
 The reply goes through the template as a stub that holds only marks. Its turn is then the stretch
 between the frame tokens on either side of those marks.
@@ -9,24 +9,26 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .guard import Segment
-from .history import Draft
+from .history import ChatItem
 from .syntax import Format
 
 _MAX_OPENING = 32  # tokens from a turn's frame token to the end of the prompt
 
 
 class Written(NamedTuple):
-    """A reply as it stands in the cache."""
+    """The token ids of an earlier reply, as the cache holds them."""
 
     ids: Sequence[int]
-    """From the frame token that opens its turn, up to its stop token."""
+    """They run from the frame token that opens the turn to just before the stop token."""
     has_thought: bool
 
 
-Part = Segment | Written
+PromptPart = Segment | Written
 
 
 class Splicer:
+    """Finds the turn of each earlier reply in a rendered prompt, and puts its ids there."""
+
     def __init__(self, format: Format, tokens: Mapping[str, int]) -> None:
         channels = format.channels
         between_messages = {format.separator, *((channels.start, channels.end) if channels else ())}
@@ -37,7 +39,7 @@ class Splicer:
         self._call_markup = re.compile("|".join(map(re.escape, longest_first)))
 
     def opening(self, prompt: Sequence[int]) -> Sequence[int] | None:
-        """The end of a prompt that already belongs to the reply's turn. None if it has no frame."""
+        """Return the end of a prompt from its last frame token, or None if none is near."""
         nearest_first = range(len(prompt) - 1, max(len(prompt) - _MAX_OPENING, 0) - 1, -1)
         return next((prompt[n:] for n in nearest_first if prompt[n] in self.frames), None)
 
@@ -47,9 +49,9 @@ class Splicer:
         places: Mapping[int, list[int]],
         written: Mapping[int, Written],
         mark: str,
-    ) -> tuple[list[Part], set[int]]:
-        """The prompt, and the messages that it could be done for."""
-        parts: list[Part] = []
+    ) -> tuple[list[PromptPart], set[int]]:
+        """Return the spliced prompt, and the indices of the messages that were replaced."""
+        parts: list[PromptPart] = []
         done, end = set(), 0
         for index, marks in places.items():
             turn = self._turn(segments, end, marks, mark)
@@ -71,8 +73,8 @@ class Splicer:
         return None if any(map(str.isalnum, rest)) else range(start, stop)
 
 
-def stub(message: Draft, index: int, reply: Written, mark: str) -> Draft:
-    """It keeps what a template reads elsewhere: the ids and names of its calls."""
+def stub(message: ChatItem, index: int, reply: Written, mark: str) -> ChatItem:
+    """Build a placeholder for a reply. It keeps its calls' ids and names, which templates read."""
     here = f"{mark}{index}{mark}"
     calls = [
         {**call, "function": {**call["function"], "arguments": {"key": here}}}
@@ -83,12 +85,12 @@ def stub(message: Draft, index: int, reply: Written, mark: str) -> Draft:
     return with_marked_thought(message, index, mark) if reply.has_thought else message
 
 
-def with_marked_thought(message: Draft, index: int, mark: str) -> Draft:
+def with_marked_thought(message: ChatItem, index: int, mark: str) -> ChatItem:
     return {**message, "reasoning_content": f"{mark}T{index}{mark}"}
 
 
 def find_marks(segments: list[Segment], mark: str) -> tuple[dict[int, list[int]], set[int]]:
-    """The segments that hold each message's marks, and the messages whose thought is there."""
+    """Return the segments with each message's marks, and the messages whose thought is shown."""
     places: dict[int, list[int]] = {}
     thoughts = set()
     for at, segment in enumerate(segments):

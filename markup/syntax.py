@@ -12,6 +12,8 @@ Pieces = tuple[str, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Thought:
+    """The markers around a model's reasoning."""
+
     open: str = "<think>"
     label: str = ""
     """A word that follows `open`."""
@@ -21,27 +23,27 @@ class Thought:
 
 
 @dataclass(frozen=True)
-class Json:
+class BareJson:
     """The arguments are a JSON object."""
 
 
 @dataclass(frozen=True)
 class NamedJson:
-    """The whole call is one: {"name": …, "arguments": {…}}."""
+    """The whole call is one JSON object: {"name": …, "arguments": {…}}."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tags:
-    """A string is raw and any other value is JSON, so only the tool's schema tells 7 from "7"."""
+    """Each argument stands between tags. Strings are raw, so only the schema gives their type."""
 
     key_open: str
     key_close: Pieces
-    """Up to the value."""
+    """The markup between a key and its value."""
     value_close: str
     padding: str = ""
-    """On both sides of a value, and no part of it."""
+    """Text on both sides of a value that is not part of it."""
     gap: Pieces = ()
-    """After each argument."""
+    """The markup after each argument."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +59,12 @@ class Literals:
 
 @dataclass(frozen=True, kw_only=True)
 class Calls:
+    """The markup of a tool call."""
+
     opening: Pieces = ()
-    """Before the name. With none, a call is a message whose first line is a declared tool."""
+    """The markup before the name. If empty, a call is a message whose first line names a tool."""
     middle: Pieces = ()
-    arguments: Json | NamedJson | Tags | Literals
+    arguments: BareJson | NamedJson | Tags | Literals
     closing: Pieces = ()
     share_markers: bool = False
     """Several calls stand on lines of their own between one opening and one closing."""
@@ -92,19 +96,21 @@ class Channels:
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
+    """How one family of models marks up thoughts, answers and calls."""
+
     name: str
     thought: Thought | None = None
     calls: Calls | None = None
     channels: Channels | None = None
     separator: str | None = None
-    """Begins another message of the same turn."""
+    """The marker that begins another message of the same turn."""
     answer_open: str | None = None
     decorations: Pieces = ()
     """Like `answer_open`, these tokens are left out of the answer."""
     result_role: str = "tool"
-    """For a template that does not know OpenAI's fields."""
+    """The role of a tool's result, for a template that does not know OpenAI's fields."""
     tool_prompt: str | None = None
-    """Goes before the tools in a system message, for a template that has no place for them."""
+    """Text before the tools in a system message, for a template that has no place for tools."""
 
     @property
     def hidden(self) -> Pieces:

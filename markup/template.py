@@ -33,9 +33,11 @@ class TemplateError(GlmtoolError):
 
 @dataclass(frozen=True)
 class Template:
+    """A chat template's Jinja source, with the tokens and variables that it may use."""
+
     source: str
     origin: str
-    """Where it came from, for messages."""
+    """Where the template came from, for error messages."""
     control: Mapping[str, int] = field(default_factory=dict)
     """The vocabulary's control tokens."""
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class Template:
     def segments(
         self, messages: Sequence[Message], *, add_generation_prompt: bool = True
     ) -> list[Segment]:
-        """The same text, cut at the control tokens. One that a message spells stays text."""
+        """Render, and split at the control tokens. A token spelled in a message stays text."""
         guard = Guard(self.control, self.control, [self.source, messages])
         text = self.text(guard.protect(messages), add_generation_prompt=add_generation_prompt)
         return guard.segments(text)

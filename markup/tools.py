@@ -17,12 +17,14 @@ MAX_TOOLS = 1024
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that the model may call."""
+
     name: str
     parameters: dict[str, Any]
     strict: bool
-    """Its arguments are held to the schema even when the model is free not to call it."""
+    """If true, the arguments must fit the schema even when the call is not forced."""
     declaration: dict[str, Any]
-    """As templates take it: {"type": "function", "function": {…}}."""
+    """The tool as templates take it: {"type": "function", "function": {…}}."""
 
 
 def is_tool_name(name: object) -> bool:
@@ -30,7 +32,7 @@ def is_tool_name(name: object) -> bool:
 
 
 def read_tools(declarations: Sequence[Mapping[str, Any]]) -> list[Tool]:
-    """Each is OpenAI's {"type": "function", "function": …}, or the function alone."""
+    """Check tools. Each is OpenAI's {"type": "function", "function": …}, or the function alone."""
     if not isinstance(declarations, list | tuple):
         raise InputError(f"The tools must be a list, and are {excerpt(declarations)}.")
     if len(declarations) > MAX_TOOLS:

@@ -8,16 +8,16 @@ import json
 import resource
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
@@ -46,8 +46,11 @@ class _NotJsonError(TypeError):
     """`tojson` was given a value that JSON cannot hold, such as an undefined variable."""
 
 
-def _refuse_value(value: object) -> NoReturn:
-    raise _NotJsonError(f"Object of type {type(value).__name__} is not JSON serializable")
+class _Encoder(json.JSONEncoder):
+    """The usual encoder, with an error of its own for a value that it cannot write."""
+
+    def default(self, o: object) -> NoReturn:
+        raise _NotJsonError(f"Object of type {type(o).__name__} is not JSON serializable")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -62,14 +65,9 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys, and no model was trained on that."""
-    return json.dumps(
-        value,
-        ensure_ascii=ensure_ascii,
-        indent=indent,
-        separators=separators,
-        sort_keys=sort_keys,
-        default=_refuse_value,
-    )
+    return _Encoder(
+        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    ).encode(value)
 
 
 @lru_cache(maxsize=8)
@@ -78,10 +76,7 @@ def _compile(source: str) -> Template:
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
     )
     environment.filters["tojson"] = _to_json
-    functions: dict[str, Callable[..., Any]] = {
-        "raise_exception": _refuse,
-        "strftime_now": lambda pattern: datetime.now().strftime(pattern),
-    }
+    functions = {"raise_exception": _refuse, "strftime_now": lambda f: datetime.now().strftime(f)}
     return environment.from_string(source, globals=functions)
 
 

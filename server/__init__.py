@@ -1,4 +1,4 @@
-"""HTTP: one thin dialect for each API, over chat's events."""
+"""The HTTP server: OpenAI's and Anthropic's APIs, each a thin layer over chat's events."""
 
 from .public import serve
 

@@ -1,4 +1,4 @@
-"""Who may ask: the holder of the key, and no web page unless its origin is listed."""
+"""Access control: the API key, and the origins whose web pages may call the server."""
 
 import hmac
 from collections.abc import Collection
@@ -13,7 +13,9 @@ from .routes import error_response
 _OPEN_PATHS = ("/health", "/v1/health")
 
 
-class Gate:
+class AccessControl:
+    """ASGI middleware that refuses a request before any of its body is read."""
+
     def __init__(self, app: ASGIApp, api_key: str | None, origins: Collection[str]) -> None:
         self._app, self._api_key, self._origins = app, api_key, origins
 

@@ -1,4 +1,4 @@
-"""The application."""
+"""Build the ASGI application: its routes, its error handler and its middleware."""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from .access import Gate
+from .access import AccessControl
 from .apis import anthropic
 from .apis.dialect import Json
 from .errors import ApiError
@@ -46,11 +46,9 @@ def make_app(service: Service, api_key: str | None, origins: Sequence[str]) -> F
         app.get(f"{prefix}/models")(models)
         app.get(f"{prefix}/models/{{name:path}}")(one_model)
         for path, dialect in DIALECTS.items():
-            app.router.routes.append(
-                Route(prefix + path, Endpoint(service, dialect), methods=["POST"])
-            )
+            app.routes.append(Route(prefix + path, Endpoint(service, dialect), methods=["POST"]))
     app.add_exception_handler(HTTPException, _no_such_route)
-    app.add_middleware(Gate, api_key=api_key, origins=origins)
+    app.add_middleware(AccessControl, api_key=api_key, origins=origins)
     if origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]

@@ -1,4 +1,4 @@
-"""Why a request was refused, in terms that each dialect can put in its own shape."""
+"""Errors of a request, in a neutral form that each API puts in its own shape."""
 
 from http import HTTPStatus
 
@@ -10,6 +10,8 @@ from ..report.errors import GlmtoolError
 
 
 class ApiError(Exception):
+    """A refused or failed request, with its HTTP status and the field at fault."""
+
     def __init__(
         self, status: int, message: str, *, code: str | None = None, field: str | None = None
     ) -> None:
@@ -18,12 +20,12 @@ class ApiError(Exception):
 
 
 def unusable(place: str, cause: str) -> ApiError:
-    """`place` is a path in the body, such as input[2]."""
+    """Return a 400 for `place`, which is a path in the body such as input[2]."""
     return ApiError(400, f"{place} cannot be used: {cause}.", field=place.partition("[")[0])
 
 
 def refusal(error: Exception) -> ApiError:
-    """For an error from before the reply began, when one of ours is the request's fault."""
+    """Convert an error raised before the reply began. A GlmtoolError is then the client's fault."""
     match error:
         case ContextFullError():
             return ApiError(400, str(error), code="context_length_exceeded", field="messages")
@@ -32,17 +34,17 @@ def refusal(error: Exception) -> ApiError:
         case ValidationError():
             first = error.errors(include_input=False)[0]
             field = str(first["loc"][0]) if first["loc"] else None
-            return ApiError(
-                400, f"{field or 'The body'} is not valid: {first['msg']}.", field=field
-            )
+            message = f"{field or 'The body'} is not valid: {first['msg']}."
+            return ApiError(400, message, field=field)
         case _:
             return failure(error)
 
 
 def failure(error: Exception) -> ApiError:
+    """Convert an error raised while the reply was being written."""
     if isinstance(error, ApiError):
         return error
-    if isinstance(error, GrammarError):  # the request's schema, though it shows only later
+    if isinstance(error, GrammarError):  # the client's schema is at fault
         return ApiError(HTTPStatus.BAD_REQUEST, str(error))
     cause = str(error) if isinstance(error, GlmtoolError) else f"glmtool failed, with {error!r}."
     return ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, cause)

@@ -1,4 +1,4 @@
-"""One line for each request: what it cost, and why it cost more than it might have."""
+"""The log's line for a request: its outcome, its tokens, and where it missed the cache."""
 
 from ..chat.turn import Turn
 from .errors import ApiError

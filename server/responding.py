@@ -1,8 +1,7 @@
-"""Carry one request from its body to its last byte, and free its place whatever happens."""
+"""Handle one request, from reading its body to sending the last byte of its response."""
 
 import asyncio
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from http import HTTPStatus
@@ -17,7 +16,7 @@ from ..storage.json_text import strict_loads
 from .apis.dialect import Dialect, Exchange, Json, Served
 from .errors import ApiError, refusal
 from .log import outcome_line
-from .worker import Job, Worker
+from .worker import EngineThread, ReplyJob
 
 KEEP_ALIVE_SECONDS = 5.0
 _CLIENT_LEFT = 499  # as nginx logs it
@@ -30,23 +29,23 @@ _STREAM_HEADERS = [
 
 @dataclass(kw_only=True)
 class Service:
-    """What every request shares."""
+    """The model, the engine's thread and the limits that all requests share."""
 
     served: Served
-    worker: Worker
+    worker: EngineThread
     reporter: Reporter
     max_body: int
     places: int
-    """Left for requests, running or waiting."""
+    """How many more requests may run or wait."""
 
 
 def json_response(document: Json, status: int = 200) -> Response:
-    headers: Mapping[str, str] = {"retry-after": "1"} if status == 429 else {}
+    headers = {"retry-after": "1"} if status == 429 else {}
     return Response(json.dumps(document), status, headers, "application/json")
 
 
 class Endpoint:
-    """An ASGI application, since a handler that returns a response cannot see the client leave."""
+    """One API path. It is plain ASGI, because a FastAPI handler cannot see the client leave."""
 
     def __init__(self, service: Service, dialect: Dialect) -> None:
         self._service, self._dialect = service, dialect
@@ -86,7 +85,7 @@ class Endpoint:
         return self._dialect.read(document, self._service.served)
 
     async def _answer(self, exchange: Exchange, request: Request, send: Send) -> None:
-        service, job = self._service, Job(exchange.turn, streams=exchange.streams)
+        service, job = self._service, ReplyJob(exchange.turn, streams=exchange.streams)
         for kind in exchange.left_out:
             self._note_once(f"A tool of type {excerpt(kind)} is left out: only functions work.")
         watcher = asyncio.create_task(_watch(request.receive, job))
@@ -113,7 +112,7 @@ class Endpoint:
             service.worker.later(lambda: service.reporter.notice(line()))
 
 
-async def _stream(exchange: Exchange, job: Job, send: Send) -> None:
+async def _stream(exchange: Exchange, job: ReplyJob, send: Send) -> None:
     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
     await _send_text(send, "".join(exchange.opening()))
     loop = asyncio.get_running_loop()
@@ -135,7 +134,7 @@ async def _send_text(send: Send, text: str, *, more: bool = True) -> None:
     await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
 
-async def _watch(receive: Receive, job: Job) -> None:
+async def _watch(receive: Receive, job: ReplyJob) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     job.deliver(ApiError(_CLIENT_LEFT, "The client left."))

@@ -1,4 +1,4 @@
-"""Which API each path speaks."""
+"""Map each path to the API that it speaks."""
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -19,12 +19,12 @@ PREFIXES = ("/v1", "")  # clients differ on whether /v1 is part of the base URL
 
 
 def is_anthropic(scope: Scope) -> bool:
-    """Both APIs have /v1/models, so there only a header tells them apart."""
+    """True for Anthropic's API. Both APIs have /v1/models, so there a header decides."""
     is_messages = scope["path"].removeprefix("/v1").startswith("/messages")
     return is_messages or "anthropic-version" in Headers(scope=scope)
 
 
 def error_response(scope: Scope, error: ApiError) -> Response:
-    """For a request that reaches no dialect."""
+    """Build the error response for a request that was refused before it reached an API."""
     dialect = anthropic.MESSAGES if is_anthropic(scope) else openai.CHAT_COMPLETIONS
     return json_response(dialect.error_document(error), error.status)

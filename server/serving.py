@@ -22,7 +22,7 @@ from ..report.errors import GlmtoolError
 from .apis.dialect import Served
 from .app import make_app
 from .responding import Service
-from .worker import Worker
+from .worker import EngineThread
 
 _SPARE_SLOTS = 4
 _GRACE_SECONDS = 3
@@ -46,9 +46,8 @@ def serve_model(
         sampling=sampling, thinking=thinking, template_arguments=template_arguments or {}
     )
     with ExitStack() as stack:
-        listener = stack.enter_context(
-            _bind(server.host, server.port)
-        )  # before a load that may take minutes
+        # A port that is in use should fail now, and not after a load that may take minutes.
+        listener = stack.enter_context(_bind(server.host, server.port))
         address, port = listener.getsockname()[:2]
         if not (server.api_key or ipaddress.ip_address(address).is_loopback):
             reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
@@ -56,7 +55,7 @@ def serve_model(
             path, options, devices, reporter, parallel=server.parallel, spare_slots=_SPARE_SLOTS
         )
         stack.callback(runtime.close)
-        worker = stack.enter_context(closing(Worker(runtime)))
+        worker = stack.enter_context(closing(EngineThread(runtime)))
         service = Service(
             served=Served(server.alias or path.stem, runtime.planner, defaults),
             worker=worker,
@@ -87,10 +86,12 @@ def serve_model(
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that announces itself, obeys a stop event, and ends replies on shutdown."""
+
     def __init__(
         self,
         config: uvicorn.Config,
-        worker: Worker,
+        worker: EngineThread,
         announce: Callable[[], None],
         stop: threading.Event,
     ) -> None:

@@ -24,8 +24,8 @@ _DELIVERY_SECONDS = 0.04
 _STOPPING = "The server is shutting down."
 
 
-class Job:
-    """A turn on its way through the worker. It is made and read on the event loop."""
+class ReplyJob:
+    """Carries one reply's events from the engine's thread to the event loop."""
 
     def __init__(self, turn: Turn, *, streams: bool) -> None:
         self.turn, self.streams = turn, streams
@@ -34,7 +34,7 @@ class Job:
         self._inbox: asyncio.Queue[list[Event] | ApiError] = asyncio.Queue()
 
     def deliver(self, news: list[Event] | ApiError) -> None:
-        """From any thread."""
+        """Queue events or an error for the event loop. Any thread may call this."""
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._inbox.put_nowait, news)
 
@@ -45,11 +45,13 @@ class Job:
         return news
 
 
-class Worker:
+class EngineThread:
+    """Runs the engine on one thread, and plans requests on another."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._jobs: dict[Generation, Job] = {}
+        self._jobs: dict[Generation, ReplyJob] = {}
         self._is_stopping = False
         # Rendering and tokenizing must stall neither the streams nor the engine.
         self._planning = ThreadPoolExecutor(1, "glmtool-planner")
@@ -60,20 +62,20 @@ class Worker:
         return await asyncio.wrap_future(self._planning.submit(work))
 
     def later(self, work: Callable[[], None]) -> None:
-        """On the planner's thread, with nobody waiting for it."""
+        """Run `work` on the planner's thread, without waiting for it."""
         self._planning.submit(work)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: ReplyJob) -> None:
         if self._is_stopping:
             job.deliver(ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STOPPING))
         else:
             self._commands.put(partial(self._start, job))
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: ReplyJob) -> None:
         self._commands.put(partial(self._cancel, job.turn.generation))
 
     def stop(self) -> None:
-        """End every reply with an error. It does not wait for that."""
+        """Ask the engine to end every reply with an error, and return at once."""
         self._is_stopping = True
         self._runtime.interrupt()
         self._commands.put(lambda: None)
@@ -102,7 +104,7 @@ class Worker:
         for job in self._jobs.values():
             job.deliver(ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STOPPING))
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: ReplyJob) -> None:
         self._jobs[job.turn.generation] = job
         self._runtime.engine.start(job.turn.generation)
 

@@ -1,4 +1,4 @@
-"""A format and a request's schemas as one grammar, in llguidance's dialect of Lark."""
+"""Build one grammar, in llguidance's Lark, from a reply format and a request's schemas."""
 
 from .reply import Constraint, reply_grammar
 from .rules import schema_grammar

@@ -1,10 +1,10 @@
-"""A tool's parameters in each way that arguments are coded."""
+"""Build the grammar of a tool's arguments, for each syntax in which models write them."""
 
 import re
 from collections.abc import Sequence
 
 from ...storage.json_text import to_json
-from ..syntax import Json, Literals, NamedJson, Tags
+from ..syntax import BareJson, Literals, NamedJson, Tags
 from .raw_strings import raw_string
 from .rules import NOTHING, Pattern, Rules, escape
 from .shapes import Schema, UnsupportedSchemaError, branches, members, refuse, standalone
@@ -14,13 +14,13 @@ _SAYS_NOTHING = {"type", "title", "description", "$schema"}
 
 
 def arguments_rule(
-    rules: Rules, coding: Json | NamedJson | Tags | Literals, parameters: Schema
+    rules: Rules, coding: BareJson | NamedJson | Tags | Literals, parameters: Schema
 ) -> str:
     stated = {key for key, value in parameters.items() if value not in ({}, [])}
     if stated <= _SAYS_NOTHING and "additionalProperties" not in parameters:
         # Left open, a tool with no parameters would invite the model to make some up.
         parameters = {"additionalProperties": False}
-    if isinstance(coding, Json | NamedJson):
+    if isinstance(coding, BareJson | NamedJson):
         return rules.json({"type": "object", **parameters})
     objects = [branch for branch in branches(parameters, parameters) if branch["type"] == "object"]
     if not objects:
@@ -29,6 +29,8 @@ def arguments_rule(
 
 
 class _Writer:
+    """Writes the rules for arguments that are tags or literals, and not JSON."""
+
     def __init__(self, rules: Rules, coding: Tags | Literals, root: Schema) -> None:
         self._rules, self._coding, self._root = rules, coding, root
         self._values: dict[str, str] = {}
@@ -46,15 +48,14 @@ class _Writer:
             items = f"({item} ({comma} {item})*)?"
         else:
             usable = [m for m in listed if branches(m.schema, self._root)]
-            items = self._in_order(
-                [(self._member(m.key, m.schema), m.required) for m in usable], comma
-            )
+            bodies = [(self._member(m.key, m.schema), m.required) for m in usable]
+            items = self._in_order(bodies, comma)
         if is_tags:
             return items
         return f"{rules.markup(coding.brackets[0])} {items} {rules.markup(coding.brackets[1])}"
 
     def _in_order(self, items: Sequence[tuple[str, bool]], comma: str) -> str:
-        """Each required item and any of the others, with a comma between neighbours."""
+        """Match each required item and any of the optional ones, in order, with commas between."""
         first = rest = NOTHING
         for body, required in reversed(items):
             item = self._rules.either(body)
@@ -81,7 +82,7 @@ class _Writer:
         return self._rules.json(standalone(schema, self._root))
 
     def _tagged(self, schema: Schema, choices: list[Schema], tags: Tags) -> str:
-        """A value and its closer."""
+        """Match a value and its closing tag."""
         rules = self._rules
         if schema["type"] != "string":
             return f"{self._json(schema)} {rules.markup(tags.padding, tags.value_close)}"
@@ -91,7 +92,7 @@ class _Writer:
         return rules.text_until(tags.value_close, without, matching=f"({padded})")
 
     def _quoted(self, schema: object) -> str:
-        """A value whose strings stand between markers, at any depth."""
+        """Match a value whose strings, at any depth, stand between quote markers."""
         key = repr(schema)
         if key not in self._values:
             self._values[key] = name = self._rules.declare()

@@ -1,4 +1,4 @@
-"""A string's schema as a terminal, for the codings in which a string has no quotes or escapes."""
+"""Turn a string's schema into a terminal, for syntaxes with no quotes or escapes."""
 
 import re
 from collections.abc import Collection
@@ -34,7 +34,7 @@ _READ_AS = {
 
 
 def raw_string(schema: Schema, other_types: Collection[str] = ()) -> str:
-    """`other_types` are those that the same value may have."""
+    """`other_types` are the value's other allowed types. The string must not look like one."""
     least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
     parts = [f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"]
     if "enum" in schema:
@@ -45,7 +45,9 @@ def raw_string(schema: Schema, other_types: Collection[str] = ()) -> str:
         parts.append(f"/{_anchored(pattern)}/")
     if name := schema.get("format"):
         if name not in _FORMATS:
-            raise UnsupportedSchemaError(f"the format {name} cannot be held to in this call syntax")
+            raise UnsupportedSchemaError(
+                f"the format {name} cannot be enforced in this call syntax"
+            )
         parts.append(f"/{_FORMATS[name]}/")
     return " & ".join(parts)
 

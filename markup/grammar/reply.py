@@ -1,4 +1,4 @@
-"""A whole reply: a free thought, and then an answer or calls that are bound."""
+"""Build the grammar of a whole reply: a free thought, then a constrained answer or calls."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ _LINE_BREAK = Pattern(r" ?\n ?")
 
 @dataclass(frozen=True, kw_only=True)
 class Constraint:
+    """The answers and calls that a reply may consist of."""
+
     text: bool = False
     """The answer may be any text, also before calls."""
     schema: Mapping[str, Any] | None = None
@@ -51,6 +53,8 @@ def reply_grammar(
 
 
 class _Regions:
+    """Writes the rules for a format whose markers open and close the thought and the calls."""
+
     def __init__(
         self, rules: Rules, format: Format, constraint: Constraint, arguments: Mapping[str, str]
     ) -> None:
@@ -93,7 +97,7 @@ class _Regions:
         return answers
 
     def _prose(self) -> str:
-        """Text that begins neither a thought nor a call."""
+        """Match text that begins neither a thought nor a call."""
         thought, starts = self._format.thought, []
         if thought and thought.open not in self._rules.tokens:
             starts.append(escape(thought.open))
@@ -102,7 +106,7 @@ class _Regions:
         return rf"~/\s*({'|'.join(starts)}){ANY}/ & /{ANY}/" if starts else f"/{ANY}/"
 
     def _after_opener(self, calls: Calls) -> str:
-        """One call or several, from behind the first marker."""
+        """Match one or more calls, starting after the first opening marker."""
         rules = self._rules
         lead = calls.opening[1:] if calls.opening else (_GAP,)
         closing = rules.markup(*_loose(calls, calls.closing))
@@ -130,22 +134,20 @@ def _loose(calls: Calls, pieces: tuple[str, ...]) -> list[str]:
 def _channels(
     rules: Rules, syntax: Channels, constraint: Constraint, arguments: Mapping[str, str]
 ) -> str:
-    markup, ends = rules.markup, []
+    markup, channel, ends = rules.markup, syntax.channel, []
     json_hint = f"({markup(Pattern(' ?'), syntax.constrain, 'json')} | {markup(' json')})?"
     body = f"{json_hint} {markup(syntax.message)}"
-    text = rules.text([syntax.end, syntax.start, syntax.channel])
+    text = rules.text([syntax.end, syntax.start, channel])
     if constraint.text:
-        ends.append(f"{markup(syntax.channel, syntax.answer)} {body} {text}")
+        ends.append(f"{markup(channel, syntax.answer)} {body} {text}")
     if constraint.schema is not None:
         answer = f"{markup(_GAP)} {rules.json(constraint.schema)}"
-        ends.append(f"{markup(syntax.channel, syntax.answer)} {body} {answer}")
-    on_channel = (
-        f"({markup(syntax.channel, syntax.aside)} | {markup(syntax.channel, syntax.thought)})"
-    )
+        ends.append(f"{markup(channel, syntax.answer)} {body} {answer}")
+    on_channel = f"({markup(channel, syntax.aside)} | {markup(channel, syntax.thought)})"
     for name, rule in arguments.items():
         to = markup(f" {syntax.recipient}{syntax.namespace}{name}")
         ends.append(f"({to} {on_channel} | {on_channel} {to}) {body} {rule}")
     free = [syntax.thought, *([syntax.aside] if constraint.text else [])]
-    opening = " | ".join(markup(*syntax.header(channel)) for channel in free)
+    opening = " | ".join(markup(*syntax.header(name)) for name in free)
     message = f"({opening}) {rules.text_until(syntax.end)} {markup(*syntax.next_message[1:])}"
     return f"{rules.either(message)}* {rules.either(*ends)}"

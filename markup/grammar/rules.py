@@ -1,4 +1,4 @@
-"""Write Lark. Methods return a term to use in a rule, and keep the definitions that it needs."""
+"""Helpers for writing a grammar in Lark."""
 
 import json
 import re
@@ -33,6 +33,8 @@ def schema_grammar(schema: Mapping[str, Any]) -> str:
 
 
 class Rules:
+    """A grammar being built. Methods return a term for a rule, and store its definitions."""
+
     def __init__(self, tokens: Mapping[str, int]) -> None:
         """`tokens` are the markers that are matched by id."""
         self.tokens = tokens
@@ -43,7 +45,7 @@ class Rules:
         return "\n".join([_OPTIONS, f"start: {start}", *lines, ""])
 
     def declare(self) -> str:
-        """A name to `define` later, so that a rule can refer to itself."""
+        """Reserve a name to `define` later, so that a rule can refer to itself."""
         return self._add("rule_{}", "")
 
     def define(self, name: str, *choices: str) -> str:
@@ -60,7 +62,7 @@ class Rules:
         return self.either(f"%json {json.dumps({**schema, 'x-guidance': _JSON_OPTIONS})}")
 
     def markup(self, *pieces: str) -> str:
-        """Neighbours that are not tokens make one lexeme, because the lexer never backs up."""
+        """Match fixed markup. Adjacent text is one lexeme, because the lexer never backs up."""
         terms = []
         for is_token, run in groupby(filter(None, pieces), key=self.tokens.__contains__):
             if is_token:
@@ -71,13 +73,13 @@ class Rules:
         return " ".join(terms)
 
     def text(self, without: Iterable[str] = (), *, matching: str = f"/{ANY}/") -> str:
-        """Any text in which the parser would find none of these markers."""
+        """Match any text in which the parser would find none of these markers."""
         return self.terminal(self._without(matching, without))
 
     def text_until(
         self, marker: str, without: Iterable[str] = (), *, matching: str = f"/{ANY}/"
     ) -> str:
-        """The same, up to and with a marker."""
+        """Match text as `text` does, followed by `marker`."""
         if marker in self.tokens:
             return f"{self.text(without, matching=matching)} {self.markup(marker)}"
         body = self._without(matching, without)

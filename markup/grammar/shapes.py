@@ -1,4 +1,4 @@
-"""Take a schema apart, for the call syntaxes that are not JSON and so cannot leave it whole."""
+"""Split a schema into simple parts, for the call syntaxes that are not JSON."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,17 +15,21 @@ _OBJECT_KEYWORDS = ("patternProperties", "minProperties", "maxProperties")
 
 
 class UnsupportedSchemaError(GlmtoolError):
-    pass
+    """A schema uses something that cannot be enforced in the model's call syntax."""
+
+    code = "bad-schema"
 
 
 class Member(NamedTuple):
+    """One property of an object's schema."""
+
     key: str
     schema: Any
     required: bool
 
 
 def branches(schema: Any, root: Schema) -> list[Schema]:
-    """Schemas of one type each, with no $ref or choice at their top, whose union is `schema`."""
+    """Split `schema` into alternatives of one type each, with no $ref or choice at their top."""
     found, pending = [], [schema]
     for _ in range(_MAX_BRANCHES):
         if not pending:
@@ -50,11 +54,13 @@ def members(schema: Schema) -> list[Member]:
 def refuse(schema: Schema, *keywords: str) -> None:
     for keyword in keywords:
         if keyword in schema:
-            raise UnsupportedSchemaError(f"{keyword} cannot be held to in this model's call syntax")
+            raise UnsupportedSchemaError(
+                f"{keyword} cannot be enforced in this model's call syntax"
+            )
 
 
 def standalone(schema: Any, root: Schema) -> Schema:
-    """A part of `root` as a schema of its own, with its references still right."""
+    """Make a part of `root` a schema of its own, with its references still valid."""
     if not isinstance(schema, dict):
         return {}
     moved = _moved(schema)
@@ -73,7 +79,7 @@ def _moved(value: Any) -> Any:
 
 
 def _choices(schema: Schema, root: Schema) -> list[Any] | None:
-    """The schema with one $ref or combination taken out. None if it has none."""
+    """Expand one $ref, anyOf, oneOf or allOf. Return None if the schema has none."""
     keyword = next((word for word in ("$ref", "anyOf", "oneOf", "allOf") if word in schema), None)
     if keyword is None:
         return None
@@ -99,9 +105,7 @@ def _both(first: Schema, second: Any) -> Any:
         elif key == "enum":
             merged[key] = [value for value in ours if value in theirs]
         elif key == "properties":
-            shared = {
-                name: {"allOf": [ours[name], theirs[name]]} for name in ours if name in theirs
-            }
+            shared = {k: {"allOf": [ours[k], theirs[k]]} for k in ours if k in theirs}
             merged[key] = ours | theirs | shared
         elif ours != theirs:
             raise UnsupportedSchemaError(f"two of its parts that apply together both state {key}")
@@ -113,9 +117,8 @@ def _by_type(schema: Schema) -> Iterator[Schema]:
         schema = {**schema, "enum": [schema["const"]]}
     stated = schema.get("type", sorted(ALL_KINDS))
     for name in stated if isinstance(stated, list) else [stated]:
+        kind = name.replace("integer", "number")
         if "enum" not in schema:
             yield {**schema, "type": name}
-        elif values := [
-            v for v in schema["enum"] if kind_of(v) == name.replace("integer", "number")
-        ]:
+        elif values := [value for value in schema["enum"] if kind_of(value) == kind]:
             yield {**schema, "type": name, "enum": values}

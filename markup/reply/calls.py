@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..syntax import Format, Json, Literals, NamedJson, Tags
+from ..syntax import BareJson, Format, Literals, NamedJson, Tags
 from ..tools import NAME_CHARACTERS, is_tool_name
 from .json_object import read_named_object, read_object
 from .literals import LiteralReader
-from .output import Call, Output
+from .output import Call, ParserOutput
 from .scanner import SPACE, MangledError, Reading, Scanner
 from .tags import read_tags
 
@@ -17,8 +17,10 @@ _BLANKS = re.compile(r"[ \t\r]*")
 
 
 class CallReader:
+    """Reads tool calls in one format's syntax."""
+
     def __init__(
-        self, scanner: Scanner, output: Output, format: Format, tools: Mapping[str, Any]
+        self, scanner: Scanner, output: ParserOutput, format: Format, tools: Mapping[str, Any]
     ) -> None:
         """`tools` maps each declared name to the schema of its parameters."""
         assert format.calls
@@ -28,7 +30,7 @@ class CallReader:
         self._line_ends = ("\n", *format.markers)
 
     def read(self, name: str | None = None, header: str = "") -> Reading[bool]:
-        """From its first marker or its name, or from the end of a `header`. True if whole."""
+        """Read from the call's first marker, its name or the end of `header`. True if whole."""
         scanner, output = self._scanner, self._output
         self._in_thought, output.thinking, output.calling = output.thinking, False, True
         call = Call(output, name)
@@ -68,7 +70,7 @@ class CallReader:
             self._check_name(call)
         yield from scanner.expect(*syntax.middle)
         match syntax.arguments:
-            case Json():
+            case BareJson():
                 yield from read_object(scanner, call)
             case NamedJson():
                 yield from read_named_object(scanner, call)
@@ -80,7 +82,7 @@ class CallReader:
                 yield from LiteralReader(scanner, literals, call).read_arguments()
 
     def _check_name(self, call: Call) -> None:
-        """Outside a thought, an undeclared tool is the client's to refuse."""
+        """In a thought the tool must be declared. Elsewhere the client refuses unknown tools."""
         _require(call.name in self._tools if self._in_thought else is_tool_name(call.name))
 
     def _another_follows(self) -> Reading[bool]:

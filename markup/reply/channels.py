@@ -1,4 +1,4 @@
-"""A reply made of messages with headers, as in harmony."""
+"""Read a reply that is made of messages with headers, as in harmony."""
 
 import re
 from collections.abc import Mapping
@@ -7,14 +7,15 @@ from typing import Any
 from ..syntax import Channels, Format
 from ..tools import NAME_CHARACTERS
 from .calls import CallReader
-from .output import Output
+from .output import ParserOutput
 from .scanner import SPACE, Reading, Scanner
 
 _MAX_HEADER = 256
+_NAME = f"[{NAME_CHARACTERS}]+"
 
 
 def read_channels(
-    scanner: Scanner, output: Output, format: Format, tools: Mapping[str, Any]
+    scanner: Scanner, output: ParserOutput, format: Format, tools: Mapping[str, Any]
 ) -> Reading[None]:
     syntax = format.channels
     assert syntax
@@ -44,7 +45,7 @@ def read_channels(
 
 
 def _read_header(scanner: Scanner, syntax: Channels) -> Reading[tuple[str, str]]:
-    """The header, and any of the body that was read in search of the header's end."""
+    """Return the header, and any of the body that was read while looking for its end."""
     header = ""
     while len(header) < _MAX_HEADER:
         next_message = [syntax.start] if syntax.channel in header else []
@@ -79,18 +80,16 @@ def _known_words(syntax: Channels) -> re.Pattern[str]:
     return re.compile(
         rf"(?:{start}|{syntax.role})*(?:\s*(?:"
         rf"{channel}\s*(?:{syntax.thought}|{syntax.aside}|{syntax.answer})?"
-        rf"|{syntax.recipient}[{NAME_CHARACTERS}]+(?:\s+json)?"
+        rf"|{syntax.recipient}{_NAME}(?:\s+json)?"
         rf"|{constrain}\s*(?i:json)?))*[ \n]*"
     )
 
 
 def _addressed(header: str, syntax: Channels) -> tuple[str, str | None]:
-    """The channel, and the tool if the message is for one."""
+    """Return the header's channel, and the tool if the message is a call."""
     is_thought = header.rpartition(syntax.channel)[2].lstrip().startswith(syntax.thought)
-    found = re.search(rf"(?<![\w.]){syntax.recipient}([{NAME_CHARACTERS}]+)", header)
-    found = found or re.search(
-        rf"{syntax.recipient}({syntax.namespace}[{NAME_CHARACTERS}]+)", header
-    )
+    found = re.search(rf"(?<![\w.]){syntax.recipient}({_NAME})", header)
+    found = found or re.search(rf"{syntax.recipient}({syntax.namespace}{_NAME})", header)
     is_for_tool = found and found[1] not in (syntax.role, "user", syntax.namespace)
     recipient = found[1].removeprefix(syntax.namespace) if found and is_for_tool else None
     return syntax.thought if is_thought else syntax.answer, recipient

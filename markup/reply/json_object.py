@@ -1,4 +1,4 @@
-"""Arguments that the model writes as JSON. They are passed on as it wrote them."""
+"""Read arguments that the model writes as JSON. They are passed on unchanged."""
 
 import re
 from typing import Any
@@ -32,11 +32,11 @@ def read_object(scanner: Scanner, call: Call) -> Reading[None]:
                 depth += 1 if brace == "{" else -1
                 if depth:
                     write(brace)
-    _parse("".join(parts) + "}")
+    parse_or_mangled("".join(parts) + "}")
 
 
 def read_named_object(scanner: Scanner, call: Call) -> Reading[None]:
-    """{"name": …, "arguments": …} in either order. A call may have no arguments."""
+    """Read {"name": …, "arguments": …} in either order. The arguments may be missing."""
     missing = {"name", "arguments"}
     yield from scanner.expect("{")
     while True:
@@ -61,7 +61,7 @@ def _string(scanner: Scanner) -> Reading[str]:
     parts: list[str] = []
     yield from scanner.expect('"')
     yield from _rest_of_string(scanner, parts.append)
-    return _parse("".join(parts))
+    return parse_or_mangled("".join(parts))
 
 
 def _rest_of_string(scanner: Scanner, write: Sink) -> Reading[None]:
@@ -77,7 +77,7 @@ def _rest_of_string(scanner: Scanner, write: Sink) -> Reading[None]:
                 write("\\" + (yield from scanner.character()))
 
 
-def _parse(text: str) -> Any:
+def parse_or_mangled(text: str) -> Any:
     try:
         return strict_loads(text)
     except ValueError:

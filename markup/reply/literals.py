@@ -1,10 +1,11 @@
-"""Arguments as the literals of Python or of Gemma. They are read, and never evaluated."""
+"""Read arguments that are written as Python's or Gemma's literals. Nothing is evaluated."""
 
 import re
 import sys
 
-from ...storage.json_text import MAX_DEPTH, strict_loads, to_json
+from ...storage.json_text import MAX_DEPTH, to_json
 from ..syntax import Literals
+from .json_object import parse_or_mangled
 from .output import Call
 from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner
 
@@ -18,6 +19,8 @@ _SEQUENCES = {"[": "]", "(": ")"}
 
 
 class LiteralReader:
+    """Reads literal arguments, and writes them to a call as JSON."""
+
     def __init__(self, scanner: Scanner, syntax: Literals, call: Call) -> None:
         self._scanner, self._syntax, self._call = scanner, syntax, call
         self._quotes = (syntax.quote,) if syntax.quote else _PYTHON_QUOTES
@@ -29,7 +32,7 @@ class LiteralReader:
         yield from self._items(closer, self._syntax.assign, depth=1)
 
     def _items(self, closer: str, assign: str | None, depth: int) -> Reading[None]:
-        """Up to and with the closer. With `assign`, each has a key."""
+        """Read items up to and including `closer`. With `assign`, each item has a key."""
         scanner, comma = self._scanner, ""
         if depth >= MAX_DEPTH:
             raise MangledError
@@ -60,7 +63,8 @@ class LiteralReader:
         opener = yield from scanner.accept(*self._quotes, *_SEQUENCES, "{")
         if opener is None:
             word = yield from scanner.span(_WORD)
-            write(_checked(PYTHON_WORDS.get(word, word)))
+            parse_or_mangled(word := PYTHON_WORDS.get(word, word))
+            write(word)
         elif opener in self._quotes:
             yield from self._string(opener)
         elif opener in _SEQUENCES:
@@ -104,11 +108,3 @@ class LiteralReader:
         while len(digits) < most and (digit := (yield from self._scanner.accept(*alphabet))):
             digits += digit
         return digits
-
-
-def _checked(word: str) -> str:
-    try:
-        strict_loads(word)
-    except ValueError:
-        raise MangledError from None
-    return word

@@ -7,11 +7,11 @@ from ...storage.json_text import to_json
 from .events import CallAbandoned, CallArguments, CallStart, Content, Delta, Reasoning, ToolCall
 
 STREAMED_PAST = 128
-"""A call with fewer characters of arguments waits until it is whole: a stream has no undo."""
+"""Arguments shorter than this are held until the call is whole, since a stream has no undo."""
 
 
 class Prose:
-    """The thought or the answer."""
+    """Collects the text of the thought or of the answer."""
 
     def __init__(self, emit: Callable[[str], None], lead: str, *, holds_space: bool) -> None:
         """`lead` is dropped from the start. With `holds_space`, space waits for more text."""
@@ -43,12 +43,14 @@ class Prose:
             self._emit(self._parts[-1])
 
     def new_line(self) -> None:
-        """Keep what comes next apart from what is there."""
+        """Add a line break if the next text would otherwise run into the last."""
         if self._parts and not self._space and not self._parts[-1].endswith("\n"):
             self.add("\n")
 
 
-class Output:
+class ParserOutput:
+    """The parser's state, and the events that the caller has not yet taken."""
+
     def __init__(self, lead: str, *, expects_calls: bool) -> None:
         self.events: list[Delta] = []
         self.reasoning = Prose(self._emitter(Reasoning), " \t\r\n", holds_space=True)
@@ -63,9 +65,9 @@ class Output:
 
 
 class Call:
-    """One that is being read. Its arguments are written without their last brace."""
+    """A tool call that is being read. Readers write its arguments without the last brace."""
 
-    def __init__(self, output: Output, name: str | None = None) -> None:
+    def __init__(self, output: ParserOutput, name: str | None = None) -> None:
         self.name = name
         self._output = output
         self._id = f"call_{secrets.token_hex(12)}"
@@ -84,7 +86,7 @@ class Call:
             self._send(self.name)
 
     def write_escaped(self, text: str) -> None:
-        """More of a JSON string."""
+        """Write text that is part of a JSON string."""
         self.write(to_json(text)[1:-1])
 
     def complete(self) -> None:

@@ -1,4 +1,4 @@
-"""Feed it a reply's tokens, and it gives events as soon as each is certain."""
+"""The streaming parser of replies."""
 
 import codecs
 from collections.abc import Mapping
@@ -7,12 +7,14 @@ from typing import Any
 from ..syntax import Format
 from .channels import read_channels
 from .events import Delta
-from .output import Output
+from .output import ParserOutput
 from .regions import read_regions
 from .scanner import Scanner
 
 
 class ReplyParser:
+    """Takes a reply's tokens, and returns each event as soon as it is certain."""
+
     def __init__(
         self,
         format: Format,
@@ -30,7 +32,7 @@ class ReplyParser:
         self._markers = {added_tokens[m]: m for m in sorted(format.markers) if m in added_tokens}
         self._scanner = Scanner(self._markers.values())
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._output = Output(lead, expects_calls=bool(tools and format.calls))
+        self._output = ParserOutput(lead, expects_calls=bool(tools and format.calls))
         if thought := format.thought:
             self._output.thinking = prompt_end.rstrip().endswith(thought.open + thought.label)
         read = read_channels if format.channels else read_regions
@@ -42,7 +44,7 @@ class ReplyParser:
 
     @property
     def answering(self) -> bool:
-        """The answer or a call has begun."""
+        """True once the answer or a call has begun."""
         output = self._output
         return output.content.begun or output.calling or output.whole_calls > 0
 
@@ -56,7 +58,7 @@ class ReplyParser:
         return self._scanner.held
 
     def feed(self, token: int | None, data: bytes) -> list[Delta]:
-        """One token and its bytes. With no id, the bytes are text."""
+        """Read one token and its bytes. If `token` is None, the bytes are plain text."""
         if token in self._markers:
             self._scanner.add(self._decoder.decode(b"", final=True))
             self._scanner.add_token(self._markers[token])
@@ -65,7 +67,7 @@ class ReplyParser:
         return self._advance()
 
     def finish(self, *, cut_short: bool = False) -> list[Delta]:
-        """The reply is over: the model ended it, or a limit cut it short."""
+        """Return the last events. `cut_short` means that a limit ended the reply."""
         output = self._output
         if not cut_short:  # half a character that a limit left is dropped
             self._scanner.add(self._decoder.decode(b"", final=True))

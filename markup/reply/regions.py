@@ -1,16 +1,16 @@
-"""A reply in which markers open and close the thought and the calls, and the rest is the answer."""
+"""Read a reply whose markers open and close the thought and the calls. The rest is the answer."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from ..syntax import Format
 from .calls import CallReader
-from .output import Output
+from .output import ParserOutput
 from .scanner import SPACE, Reading, Scanner
 
 
 def read_regions(
-    scanner: Scanner, output: Output, format: Format, tools: Mapping[str, Any]
+    scanner: Scanner, output: ParserOutput, format: Format, tools: Mapping[str, Any]
 ) -> Reading[None]:
     thought, calls = format.thought, format.calls if tools else None
     call_opener = calls.opening[:1] if calls else ()

@@ -21,10 +21,12 @@ GLYPHS = r"\ud800-\udfff"
 
 
 class MangledError(Exception):
-    """The text is not what the markup before it promised."""
+    """A call does not follow its format's syntax."""
 
 
 class Scanner:
+    """A cursor over a reply's text and marker tokens, which waits when it needs more."""
+
     def __init__(self, tokens: Iterable[str]) -> None:
         """`tokens` are the markers that only `add_token` can supply."""
         self._glyphs = {marker: chr(_FIRST_GLYPH + n) for n, marker in enumerate(tokens)}
@@ -45,14 +47,14 @@ class Scanner:
 
     @property
     def held(self) -> str:
-        """What has arrived and has not been read."""
+        """The text that has arrived and has not been read."""
         return self._text[self._at :].translate(self._spellings)
 
     def start_recording(self) -> None:
         self._tape, self._recording = [], True
 
     def stop_recording(self) -> str:
-        """All that was read since `start_recording`."""
+        """Return all that was read since `start_recording`."""
         self._recording = False
         return "".join(self._tape)
 
@@ -72,7 +74,7 @@ class Scanner:
             yield
 
     def peek(self, *markers: str) -> Reading[str | None]:
-        """The longest of these that comes next, left unread."""
+        """Return the longest of these markers that comes next, and leave it unread."""
         wanted = {self._glyphs.get(marker, marker): marker for marker in markers}
         while not self.ended and any(map(self._may_grow_into, wanted)):
             yield
@@ -111,7 +113,7 @@ class Scanner:
         return "".join(parts)
 
     def character(self) -> Reading[str]:
-        """The next one, or a token's spelling. Empty at the end."""
+        """Read the next character, or a token's spelling. The result is empty at the end."""
         while self._at == len(self._text) and not self.ended:
             yield
         return self._take(min(self._at + 1, len(self._text)))
@@ -136,7 +138,7 @@ class Scanner:
 
 @lru_cache(maxsize=256)
 def marker_patterns(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """One finds a whole marker. The other finds the beginning of one at the end of the text."""
+    """Return two patterns: for a whole marker, and for the start of one at the end of the text."""
     beginnings = {marker[:size] for marker in markers for size in range(1, len(marker))}
     whole, partial = ("|".join(map(re.escape, each)) or "(?!)" for each in (markers, beginnings))
     return re.compile(whole), re.compile(rf"(?:{partial})\Z")

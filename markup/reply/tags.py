@@ -1,4 +1,4 @@
-"""Arguments as keys and values between tags, typed by the tool's schema."""
+"""Read arguments that are keys and values between tags. The tool's schema gives their types."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ _JSON_BEGINS = {
 
 
 def read_tags(scanner: Scanner, tags: Tags, end: str, parameters: Any, call: Call) -> Reading[None]:
-    """Up to the marker `end`, which is left unread."""
+    """Read arguments up to the marker `end`, which is left unread."""
     call.write("{")
     comma = ""
     yield from scanner.span(SPACE)
@@ -31,7 +31,7 @@ def read_tags(scanner: Scanner, tags: Tags, end: str, parameters: Any, call: Cal
         if tags.padding:
             yield from scanner.accept(tags.padding)
         call.write(f"{comma}{to_json(key)}: ")
-        value = _Value(parameter_type(parameters, key), call)
+        value = _TagValue(parameter_type(parameters, key), call)
         yield from _read_value(scanner, tags, end, value.add)
         value.finish()
         comma = ", "
@@ -52,8 +52,8 @@ def _read_value(scanner: Scanner, tags: Tags, end: str, sink: Sink) -> Reading[N
         sink(closer + space)  # the value only spells its closer
 
 
-class _Value:
-    """Streams as a string once it can be nothing else. Until then it waits for its end."""
+class _TagValue:
+    """One argument's value. It is streamed once it must be a string, and otherwise held."""
 
     def __init__(self, type: ValueType, call: Call) -> None:
         (self._kinds, self._strings), self._call = type, call
@@ -89,7 +89,7 @@ class _Value:
         return any(re.match(_JSON_BEGINS[kind], text) for kind in self._kinds - {"string"})
 
     def _as_json(self, text: str) -> str | None:
-        """None if it is a string. One that fits no type is passed on for the tool to refuse."""
+        """Return the value as JSON, or None for a string. One of a wrong type is passed on."""
         if text in self._strings:
             return None
         if self._kinds != ALL_KINDS:  # some templates write True and None, so their models do

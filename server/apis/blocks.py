@@ -1,4 +1,4 @@
-"""A reply as Messages and Responses have it: a row of thoughts, texts and calls."""
+"""A reply as a sequence of thought, text and call blocks, as Messages and Responses need it."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -9,12 +9,14 @@ from ...chat import CallAbandoned, CallArguments, CallStart, Content, Reasoning,
 from ...chat.events import Event
 from .dialect import Exchange
 
-Kind = Literal["thought", "text", "call"]
+BlockKind = Literal["thought", "text", "call"]
 
 
 @dataclass
-class Block:
-    kind: Kind
+class ReplyBlock:
+    """One thought, text or tool call of a reply."""
+
+    kind: BlockKind
     index: int
     pieces: list[str] = field(default_factory=list)
     call_id: str = ""
@@ -23,38 +25,40 @@ class Block:
 
     @property
     def text(self) -> str:
-        """For a call, its arguments."""
+        """The text so far. For a call, this is its arguments."""
         return "".join(self.pieces)
 
 
-def blocks_of(reply: Reply) -> list[Block]:
-    """For an answer that is not streamed."""
-    blocks: list[Block] = []
-    prose: dict[Kind, str] = {"thought": reply.reasoning_content, "text": reply.content}
+def blocks_of(reply: Reply) -> list[ReplyBlock]:
+    """Split a finished reply into blocks, for a response that is not streamed."""
+    blocks: list[ReplyBlock] = []
+    prose: dict[BlockKind, str] = {"thought": reply.reasoning_content, "text": reply.content}
     for kind, text in prose.items():
         if text:
-            blocks.append(Block(kind, len(blocks), [text], status="completed"))
+            blocks.append(ReplyBlock(kind, len(blocks), [text], status="completed"))
     for call in reply.tool_calls:
-        blocks.append(Block("call", len(blocks), [call.arguments], call.id, call.name, "completed"))
+        blocks.append(
+            ReplyBlock("call", len(blocks), [call.arguments], call.id, call.name, "completed")
+        )
     if blocks and blocks[-1].kind != "call" and reply.finish_reason == "length":
         blocks[-1].status = "incomplete"
     return blocks
 
 
 class BlockExchange(Exchange):
-    """Each block is opened, grown and closed before the next."""
+    """An exchange that streams blocks. Each is opened, grown and closed before the next."""
 
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
+        self.blocks: list[ReplyBlock] = []
 
     @abstractmethod
-    def opened(self, block: Block) -> Iterable[str]: ...
+    def opened(self, block: ReplyBlock) -> Iterable[str]: ...
 
     @abstractmethod
-    def grown(self, block: Block, text: str) -> Iterable[str]: ...
+    def grown(self, block: ReplyBlock, text: str) -> Iterable[str]: ...
 
     @abstractmethod
-    def closed(self, block: Block) -> Iterable[str]: ...
+    def closed(self, block: ReplyBlock) -> Iterable[str]: ...
 
     @abstractmethod
     def ended(self, reply: Reply) -> Iterable[str]: ...
@@ -64,10 +68,10 @@ class BlockExchange(Exchange):
             case Reasoning(text) | Content(text):
                 kind = "thought" if isinstance(event, Reasoning) else "text"
                 if not (self._is_open and self.blocks[-1].kind == kind):
-                    yield from self._open(Block(kind, len(self.blocks)))
+                    yield from self._open(ReplyBlock(kind, len(self.blocks)))
                 yield from self._grow(text)
             case CallStart(_, id, name):
-                yield from self._open(Block("call", len(self.blocks), call_id=id, name=name))
+                yield from self._open(ReplyBlock("call", len(self.blocks), call_id=id, name=name))
             case CallArguments(_, text):
                 yield from self._grow(text)
             case ToolCall() | CallAbandoned():
@@ -80,7 +84,7 @@ class BlockExchange(Exchange):
     def _is_open(self) -> bool:
         return bool(self.blocks) and self.blocks[-1].status == "in_progress"
 
-    def _open(self, block: Block) -> Iterator[str]:
+    def _open(self, block: ReplyBlock) -> Iterator[str]:
         yield from self._close(is_whole=True)
         self.blocks.append(block)
         yield from self.opened(block)

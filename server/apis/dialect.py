@@ -16,14 +16,16 @@ Json = dict[str, Any]
 
 
 class Served(NamedTuple):
+    """The model that is served: its name, its planner and its default settings."""
+
     name: str
     planner: Planner
     defaults: Request
-    """For what a request leaves out."""
+    """The values of the settings that a request leaves out."""
 
 
 class Exchange(ABC):
-    """One request, read and planned."""
+    """A request that has been read and planned. It formats the response in its API's shape."""
 
     turn: Turn
     streams: bool
@@ -32,26 +34,28 @@ class Exchange(ABC):
 
     @abstractmethod
     def document(self, reply: Reply) -> Json:
-        """The whole answer, when it is not streamed."""
+        """Return the whole response, for a request that is not streamed."""
 
-    @abstractmethod
     def opening(self) -> Iterable[str]:
-        """The stream's first frames."""
+        """Return the stream's first frames."""
+        return ()
 
     @abstractmethod
     def frames(self, event: Event) -> Iterable[str]: ...
 
     @abstractmethod
     def keep_alive(self) -> str:
-        """For a stream that has been silent."""
+        """Return the frame that keeps a silent stream open."""
 
     @abstractmethod
     def error_frame(self, error: ApiError) -> str: ...
 
 
 class Dialect(NamedTuple):
+    """How one API reads a request and words an error."""
+
     read: Callable[[Any, Served], Exchange | Json]
-    """It gives the answer itself if the model need not run."""
+    """Returns an Exchange, or the response itself if the model need not run."""
     error_document: Callable[[ApiError], Json]
 
 

@@ -36,10 +36,14 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 
 
 class StreamOptions(BaseModel):
+    """OpenAI's `stream_options`."""
+
     include_usage: bool | None = None
 
 
 class CommonFields(BaseModel):
+    """The fields for sampling, length and output format."""
+
     model_config = ConfigDict(extra="allow")
 
     stream: bool | None = None
@@ -101,7 +105,7 @@ class CommonFields(BaseModel):
 
 
 class _ThinkingSwitch(BaseModel):
-    """As in GLM's and Anthropic's APIs."""
+    """The field `thinking` of GLM's and Anthropic's APIs."""
 
     type: Literal["enabled", "disabled", "adaptive", "between_tools"] | None = None
     budget_tokens: int | None = None
@@ -109,7 +113,7 @@ class _ThinkingSwitch(BaseModel):
 
 
 class _ReasoningOptions(BaseModel):
-    """As in OpenRouter's API and in Responses."""
+    """The field `reasoning` of OpenRouter's API and of Responses."""
 
     enabled: bool | None = None
     effort: str | None = None
@@ -118,7 +122,7 @@ class _ReasoningOptions(BaseModel):
 
 
 class ChatFields(CommonFields):
-    """For a reply to a conversation."""
+    """The fields of a reply to a conversation, which add tools and thinking."""
 
     tools: list[Any] | None = None
     tool_choice: str | dict[str, Any] | None = None
@@ -143,7 +147,7 @@ class ChatFields(CommonFields):
         )
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
-        """For what another API has under other names. None changes nothing."""
+        """Return a copy with values that another API names differently. None is skipped."""
         return self.model_copy(update={name: v for name, v in values.items() if v is not None})
 
     def _thinking(self, default: Thinking) -> Thinking:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...markup.messages import call_of
 from ...report import excerpt
 from ...storage.json_text import to_json
 from ..errors import ApiError, unusable
@@ -12,6 +13,8 @@ _MEDIA = ("image", "document", "file", "audio", "video")
 
 
 class Transcript:
+    """Builds a list of OpenAI-style messages from another API's blocks."""
+
     def __init__(self) -> None:
         self._messages: list[Json] = []
 
@@ -28,8 +31,7 @@ class Transcript:
         self._reply()["content"].append(text)
 
     def add_call(self, id: object, name: str, arguments: str | Json) -> None:
-        function = {"name": name, "arguments": arguments}
-        self._reply()["tool_calls"].append({"id": id, "type": "function", "function": function})
+        self._reply()["tool_calls"].append(call_of(id, name, arguments))
 
     def begin_reply(self) -> None:
         reply = {"role": "assistant", "content": [], "reasoning_content": [], "tool_calls": []}
@@ -43,14 +45,14 @@ class Transcript:
         ]
 
     def _reply(self) -> Json:
-        """Blocks that follow each other were one reply, and the memory knows only the whole."""
+        """Return the open assistant message. Adjacent blocks join, as the cache saw one reply."""
         if not self._messages or self._messages[-1]["role"] != "assistant":
             self.begin_reply()
         return self._messages[-1]
 
 
 def function_of(name: str, tool: Mapping[str, Any], parameters: object) -> Json:
-    """In the usual order of keys, since templates print them as they come."""
+    """Build a function declaration. Keys are in the usual order, since templates print them."""
     function = {
         "name": name,
         "description": tool.get("description"),
@@ -61,12 +63,15 @@ def function_of(name: str, tool: Mapping[str, Any], parameters: object) -> Json:
 
 
 def introduction(function: Json) -> str:
-    """How the model learns of a tool that a search has found."""
+    """Return the text that tells the model about a tool that a search has found."""
     return f"<function>{to_json(function)}</function>\n"
 
 
 def in_place_of(kind: str) -> str:
-    """For media in a tool's result. The agent would send it every turn, so an error would stick."""
+    """Return a note that replaces media in a tool's result.
+
+    An error would end the conversation, because the agent sends the result again every turn.
+    """
     return f"[Content of type {kind} is left out: this model reads only text.]\n"
 
 

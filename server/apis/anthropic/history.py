@@ -1,4 +1,4 @@
-"""Anthropic's system prompt and messages, as ours."""
+"""Convert Anthropic's system prompt and messages to OpenAI-style messages."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ from ....report import excerpt
 from ...errors import ApiError, unusable
 from ..dialect import Json
 from ..transcript import Transcript, in_place_of, not_text
-from .tools import Toolbox
+from .tools import MessagesTools
 
 # Claude Code's note to Anthropic's servers. It changes with each request, and would lose the cache.
 _BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
@@ -15,7 +15,7 @@ _HOSTED_BLOCKS = ("redacted_thinking", "server_tool_use", "mcp_tool_use")
 _ERROR_LEAD = 40  # characters in which a result may already call itself an error
 
 
-def read_history(system: Any, messages: list[Any], toolbox: Toolbox) -> list[Json]:
+def read_history(system: Any, messages: list[Any], toolbox: MessagesTools) -> list[Json]:
     if not messages:
         raise ApiError(400, "There are no messages to reply to.", field="messages")
     transcript = Transcript()
@@ -39,8 +39,10 @@ def read_history(system: Any, messages: list[Any], toolbox: Toolbox) -> list[Jso
     return transcript.messages()
 
 
-def _add_user(transcript: Transcript, blocks: list[Any], toolbox: Toolbox, place: str) -> None:
-    """Results go first, since a template wants them straight after their calls."""
+def _add_user(
+    transcript: Transcript, blocks: list[Any], toolbox: MessagesTools, place: str
+) -> None:
+    """Add a user's message. Tool results go first: templates want them right after the calls."""
     texts = []
     for block in blocks:
         match block:
@@ -70,7 +72,7 @@ def _add_reply(transcript: Transcript, blocks: list[Any], place: str) -> None:
                 transcript.add_answer(_text(block, place))
 
 
-def _system_text(block: Any, toolbox: Toolbox, place: str) -> str:
+def _system_text(block: Any, toolbox: MessagesTools, place: str) -> str:
     match block:
         case {"type": "tool_addition", "tool": tool}:
             return toolbox.introduce(tool, place)
@@ -79,7 +81,7 @@ def _system_text(block: Any, toolbox: Toolbox, place: str) -> str:
     return _text(block, place)
 
 
-def _result_text(block: Any, toolbox: Toolbox, place: str) -> str:
+def _result_text(block: Any, toolbox: MessagesTools, place: str) -> str:
     match block:
         case {"type": "tool_reference"}:
             return toolbox.introduce(block, place)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....chat import Reply
 from ...errors import ApiError, unusable
-from ..blocks import Block, BlockExchange, blocks_of
+from ..blocks import BlockExchange, ReplyBlock, blocks_of
 from ..dialect import Json, Served, named_frame
 from .request import read_request
 from .wire import error_document, usage_document
@@ -26,6 +26,8 @@ def count_tokens(body: Any, served: Served) -> Json:
 
 
 class MessageExchange(BlockExchange):
+    """A Messages request and its response."""
+
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
         messages, request, self.streams, self.left_out = read_request(body, served.defaults)
@@ -52,13 +54,13 @@ class MessageExchange(BlockExchange):
     def opening(self) -> Iterator[str]:
         yield named_frame("message_start", message=self._empty)
 
-    def opened(self, block: Block) -> Iterator[str]:
+    def opened(self, block: ReplyBlock) -> Iterator[str]:
         yield named_frame("content_block_start", index=block.index, content_block=_content(block))
 
-    def grown(self, block: Block, text: str) -> Iterator[str]:
+    def grown(self, block: ReplyBlock, text: str) -> Iterator[str]:
         yield _delta_frame(block, *_DELTAS[block.kind], text)
 
-    def closed(self, block: Block) -> Iterator[str]:
+    def closed(self, block: ReplyBlock) -> Iterator[str]:
         if block.kind == "thought":
             yield _delta_frame(block, "signature_delta", "signature", _SIGNATURE)
         yield named_frame("content_block_stop", index=block.index)
@@ -74,7 +76,7 @@ class MessageExchange(BlockExchange):
         return named_frame("error", error=error_document(error)["error"])
 
 
-def _content(block: Block) -> Json:
+def _content(block: ReplyBlock) -> Json:
     text = block.text
     match block.kind:
         case "thought":
@@ -86,7 +88,7 @@ def _content(block: Block) -> Json:
             return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 
-def _delta_frame(block: Block, kind: str, field: str, text: str) -> str:
+def _delta_frame(block: ReplyBlock, kind: str, field: str, text: str) -> str:
     return named_frame("content_block_delta", index=block.index, delta={"type": kind, field: text})
 
 

@@ -1,4 +1,4 @@
-"""A request to /v1/messages, as our messages and Request."""
+"""Read the body of a request to /v1/messages."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,19 +11,25 @@ from ...errors import unusable
 from ..dialect import Json
 from ..fields import ChatFields, first_given
 from .history import read_history
-from .tools import Toolbox
+from .tools import MessagesTools
 
 
 class _OutputConfig(BaseModel):
+    """Anthropic's `output_config`."""
+
     effort: str | None = None
     format: Json | None = None
 
 
 class _ContextManagement(BaseModel):
+    """Anthropic's `context_management`."""
+
     edits: list[Json] = []
 
 
-class _Fields(ChatFields):
+class _MessagesFields(ChatFields):
+    """The body of a Messages request."""
+
     messages: list[Any]
     system: str | list[Any] | None = None
     stop_sequences: list[str] | None = None
@@ -32,16 +38,18 @@ class _Fields(ChatFields):
     context_management: _ContextManagement | None = None
 
 
-class Asked(NamedTuple):
+class MessagesRequest(NamedTuple):
+    """A Messages request, converted to what the planner takes."""
+
     messages: list[Json]
     request: Request
     streams: bool
     left_out: list[str]
 
 
-def read_request(body: Any, defaults: Request) -> Asked:
-    fields = _Fields.model_validate(body)
-    toolbox = Toolbox(fields.tools or ())
+def read_request(body: Any, defaults: Request) -> MessagesRequest:
+    fields = _MessagesFields.model_validate(body)
+    toolbox = MessagesTools(fields.tools or ())
     messages = read_history(fields.system, fields.messages, toolbox)
     output = fields.output_config or _OutputConfig()
     choice, is_single = _tool_choice(fields.tool_choice)
@@ -57,11 +65,11 @@ def read_request(body: Any, defaults: Request) -> Asked:
     if any(map(_keeps_all_thoughts, (fields.context_management or _ContextManagement()).edits)):
         request = replace(request, thinking=replace(request.thinking, preserve=True))
     request = replace(request, deferred_tools=toolbox.deferred)
-    return Asked(messages, request, bool(fields.stream), toolbox.left_out)
+    return MessagesRequest(messages, request, bool(fields.stream), toolbox.left_out)
 
 
 def _tool_choice(choice: str | Json | None) -> tuple[str | Json, bool]:
-    """And whether it allows only one call."""
+    """Return the choice in OpenAI's shape, and whether it allows only one call."""
     is_single = isinstance(choice, dict) and choice.get("disable_parallel_tool_use") is True
     match choice:
         case None | {"type": "auto"}:

@@ -1,4 +1,4 @@
-"""Anthropic's tools, as functions."""
+"""Convert Anthropic's tools to function declarations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,9 @@ from ..dialect import Json
 from ..transcript import function_of, introduction
 
 
-class Toolbox:
+class MessagesTools:
+    """The tools of a Messages request, sorted into declared, deferred and left out."""
+
     def __init__(self, tools: Sequence[Any]) -> None:
         self.declared: list[Json] = []
         self.left_out: list[str] = []
@@ -20,7 +22,7 @@ class Toolbox:
                     self._deferred[function["name"]] = function
                 else:
                     self.declared.append(function)
-        # With no search of the client's own, nothing would ever introduce them.
+        # Deferred tools are declared at once if the client has no search tool to find them.
         if not self.declared or any(kind.startswith("tool_search") for kind in self.left_out):
             self.declared += self.deferred
             self._deferred = {}
@@ -30,7 +32,7 @@ class Toolbox:
         return list(self._deferred.values())
 
     def introduce(self, reference: Any, place: str) -> str:
-        """What the model is told of a tool that has just become available."""
+        """Return the text that tells the model that a tool has become available."""
         match reference:
             case {"definition": definition}:
                 if not (function := self._read(definition, place)):

@@ -25,7 +25,7 @@ def error_document(error: ApiError) -> Json:
 
 
 def usage_document(usage: Usage) -> Json:
-    """The three kinds of input add up to the prompt."""
+    """Anthropic's three counts of input tokens add up to the length of the prompt."""
     return {
         "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "cache_creation_input_tokens": 0,

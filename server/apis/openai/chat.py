@@ -5,18 +5,23 @@ from typing import Any
 
 from ....chat import CallArguments, CallStart, Content, Reasoning, Reply
 from ....chat.events import Event
+from ....markup.messages import call_of
 from ..dialect import Json, Served
 from ..fields import ChatFields
 from .wire import CompletionFrames, Envelope
 
 
-class _Fields(ChatFields):
+class _ChatCompletionFields(ChatFields):
+    """The body of a chat completion request."""
+
     messages: list[Any]
 
 
 class ChatExchange(CompletionFrames):
+    """A chat completion request and its response."""
+
     def __init__(self, body: Any, served: Served) -> None:
-        fields = _Fields.model_validate(body)
+        fields = _ChatCompletionFields.model_validate(body)
         self.streams = bool(fields.stream)
         self.turn = served.planner.plan(fields.messages, fields.request(served.defaults))
         kind = "chat.completion.chunk" if self.streams else "chat.completion"
@@ -46,9 +51,7 @@ def _delta(event: Event) -> Json | None:
         case Reasoning(text):
             return {"reasoning_content": text}
         case CallStart(index, id, name):
-            function = {"name": name, "arguments": ""}
-            call = {"index": index, "id": id, "type": "function", "function": function}
-            return {"tool_calls": [call]}
+            return {"tool_calls": [{"index": index, **call_of(id, name, "")}]}
         case CallArguments(index, text):
             return {"tool_calls": [{"index": index, "function": {"arguments": text}}]}
         case _:

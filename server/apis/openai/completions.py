@@ -17,6 +17,8 @@ _DEFAULT_TOKENS = 16  # OpenAI's
 
 
 class _CompletionFields(CommonFields):
+    """The body of a text completion request."""
+
     prompt: str | list[StrictInt]
 
     @field_validator("prompt", mode="before")
@@ -30,6 +32,8 @@ class _CompletionFields(CommonFields):
 
 
 class CompletionExchange(CompletionFrames):
+    """A text completion request and its response."""
+
     def __init__(self, body: Any, served: Served) -> None:
         fields = _CompletionFields.model_validate(body)
         request = fields.request(replace(served.defaults, max_tokens=_DEFAULT_TOKENS))
@@ -42,9 +46,6 @@ class CompletionExchange(CompletionFrames):
     def document(self, reply: Reply) -> Json:
         choice = {"text": reply.content, "finish_reason": reply.finish_reason}
         return self._envelope.whole(choice, reply.usage)
-
-    def opening(self) -> Iterator[str]:
-        yield from ()
 
     def frames(self, event: Event) -> Iterator[str]:
         if isinstance(event, Content):

@@ -20,6 +20,8 @@ def error_document(error: ApiError) -> Json:
 
 
 class CompletionFrames(Exchange):
+    """The keep-alive and error frames that chat completions and completions share."""
+
     def keep_alive(self) -> str:
         return ": keep-alive\n\n"
 
@@ -38,7 +40,7 @@ def usage_document(usage: Usage) -> Json:
 
 
 class Envelope:
-    """What a completion and each of its chunks have around the one choice."""
+    """Wraps a choice in the id, model and time that a completion and its chunks carry."""
 
     def __init__(self, prefix: str, model: str, kind: str, *, streams_usage: bool) -> None:
         id, created = f"{prefix}-{secrets.token_hex(12)}", int(time.time())

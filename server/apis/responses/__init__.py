@@ -1,4 +1,4 @@
-"""OpenAI's Responses, with nothing stored."""
+"""OpenAI's Responses API. The server stores no responses."""
 
 from ..dialect import Dialect
 from ..openai.wire import error_document

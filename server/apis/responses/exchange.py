@@ -8,7 +8,7 @@ from typing import Any
 
 from ....chat import Reply, Usage
 from ...errors import ApiError
-from ..blocks import Block, BlockExchange, blocks_of
+from ..blocks import BlockExchange, ReplyBlock, blocks_of
 from ..dialect import Json, Served, named_frame
 from ..fields import first_given
 from ..openai.wire import error_document
@@ -27,6 +27,8 @@ _ECHOED: Json = {
 
 
 class ResponseExchange(BlockExchange):
+    """A Responses request and its response."""
+
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
         messages, request, self.streams, self._toolbox = read_request(body, served.defaults)
@@ -51,18 +53,18 @@ class ResponseExchange(BlockExchange):
         yield self._frame("created", response=self._response("in_progress", []))
         yield self.keep_alive()
 
-    def opened(self, block: Block) -> Iterator[str]:
+    def opened(self, block: ReplyBlock) -> Iterator[str]:
         yield self._frame("output_item.added", output_index=block.index, item=self._item(block))
         if block.kind != "call":
             yield self._block_frame("content_part.added", block, part=content_part(block))
 
-    def grown(self, block: Block, text: str) -> Iterator[str]:
+    def grown(self, block: ReplyBlock, text: str) -> Iterator[str]:
         if block.kind != "call":
             yield self._text_frame("delta", block, delta=text)
         elif self._toolbox.origin(block.name).kind == "function":
             yield self._block_frame("function_call_arguments.delta", block, delta=text)
 
-    def closed(self, block: Block) -> Iterator[str]:
+    def closed(self, block: ReplyBlock) -> Iterator[str]:
         item = self._item(block)
         if block.kind != "call":
             yield self._text_frame("done", block, text=block.text)
@@ -80,11 +82,11 @@ class ResponseExchange(BlockExchange):
         yield self._frame(response["status"], response=response)
 
     def keep_alive(self) -> str:
-        """An event, because a comment does not reset Codex's timer."""
+        """Return a real event, because an SSE comment does not reset Codex's timer."""
         return self._frame("in_progress", response=self._response("in_progress", self.blocks))
 
     def error_frame(self, error: ApiError) -> str:
-        """OpenAI's client raises on the first of these frames, and Codex reads the second."""
+        """Return two frames: OpenAI's client raises on the first, and Codex reads the second."""
         code = "server_error" if error.status >= 500 else "invalid_prompt"
         cause = {"code": code, "message": str(error)}
         number, details = next(self._sequence), error_document(error)
@@ -92,26 +94,26 @@ class ResponseExchange(BlockExchange):
         failed = self._response("failed", self.blocks) | {"error": cause}
         return first + self._frame("failed", response=failed)
 
-    def _finished(self, reply: Reply, blocks: list[Block]) -> Json:
+    def _finished(self, reply: Reply, blocks: list[ReplyBlock]) -> Json:
         if reply.finish_reason == "length":
             status, ending = "incomplete", {"incomplete_details": {"reason": "max_output_tokens"}}
         else:
             status, ending = "completed", {"completed_at": int(time.time())}
         return {**self._response(status, blocks), **ending, "usage": _usage_document(reply.usage)}
 
-    def _response(self, status: str, blocks: list[Block]) -> Json:
+    def _response(self, status: str, blocks: list[ReplyBlock]) -> Json:
         return {**self._fields, "status": status, "output": list(map(self._item, blocks))}
 
-    def _item(self, block: Block) -> Json:
+    def _item(self, block: ReplyBlock) -> Json:
         fields = item_fields(block, self._toolbox.origin(block.name))
         return {"id": item_id(block, self._key), **fields, "status": block.status}
 
-    def _text_frame(self, step: str, block: Block, **fields: Any) -> str:
+    def _text_frame(self, step: str, block: ReplyBlock, **fields: Any) -> str:
         if block.kind == "thought":
             return self._block_frame(f"reasoning_text.{step}", block, **fields)
         return self._block_frame(f"output_text.{step}", block, **fields, logprobs=[])
 
-    def _block_frame(self, kind: str, block: Block, **fields: Any) -> str:
+    def _block_frame(self, kind: str, block: ReplyBlock, **fields: Any) -> str:
         place = {"item_id": item_id(block, self._key), "output_index": block.index}
         within = {} if block.kind == "call" else {"content_index": 0}
         return self._frame(kind, **place, **within, **fields)

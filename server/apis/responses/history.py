@@ -1,4 +1,4 @@
-"""A request's instructions and input items, as our messages."""
+"""Convert a request's instructions and input items to OpenAI-style messages."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from ....report import excerpt
 from ...errors import ApiError, unusable
 from ..dialect import Json
 from ..transcript import Transcript, in_place_of, not_text
-from .tools import FREE_TEXT, SEARCH, Toolbox, flat_name
+from .tools import FREE_TEXT, SEARCH, ResponsesTools, flat_name
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
 # From a conversation that began on OpenAI's servers.
@@ -16,7 +16,9 @@ _HOSTED_ITEMS = (
 )
 
 
-def read_history(instructions: str | None, items: str | list[Any], toolbox: Toolbox) -> list[Json]:
+def read_history(
+    instructions: str | None, items: str | list[Any], toolbox: ResponsesTools
+) -> list[Json]:
     if items == []:
         raise ApiError(400, "There is no input to reply to.", field="input")
     transcript = Transcript()
@@ -35,7 +37,7 @@ def _is_answer(item: Any) -> bool:
     return isinstance(item, dict) and item.get("role") == "assistant"
 
 
-def _add_item(transcript: Transcript, item: Any, toolbox: Toolbox, place: str) -> None:
+def _add_item(transcript: Transcript, item: Any, toolbox: ResponsesTools, place: str) -> None:
     match item:
         case {"role": "assistant", "content": content}:
             transcript.add_answer(_text(content, place))

@@ -1,4 +1,4 @@
-"""A request to /v1/responses, as our messages and Request."""
+"""Read the body of a request to /v1/responses."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,37 +11,43 @@ from ...errors import ApiError, unusable
 from ..dialect import Json
 from ..fields import ChatFields
 from .history import read_history
-from .tools import Toolbox, flat_name
+from .tools import ResponsesTools, flat_name
 
 _NEED_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
 
 
-class _TextOptions(BaseModel):
+class _TextConfig(BaseModel):
+    """The field `text`, which holds the output format."""
+
     format: Json | None = None
 
 
-class _Fields(ChatFields):
+class _ResponsesFields(ChatFields):
+    """The body of a Responses request."""
+
     input: str | list[Any]
     instructions: str | None = None
     max_output_tokens: int | None = None
-    text: _TextOptions | None = None
+    text: _TextConfig | None = None
 
 
-class Asked(NamedTuple):
+class ResponsesRequest(NamedTuple):
+    """A Responses request, converted to what the planner takes."""
+
     messages: list[Json]
     request: Request
     streams: bool
-    toolbox: Toolbox
+    toolbox: ResponsesTools
 
 
-def read_request(body: Any, defaults: Request) -> Asked:
+def read_request(body: Any, defaults: Request) -> ResponsesRequest:
     if name := next(filter(body.get, _NEED_STORAGE), None):
         message = (
             f"{name} is not supported, because this server stores nothing. "
             "Leave it out, and send the whole conversation as input."
         )
         raise ApiError(400, message, code="unsupported_parameter", field=name)
-    fields, toolbox = _Fields.model_validate(body), Toolbox()
+    fields, toolbox = _ResponsesFields.model_validate(body), ResponsesTools()
     toolbox.declare(fields.tools or (), "tools")
     messages = read_history(fields.instructions, fields.input, toolbox)
     choice, tools = _tool_choice(fields.tool_choice, toolbox.declared)
@@ -54,11 +60,11 @@ def read_request(body: Any, defaults: Request) -> Asked:
     request = replace(
         fields.with_values(as_chat).request(defaults), deferred_tools=toolbox.deferred
     )
-    return Asked(messages, request, bool(fields.stream), toolbox)
+    return ResponsesRequest(messages, request, bool(fields.stream), toolbox)
 
 
 def _tool_choice(choice: str | Json | None, tools: list[Json]) -> tuple[str | Json, list[Json]]:
-    """And the tools that it leaves."""
+    """Return the choice in the shape of chat completions, and the tools that it allows."""
     match choice:
         case None | "auto" | "none" | "required":
             return choice or "auto", tools

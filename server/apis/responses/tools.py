@@ -1,4 +1,4 @@
-"""Every kind of tool that a client runs itself, as a function, and the way back from a call."""
+"""Convert each kind of tool that a client runs to a function, and remember what it was."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -14,7 +14,7 @@ FREE_TEXT = "input"
 
 
 class Origin(NamedTuple):
-    """What the client knows a function as."""
+    """The kind and the name under which the client declared a function."""
 
     kind: Literal["function", "custom", "tool_search"]
     name: str
@@ -25,7 +25,9 @@ def flat_name(name: str, namespace: object) -> str:
     return f"{namespace.removesuffix('__')}__{name}" if isinstance(namespace, str) else name
 
 
-class Toolbox:
+class ResponsesTools:
+    """The tools of a Responses request, sorted into declared, deferred and left out."""
+
     def __init__(self) -> None:
         self.declared: list[Json] = []
         self.left_out: list[str] = []
@@ -36,7 +38,7 @@ class Toolbox:
         self.declared += self._functions(tools, place)
 
     def introduce(self, tools: Sequence[Any], place: str) -> str:
-        """What the model is told of the tools that a search has found."""
+        """Return the text that tells the model which tools a search has found."""
         functions = list(self._functions(tools, place))
         self._found |= {function["name"]: function for function in functions}
         return "".join(map(introduction, functions)) or "No tool was found."
