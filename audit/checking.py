@@ -16,7 +16,7 @@ from ..report.errors import DamagedError, NotFoundError, OptionError
 from ..storage.files import File, LocalFile
 from ..storage.gguf.names import SHARD_SUFFIX
 from ..storage.gguf.reader import NotGgufError
-from .findings import Fault, Finding, Rule, Subject
+from .findings import CheckedModel, Finding, Rule
 from .reference import read_reference
 from .rules import FILE_RULES, MODEL_RULES, SLOW_RULES
 from .rules.folder import KINDS as FOLDER_KINDS
@@ -32,6 +32,8 @@ KINDS = (
 
 @dataclass(frozen=True)
 class Report:
+    """What `check` found in one model or release folder, and what it did not check."""
+
     file: str
     findings: tuple[Finding, ...]
     unchecked: tuple[str, ...] = ()
@@ -55,7 +57,7 @@ class Checker:
             )
 
     def reports(self, names: Sequence[str], revision: str | None) -> Iterator[Report]:
-        """One for each model, also when a shell's pattern has named all of its shards."""
+        """One report for each model, even if several of its shards are named."""
         seen, named = set(), [find_gguf(name, revision, self.reporter) for name in names]
         if absent := [str(file) for file in named if not file.exists()]:
             raise NotFoundError(f"There is no file {some_of(absent)}.")
@@ -79,39 +81,39 @@ class Checker:
         if self.deep and not isinstance(file, LocalFile):
             raise OptionError(f"--deep reads every weight, so download {file} first.")
         try:
-            files = open_model(file)
+            model = open_model(file)
         except (NotGgufError, DamagedError) as error:
             kind = NOT_GGUF if isinstance(error, NotGgufError) else HEADER_DAMAGED
-            evidence = str(error).removesuffix(f" {kind.remedy}")
-            return Report(str(file), (kind.finding(Fault(evidence)),), ("anything else.",))
-        subject = self.examine(files)
-        unchecked = tuple(dict.fromkeys(subject.unchecked))
-        return Report(str(files), tuple(subject.findings), unchecked)
+            finding = Finding(kind.id, kind.severity, error.cause, error.remedy or kind.remedy)
+            return Report(str(file), (finding,), ("anything else.",))
+        checked = self.examine(model)
+        unchecked = tuple(dict.fromkeys(checked.unchecked))
+        return Report(str(model), tuple(checked.findings), unchecked)
 
-    def examine(self, files: ModelFile) -> Subject:
-        return self.apply(SLOW_RULES, self.find_repairs(files))
+    def examine(self, model: ModelFile) -> CheckedModel:
+        return self.apply(SLOW_RULES, self.find_repairs(model))
 
-    def find_repairs(self, files: ModelFile) -> Subject:
-        """The result holds the findings so far, and the metadata with all of their repairs."""
-        subject = Subject(files, deep=self.deep, reporter=self.reporter)
-        if not subject.is_model:
-            subject.unchecked.append("anything but its structure, since it holds no model's keys.")
+    def find_repairs(self, model: ModelFile) -> CheckedModel:
+        """Run the quick rules. The result has their findings, and the metadata as repaired."""
+        checked = CheckedModel(model, deep=self.deep, reporter=self.reporter)
+        if not checked.is_model:
+            checked.unchecked.append("anything but its structure, since it holds no model's keys.")
         elif (source := self.options.source) is None:
-            subject.unchecked.append("agreement with its checkpoint. --source compares them.")
+            checked.unchecked.append("agreement with its checkpoint. --source compares them.")
         else:
             origin = SourceOptions(source=source, revision=self.options.source_revision)
             checkpoint = open_checkpoint(origin, self.reporter)
-            pre_tokenizer = subject.header.get(Keys.Tokenizer.PRE, str) or "default"
-            subject.reference = read_reference(checkpoint, subject.rows, pre_tokenizer)
-        return self.apply([*FILE_RULES, *(MODEL_RULES if subject.is_model else ())], subject)
+            pre_tokenizer = checked.header.get(Keys.Tokenizer.PRE, str) or "default"
+            checked.reference = read_reference(checkpoint, checked.rows, pre_tokenizer)
+        return self.apply([*FILE_RULES, *(MODEL_RULES if checked.is_model else ())], checked)
 
-    def apply(self, rules: Sequence[Rule], subject: Subject) -> Subject:
+    def apply(self, rules: Sequence[Rule], checked: CheckedModel) -> CheckedModel:
         for rule in rules:
             if rule.kind.id in self.options.ignore:
-                subject.unchecked.append(f"{rule.kind.id}, which was to be ignored.")
-            for fault in list(rule.test(subject)):
-                subject.record(rule.kind, fault, is_ignored=rule.kind.id in self.options.ignore)
-        return subject
+                checked.unchecked.append(f"{rule.kind.id}, which was to be ignored.")
+            for fault in list(rule.find_faults(checked)):
+                checked.record(rule.kind, fault, is_ignored=rule.kind.id in self.options.ignore)
+        return checked
 
 
 def check_file(file: str | Path, options: CheckOptions, reporter: Reporter) -> Report:
@@ -122,5 +124,5 @@ def check_file(file: str | Path, options: CheckOptions, reporter: Reporter) -> R
 def check_folder(
     folder: str | Path, *, deep: bool = False, reporter: Reporter | None = None
 ) -> tuple[Report, ...]:
-    """Hold a release to its manifest. The first report is the folder's, and its models' follow."""
+    """Compare a release with its manifest. The folder's report comes first, then each model's."""
     return tuple(Checker(RuleOptions(), reporter or Reporter(), deep).reports([str(folder)], None))

@@ -23,17 +23,21 @@ _MAX_LINES = 5000  # difflib can take quadratic time
 
 @dataclass(frozen=True)
 class Difference:
+    """One key or tensor in which two GGUFs differ."""
+
     section: str
-    """metadata, vocabulary, template or tensors."""
+    """One of metadata, vocabulary, template and tensors."""
     name: str
     a: str | None
-    """In brief. None if it is absent."""
+    """A short description of the value in the first file, or None if it is absent."""
     b: str | None
     detail: str | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `diff`: the differences, and what was not compared."""
+
     differences: tuple[Difference, ...]
     unchecked: tuple[str, ...]
 
@@ -41,7 +45,7 @@ class Comparison:
 def diff(
     a: str | Path, b: str | Path, *, headers_only: bool = False, reporter: Reporter | None = None
 ) -> Comparison:
-    """Compare two GGUFs, here or on the Hub. How each is split into shards does not count."""
+    """Compare two GGUFs, local or on the Hub. How each is split into shards is ignored."""
     reporter = reporter or Reporter()
     one, other = (open_described(file, None, reporter) for file in (a, b))
     before, after = one.metadata, other.metadata

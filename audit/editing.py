@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gguf import GGUFValueType, Keys
+from gguf import GGUFValueType as ValueType
+from gguf import Keys
 
-from ..eog import find_token
+from ..eog.rules import find_token
+from ..eog.slots import stop_changes, stored_stops
 from ..markup.template import read_template_file
 from ..modelfile.model_file import ModelFile
 from ..options.audit import EditOptions, RuleOptions
@@ -24,12 +26,11 @@ from .inspection import no_such_key, open_described
 from .rewriting import rewrite
 from .values import Change, changes_between
 
-_Type = GGUFValueType
-_FLOATS = (_Type.FLOAT32, _Type.FLOAT64)
-# GGUF's names, and those of llama.cpp's --override-kv.
-_TYPES = {kind.name.lower(): kind for kind in _Type if kind != _Type.ARRAY}
-_TYPES |= {"int": _Type.UINT32, "float": _Type.FLOAT32, "str": _Type.STRING}
-# llama.cpp refuses these keys as integers, which is how people type them.
+_FLOATS = (ValueType.FLOAT32, ValueType.FLOAT64)
+# The names of types: GGUF's own, and those of llama.cpp's --override-kv.
+_TYPES = {kind.name.lower(): kind for kind in ValueType if kind != ValueType.ARRAY}
+_TYPES |= {"int": ValueType.UINT32, "float": ValueType.FLOAT32, "str": ValueType.STRING}
+# People type these keys' values as integers, and llama.cpp takes only floats.
 _FLOAT_KEYS = ("freq_base", "epsilon", "factor", "_scale", ".temp", "_p", "penalty_repeat")
 _TEXT_KEY = re.compile(
     r"general\.(?!sampling\.|.*(count|tags|languages|datasets|file_type|quantization_version)$).*"
@@ -38,6 +39,8 @@ _TEXT_KEY = re.compile(
 
 @dataclass(frozen=True)
 class Edit:
+    """The result of `edit`: the keys that changed, and the files that were written."""
+
     changes: tuple[Change, ...]
     written: tuple[Path, ...]
 
@@ -60,7 +63,8 @@ def edit_file(
         _replace_template(model, edits.chat_template)
     if edits.add_stops:
         added = [find_token(model.vocab, token, "--add-stop") for token in edits.add_stops]
-        model.apply(model.stop_changes([*model.stored_stops, *added], reporter))
+        stops = [*stored_stops(model.header, model.vocab), *added]
+        model.apply(stop_changes(stops, model.vocab, model.templates.values(), reporter))
     changes = tuple(changes_between(before, model.header.metadata))
     _warn_of_new_faults(Checker(RuleOptions(), reporter), model)
     if destination.dry_run or not (changes or destination.output is not None):
@@ -92,8 +96,8 @@ def _typed(key: str, value: Any, old: Typed | None) -> Typed:
         if colon and name.lower() in _TYPES:
             kind, value, old, is_list = _TYPES[name.lower()], rest, None, False
         elif kind is None and _TEXT_KEY.fullmatch(key):
-            kind = _Type.STRING
-        if kind != _Type.STRING or is_list:
+            kind = ValueType.STRING
+        if kind != ValueType.STRING or is_list:
             value = _parsed(value)
     items = list(value) if isinstance(value, list | tuple) else [value]
     kind = _usual_type(key, value, items) if kind is None else kind
@@ -116,19 +120,19 @@ def _parsed(text: str) -> Any:
     return value if isinstance(value, bool | int | float | list) else text
 
 
-def _usual_type(key: str, value: Any, items: list[Any]) -> GGUFValueType:
+def _usual_type(key: str, value: Any, items: list[Any]) -> ValueType:
     kinds = set(map(type, items))
     if float in kinds or (kinds == {int} and key.endswith(_FLOAT_KEYS)):
-        return _Type.FLOAT32
+        return ValueType.FLOAT32
     if kinds == {int}:
         is_signed = isinstance(value, list | tuple) or value < 0 or ".sampling." in key
-        return _Type.INT32 if is_signed else _Type.UINT32
-    return _Type.BOOL if kinds == {bool} else _Type.STRING
+        return ValueType.INT32 if is_signed else ValueType.UINT32
+    return ValueType.BOOL if kinds == {bool} else ValueType.STRING
 
 
-def _fits(item: Any, kind: GGUFValueType) -> bool:
-    if kind in (_Type.STRING, _Type.BOOL):
-        return type(item) is (str if kind == _Type.STRING else bool)
+def _fits(item: Any, kind: ValueType) -> bool:
+    if kind in (ValueType.STRING, ValueType.BOOL):
+        return type(item) is (str if kind == ValueType.STRING else bool)
     try:
         struct.pack(f"<{SCALAR_CODES[kind]}", item)
     except (struct.error, OverflowError):

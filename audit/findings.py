@@ -1,7 +1,7 @@
-"""What a rule is, and what it finds."""
+"""The parts of a rule of `check`: the model that it looks at, and the faults that it finds."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from ..convert.families import families_of
@@ -16,33 +16,39 @@ WITH_SOURCE = "Run `glmtool repair --source CHECKPOINT`."
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that `check` reports, with its evidence and how to fix it."""
+
     id: str
     severity: Severity
     evidence: str
     fix: str
     repairable: bool = False
-    """By `repair`, with the same source."""
+    """True if `repair` can fix it, given the same source."""
     caveat: str | None = None
-    """What its repair leaves to be done."""
+    """What the user must still do after the repair."""
 
 
 @dataclass(frozen=True)
 class Fault:
+    """What a rule yields. The rule's id and remedy are added to make a `Finding`."""
+
     evidence: str
     changes: Changes | None = None
-    """What repairs it."""
+    """The changes to the metadata that repair it, or None if `repair` cannot."""
     is_doubtful: bool = False
-    """It is then only a warning."""
+    """True if it may be harmless, which makes the finding a warning."""
     caveat: str | None = None
 
 
 @dataclass(frozen=True)
-class Kind:
+class FindingKind:
+    """One row of docs/findings.md."""
+
     id: str
     severity: Severity
     meaning: str
     remedy: str
-    """For when `repair` cannot."""
+    """What the user can do when `repair` cannot fix it."""
 
     def finding(self, fault: Fault) -> Finding:
         repairable = fault.changes is not None
@@ -51,8 +57,8 @@ class Kind:
         return Finding(self.id, severity, fault.evidence, fix, repairable, fault.caveat)
 
 
-class Subject(ModelFile):
-    """What rules look at. Each sees the metadata as the rules before it would repair it."""
+class CheckedModel(ModelFile):
+    """A model with its findings so far. A rule sees the metadata with earlier repairs applied."""
 
     def __init__(self, model: ModelFile, *, deep: bool, reporter: Reporter) -> None:
         super().__init__(model.shards, model.gap)
@@ -62,52 +68,54 @@ class Subject(ModelFile):
         self.findings: list[Finding] = []
         self.unchecked: list[str] = []
         self.answers: dict[object, Any] = {}
-        self._stuck: set[str] = set()
+        self._unrepaired: set[str] = set()
 
     @property
     def is_glm(self) -> bool:
         """True for a GLM. The vocabulary counts too, since other models share its architectures."""
         return any(f.is_glm for f in families_of(self.architecture)) and self.has_glm_vocabulary
 
-    def record(self, kind: Kind, fault: Fault, *, is_ignored: bool) -> None:
+    def record(self, kind: FindingKind, fault: Fault, *, is_ignored: bool) -> None:
         if not is_ignored:
             self.findings.append(kind.finding(fault))
         if is_ignored or fault.changes is None:
-            self._stuck.add(kind.id)
+            self._unrepaired.add(kind.id)
         else:
             self.apply(fault.changes)
 
-    def is_stuck_on(self, *ids: str) -> bool:
-        """One of these was found, and stays."""
-        return not self._stuck.isdisjoint(ids)
+    def has_unrepaired(self, *ids: str) -> bool:
+        """True if an earlier rule with one of these ids found a fault that is not repaired."""
+        return not self._unrepaired.isdisjoint(ids)
 
 
-def once(ask: Callable[[Subject], T]) -> Callable[[Subject], T]:
-    """For slow work that several rules need."""
+def once(ask: Callable[[CheckedModel], T]) -> Callable[[CheckedModel], T]:
+    """Remember the result of slow work that several rules need, for each model."""
 
-    def remembered(subject: Subject) -> T:
-        if ask not in subject.answers:
-            subject.answers[ask] = ask(subject)
-        return subject.answers[ask]
+    def remembered(model: CheckedModel) -> T:
+        if ask not in model.answers:
+            model.answers[ask] = ask(model)
+        return model.answers[ask]
 
     return remembered
 
 
 Faults = Iterator[Fault]
-Test = Callable[[Subject], Faults]
+RuleFunction = Callable[[CheckedModel], Faults]
 
 
 @dataclass(frozen=True)
 class Rule:
-    kind: Kind
-    test: Test = field(repr=False)
+    """A kind of finding, and the function that looks for it."""
+
+    kind: FindingKind
+    find_faults: RuleFunction
 
 
-def rule(id: str, severity: Severity, remedy: str = "") -> Callable[[Test], Rule]:
-    """The function's docstring is the finding's entry in docs/findings.md."""
+def rule(id: str, severity: Severity, remedy: str = "") -> Callable[[RuleFunction], Rule]:
+    """Make a function a rule. Its docstring is the finding's entry in docs/findings.md."""
 
-    def make(test: Test) -> Rule:
-        meaning = " ".join((test.__doc__ or "").split())
-        return Rule(Kind(id, severity, meaning, remedy), test)
+    def make(function: RuleFunction) -> Rule:
+        meaning = " ".join((function.__doc__ or "").split())
+        return Rule(FindingKind(id, severity, meaning, remedy), function)
 
     return make

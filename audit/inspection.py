@@ -10,7 +10,8 @@ from typing import Any
 
 from gguf import Keys, LlamaFileType
 
-from ..eog import ALL_IDS_KEY, find_stop_tokens, llama_cpp_stops
+from ..eog import llama_cpp_stops
+from ..eog.review import explain_stops
 from ..markup.formats import detect_format
 from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.resolve import find_gguf
@@ -21,7 +22,9 @@ from .values import plain
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopSummary:
+    """A stop token, where it comes from, and whether unmodified llama.cpp stops on it."""
+
     id: int
     text: str
     sources: tuple[str, ...]
@@ -29,7 +32,9 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorSummary:
+    """A tensor's name, shape, type and size in bytes."""
+
     name: str
     shape: tuple[int, ...]
     type: str
@@ -38,6 +43,8 @@ class Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
+    """What `inspect` reads from a GGUF's header."""
+
     files: tuple[str, ...]
     name: str | None
     architecture: str | None
@@ -46,20 +53,20 @@ class Inspection:
     bits_per_weight: float | None
     file_type: str | None
     tensor_types: dict[str, int]
-    """How many tensors have each."""
+    """The number of tensors of each type."""
     context: int | None
     vocabulary_size: int
     tokenizer: str | None
     pre_tokenizer: str | None
     reply_format: str | None
-    stop_tokens: tuple[Stop, ...]
+    stop_tokens: tuple[StopSummary, ...]
     template: str | None
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[TensorSummary, ...]
     metadata: Mapping[str, Any]
 
 
 class _PlainValues(Mapping[str, Any]):
-    """Converts a value only when it is asked for, since a vocabulary's scores take long."""
+    """Metadata as plain values, converted on demand because a vocabulary's scores are slow."""
 
     def __init__(self, metadata: Mapping[str, Typed]) -> None:
         self._metadata = metadata
@@ -77,12 +84,12 @@ class _PlainValues(Mapping[str, Any]):
 def inspect(
     file: str | Path, *, revision: str | None = None, reporter: Reporter | None = None
 ) -> Inspection:
-    """Describe a GGUF, here or on the Hub, from its header alone."""
+    """Describe a GGUF, local or on the Hub, from its header alone."""
     reporter = reporter or Reporter()
     model = open_described(file, revision, reporter)
     header = model.header
     tensors = tuple(
-        Tensor(name, stored.info.shape, type_name(stored.info.type), stored.size)
+        TensorSummary(name, stored.info.shape, type_name(stored.info.type), stored.size)
         for name, stored in model.tensors.items()
     )
     parameters = sum(math.prod(tensor.shape) for tensor in tensors)
@@ -109,7 +116,7 @@ def inspect(
 
 
 def read_value(file: str | Path, key: str, revision: str | None, reporter: Reporter) -> Any:
-    """`key` may have {arch} for the architecture."""
+    """One metadata value. `{arch}` in the key stands for the architecture."""
     model = open_described(file, revision, reporter)
     key, metadata = model.key(key), model.header.metadata
     if key not in metadata:
@@ -126,7 +133,7 @@ def no_such_key(file: str | Path, key: str, keys: Mapping[str, object]) -> Glmto
 
 
 def open_described(file: str | Path, revision: str | None, reporter: Reporter) -> ModelFile:
-    """A model whose metadata is there. Whatever else it lacks earns a warning."""
+    """Open a model for its metadata. Missing later shards or tensors are only a warning."""
     model = open_model(find_gguf(file, revision, reporter))
     if not model.has_metadata:
         raise NotFoundError(f"{file} is a later shard of a split model, and {model.gap}.")
@@ -143,15 +150,9 @@ def file_type_name(number: int | None) -> str | None:
     return None if number is None else names.get(number) or f"type {number}"
 
 
-def _stop_table(model: ModelFile, reporter: Reporter) -> tuple[Stop, ...]:
-    header, tokens = model.header, model.vocab.tokens
-    upstream = llama_cpp_stops(header)
-    sources = {token: list(reasons) for token, reasons in upstream.items()}
-    listed = header.get_list(ALL_IDS_KEY, int)
-    for token in model.stored_stops:
-        if token in listed or token not in upstream:
-            key = ALL_IDS_KEY.rpartition(".")[2] if token in listed else "a key for stop tokens"
-            sources.setdefault(token, []).append(key)
-    for stop in find_stop_tokens(model.vocab, model.template, {}, reporter, with_eos=False):
-        sources.setdefault(stop.id, []).extend(stop.reasons)
-    return tuple(Stop(t, tokens[t], tuple(why), t in upstream) for t, why in sources.items())
+def _stop_table(model: ModelFile, reporter: Reporter) -> tuple[StopSummary, ...]:
+    upstream = llama_cpp_stops(model.header)
+    stops = explain_stops(model.header, model.vocab, model.template, reporter)
+    return tuple(
+        StopSummary(stop.id, stop.text, stop.reasons, stop.id in upstream) for stop in stops
+    )

@@ -10,7 +10,7 @@ from ..convert.checkpoint.checkpoint import Checkpoint
 from ..convert.families.parts.decoder import MAX_VOCAB
 from ..convert.general import template_metadata
 from ..convert.model import read_model
-from ..eog import StopToken, find_stop_tokens
+from ..eog.rules import StopToken, source_stops
 from ..markup.template import Template
 from ..options.convert import ContentOptions
 from ..report import Reporter
@@ -27,11 +27,13 @@ _FUSED_OR_NOT = re.compile(
 
 @dataclass(kw_only=True)
 class Reference:
+    """The metadata, tensor names and vocabulary that a GGUF is compared with under --source."""
+
     checkpoint: Checkpoint
     templates: Metadata
     architecture: str | None = None
     mathematics: Metadata = field(default_factory=dict)
-    """Empty for an architecture that we do not convert."""
+    """The keys that decide what the model computes. Empty for a family that we do not convert."""
     tensors: list[str] = field(default_factory=list)
     vocab: Vocab | None = None
     unchecked: list[str] = field(default_factory=list)
@@ -41,36 +43,28 @@ class Reference:
         return self.checkpoint.source.location
 
     def stop_tokens(self, vocab: Vocab, fallback: Template | None) -> list[StopToken]:
-        """In the file's own vocabulary, so that any architecture's can be found."""
+        """The checkpoint's stop tokens in the GGUF's vocabulary, which works for any family."""
         checkpoint = self.checkpoint
-        if self.vocab:
-            roles = self.vocab.roles
-        else:
-            named = read_settings(checkpoint.tokenizer).roles.items()
-            roles = {role: vocab.tokens.index(text) for role, text in named if text in vocab.tokens}
-        vocab = replace(vocab, roles={r: t for r, t in roles.items() if t < len(vocab.tokens)})
-        template = fallback
-        if isinstance(jinja := self.templates.get(Keys.Tokenizer.CHAT_TEMPLATE), str):
-            template = Template(jinja, self.location, vocab.control, vocab.role_spellings)
+        roles = self.vocab.roles if self.vocab else read_settings(checkpoint.tokenizer).roles
+        jinja = self.templates.get(Keys.Tokenizer.CHAT_TEMPLATE)
+        template = Template(jinja, self.location) if isinstance(jinja, str) else fallback
         configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
-        return find_stop_tokens(vocab, template, configs, Reporter())
+        return source_stops(vocab, roles, template, configs)
 
 
 def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None) -> Reference:
-    """`rows` and `pre_tokenizer` are the file's, for where the checkpoint does not tell."""
+    """`rows` and `pre_tokenizer` are the GGUF's, and are used if the checkpoint has none."""
     checkpoint.config()
-    quiet, version = Reporter(), None
-    reference = Reference(
-        checkpoint=checkpoint, templates=template_metadata(checkpoint.templates())
-    )
+    templates = template_metadata(checkpoint.templates())
+    reference = Reference(checkpoint=checkpoint, templates=templates)
+    quiet, version, unchecked = Reporter(), None, reference.unchecked
     try:
         # An adapter changes no setting, and reading one would need its base's weights.
         model = read_model(
             replace(checkpoint, adapter=None), ContentOptions(vocab_only=True), quiet
         )
     except GlmtoolError as error:
-        cause = str(error).partition(" The supported ones")[0]
-        reference.unchecked.append(f"the tensors and the settings against the source: {cause}")
+        unchecked.append(f"the tensors and the settings against the source: {error.cause}")
     else:
         reference.architecture, reference.mathematics = model.architecture, model.metadata
         reference.tensors = model.tensor_names()
@@ -86,13 +80,12 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
             unrecognised=pre_tokenizer,
         )
     except GlmtoolError as error:
-        cause = str(error).partition(". ")[0]  # its remedy is an option of `convert`
-        reference.unchecked.append(f"the vocabulary against the source: {cause.rstrip('.')}.")
+        unchecked.append(f"the vocabulary against the source: {error.cause}")
     return reference
 
 
 def lost_tensors(wanted: Iterable[str], present: Iterable[str], layers: int) -> list[str]:
-    """Of the first `layers`, since those for multi-token prediction may be left out."""
+    """The wanted tensors that are absent. Layers from `layers` on (MTP) may be left out."""
 
     def unfused(name: str) -> str:
         return _FUSED_OR_NOT.sub(lambda part: f"<{part.lastgroup}>", name)

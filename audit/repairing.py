@@ -18,6 +18,8 @@ from .values import Change, changes_between
 
 @dataclass(frozen=True)
 class Repair:
+    """The result of `repair`: what it fixed, what remains, and what it wrote."""
+
     repaired: tuple[Finding, ...]
     remaining: tuple[Finding, ...]
     changes: tuple[Change, ...]
@@ -30,22 +32,24 @@ def repair_file(
 ) -> Repair:
     checker = Checker(rules, reporter)
     model = open_model(LocalFile(Path(file).expanduser()))
-    if model.header.shortfall:  # a new header would also spoil the download's resuming
-        subject = checker.examine(model)
-        return Repair((), tuple(map(_put_off, subject.findings)), (), (), tuple(subject.unchecked))
-    subject, written = checker.find_repairs(model), ()
-    repaired = tuple(finding for finding in subject.findings if finding.repairable)
-    metadata = subject.header.metadata
+    if model.header.shortfall:  # with a new header, the download could not be resumed
+        checked = checker.examine(model)
+        return Repair(
+            (), tuple(map(_postponed, checked.findings)), (), (), tuple(checked.unchecked)
+        )
+    checked, written = checker.find_repairs(model), ()
+    repaired = tuple(finding for finding in checked.findings if finding.repairable)
+    metadata = checked.header.metadata
     if destination.dry_run or not (repaired or destination.output is not None):
-        checker.apply(SLOW_RULES, subject)
+        checker.apply(SLOW_RULES, checked)
     else:
-        slow = partial(checker.apply, SLOW_RULES, subject)
+        slow = partial(checker.apply, SLOW_RULES, checked)
         written = rewrite(model, metadata, destination, reporter, meanwhile=slow)
-    remaining = tuple(finding for finding in subject.findings if not finding.repairable)
+    remaining = tuple(finding for finding in checked.findings if not finding.repairable)
     changes = tuple(changes_between(model.header.metadata, metadata))
-    return Repair(repaired, remaining, changes, written, tuple(dict.fromkeys(subject.unchecked)))
+    return Repair(repaired, remaining, changes, written, tuple(dict.fromkeys(checked.unchecked)))
 
 
-def _put_off(finding: Finding) -> Finding:
+def _postponed(finding: Finding) -> Finding:
     later = replace(finding, repairable=False, fix="Repair it once the file is whole.")
     return later if finding.repairable else finding

@@ -1,6 +1,6 @@
-"""Metadata values in words, and what differs between two sets of them."""
+"""Describe metadata values briefly, and list the differences between two sets of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,11 @@ _SHORT_LIST = 8
 
 @dataclass(frozen=True)
 class Change:
+    """A metadata key whose value was added, removed or changed."""
+
     key: str
     before: str | None
-    """In brief. None if the key is absent."""
+    """A short description of the value, or None if the key is absent."""
     after: str | None
 
 
@@ -48,9 +50,14 @@ def changes_between(before: Mapping[str, Typed], after: Mapping[str, Typed]) -> 
     return changes
 
 
+def first_difference(one: Sequence[object], other: Sequence[object]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
 def _same(one: Typed | None, other: Typed | None) -> bool:
     if not (one and other):
         return False
-    if one.encoded and other.encoded:  # by which a NaN equals itself
+    if one.encoded and other.encoded:  # as bytes, a NaN equals itself
         return one.encoded == other.encoded
     return plain(one) == plain(other)

@@ -1,8 +1,8 @@
-"""What chat takes from the file and the machine when it is not told otherwise."""
+"""The sampling settings and stop tokens that chat takes from the GGUF."""
 
 from gguf import Keys
 
-from ..eog import find_stop_tokens, stored_stop_ids
+from ..eog.review import chat_stops
 from ..markup.template import Template
 from ..native.model import Model
 from ..options.sampling import Sampling, with_defaults
@@ -34,11 +34,9 @@ def model_sampling(header: Header, reporter: Reporter) -> Sampling:
 def stop_ids(
     header: Header, vocab: Vocab, template: Template | None, model: Model, reporter: Reporter
 ) -> set[int]:
-    """The file's own stop set, and what our rules find that its maker left out."""
-    # Only added tokens: llama.cpp also stops on an ordinary token that spells `</s>`.
-    known = {*stored_stop_ids(header), *filter(model.ends_generation, vocab.added.values())}
-    found = [stop.id for stop in find_stop_tokens(vocab, template, {}, Reporter())]
-    if missing := [token for token in found if token not in known]:
+    """The ids that end a reply, with a notice if the file leaves some of them out."""
+    known, missing = chat_stops(header, vocab, template, model.ends_generation)
+    if missing:
         reporter.notice(
             f"Also stopping on {', '.join(map(vocab.label, missing))}, "
             "which the file does not list as ending a turn."

@@ -1,18 +1,11 @@
-"""Which ids end generation, and why."""
+"""Every rule about which token ids end generation (EOG, in llama.cpp's terms).
 
-from .probes import inside_turn
-from .rules import StopToken, find_stop_tokens, find_token
-from .slots import ALL_IDS_KEY, stop_metadata, stored_stop_ids
-from .upstream import BY_SPELLING, llama_cpp_stops
+rules.py finds a model's stop tokens, slots.py stores them in a GGUF, upstream.py says what
+llama.cpp makes of that, and review.py judges the stop tokens that a GGUF already has.
+"""
 
-__all__ = [
-    "ALL_IDS_KEY",
-    "BY_SPELLING",
-    "StopToken",
-    "find_stop_tokens",
-    "find_token",
-    "inside_turn",
-    "llama_cpp_stops",
-    "stop_metadata",
-    "stored_stop_ids",
-]
+from .rules import StopToken, find_stop_tokens
+from .slots import stop_metadata
+from .upstream import llama_cpp_stops
+
+__all__ = ["StopToken", "find_stop_tokens", "llama_cpp_stops", "stop_metadata"]

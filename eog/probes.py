@@ -12,17 +12,17 @@ _THOUGHTFUL_REPLY = {**_REPLY, "reasoning_content": _THOUGHT}
 
 
 def turn_enders(template: Template) -> list[int]:
-    """The control token after an assistant's text: as the last message, and before a user's."""
+    """The control tokens that follow an assistant's text, at the end and before a user's turn."""
     before_user = [_QUESTION, _REPLY, {"role": "user", "content": _NEXT_QUESTION}]
     enders = _tokens_between(template, before_user, _ANSWER, _NEXT_QUESTION)[:1]
     try:
         return _tokens_between(template, [_QUESTION, _REPLY], _ANSWER, None)[:1] + enders
-    except TemplateError:  # some insist that the user speaks last
+    except TemplateError:  # some templates insist that the user speaks last
         return enders
 
 
 def inside_turn(template: Template) -> set[int]:
-    """Control tokens after which the same turn goes on."""
+    """The control tokens after which the same turn goes on."""
     control = template.control
     # GLM writes its marker between parallel calls. Harmony ends each channel with <|end|>,
     # also when its template has been edited to leave the thought out.

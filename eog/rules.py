@@ -1,28 +1,26 @@
-"""The rules. Each yields ids with its reason, and the stop set is their union."""
+"""Find a model's stop tokens. Each rule yields ids with a reason, and the set is their union."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..markup.template import Template, TemplateError
 from ..report import Reporter, excerpt
 from ..report.errors import InputError, OptionError
 from ..vocab import Vocab
+from . import glm
 from .probes import inside_turn, turn_enders
 
-Found = Iterator[tuple[int, str]]
+_IdsWithReasons = Iterator[tuple[int, str]]
 
-# A GLM turn ends with the next role's marker. Only GLM has both of these.
-_GLM_ROLES = {
-    "<|user|>": "GLM's marker for the user's turn",
-    "<|observation|>": "GLM's marker for a tool's result",
-}
 # In harmony, Llama 3 and Gemma 4, a tool call has a stop token of its own.
 _CALL_TERMINATORS = ("<|call|>", "<|eom_id|>", "<|tool_response>")
 
 
 @dataclass(frozen=True)
 class StopToken:
+    """A token that ends generation, and the reasons why it does."""
+
     id: int
     text: str
     reasons: tuple[str, ...]
@@ -37,7 +35,7 @@ def find_stop_tokens(
     *,
     with_eos: bool = True,
 ) -> list[StopToken]:
-    """The stop set, the tokenizer's EOS first. `configs` maps a file's path to its JSON."""
+    """The stop set, with the tokenizer's EOS first. `configs` maps a file's path to its JSON."""
     found = [*(_from_tokenizer(vocab) if with_eos else ()), *_from_glm_roles(vocab)]
     found += [(find_token(vocab, token, "--eog"), "--eog") for token in chosen]
     if template:
@@ -48,6 +46,32 @@ def find_stop_tokens(
     for token, reason in found:
         reasons.setdefault(token, {})[reason] = None
     return [StopToken(token, vocab.tokens[token], tuple(why)) for token, why in reasons.items()]
+
+
+def evident_stops(vocab: Vocab, template: Template | None) -> list[StopToken]:
+    """The stop tokens that a GGUF's template and vocabulary call for, whatever its keys say."""
+    stops = find_stop_tokens(vocab, template, {}, Reporter(), with_eos=False)
+    if glm.EOS in vocab.added and glm.is_glm_vocabulary(vocab):
+        return [StopToken(vocab.added[glm.EOS], glm.EOS, ("GLM's EOS",)), *stops]
+    return stops
+
+
+def source_stops(
+    vocab: Vocab,
+    roles: Mapping[str, int | str],
+    template: Template | None,
+    configs: Mapping[str, Mapping[str, Any]],
+) -> list[StopToken]:
+    """A checkpoint's stop tokens in a GGUF's vocabulary. `roles` gives ids or spellings."""
+    ids = {}
+    for role, token in roles.items():
+        if isinstance(token, int) and token < len(vocab.tokens):
+            ids[role] = token
+        elif isinstance(token, str) and token in vocab.tokens:
+            ids[role] = vocab.tokens.index(token)
+    vocab = replace(vocab, roles=ids)
+    template = template and replace(template, control=vocab.control, variables=vocab.role_spellings)
+    return find_stop_tokens(vocab, template, configs, Reporter())
 
 
 def find_token(vocab: Vocab, token: str | int, option: str) -> int:
@@ -64,17 +88,17 @@ def find_token(vocab: Vocab, token: str | int, option: str) -> int:
     return token
 
 
-def _from_tokenizer(vocab: Vocab) -> Found:
+def _from_tokenizer(vocab: Vocab) -> _IdsWithReasons:
     if "eos_token" in vocab.roles:
         yield vocab.roles["eos_token"], "the tokenizer's EOS"
 
 
-def _from_glm_roles(vocab: Vocab) -> Found:
-    if _GLM_ROLES.keys() <= vocab.added.keys():
-        yield from ((vocab.added[name], reason) for name, reason in _GLM_ROLES.items())
+def _from_glm_roles(vocab: Vocab) -> _IdsWithReasons:
+    if glm.ROLE_MARKERS.keys() <= vocab.added.keys():
+        yield from ((vocab.added[name], reason) for name, reason in glm.ROLE_MARKERS.items())
 
 
-def _from_template(vocab: Vocab, template: Template, reporter: Reporter) -> Found:
+def _from_template(vocab: Vocab, template: Template, reporter: Reporter) -> _IdsWithReasons:
     try:
         enders = turn_enders(template)
     except TemplateError as error:
@@ -87,7 +111,9 @@ def _from_template(vocab: Vocab, template: Template, reporter: Reporter) -> Foun
             yield vocab.added[name], "the template's end of a tool call"
 
 
-def _from_config(vocab: Vocab, config: Mapping[str, Any], where: str, reporter: Reporter) -> Found:
+def _from_config(
+    vocab: Vocab, config: Mapping[str, Any], where: str, reporter: Reporter
+) -> _IdsWithReasons:
     values = {"eos_token_id": config.get("eos_token_id")}
     if isinstance(nested := config.get("text_config"), dict):
         values["text_config.eos_token_id"] = nested.get("eos_token_id")

@@ -1,12 +1,13 @@
 """Write a stop set so that unmodified llama.cpp, which reads no list of ids, stops on all of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gguf import Keys
 
 from ..report import Reporter
-from ..storage.gguf.header import Metadata, int32s
+from ..storage.gguf.header import Metadata, Value, int32s
 from ..storage.gguf.reader import Header
+from ..vocab import Vocab
 from .rules import StopToken
 
 ALL_IDS_KEY = "tokenizer.ggml.eos_token_ids"
@@ -24,9 +25,9 @@ KNOWN_SPELLINGS = frozenset(
 def stop_metadata(
     stops: Sequence[StopToken], templates: Iterable[str], reporter: Reporter
 ) -> Metadata:
-    """The keys eos, eot and eom, and the array of every id, which begins with those three."""
+    """The three slots (eos, eot and eom), and the array of every id, which begins with them."""
     slotted = list(stops)
-    # A template that writes eos_token would render differently if that slot changed hands.
+    # A template that writes eos_token would render differently if another token took that slot.
     pinned = stops[:1] if any("eos_token" in template for template in templates) else []
     for stop in reversed(stops):
         if len(slotted) > len(SLOT_KEYS) and stop.text in KNOWN_SPELLINGS and stop not in pinned:
@@ -40,7 +41,16 @@ def stop_metadata(
     return {**dict(zip(SLOT_KEYS, ids, strict=False)), ALL_IDS_KEY: int32s(ids)}
 
 
-def stored_stop_ids(header: Header) -> list[int]:
-    """Those in the three keys first."""
+def stop_changes(
+    ids: Iterable[int], vocab: Vocab, templates: Iterable[str], reporter: Reporter
+) -> Mapping[str, Value | None]:
+    """The changes that make these a GGUF's stop tokens. None removes a slot that is not needed."""
+    stops = [StopToken(token, vocab.tokens[token], ()) for token in dict.fromkeys(ids)]
+    return {**dict.fromkeys(SLOT_KEYS[1:]), **stop_metadata(stops, templates, reporter)}
+
+
+def stored_stops(header: Header, vocab: Vocab) -> list[int]:
+    """The stop ids in a GGUF's metadata, slots first, without any outside the vocabulary."""
     slots = [token for key in SLOT_KEYS if (token := header.get(key, int)) is not None]
-    return list(dict.fromkeys([*slots, *header.get_list(ALL_IDS_KEY, int)]))
+    stored = dict.fromkeys([*slots, *header.get_list(ALL_IDS_KEY, int)])
+    return [token for token in stored if 0 <= token < len(vocab.tokens)]

@@ -25,8 +25,8 @@ def why_unloadable(file: ModelFile) -> str | None:
         file.require_whole()
     except GlmtoolError as error:
         return str(error)
-    cause = trial.refusal(file.path.absolute(), vocab_only=False)
-    return cause and f"llama.cpp cannot load {file}: {cause.rstrip('.')}."
+    refusal = trial.refusal(file.path.absolute(), vocab_only=False)
+    return refusal and f"llama.cpp cannot load {file}: {refusal.cause}."
 
 
 def read_runnable(path: str | Path) -> ModelFile:

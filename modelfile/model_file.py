@@ -1,6 +1,6 @@
-"""A GGUF opened as a model: its shards, sizes, vocabulary, template and stop tokens."""
+"""A GGUF opened as a model: its shards, sizes, vocabulary and template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,9 +8,8 @@ from typing import Any
 
 from gguf import Keys
 
-from ..eog import StopToken, stop_metadata, stored_stop_ids
+from ..eog.glm import is_glm_vocabulary
 from ..markup.template import Template
-from ..report import Reporter
 from ..report.errors import NotFoundError
 from ..storage.files import File, LocalFile
 from ..storage.gguf.header import Typed, Value, as_typed, layer_of
@@ -24,7 +23,6 @@ Changes = Mapping[str, Value | None]
 """New values for keys. None removes one."""
 
 EMBEDDING = "token_embd.weight"
-_GLM_MARKERS = {"<|user|>", "<|assistant|>", "<|observation|>"}
 _NO_MODELS = ("clip", "controlvector")
 
 
@@ -98,7 +96,7 @@ class ModelFile:
 
     @cached_property
     def has_glm_vocabulary(self) -> bool:
-        return all(marker in self.vocab.tokens for marker in _GLM_MARKERS)
+        return is_glm_vocabulary(self.vocab)
 
     @cached_property
     def vocab(self) -> Vocab:
@@ -166,20 +164,9 @@ class ModelFile:
             for derived in ("vocab", "template", "has_glm_vocabulary"):
                 self.__dict__.pop(derived, None)
 
-    @property
-    def stored_stops(self) -> list[int]:
-        """The stop ids in the metadata, without any that lie outside the vocabulary."""
-        return [t for t in stored_stop_ids(self.header) if 0 <= t < len(self.vocab.tokens)]
-
     def template_changes(self, templates: Changes) -> Changes:
         """Replace every template, or llama.cpp would prefer a stale one for tools."""
         return {**dict.fromkeys([*self.templates, Keys.Tokenizer.CHAT_TEMPLATES]), **templates}
-
-    def stop_changes(self, ids: Sequence[int], reporter: Reporter) -> Changes:
-        """Make these the stored stop tokens, placed as `convert` places them."""
-        stops = [StopToken(token, self.vocab.tokens[token], ()) for token in dict.fromkeys(ids)]
-        emptied = dict.fromkeys((Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID))
-        return {**emptied, **stop_metadata(stops, self.templates.values(), reporter)}
 
 
 def open_model(file: File) -> ModelFile:

@@ -3,9 +3,11 @@
 import ctypes
 import json
 import os
+import re
 import resource
 import signal
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..report.errors import GlmtoolError, SetupError
@@ -13,16 +15,31 @@ from ..system.process import WorkerProcess
 from .library import backend, captured_log, ggml
 
 _MAX_SECONDS = 20
+_MISSING_TENSOR = re.compile(r"(?:missing )?tensor '(.*)'(?: not found)?$")
 
 worker = WorkerProcess(["-m", __spec__.name])
 
 
-def refusal(path: Path, *, vocab_only: bool) -> str | None:
-    """llama.cpp's reason, if it will not load the file. No weight is read."""
+@dataclass(frozen=True)
+class Refusal:
+    """Why llama.cpp will not load a file."""
+
+    cause: str
+    """llama.cpp's own words, without a full stop."""
+    missing_tensor: str | None
+    is_unknown_architecture: bool
+
+
+def refusal(path: Path, *, vocab_only: bool) -> Refusal | None:
+    """None if llama.cpp would load the file. No weight is read."""
     answer = worker.ask([str(path), vocab_only], _MAX_SECONDS)
     if "unavailable" in answer:
         raise SetupError(answer["unavailable"])
-    return answer.get("error")
+    if (cause := answer.get("error")) is None:
+        return None
+    missing = _MISSING_TENSOR.search(cause)
+    is_unknown = "unknown model architecture" in cause
+    return Refusal(cause.rstrip("."), missing[1] if missing else None, is_unknown)
 
 
 def _answer(**fields: object) -> None:
@@ -46,7 +63,7 @@ def _try_loading(path: str, vocab_only: bool) -> None:
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 def _on_abort(message: bytes) -> None:
-    _, _, cause = message.decode(errors="replace").partition(": ")  # after the source's line
+    _, _, cause = message.decode(errors="replace").partition(": ")  # it begins with FILE:LINE
     _answer(error=f"it aborts, with {cause.strip()}", ending=True)
 
 

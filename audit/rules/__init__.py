@@ -1,15 +1,33 @@
-"""Every rule, in the order that they run. To add one, write it and list it in its module."""
+"""The rules of `check`, in the order that they run.
 
+To add a rule, write one function in the module for its topic. Nothing else lists it.
+
+    @rule("name-missing", "warning")
+    def name_missing(model: CheckedModel) -> Faults:
+        '''The model has no name.'''
+        if model.value("general.name") is None:
+            yield Fault("general.name is absent.", changes={"general.name": model.path.stem})
+
+`repair` writes the fault's `changes`, and later rules see the metadata with them applied.
+`scripts/write-docs` copies the docstring to docs/findings.md. A new module goes in a group below.
+"""
+
+from types import ModuleType
+
+from ..findings import Rule
 from . import loading, mathematics, source, stops, structure, template, vocabulary, weights
 
-FILE_RULES = structure.RULES
-MODEL_RULES = (
-    mathematics.mtp_layers,  # before the source's layers are counted
-    *source.RULES,
-    *vocabulary.RULES,
-    *template.RULES,
-    *stops.RULES,
-    *mathematics.RULES,
+
+def _rules_in(*modules: ModuleType, first: tuple[Rule, ...] = ()) -> tuple[Rule, ...]:
+    found = (each for module in modules for each in vars(module).values() if isinstance(each, Rule))
+    return tuple(dict.fromkeys((*first, *found)))
+
+
+FILE_RULES = _rules_in(structure)
+"""These run on any GGUF, including an adapter or an importance matrix."""
+MODEL_RULES = _rules_in(
+    source, vocabulary, template, stops, mathematics, first=(mathematics.mtp_layers,)
 )
-SLOW_RULES = (*weights.RULES, *loading.RULES)
-"""None of these has a repair, so `repair` can write while they run."""
+"""These run on a model's metadata. The block count is repaired before the source's is compared."""
+SLOW_RULES = _rules_in(weights, loading)
+"""None of these has a repair, so `repair` can write the new file while they run."""

@@ -1,24 +1,24 @@
 """The findings about a release's folder. audit/manifest.py looks for them."""
 
-from ..findings import Kind
+from ..findings import FindingKind
 
 MANIFEST, SUMS = "manifest.json", "SHA256SUMS"
 _AGAIN = "Download the file again, or run the release again."
 
-MANIFEST_UNUSABLE = Kind(
+MANIFEST_UNUSABLE = FindingKind(
     "manifest-unusable",
     "error",
     f"A folder's {MANIFEST} is missing or damaged, as when its release never finished.",
     "Run the release again. To check GGUFs that have no manifest, name the files.",
 )
-FILE_MISSING = Kind("file-missing", "error", "A file of the manifest is not in the folder.", _AGAIN)
-FILE_CHANGED = Kind(
+FILE_MISSING = FindingKind("file-missing", "error", "A file in the manifest is missing.", _AGAIN)
+FILE_CHANGED = FindingKind(
     "file-changed",
     "error",
     f"A file's size or SHA-256 is not the manifest's, or {SUMS} does not agree with it.",
     _AGAIN,
 )
-FILE_UNLISTED = Kind(
+FILE_UNLISTED = FindingKind(
     "file-unlisted",
     "error",
     "The folder has a GGUF, or a half-written one, that the manifest does not list.",

@@ -7,7 +7,7 @@ import numpy as np
 from gguf import ExpertGatingFuncType, Keys
 
 from ...storage.gguf.header import Value, as_typed
-from ..findings import WITH_SOURCE, Fault, Faults, Subject, rule
+from ..findings import WITH_SOURCE, CheckedModel, Fault, Faults, rule
 from ..values import brief
 from .source import SHAPE_KEYS
 
@@ -28,21 +28,21 @@ _SETTLED_ELSEWHERE = (
 _GLM_5_2_CONTEXT = 1 << 20
 
 
-def _has_source(subject: Subject) -> bool:
-    return bool(subject.reference and subject.reference.mathematics)
+def _has_source(model: CheckedModel) -> bool:
+    return bool(model.reference and model.reference.mathematics)
 
 
-def _assumed(subject: Subject) -> dict[str, Any]:
+def _assumed(model: CheckedModel) -> dict[str, Any]:
     """What llama.cpp takes for a key that is absent."""
-    layers = (subject.integer(_LLM.BLOCK_COUNT) or 0) - (
-        subject.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
+    layers = (model.integer(_LLM.BLOCK_COUNT) or 0) - (
+        model.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
     )
-    is_before_5_2 = (subject.integer(_LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
+    is_before_5_2 = (model.integer(_LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
     assumed = {
-        _ATTENTION.KEY_LENGTH: subject.head_size,
-        _ATTENTION.VALUE_LENGTH: subject.head_size,
-        _ATTENTION.HEAD_COUNT_KV: subject.value(_ATTENTION.HEAD_COUNT),
-        _ROPE.DIMENSION_COUNT: subject.head_size,
+        _ATTENTION.KEY_LENGTH: model.head_size,
+        _ATTENTION.VALUE_LENGTH: model.head_size,
+        _ATTENTION.HEAD_COUNT_KV: model.value(_ATTENTION.HEAD_COUNT),
+        _ROPE.DIMENSION_COUNT: model.head_size,
         _ROPE.FREQ_BASE: 10000,
         _ROPE.SCALING_ATTN_FACTOR: 1,
         _LLM.LEADING_DENSE_BLOCK_COUNT: 0,
@@ -50,10 +50,10 @@ def _assumed(subject: Subject) -> dict[str, Any]:
         _LLM.EXPERT_GROUP_USED_COUNT: 1,
         _LLM.EXPERT_WEIGHTS_SCALE: 1,
         _LLM.EXPERT_WEIGHTS_NORM: False,
-        _LLM.EXPERT_GATING_FUNC: None if subject.architecture == "deepseek2" else _SIGMOID,
+        _LLM.EXPERT_GATING_FUNC: None if model.architecture == "deepseek2" else _SIGMOID,
         "{arch}.attention.indexer.types": [True] * min(layers, 512) if is_before_5_2 else None,
     }
-    return {subject.key(pattern): value for pattern, value in assumed.items()}
+    return {model.key(pattern): value for pattern, value in assumed.items()}
 
 
 def _is_close(one: Any, other: Any) -> bool:
@@ -65,38 +65,38 @@ def _is_close(one: Any, other: Any) -> bool:
         return False
 
 
-def _against(subject: Subject, wanted: dict[str, Value | None], authority: str) -> Faults:
-    assumed, told, changes = _assumed(subject), [], {}
+def _against(model: CheckedModel, wanted: dict[str, Value | None], authority: str) -> Faults:
+    assumed, told, changes = _assumed(model), [], {}
     for key, value in wanted.items():
-        entry, right = subject.header.metadata.get(key), None if value is None else as_typed(value)
+        entry, right = model.header.metadata.get(key), None if value is None else as_typed(value)
         found = entry.value if entry else assumed.get(key)
         if not _is_close(found, right.value if right else assumed.get(key)):
             ours, theirs = (brief(e) if e else "absent" for e in (entry, right))
             told.append(f"{key} is {ours}, and {authority} is {theirs}.")
             changes[key] = value
     if changes:
-        alters_activations = changes.keys() != {subject.key(_LLM.CONTEXT_LENGTH)}
-        used_imatrix = any(key.startswith("quantize.imatrix.") for key in subject.header.metadata)
-        is_gating = subject.key(_LLM.EXPERT_GATING_FUNC) in changes
+        alters_activations = changes.keys() != {model.key(_LLM.CONTEXT_LENGTH)}
+        used_imatrix = any(key.startswith("quantize.imatrix.") for key in model.header.metadata)
+        is_gating = model.key(_LLM.EXPERT_GATING_FUNC) in changes
         caveat = _REDO_IMATRIX if is_gating or (alters_activations and used_imatrix) else None
         yield Fault(" ".join(told), changes, caveat=caveat)
 
 
-def _against_source(subject: Subject, patterns: Iterable[str]) -> Faults:
-    theirs = subject.reference.mathematics if subject.reference else {}
-    keys = map(subject.key, patterns)
-    return _against(subject, {key: theirs[key] for key in keys if key in theirs}, "the source's")
+def _against_source(model: CheckedModel, patterns: Iterable[str]) -> Faults:
+    theirs = model.reference.mathematics if model.reference else {}
+    keys = map(model.key, patterns)
+    return _against(model, {key: theirs[key] for key in keys if key in theirs}, "the source's")
 
 
 @rule("mtp-layers", "error")
-def mtp_layers(subject: Subject) -> Faults:
+def mtp_layers(model: CheckedModel) -> Faults:
     """The block count or `nextn_predict_layers` does not match the multi-token prediction layers
     that are there. It is a warning if they are only declared, which older llama.cpp refuses."""
-    blocks, layers = subject.integer(_LLM.BLOCK_COUNT), subject.layers
-    if not (subject.is_glm and blocks and 0 in layers) or subject.gap:
+    blocks, layers = model.integer(_LLM.BLOCK_COUNT), model.layers
+    if not (model.is_glm and blocks and 0 in layers) or model.gap:
         return
-    declared = subject.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
-    present = sum(f"blk.{n}.nextn.eh_proj.weight" in subject.tensors for n in layers)
+    declared = model.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
+    present = sum(f"blk.{n}.nextn.eh_proj.weight" in model.tensors for n in layers)
     count = max(layers) + 1
     is_explained = count - present in (blocks - declared, blocks, blocks - present)
     if is_explained and (blocks, declared) != (count, present):
@@ -104,68 +104,66 @@ def mtp_layers(subject: Subject) -> Faults:
             f"It declares {blocks} blocks, {declared} of them for multi-token prediction, and has "
             f"{count} and {present}.",
             {
-                subject.key(_LLM.BLOCK_COUNT): count,
-                subject.key(_LLM.NEXTN_PREDICT_LAYERS): present or None,
+                model.key(_LLM.BLOCK_COUNT): count,
+                model.key(_LLM.NEXTN_PREDICT_LAYERS): present or None,
             },
             is_doubtful=not present and count == blocks - declared,
         )
 
 
 @rule("rope-dimensions", "error")
-def rope_dimensions(subject: Subject) -> Faults:
+def rope_dimensions(model: CheckedModel) -> Faults:
     """The wrong part of each head is rotated, so replies decay as they grow. GLM-4-9B, GLM-4-0414
     and GLM-4.5 to 4.7 rotate half. For a model that differs, give `--source`."""
-    if _has_source(subject):
-        yield from _against_source(subject, [_ROPE.DIMENSION_COUNT])
+    if _has_source(model):
+        yield from _against_source(model, [_ROPE.DIMENSION_COUNT])
         return
-    sizes = subject.integer(_LLM.EMBEDDING_LENGTH), subject.head_size
-    is_chatglm = subject.architecture == "chatglm" and sizes == (4096, 128)  # and not glm-edge
-    rotates_half = is_chatglm or subject.architecture in ("glm4", "glm4moe")
-    if subject.is_glm and rotates_half and not subject.value(_ROPE.DIMENSION_SECTIONS):
-        rotated = subject.integer(_ROPE.DIMENSION_COUNT) or subject.head_size
-        if 0 < rotated == subject.head_size < 1 << 16:
-            yield from _against(
-                subject, {subject.key(_ROPE.DIMENSION_COUNT): rotated // 2}, "GLM's"
-            )
+    sizes = model.integer(_LLM.EMBEDDING_LENGTH), model.head_size
+    is_chatglm = model.architecture == "chatglm" and sizes == (4096, 128)  # and not glm-edge
+    rotates_half = is_chatglm or model.architecture in ("glm4", "glm4moe")
+    if model.is_glm and rotates_half and not model.value(_ROPE.DIMENSION_SECTIONS):
+        rotated = model.integer(_ROPE.DIMENSION_COUNT) or model.head_size
+        if 0 < rotated == model.head_size < 1 << 16:
+            yield from _against(model, {model.key(_ROPE.DIMENSION_COUNT): rotated // 2}, "GLM's")
 
 
 @rule("rope-base", "error", WITH_SOURCE)
-def rope_base(subject: Subject) -> Faults:
+def rope_base(model: CheckedModel) -> Faults:
     """The rope base is not the source's. Without a source, it is a warning if a GLM has none."""
-    if _has_source(subject):
-        yield from _against_source(subject, [_ROPE.FREQ_BASE])
+    if _has_source(model):
+        yield from _against_source(model, [_ROPE.FREQ_BASE])
     elif (
-        subject.is_glm
-        and subject.value(_ROPE.FREQ_BASE) is None
-        and subject.integer(_ROPE.DIMENSION_COUNT) != 0
+        model.is_glm
+        and model.value(_ROPE.FREQ_BASE) is None
+        and model.integer(_ROPE.DIMENSION_COUNT) != 0
     ):
-        evidence = f"{subject.key(_ROPE.FREQ_BASE)} is absent, so llama.cpp assumes 10000."
+        evidence = f"{model.key(_ROPE.FREQ_BASE)} is absent, so llama.cpp assumes 10000."
         yield Fault(evidence, is_doubtful=True)
 
 
 @rule("rope-scaling", "error")
-def rope_scaling(subject: Subject) -> Faults:
+def rope_scaling(model: CheckedModel) -> Faults:
     """YaRN or linear scaling is not as in the source."""
-    if subject.reference and _has_source(subject):
-        theirs, kind = subject.reference.mathematics, subject.key(_ROPE.SCALING_TYPE)
-        if kind in theirs or subject.value(_ROPE.SCALING_TYPE) not in (None, "none"):
-            wanted = {key: theirs.get(key) for key in map(subject.key, _SCALING_KEYS)}
-            yield from _against(subject, wanted, "the source's")
+    if model.reference and _has_source(model):
+        theirs, kind = model.reference.mathematics, model.key(_ROPE.SCALING_TYPE)
+        if kind in theirs or model.value(_ROPE.SCALING_TYPE) not in (None, "none"):
+            wanted = {key: theirs.get(key) for key in map(model.key, _SCALING_KEYS)}
+            yield from _against(model, wanted, "the source's")
 
 
 @rule("context-length", "error", WITH_SOURCE)
-def context_length(subject: Subject) -> Faults:
+def context_length(model: CheckedModel) -> Faults:
     """The context length is not the source's. Without a source, it is a warning if a chatglm file
     has its hidden size there, as llama.cpp's converter writes for `GlmForCausalLM`."""
-    if _has_source(subject):
-        yield from _against_source(subject, [_LLM.CONTEXT_LENGTH])
+    if _has_source(model):
+        yield from _against_source(model, [_LLM.CONTEXT_LENGTH])
         return
-    context = subject.integer(_LLM.CONTEXT_LENGTH)
-    has_defaults = _is_close(subject.value(_ROPE.FREQ_BASE), 10000) and _is_close(
-        subject.value(_ATTENTION.LAYERNORM_RMS_EPS), 1e-5
+    context = model.integer(_LLM.CONTEXT_LENGTH)
+    has_defaults = _is_close(model.value(_ROPE.FREQ_BASE), 10000) and _is_close(
+        model.value(_ATTENTION.LAYERNORM_RMS_EPS), 1e-5
     )
-    is_width = context == subject.integer(_LLM.EMBEDDING_LENGTH)
-    if subject.architecture == "chatglm" and has_defaults and is_width:
+    is_width = context == model.integer(_LLM.EMBEDDING_LENGTH)
+    if model.architecture == "chatglm" and has_defaults and is_width:
         yield Fault(
             f"Its context length is its hidden size, {context}, its rope base 10000 and its "
             "epsilon 1e-05. llama.cpp's converter writes these whatever the config says.",
@@ -174,23 +172,20 @@ def context_length(subject: Subject) -> Faults:
 
 
 @rule("expert-gating", "error")
-def expert_gating(subject: Subject) -> Faults:
+def expert_gating(model: CheckedModel) -> Faults:
     """A GLM's experts are not chosen by a sigmoid, or GLM-4.7-Flash leaves that to a guess."""
-    if _has_source(subject):
-        yield from _against_source(subject, [_LLM.EXPERT_GATING_FUNC])
-    elif subject.is_glm and subject.integer(_LLM.EXPERT_COUNT):
+    if _has_source(model):
+        yield from _against_source(model, [_LLM.EXPERT_GATING_FUNC])
+    elif model.is_glm and model.integer(_LLM.EXPERT_COUNT):
         yield from _against(
-            subject, {subject.key(_LLM.EXPERT_GATING_FUNC): _SIGMOID}, "GLM's, the sigmoid,"
+            model, {model.key(_LLM.EXPERT_GATING_FUNC): _SIGMOID}, "GLM's, the sigmoid,"
         )
 
 
 @rule("hyperparameter", "error")
-def hyperparameter(subject: Subject) -> Faults:
+def hyperparameter(model: CheckedModel) -> Faults:
     """Another setting, such as the norms' epsilon or the experts' scale, is not the source's."""
-    if subject.reference:
-        settled = set(map(subject.key, _SETTLED_ELSEWHERE))
-        rest = [key for key in subject.reference.mathematics if key not in settled]
-        yield from _against_source(subject, rest)
-
-
-RULES = (rope_dimensions, rope_base, rope_scaling, context_length, expert_gating, hyperparameter)
+    if model.reference:
+        settled = set(map(model.key, _SETTLED_ELSEWHERE))
+        rest = [key for key in model.reference.mathematics if key not in settled]
+        yield from _against_source(model, rest)

@@ -1,4 +1,4 @@
-"""The files: whether they are all there, and whether their tables of tensors make sense."""
+"""Rules about the files themselves: that all are there, and that their tensor tables are valid."""
 
 from collections import Counter
 
@@ -7,61 +7,61 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType, Keys
 from ...report import excerpt, some_of
 from ...storage.gguf.header import TensorInfo, aligned, type_name
 from ...storage.gguf.names import SPLIT_COUNT, SPLIT_KEYS
-from ..findings import Fault, Faults, Kind, Subject, rule
+from ..findings import CheckedModel, Fault, Faults, FindingKind, rule
 
 AGAIN = "Download or convert it again."
 _MAX_NAME = 63
 _MAX_BYTES = 1 << 50
 
-NOT_GGUF = Kind(
+NOT_GGUF = FindingKind(
     "not-gguf",
     "error",
     "The file is something else, such as an HTML error page or a Git LFS pointer.",
     "Download the file itself.",
 )
-HEADER_DAMAGED = Kind(
+HEADER_DAMAGED = FindingKind(
     "header-damaged", "error", "The header is cut short, or cannot be parsed.", AGAIN
 )
 
 
 @rule("truncated", "error", "Finish the download, or convert it again.")
-def truncated(subject: Subject) -> Faults:
+def truncated(model: CheckedModel) -> Faults:
     """A file ends before its tensors do."""
-    for file, header in subject.shards:
+    for file, header in model.shards:
         if header.shortfall:
             yield Fault(f"{file.name} is damaged: {header.shortfall}.")
 
 
 @rule("shard-missing", "error", "Put all the shards of one split in one folder.")
-def shard_missing(subject: Subject) -> Faults:
+def shard_missing(model: CheckedModel) -> Faults:
     """A shard is absent, misnamed, or from another split."""
-    if subject.gap:
-        subject.unchecked.append("whether every tensor is there, since a shard is not.")
-        yield Fault(f"It is part of a split model, and {subject.gap}.")
+    if model.gap:
+        model.unchecked.append("whether every tensor is there, since a shard is not.")
+        yield Fault(f"It is part of a split model, and {model.gap}.")
 
 
 @rule("split-keys-left", "error")
-def split_keys_left(subject: Subject) -> Faults:
-    """A whole file still has the keys of a shard. It is a warning if they count no shards, as
-    llama-gguf-split leaves them."""
-    count = subject.header.get(SPLIT_COUNT, int)
-    left = [key for key in SPLIT_KEYS if key in subject.header.metadata]
-    if left and len(subject.shards) == 1 and not subject.gap and count != 1:
+def split_keys_left(model: CheckedModel) -> Faults:
+    """A whole file still has the keys of a shard. It is a warning if `split.count` is 0, which
+    is how llama-gguf-split leaves a merged file."""
+    count = model.header.get(SPLIT_COUNT, int)
+    left = [key for key in SPLIT_KEYS if key in model.header.metadata]
+    if left and len(model.shards) == 1 and not model.gap and count != 1:
         evidence = f"It holds the whole model, and {SPLIT_COUNT} is {count}."
         yield Fault(evidence, dict.fromkeys(left), is_doubtful=not count)
 
 
 @rule("key-repeated", "error")
-def key_repeated(subject: Subject) -> Faults:
-    """A key stands twice, which llama.cpp refuses. Its last value is kept."""
-    if repeated := subject.header.repeated_keys:
+def key_repeated(model: CheckedModel) -> Faults:
+    """A key occurs twice, which llama.cpp refuses. `repair` keeps its last value."""
+    if repeated := model.header.repeated_keys:
         yield Fault(f"The header repeats {some_of(repeated)}.", {})
 
 
 @rule("tensor-invalid", "error", AGAIN)
-def tensor_invalid(subject: Subject) -> Faults:
+def tensor_invalid(model: CheckedModel) -> Faults:
     """A tensor's name is repeated or too long, or its shape does not fit its type."""
-    infos = [info for shard in subject.shards for info in shard.header.tensors]
+    infos = [info for shard in model.shards for info in shard.header.tensors]
     if repeated := [name for name, n in Counter(info.name for info in infos).items() if n > 1]:
         yield Fault(f"More than one tensor is called {some_of(repeated)}.")
     if long := [excerpt(info.name) for info in infos if len(info.name) > _MAX_NAME]:
@@ -78,12 +78,12 @@ def _misfits(info: TensorInfo) -> bool:
 
 
 @rule("tensor-layout", "error", AGAIN)
-def tensor_layout(subject: Subject) -> Faults:
+def tensor_layout(model: CheckedModel) -> Faults:
     """Tensors overlap, or do not follow each other at the alignment that llama.cpp requires."""
-    for file, header in subject.shards:
+    for file, header in model.shards:
         stated, alignment = header.metadata.get(Keys.General.ALIGNMENT), header.alignment
         if stated and (stated.type != GGUFValueType.UINT32 or alignment.bit_count() != 1):
-            yield Fault(f"The alignment of {file.name}, {alignment}, is no UINT32 power of two.")
+            yield Fault(f"The alignment of {file.name}, {alignment}, is not a UINT32 power of two.")
         expected, before = 0, "the start"
         for info in header.tensors:
             if expected is not None and info.offset != expected:
@@ -99,15 +99,9 @@ def tensor_layout(subject: Subject) -> Faults:
 
 
 @rule("tensor-type-unknown", "warning", "Check it with the program that made it.")
-def tensor_type_unknown(subject: Subject) -> Faults:
+def tensor_type_unknown(model: CheckedModel) -> Faults:
     """A tensor has a type that glmtool does not know, such as one from a fork of llama.cpp."""
-    tensors = subject.tensors.values()
+    tensors = model.tensors.values()
     if unknown := sorted({t.info.type for t in tensors} - GGML_QUANT_SIZES.keys()):
-        subject.unchecked.append("the tensors of unknown types, and whether llama.cpp loads it.")
+        model.unchecked.append("the tensors of unknown types, and whether llama.cpp loads it.")
         yield Fault(f"It has tensors of {some_of(list(map(type_name, unknown)))}.")
-
-
-RULES = (
-    *(truncated, shard_missing, split_keys_left, key_repeated),
-    *(tensor_invalid, tensor_layout, tensor_type_unknown),
-)

@@ -1,4 +1,4 @@
-"""The tokens, their types, and how text is split into them."""
+"""Rules about the tokens, their types, and how text is split into them."""
 
 import re
 from collections import Counter
@@ -14,7 +14,8 @@ from ...storage.gguf.header import Typed, int32s, strings
 from ...vocab import Vocab
 from ...vocab.bpe import derive_merges
 from ...vocab.vocab import BYTE_LEVEL, filler
-from ..findings import WITH_SOURCE, Fault, Faults, Subject, rule
+from ..findings import WITH_SOURCE, CheckedModel, Fault, Faults, rule
+from ..values import first_difference
 
 _KEYS = Keys.Tokenizer
 _WHOLE = (TokenType.CONTROL, TokenType.USER_DEFINED)
@@ -28,18 +29,19 @@ _ROLE_MARKER = re.compile(r"<\|\w{1,64}\|>")
 _LONGEST_TOKEN = 4096
 
 
-def _source_vocab(subject: Subject) -> Vocab | None:
-    return subject.reference and subject.reference.vocab
+def _source_vocab(model: CheckedModel) -> Vocab | None:
+    return model.reference and model.reference.vocab
 
 
-def _labels(subject: Subject, ids: Mapping[int, object]) -> str:
-    return some_of([subject.vocab.label(token) for token in ids])
+def _labels(model: CheckedModel, ids: Mapping[int, object]) -> str:
+    return some_of([model.vocab.label(token) for token in ids])
 
 
 @rule("vocabulary-size", "error", "Convert it again.")
-def vocabulary_size(subject: Subject) -> Faults:
-    """There are not as many tokens as the embedding has rows. Unused ones are added or removed."""
-    vocab, rows, size = subject.vocab, subject.rows, len(subject.vocab.tokens)
+def vocabulary_size(model: CheckedModel) -> Faults:
+    """The number of tokens differs from the number of the embedding's rows. `repair` adds or
+    removes unused tokens."""
+    vocab, rows, size = model.vocab, model.rows, len(model.vocab.tokens)
     if size in (0, rows):
         return
     evidence = f"It has {size:,} tokens, and its embedding has {rows:,} rows."
@@ -50,17 +52,17 @@ def vocabulary_size(subject: Subject) -> Faults:
     changes = {_KEYS.LIST: strings(vocab.tokens[:rows] + [filler(n, taken) for n in added])}
     if vocab.types:
         changes[_KEYS.TOKEN_TYPE] = int32s(vocab.types[:rows] + [TokenType.UNUSED] * len(added))
-    if scores := subject.header.get_list(_KEYS.SCORES, float):
+    if scores := model.header.get_list(_KEYS.SCORES, float):
         changes[_KEYS.SCORES] = Typed(GGUFValueType.FLOAT32, scores[:rows] + [-1e9] * len(added))
-    if subject.value(Keys.LLM.VOCAB_SIZE) is not None:
-        changes[subject.key(Keys.LLM.VOCAB_SIZE)] = Typed(GGUFValueType.UINT32, rows)
+    if model.value(Keys.LLM.VOCAB_SIZE) is not None:
+        changes[model.key(Keys.LLM.VOCAB_SIZE)] = Typed(GGUFValueType.UINT32, rows)
     yield Fault(evidence, changes)
 
 
 @rule("tokens-differ", "error")
-def tokens_differ(subject: Subject) -> Faults:
+def tokens_differ(model: CheckedModel) -> Faults:
     """Some tokens are not the source's, as when a fine-tune's added tokens were lost."""
-    if (theirs := _source_vocab(subject)) is None or not (tokens := subject.vocab.tokens):
+    if (theirs := _source_vocab(model)) is None or not (tokens := model.vocab.tokens):
         return
     wrong = {
         token: text
@@ -74,26 +76,26 @@ def tokens_differ(subject: Subject) -> Faults:
 
 
 @rule("token-repeated", "error", WITH_SOURCE)
-def token_repeated(subject: Subject) -> Faults:
-    """Two tokens have one spelling, on which llama.cpp aborts."""
-    tokens = subject.vocab.tokens
+def token_repeated(model: CheckedModel) -> Faults:
+    """Two tokens have the same spelling, which makes llama.cpp abort."""
+    tokens = model.vocab.tokens
     if len(set(tokens)) < len(tokens):
         repeated = [excerpt(text) for text, n in Counter(tokens).items() if text and n > 1]
         yield from [Fault(f"More than one id spells {some_of(repeated)}.")] if repeated else []
 
 
 @rule("token-types", "error", WITH_SOURCE)
-def token_types(subject: Subject) -> Faults:
+def token_types(model: CheckedModel) -> Faults:
     """A marker is typed as ordinary text, so prompts spell it in pieces. Or a tag such as
     `<think>` is typed as a control token, so servers hide it. Or the list has the wrong length."""
-    vocab, theirs = subject.vocab, _source_vocab(subject)
-    size, stored = len(vocab.tokens), subject.header.get_list(_KEYS.TOKEN_TYPE, int)
+    vocab, theirs = model.vocab, _source_vocab(model)
+    size, stored = len(vocab.tokens), model.header.get_list(_KEYS.TOKEN_TYPE, int)
     if stored and len(stored) != size:
         changes = theirs and {_KEYS.TOKEN_TYPE: int32s(theirs.types[:size])}
         yield Fault(f"It has {len(stored):,} types for {size:,} tokens.", changes)
         return
     types = stored or [TokenType.NORMAL] * size
-    wanted = {t: k for t, k in _wanted_types(subject, theirs).items() if t < size}
+    wanted = {t: k for t, k in _wanted_types(model, theirs).items() if t < size}
     split = {token: kind for token, kind in wanted.items() if types[token] not in _WHOLE}
     hidden = {
         token: kind
@@ -103,31 +105,31 @@ def token_types(subject: Subject) -> Faults:
         and _GLM_TAGS.fullmatch(vocab.tokens[token])
     }
     if right := split | hidden:
-        told = [f"{_labels(subject, split)} should be matched whole"] if split else []
-        told += [f"{_labels(subject, hidden)} should not be hidden"] if hidden else []
+        told = [f"{_labels(model, split)} should be matched whole"] if split else []
+        told += [f"{_labels(model, hidden)} should not be hidden"] if hidden else []
         retyped = int32s(right.get(token, kind) for token, kind in enumerate(types))
         yield Fault(f"Token {', and '.join(told)}.", {_KEYS.TOKEN_TYPE: retyped})
 
 
-def _wanted_types(subject: Subject, theirs: Vocab | None) -> dict[int, int]:
+def _wanted_types(model: CheckedModel, theirs: Vocab | None) -> dict[int, int]:
     if theirs:
-        # Converters disagree on added tokens that are plain words or spaces, to no effect.
+        # Converters disagree on added tokens that are plain words or spaces, harmlessly.
         added = theirs.added.items()
         return {t: theirs.types[t] for text, t in added if looks_like_marker(text) or "[" in text}
-    written = _ROLE_MARKER.findall(subject.template.source if subject.template else "")
-    is_glm = subject.has_glm_vocabulary
+    written = _ROLE_MARKER.findall(model.template.source if model.template else "")
+    is_glm = model.has_glm_vocabulary
     controls = {*written, *(_GLM_CONTROLS if is_glm else ())}
-    vocab = subject.vocab
+    vocab = model.vocab
     found = {t: TokenType.CONTROL for t, text in enumerate(vocab.tokens) if text in controls}
     tags = (t for text, t in vocab.control.items() if is_glm and _GLM_TAGS.fullmatch(text))
     return {**found, **dict.fromkeys(tags, TokenType.USER_DEFINED)}
 
 
 @rule("token-id-range", "error")
-def token_id_range(subject: Subject) -> Faults:
+def token_id_range(model: CheckedModel) -> Faults:
     """A key such as `eos_token_id` names an id that the vocabulary lacks."""
-    size, changes, told = len(subject.vocab.tokens), {}, []
-    for key, entry in subject.header.metadata.items() if size else ():
+    size, changes, told = len(model.vocab.tokens), {}, []
+    for key, entry in model.header.metadata.items() if size else ():
         if re.fullmatch(r"tokenizer\.ggml\.\w+_token_ids?", key):
             ids = entry.value if isinstance(entry.value, list) else [entry.value]
             if outside := [t for t in ids if type(t) is int and not 0 <= t < size]:
@@ -140,17 +142,17 @@ def token_id_range(subject: Subject) -> Faults:
 
 
 @rule("merges-missing", "error", WITH_SOURCE)
-def merges_missing(subject: Subject) -> Faults:
-    """A BPE vocabulary has no merges, so llama.cpp cannot load it. Without a source they are
-    derived from the tokens' order, which is exact for GLM."""
-    vocab, header, theirs = subject.vocab, subject.header, _source_vocab(subject)
+def merges_missing(model: CheckedModel) -> Faults:
+    """A BPE vocabulary has no merges, so llama.cpp cannot load it. Without a source, `repair`
+    derives them from the tokens' order, which is exact for GLM."""
+    vocab, header, theirs = model.vocab, model.header, _source_vocab(model)
     needs_merges = vocab.model == BYTE_LEVEL and header.get(_KEYS.PRE, str) != "kimi-k2"
-    if not (needs_merges and vocab.tokens) or subject.first_merge is not None:
+    if not (needs_merges and vocab.tokens) or model.first_merge is not None:
         return
     merges, caveat = theirs.merges if theirs else _derived(vocab), None
-    if not (theirs or subject.has_glm_vocabulary):
+    if not (theirs or model.has_glm_vocabulary):
         caveat = (
-            "The merges were derived from the tokens' order, so some text may be split otherwise "
+            "The merges were derived from the tokens' order, so some text may be split differently "
             "than in training. --source gives the model's own."
         )
     changes = {_KEYS.MERGES: strings(merges)} if merges else None
@@ -168,13 +170,12 @@ def _derived(vocab: Vocab) -> list[str]:
 
 
 @rule("merges-differ", "warning")
-def merges_differ(subject: Subject) -> Faults:
-    """The merges are not the source's, so some text may be split otherwise."""
-    theirs = _source_vocab(subject)
-    ours = subject.header.get_list(_KEYS.MERGES, str) if theirs else []
+def merges_differ(model: CheckedModel) -> Faults:
+    """The merges are not the source's, so some text may be split differently."""
+    theirs = _source_vocab(model)
+    ours = model.header.get_list(_KEYS.MERGES, str) if theirs else []
     if ours and theirs and theirs.merges and ours != theirs.merges:
-        pairs = enumerate(zip(ours, theirs.merges, strict=False))
-        first = next((n for n, (a, b) in pairs if a != b), min(len(ours), len(theirs.merges)))
+        first = first_difference(ours, theirs.merges)
         yield Fault(
             f"Its {len(ours):,} merges differ from the source's {len(theirs.merges):,}, first at "
             f"{first:,}.",
@@ -183,21 +184,15 @@ def merges_differ(subject: Subject) -> Faults:
 
 
 @rule("pre-tokenizer", "error", WITH_SOURCE)
-def pre_tokenizer(subject: Subject) -> Faults:
-    """A GLM vocabulary names another model's way of splitting text. It is a warning if another
-    BPE vocabulary names none."""
-    named, theirs = subject.header.get(_KEYS.PRE, str), _source_vocab(subject)
-    is_glm = subject.has_glm_vocabulary
-    if subject.vocab.model != BYTE_LEVEL or named in _GLM_SPLITTERS or (named and not is_glm):
+def pre_tokenizer(model: CheckedModel) -> Faults:
+    """A GLM vocabulary names another model's pre-tokenizer, so text is split wrongly. It is a
+    warning if another family's BPE vocabulary names none."""
+    named, theirs = model.header.get(_KEYS.PRE, str), _source_vocab(model)
+    is_glm = model.has_glm_vocabulary
+    if model.vocab.model != BYTE_LEVEL or named in _GLM_SPLITTERS or (named and not is_glm):
         return
     right = theirs.pre_tokenizer if theirs else _GLM_SPLITTERS[0] if is_glm else None
     if right is None or right != named:
         changes: Changes | None = {_KEYS.PRE: right} if right not in (None, "default") else None
         found = f"is {excerpt(named)}" if named else "is absent"
         yield Fault(f"{_KEYS.PRE} {found}.", changes, is_doubtful=not is_glm)
-
-
-RULES = (
-    *(vocabulary_size, tokens_differ, token_repeated, token_types, token_id_range),
-    *(merges_missing, merges_differ, pre_tokenizer),
-)

@@ -1,4 +1,4 @@
-"""The weights themselves: a few rows of each matrix, or with --deep all of them."""
+"""Rules that read the weights: a few rows of each matrix, or with --deep all of them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ...storage.gguf.header import byte_size
 from ...storage.tensor import LazyTensor
 from ...system.resources import usable_cores
 from ...system.threads import run_all
-from ..findings import Fault, Faults, Subject, once, rule
+from ..findings import CheckedModel, Fault, Faults, once, rule
 from .structure import AGAIN
 
 _SAMPLED_ROWS = 16
@@ -21,34 +21,34 @@ _CHUNK_WEIGHTS = 1 << 19
 _PADDING_ROWS = 2048  # the end of a vocabulary may never have been trained
 
 
-def _readable(subject: Subject) -> dict[str, LazyTensor]:
-    if not subject.is_local or subject.is_stuck_on("tensor-invalid"):
+def _readable(model: CheckedModel) -> dict[str, LazyTensor]:
+    if not model.is_local or model.has_unrepaired("tensor-invalid"):
         return {}
     return {
         name: lazy_tensor(stored)
-        for name, stored in subject.tensors.items()
+        for name, stored in model.tensors.items()
         if stored.info.type in TENSOR_TYPES.values()
         and 0 < stored.size <= stored.shard.header.file_size - stored.start
     }
 
 
 @rule("weights-zero", "error", AGAIN)
-def weights_zero(subject: Subject) -> Faults:
-    """A weight matrix is all zeros, as an unfinished download leaves it. That is judged on 16 of
-    its rows. `--deep` also finds one expert of zeros, or a hole of a million weights."""
-    if not subject.is_local:
-        subject.unchecked.append("the weights, since only the header was fetched.")
-    elif subject.tensors and not subject.deep:
-        subject.unchecked.append("most of the weights. --deep reads them all.")
-    if subject.header.get(Keys.General.TYPE, str) == "adapter":  # half of one begins as zeros
+def weights_zero(model: CheckedModel) -> Faults:
+    """A weight matrix is all zeros, as an unfinished download leaves it. 16 of its rows are read.
+    `--deep` also finds a single expert of zeros, or a run of a million zeros."""
+    if not model.is_local:
+        model.unchecked.append("the weights, since only the header was fetched.")
+    elif model.tensors and not model.deep:
+        model.unchecked.append("most of the weights. --deep reads them all.")
+    if model.header.get(Keys.General.TYPE, str) == "adapter":  # LoRA's B matrices start as zeros
         return
-    blank, holed = [], _scan(subject).holed
-    for name, tensor in _readable(subject).items():
+    blank, holed = [], _scan(model).holed
+    for name, tensor in _readable(model).items():
         if tensor.rows == 1 or min(tensor.shape[-2:]) == 1 or not name.endswith(".weight"):
             continue
-        height = tensor.shape[-2] if subject.deep else tensor.rows
+        height = tensor.shape[-2] if model.deep else tensor.rows
         count = tensor.rows // height
-        zeros = sum(_is_blank(tensor.band(n * height, height), subject.deep) for n in range(count))
+        zeros = sum(_is_blank(tensor.band(n * height, height), model.deep) for n in range(count))
         if zeros:
             blank.append(name if zeros == count else f"{zeros} of the {count} in {name}")
         elif name in holed:
@@ -66,25 +66,27 @@ def _is_blank(matrix: LazyTensor, wholly: bool) -> bool:
 
 
 @rule("weights-not-finite", "error", AGAIN)
-def weights_not_finite(subject: Subject) -> Faults:
-    """A tensor holds a NaN or an infinity. Only `--deep` looks."""
-    if found := _scan(subject).not_finite:
+def weights_not_finite(model: CheckedModel) -> Faults:
+    """A tensor holds a NaN or an infinity. Only `--deep` checks this."""
+    if found := _scan(model).not_finite:
         yield Fault(f"These hold a NaN or an infinity: {some_of(sorted(found))}.")
 
 
 class _Scan(NamedTuple):
+    """The tensors in which --deep found a NaN or an infinity, and a long run of zeros."""
+
     not_finite: set[str]
     holed: set[str]
 
 
 @once
-def _scan(subject: Subject) -> _Scan:
-    tensors, found = _readable(subject) if subject.deep else {}, _Scan(set(), set())
+def _scan(model: CheckedModel) -> _Scan:
+    tensors, found = _readable(model) if model.deep else {}, _Scan(set(), set())
     if not tensors:
         return found
-    total = sum(subject.tensors[name].size for name in tensors)
-    last_word = len(subject.vocab.tokens) - _PADDING_ROWS
-    with subject.reporter.progress("Reading the weights", total) as advance:
+    total = sum(model.tensors[name].size for name in tensors)
+    last_word = len(model.vocab.tokens) - _PADDING_ROWS
+    with model.reporter.progress("Reading the weights", total) as advance:
 
         def scan(chunk: tuple[str, int, int]) -> None:
             name, start, stop = chunk
@@ -92,7 +94,7 @@ def _scan(subject: Subject) -> _Scan:
             rows = tensor.read_float32(start, stop)
             if not np.isfinite(rows).all():
                 found.not_finite.add(name)
-            is_padding = tensor.rows == subject.rows and stop > last_word
+            is_padding = tensor.rows == model.rows and stop > last_word
             if 2 * rows.size > _CHUNK_WEIGHTS and not (is_padding or rows.any()):
                 found.holed.add(name)
             advance(byte_size(tensor.type, rows.size))
@@ -105,6 +107,3 @@ def _scan(subject: Subject) -> _Scan:
 def _spans(tensor: LazyTensor) -> Iterator[tuple[int, int]]:
     step = max(_CHUNK_WEIGHTS // tensor.shape[-1], 1)
     return ((start, min(start + step, tensor.rows)) for start in range(0, tensor.rows, step))
-
-
-RULES = (weights_zero, weights_not_finite)

@@ -1,1 +1,1 @@
-"""Run a model, and hold what it does to its checkpoint and to a baseline."""
+"""The steps of `verify`, which runs a model and compares it with its checkpoint and a baseline."""

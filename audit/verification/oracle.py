@@ -1,4 +1,4 @@
-"""llama.cpp's logits against transformers', which the `verify` extra installs."""
+"""Compare llama.cpp's logits with those of transformers, which the `verify` extra installs."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,7 +12,7 @@ from ...convert.checkpoint.checkpoint import Checkpoint
 from ...modelfile.model_file import ModelFile
 from ...report.errors import OptionError, SetupError, UnsupportedError
 from ...storage.source import Folder
-from .outcome import Step, judged
+from .outcome import StepResult, judged
 from .rows import allowed_error
 
 NAME = "transformers"
@@ -28,19 +28,21 @@ def require_transformers(checkpoint: Checkpoint | None) -> None:
     if checkpoint is None or checkpoint.adapter:
         raise OptionError("--logits needs a whole checkpoint.", "Name it with --source.")
     if not (find_spec("torch") and find_spec("transformers")):
-        raise SetupError('--logits needs the verify extra: pip install ".[verify]" in the clone.')
+        raise SetupError(
+            "--logits needs the verify extra.", 'Run pip install ".[verify]" in the clone.'
+        )
 
 
 def compare_logits(
-    files: ModelFile, checkpoint: Checkpoint, tokens: Sequence[int], logits: np.ndarray
-) -> Step:
+    model: ModelFile, checkpoint: Checkpoint, tokens: Sequence[int], logits: np.ndarray
+) -> StepResult:
     expected = _logits(checkpoint, tokens)
     if expected.shape != logits.shape:
         return judged(NAME, False, f"The source has {expected.shape[1]:,} logits a token.")
-    # A softmax cannot tell a shift of a whole row, and quantising causes large ones.
+    # Shifting a whole row does not change its softmax, and quantising causes large shifts.
     expected, logits = (rows - rows.mean(axis=1, keepdims=True) for rows in (expected, logits))
     error = float(np.sqrt(np.mean((logits - expected) ** 2)) / expected.std())
-    kinds = {GGMLQuantizationType(tensor.info.type) for tensor in files.tensors.values()}
+    kinds = {GGMLQuantizationType(tensor.info.type) for tensor in model.tensors.values()}
     allowed = max(_FLOAT_ERRORS.get(k) or min(0.08 + 2 * allowed_error(k), 0.9) for k in kinds)
     return judged(
         NAME,
@@ -63,7 +65,7 @@ def _logits(checkpoint: Checkpoint, tokens: Sequence[int]) -> np.ndarray:
         model = getattr(transformers, loader).from_pretrained(
             source.location, dtype=torch.float32, **place
         )
-    except Exception as error:  # it has no base class for a checkpoint that it refuses
+    except Exception as error:  # transformers' refusals have no common base class
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise UnsupportedError(f"transformers cannot load {source.location}: {cause}.") from error
     with torch.no_grad():

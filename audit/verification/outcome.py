@@ -5,11 +5,17 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Step:
+class StepResult:
+    """Whether one step of `verify` passed, and a sentence about what it saw."""
+
     name: str
     status: Literal["passed", "failed", "skipped"]
     detail: str
 
 
-def judged(name: str, passed: bool, detail: str) -> Step:
-    return Step(name, "passed" if passed else "failed", detail)
+def judged(name: str, passed: bool, detail: str) -> StepResult:
+    return StepResult(name, "passed" if passed else "failed", detail)
+
+
+def skipped(name: str, detail: str) -> StepResult:
+    return StepResult(name, "skipped", detail)

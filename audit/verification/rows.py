@@ -1,4 +1,4 @@
-"""A few rows of each tensor against the checkpoint's."""
+"""Compare a few rows of each tensor with the checkpoint's."""
 
 import math
 import random
@@ -25,37 +25,39 @@ from ...report.errors import GlmtoolError
 from ...storage.tensor import LazyTensor
 from ...system.threads import run_all
 from ..reference import lost_tensors
-from .outcome import Step, judged
+from .outcome import StepResult, judged, skipped
 
 NAME = "weights"
 _PLACES, _ROWS_AT_EACH = 4, 4
 _ONLY_RENAMED = re.compile(r"(token_embd|output|blk\.\d+\.(attn_v|attn_output|ffn_down))\.weight")
 _PARALLEL_READS = 8
-_F16_STEP = 2.0**-24  # between its smallest numbers
+_F16_STEP = 2.0**-24  # the gap between F16's smallest numbers
 
 
-class _Error(NamedTuple):
+class _Deviation(NamedTuple):
+    """How far one tensor's sampled rows are from the source's."""
+
     share_of_allowed: float
     relative: float
     name: str
 
 
 def allowed_error(kind: GGMLQuantizationType) -> float:
-    """RMS, relative to the weights'. Each bit halves it. Unrelated rows give 1.4, and zeros 1."""
+    """The RMS error that a type may have, relative to the weights' RMS. Unrelated rows give 1.4."""
     if kind in FLOATS:
         return 2.0**-8  # any of them may have passed through BF16
     block_weights, block_bytes = GGML_QUANT_SIZES[kind]
     return min(6 * 2 ** (-8 * block_bytes / block_weights), 0.9)
 
 
-def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> Step:
+def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> StepResult:
     ours = model.lazy_tensors()
     try:
         find_family(checkpoint.config())
     except GlmtoolError:
         theirs = _plain_matrices(model, checkpoint, ours)
         if not (ours := {name: ours[name] for name in theirs}):
-            return Step(NAME, "skipped", "No tensor of this architecture can be matched by name.")
+            return skipped(NAME, "No tensor of this architecture can be matched by name.")
     else:
         has_mtp = any(".nextn." in name for name in ours)
         theirs = read_model(checkpoint, ContentOptions(mtp=has_mtp), Reporter()).tensors
@@ -64,18 +66,18 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
         theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written
         if strays := [n for n, tensor in ours.items() if not _is_alike(tensor, theirs.get(n))]:
             return judged(NAME, False, f"The source has no tensor like {some_of(strays)}.")
-    errors: list[_Error] = []
+    errors: list[_Deviation] = []
     with reporter.steps("Comparing rows with the source", len(ours)) as step:
 
         def compare(name: str) -> None:
-            errors.append(_error(name, ours[name], theirs[name]))
+            errors.append(_deviation(name, ours[name], theirs[name]))
             step("")
 
         run_all(compare, iter(ours), _PARALLEL_READS)
     errors.sort(reverse=True)
     if wrong := [f"{e.name} by {e.relative:.1%}" for e in errors if e.share_of_allowed > 1]:
         return judged(
-            NAME, False, f"More than their types explain, these differ: {some_of(wrong)}."
+            NAME, False, f"These differ by more than their types explain: {some_of(wrong)}."
         )
     worst = errors[0]
     return judged(
@@ -90,7 +92,7 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
 def _plain_matrices(
     model: ModelFile, checkpoint: Checkpoint, ours: Mapping[str, LazyTensor]
 ) -> dict[str, LazyTensor]:
-    """For an architecture that we do not convert: those that converters only rename."""
+    """The source's matrices that converters only rename, for a family that we do not convert."""
     known = {name: kind for kind, name in MODEL_ARCH_NAMES.items()}.get(model.architecture)
     if known is None or checkpoint.adapter:
         return {}
@@ -113,7 +115,7 @@ def _is_needed(name: str, theirs: Mapping[str, LazyTensor]) -> bool:
     return ".nextn." not in name and ".indexer." not in name  # llama.cpp asks for those it uses
 
 
-def _error(name: str, ours: LazyTensor, theirs: LazyTensor) -> _Error:
+def _deviation(name: str, ours: LazyTensor, theirs: LazyTensor) -> _Deviation:
     chance, last = random.Random(zlib.crc32(name.encode())), max(ours.rows - _ROWS_AT_EACH, 0)
     starts = {0, last, *(chance.randint(0, last) for _ in range(_PLACES - 2))}
     spans = [(start, min(start + _ROWS_AT_EACH, ours.rows)) for start in starts]
@@ -126,4 +128,4 @@ def _error(name: str, ours: LazyTensor, theirs: LazyTensor) -> _Error:
         size = max(math.sqrt(np.mean(right**2)), 128 * _F16_STEP / allowed)
         relative = math.sqrt(np.mean((found - right) ** 2)) / size
     relative = relative if math.isfinite(relative) else math.inf
-    return _Error(relative / allowed, relative, name)
+    return _Deviation(relative / allowed, relative, name)

@@ -1,4 +1,4 @@
-"""Whether a short chat ends on a token that unmodified llama.cpp stops on."""
+"""Test that a short chat ends on a token that unmodified llama.cpp stops on."""
 
 from gguf import Keys
 
@@ -8,7 +8,7 @@ from ...modelfile.model_file import ModelFile
 from ...options.running import DeviceOptions
 from ...report import Reporter, excerpt
 from ...report.errors import GlmtoolError
-from .outcome import Step, judged
+from .outcome import StepResult, judged, skipped
 
 NAME = "stopping"
 _MAX_TOKENS = 256
@@ -18,10 +18,10 @@ _THOUGHT = 64
 _QUESTIONS = ("What is the capital of France?", "Hello!", "What is 2 + 2? Answer in one word.")
 
 
-def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> Step:
+def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> StepResult:
     header = model.header
     if not header.get(Keys.Tokenizer.CHAT_TEMPLATE, str):
-        return Step(NAME, "skipped", "It has no chat template.")
+        return skipped(NAME, "It has no chat template.")
     stops, tokens = llama_cpp_stops(header), header.get_list(Keys.Tokenizer.LIST, str)
     with Chat(
         model.path,
@@ -50,7 +50,7 @@ def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> St
 
 
 class _ProgressOnly(Reporter):
-    """The other steps have said where the model runs, and this one says what it lacks."""
+    """Shows progress and drops chat's notices, which would repeat what `verify` reports."""
 
     def __init__(self, reporter: Reporter) -> None:
         self.progress = reporter.progress

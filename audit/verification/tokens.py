@@ -1,4 +1,4 @@
-"""llama.cpp's token ids against those of the checkpoint's own tokenizer library."""
+"""Compare llama.cpp's token ids with those of the checkpoint's own tokenizer library."""
 
 import base64
 import json
@@ -12,34 +12,31 @@ from ...report.errors import GlmtoolError, InputError
 from ...storage.source import Source
 from ...vocab import has_tokenizer, is_sentencepiece
 from ...vocab.pretokenizer import GLM_PATTERN
-from .outcome import Step, judged
+from ..values import first_difference
+from .outcome import StepResult, judged, skipped
 
 NAME = "token ids"
-Encode = Callable[[str], list[int]]
+Encoder = Callable[[str], list[int]]
 
 
-def compare_token_ids(model: ModelFile, source: Source) -> Step:
+def compare_token_ids(model: ModelFile, source: Source) -> StepResult:
     is_spm = model.vocab.model == "llama"
     if not has_tokenizer(source):
-        return Step(NAME, "skipped", f"{source.location} has no tokenizer.")
+        return skipped(NAME, f"{source.location} has no tokenizer.")
     library, encode = _source_tokenizer(source, is_spm)
-    total = 0
     with open_tokenizer(model) as (_, tokenizer):
         for paragraph in (*TEXT.split("\n\n"), TEXT):
             ours, theirs = tokenizer.encode(paragraph), encode(paragraph)
             if ours != theirs:
-                pairs = enumerate(zip(ours, theirs, strict=False))
-                at = next((n for n, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
-                near = excerpt(tokenizer.spell(ours[at : at + 4]))
-                detail = (
-                    f"At {near} it gives {ours[at : at + 4]}, and {library} {theirs[at : at + 4]}."
-                )
-                return judged(NAME, False, detail)
-            total = len(ours)
+                at = first_difference(ours, theirs)
+                ours, theirs = ours[at : at + 4], theirs[at : at + 4]
+                near = excerpt(tokenizer.spell(ours))
+                return judged(NAME, False, f"At {near} it gives {ours}, and {library} {theirs}.")
+        total = len(tokenizer.encode(TEXT))
     return judged(NAME, True, f"All {total:,} of a multilingual text equal those of {library}.")
 
 
-def _source_tokenizer(source: Source, is_spm: bool) -> tuple[str, Encode]:
+def _source_tokenizer(source: Source, is_spm: bool) -> tuple[str, Encoder]:
     has_json = source.has("tokenizer.json")
     try:
         if is_sentencepiece(source) and (is_spm or not has_json):

@@ -25,7 +25,7 @@ from ...report.errors import MismatchError, OptionError
 from ...storage.disk.output import check_output, require_apart
 from ...storage.files import LocalFile
 from . import oracle, rows, tokens
-from .outcome import Step, judged
+from .outcome import StepResult, judged, skipped
 from .stopping import try_chat
 
 _PROBE_TOKENS = 96
@@ -33,8 +33,10 @@ _PROBE_TOKENS = 96
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of `verify`: each step, and the figures against a baseline if there was one."""
+
     file: str
-    steps: tuple[Step, ...]
+    steps: tuple[StepResult, ...]
     quality: Quality | None = None
 
     @property
@@ -58,34 +60,36 @@ def verify_file(
         checkpoint = open_checkpoint(origin, reporter)
     if logits:
         oracle.require_transformers(checkpoint)
-    files = open_model(LocalFile(Path(file).expanduser()))
-    name = str(files)
-    if cause := why_unloadable(files):
+    model = open_model(LocalFile(Path(file).expanduser()))
+    name = str(model)
+    if cause := why_unloadable(model):
         return Verification(name, (judged("loading", False, cause),))
-    steps = [judged("loading", True, "llama.cpp loads it."), *_against(files, checkpoint, reporter)]
+    steps = [judged("loading", True, "llama.cpp loads it."), *_against(model, checkpoint, reporter)]
     quality = None
-    with _baseline(files, options, passage, devices, reporter) as saved:
+    with _baseline(model, options, passage, devices, reporter) as saved:
         size = max(_PROBE_TOKENS, saved.chunks.shape[1] if saved else 0)
-        with running(files, devices, size, reporter, exact=logits and not saved) as runner:
-            steps += _probe(files, runner, checkpoint if logits else None)
+        with running(model, devices, size, reporter, exact=logits and not saved) as runner:
+            steps += _probe(model, runner, checkpoint if logits else None)
             if saved and baseline is not None:
                 quality = measure(runner, saved, reporter)
                 steps.append(_judge_quality(quality, options.max_kl))
-    return Verification(name, (*steps, try_chat(files, devices, reporter)), quality)
+    return Verification(name, (*steps, try_chat(model, devices, reporter)), quality)
 
 
-def _against(files: ModelFile, checkpoint: Checkpoint | None, reporter: Reporter) -> list[Step]:
+def _against(
+    model: ModelFile, checkpoint: Checkpoint | None, reporter: Reporter
+) -> list[StepResult]:
     if checkpoint is None:
-        return [Step(name, "skipped", "It needs --source.") for name in (tokens.NAME, rows.NAME)]
+        return [skipped(name, "It needs --source.") for name in (tokens.NAME, rows.NAME)]
     return [
-        tokens.compare_token_ids(files, checkpoint.tokenizer),
-        rows.compare_rows(files, checkpoint, reporter),
+        tokens.compare_token_ids(model, checkpoint.tokenizer),
+        rows.compare_rows(model, checkpoint, reporter),
     ]
 
 
 @contextmanager
 def _baseline(
-    files: ModelFile,
+    model: ModelFile,
     options: VerifyOptions,
     passage: TextOptions,
     devices: DeviceOptions,
@@ -96,19 +100,19 @@ def _baseline(
     if options.baseline is None and keep is None:
         yield None
         return
-    path = options.baseline or files.path
+    path = options.baseline or model.path
     if LocalFile(path).size() and LocalFile(path).read(0, len(MAGIC)) == MAGIC:
         if keep:
             raise OptionError(f"{path} is saved logits already, so leave out --save-logits.")
-        yield _matching(read_logits(path), files, passage)
+        yield _matching(read_logits(path), model, passage)
         return
     other = read_runnable(path)
     if keep:
-        require_apart([keep], [*files.paths, *other.paths, passage.text])
+        require_apart([keep], [*model.paths, *other.paths, passage.text])
         check_output(keep, 0, force)
     chunks = text_chunks(other, passage)
-    if _vocab_size(other) != _vocab_size(files) or not np.array_equal(
-        chunks, text_chunks(files, passage)
+    if _vocab_size(other) != _vocab_size(model) or not np.array_equal(
+        chunks, text_chunks(model, passage)
     ):
         raise MismatchError(f"{path} has another vocabulary, so it cannot be the baseline.")
     with tempfile.TemporaryDirectory(prefix="glmtool-") as scratch:
@@ -118,33 +122,33 @@ def _baseline(
         yield saved
 
 
-def _matching(saved: SavedLogits, files: ModelFile, passage: TextOptions) -> SavedLogits:
+def _matching(saved: SavedLogits, model: ModelFile, passage: TextOptions) -> SavedLogits:
     """Saved logits hold their own text, so the options may only agree with it."""
     count, size = saved.chunks.shape
-    if saved.vocab_size != _vocab_size(files):
+    if saved.vocab_size != _vocab_size(model):
         raise MismatchError(f"{saved.path} is of a model with another vocabulary.")
     if passage.context not in (None, size) or passage.chunks not in (None, count):
         raise MismatchError(
             f"{saved.path} holds {count:,} chunks of {size:,} tokens.", "Leave out -c and --chunks."
         )
     if passage.text:
-        given = text_chunks(files, TextOptions(text=passage.text, context=size, chunks=count))
+        given = text_chunks(model, TextOptions(text=passage.text, context=size, chunks=count))
         if not np.array_equal(given[:, 1:], saved.chunks[:, 1:]):
             raise MismatchError(
                 f"{saved.path} was not made from {passage.text}.", "Leave out --text."
             )
-    with open_tokenizer(files) as (model, _):
-        if model.added_bos is not None:  # llama-perplexity saves the tokens that it replaced
-            saved.chunks[:, 0] = model.added_bos
+    with open_tokenizer(model) as (loaded, _):
+        if loaded.added_bos is not None:  # llama-perplexity saves the tokens that it replaced
+            saved.chunks[:, 0] = loaded.added_bos
     return saved
 
 
-def _vocab_size(files: ModelFile) -> int:
-    return len(files.header.get_list(Keys.Tokenizer.LIST, str))
+def _vocab_size(model: ModelFile) -> int:
+    return len(model.header.get_list(Keys.Tokenizer.LIST, str))
 
 
-def _probe(files: ModelFile, runner: Runner, checkpoint: Checkpoint | None) -> list[Step]:
-    with open_tokenizer(files) as (_, tokenizer):
+def _probe(model: ModelFile, runner: Runner, checkpoint: Checkpoint | None) -> list[StepResult]:
+    with open_tokenizer(model) as (_, tokenizer):
         ids = [*tokenizer.text_prefix, *tokenizer.encode(TEXT)][:_PROBE_TOKENS]
     logits = np.array([row.copy() for row in runner.logits(ids)])
     if not np.isfinite(logits).all():
@@ -154,11 +158,11 @@ def _probe(files: ModelFile, runner: Runner, checkpoint: Checkpoint | None) -> l
     finite = judged("logits", True, f"They are finite over {len(ids)} tokens.")
     return [
         finite,
-        *([oracle.compare_logits(files, checkpoint, ids, logits)] if checkpoint else []),
+        *([oracle.compare_logits(model, checkpoint, ids, logits)] if checkpoint else []),
     ]
 
 
-def _judge_quality(quality: Quality | None, max_kl: float | None) -> Step:
+def _judge_quality(quality: Quality | None, max_kl: float | None) -> StepResult:
     if quality is None:
         return judged("baseline", False, "Its logits are not finite on the text.")
     divergence = Estimate(quality.kl_divergence, quality.kl_divergence_error)
