@@ -57,7 +57,7 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
     checkpoint.config()
     templates = template_metadata(checkpoint.templates())
     reference = Reference(checkpoint=checkpoint, templates=templates)
-    quiet, version, unchecked = Reporter(), None, reference.unchecked
+    quiet, appended, unchecked = Reporter(), (), reference.unchecked
     try:
         # An adapter changes no setting, and reading one would need its base's weights.
         model = read_model(
@@ -68,7 +68,7 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
     else:
         reference.architecture, reference.mathematics = model.architecture, model.metadata
         reference.tensors = model.tensor_names()
-        rows, version = max(rows, model.vocab_size), model.chatglm_version
+        rows, appended = max(rows, model.vocab_size), model.appended_tokens
     borrower = None if has_tokenizer(checkpoint.source) else checkpoint.source
     try:
         reference.vocab = read_vocab(
@@ -76,7 +76,7 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
             min(rows, MAX_VOCAB),
             quiet,
             borrower=borrower,
-            chatglm_version=version,
+            appended=appended,
             unrecognised=pre_tokenizer,
         )
     except GlmtoolError as error:

@@ -1,4 +1,4 @@
-"""A checkpoint as the content of a GGUF: its mathematics, vocabulary, stop tokens and name."""
+"""Gather a GGUF's content from a checkpoint: keys, tensors, vocabulary, stop tokens and name."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -35,12 +35,13 @@ def read_checkpoint(
         reporter,
         borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
         pre_tokenizer=options.pre_tokenizer,
-        chatglm_version=model.chatglm_version,
+        appended=model.appended_tokens,
     )
     # A chosen template replaces them all, or llama.cpp would prefer a stale one for tools.
     templates = {DEFAULT: chosen} if chosen else checkpoint.templates()
     if vocab.add_bos and vocab.begins_with_glm_prefix(templates.get(DEFAULT, "")):
-        vocab = replace(vocab, add_bos=False)  # or other programs put a token before the template's
+        # The template writes the prefix, and other programs would put a BOS before it.
+        vocab = replace(vocab, add_bos=False)
     stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
     source = checkpoint.source
     name = ModelName.parse(source.name, size_label(model.tensors))
@@ -66,7 +67,7 @@ def read_checkpoint(
 
 
 def _fingerprint(checkpoint: Checkpoint, tensors: Mapping[str, LazyTensor]) -> str:
-    """An index may also point into a folder below the checkpoint's."""
+    """A text that changes when the source files do, including shards in a subfolder."""
     files = dict.fromkeys(extent[:2] for tensor in tensors.values() for extent in tensor.extents)
     below = [
         LocalFile(s.path(file)).stamp() for s, file in files if "/" in file and not s.is_remote
@@ -83,7 +84,7 @@ def _find_stops(
 ) -> list[StopToken]:
     origin = "--chat-template" if options.chat_template else checkpoint.source.location
     template = Template(jinja, origin, vocab.control, vocab.role_spellings) if jinja else None
-    if template and options.chat_template:  # the model's own only earns a warning
+    if template and options.chat_template:  # a chosen template must render; the model's need not
         template.text([{"role": "user", "content": "Hello"}])
     configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
     stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)

@@ -1,4 +1,4 @@
-"""What a GGUF says about the model, apart from its mathematics: name, licence, defaults."""
+"""A GGUF's descriptive metadata: name, licence, default sampling and chat templates."""
 
 import re
 from collections.abc import Mapping
@@ -28,6 +28,8 @@ _CARD_TEXTS = {
 
 
 class SamplingSetting(NamedTuple):
+    """A sampling default that GGUF can store, with its type and its range."""
+
     field: str
     """Its name in generation_config.json."""
     type: GGUFValueType
@@ -68,17 +70,16 @@ class ModelName:
 
     @staticmethod
     def parse(full: str, measured_size: str | None) -> "ModelName":
-        """The gguf package's parser takes GLM's release for a version: GLM-160x21B-4.5."""
+        """Split a name. The gguf package's parser would make GLM-160x21B-4.5 of GLM-4.5."""
         words = [word for word in full.split("-") if word and not _ENCODING.fullmatch(word)]
         version = words.pop() if len(words) > 1 and _VERSION.fullmatch(words[-1]) else None
         at = next((n for n, word in enumerate(words) if n and _SIZE.fullmatch(word)), len(words))
         size = words[at][:-1] + words[at][-1].upper() if words[at:] else measured_size
-        return ModelName(
-            full, "-".join(words[:at]) or full, size, "-".join(words[at + 1 :]) or None, version
-        )
+        basename, finetune = "-".join(words[:at]), "-".join(words[at + 1 :])
+        return ModelName(full, basename or full, size, finetune or None, version)
 
     def as_in(self, metadata: Metadata) -> "ModelName":
-        """With the parts that a publisher has corrected."""
+        """This name, with the parts that the metadata gives after any corrections."""
         keys = (_General.BASENAME, _General.SIZE_LABEL, _General.FINETUNE, _General.VERSION)
         parts = (metadata.get(key) for key in keys)
         return ModelName(self.full, *(part if isinstance(part, str) else None for part in parts))
@@ -92,7 +93,7 @@ class ModelName:
 
 
 def size_label(tensors: Mapping[str, LazyTensor]) -> str | None:
-    """Such as 9.4B, or 160x21B: the experts, and the weights with one expert in each layer."""
+    """A label such as 9.4B, or 160x21B for 160 experts and 21B weights when one is counted."""
     experts = [tensor for name, tensor in tensors.items() if name.endswith("_exps.weight")]
     total, routed = (sum(t.weights for t in group) for group in (tensors.values(), experts))
     count = experts[0].shape[0] if experts else 0

@@ -1,4 +1,4 @@
-"""A checkpoint's mathematics: its family, its keys and its tensors."""
+"""Find a checkpoint's family, and get from it the model's GGUF keys and tensors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,20 +11,22 @@ from ..storage.tensor import LazyTensor
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.config import Config
 from .checkpoint.weights import PlaceholderWeights, Weights
-from .families import chatglm, chatglm_version, find_family
+from .families import find_family
 from .families.parts import mtp
 from .families.parts.family import Family
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointModel:
+    """A checkpoint's keys and tensors, under their GGUF names."""
+
     architecture: str
     metadata: Metadata
     vocab_size: int
-    chatglm_version: int | None
+    appended_tokens: tuple[str, ...]
     tensors: dict[str, LazyTensor]
     tensor_names: Callable[[], list[str]]
-    """Those that the config calls for, found without the weights."""
+    """Returns the names of the tensors that the config requires, without reading the weights."""
 
 
 def read_model(
@@ -33,19 +35,19 @@ def read_model(
     config = checkpoint.config()
     family = find_family(config)
     config = _text_config(config, family).with_defaults(family.defaults)
-    family.metadata(config)  # so that most refusals need only config.json
-    if family is chatglm.FAMILY:
-        config = chatglm_version.settle(config, checkpoint, options.chatglm_version, reporter)
+    family.metadata(config)  # raises most refusals now, before any other file is read
+    if family.add_version:
+        config = family.add_version(config, checkpoint, options.chatglm_version, reporter)
     elif options.chatglm_version is not None:
         raise OptionError(f"{config.where} is not ChatGLM's, so it takes no --chatglm-version.")
 
     # An adapter may have resized the vocabulary, which only its weights show.
     needs_weights = checkpoint.adapter or not options.vocab_only
-    weights = checkpoint.weights(config, family.ends) if needs_weights else None
+    weights = checkpoint.weights(config, family.ends, family.renames) if needs_weights else None
     if weights is not None and checkpoint.adapter:
         config = _with_embedding_rows(config, family, weights)
     if family.has_mtp:
-        config = mtp.settle(config, weights, options.mtp, reporter)
+        config = mtp.add_count(config, weights, options.mtp, reporter)
 
     tensors = {}
     if weights is not None and not options.vocab_only:
@@ -58,7 +60,7 @@ def read_model(
         architecture=family.architecture,
         metadata={key.format(arch=family.architecture): value for key, value in metadata.items()},
         vocab_size=config.integer(family.vocab_key),
-        chatglm_version=config.get(chatglm_version.VERSION),
+        appended_tokens=family.appended_tokens(config),
         tensors=tensors,
         tensor_names=lambda: [name for name, _ in family.tensors(config, PlaceholderWeights())],
     )

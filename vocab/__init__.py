@@ -1,4 +1,4 @@
-"""Tokenizer files of any kind in, one Vocab out."""
+"""Read tokenizer files of any kind into one Vocab."""
 
 from .read import has_tokenizer, is_sentencepiece, read_vocab
 from .vocab import Vocab

@@ -14,6 +14,7 @@ _HASH_BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
 
 
 def spell(data: bytes) -> str:
+    """Write bytes in GPT-2's alphabet, as byte-level vocabularies store them."""
     return codecs.charmap_decode(data, "strict", _ALPHABET)[0]  # pyright: ignore[reportArgumentType]
 
 

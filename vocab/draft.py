@@ -1,4 +1,4 @@
-"""What one tokenizer file says, before the checkpoint's other files are applied."""
+"""The form that every kind of tokenizer file is read into."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,6 +7,8 @@ from gguf import TokenType
 
 
 class AddedToken(NamedTuple):
+    """A token that is matched whole, before the text is split."""
+
     id: int
     text: str
     special: bool
@@ -20,10 +22,12 @@ class AddedToken(NamedTuple):
 
 @dataclass(kw_only=True)
 class VocabDraft:
+    """What one tokenizer file says, before the checkpoint's other files are applied."""
+
     model: str
     tokens: dict[int, str]
     types: dict[int, TokenType] = field(default_factory=dict)
-    """Only those that are not NORMAL."""
+    """The types of the tokens that are not NORMAL."""
     scores: dict[int, float] = field(default_factory=dict)
     merges: list[str] = field(default_factory=list)
     added: list[AddedToken] = field(default_factory=list)
@@ -31,9 +35,9 @@ class VocabDraft:
     splitting: tuple[str, ...] | None = None
     """The steps that cut text into words, or None if the file does not hold them."""
     whole_words_first: bool = False
-    """A word that is a token is never merged from its parts."""
+    """True if a word that is itself a token is taken whole, and not merged from its parts."""
     first_token: str | None = None
     last_token: str | None = None
-    """What the tokenizer puts around any text."""
+    """The tokens that the tokenizer puts before and after any text."""
     add_space_prefix: bool = False
     nfc: bool = False

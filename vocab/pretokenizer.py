@@ -1,4 +1,4 @@
-"""Name a pre-tokenizer by what it does, so that added tokens cannot disguise it."""
+"""Recognise a pre-tokenizer by its steps, which a fine-tune's added tokens do not change."""
 
 from typing import Any
 
@@ -80,7 +80,7 @@ def recognise(draft: VocabDraft, is_glm: bool, where: str) -> str:
 
 def require_known_to_llama_cpp(name: str) -> None:
     """llama.cpp lists its names nowhere, so load the smallest vocabulary that uses this one."""
-    from ..native.model import Model  # which `inspect` has no time to import
+    from ..native.model import Model  # imported here to keep `inspect` quick
 
     tokens = [spell(bytes([byte])) for byte in range(256)]
     types: list[int] = [TokenType.NORMAL] * len(tokens)

@@ -3,19 +3,13 @@
 import codecs
 import gc
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gguf import TokenType
 
 from ..report import Reporter, some_of
-from ..report.errors import (
-    GlmtoolError,
-    InputError,
-    NeedsOptionError,
-    OptionError,
-    UnsupportedError,
-)
+from ..report.errors import InputError, NeedsOptionError, OptionError, UnsupportedError
 from ..storage.json_text import parse_object
 from ..storage.source import Source
 from ..storage.text import decode_text, refuse_lfs_pointer
@@ -54,7 +48,7 @@ def _require_tokenizer(source: Source) -> None:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Half a million new objects and no cycles: collecting would only add a third to the time."""
+    """Reading makes half a million objects and no cycles. Collecting would add a third."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -72,18 +66,19 @@ def read_vocab(
     *,
     borrower: Source | None = None,
     pre_tokenizer: str | None = None,
-    chatglm_version: int | None = None,
+    appended: Sequence[str] = (),
     unrecognised: str | None = None,
 ) -> Vocab:
     """The vocabulary of `source`, padded to the embedding's `rows`.
 
     `borrower` is a fine-tune with no vocabulary file, whose added tokens and roles still count.
-    `unrecognised` names the pre-tokenizer only if it is not one that we know.
+    `appended` lists the tokens that a checkpoint's own code adds to a SentencePiece model.
+    `unrecognised` is the name to use for a pre-tokenizer that we do not know.
     """
     settings = read_settings(source)
     if borrower:
         settings = read_settings(borrower).over(settings)
-    draft, where = _read_draft(source, chatglm_version, reporter)
+    draft, where = _read_draft(source, appended, reporter)
     _add_tokens(draft, settings, reporter)
     _check_ids(draft, rows, where)
     ids = {text: token for token, text in draft.tokens.items()}
@@ -117,7 +112,7 @@ def read_vocab(
 
 
 def _read_draft(
-    source: Source, chatglm_version: int | None, reporter: Reporter
+    source: Source, appended: Sequence[str], reporter: Reporter
 ) -> tuple[VocabDraft, str]:
     _require_tokenizer(source)
     present = [file for file in _FILES if source.has(file)]
@@ -127,7 +122,7 @@ def _read_draft(
         if looks_like_ranks(data):
             draft = read_ranks(data, where)
         elif not (data.lstrip().startswith(b"{") or file.endswith(".json")):
-            draft = read_sentencepiece(data, where, chatglm_version, reporter)
+            draft = read_sentencepiece(data, where, appended, reporter)
         else:
             document = parse_object(decode_text(data, where), where)
             with expecting_layout(where):
@@ -198,7 +193,7 @@ def _pre_tokenizer(
         return named
     try:
         return recognise(draft, "[gMASK]" in ids or "<|observation|>" in ids, where)
-    except GlmtoolError:
+    except NeedsOptionError:
         if unrecognised is None:
             raise
         return unrecognised

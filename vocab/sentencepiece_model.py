@@ -1,5 +1,6 @@
 """SentencePiece's tokenizer.model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gguf import TokenType
@@ -9,14 +10,9 @@ from ..report.errors import DamagedError, UnsupportedError
 from .draft import VocabDraft
 from .vocab import SENTENCEPIECE
 
-# ChatGLM's tokenizer appends these in its code. No data file lists them.
-_CHATGLM2_TOKENS = ("[MASK]", "[gMASK]", "[sMASK]", "sop", "eop")
-_CHATGLM3_TOKENS = (*_CHATGLM2_TOKENS, "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>")
-_APPENDED: dict[int | None, tuple[str, ...]] = {2: _CHATGLM2_TOKENS, 3: _CHATGLM3_TOKENS}
-
 
 def read_sentencepiece(
-    data: bytes, where: str, chatglm_version: int | None, reporter: Reporter
+    data: bytes, where: str, appended: Sequence[str], reporter: Reporter
 ) -> VocabDraft:
     model = _parse(data, where)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
@@ -33,13 +29,14 @@ def read_sentencepiece(
     pieces = dict(enumerate(model.pieces))
     roles = {"bos_token": trainer.bos_id, "eos_token": trainer.eos_id, "unk_token": trainer.unk_id}
     roles = {role: token for role, token in roles.items() if token in pieces}
-    appended = dict(enumerate(_APPENDED.get(chatglm_version, ()), len(pieces)))
-    begins_with_bos = "bos_token" in roles and chatglm_version is None
+    controls = dict(enumerate(appended, len(pieces)))
+    # A tokenizer that appends tokens in its own code also writes its own prefix, not the BOS.
+    begins_with_bos = "bos_token" in roles and not appended
     return VocabDraft(
         model=SENTENCEPIECE,
-        tokens={token: piece.piece for token, piece in pieces.items()} | appended,
+        tokens={token: piece.piece for token, piece in pieces.items()} | controls,
         types={token: TokenType(piece.type) for token, piece in pieces.items()}
-        | dict.fromkeys(appended, TokenType.CONTROL),
+        | dict.fromkeys(controls, TokenType.CONTROL),
         scores={token: piece.score for token, piece in pieces.items()},
         roles=roles,
         first_token=pieces[trainer.bos_id].piece if begins_with_bos else None,

@@ -17,6 +17,8 @@ _ADDED_FILE = "added_tokens.json"
 
 @dataclass(frozen=True)
 class TokenizerSettings:
+    """What tokenizer_config.json and the two older files beside it say."""
+
     config: dict[str, Any]
     added: list[AddedToken]
     roles: dict[str, str]
@@ -24,6 +26,7 @@ class TokenizerSettings:
     """Spellings that are control tokens, however their own entry describes them."""
 
     def over(self, other: "TokenizerSettings") -> "TokenizerSettings":
+        """Combine the two. Where they disagree, this one wins."""
         return TokenizerSettings(
             other.config | self.config,
             other.added + self.added,

@@ -24,6 +24,8 @@ _GLM_PREFIXES = (("[gMASK]", "<sop>"), ("[gMASK]", "sop"))
 
 @dataclass(frozen=True, kw_only=True)
 class Vocab:
+    """A GGUF's vocabulary: its tokens by id, their types, and how text is split into them."""
+
     model: str
     pre_tokenizer: str = "default"
     tokens: list[str]
@@ -36,7 +38,7 @@ class Vocab:
     add_eos: bool = False
     add_space_prefix: bool = False
     nfc: bool = False
-    """Text is composed before it is split. llama.cpp has the key, but ignores it for BPE."""
+    """True if text is normalised to NFC first. llama.cpp has the key, but ignores it for BPE."""
 
     @cached_property
     def control(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The keys that decide what the model computes: by the source, or else by what all GLMs share."""
+"""Rules on the keys that decide what a model computes. They judge by the source, or the family."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gguf import ExpertGatingFuncType, Keys
 
+from ...convert.families import families_of
 from ...storage.gguf.header import Value, as_typed
 from ..findings import WITH_SOURCE, CheckedModel, Fault, Faults, rule
 from ..values import brief
@@ -21,11 +22,10 @@ _SCALING_KEYS = (
     *(_ROPE.SCALING_TYPE, _ROPE.SCALING_FACTOR, _ROPE.SCALING_ORIG_CTX_LEN),
     *(_ROPE.SCALING_ATTN_FACTOR, _ROPE.SCALING_YARN_LOG_MUL),
 )
-_SETTLED_ELSEWHERE = (
+_CHECKED_BY_OTHER_RULES = (
     *(*SHAPE_KEYS, *_SCALING_KEYS, _LLM.BLOCK_COUNT, _LLM.NEXTN_PREDICT_LAYERS, _LLM.VOCAB_SIZE),
     *(_ROPE.DIMENSION_COUNT, _ROPE.FREQ_BASE, _LLM.CONTEXT_LENGTH, _LLM.EXPERT_GATING_FUNC),
 )
-_GLM_5_2_CONTEXT = 1 << 20
 
 
 def _has_source(model: CheckedModel) -> bool:
@@ -33,11 +33,7 @@ def _has_source(model: CheckedModel) -> bool:
 
 
 def _assumed(model: CheckedModel) -> dict[str, Any]:
-    """What llama.cpp takes for a key that is absent."""
-    layers = (model.integer(_LLM.BLOCK_COUNT) or 0) - (
-        model.integer(_LLM.NEXTN_PREDICT_LAYERS) or 0
-    )
-    is_before_5_2 = (model.integer(_LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
+    """The value that llama.cpp assumes for each key that is absent."""
     assumed = {
         _ATTENTION.KEY_LENGTH: model.head_size,
         _ATTENTION.VALUE_LENGTH: model.head_size,
@@ -50,24 +46,27 @@ def _assumed(model: CheckedModel) -> dict[str, Any]:
         _LLM.EXPERT_GROUP_USED_COUNT: 1,
         _LLM.EXPERT_WEIGHTS_SCALE: 1,
         _LLM.EXPERT_WEIGHTS_NORM: False,
-        _LLM.EXPERT_GATING_FUNC: None if model.architecture == "deepseek2" else _SIGMOID,
-        "{arch}.attention.indexer.types": [True] * min(layers, 512) if is_before_5_2 else None,
+        _LLM.EXPERT_GATING_FUNC: _SIGMOID,
     }
+    for family in families_of(model.architecture):
+        assumed |= family.assumed_keys(model)
     return {model.key(pattern): value for pattern, value in assumed.items()}
 
 
 def _is_close(one: Any, other: Any) -> bool:
     if one is None or other is None or isinstance(one, str) or isinstance(other, str):
         return one == other
-    try:  # a number may stand for a list that has it for every layer
+    try:  # one value equals a list that has that value for every layer
         return bool(np.allclose(one, other, rtol=1e-6, atol=0))
     except (TypeError, ValueError):
         return False
 
 
 def _against(model: CheckedModel, wanted: dict[str, Value | None], authority: str) -> Faults:
+    """Yields one fault for all the keys that differ from `wanted`, which `authority` names."""
     assumed, told, changes = _assumed(model), [], {}
-    for key, value in wanted.items():
+    for pattern, value in wanted.items():
+        key = model.key(pattern)
         entry, right = model.header.metadata.get(key), None if value is None else as_typed(value)
         found = entry.value if entry else assumed.get(key)
         if not _is_close(found, right.value if right else assumed.get(key)):
@@ -118,13 +117,11 @@ def rope_dimensions(model: CheckedModel) -> Faults:
     if _has_source(model):
         yield from _against_source(model, [_ROPE.DIMENSION_COUNT])
         return
-    sizes = model.integer(_LLM.EMBEDDING_LENGTH), model.head_size
-    is_chatglm = model.architecture == "chatglm" and sizes == (4096, 128)  # and not glm-edge
-    rotates_half = is_chatglm or model.architecture in ("glm4", "glm4moe")
+    rotates_half = any(family.rotates_half(model) for family in families_of(model.architecture))
     if model.is_glm and rotates_half and not model.value(_ROPE.DIMENSION_SECTIONS):
         rotated = model.integer(_ROPE.DIMENSION_COUNT) or model.head_size
         if 0 < rotated == model.head_size < 1 << 16:
-            yield from _against(model, {model.key(_ROPE.DIMENSION_COUNT): rotated // 2}, "GLM's")
+            yield from _against(model, {_ROPE.DIMENSION_COUNT: rotated // 2}, "GLM's")
 
 
 @rule("rope-base", "error", WITH_SOURCE)
@@ -158,17 +155,9 @@ def context_length(model: CheckedModel) -> Faults:
     if _has_source(model):
         yield from _against_source(model, [_LLM.CONTEXT_LENGTH])
         return
-    context = model.integer(_LLM.CONTEXT_LENGTH)
-    has_defaults = _is_close(model.value(_ROPE.FREQ_BASE), 10000) and _is_close(
-        model.value(_ATTENTION.LAYERNORM_RMS_EPS), 1e-5
-    )
-    is_width = context == model.integer(_LLM.EMBEDDING_LENGTH)
-    if model.architecture == "chatglm" and has_defaults and is_width:
-        yield Fault(
-            f"Its context length is its hidden size, {context}, its rope base 10000 and its "
-            "epsilon 1e-05. llama.cpp's converter writes these whatever the config says.",
-            is_doubtful=True,
-        )
+    for family in families_of(model.architecture):
+        if evidence := family.wrong_context(model):
+            yield Fault(evidence, is_doubtful=True)
 
 
 @rule("expert-gating", "error")
@@ -177,15 +166,13 @@ def expert_gating(model: CheckedModel) -> Faults:
     if _has_source(model):
         yield from _against_source(model, [_LLM.EXPERT_GATING_FUNC])
     elif model.is_glm and model.integer(_LLM.EXPERT_COUNT):
-        yield from _against(
-            model, {model.key(_LLM.EXPERT_GATING_FUNC): _SIGMOID}, "GLM's, the sigmoid,"
-        )
+        yield from _against(model, {_LLM.EXPERT_GATING_FUNC: _SIGMOID}, "GLM's, the sigmoid,")
 
 
 @rule("hyperparameter", "error")
 def hyperparameter(model: CheckedModel) -> Faults:
     """Another setting, such as the norms' epsilon or the experts' scale, is not the source's."""
     if model.reference:
-        settled = set(map(model.key, _SETTLED_ELSEWHERE))
-        rest = [key for key in model.reference.mathematics if key not in settled]
+        checked = set(map(model.key, _CHECKED_BY_OTHER_RULES))
+        rest = [key for key in model.reference.mathematics if key not in checked]
         yield from _against_source(model, rest)

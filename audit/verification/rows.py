@@ -97,7 +97,7 @@ def _plain_matrices(
     if known is None or checkpoint.adapter:
         return {}
     names, found = get_tensor_name_map(known, len(model.layers)), {}
-    for name, stored in with_plain_names(find_tensors(checkpoint.model), "").items():
+    for name, stored in with_plain_names(find_tensors(checkpoint.model), "", {}).items():
         ours_name = names.get_name(name, (".weight",)) or ""
         is_plain = _ONLY_RENAMED.fullmatch(ours_name) and stored.dtype in ("F32", "F16", "BF16")
         if is_plain and ours_name in ours and ours[ours_name].shape == stored.shape:

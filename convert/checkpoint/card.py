@@ -14,7 +14,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---", re.DOTALL)
 
 
 def read_card(source: Source, reporter: Reporter) -> dict[str, list[str]]:
-    """Each field's texts. A card describes the model, so a broken one only earns a warning."""
+    """Each field as a list of strings. A card is only descriptive, so a broken one is a warning."""
     if not source.has(_FILE):
         return {}
     try:

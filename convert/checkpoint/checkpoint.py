@@ -1,4 +1,4 @@
-"""The folders that make one model: itself, an adapter on it, and a tokenizer from elsewhere."""
+"""Open a checkpoint, with any LoRA adapter on it and any tokenizer from elsewhere."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,8 @@ from ...storage.source import Source
 from ...vocab import has_tokenizer
 from . import lora
 from .config import Config
-from .dequantise import USE_16_BITS, fp8_block, lazy_tensors
-from .names import with_plain_names
+from .dequantise import fp8_block, lazy_tensors
+from .names import Renames, with_plain_names
 from .shards import MODEL_FILES, find_tensors
 from .stacked import unstack_experts
 from .templates import read_templates
@@ -21,18 +21,20 @@ from .weights import Weights
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The folders or Hub repositories that one model is read from."""
+
     model: Source
     adapter: lora.Adapter | None = None
     chosen_tokenizer: Source | None = None
 
     @property
     def source(self) -> Source:
-        """What the user named, whose name and card the file gets."""
+        """The source that the user named. The GGUF gets its name and its model card."""
         return self.adapter.source if self.adapter else self.model
 
     @property
     def sources(self) -> list[Source]:
-        """In the order that they are searched for a template. An adapter's base is last."""
+        """All sources, in the order that they are searched for a template or a config."""
         ordered = (self.source, self.chosen_tokenizer, self.model)
         return [source for source in dict.fromkeys(ordered) if source]
 
@@ -42,10 +44,9 @@ class Checkpoint:
         return self.chosen_tokenizer or own
 
     def config(self) -> Config:
+        location = self.model.location
         if not self.model.has("config.json"):
-            raise NotFoundError(
-                f"{self.model.location} has no config.json, so it is no checkpoint."
-            )
+            raise NotFoundError(f"{location} has no config.json, so it is not a checkpoint.")
         return _config(self.model, "config.json")
 
     def generation_config(self) -> Config:
@@ -55,14 +56,13 @@ class Checkpoint:
     def templates(self) -> dict[str, str]:
         return next(filter(None, map(read_templates, self.sources)), {})
 
-    def weights(self, config: Config, ends: tuple[str, str]) -> Weights:
-        remedy = "Name the 16-bit model with --base." if self.adapter else USE_16_BITS
-        block = fp8_block(config, remedy)
-        stored = with_plain_names(find_tensors(self.model), self.model.location)
+    def weights(self, config: Config, ends: tuple[str, str], renames: Renames) -> Weights:
+        block = fp8_block(config, is_base=bool(self.adapter))
+        stored = with_plain_names(find_tensors(self.model), self.model.location, renames)
         tensors = unstack_experts(lazy_tensors(stored, block))
         if self.adapter:
             tied = config.flag("tie_word_embeddings", False)
-            tensors = lora.merge(tensors, self.adapter, ends, tied)
+            tensors = lora.merge(tensors, self.adapter, ends, renames, tied)
         return Weights(tensors, self.model.location)
 
 
@@ -83,25 +83,23 @@ def open_checkpoint(options: SourceOptions, reporter: Reporter) -> Checkpoint:
 
 
 def _named_base(adapter: lora.Adapter, reporter: Reporter, stream: bool) -> Source:
-    location = adapter.source.location
+    location, config = adapter.source.location, adapter.config
     if any(map(adapter.source.has, MODEL_FILES)):
         raise NeedsOptionError(
             f"{location} has both an adapter and whole weights, which may already include it.",
             f"To merge the two, pass --base {location}. Otherwise remove {lora.CONFIG_FILE}.",
         )
-    name, revision = (adapter.config.get(key) for key in ("base_model_name_or_path", "revision"))
+    name, revision = config.get("base_model_name_or_path"), config.get("revision")
     if not name or not isinstance(name, str):
-        raise NeedsOptionError(
-            f"{adapter.config.where} names no base model.", "Name it with --base."
-        )
-    # A stranger's adapter may name a Hub id, but not a folder of this machine.
+        raise NeedsOptionError(f"{config.where} names no base model.", "Name it with --base.")
+    # An adapter from the Hub may name a Hub id as its base, but not a folder of this machine.
     remote = adapter.source.is_remote
     try:
         pinned = str(revision) if revision and (remote or not Path(name).is_dir()) else None
         return open_source(name, pinned, reporter, hub_only=remote, stream=stream)
     except GlmtoolError as error:
         raise NeedsOptionError(
-            f"The base of {location} cannot be opened: {error} Name it with --base."
+            f"The base of {location} cannot be opened: {error}", "Name it with --base."
         ) from error
 
 

@@ -13,7 +13,7 @@ _FLOAT32_RANGE = (1.2e-38, 3.4e38)
 
 @dataclass(frozen=True)
 class Config:
-    """A key that is null counts as absent. With no default, it is required."""
+    """A JSON object of settings. A null key is absent, and one with no default is required."""
 
     values: Mapping[str, Any]
     where: str

@@ -1,4 +1,4 @@
-"""Stored tensors as lazy ones. FP8 is widened and scaled on its way through."""
+"""Make lazy tensors of a checkpoint's tensors. FP8 is widened and scaled as it is read."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -7,22 +7,22 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from ...report import excerpt
-from ...report.errors import InputError, UnsupportedError
+from ...report.errors import InputError, NeedsOptionError, UnsupportedError
 from ...storage.tensor import NUMPY_TYPES, LazyTensor
 from .config import Config
 from .stored import CheckpointTensor
 
 BlockSize = tuple[int, int]
 
-USE_16_BITS = "Use the model's 16-bit checkpoint."
+_USE_16_BITS = "Use the model's 16-bit checkpoint."
 _SCALE_SUFFIXES = ("_scale_inv", "_scale")  # both multiply, whatever the first one's name says
-# Buffers that follow from the config, and scales for activations, which llama.cpp keeps wide.
+# These are dropped: buffers that follow from the config, and scales for quantised activations.
 _NO_WEIGHTS = (".inv_freq", ".input_scale", "activation_scale", ".k_scale", ".v_scale")
 _WIDE_TYPES = {name: GGMLQuantizationType[name] for name in ("F32", "F16", "BF16")}
 
 
-def fp8_block(config: Config, remedy: str) -> BlockSize | None:
-    """The size of FP8's blocks, if it has them. Any other quantisation is refused."""
+def fp8_block(config: Config, *, is_base: bool) -> BlockSize | None:
+    """The size of the blocks that share an FP8 scale, if any. Other quantisations are refused."""
     settings = config.section("quantization_config")
     method = settings.get("quant_method", "a method of its own")
     if method == "compressed-tensors" and settings.get("format") == "float-quantized":
@@ -32,10 +32,10 @@ def fp8_block(config: Config, remedy: str) -> BlockSize | None:
     elif method in ("fp8", "fbgemm_fp8") or not (settings.values or config.get("quantization_bit")):
         key = "weight_block_size"
     else:
-        raise UnsupportedError(
-            f"{config.where} is for weights that are already quantised, with {excerpt(method)}. "
-            + remedy
-        )
+        cause = f"{config.where} is for weights that are already quantised, with {excerpt(method)}."
+        if is_base:
+            raise NeedsOptionError(cause, "Name the 16-bit model with --base.")
+        raise UnsupportedError(cause, _USE_16_BITS)
     match settings.get(key):
         case None:
             return None
@@ -64,7 +64,7 @@ def lazy_tensors(
 def _lazy(name: str, stored: CheckpointTensor) -> LazyTensor:
     origin = f"{name} in {stored.where}"
     if stored.dtype not in NUMPY_TYPES:
-        raise UnsupportedError(f"{origin} is {stored.dtype}.", USE_16_BITS)
+        raise UnsupportedError(f"{origin} is {stored.dtype}.", _USE_16_BITS)
     wide = _WIDE_TYPES.get(stored.dtype)
 
     def widened(start: int, stop: int) -> np.ndarray:
@@ -82,7 +82,7 @@ def _lazy(name: str, stored: CheckpointTensor) -> LazyTensor:
 
 @cache
 def _values(dtype: str) -> np.ndarray:
-    """What each byte stands for."""
+    """The value of each of the 256 bytes in an FP8 type."""
     byte = np.arange(256)
     if dtype == "F8_E5M2":  # the upper half of an F16
         return (byte << 8).astype(np.uint16).view(np.float16).astype(np.float32)
@@ -95,10 +95,10 @@ def _values(dtype: str) -> np.ndarray:
 
 
 def _scaled(tensor: LazyTensor, scale: LazyTensor, block: BlockSize | None) -> LazyTensor:
-    """Stacked experts are many matrices, each with its own grid of scales."""
+    """The tensor times its scales. In stacked experts, each matrix has its own grid of them."""
     height, width = (1, 1, *tensor.shape)[-2:]
     matrices = tensor.weights // max(height * width, 1)
-    # By blocks, by rows, or one for the whole matrix. The last block may be a part of one.
+    # There is a scale for each block, each row, or the whole matrix. The last block may be partial.
     for tall, wide in (*([block] if block else []), (1, width or 1), (height or 1, width or 1)):
         down, across = -(-height // tall), -(-width // wide)
         fits = scale.shape[-2:] == (down, across) or across == 1

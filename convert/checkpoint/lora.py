@@ -12,7 +12,7 @@ from ...storage.tensor import LazyTensor
 from .config import Config
 from .dequantise import lazy_tensors
 from .lora_update import LoraUpdate
-from .names import plain_name
+from .names import Renames, plain_name
 from .shards import ADAPTER_FILES, find_tensors
 from .stacked import PARTS, unstack_experts
 
@@ -33,6 +33,8 @@ _CHECKED_EXPERT_LAYOUT = (0, 22)  # the PEFT that the tests merge with
 
 @dataclass(frozen=True)
 class Adapter:
+    """A LoRA adapter's files and its settings."""
+
     source: Source
     config: Config
 
@@ -55,16 +57,20 @@ def read_adapter(source: Source) -> Adapter:
 
 
 def merge(
-    base: dict[str, LazyTensor], adapter: Adapter, ends: tuple[str, str], tied: bool
+    base: dict[str, LazyTensor],
+    adapter: Adapter,
+    ends: tuple[str, str],
+    renames: Renames,
+    tied: bool,
 ) -> dict[str, LazyTensor]:
-    """`ends` names the embedding and the head, which an adapter may untie."""
+    """The base's tensors with the adapter added. It may untie `ends`, the embedding and head."""
     parts = lazy_tensors(find_tensors(adapter.source, ADAPTER_FILES))
-    updates = dict(_updates(parts, base, adapter.config))
+    updates = dict(_updates(parts, base, adapter.config, renames))
     if leftover := [tensor for name, tensor in parts.items() if ".lora_" in name]:
         raise UnsupportedError(f"{leftover[0].origin} is not plain LoRA.", _REMEDY)
     # The rest is whole tensors: modules_to_save, trained biases and resized embeddings.
     whole = unstack_experts(
-        {_target(name): part for name, part in parts.items() if ".original_module." not in name}
+        {_target(n, renames): part for n, part in parts.items() if ".original_module." not in n}
     )
     tensors = dict(base)
     embedding, head = (f"{name}.weight" for name in ends)
@@ -74,41 +80,42 @@ def merge(
         # Training changed one end alone, so the other keeps the values that they shared.
         resized = embedding in whole and whole[embedding].shape != base[embedding].shape
         tensors.setdefault(head, whole[embedding] if resized else base[embedding])
-    if strangers := sorted(touched - tensors.keys()):
+    if unknown := sorted(touched - tensors.keys()):
         raise NeedsOptionError(
-            f"{adapter.source.location} adapts {some_of(strangers)}, which its base does not have.",
+            f"{adapter.source.location} adapts {some_of(unknown)}, which its base does not have.",
             "Name the model that it was trained on with --base.",
         )
     tensors |= whole
     return tensors | {name: update.added_to(tensors[name]) for name, update in updates.items()}
 
 
-def _target(name: str) -> str:
-    return plain_name(_WRAPPER.sub("", name))
+def _target(name: str, renames: Renames) -> str:
+    return plain_name(_WRAPPER.sub("", name), renames)
 
 
 def _updates(
-    parts: dict[str, LazyTensor], base: dict[str, LazyTensor], config: Config
+    parts: dict[str, LazyTensor],
+    base: dict[str, LazyTensor],
+    config: Config,
+    renames: Renames,
 ) -> Iterator[tuple[str, LoraUpdate]]:
-    """Each under the name of its weight. What is used is taken out of `parts`."""
+    """Yields each update with the name of its weight, and removes its factors from `parts`."""
     pairs = [(n.removesuffix(end), end) for n in parts for end in _FACTORS if n.endswith(end)]
     for module, ending in pairs:
         a, b = parts.pop(module + ending), parts.pop(module + _FACTORS[ending], None)
         if not (b and a.weights and len(a.shape) == 2 and b.shape[1:] == a.shape[:1]):
             raise InputError(f"{a.origin} has no second factor of the same rank.")
-        target, transposed = _target(module), "embedding" in ending
+        target, transposed = _target(module, renames), "embedding" in ending
         is_stack = target.endswith(".experts")
         parameter = _stacked_parameter(a, b, base, target, config) if is_stack else "weight"
-        dora = (
-            None if transposed or is_stack else parts.pop(f"{module}.lora_magnitude_vector", None)
-        )
+        magnitude = f"{module}.lora_magnitude_vector"
         update = LoraUpdate(
             a=a,
             b=b,
             alpha=_alpha(config, module, parameter),
             stabilised=config.flag("use_rslora", False),
             transposed=transposed,
-            magnitude=dora,
+            magnitude=None if transposed or is_stack else parts.pop(magnitude, None),
         )
         if is_stack:
             yield from _for_each_expert(update, base, target, PARTS[parameter])

@@ -11,17 +11,19 @@ from ...storage.tensor import LazyTensor
 
 @dataclass(frozen=True, kw_only=True)
 class LoraUpdate:
+    """The change to one weight matrix: B times A, scaled."""
+
     a: LazyTensor
-    """Rank by inputs."""
+    """Its shape is (rank, inputs)."""
     b: LazyTensor
-    """Outputs by rank."""
+    """Its shape is (outputs, rank)."""
     alpha: float
     stabilised: bool
-    """rsLoRA divides by the root of the rank."""
+    """True for rsLoRA, which divides alpha by the square root of the rank."""
     transposed: bool = False
-    """An embedding's rows are its inputs."""
+    """True for an embedding, whose rows are its inputs."""
     magnitude: LazyTensor | None = None
-    """DoRA learns each row's length apart from its direction."""
+    """For DoRA: the length of each merged row."""
 
     def of_expert(self, expert: int, count: int, first_output: int, outputs: int) -> "LoraUpdate":
         """PEFT keeps the experts one after another in A, and interleaved in B."""

@@ -11,7 +11,7 @@ from .stored import CheckpointTensor
 from .torch_file import read_torch_file
 
 _INDEX = ".index.json"
-# In transformers' order. The first that is there is used, and other files are not read.
+# As in transformers, the first of these that exists is used, and the others are not read.
 MODEL_FILES = tuple(
     name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", _INDEX)
 )

@@ -1,4 +1,4 @@
-"""Experts that were saved stacked, as transformers 5 holds them, seen one by one."""
+"""Split experts that were saved stacked, as transformers 5 holds them, into single matrices."""
 
 from collections.abc import Mapping
 

@@ -18,15 +18,17 @@ _ZIP_SLACK = 1024
 
 @dataclass(frozen=True)
 class CheckpointTensor:
+    """A tensor in a safetensors or torch file."""
+
     source: Source
     file: str
     dtype: str
     shape: tuple[int, ...]
     offset: int
     zip_entry: int | None = None
-    """In a torch file: where the entry begins from whose data `offset` counts."""
+    """In a torch file, where the zip entry begins. `offset` then counts from the entry's data."""
     strides: tuple[int, ...] | None = None
-    """In elements, for a view that torch saved as it lay in memory."""
+    """The strides in elements, if torch saved a view that is not contiguous."""
 
     @property
     def where(self) -> str:
@@ -34,7 +36,7 @@ class CheckpointTensor:
 
     @property
     def extent(self) -> Extent:
-        """In a torch file it is a little too wide, since the entry's header is not read yet."""
+        """The bytes that hold it, with some slack for a zip entry's header, which is unread."""
         size = math.prod(self.shape) * NUMPY_TYPES[self.dtype].itemsize
         slack = 0 if self.zip_entry is None else _ZIP_SLACK
         return Extent(self.source, self.file, (self.zip_entry or 0) + self.offset, size + slack)
@@ -71,7 +73,7 @@ class CheckpointTensor:
 
     @cached_property
     def _home(self) -> Remote | str:
-        """Found on the first read, by which time the file may have been downloaded."""
+        """Where to read from. It is decided late, since the file may be downloaded meanwhile."""
         return self.source.remote(self.file) or str(self.source.path(self.file))
 
     @cached_property

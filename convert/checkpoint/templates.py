@@ -11,7 +11,7 @@ _JSON_FILES = ("tokenizer_config.json", "chat_template.json", "processor_config.
 
 
 def read_templates(source: Source) -> dict[str, str]:
-    """Templates by name. Jinja files come before JSON, as they do in transformers."""
+    """The templates by name. Jinja files come before JSON, as they do in transformers."""
     files = {DEFAULT: _FILE} if source.has(_FILE) else {}
     files |= {PurePosixPath(f).stem: f for f in source.files(_FOLDER) if f.endswith(".jinja")}
     templates = {name: source.read_text(file) for name, file in files.items()}

@@ -1,4 +1,4 @@
-"""The pickle in a torch file. It may describe tensors and name nothing else."""
+"""Read the pickle in a torch file without running code. It may describe only tensors."""
 
 import io
 import pickle
@@ -25,12 +25,14 @@ _DTYPES = {
 
 
 class TorchStorage(NamedTuple):
+    """A flat array of elements, kept in the zip entry that `key` names."""
+
     dtype: str
     key: str
 
 
 class TorchTensor(NamedTuple):
-    """A tensor: offset and strides are in elements of its storage."""
+    """A view of a storage. The offset and the strides count elements."""
 
     storage: TorchStorage
     offset: int
@@ -39,6 +41,8 @@ class TorchTensor(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
+    """Builds our own records for torch's tensors, and refuses every other class."""
+
     def __init__(self, data: bytes, where: str) -> None:
         super().__init__(io.BytesIO(data))
         self._where = where
@@ -51,9 +55,7 @@ class _Unpickler(pickle.Unpickler):
             case "torch._utils", "_rebuild_tensor_v2":
                 return lambda *arguments: TorchTensor(*arguments[:4])
             case "torch._utils", "_rebuild_tensor_v3":  # its storage is bytes, and the type follows
-                return lambda storage, *rest: TorchTensor(
-                    TorchStorage(rest[5], storage.key), *rest[:3]
-                )
+                return lambda raw, *rest: TorchTensor(TorchStorage(rest[5], raw.key), *rest[:3])
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
             case "torch.storage", "UntypedStorage":
@@ -62,8 +64,8 @@ class _Unpickler(pickle.Unpickler):
                 return _DTYPES[name]
             case _:
                 raise UnsupportedError(
-                    f"{self._where} holds {excerpt(f'{module_name}.{global_name}')}, which is no "
-                    "tensor and could run code.",
+                    f"{self._where} holds {excerpt(f'{module_name}.{global_name}')}, which is not "
+                    "a tensor and could run code.",
                     "Save the model's weights alone, as safetensors.",
                 )
 

@@ -1,46 +1,46 @@
-"""A checkpoint's tensors, each of which must be taken or dropped by name."""
+"""Hand a checkpoint's tensors to a family, and check that none is left over."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from ...report import some_of
-from ...report.errors import MismatchError, NotFoundError
+from ...report.errors import GlmtoolError, MismatchError, NeedsOptionError, NotFoundError
 from ...storage.tensor import LazyTensor
+
+_USE_OWN_CONFIG = "Use the config that was saved with these weights."
 
 
 class Weights:
+    """A checkpoint's tensors, each of which must be taken or dropped by name."""
+
     def __init__(self, tensors: Mapping[str, LazyTensor], location: str) -> None:
         self._tensors, self._location = tensors, location
         self._unused = set(tensors)
         self.remedies: dict[str, str] = {}
-        """What else to suggest when a tensor with this prefix is missing or misshapen."""
+        """By prefix: the option of `convert` that helps if such a tensor is missing or wrong."""
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """For a tensor that tools save in more than one shape."""
+        """The stored shape, for a tensor that tools save in more than one."""
         if name not in self._tensors:
-            raise NotFoundError(
-                f"{self._location} has no tensor {name}, which its config.json calls for."
-                + self._remedy(name)
-            )
+            cause = f"{self._location} has no tensor {name}, which its config.json calls for."
+            raise self._with_option(name, NotFoundError(cause))
         return self._tensors[name].shape
 
     def take(self, name: str, *shape: int) -> LazyTensor:
         """The tensor, which must have the shape that the config implies."""
         if (found := self.shape(name)) != shape:
-            raise MismatchError(
-                f"{self._tensors[name].origin} has shape {list(found)}, and config.json implies "
-                f"{list(shape)}. Use the config that was saved with these weights."
-                + self._remedy(name)
-            )
+            origin = self._tensors[name].origin
+            cause = f"{origin} has shape {list(found)}, and config.json implies {list(shape)}."
+            raise self._with_option(name, MismatchError(cause, _USE_OWN_CONFIG))
         self._unused.discard(name)
         return self._tensors[name]
 
     def drop(self, prefix: str) -> int:
-        """Returns how many tensors had that prefix."""
+        """Drop the tensors whose names have this prefix, and return how many there were."""
         dropped = {name for name in self._unused if name.startswith(prefix)}
         self._unused -= dropped
         return len(dropped)
@@ -53,14 +53,15 @@ class Weights:
                 "Leaving them out could change what it computes."
             )
 
-    def _remedy(self, name: str) -> str:
-        return "".join(
-            f" {text}" for start, text in self.remedies.items() if name.startswith(start)
-        )
+    def _with_option(self, name: str, error: GlmtoolError) -> GlmtoolError:
+        for prefix, remedy in self.remedies.items():
+            if name.startswith(prefix):
+                return NeedsOptionError(error.cause, f"{error.remedy} {remedy}".lstrip())
+        return error
 
 
 class PlaceholderWeights(Weights):
-    """Has whatever it is asked to give and nothing optional, to show what a config calls for."""
+    """Supplies an empty tensor for every required name, to list what a config calls for."""
 
     def __init__(self) -> None:
         super().__init__({}, "")

@@ -1,4 +1,4 @@
-"""One module an architecture. To add one, write its Family and list it here."""
+"""The model families. To add one, write a module that declares its Family, and list it here."""
 
 from ...report import excerpt
 from ...report.errors import UnsupportedError

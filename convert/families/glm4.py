@@ -26,14 +26,13 @@ _NORMS = {
 
 def _tensors(config: Config, weights: Weights) -> Tensors:
     model = read_decoder(config)
-    # With sections, llama.cpp rotates a head's halves, where this model rotates neighbours.
+    # With rope sections, llama.cpp pairs a head's two halves, but this model pairs neighbours.
     order = pairs_to_halves(model.head_size, model.rope.dimensions) if model.rope.sections else None
     yield from blocks.ends(weights, model)
+    bias = config.flag("attention_bias", True)
     for layer in blocks.layers(weights, model):
         yield from blocks.norms(layer, model, _NORMS)
-        yield from blocks.attention(
-            layer, model, bias=config.flag("attention_bias", True), order=order
-        )
+        yield from blocks.attention(layer, model, bias=bias, order=order)
         yield from blocks.fused_ffn(layer, model)
 
 
@@ -45,6 +44,7 @@ FAMILY = Family(
     metadata=lambda config: read_decoder(config).metadata(),
     tensors=_tensors,
     is_glm=True,
+    rotates_half=lambda file: True,
 )
 VISION = replace(
     FAMILY,

@@ -52,8 +52,9 @@ FAMILY = Family(
     defaults=_DEFAULTS,
     metadata=_metadata,
     tensors=_tensors,
-    is_glm=True,
     has_mtp=True,
+    is_glm=True,
+    rotates_half=lambda file: True,
 )
 VISION = replace(
     FAMILY,

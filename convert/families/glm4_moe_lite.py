@@ -30,13 +30,11 @@ def _metadata(config: Config) -> Metadata:
         raise config.unsupported("num_hidden_layers", reason)
     metadata = latent.metadata() | read_experts(latent.model).metadata
     if latent.model.rope.scaling:
-        # llama.cpp's YaRN for latent attention is DeepSeek's, which is transformers' only here.
+        # llama.cpp uses DeepSeek's YaRN here, which matches transformers' only in this case.
         section = rope_section(config)
         weight = section.get("mscale_all_dim")
         if not weight or section.get("mscale") != weight or section.get("attention_factor"):
-            raise section.unsupported(
-                "mscale_all_dim", "llama.cpp needs it set, and equal to mscale"
-            )
+            raise section.unsupported("mscale_all_dim", "llama.cpp needs it set, equal to mscale")
         metadata.pop(Keys.Rope.SCALING_ATTN_FACTOR, None)
         metadata[Keys.Rope.SCALING_YARN_LOG_MUL] = 0.1 * section.number("mscale_all_dim")
     return metadata
@@ -60,6 +58,8 @@ FAMILY = Family(
     defaults=_DEFAULTS,
     metadata=_metadata,
     tensors=_tensors,
-    is_glm=True,
     has_mtp=True,
+    is_glm=True,
+    # llama.cpp guesses deepseek2's gating function from the number of layers.
+    assumed_keys=lambda file: {Keys.LLM.EXPERT_GATING_FUNC: None},
 )

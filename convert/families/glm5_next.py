@@ -27,7 +27,7 @@ _INDEXER_EPSILON = 1e-6  # fixed in the model's code
 
 
 def _layout(config: Config) -> tuple[Indexer, list[bool]]:
-    """The sparse layers' sizes, and for each layer whether it is one of them."""
+    """Returns the indexer's sizes, and for each layer whether its attention is sparse."""
     for key, value in _ONLY_SUPPORTED.items():
         config.require(key, value)
     latent = read_latent(config, rotary=False)
@@ -108,7 +108,10 @@ FAMILY = Family(
     defaults=glm_dsa.DEFAULTS | {"max_position_embeddings": 1048576},
     metadata=_metadata,
     tensors=_tensors,
-    is_glm=True,
+    # transformers holds these in memory under other names than the released files have.
+    renames={r"\.forget_gate\.": ".", r"\.(attn|ffn)_hc\.": r".hc_\1_"},
     has_mtp=True,
     has_vision=True,
+    is_glm=True,
+    assumed_keys=glm_dsa.assumed_keys,
 )

@@ -1,12 +1,15 @@
 """GLM-5 to 5.3: latent attention made sparse by an indexer, and experts."""
 
+from gguf import Keys
+
+from ...modelfile.model_file import ModelFile
 from ...storage.gguf.header import Metadata
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from .parts import blocks, mtp
 from .parts.experts import read_experts
 from .parts.family import Family, Tensors
-from .parts.indexer import read_indexer
+from .parts.indexer import TYPES_KEY, read_indexer
 from .parts.latent import read_latent
 
 DEFAULTS = {
@@ -16,6 +19,7 @@ DEFAULTS = {
     "routed_scaling_factor": 2.5,
     "first_k_dense_replace": 3,
 }
+_GLM_5_2_CONTEXT = 1 << 20
 
 
 def _metadata(config: Config) -> Metadata:
@@ -38,6 +42,12 @@ def _tensors(config: Config, weights: Weights) -> Tensors:
         yield from mtp.tensors(layer, model)
 
 
+def assumed_keys(file: ModelFile) -> dict[str, bool | None]:
+    """llama.cpp gives every layer an indexer, unless the context length suggests GLM-5.2."""
+    is_before_5_2 = (file.integer(Keys.LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
+    return {TYPES_KEY: True if is_before_5_2 else None}
+
+
 FAMILY = Family(
     classes=("GlmMoeDsaForCausalLM",),
     model_type="glm_moe_dsa",
@@ -45,6 +55,7 @@ FAMILY = Family(
     defaults=DEFAULTS,
     metadata=_metadata,
     tensors=_tensors,
-    is_glm=True,
     has_mtp=True,
+    is_glm=True,
+    assumed_keys=assumed_keys,
 )

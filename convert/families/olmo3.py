@@ -22,7 +22,7 @@ _NORMS = {
 
 
 def _decoder(config: Config) -> Decoder:
-    """transformers 5 has rope settings for each kind of layer. llama.cpp scales the full ones."""
+    """transformers 5 has rope settings by kind of layer. llama.cpp scales only full attention."""
     by_kind = config.section("rope_parameters")
     if by_kind.get("full_attention"):
         config = config.with_values({"rope_parameters": by_kind.get("full_attention")})

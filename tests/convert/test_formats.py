@@ -130,7 +130,7 @@ class TouchesAFile:
 
 def test_a_pickle_cannot_run_code(checkpoint):
     replace_with_bin(checkpoint, {"a": TouchesAFile()})
-    with pytest.raises(GlmtoolError, match="is no tensor and could run code"):
+    with pytest.raises(GlmtoolError, match="is not a tensor and could run code"):
         convert(checkpoint)
     assert not Path("touched").exists()
 

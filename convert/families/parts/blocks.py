@@ -51,7 +51,7 @@ def ends(
     *,
     can_tie: bool = True,
 ) -> Tensors:
-    """The embedding, the last norm and the output. `can_tie`: llama.cpp does without an output."""
+    """The embedding, the last norm and the head. With `can_tie`, a tied head is left out."""
     root, shape = TensorScope(weights, "", ""), (model.vocab_size, model.width)
     embedding, head = names
     if model.config.flag("tie_word_embeddings", False):

@@ -17,6 +17,8 @@ MAX_VOCAB = 4_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
+    """A decoder's sizes and rope settings, with the config that they came from."""
+
     config: Config
     layers: int
     width: int
@@ -52,11 +54,11 @@ class Decoder:
         return self.kv_heads * self.head_size
 
     def layer_flags(self, key: str, yes: tuple[str, ...], no: tuple[str, ...]) -> list[bool] | None:
-        """A list in the config that gives each layer one of two kinds."""
+        """Read a list that gives each layer one of two kinds, as True for `yes` or False."""
         kinds = self.config.get(key)
         if kinds is None:
             return None
-        # A longer one also covers the MTP layers, or the layers that were cut from the end.
+        # A longer list also covers the MTP layers, or the layers that were cut from the end.
         if not isinstance(kinds, list | str) or len(kinds) < self.layers:
             raise self.config.invalid(key, f"a list of {self.layers} kinds of layer")
         if any(kind not in yes + no for kind in kinds):
@@ -81,7 +83,7 @@ class Decoder:
 
 
 def read_decoder(config: Config, rope_kinds: tuple[str, ...] = ("linear", "yarn")) -> Decoder:
-    """From the keys that transformers' own config classes share."""
+    """Read the config keys that transformers' own model classes share."""
     config.require("hidden_act", "silu", "swish")
     width, heads = config.integer("hidden_size"), config.integer("num_attention_heads")
     head_size = config.integer("head_dim", width // heads)

@@ -12,11 +12,13 @@ from .decoder import Decoder
 from .family import Tensors
 from .transforms import exact, stack
 
-_MAX_EXPERTS = 1024  # llama.cpp's
+_MAX_EXPERTS = 1024  # llama.cpp's limit
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Experts:
+    """The sizes of the experts, and the GGUF keys for their routing."""
+
     model: Decoder
     dense_layers: int
     count: int
@@ -59,7 +61,7 @@ def read_experts(model: Decoder, *, least_shared: int = 1) -> Experts:
     dense_layers = _dense_layers(model)
     groups = config.integer("n_group", 1)
     used_groups = config.integer("topk_group", 1, most=groups)
-    if used_groups == groups:  # no choice at all, which llama.cpp takes only as one group
+    if used_groups == groups:  # every group is used, which llama.cpp accepts only as one group
         groups = used_groups = 1
     elif count % groups or groups >= count:
         raise InputError(f"{config.where} cannot divide {count} experts into {groups} groups.")
@@ -77,14 +79,7 @@ def read_experts(model: Decoder, *, least_shared: int = 1) -> Experts:
         keys.EXPERT_WEIGHTS_SCALE: config.number("routed_scaling_factor"),
         keys.EXPERT_WEIGHTS_NORM: config.flag("norm_topk_prob", True),
     }
-    return Experts(
-        model=model,
-        dense_layers=dense_layers,
-        count=count,
-        width=width,
-        shared=shared,
-        metadata=metadata,
-    )
+    return Experts(model, dense_layers, count, width, shared, metadata)
 
 
 def _dense_layers(model: Decoder) -> int:

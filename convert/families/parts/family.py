@@ -1,37 +1,57 @@
-"""What a family must say."""
+"""Everything that a family declares, for `convert` and for `check`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ....modelfile.model_file import ModelFile
+from ....report import Reporter
 from ....storage.gguf.header import Metadata
 from ....storage.tensor import LazyTensor
+from ...checkpoint.checkpoint import Checkpoint
 from ...checkpoint.config import Config
 from ...checkpoint.weights import Weights
 
 Tensors = Iterator[tuple[str, LazyTensor]]
-"""Each under its GGUF name, in the order that they are written."""
+"""Tensors with their GGUF names, in the order that they are written."""
 
 USUAL_ENDS = ("model.embed_tokens", "lm_head")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
+    """Models that share a layout: how to convert one, and what a right GGUF of one looks like."""
+
     classes: tuple[str, ...]
-    """As in the config's `architectures`."""
+    """The class names that the config may give in `architectures`."""
     model_type: str
-    """What decides when the config has no `architectures`."""
+    """The config's `model_type`, which is used when it has no `architectures`."""
     architecture: str
-    """llama.cpp's name."""
+    """llama.cpp's name for the architecture. Several families may share one."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """What transformers assumes for an absent key. A size that shapes confirm needs none."""
+    """What transformers assumes for absent config keys. Sizes that tensors confirm need none."""
     metadata: Callable[[Config], Metadata]
-    """Keys with `{arch}` still in them."""
+    """Returns the GGUF keys, with `{arch}` still in their names."""
     tensors: Callable[[Config, Weights], Tensors]
     ends: tuple[str, str] = USUAL_ENDS
-    """The names of the embedding and the head."""
+    """The checkpoint's names for the embedding and the output head."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """Regular expressions and replacements, for tensors that some tools save under other names."""
     vocab_key: str = "vocab_size"
     has_mtp: bool = False
-    """Layers for multi-token prediction may follow the last one."""
+    """True if layers for multi-token prediction may follow the last layer."""
     has_vision: bool = False
+    add_version: Callable[[Config, Checkpoint, int | None, Reporter], Config] | None = None
+    """For releases that share a config: adds which one this is. The user may have stated it."""
+    appended_tokens: Callable[[Config], tuple[str, ...]] = lambda config: ()
+    """Returns the tokens that the checkpoint's own code appends to a SentencePiece model."""
+
+    # `check` uses the rest. It judges a GGUF by all the families that have its architecture.
     is_glm: bool = False
+    rotates_half: Callable[[ModelFile], bool] = lambda file: False
+    """Returns True if rope must rotate half of each head in this file."""
+    assumed_keys: Callable[[ModelFile], Mapping[str, Any]] = lambda file: {}
+    """Returns llama.cpp's defaults for absent keys, where this architecture has its own.
+    None means that it guesses, so the key must be there."""
+    wrong_context: Callable[[ModelFile], str | None] = lambda file: None
+    """Returns the evidence, if another converter seems to have written a wrong context length."""

@@ -12,11 +12,13 @@ from .family import Tensors
 from .latent import LatentAttention
 from .transforms import exact
 
-_TYPES_KEY = "{arch}.attention.indexer.types"
+TYPES_KEY = "{arch}.attention.indexer.types"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Indexer:
+    """The indexer's sizes, and which layers have one."""
+
     latent: LatentAttention
     heads: int
     head_size: int
@@ -30,12 +32,12 @@ class Indexer:
             keys.HEAD_COUNT: self.heads,
             keys.KEY_LENGTH: self.head_size,
             keys.TOP_K: self.top_k,
-            # Always, since without it llama.cpp guesses from the context length.
-            _TYPES_KEY: Typed(GGUFValueType.BOOL, self.own),
+            # This is always written, since without it llama.cpp guesses from the context length.
+            TYPES_KEY: Typed(GGUFValueType.BOOL, self.own),
         }
 
     def is_in(self, layer: TensorScope) -> bool:
-        """A layer that reuses a choice may have been saved with an indexer all the same."""
+        """True if the layer needs an indexer, or was saved with one that it does not need."""
         required = layer.index < len(self.own) and self.own[layer.index]
         return required or "self_attn.indexer.wk.weight" in layer
 

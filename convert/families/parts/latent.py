@@ -15,12 +15,14 @@ from .transforms import halves_to_pairs, part_of_each, reorder_heads, transpose_
 
 @dataclass(frozen=True, kw_only=True)
 class LatentAttention:
+    """The sizes of latent attention."""
+
     model: Decoder
     query_rank: int
-    """0 if the queries are not compressed."""
+    """The size of the compressed queries, or 0 if they are not compressed."""
     kv_rank: int
     plain_size: int
-    """The part of a query or key head that is not rotated."""
+    """The size of the part of a query or key head that is not rotated."""
     value_size: int
 
     def metadata(self) -> Metadata:

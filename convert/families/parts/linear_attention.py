@@ -23,6 +23,8 @@ _FLAT_KEYS = {
 
 @dataclass(frozen=True, kw_only=True)
 class LinearAttention:
+    """The sizes and settings of linear attention."""
+
     model: Decoder
     head_size: int
     kernel: int
@@ -71,11 +73,8 @@ def read_linear_attention(model: Decoder) -> LinearAttention:
     if settings.integer("num_heads") != model.heads:
         raise settings.unsupported("num_heads", "llama.cpp needs it to equal num_attention_heads")
     bound = settings.get("gate_lower_bound")
-    if (
-        bound is None
-        and model.config.get("linear_attn_config")
-        and settings.flag("safe_gate", True)
-    ):
+    is_nested = model.config.get("linear_attn_config")
+    if bound is None and is_nested and settings.flag("safe_gate", True):
         bound = _FLAT_KEYS["gate_lower_bound"][1]
     if bound is not None and not (type(bound) in (int, float) and -1e6 < bound < 0):
         raise settings.invalid("gate_lower_bound", "a negative number")

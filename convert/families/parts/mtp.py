@@ -10,8 +10,8 @@ from .decoder import MTP_LAYERS, Decoder
 from .family import Tensors
 
 
-def settle(config: Config, weights: Weights | None, keep: bool, reporter: Reporter) -> Config:
-    """The config with as many of these layers as will be written. Fine-tuning often loses them."""
+def add_count(config: Config, weights: Weights | None, keep: bool, reporter: Reporter) -> Config:
+    """Add to the config how many MTP layers will be written. Fine-tuning often loses them."""
     first = config.integer("num_hidden_layers")
     found = declared = config.integer("num_nextn_predict_layers", 0, least=0, most=8)
     if weights is not None:

@@ -14,36 +14,34 @@ DEFAULT_BASE = 10000.0
 
 @dataclass(frozen=True)
 class Rope:
+    """How many of a head's dimensions rotate, and at what frequencies."""
+
     dimensions: int
     base: float
     scaling: Metadata = field(default_factory=dict)
     extended_context: int = 0
     """The length that YaRN reaches, which configs often leave out of their own maximum."""
     divisors: np.ndarray | None = None
-    """One for each frequency, where no key can express the scaling."""
+    """A divisor for each frequency, for a scaling that no GGUF key can express."""
     sections: tuple[int, ...] = ()
     """In a vision model: how many frequencies follow time, height and width."""
 
     def metadata(self) -> Metadata:
-        return {
-            Keys.Rope.DIMENSION_COUNT: self.dimensions,
-            Keys.Rope.FREQ_BASE: self.base,
-            **(
-                {Keys.Rope.DIMENSION_SECTIONS: int32s([*self.sections, 0])} if self.sections else {}
-            ),
-            **self.scaling,
-        }
+        keys = Keys.Rope
+        metadata: Metadata = {keys.DIMENSION_COUNT: self.dimensions, keys.FREQ_BASE: self.base}
+        if self.sections:
+            metadata[keys.DIMENSION_SECTIONS] = int32s([*self.sections, 0])
+        return metadata | self.scaling
 
 
 def rope_section(config: Config) -> Config:
     newer = config.section("rope_parameters")
     if not config.get("rope_scaling"):
         return newer
-    # Model cards tell users to add the older key, which must not lose the base in the newer one.
+    # Model cards tell users to add rope_scaling. The base in rope_parameters must still apply.
     kept = ("rope_theta", "partial_rotary_factor", "mrope_section")
-    return config.section("rope_scaling").with_defaults(
-        {k: newer.get(k) for k in kept if newer.get(k)}
-    )
+    older = config.section("rope_scaling")
+    return older.with_defaults({key: newer.get(key) for key in kept if newer.get(key)})
 
 
 def read_rope(config: Config, head_size: int, context: int, kinds: tuple[str, ...]) -> Rope:
@@ -81,9 +79,7 @@ def _sections(config: Config, section: Config, dimensions: int) -> tuple[int, ..
         case [int(), int(), int()] as sizes if min(sizes) > 0 and 2 * sum(sizes) == dimensions:
             return tuple(sizes)
         case _:
-            raise section.invalid(
-                "mrope_section", f"three numbers that add up to {dimensions // 2}"
-            )
+            raise section.invalid("mrope_section", f"three numbers that sum to {dimensions // 2}")
 
 
 def _yarn(plain: Rope, section: Config, factor: float, original: int) -> Rope:

@@ -24,18 +24,18 @@ def reorder_heads(tensor: LazyTensor, order: np.ndarray) -> LazyTensor:
 
 
 def halves_to_pairs(head_size: int, rotated: int) -> np.ndarray:
-    """For a head's last `rotated` outputs, where the source rotates one half with the other."""
+    """The order that interleaves the two halves of a head's last `rotated` outputs."""
     kept = head_size - rotated
     return np.r_[:kept, np.arange(kept, head_size).reshape(2, -1).T.ravel()]
 
 
 def pairs_to_halves(head_size: int, rotated: int) -> np.ndarray:
-    """For a head's first `rotated` outputs, where the source rotates neighbours."""
+    """The order that puts a head's first `rotated` outputs as the even ones, then the odd."""
     return np.r_[0:rotated:2, 1:rotated:2, rotated:head_size]
 
 
 def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
-    """Matrices of one shape, as one tensor of three dimensions."""
+    """Join matrices of one shape into one tensor of three dimensions."""
     if len({tensor.type for tensor in tensors}) > 1:  # an adapter may change only some
         tensors = [tensor.derive(tensor.read_float32) for tensor in tensors]
     first = tensors[0]
@@ -73,6 +73,7 @@ def transpose_each(tensor: LazyTensor) -> LazyTensor:
 
 
 def exact(tensor: LazyTensor) -> LazyTensor:
+    """Mark a tensor that stays F32 in a file of any type."""
     return replace(tensor, exact=True)
 
 
