@@ -11,8 +11,7 @@ from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.resolve import find_gguf
 from ..options.audit import CheckOptions, RuleOptions
 from ..options.convert import SourceOptions
-from ..report import Reporter, excerpt, some_of
-from ..report.errors import DamagedError, NotFoundError, OptionError
+from ..report import DamagedError, NotFoundError, OptionError, Reporter, excerpt, some_of
 from ..storage.files import File, LocalFile
 from ..storage.gguf.names import SHARD_SUFFIX
 from ..storage.gguf.reader import NotGgufError

@@ -17,8 +17,7 @@ from ..markup.template import read_template_file
 from ..modelfile.model_file import ModelFile
 from ..options.audit import EditOptions, RuleOptions
 from ..options.output import RewriteOptions
-from ..report import Reporter, excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, Reporter, excerpt
 from ..storage.gguf.header import SCALAR_CODES, Typed
 from ..storage.gguf.names import LAYOUT_KEYS
 from .checking import Checker

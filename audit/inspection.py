@@ -15,8 +15,7 @@ from ..eog.review import explain_stops
 from ..markup.formats import detect_format
 from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.resolve import find_gguf
-from ..report import Reporter, excerpt
-from ..report.errors import GlmtoolError, NotFoundError
+from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
 from ..storage.gguf.header import Typed, type_name
 from .values import plain
 

@@ -4,21 +4,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..report import Reporter, some_of
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError, Reporter, some_of
 from ..storage.files import sha256
 from ..storage.text import read_small_file
 from ..system.resources import usable_cores
 from .findings import Fault, Finding
 from .manifest_format import ListedFile, read_listed_files
-from .rules.folder import (
-    FILE_CHANGED,
-    FILE_MISSING,
-    FILE_UNLISTED,
-    MANIFEST,
-    MANIFEST_UNUSABLE,
-    SUMS,
-)
+from .rules import folder as findings
+from .rules.folder import MANIFEST, SUMS
 
 
 def list_files(paths: Sequence[Path], reporter: Reporter) -> list[ListedFile]:
@@ -48,18 +41,22 @@ def hold_to_manifest(folder: Path, reporter: Reporter) -> Iterator[Finding]:
     try:
         listed = read_listed_files(folder / MANIFEST)
     except GlmtoolError as error:
-        yield MANIFEST_UNUSABLE.finding(Fault(str(error)))
+        yield findings.MANIFEST_UNUSABLE.finding(Fault(str(error)))
         return
     present = [file for file in listed if (folder / file.name).is_file()]
     if missing := [file.name for file in listed if file not in present]:
-        yield FILE_MISSING.finding(Fault(f"It lacks {some_of(missing)}."))
+        yield findings.FILE_MISSING.finding(Fault(f"It lacks {some_of(missing)}."))
     sized = [folder / f.name for f in present if (folder / f.name).stat().st_size == f.size]
     intact = list_files(sized, reporter)
     if changed := [file.name for file in present if file not in intact]:
-        yield FILE_CHANGED.finding(Fault(f"These are not as released: {some_of(changed)}."))
+        yield findings.FILE_CHANGED.finding(
+            Fault(f"These are not as released: {some_of(changed)}.")
+        )
     if not (folder / SUMS).is_file():
-        yield FILE_MISSING.finding(Fault(f"It lacks {SUMS}."))
+        yield findings.FILE_MISSING.finding(Fault(f"It lacks {SUMS}."))
     elif read_small_file(folder / SUMS, SUMS).split() != sums_text(listed).encode().split():
-        yield FILE_CHANGED.finding(Fault(f"{SUMS} does not agree with {MANIFEST}."))
+        yield findings.FILE_CHANGED.finding(Fault(f"{SUMS} does not agree with {MANIFEST}."))
     if strays := unlisted_files(folder, [file.name for file in listed]):
-        yield FILE_UNLISTED.finding(Fault(f"The manifest does not list {some_of(strays)}."))
+        yield findings.FILE_UNLISTED.finding(
+            Fault(f"The manifest does not list {some_of(strays)}.")
+        )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..report.errors import located
+from ..report import located
 from ..storage.json_text import parse_object
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated

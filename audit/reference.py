@@ -13,8 +13,7 @@ from ..convert.model import read_model
 from ..eog.rules import StopToken, source_stops
 from ..markup.template import Template
 from ..options.convert import ContentOptions
-from ..report import Reporter
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError, Reporter
 from ..storage.gguf.header import Metadata, layer_of
 from ..vocab import Vocab, has_tokenizer, read_vocab
 from ..vocab.settings import read_settings

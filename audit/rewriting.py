@@ -8,8 +8,7 @@ from pathlib import Path
 from ..modelfile.model_file import ModelFile
 from ..modelfile.shards import Shard
 from ..options.output import RewriteOptions
-from ..report import Reporter
-from ..report.errors import ChangedError, DamagedError, NotFoundError, OptionError
+from ..report import ChangedError, DamagedError, NotFoundError, OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
 from ..storage.disk.output import check_output, whole_file
 from ..storage.disk.resume import record_of

@@ -6,8 +6,7 @@ from typing import Any
 from ..markup.grammar import Constraint
 from ..markup.syntax import Format
 from ..markup.tools import Tool
-from ..report import excerpt, some_of
-from ..report.errors import OptionError, UnsupportedError
+from ..report import OptionError, UnsupportedError, excerpt, some_of
 from .request import Request
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}

@@ -6,8 +6,7 @@ from ..eog.review import chat_stops
 from ..markup.template import Template
 from ..native.model import Model
 from ..options.sampling import Sampling, with_defaults
-from ..report import Reporter
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError, Reporter
 from ..storage.gguf.reader import Header
 from ..vocab import Vocab
 

@@ -18,8 +18,7 @@ from ..markup.template import Template
 from ..markup.tools import read_tools
 from ..native.model import Model
 from ..options.sampling import Sampling, with_defaults
-from ..report import Reporter
-from ..report.errors import LimitError
+from ..report import LimitError, Reporter
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
 from .prompt import Prompt, Prompter

@@ -10,7 +10,7 @@ from ..markup.history import ChatItem
 from ..markup.messages import read_messages
 from ..markup.prompt import Renderer
 from ..markup.splice import Written
-from ..report.errors import GlmtoolError, OptionError, UnsupportedError
+from ..report import GlmtoolError, OptionError, UnsupportedError
 from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .events import Reply

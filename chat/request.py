@@ -7,8 +7,7 @@ from typing import Any, TypedDict
 from ..options.checks import MAX_TOKENS, require_between
 from ..options.sampling import Sampling
 from ..options.thinking import KEEP_THOUGHTS, Thinking
-from ..report import excerpt
-from ..report.errors import LimitError, OptionError
+from ..report import LimitError, OptionError, excerpt
 from ..storage.json_text import require_plain
 
 MAX_STOP_STRINGS = 64

@@ -7,8 +7,7 @@ from typing import Any, Self, Unpack
 from ..markup.messages import Message
 from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions
-from ..report import Reporter
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError, Reporter
 from .events import Event, Reply, Usage
 from .request import ReplyKeywords, Request
 from .runtime import Runtime

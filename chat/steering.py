@@ -12,7 +12,7 @@ from ..engine.tokenizer import Tokenizer
 from ..markup.grammar import Constraint
 from ..markup.reply import ReplyParser
 from ..markup.syntax import Format
-from ..report.errors import OptionError
+from ..report import OptionError
 from .request import Request
 
 

@@ -14,7 +14,7 @@ from ..markup.reply import (
     ReplyParser,
     ToolCall,
 )
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError
 from .events import Event, Reply, Usage
 from .prompt import Prompt, Prompter
 from .steering import Steering

@@ -12,7 +12,7 @@ from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from ..report.errors import OptionError
+from ..report import OptionError
 from .models import NamedModel, TemplateFlags, gguf_path
 from .terminal import Terminal
 

@@ -10,8 +10,7 @@ from ..chat.choice import schema_of
 from ..chat.request import ReplyKeywords
 from ..markup.messages import read_messages
 from ..markup.tools import read_tools
-from ..report import human_size
-from ..report.errors import InputError, LimitError, OptionError, located
+from ..report import InputError, LimitError, OptionError, human_size, located
 from ..storage.json_text import parse_json_lines
 from ..storage.text import decode_text, read_text
 

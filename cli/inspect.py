@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ..audit.workers import start_workers
 from ..options.convert import Revision
 from ..options.declare import Flag
-from ..report import excerpt, human_size
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt, human_size
 from .flags import ANY_GGUF, AsJson
 from .reporting import print_json, print_lines
 from .terminal import Terminal, write_exact

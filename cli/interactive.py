@@ -10,7 +10,7 @@ from prompt_toolkit.output import create_output
 
 from ..chat import ContextFullError, ToolCall
 from ..markup.messages import Message
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError
 from ..storage.disk.places import state_folder
 from .conversation import Conversation
 from .terminal import Terminal

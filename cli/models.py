@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from ..options.convert import Revision
 from ..options.declare import Flag
 from ..options.running import ChatOptions
-from ..report import Reporter
-from ..report.errors import NeedsOptionError, OptionError
+from ..report import NeedsOptionError, OptionError, Reporter
 
 
 @dataclass(frozen=True, kw_only=True)

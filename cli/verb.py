@@ -17,12 +17,8 @@ from .terminal import Terminal, prepare_streams, printable
 
 FOUND_FAULTS, COULD_NOT, INTERRUPTED = 1, 2, 130
 _PIPE_CLOSED = 141  # as if by SIGPIPE
-_DEBUG = Parameter(
-    "debug",
-    Parameter.KEYWORD_ONLY,
-    default=False,
-    annotation=Annotated[bool, Flag("--debug", "Show tracebacks and llama.cpp's log.")],
-)
+_Debug = Annotated[bool, Flag("--debug", "Show tracebacks and llama.cpp's log.")]
+_DEBUG = Parameter("debug", Parameter.KEYWORD_ONLY, default=False, annotation=_Debug)
 
 
 def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:

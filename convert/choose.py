@@ -13,8 +13,7 @@ from ..measure.coverage import EMBEDDINGS, OUTPUT, Coverage
 from ..native.quantizer import Verdict, ask_quantizer, cannot_do_without_imatrix
 from ..quant.mix import Mix, Patterns
 from ..quant.types import FLOATS
-from ..report import Reporter, some_of
-from ..report.errors import OptionError
+from ..report import OptionError, Reporter, some_of
 from ..storage.gguf.header import Metadata, lay_out, stand_in
 from ..storage.tensor import LazyTensor
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from ..options.convert import ConvertOptions, QuantizeOptions
-from ..report import Reporter, some_of
-from ..report.errors import GlmtoolError, SetupError
+from ..report import GlmtoolError, Reporter, SetupError, some_of
 
 _CONNECT_SECONDS = 15
 _RETRIES = 2  # a worker that was given up for lost may hold its shard a little longer

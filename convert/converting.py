@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ..measure.imatrix import read_imatrix
 from ..options.convert import ConvertOptions, QuantizeOptions
-from ..report import Reporter
-from ..report.errors import OptionError
+from ..report import OptionError, Reporter
 from .checkpoint.checkpoint import open_checkpoint
 from .cluster import hand_off_to_cluster
 from .deliver import deliver

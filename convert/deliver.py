@@ -8,8 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ..options.output import WriteOptions
-from ..report import Reporter
-from ..report.errors import GlmtoolError, OptionError
+from ..report import GlmtoolError, OptionError, Reporter
 from ..storage.disk.output import check_output, require_room
 from ..storage.disk.resume import SOURCE, Resumable, record_of
 from ..storage.gguf.names import shard_paths

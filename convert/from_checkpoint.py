@@ -8,8 +8,7 @@ from gguf import Keys
 from ..eog import StopToken, find_stop_tokens, stop_metadata
 from ..markup.template import Template, read_template_file
 from ..options.convert import ContentOptions
-from ..report import Reporter
-from ..report.errors import NeedsOptionError
+from ..report import NeedsOptionError, Reporter
 from ..storage.files import LocalFile
 from ..storage.gguf.header import Metadata
 from ..storage.tensor import LazyTensor

@@ -7,7 +7,7 @@ from gguf import Keys
 
 from ..modelfile.model_file import open_whole_model
 from ..quant.types import FILE_TYPES
-from ..report.errors import InputError, OptionError
+from ..report import InputError, OptionError
 from ..storage.gguf.header import Metadata
 from ..storage.gguf.names import model_stem
 from .content import ModelContent

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..options.convert import TypeOptions
 from ..quant.mix import Mix, Tuning, read_tuning, usual_mix
-from ..report.errors import OptionError
+from ..report import OptionError
 
 
 def read_mixes(options: TypeOptions) -> list[Mix]:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..options.convert import ContentOptions
-from ..report import Reporter
-from ..report.errors import OptionError
+from ..report import OptionError, Reporter
 from ..storage.gguf.header import Metadata
 from ..storage.tensor import LazyTensor
 from .checkpoint.checkpoint import Checkpoint

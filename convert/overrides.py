@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..report import excerpt
-from ..report.errors import InputError
+from ..report import InputError, excerpt
 from ..storage.gguf.header import Metadata, Value, strings
 from ..storage.json_text import parse_object
 from ..storage.text import read_text

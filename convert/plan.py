@@ -11,8 +11,7 @@ from ..measure.imatrix import Imatrix
 from ..options.output import UNSPLIT, ShardOptions
 from ..quant.mix import Mix, usual_mix
 from ..quant.types import FLOATS
-from ..report import Reporter, human_size, some_of
-from ..report.errors import OptionError
+from ..report import OptionError, Reporter, human_size, some_of
 from ..storage.files import sha256
 from ..storage.gguf.header import Metadata, byte_size, pre_encoded
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files

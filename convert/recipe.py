@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from ..quant.mix import Mix, Tuning, read_tuning
 from ..quant.types import parse_file_type
-from ..report import excerpt
-from ..report.errors import InputError, located
+from ..report import InputError, excerpt, located
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ..modelfile.model_file import ModelFile, open_whole_model
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
-from ..report import Reporter
-from ..report.errors import OptionError
+from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
 from ..storage.disk.output import check_output, require_apart, require_room, whole_file
 from ..storage.disk.resume import Resumable, record_of

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ..native.context import BatchToken, CacheFullError, Context
 from ..native.sampler import Sampler
-from ..report.errors import GlmtoolError, OptionError
+from ..report import GlmtoolError, OptionError
 from .cache import Cache, Match, Slot, shared_length
 from .generation import Ending, Generation
 from .lookup import Lookup

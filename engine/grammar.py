@@ -9,7 +9,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from ..markup.grammar import schema_grammar
 from ..markup.schema import depth_bound
-from ..report.errors import GlmtoolError, UnsupportedError
+from ..report import GlmtoolError, UnsupportedError
 
 MAX_SCHEMA_DEPTH = 1000  # llguidance recurses through a schema, and overflows the stack at 4,000
 _NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text matches

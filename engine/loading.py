@@ -15,8 +15,7 @@ from ..native.library import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
 from ..options.hardware import read_override
 from ..options.running import DeviceOptions
-from ..report import Reporter, excerpt, human_size
-from ..report.errors import GlmtoolError, OptionError, SetupError
+from ..report import GlmtoolError, OptionError, Reporter, SetupError, excerpt, human_size
 from ..system.resources import decode_threads
 from .context_size import LEAST_CONTEXT, default_context
 from .footprint import footprint

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..markup.template import Template, TemplateError
-from ..report import Reporter, excerpt
-from ..report.errors import InputError, OptionError
+from ..report import InputError, OptionError, Reporter, excerpt
 from ..vocab import Vocab
 from . import glm
 from .probes import inside_turn, turn_enders

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..report import excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt
 from .syntax import BareJson, Calls, Channels, Format, Literals, NamedJson, Tags, Thought
 
 _THINK = Thought(closing=("</think>",))

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
 
-from ..report.errors import InputError
+from ..report import InputError
 
 Segment = str | int
 """Plain text, or the id of a token that the template itself wrote."""

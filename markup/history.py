@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from ..report.errors import UnsupportedError
+from ..report import UnsupportedError
 from ..storage.json_text import to_json
 from .abilities import Abilities
 from .declarations import simplified

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..report import excerpt
-from ..report.errors import InputError
+from ..report import InputError, excerpt
 from ..storage.json_text import require_plain, strict_loads
 from .tools import is_tool_name
 

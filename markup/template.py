@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from ..report.errors import GlmtoolError, InputError
+from ..report import GlmtoolError, InputError
 from ..storage.text import read_text
 from . import sandbox
 from .guard import Guard, Segment

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..report.errors import InputError
+from ..report import InputError
 
 DEFAULT = "default"
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..report import excerpt
-from ..report.errors import InputError, LimitError
+from ..report import InputError, LimitError, excerpt
 from ..storage.json_text import require_plain
 
 NAME_CHARACTERS = r"\w./:-"

@@ -9,8 +9,7 @@ import numpy as np
 from ..modelfile.model_file import ModelFile
 from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
-from ..report import Reporter
-from ..report.errors import MismatchError, OptionError
+from ..report import MismatchError, OptionError, Reporter
 from ..storage.disk.output import check_output, require_apart
 from ..storage.disk.resume import RECORD_SUFFIX
 from .calibration_run import Collected, make_job, metadata_of, resumed, run, saved_progress

@@ -12,8 +12,7 @@ from ..modelfile.model_file import EMBEDDING, ModelFile
 from ..native.observer import Observer
 from ..options.measure import CHUNK_TOKENS
 from ..options.running import DeviceOptions
-from ..report import Reporter
-from ..report.errors import ExistsError, GlmtoolError
+from ..report import ExistsError, GlmtoolError, Reporter
 from ..storage.gguf.header import Metadata, Typed, encode_header, strings
 from ..storage.gguf.reader import read_header
 from .corpus import Chunks

@@ -16,7 +16,7 @@ from ..modelfile.model_file import ModelFile
 from ..native.model import Model
 from ..options.measure import CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
-from ..report.errors import InputError, UnsupportedError, located
+from ..report import InputError, UnsupportedError, located
 from ..storage.json_text import parse_json_lines
 from ..storage.text import read_text
 from .runner import open_tokenizer

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from ..report.errors import MismatchError
+from ..report import MismatchError
 from ..storage.gguf.header import layer_of
 from ..storage.tensor import LazyTensor
 from .imatrix import MODEL, Imatrix, Importance

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ..report.errors import ChangedError, DiskError, InputError
+from ..report import ChangedError, DiskError, InputError
 from ..storage.gguf.header import MAGIC, Metadata
 from ..storage.gguf.reader import read_header
 from ..storage.text import refuse_lfs_pointer

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..report import Reporter
-from ..report.errors import DamagedError, InputError
+from ..report import DamagedError, InputError, Reporter
 from ..storage.disk.output import whole_file
 from ..storage.files import LocalFile
 from .corpus import Chunks
@@ -25,7 +24,7 @@ _DEPTH = 16
 _LEVELS = 65535
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Quality:
     """How close a model is to its baseline. Each `_error` is one standard error."""
 
@@ -123,12 +122,6 @@ def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality |
                 their_surprise.add(-float(theirs[following]))
                 agreement.add(float(levels.argmax() == ours.argmax()))
             step(f"KL divergence {divergence.estimate():.4f}")
-    figures = {
-        "perplexity": surprise.as_perplexity(),
-        "baseline_perplexity": their_surprise.as_perplexity(),
-        "kl_divergence": divergence.estimate(),
-        "top_1_agreement": agreement.estimate(),
-    }
-    values = {name: figure.value for name, figure in figures.items()}
-    errors = {f"{name}_error": figure.error for name, figure in figures.items()}
-    return Quality(tokens=int(surprise.count), **values, **errors)
+    perplexities = (*surprise.as_perplexity(), *their_surprise.as_perplexity())
+    agreements = (*divergence.estimate(), *agreement.estimate())
+    return Quality(int(surprise.count), *perplexities, *agreements)

@@ -14,8 +14,7 @@ from ..native.context import BatchToken, Context
 from ..native.model import Model
 from ..native.observer import Observer
 from ..options.running import DeviceOptions
-from ..report import Reporter
-from ..report.errors import GlmtoolError, LlamaError
+from ..report import GlmtoolError, LlamaError, Reporter
 from ..system.resources import decode_threads
 
 

@@ -9,7 +9,7 @@ from gguf import GGMLQuantizationType
 
 from ..native.observer import Product
 from ..options.output import UNSPLIT
-from ..report.errors import DamagedError, MismatchError
+from ..report import DamagedError, MismatchError
 from ..storage.disk.output import whole_file
 from ..storage.gguf.header import Metadata
 from ..storage.gguf.splitting import TensorEntry, lay_out_files

@@ -2,8 +2,7 @@
 
 import re
 
-from ..report import some_of
-from ..report.errors import NotFoundError
+from ..report import NotFoundError, some_of
 from ..storage.files import HubFile
 from ..storage.gguf.names import SHARD_SUFFIX, model_stem, shard_name
 

@@ -10,7 +10,7 @@ from gguf import Keys
 
 from ..eog.glm import is_glm_vocabulary
 from ..markup.template import Template
-from ..report.errors import NotFoundError
+from ..report import NotFoundError
 from ..storage.files import File, LocalFile
 from ..storage.gguf.header import Typed, Value, as_typed, layer_of
 from ..storage.gguf.names import LAYOUT_KEYS, SPLIT_NO

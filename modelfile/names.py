@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from ..report.errors import OptionError
+from ..report import OptionError
 
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _ID = r"(?P<id>\w[\w.-]*/\w[\w.-]*?)"

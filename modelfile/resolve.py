@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ..report import Reporter
-from ..report.errors import NotFoundError, OptionError
+from ..report import NotFoundError, OptionError, Reporter
 from ..storage.disk.output import require_room
 from ..storage.files import File, HubFile, LocalFile
 from ..storage.source import Folder, Source

@@ -7,18 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ..report import some_of
-from ..report.errors import DamagedError, UnsupportedError
+from ..report import DamagedError, UnsupportedError, some_of
 from ..storage.files import File, LocalFile
+from ..storage.gguf import names
 from ..storage.gguf.header import TensorInfo, byte_size
-from ..storage.gguf.names import (
-    MAX_SHARDS,
-    SHARD_SUFFIX,
-    SPLIT_COUNT,
-    SPLIT_NO,
-    SPLIT_TENSORS,
-    shard_name,
-)
 from ..storage.gguf.reader import Header, parse_header
 from ..storage.source import read_into
 from ..storage.tensor import NUMPY_TYPES, LazyTensor
@@ -82,16 +74,16 @@ def find_shards(file: File) -> tuple[list[Shard], str | None]:
     """Returns the shards that exist, and why they do not make a whole model, if they do not."""
     named = Shard(file, parse_header(file))
     header = named.header
-    count = header.get(SPLIT_COUNT, int) or 1
-    suffix = SHARD_SUFFIX.search(file.name)
+    count = header.get(names.SPLIT_COUNT, int) or 1
+    suffix = names.SHARD_SUFFIX.search(file.name)
     # Some tools leave the keys behind when they join shards.
-    is_joined = not suffix and header.get(SPLIT_TENSORS, int) == len(header.tensors)
-    if count <= 1 or (is_joined and not header.get(SPLIT_NO, int)):
+    is_joined = not suffix and header.get(names.SPLIT_TENSORS, int) == len(header.tensors)
+    if count <= 1 or (is_joined and not header.get(names.SPLIT_NO, int)):
         return [named], None
-    if not suffix or int(suffix[1]) != count or count > MAX_SHARDS:
+    if not suffix or int(suffix[1]) != count or count > names.MAX_SHARDS:
         gap = f"its name must end like -00001-of-{count:05}.gguf, for the others to be found"
         return [named], gap
-    files = [file.sibling(shard_name(file.name, index, count)) for index in range(count)]
+    files = [file.sibling(names.shard_name(file.name, index, count)) for index in range(count)]
     present = {index: each for index, each in enumerate(files) if each.exists()}
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         found = pool.map(
@@ -105,9 +97,9 @@ def find_shards(file: File) -> tuple[list[Shard], str | None]:
 
 def _mismatch(shards: list[Shard]) -> str | None:
     for index, shard in enumerate(shards):
-        if shard.header.get(SPLIT_NO, int) != index:
+        if shard.header.get(names.SPLIT_NO, int) != index:
             return f"{shard.file.name} is not shard {index + 1} of it"
-    stated = shards[0].header.get(SPLIT_TENSORS, int)
+    stated = shards[0].header.get(names.SPLIT_TENSORS, int)
     found = sum(len(shard.header.tensors) for shard in shards)
     if stated == found:
         return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ..report.errors import GlmtoolError, LlamaError
+from ..report import GlmtoolError, LlamaError
 from ..system.interrupt import deferred_interrupt
 from .library import OutOfMemoryError, backend, captured_log, ggml
 from .model import Model

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError
 from ..system import nvidia
 from . import devices
 from .library import BINDING, start_errors

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
 
-from ..report.errors import GlmtoolError, SetupError
+from ..report import GlmtoolError, SetupError
 
 BINDING = "llama-cpp-python==0.3.38"
 

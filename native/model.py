@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..options.hardware import DEFAULT_HARDWARE, Hardware
-from ..report import Advance, excerpt
-from ..report.errors import LlamaError, OptionError
+from ..report import Advance, LlamaError, OptionError, excerpt
 from ..system.interrupt import deferred_interrupt
 from . import devices
 from .library import OutOfMemoryError, backend, captured_log, llama

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
-from ..report.errors import LlamaError, UnsupportedError
+from ..report import LlamaError, UnsupportedError
 from .library import captured_log, ggml, llama
 
 _TENSOR = re.compile(

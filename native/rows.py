@@ -17,7 +17,7 @@ from functools import cache
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ..report.errors import UnsupportedError
+from ..report import UnsupportedError
 from .library import ggml
 
 _HALF_NAMES = {GGMLQuantizationType.F16: "fp16", GGMLQuantizationType.BF16: "bf16"}
@@ -56,6 +56,8 @@ def from_float32(
 
 
 class _TypeTraits(Structure):
+    """ggml_type_traits, as far as its function that decodes rows."""
+
     _fields_ = (
         ("name", c_char_p),
         ("block_weights", c_int64),

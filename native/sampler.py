@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
-from ..report.errors import LlamaError
+from ..report import LlamaError
 from .context import Context
 from .library import backend
 from .shortlist import shortlist

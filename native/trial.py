@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..report.errors import GlmtoolError, SetupError
+from ..report import GlmtoolError, SetupError
 from ..system.process import WorkerProcess
 from .library import backend, captured_log, ggml
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from ..report import excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt
 from .convert import NewTemplate, Revision
 from .declare import Flag
 from .measure import MaxKl
@@ -87,10 +86,7 @@ class VerifyOptions(ReferenceOptions):
     ] = None
     save_logits: Annotated[
         Path | None,
-        Flag(
-            "--save-logits FILE",
-            "Save the baseline's logits, or the file's own if there is no baseline.",
-        ),
+        Flag("--save-logits FILE", "Save the baseline's logits, or else the file's own."),
     ] = None
     max_kl: MaxKl = None
     logits: Annotated[

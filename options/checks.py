@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from ..report import excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt
 
 MAX_TOKENS = 1 << 30
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)

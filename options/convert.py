@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ..report.errors import OptionError
+from ..report import OptionError
 from .declare import Flag
 from .output import WriteOptions
 
@@ -34,9 +34,7 @@ class SourceOptions:
     revision: Revision = None
     base: Annotated[
         str | Path | None,
-        Flag(
-            "--base SOURCE", "The model to merge an adapter into. Default: the one that it names."
-        ),
+        Flag("--base SOURCE", "The base to merge an adapter into. Default: its own."),
     ] = None
     tokenizer: Annotated[
         str | Path | None, Flag("--tokenizer SOURCE", "Take the tokenizer from here.")
@@ -56,9 +54,7 @@ class TypeOptions:
     imatrix: ImatrixFile = None
     tensor_types: Annotated[
         Mapping[str, str] | Sequence[str],
-        Flag(
-            "--tensor-type REGEX=TYPE", "The type of the tensors whose names match.", repeats=True
-        ),
+        Flag("--tensor-type REGEX=TYPE", "The type of matching tensors.", repeats=True),
     ] = ()
     output_tensor_type: Annotated[
         str | None, Flag("--output-tensor-type TYPE", "The type of output.weight.")
@@ -82,9 +78,7 @@ class ContentOptions:
     ] = None
     pre_tokenizer: Annotated[
         str | None,
-        Flag(
-            "--pre-tokenizer NAME", "llama.cpp's name for a pre-tokenizer that is not recognised."
-        ),
+        Flag("--pre-tokenizer NAME", "llama.cpp's name for it, if it is not recognised."),
     ] = None
     chat_template: NewTemplate = None
     eog: Annotated[

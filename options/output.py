@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ..report import excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt
 from .checks import parse_size, require_at_least
 from .declare import Flag
 

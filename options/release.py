@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ..report.errors import OptionError
+from ..report import OptionError
 from .checks import parse_size, require_at_least
 from .convert import ImatrixFile, RecipeFile, Revision, Stream, TypeOptions
 from .declare import Flag
@@ -27,10 +27,7 @@ class ReleaseOptions:
     ] = None
     recipe: RecipeFile = None
     baseline: Annotated[
-        str | None,
-        Flag(
-            "--baseline TYPE", "The type that the rest are measured against. Default: the source's."
-        ),
+        str | None, Flag("--baseline TYPE", "The type to measure against. Default: the source's.")
     ] = None
     calibrate: Annotated[
         Path | None,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from ..report.errors import OptionError
+from ..report import OptionError
 from .checks import MAX_TOKENS, require_between
 from .declare import Flag
 from .hardware import DEFAULT_HARDWARE, Hardware
@@ -74,12 +74,7 @@ class ServerOptions:
     max_queue: Annotated[int, Flag("--max-queue N", "Requests that may wait. More get 429.")] = 64
     max_body_size: Annotated[
         int,
-        Flag(
-            "--max-body-size N",
-            "In MB. A larger request gets 413.",
-            parse=lambda megabytes: megabytes * 1_000_000,
-            default=32,
-        ),
+        Flag("--max-body-size N", "In MB. More gets 413.", parse=lambda mb: mb * 10**6, default=32),
     ] = 32_000_000
 
     def __post_init__(self) -> None:

@@ -38,10 +38,7 @@ class Thinking:
     ] = None
     wrap_up: Annotated[
         str,
-        Flag(
-            "--wrap-up --reasoning-budget-message TEXT",
-            "Written at the end of a thought that the budget ends.",
-        ),
+        Flag("--wrap-up --reasoning-budget-message TEXT", "Ends a thought that hits its budget."),
     ] = ""
     preserve: Annotated[
         bool, Flag("--preserve-thinking", "Keep the thoughts of earlier turns in the prompt.")

@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from ..native.rows import to_float32
-from ..report.errors import DamagedError, UnsupportedError
+from ..report import DamagedError, UnsupportedError
 from . import kernels
 from .types import FLOATS
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType
 
-from ..report import excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt
 from .types import FileType, parse_file_type, parse_tensor_type
 
 Patterns = tuple[tuple[str, GGMLQuantizationType], ...]

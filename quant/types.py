@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from gguf import GGMLQuantizationType, LlamaFileType
 
-from ..report import excerpt
-from ..report.errors import OptionError
+from ..report import OptionError, excerpt
 
 FLOATS = (GGMLQuantizationType.F32, GGMLQuantizationType.F16, GGMLQuantizationType.BF16)
 

@@ -10,8 +10,7 @@ from ..measure.logits import Quality
 from ..options.audit import CheckOptions, ReferenceOptions, VerifyOptions
 from ..options.measure import TextOptions
 from ..options.running import DeviceOptions
-from ..report import Reporter
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError, Reporter
 
 _LOGITS = ".baseline.logits"
 

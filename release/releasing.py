@@ -19,8 +19,7 @@ from ..options.audit import ReferenceOptions
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
-from ..report import Reporter, some_of
-from ..report.errors import ExistsError, OptionError
+from ..report import ExistsError, OptionError, Reporter, some_of
 from ..storage.disk.lock import locked_folder
 from ..storage.disk.output import write_text
 from ..storage.gguf.header import stand_in

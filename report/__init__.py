@@ -4,7 +4,26 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .errors import GlmtoolError
+from .errors import (  # noqa: F401 - the other packages import them from here
+    BusyError,
+    ChangedError,
+    DamagedError,
+    DiskError,
+    ExistsError,
+    GlmtoolError,
+    HubError,
+    InputError,
+    LimitError,
+    LlamaError,
+    MismatchError,
+    NeedsOptionError,
+    NoRoomError,
+    NotFoundError,
+    OptionError,
+    SetupError,
+    UnsupportedError,
+    located,
+)
 
 __all__ = ["GlmtoolError", "Reporter"]
 

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from ..chat import ContextFullError
 from ..engine.grammar import GrammarError
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError
 
 
 class ApiError(Exception):

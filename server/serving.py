@@ -17,8 +17,7 @@ from ..chat import Sampling, Thinking
 from ..chat.request import Request
 from ..chat.runtime import Runtime
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
-from ..report import Reporter
-from ..report.errors import GlmtoolError
+from ..report import GlmtoolError, Reporter
 from .apis.dialect import Served
 from .app import make_app
 from .responding import Service

@@ -6,8 +6,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..report import Advance
-from ..report.errors import DiskError, GlmtoolError
+from ..report import Advance, DiskError, GlmtoolError
 from .source import Source
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any, NoReturn
 
-from ..report.errors import InputError
+from ..report import InputError
 
 MAX_DEPTH = 100
 

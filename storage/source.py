@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from ..report.errors import ChangedError, DiskError
+from ..report import ChangedError, DiskError
 from .hub.prefetch import Remote, Span
 from .json_text import parse_object
 from .text import decode_text, read_small_file

@@ -4,8 +4,7 @@ import io
 import json
 from pathlib import Path
 
-from ..report import human_size
-from ..report.errors import DiskError, InputError, LimitError
+from ..report import DiskError, InputError, LimitError, human_size
 
 MAX_SMALL_FILE = 256_000_000
 LFS_POINTER = b"version https://git-lfs"

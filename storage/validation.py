@@ -4,8 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ..report import excerpt
-from ..report.errors import InputError, UnsupportedError
+from ..report import InputError, UnsupportedError, excerpt
 
 T = TypeVar("T", bound=BaseModel)
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from gguf import Keys, TokenType
 
-from ..report import excerpt
-from ..report.errors import GlmtoolError, NeedsOptionError, OptionError
+from ..report import GlmtoolError, NeedsOptionError, OptionError, excerpt
 from ..storage.gguf.header import stand_in
 from .bpe import spell
 from .draft import VocabDraft

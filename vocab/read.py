@@ -8,8 +8,7 @@ from contextlib import contextmanager
 
 from gguf import TokenType
 
-from ..report import Reporter, some_of
-from ..report.errors import InputError, NeedsOptionError, OptionError, UnsupportedError
+from ..report import InputError, NeedsOptionError, OptionError, Reporter, UnsupportedError, some_of
 from ..storage.json_text import parse_object
 from ..storage.source import Source
 from ..storage.text import decode_text, refuse_lfs_pointer

@@ -5,8 +5,7 @@ from typing import Any
 
 from gguf import TokenType
 
-from ..report import Reporter
-from ..report.errors import DamagedError, UnsupportedError
+from ..report import DamagedError, Reporter, UnsupportedError
 from .draft import VocabDraft
 from .vocab import SENTENCEPIECE
 

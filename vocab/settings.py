@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..report.errors import InputError
+from ..report import InputError
 from ..storage.source import Source
 from .draft import AddedToken
 from .vocab import ROLE_KEYS

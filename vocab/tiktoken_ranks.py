@@ -3,7 +3,7 @@
 import binascii
 import re
 
-from ..report.errors import DamagedError
+from ..report import DamagedError
 from .bpe import derive_merges, spell
 from .draft import VocabDraft
 from .vocab import BYTE_LEVEL

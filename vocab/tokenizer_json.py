@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ..report import Reporter, excerpt
-from ..report.errors import InputError
+from ..report import InputError, Reporter, excerpt
 from .bpe import derive_merges
 from .draft import AddedToken, VocabDraft
 from .pretokenizer import splitting_steps, steps_of

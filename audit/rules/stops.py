@@ -5,8 +5,7 @@ from ...eog.review import extra_stops, missing_stops, wrong_stops
 from ...eog.rules import evident_stops
 from ...eog.slots import stop_changes, stored_stops
 from ...markup.template import Template
-from ...report import Reporter, some_of
-from ...report.errors import GlmtoolError
+from ...report import GlmtoolError, Reporter, some_of
 from ..findings import CheckedModel, Fault, Faults, once, rule
 
 _ADD = "Name the model's own: `glmtool edit --add-stop TOKEN`, or `glmtool repair --source`."

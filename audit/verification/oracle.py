@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType
 
 from ...convert.checkpoint.checkpoint import Checkpoint
 from ...modelfile.model_file import ModelFile
-from ...report.errors import OptionError, SetupError, UnsupportedError
+from ...report import OptionError, SetupError, UnsupportedError
 from ...storage.source import Folder
 from .outcome import StepResult, judged
 from .rows import allowed_error

@@ -20,8 +20,7 @@ from ...convert.model import read_model
 from ...modelfile.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
 from ...quant.types import FLOATS
-from ...report import Reporter, some_of
-from ...report.errors import GlmtoolError
+from ...report import GlmtoolError, Reporter, some_of
 from ...storage.tensor import LazyTensor
 from ...system.threads import run_all
 from ..reference import lost_tensors

@@ -6,8 +6,7 @@ from ...chat import Chat, Sampling, Thinking
 from ...eog import llama_cpp_stops
 from ...modelfile.model_file import ModelFile
 from ...options.running import DeviceOptions
-from ...report import Reporter, excerpt
-from ...report.errors import GlmtoolError
+from ...report import GlmtoolError, Reporter, excerpt
 from .outcome import StepResult, judged, skipped
 
 NAME = "stopping"

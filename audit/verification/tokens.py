@@ -7,8 +7,7 @@ from collections.abc import Callable
 from ...measure.runner import open_tokenizer
 from ...measure.sample_text import TEXT
 from ...modelfile.model_file import ModelFile
-from ...report import excerpt
-from ...report.errors import GlmtoolError, InputError
+from ...report import GlmtoolError, InputError, excerpt
 from ...storage.source import Source
 from ...vocab import has_tokenizer, is_sentencepiece
 from ...vocab.pretokenizer import GLM_PATTERN

@@ -20,8 +20,7 @@ from ...options.audit import VerifyOptions
 from ...options.convert import SourceOptions
 from ...options.measure import TextOptions
 from ...options.running import DeviceOptions
-from ...report import Reporter
-from ...report.errors import MismatchError, OptionError
+from ...report import MismatchError, OptionError, Reporter
 from ...storage.disk.output import check_output, require_apart
 from ...storage.files import LocalFile
 from . import oracle, rows, tokens

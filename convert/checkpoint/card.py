@@ -5,8 +5,7 @@ from typing import Any
 
 import yaml
 
-from ...report import Reporter
-from ...report.errors import GlmtoolError
+from ...report import GlmtoolError, Reporter
 from ...storage.source import Source
 
 _FILE = "README.md"

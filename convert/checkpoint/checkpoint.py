@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ...modelfile.resolve import open_source
 from ...options.convert import SourceOptions
-from ...report import Reporter
-from ...report.errors import GlmtoolError, NeedsOptionError, NotFoundError, OptionError
+from ...report import GlmtoolError, NeedsOptionError, NotFoundError, OptionError, Reporter
 from ...storage.source import Source
 from ...vocab import has_tokenizer
 from . import lora

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...report import excerpt
-from ...report.errors import GlmtoolError, InputError, UnsupportedError
+from ...report import GlmtoolError, InputError, UnsupportedError, excerpt
 
 _MAX_INTEGER = 2**31 - 1
 _FLOAT32_RANGE = (1.2e-38, 3.4e38)

@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ...report import excerpt
-from ...report.errors import InputError, NeedsOptionError, UnsupportedError
+from ...report import InputError, NeedsOptionError, UnsupportedError, excerpt
 from ...storage.tensor import NUMPY_TYPES, LazyTensor
 from .config import Config
 from .stored import CheckpointTensor

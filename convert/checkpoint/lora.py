@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from ...report import excerpt, some_of
-from ...report.errors import InputError, NeedsOptionError, UnsupportedError
+from ...report import InputError, NeedsOptionError, UnsupportedError, excerpt, some_of
 from ...storage.source import Source
 from ...storage.tensor import LazyTensor
 from .config import Config

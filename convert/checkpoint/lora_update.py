@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...report.errors import NeedsOptionError
+from ...report import NeedsOptionError
 from ...storage.tensor import LazyTensor
 
 

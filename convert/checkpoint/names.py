@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TypeVar
 
-from ...report.errors import InputError
+from ...report import InputError
 
 T = TypeVar("T")
 Renames = Mapping[str, str]

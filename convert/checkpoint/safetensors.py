@@ -4,8 +4,7 @@ import math
 import struct
 from typing import Any
 
-from ...report import excerpt
-from ...report.errors import DamagedError
+from ...report import DamagedError, excerpt
 from ...storage.json_text import parse_object
 from ...storage.source import Source
 from ...storage.tensor import NUMPY_TYPES

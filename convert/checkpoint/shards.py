@@ -3,8 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
-from ...report import excerpt, some_of
-from ...report.errors import InputError, NotFoundError
+from ...report import InputError, NotFoundError, excerpt, some_of
 from ...storage.source import Source
 from .safetensors import read_safetensors
 from .stored import CheckpointTensor

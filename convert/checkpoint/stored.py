@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...report.errors import DamagedError, DiskError
+from ...report import DamagedError, DiskError
 from ...storage.hub.prefetch import Remote
 from ...storage.source import Extent, Source, read_into
 from ...storage.tensor import NUMPY_TYPES

@@ -4,8 +4,7 @@ import io
 import math
 import zipfile
 
-from ...report import excerpt
-from ...report.errors import DamagedError, LimitError, UnsupportedError
+from ...report import DamagedError, LimitError, UnsupportedError, excerpt
 from ...storage.source import RangeReader, Source
 from ...storage.tensor import NUMPY_TYPES
 from ...storage.text import refuse_lfs_pointer

@@ -6,8 +6,7 @@ import pickletools
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from ...report import excerpt
-from ...report.errors import DamagedError, GlmtoolError, UnsupportedError
+from ...report import DamagedError, GlmtoolError, UnsupportedError, excerpt
 
 _DTYPES = {
     "FloatStorage": "F32",

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...report import some_of
-from ...report.errors import GlmtoolError, MismatchError, NeedsOptionError, NotFoundError
+from ...report import GlmtoolError, MismatchError, NeedsOptionError, NotFoundError, some_of
 from ...storage.tensor import LazyTensor
 
 _USE_OWN_CONFIG = "Use the config that was saved with these weights."

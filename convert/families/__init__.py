@@ -1,7 +1,6 @@
 """The model families. To add one, write a module that declares its Family, and list it here."""
 
-from ...report import excerpt
-from ...report.errors import UnsupportedError
+from ...report import UnsupportedError, excerpt
 from ..checkpoint.config import Config
 from . import (
     chatglm,

@@ -5,8 +5,7 @@ import re
 
 from gguf import Keys
 
-from ...report import Reporter
-from ...report.errors import NeedsOptionError, OptionError
+from ...report import NeedsOptionError, OptionError, Reporter
 from ...vocab import is_sentencepiece
 from ..checkpoint.checkpoint import Checkpoint
 from ..checkpoint.config import Config

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ...report.errors import GlmtoolError
+from ...report import GlmtoolError
 from ..schema import ALL_KINDS, follow, kind_of
 
 Schema = dict[str, Any]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...report.errors import BusyError
+from ...report import BusyError
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...report import human_size
-from ...report.errors import DiskError, ExistsError, NoRoomError, OptionError
+from ...report import DiskError, ExistsError, NoRoomError, OptionError, human_size
 from ..source import read_into
 from .lock import busy, try_lock
 

@@ -16,8 +16,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...report import some_of
-from ...report.errors import ChangedError, ExistsError, GlmtoolError
+from ...report import ChangedError, ExistsError, GlmtoolError, some_of
 from ..files import LocalFile
 from ..gguf.names import model_stem
 from ..gguf.splitting import FileLayout

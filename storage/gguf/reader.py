@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 from gguf import GGML_QUANT_SIZES, GGUFValueType, Keys
 
-from ...report import excerpt, human_size
-from ...report.errors import DamagedError, GlmtoolError
+from ...report import DamagedError, GlmtoolError, excerpt, human_size
 from ..files import File, LocalFile
 from ..text import LFS_POINTER
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned

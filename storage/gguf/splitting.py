@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gguf import GGUFValueType
 
 from ...options.output import ShardOptions
-from ...report.errors import LimitError
+from ...report import LimitError
 from .header import ALIGNMENT, TensorInfo, Typed, Value, aligned, encode_header, entry_size
 from .names import MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS
 

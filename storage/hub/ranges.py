@@ -10,7 +10,7 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from ...report.errors import HubError
+from ...report import HubError
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED = 0.25, 60, 600
 _TRANSIENT = (408, 429, 500, 502, 503, 504, *range(520, 530))

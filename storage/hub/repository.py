@@ -11,8 +11,7 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from tqdm import tqdm
 
-from ...report import Advance, Reporter
-from ...report.errors import HubError
+from ...report import Advance, HubError, Reporter
 from ..source import Source
 from .prefetch import Remote
 from .ranges import RangeIgnoredError, fetch_range

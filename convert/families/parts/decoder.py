@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gguf import Keys
 
-from ....report.errors import InputError, UnsupportedError
+from ....report import InputError, UnsupportedError
 from ....storage.gguf.header import Metadata
 from ...checkpoint.config import Config
 from .rope import Rope, read_rope

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gguf import ExpertGatingFuncType, Keys
 
-from ....report.errors import InputError
+from ....report import InputError
 from ....storage.gguf.header import Metadata
 from ....storage.tensor import LazyTensor
 from . import blocks

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gguf import GGUFValueType, Keys
 
-from ....report.errors import InputError
+from ....report import InputError
 from ....storage.gguf.header import Metadata, Typed
 from .blocks import TensorScope
 from .decoder import Decoder
