@@ -60,14 +60,14 @@ class TemplateFlags:
 
 def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
-    from ..modelfile.resolve import fetch_gguf, names_gguf
+    from ..modelfile.resolve import open_gguf_or_source
 
-    if names_gguf(name):
-        return fetch_gguf(name, revision, reporter)
-    from ..convert import cached_conversion
+    if isinstance(found := open_gguf_or_source(name, revision, reporter), Path):
+        return found
+    from ..convert.cache import convert_once
 
     try:
-        return cached_conversion(name, revision=revision, reporter=reporter)
+        return convert_once(found, reporter)
     except NeedsOptionError as error:
         remedy = f"{error.remedy} That is an option of `glmtool convert`."
         raise NeedsOptionError(error.cause, remedy) from error

@@ -2,18 +2,31 @@
 
 import hashlib
 import os
-from importlib.metadata import version
+import re
+from contextlib import suppress
 from pathlib import Path
 
+from ..modelfile.resolve import open_source
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
 from ..report import Reporter
 from ..storage.disk.places import cache_folder
-from ..storage.source import Folder
-from .checkpoint.checkpoint import open_checkpoint
+from ..storage.source import Folder, Source
+from .checkpoint.checkpoint import Checkpoint, open_checkpoint
+from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
 from .deliver import deliver
 from .from_checkpoint import read_checkpoint
 from .plan import make_plan
+
+OUTPUT_VERSION = 1
+"""Raise this whenever the same checkpoint converts to other bytes, so that caches are renewed."""
+
+_SETTINGS_FILE = re.compile(
+    r"\w*config\.json|(added_tokens|special_tokens_map)\.json"
+    r"|tokenizer\.(json|model)|chat_template\.(json|jinja)|additional_chat_templates/.*\.jinja"
+)
+# The first release wrote no version in the name.
+_CACHED_FILE = re.compile(r"(?:v(\d+)-)?[0-9a-f]{12}\.gguf")
 
 
 def cached_conversion(
@@ -21,22 +34,63 @@ def cached_conversion(
 ) -> Path:
     """Return a GGUF of a folder or Hub id, in its own precision. The first call converts it.
 
-    It is converted again when the checkpoint or glmtool changes, and the older file is removed.
+    It is converted again when a file that the conversion reads changes, or `OUTPUT_VERSION` does.
+    The older file is then removed.
     """
     reporter = reporter or Reporter()
-    checkpoint = open_checkpoint(SourceOptions(source=source, revision=revision), reporter)
-    named = checkpoint.source
-    place = named.root.resolve() if isinstance(named, Folder) else f"{source}@{revision}"
-    folder = cache_folder() / "models" / f"{named.name}-{_digest(str(place))}"
-    state = [version("glmtool"), *(part.fingerprint() for part in checkpoint.sources)]
-    path = folder / f"{_digest(repr(state))}.gguf"
-    if not path.is_file():
-        plan = make_plan(read_checkpoint(checkpoint, ContentOptions(), reporter), [], reporter)
-        reporter.notice(f"Converting {named.location} once, to {path}.")
-        deliver(plan, WriteOptions(output=path, force=True), reporter)
-        for outdated in set(folder.glob("*.gguf")) - {path}:
-            outdated.unlink(missing_ok=True)
+    return convert_once(open_source(source, revision, reporter), reporter)
+
+
+def convert_once(source: Source, reporter: Reporter) -> Path:
+    """Do the work of `cached_conversion` for a source that is already open."""
+    checkpoint = open_checkpoint(SourceOptions(source=source.location), reporter, source)
+    models, name = cache_folder() / "models", _file_name(checkpoint)
+    if path := next(models.glob(f"*/{name}"), None):  # another revision may have the same files
+        return path
+    place = _origin(source) + (f"@{source.revision}" if source.is_remote else "")
+    path = models / f"{source.name}-{_digest(place)}" / name
+    plan = make_plan(read_checkpoint(checkpoint, ContentOptions(), reporter), [], reporter)
+    reporter.notice(f"Converting {source.location} once, to {path}.")
+    deliver(plan, WriteOptions(output=path, force=True), reporter)
+    _remove_outdated(path)
     return path
+
+
+def _file_name(checkpoint: Checkpoint) -> str:
+    inputs = [
+        (_origin(source), [(file, source.file_fingerprint(file)) for file in _inputs(source)])
+        for source in checkpoint.sources
+    ]
+    return f"v{OUTPUT_VERSION}-{_digest(repr(inputs))}.gguf"
+
+
+def _inputs(source: Source) -> list[str]:
+    """List the files that a conversion reads."""
+    listed = source.files() + source.files("additional_chat_templates")
+    files = set(filter(_SETTINGS_FILE.fullmatch, listed))
+    # The card gives only labels, such as the licence, and on the Hub it is edited often.
+    if not source.is_remote:
+        files.add("README.md")
+    for names in (MODEL_FILES, ADAPTER_FILES):
+        if weights := next(filter(source.has, names), None):
+            index = source.read_json(weights) if weights.endswith(".json") else {}
+            shards = index.get("weight_map")
+            files |= {weights, *map(str, shards.values() if isinstance(shards, dict) else ())}
+    return sorted(filter(source.has, files))
+
+
+def _remove_outdated(newest: Path) -> None:
+    """Remove this source's earlier files, and all files of an earlier `OUTPUT_VERSION`."""
+    for path in set(newest.parents[1].glob("*/*.gguf")) - {newest}:
+        ours = _CACHED_FILE.fullmatch(path.name)
+        if ours and (path.parent == newest.parent or int(ours[1] or 0) < OUTPUT_VERSION):
+            with suppress(OSError):  # a folder that still holds other files stays
+                path.unlink()
+                path.parent.rmdir()
+
+
+def _origin(source: Source) -> str:
+    return str(source.root.resolve()) if isinstance(source, Folder) else source.location
 
 
 def _digest(text: str) -> str:

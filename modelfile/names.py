@@ -9,16 +9,16 @@ from urllib.parse import unquote, urlsplit
 from ..report import OptionError
 
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
-_ID = r"(?P<id>\w[\w.-]*/\w[\w.-]*?)"
+_ID = r"(?!(?:datasets|spaces|buckets|collections)/)(?P<id>\w[\w.-]*/\w[\w.-]*?)"
 _LABEL = r":(?P<label>[\w./-]+)"
-_REVISION = r"refs/pr/\d+|[^/]+"
-_SHORT = rf"{_ID}(?:(?<!(?i:\.gguf))|{_LABEL})"
+_REVISION = r"refs/pr/\d+|[^/:]+"
+# A mistyped path such as out/model.gguf is reported as missing, and is not sent to the Hub.
+_SHORT = rf"{_ID}(?:(?<!(?i:\.gguf))(?<!\.logits)|{_LABEL})"
 # A revision may contain slashes, unless a file's name follows it.
-_URI = rf"hf://{_ID}(?:@(?P<revision>(?:{_REVISION})(?=/.+\.[A-Za-z]+$)|.+))?(?:/(?P<path>.+))?"
-_LINK = (
-    rf"/{_ID}(?:\.git)?"
-    rf"(?:/(?P<view>tree|blob|resolve|commit)/(?P<revision>{_REVISION})(?:/(?P<path>.*))?)?/?"
-)
+_URI_REVISION = rf"(?:{_REVISION})(?=/.+\.[A-Za-z]+$)|[^:]+"
+_URI = rf"hf://(?:models/)?{_ID}(?:@(?P<revision>{_URI_REVISION}))?(?:{_LABEL}|/(?P<path>.+))?"
+_PAGE = rf"/(?P<view>tree|blob|resolve|raw|commit)/(?P<revision>{_REVISION})(?:/(?P<path>.*))?"
+_LINK = rf"/{_ID}(?:\.git)?(?:{_LABEL}|{_PAGE})?/?"
 
 
 class HubName(NamedTuple):
@@ -30,6 +30,10 @@ class HubName(NamedTuple):
     """A file, a folder if it ends in a slash, or empty for the whole repository."""
     label: str
     """The end of a GGUF's name, such as Q4_K_M, or empty."""
+
+    @property
+    def names_gguf(self) -> bool:
+        return bool(self.label) or self.path.lower().endswith(".gguf")
 
 
 def parse_name(name: str | Path, revision: str | None, *, hub_only: bool = False) -> Path | HubName:
@@ -51,7 +55,10 @@ def _match(text: str) -> re.Match[str] | None:
     host, slash, rest = re.split(r"[?#]", re.sub(r"^https?://", "", text))[0].partition("/")
     if text.startswith("hf://"):
         match = re.fullmatch(_URI, text.rstrip("/"), re.ASCII)
-    elif host and host in (*_HUB_HOSTS, urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc):
+    elif host and host.lower() in (
+        *_HUB_HOSTS,
+        urlsplit(os.environ.get("HF_ENDPOINT", "")).netloc.lower(),
+    ):
         match = re.fullmatch(_LINK, slash + rest, re.ASCII)
     else:
         return re.fullmatch(_SHORT, text, re.ASCII)

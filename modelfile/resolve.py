@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from ..options.output import RewriteOptions
 from ..report import NotFoundError, OptionError, Reporter
 from ..storage.disk.output import require_room
-from ..storage.files import File, HubFile, LocalFile
+from ..storage.files import File, LocalFile
 from ..storage.source import Folder, Source
-from .hub_gguf import choose_gguf, require_all_shards
+from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards
 from .names import HubName, parse_name
 
 
@@ -20,11 +21,16 @@ def open_source(
 ) -> Source:
     """Open a checkpoint's folder or repository. With `hub_only`, a folder is never opened."""
     target = parse_name(name, revision, hub_only=hub_only)
-    if isinstance(target, HubName) and not target.label:
+    if isinstance(target, HubName):
+        if target.names_gguf:
+            raise OptionError(f"{name} names a GGUF.", "Give a checkpoint's folder or Hub id.")
         if "/" in target.path:
             raise OptionError(f"{name} is not a link to the top of a model's repository.")
-        return _open_repository(target, reporter, stream)
-    if hub_only or isinstance(target, HubName) or not target.exists():
+        repository = _open_repository(target, reporter, stream)
+        if target.path and not repository.has(target.path):
+            raise NotFoundError(f"{target.repo_id} has no file {target.path}.")
+        return repository
+    if hub_only or not target.exists():
         raise NotFoundError(f"{name} does not exist, and is not a Hub id such as THUDM/glm-4-9b.")
     if not target.is_dir():
         raise OptionError(f"{name} is a file.", "Give the checkpoint's folder, or its Hub id.")
@@ -34,34 +40,51 @@ def open_source(
 def find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> File:
     """Find a GGUF here or on the Hub, without downloading it."""
     target = parse_name(name, revision)
-    if isinstance(target, Path):
-        if revision is not None:
-            raise OptionError(f"{name} is a file, and --revision applies to Hub ids only.")
-        return LocalFile(target)
-    if not (wanted := target.path or target.label):
-        raise NotFoundError(f"There is no file {name}.", f"For the Hub, add a type: {name}:Q4_K_M.")
-    repository = _open_repository(target, reporter)
-    if not repository.has(wanted):
-        wanted = choose_gguf(repository.all_files(), wanted, target.repo_id)[0]
-    return HubFile(repository, wanted)
+    if isinstance(target, HubName):
+        return find_in_repository(_open_repository(target, reporter), target, reporter)
+    if revision is not None:
+        raise OptionError(f"{name} is a file, and --revision applies to Hub ids only.")
+    return LocalFile(target)
 
 
-def fetch_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> Path:
+def fetch_gguf(name: str | Path, reporter: Reporter) -> Path:
     """Return a GGUF's path here. One on the Hub is first downloaded, with all of its shards."""
-    if isinstance(file := find_gguf(name, revision, reporter), LocalFile):
+    return _downloaded(find_gguf(name, None, reporter), reporter)
+
+
+def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Reporter) -> File:
+    """Find a GGUF whose metadata is to change. A dry run needs only its header from the Hub."""
+    if destination.in_place and isinstance(parse_name(name, None), HubName):
+        raise OptionError(
+            f"{name} is not a file on this machine, so it cannot be changed in place.",
+            "For a GGUF on the Hub, write a copy with -o.",
+        )
+    file = find_gguf(name, None, reporter)
+    return file if destination.dry_run else LocalFile(_downloaded(file, reporter))
+
+
+def open_gguf_or_source(name: str, revision: str | None, reporter: Reporter) -> Path | Source:
+    """Return a GGUF's path as `fetch_gguf` does, or open the checkpoint if the name is of one."""
+    target = parse_name(name, revision)
+    if isinstance(target, Path):
+        if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
+            return _downloaded(find_gguf(name, revision, reporter), reporter)
+        return open_source(name, revision, reporter)
+    repository = _open_repository(target, reporter)
+    is_whole = not target.path or (repository.has(target.path) and "/" not in target.path)
+    if is_whole and not target.names_gguf and not is_gguf_repository(repository):
+        return repository
+    return _downloaded(find_in_repository(repository, target, reporter), reporter)
+
+
+def _downloaded(file: File, reporter: Reporter) -> Path:
+    if isinstance(file, LocalFile):
         return file.path
     repository, shards = file.repository, require_all_shards(file)
     needs = {p: size for shard in shards for p, size in repository.room_to_fetch(shard).items()}
-    require_room(f"Downloading {name}", needs)
+    require_room(f"Downloading {file}", needs)
     first, *_ = map(repository.path, shards)
     return first
-
-
-def names_gguf(name: str) -> bool:
-    """Tell a GGUF from a checkpoint, for the verbs that take either."""
-    if isinstance(target := parse_name(name, None), HubName):
-        return bool(target.label)
-    return target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir())
 
 
 def _open_repository(name: HubName, reporter: Reporter, stream: bool = False) -> Source:

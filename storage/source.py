@@ -28,6 +28,8 @@ class Source(ABC):
     name: str
     """The model's name, without its owner."""
     repo_id: str | None = None
+    revision: str | None = None
+    """The branch, tag or commit that was asked of the Hub."""
     commit: str | None = None
     is_remote = False
     streams = False
@@ -51,6 +53,11 @@ class Source(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A text that changes when the files do."""
+
+    def file_fingerprint(self, file: str) -> str:
+        """A text that changes when this one file does. Nothing is fetched."""
+        status = self.path(file).stat()
+        return f"{status.st_size} {status.st_mtime_ns}"
 
     def room_to_fetch(self, file: str) -> dict[Path, int]:
         """Where the file will go and its size, if it is not yet on this machine."""

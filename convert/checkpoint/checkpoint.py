@@ -65,9 +65,11 @@ class Checkpoint:
         return Weights(tensors, self.model.location)
 
 
-def open_checkpoint(options: SourceOptions, reporter: Reporter) -> Checkpoint:
+def open_checkpoint(
+    options: SourceOptions, reporter: Reporter, opened: Source | None = None
+) -> Checkpoint:
     base, tokenizer, stream = options.base, options.tokenizer, options.stream
-    source = open_source(options.source, options.revision, reporter, stream=stream)
+    source = opened or open_source(options.source, options.revision, reporter, stream=stream)
     chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
     if not source.has(lora.CONFIG_FILE):
         if base is not None:

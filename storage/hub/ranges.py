@@ -1,9 +1,7 @@
-"""Fetch one range of a file on the Hub, in spite of throttling and dropped connections."""
+"""Fetch ranges of one file on the Hub."""
 
-import random
 import re
 import threading
-from collections.abc import Callable
 
 import httpx2
 import huggingface_hub as hub
@@ -11,9 +9,11 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from ...report import HubError
+from .failures import BadAnswerError
+from .retries import Retrier
 
-_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED = 0.25, 60, 600
-_TRANSIENT = (408, 429, 500, 502, 503, 504, *range(520, 530))
+_EXPIRED = (400, 401, 403, 404, 410)
+"""The statuses with which CDNs refuse a signed address that is too old."""
 
 
 class RangeIgnoredError(HubError):
@@ -22,64 +22,98 @@ class RangeIgnoredError(HubError):
     code = "range-ignored"
 
 
-def fetch_range(
-    url: str,
-    start: int,
-    length: int,
-    *,
-    tries: int,
-    on_wait: Callable[[str, float], None],
-    stopping: threading.Event,
-) -> bytearray:
-    """The range must lie within the file. Only tries that bring no byte count against `tries`."""
-    data, failures = bytearray(), 0
-    while True:
-        before = len(data)
+class RangeFetcher:
+    """Fetches ranges of one file, from any number of threads.
+
+    Each request to the file's resolve/ URL counts against the Hub's quota. The address that it
+    redirects to does not, so that address is kept until it stops working.
+    """
+
+    def __init__(self, url: str, name: str, size: int, retrier: Retrier) -> None:
+        self._url, self._name, self._size, self._retrier = httpx2.URL(url), name, size, retrier
+        self._address: httpx2.URL | None = None
+        self._lock = threading.Lock()
+
+    def fetch(self, start: int, length: int, stopping: threading.Event | None = None) -> bytearray:
+        """Return fewer bytes if the file ends first."""
+        data, end = bytearray(), min(start + length, self._size)
+        stopping = stopping or threading.Event()
+
+        def request() -> None:
+            try:
+                self._receive(start, end, data, stopping)
+            except errors.HfHubHTTPError as error:
+                if error.response.status_code not in _EXPIRED:
+                    raise
+                self._receive(start, end, data, stopping)
+
+        if start < end:
+            self._retrier.run(request, self._name, received=data.__len__, stopping=stopping)
+        return data
+
+    def _receive(self, start: int, end: int, data: bytearray, stopping: threading.Event) -> None:
+        """Add the rest of the range to `data`, which holds its beginning."""
+        address = self._resolved()
         try:
-            _receive(url, start + before, start + length, data, stopping)
-            if len(data) >= length:
-                del data[length:]
-                return data
+            self._read(address, start, end, data, stopping)
+        except (errors.HfHubHTTPError, BadAnswerError, httpx2.ConnectError) as error:
+            is_only_busy = isinstance(error, BadAnswerError) and error.response is not None
+            if not is_only_busy:
+                self._replace(address, None)
+            raise
+        if len(data) < end - start:
             raise httpx2.ReadError("the answer was cut short")
-        except (httpx2.TransportError, errors.HfHubHTTPError) as error:
-            response = error.response if isinstance(error, errors.HfHubHTTPError) else None
-            failures = 1 if len(data) > before else failures + 1
-            is_final = response is not None and response.status_code not in _TRANSIENT
-            if is_final or failures >= tries or stopping.is_set():
-                raise
-            wait = min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT) * random.uniform(1, 1.25)
-            wait = max(wait, 0 if response is None else _asked_wait(response))
-            on_wait(str(error) if response is None else f"status {response.status_code}", wait)
-            stopping.wait(wait)
+        del data[end - start :]
 
+    def _read(
+        self, address: httpx2.URL, start: int, end: int, data: bytearray, stopping: threading.Event
+    ) -> None:
+        first = start + len(data)
+        if first >= end:  # the connection broke after the last byte
+            return
+        is_hub = (address.scheme, address.netloc) == (self._url.scheme, self._url.netloc)
+        headers = build_hf_headers(token=None if is_hub else False)
+        headers |= {"Range": f"bytes={first}-{end - 1}", "Accept-Encoding": "identity"}
+        # The client also leaves the token out when a redirect leads to another host.
+        with hub.get_session().stream(
+            "GET",
+            address,
+            headers=headers,
+            follow_redirects=True,
+            timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        ) as response:
+            hf_raise_for_status(response)
+            is_partial = response.status_code == httpx2.codes.PARTIAL_CONTENT
+            self._require_start(response, first, is_partial)
+            if response.history:  # some mirrors redirect a GET, but not a HEAD
+                self._replace(address, response.url)
+            for piece in response.iter_bytes():
+                data += piece
+                # Reading to the end keeps the connection, but a whole file must not be read.
+                if stopping.is_set() or len(data) >= end - start + is_partial:
+                    break
 
-def _receive(url: str, start: int, end: int, data: bytearray, stopping: threading.Event) -> None:
-    # The client leaves the token out when a redirect leads to another host, such as the CDN.
-    headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-    wanted = len(data) + end - start
-    with hub.get_session().stream(
-        "GET",
-        url,
-        headers=build_hf_headers() | headers,
-        follow_redirects=True,
-        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-    ) as response:
-        hf_raise_for_status(response)
-        is_partial = response.status_code == httpx2.codes.PARTIAL_CONTENT
+    def _require_start(self, response: httpx2.Response, start: int, is_partial: bool) -> None:
         stated = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
-        begins = int(stated[1]) if stated else start if is_partial else 0
-        if begins != start:
-            raise RangeIgnoredError
-        for piece in response.iter_bytes():
-            data += piece
-            # Reading to the end keeps the connection, but a whole file must not be read.
-            if stopping.is_set() or len(data) >= wanted + is_partial:
-                break
+        size = int(response.headers.get("Content-Length", self._size))
+        if not (is_partial or stated) and size != self._size:
+            raise BadAnswerError(f"{size:,} bytes that are not the file")
+        if (int(stated[1]) if stated else start if is_partial else 0) != start:
+            raise RangeIgnoredError(
+                f"The server of {self._name} ignores Range requests, so it cannot be streamed.",
+                "Download the checkpoint instead.",
+            )
 
+    def _resolved(self) -> httpx2.URL:
+        with self._lock:
+            if self._address is None:
+                # By default it asks for Xet's description of the file, and we need the redirect.
+                metadata = hub.get_hf_file_metadata(str(self._url), headers={"Accept": "*/*"})
+                self._address = httpx2.URL(metadata.location)
+            return self._address
 
-def _asked_wait(response: httpx2.Response) -> float:
-    """Return the seconds that the server asks us to wait, in Retry-After or RateLimit."""
-    found = re.fullmatch(r"(\d{1,9})", response.headers.get("Retry-After", ""))
-    if not found and response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
-        found = re.search(r"\bt=(\d{1,9})", response.headers.get("RateLimit", ""))
-    return min(int(found[1]), _LONGEST_ASKED) if found else 0
+    def _replace(self, used: httpx2.URL, new: httpx2.URL | None) -> None:
+        """Replace the kept address, unless another thread already has."""
+        with self._lock:
+            if self._address is used:
+                self._address = new

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,21 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from tqdm import tqdm
 
-from ...report import Advance, HubError, Reporter
+from ...report import Advance, Reporter
 from ..source import Source
+from .failures import FAILURES, explain
 from .prefetch import Remote
-from .ranges import RangeIgnoredError, fetch_range
+from .ranges import RangeFetcher, RangeIgnoredError
+from .retries import Retrier
+from .snapshot import (
+    Listing,
+    cached_listing,
+    cached_snapshot,
+    downloaded_files,
+    link_unchanged_files,
+)
 
 _WORTH_A_PROGRESS_BAR = 20_000_000
-_WORTH_A_NOTICE = 2
-_TRIES = 5
-_TRIES_WHEN_STREAMING = 16  # about eight minutes: an outage should not end hours of work
-_HUB_ERRORS = (
-    errors.HfHubHTTPError,
-    errors.EntryNotFoundError,
-    errors.OfflineModeIsEnabled,
-    errors.HFValidationError,
-    httpx2.HTTPError,
-)
 
 
 class HubRepository(Source):
@@ -40,35 +40,32 @@ class HubRepository(Source):
         """With `stream`, weights that the cache lacks are read by ranges and not stored."""
         self.streams, self._remote = stream, Remote(self._fetch)
         self.repo_id = self.location = repo_id
-        self.name = repo_id.rpartition("/")[2]
-        self._revision = revision
-        self._reporter = reporter
-        with self._explained():
-            # This also resolves the revision and lists the files, from the cache when offline.
-            snapshot = hub.snapshot_download(
-                repo_id,
-                revision=revision,
-                allow_patterns=["config.json"],
-                tqdm_class=_bar_reporting_to(lambda amount: None),
-            )
-        self._snapshot = Path(snapshot)
+        self.name, self.revision = repo_id.rpartition("/")[2], revision
+        self._reporter, self._retrier = reporter, Retrier(reporter, streams=stream)
+        self._fetchers: dict[str, RangeFetcher] = {}
+        with self._explained(repo_id):
+            self._snapshot = self._find_snapshot()
         self.commit = self._snapshot.name
-        self._sizes = self._list_files()
+        self._listing = self._list_files()
+        link_unchanged_files(repo_id, self._snapshot, self._listing)
 
     def files(self, folder: str = "") -> list[str]:
-        return sorted(file for file in self._sizes if file.rpartition("/")[0] == folder)
+        return sorted(file for file in self._listing if file.rpartition("/")[0] == folder)
 
     def all_files(self) -> list[str]:
-        return sorted(self._sizes)
+        return sorted(self._listing)
 
     def has(self, file: str) -> bool:
-        return file in self._sizes
+        return file in self._listing
 
     def size(self, file: str) -> int:
-        return self._sizes[file]
+        return self._listing[file].size
 
     def fingerprint(self) -> str:
         return self._snapshot.name
+
+    def file_fingerprint(self, file: str) -> str:
+        return self._listing[file].blob_id
 
     def remote(self, file: str) -> Remote | None:
         return None if self._is_here(file) else self._remote
@@ -76,7 +73,7 @@ class HubRepository(Source):
     def room_to_fetch(self, file: str) -> dict[Path, int]:
         if self._is_here(file):
             return {}
-        # An earlier commit may have left the same file. The listing has no hash to tell by.
+        # Another program may have left the same blob without a listing, so only its size can tell.
         blobs = self._snapshot.parents[1] / "blobs"
         known = any(blob.stat().st_size == self.size(file) for blob in blobs.glob("*"))
         return {} if known else {self._snapshot / file: self.size(file)}
@@ -84,13 +81,12 @@ class HubRepository(Source):
     def path(self, file: str) -> Path:
         if self._is_here(file):
             return self._snapshot / file
-        size = self.size(file)
+        size, wanted = self.size(file), self.describe(file)
         reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Reporter()
-        with self._explained(file), reporter.progress(f"Downloading {file}", size) as advance:
+        download = partial(hub.hf_hub_download, self.location, file, revision=self.commit)
+        with reporter.progress(f"Downloading {file}", size) as advance, self._explained(wanted):
             bar = _bar_reporting_to(advance)
-            return Path(
-                hub.hf_hub_download(self.location, file, revision=self.commit, tqdm_class=bar)
-            )
+            return Path(self._retrier.run(lambda: download(tqdm_class=bar), wanted))
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
         """Fetch only the range, so that a plan can be checked before any weight is downloaded."""
@@ -101,78 +97,60 @@ class HubRepository(Source):
     def _fetch(
         self, file: str, start: int, length: int, stopping: threading.Event | None
     ) -> bytearray:
-        def on_wait(cause: str, seconds: float) -> None:
-            if seconds >= _WORTH_A_NOTICE:
-                self._reporter.notice(f"Fetching {file} again in {seconds:.0f} s, after {cause}.")
-
-        if (length := min(length, self.size(file) - start)) <= 0:
-            return bytearray()
-        url = hub.hf_hub_url(self.location, file, revision=self.commit)
-        tries = _TRIES_WHEN_STREAMING if self.streams else _TRIES
+        url, wanted = hub.hf_hub_url(self.location, file, revision=self.commit), self.describe(file)
+        new = RangeFetcher(url, wanted, self.size(file), self._retrier)
         try:
-            with self._explained(file):
-                stopping = stopping or threading.Event()
-                return fetch_range(
-                    url, start, length, tries=tries, on_wait=on_wait, stopping=stopping
-                )
+            with self._explained(wanted):
+                return self._fetchers.setdefault(file, new).fetch(start, length, stopping)
         except RangeIgnoredError:
             if self.streams:
-                raise HubError(
-                    f"The server of {self.describe(file)} ignores Range requests, so the file "
-                    "cannot be streamed.",
-                    "Download the checkpoint instead.",
-                ) from None
+                raise
         return bytearray(super().read_range(file, start, length))
 
     def _is_here(self, file: str) -> bool:
         return (self._snapshot / file).is_file()
 
-    def _list_files(self) -> dict[str, int]:
-        try:
-            tree = hub.get_cached_repo_tree(self.location, revision=self.commit)
-        except errors.CachedRepoTreeNotFoundError:
-            self._reporter.warning(
-                f"The Hub could not list {self.location}, so only its cached files are used. "
-                "Stop tokens or a template in a file that was never downloaded will be missed."
+    def _find_snapshot(self) -> Path:
+        """Resolve the revision and cache its listing. If the Hub fails, use the last one cached."""
+
+        def refresh() -> str:
+            # No file is downloaded. `force_download` only stops a silent fall back to the cache.
+            return hub.snapshot_download(
+                self.location,
+                revision=self.revision,
+                allow_patterns=[],
+                force_download=True,
+                tqdm_class=_bar_reporting_to(lambda amount: None),
             )
-            cached = (path for path in self._snapshot.rglob("*") if path.is_file())
-            return {p.relative_to(self._snapshot).as_posix(): p.stat().st_size for p in cached}
-        return {entry.path: entry.size for entry in tree}
+
+        cached = cached_snapshot(self.location, self.revision)
+        # A machine with no network should not have to wait before it uses its cache.
+        final = (httpx2.ConnectError, httpx2.ConnectTimeout) if cached else ()
+        try:
+            return Path(self._retrier.run(refresh, self.location, final=final))
+        except FAILURES as error:
+            if not cached or isinstance(error, errors.RevisionNotFoundError):
+                raise
+            if not constants.HF_HUB_OFFLINE:
+                cause = explain(error, self.location, self.revision, self.location).cause
+                self._reporter.notice(f"{cause} Using the cached commit {cached.name[:7]}.")
+            return cached
+
+    def _list_files(self) -> Listing:
+        if (listing := cached_listing(self.location, self._snapshot.name)) is not None:
+            return listing
+        self._reporter.warning(
+            f"The Hub could not list {self.location}, so only its cached files are used. "
+            "Stop tokens or a template in a file that was never downloaded will be missed."
+        )
+        return downloaded_files(self._snapshot)
 
     @contextmanager
-    def _explained(self, file: str | None = None) -> Iterator[None]:
+    def _explained(self, wanted: str) -> Iterator[None]:
         try:
             yield
-        except _HUB_ERRORS as error:
-            raise HubError(*self._explain(error, file)) from error
-
-    def _explain(self, error: BaseException, file: str | None) -> tuple[str, str]:
-        """Return the cause and the remedy."""
-        wanted = self.describe(file) if file else self.location
-        # "Not in the cache" wraps the reason why the Hub did not supply it.
-        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
-            error = error.__cause__
-        name, login = self.location, "run `hf auth login` or set HF_TOKEN."
-        match error:
-            case errors.GatedRepoError():
-                page = f"{constants.ENDPOINT}/{name}"
-                return f"{name} is gated.", f"Accept its terms at {page}, then {login}"
-            case errors.RepositoryNotFoundError() | errors.HFValidationError():
-                cause = f"{name} is neither a folder here nor a repository on the Hub."
-                return cause, f"Check the spelling. If it is private, {login}"
-            case errors.RevisionNotFoundError():
-                return f"{name} has no revision {self._revision!r}.", "Check --revision."
-            case errors.HfHubHTTPError():
-                status = error.response.status_code
-                cause = f"The Hub answered {status} {error.response.reason_phrase} for {wanted}."
-                remedy = "Check your token" if status in (401, 403) else "Try again later"
-            case _ if constants.HF_HUB_OFFLINE:
-                cause = f"{wanted} is not in the cache, and HF_HUB_OFFLINE is set."
-                remedy = "Unset it"
-            case _:
-                cause = f"Cannot reach {constants.ENDPOINT} to fetch {wanted} ({error})."
-                remedy = "Check the network"
-        return cause, f"{remedy}, or give a local folder."
+        except FAILURES as error:
+            raise explain(error, self.location, self.commit or self.revision, wanted) from error
 
 
 def _bar_reporting_to(advance: Advance) -> Any:

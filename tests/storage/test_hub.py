@@ -1,16 +1,11 @@
-"""Through the command, because huggingface_hub reads its settings when it is imported."""
+"""The command, against a stand-in for the Hub."""
 
 import socket
 
 import numpy as np
-import pytest
 import torch
 
 from glmtool.convert import convert
-from glmtool.modelfile.hub_gguf import choose_gguf, require_all_shards
-from glmtool.report import GlmtoolError
-from glmtool.storage.files import HubFile
-from glmtool.storage.source import Folder
 from tests.support import judges, synthetic
 from tests.support.files import edit_json, write_json, write_safetensors
 
@@ -62,7 +57,7 @@ def test_a_gated_repository_opens_with_a_token(hub, glmtool):
 def test_an_unknown_repository(hub, glmtool):
     run = glmtool("convert", "someone/else")
     assert run.returncode == 2
-    assert "neither a folder here nor a repository on the Hub" in run.stderr
+    assert "neither a file or folder here nor a repository on the Hub" in run.stderr
 
 
 def test_an_unreachable_hub_still_leaves_the_cache(hub, glmtool):
@@ -130,29 +125,3 @@ def test_a_gguf_is_chosen_by_its_type(hub, script, glmtool, tmp_path):
         assert glmtool("chat", "someone/quants:q8_0", "-p", "Hi", env=env).stdout == "Hello\n"
     assert hub.downloads == ["tiny-Q8_0.gguf"]
     assert "It has tiny-Q8_0, tiny-Q4_K_M" in glmtool("serve", "someone/quants:Q4_K").stderr
-
-
-SHARDS = [f"UD/m-UD-Q2_K_XL-0000{n}-of-00002.gguf" for n in (1, 2)]
-FILES = ["m-F16.gguf", "m-BF16.gguf", "m.Q4_0.gguf", "m-IQ4_NL.gguf", "n-IQ4_NL.gguf", *SHARDS]
-
-
-@pytest.mark.parametrize(
-    ("label", "chosen"),
-    [("f16", FILES[:1]), ("Q4_0", FILES[2:3]), ("Q2_K_XL", SHARDS), ("n-IQ4_NL.gguf", FILES[4:5])],
-)
-def test_which_files_a_label_names(label, chosen):
-    rivals = ["m-imatrix-F16.gguf", "m.Q4_0-00001-of-00002.gguf", "m.Q4_0-00002-of-00002.gguf"]
-    assert choose_gguf(FILES + rivals, label, REPO) == chosen
-
-
-@pytest.mark.parametrize(("label", "cause"), [("IQ4_NL", "more than one"), ("Q2_K", "has no")])
-def test_a_label_that_names_no_whole_model(label, cause):
-    with pytest.raises(GlmtoolError, match=cause):
-        choose_gguf(FILES[:-1], label, REPO)
-
-
-def test_a_model_that_lacks_a_shard(tmp_path):
-    (tmp_path / "UD").mkdir()
-    (tmp_path / SHARDS[0]).touch()
-    with pytest.raises(GlmtoolError, match="only 1 of"):
-        require_all_shards(HubFile(Folder(tmp_path), SHARDS[0]))

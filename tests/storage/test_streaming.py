@@ -4,16 +4,15 @@ import re
 import shutil
 import threading
 
-import httpx2
 import pytest
 import torch
-from huggingface_hub.errors import HfHubHTTPError
 
 from glmtool.convert import convert
-from glmtool.storage.hub import prefetch, ranges
+from glmtool.modelfile.resolve import open_source
+from glmtool.report.errors import HubError
+from glmtool.storage.hub import prefetch
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
-from tests.support.hub import serving
 
 from .conftest import REPO
 
@@ -27,50 +26,61 @@ def hub(hub):
 
 
 @pytest.fixture
-def fetch(tmp_path, monkeypatch):
-    monkeypatch.setattr(ranges, "_FIRST_WAIT", 0.001)
-    (tmp_path / "data").write_bytes(DATA)
-    with serving(unruly_hub.Cdn) as cdn:
+def fetch(hub, checkpoint, reporter):
+    (checkpoint / "data.bin").write_bytes(DATA)
+    repository = open_source(REPO, None, reporter, stream=True)
 
-        def run(*faults, start=1000):
-            cdn.faults, run.waits = iter(faults), []
-            options = {"on_wait": lambda _, wait: run.waits.append(wait), "tries": 4}
-            url = cdn.link(tmp_path / "data")
-            return ranges.fetch_range(url, start, 5000, stopping=threading.Event(), **options)
+    def run(*faults, start=1000):
+        hub.cdn.faults = iter(faults)
+        return repository.read_range("data.bin", start, 5000)
 
-        yield run
+    return run
 
 
-def test_a_range_survives_more_faults_than_tries_while_bytes_arrive(fetch):
-    assert fetch(429, 503, "cut", "drop", 500, "short", 502) == DATA[1000:6000]
-    assert fetch.waits[1] > fetch.waits[0] and len(fetch.waits) == 7
+def test_a_range_survives_more_faults_than_tries_while_bytes_arrive(hub, fetch):
+    faults = [429, 503, "cut", "drop", *[500] * 12, "short", 502]
+    assert fetch(*faults) == DATA[1000:6000]
+    assert hub.waits[1] > hub.waits[0] and len(hub.waits) == len(faults)
+    assert len(hub.weight_requests) == 1
 
 
 @pytest.mark.parametrize(
-    ("faults", "error", "waits"),
+    ("faults", "cause", "waits"),
     [
-        ([503] * 4, HfHubHTTPError, 3),
-        (["drop"] * 4, httpx2.TransportError, 3),
-        ([404], HfHubHTTPError, 0),
-        (["whole"], ranges.RangeIgnoredError, 0),
+        ([503] * 16, "answered 503", 15),
+        (["drop"] * 16, "Cannot reach", 15),
+        ([404] * 2, "answered 404", 0),
+        (["whole"], "ignores Range", 0),
     ],
 )
-def test_when_it_gives_up(fetch, faults, error, waits):
-    with pytest.raises(error):
+def test_when_it_gives_up(hub, fetch, faults, cause, waits):
+    with pytest.raises(HubError, match=cause):
         fetch(*faults)
-    assert len(fetch.waits) == waits
+    assert len(hub.waits) == waits
 
 
-def test_the_start_of_a_whole_file_serves_as_a_range(fetch):
-    assert fetch("whole", start=0) == DATA[:5000]
+@pytest.mark.parametrize("fault", ["whole", "html"])
+def test_the_start_of_a_whole_file_serves_as_a_range_and_a_page_does_not(fetch, fault):
+    assert fetch(fault, start=0) == DATA[:5000]
 
 
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [({"Retry-After": "7"}, 7), ({"RateLimit": '"resolvers";r=0;t=42'}, 42), ({}, 0)],
-)
-def test_it_waits_as_long_as_the_server_asks(headers, seconds):
-    assert ranges._asked_wait(httpx2.Response(429, headers=headers)) == seconds
+@pytest.mark.parametrize("redirects_head", [True, False])
+def test_a_file_is_resolved_once_and_again_when_its_address_expires(
+    hub, fetch, monkeypatch, redirects_head
+):
+    hub.redirects_head = redirects_head
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    assert [fetch(start=n) for n in range(5)] == [DATA[n : n + 5000] for n in range(5)]
+    assert len(hub.weight_requests) == 1
+    assert fetch("expire") == fetch() == DATA[1000:6000]
+    assert [token for _, token in hub.weight_requests] == ["Bearer secret"] * 2
+    assert not [headers for headers in hub.cdn.requests if "Authorization" in headers]
+
+
+def test_a_streamed_conversion_resolves_its_file_once(hub, monkeypatch):
+    monkeypatch.setattr(prefetch, "_LARGEST_REQUEST", 1 << 14)
+    convert(REPO, stream=True)
+    assert len(hub.weight_requests) == 1 and len(hub.cdn.requests) > 20
 
 
 def test_streaming_through_faults_gives_the_same_bytes_and_stores_no_weights(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import threading
+from collections import defaultdict
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -20,6 +21,9 @@ class Hub(ThreadingHTTPServer):
         self.tokens = {}
         """id → the token that opens it, for those that are gated"""
         self.downloads = []
+        self.faults = defaultdict(lambda: iter(()))
+        """kind of request → its faults in turn: a status, "drop", "cut", "short" or "html"."""
+        self.fault_headers = {}
         self.url = f"http://127.0.0.1:{self.server_port}"
 
 
@@ -35,19 +39,47 @@ def serving(server=Hub):
             thread.join()
 
 
-def _sha(data):
+def sha(data):
     return hashlib.sha1(data).hexdigest()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Answering(BaseHTTPRequestHandler):
+    fault = None
+
+    def _send(self, status, body, headers):
+        if self.fault == "drop":
+            return
+        if self.fault == "html":
+            status, body, headers = 200, b"<html>Sign in</html>", {"Content-Type": "text/html"}
+        elif isinstance(self.fault, int):
+            status, body, headers = self.fault, b"Not now", self.server.fault_headers
+        sent = body[: len(body) // 2] if self.fault in ("cut", "short") else body
+        length = len(sent if self.fault == "short" else body)
+        self.send_response(status)
+        for name, value in {"Content-Length": length, **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(sent)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class _Handler(Answering):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
         match = _API.fullmatch(path) or _FILE.fullmatch(path)
         if not match or match[1] not in self.server.repositories:
             return self._send(401, b"", {"X-Error-Code": "RepoNotFound"})
         repo_id, kind, revision = match.groups()[:3]
+        request = "tree" if kind == "tree" else "commit"
+        if kind == "resolve":
+            is_range = re.fullmatch(r"bytes=\d+-\d+", self.headers["Range"] or "")
+            request = "head" if self.command == "HEAD" else "range" if is_range else "download"
+        self.fault = next(self.server.faults[request], None)
         folders = self.server.repositories[repo_id]
-        commits = {name: _sha(bytes(folder)) for name, folder in folders.items()}
+        commits = {name: sha(bytes(folder)) for name, folder in folders.items()}
         name = next((n for n in folders if (revision or "main") in (n, commits[n])), None)
         if name is None:
             return self._send(404, b"", {"X-Error-Code": "RevisionNotFound"})
@@ -60,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
                     "type": "file",
                     "path": str(file.relative_to(folders[name])),
                     "size": file.stat().st_size,
-                    "oid": _sha(file.read_bytes()),
+                    "oid": sha(file.read_bytes()),
                 }
                 for file in folders[name].rglob("*.*")
             ]
@@ -73,20 +105,34 @@ class _Handler(BaseHTTPRequestHandler):
         if token and self.headers["Authorization"] != f"Bearer {token}":
             return self._send(401, b"", {"X-Error-Code": "GatedRepo"})
         data = file.read_bytes()
-        headers = {"X-Repo-Commit": commit, "ETag": f'"{_sha(data)}"'}
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{sha(data)}"'}
         if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
             return self._send(206, data[int(wanted[1]) : int(wanted[2]) + 1], headers)
         if self.command == "GET":
             self.server.downloads.append(file.name)
         return self._send(200, data, headers)
 
-    def _send(self, status, body, headers):
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
 
-    def log_message(self, *arguments):
-        pass
+@contextmanager
+def as_the_hub(monkeypatch, home):
+    """Serve, and point huggingface_hub at the server, in this process and in its children."""
+    from huggingface_hub import constants
+
+    from glmtool.storage.hub import retries
+
+    with serving() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HOME", str(home))
+        for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):
+            monkeypatch.delenv(name, raising=False)
+        for name, value in {
+            "ENDPOINT": hub.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(home / "hub"),
+            "HF_TOKEN_PATH": str(home / "token"),
+            "HF_HUB_OFFLINE": False,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        hub.waits = []
+        monkeypatch.setattr(retries, "_pause", lambda seconds, _: hub.waits.append(seconds))
+        yield hub
