@@ -1,45 +1,16 @@
 """See the input of each multiplication by a weight, through llama.cpp's evaluation callback."""
 
 from collections.abc import Callable, Iterable
-from ctypes import (
-    CFUNCTYPE,
-    Structure,
-    c_bool,
-    c_char,
-    c_char_p,
-    c_int,
-    c_int32,
-    c_int64,
-    c_size_t,
-    c_void_p,
-)
+from ctypes import CFUNCTYPE, c_bool, c_char, c_char_p, c_int, c_size_t, c_void_p
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from .graph import GgmlTensor
 from .library import ggml
 
 _F32 = 0  # ggml_type
-
-
-class _Tensor(Structure):
-    """The fields of ggml_tensor, up to its name."""
-
-    _fields_ = (
-        ("type", c_int),
-        ("buffer", c_void_p),
-        ("sizes", c_int64 * 4),
-        ("strides", c_size_t * 4),
-        ("op", c_int),
-        ("op_parameters", c_int32 * 16),
-        ("flags", c_int32),
-        ("sources", c_void_p * 10),
-        ("view_source", c_void_p),
-        ("view_offset", c_size_t),
-        ("data", c_void_p),
-        ("name", c_char * 64),
-    )
 
 
 class Product(NamedTuple):
@@ -71,10 +42,10 @@ class Observer:
 
     def _on_node(self, address: int, is_asking: bool, _user_data: int) -> bool:
         """llama.cpp first asks whether we want a node, and calls again once it is computed."""
-        node = _Tensor.from_address(address)
+        node = GgmlTensor.from_address(address)
         if node.op != self._plain and node.op != self._routed:
             return False
-        weight, inputs = (_Tensor.from_address(source) for source in node.sources[:2])
+        weight, inputs = (GgmlTensor.from_address(source) for source in node.sources[:2])
         # A weight that was copied to a GPU for this batch is called CUDA0#NAME#0.
         name = (weight.name.split(b"#")[1:] or [weight.name])[0].decode(errors="replace")
         if is_asking:
@@ -95,7 +66,10 @@ def _operation(name: bytes) -> int:
 
 
 def _array(address: int, dtype: type) -> np.ndarray:
-    tensor, size = _Tensor.from_address(address), ggml("ggml_nbytes", c_size_t, c_void_p)(address)
+    tensor, size = (
+        GgmlTensor.from_address(address),
+        ggml("ggml_nbytes", c_size_t, c_void_p)(address),
+    )
     if _is_in_main_memory(tensor):
         data = (c_char * size).from_address(tensor.data)
     else:
@@ -105,5 +79,5 @@ def _array(address: int, dtype: type) -> np.ndarray:
     return np.ndarray(tensor.sizes[::-1], dtype, data, strides=tensor.strides[::-1])
 
 
-def _is_in_main_memory(tensor: _Tensor) -> bool:
+def _is_in_main_memory(tensor: GgmlTensor) -> bool:
     return ggml("ggml_backend_buffer_is_host", c_bool, c_void_p)(tensor.buffer)

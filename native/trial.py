@@ -1,4 +1,4 @@
-"""Ask llama.cpp whether it would load a file. A bad one can abort it, so it runs in a worker."""
+"""Ask llama.cpp whether it would run a file. A bad one can abort it, so it runs in a worker."""
 
 import ctypes
 import json
@@ -12,9 +12,12 @@ from pathlib import Path
 
 from ..report import GlmtoolError, SetupError
 from ..system.process import WorkerProcess
+from .graph import graph_fault
 from .library import backend, captured_log, ggml
 
 _MAX_SECONDS = 20
+_CONTEXT, _BATCH = 256, 8
+_NEEDS_MAIN_MODEL = "requires ctx_other"  # a draft model runs only beside the model that it is for
 _MISSING_TENSOR = re.compile(r"(?:missing )?tensor '(.*)'(?: not found)?$")
 
 worker = WorkerProcess(["-m", __spec__.name])
@@ -22,7 +25,7 @@ worker = WorkerProcess(["-m", __spec__.name])
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why llama.cpp will not load a file."""
+    """Why llama.cpp will not load or run a file."""
 
     cause: str
     """llama.cpp's own words, without a full stop."""
@@ -31,7 +34,7 @@ class Refusal:
 
 
 def refusal(path: Path, *, vocab_only: bool) -> Refusal | None:
-    """None if llama.cpp would load the file. No weight is read."""
+    """None if llama.cpp would load the file and run a token. No weight is read."""
     answer = worker.ask([str(path), vocab_only], _MAX_SECONDS)
     if "unavailable" in answer:
         raise SetupError(answer["unavailable"])
@@ -54,11 +57,26 @@ def _try_loading(path: str, vocab_only: bool) -> None:
     parameters.load_mode, parameters.use_extra_bufts = api.LLAMA_LOAD_MODE_NONE, False
     with captured_log() as log:
         model = api.llama_model_load_from_file(os.fsencode(path), parameters)
-    if model:
-        _answer()
-        api.llama_model_free(model)
-    else:
+    if not model:
         _answer(error=log.cause.removeprefix("error loading model: ").replace(path, "the file"))
+        return
+    _answer(error=None if vocab_only else _why_it_cannot_run(model))
+    api.llama_model_free(model)
+
+
+def _why_it_cannot_run(model: int) -> str | None:
+    """Make a small context. Its cache is not allocated, since the model's weights were not."""
+    api = backend()
+    parameters = api.llama_context_default_params()
+    parameters.n_ctx, parameters.n_threads, parameters.n_threads_batch = _CONTEXT, 1, 1
+    parameters.n_batch = parameters.n_ubatch = _BATCH
+    with captured_log() as log:
+        context = api.llama_init_from_model(model, parameters)
+    if not context:
+        return None if _NEEDS_MAIN_MODEL in log.cause else log.cause
+    fault = graph_fault(context)
+    api.llama_free(context)
+    return fault
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p)
