@@ -15,6 +15,7 @@ from ..eog.rules import find_token
 from ..eog.slots import stop_changes, stored_stops
 from ..markup.template import read_template_file
 from ..modelfile.model_file import ModelFile
+from ..modelfile.resolve import fetch_to_rewrite
 from ..options.audit import EditOptions, RuleOptions
 from ..options.output import RewriteOptions
 from ..report import OptionError, Reporter, excerpt
@@ -47,7 +48,7 @@ class Edit:
 def edit_file(
     file: str | Path, destination: RewriteOptions, edits: EditOptions, reporter: Reporter
 ) -> Edit:
-    model = open_described(Path(file), None, reporter)
+    model = open_described(fetch_to_rewrite(file, destination, reporter), None, reporter)
     before = model.header.metadata
     values = {model.key(key): value for key, value in (edits.values or {}).items()}
     remove = list(map(model.key, edits.remove))

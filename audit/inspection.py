@@ -16,6 +16,7 @@ from ..markup.formats import detect_format
 from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.resolve import find_gguf
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
+from ..storage.files import File
 from ..storage.gguf.header import Typed, type_name
 from .values import plain
 
@@ -131,9 +132,9 @@ def no_such_key(file: str | Path, key: str, keys: Mapping[str, object]) -> Glmto
     return NotFoundError(f"{file} has no key {excerpt(key)}.", hint)
 
 
-def open_described(file: str | Path, revision: str | None, reporter: Reporter) -> ModelFile:
+def open_described(file: str | Path | File, revision: str | None, reporter: Reporter) -> ModelFile:
     """Open a model for its metadata. Missing later shards or tensors are only a warning."""
-    model = open_model(find_gguf(file, revision, reporter))
+    model = open_model(file if isinstance(file, File) else find_gguf(file, revision, reporter))
     if not model.has_metadata:
         raise NotFoundError(f"{file} is a later shard of a split model, and {model.gap}.")
     if model.gap:

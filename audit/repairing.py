@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from ..modelfile.model_file import open_model
+from ..modelfile.resolve import fetch_to_rewrite
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
 from ..report import Reporter
-from ..storage.files import LocalFile
 from .checking import Checker
 from .findings import Finding
 from .rewriting import rewrite
@@ -31,7 +31,7 @@ def repair_file(
     file: str | Path, destination: RewriteOptions, rules: RuleOptions, reporter: Reporter
 ) -> Repair:
     checker = Checker(rules, reporter)
-    model = open_model(LocalFile(Path(file).expanduser()))
+    model = open_model(fetch_to_rewrite(file, destination, reporter))
     if model.header.shortfall:  # with a new header, the download could not be resumed
         checked = checker.examine(model)
         return Repair(

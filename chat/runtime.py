@@ -10,6 +10,7 @@ from ..engine.loading import Loader
 from ..markup.formats import detect_format, named_format
 from ..markup.template import Template
 from ..modelfile.model_file import open_whole_model
+from ..modelfile.resolve import fetch_gguf
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
@@ -30,7 +31,7 @@ class Runtime:
         parallel: int = 1,
         spare_slots: int = 0,
     ) -> None:
-        file = open_whole_model(path)
+        file = open_whole_model(fetch_gguf(path, reporter))
         header, vocab = file.header, file.vocab
         source = options.template or header.get(Keys.Tokenizer.CHAT_TEMPLATE, str) or None
         origin = "--chat-template-file" if options.template else str(path)

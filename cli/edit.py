@@ -3,14 +3,14 @@
 from ..audit.workers import start_workers
 from ..options.audit import EditOptions
 from ..options.output import RewriteOptions
-from .flags import AsJson, LocalGguf
+from .flags import AsJson, GgufName
 from .reporting import change_line, print_json, print_paths, tell
 from .terminal import Terminal
 
 
 def edit(
     terminal: Terminal,
-    file: LocalGguf,
+    file: GgufName,
     edits: EditOptions,
     destination: RewriteOptions,
     as_json: AsJson = False,

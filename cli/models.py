@@ -16,7 +16,10 @@ class NamedModel:
 
     model: Annotated[
         str | None,
-        Flag("MODEL", "A GGUF, owner/repo:Q4_K_M, or a folder or Hub id to convert once."),
+        Flag(
+            "MODEL",
+            "A GGUF, or a checkpoint to convert once: a path, owner/repo[:Q4_K_M], or a link.",
+        ),
     ] = None
     model_option: Annotated[
         str | None, Flag("-m --model MODEL", "The same as MODEL, in llama.cpp's spelling.")

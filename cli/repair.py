@@ -3,14 +3,14 @@
 from ..audit.workers import start_workers
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
-from .flags import AsJson, LocalGguf
+from .flags import AsJson, GgufName
 from .reporting import change_line, one_line, print_json, print_paths, tell
 from .terminal import Terminal
 
 
 def repair(
     terminal: Terminal,
-    file: LocalGguf,
+    file: GgufName,
     destination: RewriteOptions,
     rules: RuleOptions,
     as_json: AsJson = False,

@@ -32,7 +32,9 @@ def serve(
         template.applied_to(options),
         template.arguments(),
     )
-    alias = server.alias or Path(name).absolute().name.removesuffix(".gguf")
+    alias = server.alias or Path(name.removesuffix("?download=true")).absolute().name.removesuffix(
+        ".gguf"
+    )
     serve_model(
         gguf_path(name, named.revision, terminal),
         replace(server, alias=alias),

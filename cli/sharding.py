@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..options.output import OutputOptions, ShardOptions
-from .flags import AsJson, LocalGguf
+from .flags import AsJson, GgufName
 from .reporting import print_json, print_paths
 from .terminal import Terminal
 
 
 def split(
     terminal: Terminal,
-    file: LocalGguf,
+    file: GgufName,
     destination: OutputOptions,
     shards: ShardOptions,
     as_json: AsJson = False,
@@ -23,7 +23,7 @@ def split(
 
 
 def merge(
-    terminal: Terminal, file: LocalGguf, destination: OutputOptions, as_json: AsJson = False
+    terminal: Terminal, file: GgufName, destination: OutputOptions, as_json: AsJson = False
 ) -> None:
     """Join a split model's shards into one GGUF."""
     from ..convert.sharding import merge_shards

@@ -4,14 +4,14 @@ from ..audit.workers import start_workers
 from ..options.audit import VerifyOptions
 from ..options.measure import TextOptions
 from ..options.running import DeviceOptions
-from .flags import AsJson, LocalGguf
+from .flags import AsJson, GgufName
 from .reporting import print_json, print_lines, table
 from .terminal import Terminal
 
 
 def verify(
     terminal: Terminal,
-    file: LocalGguf,
+    file: GgufName,
     options: VerifyOptions,
     passage: TextOptions,
     devices: DeviceOptions,

@@ -1,9 +1,9 @@
 """The verbs `convert` and `quantize`: read the source, plan the files, and write them."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from ..measure.imatrix import read_imatrix
+from ..modelfile.resolve import fetch_gguf
 from ..options.convert import ConvertOptions, QuantizeOptions
 from ..report import OptionError, Reporter
 from .checkpoint.checkpoint import open_checkpoint
@@ -37,7 +37,7 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
     imatrix = types.imatrix and read_imatrix(types.imatrix)
     hand_off = hand_off_to_cluster(quantize_gguf, options, reporter)
     plan = make_plan(
-        gguf_content(Path(options.source).expanduser()),
+        gguf_content(fetch_gguf(options.source, reporter)),
         mixes,
         reporter,
         imatrix=imatrix,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..modelfile.model_file import ModelFile, open_whole_model
+from ..modelfile.resolve import fetch_gguf
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
 from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
@@ -24,7 +25,7 @@ def split_model(
 ) -> tuple[Path, ...]:
     if shards.split_max_size is None and shards.split_max_tensors is None:
         shards = replace(shards, split_max_tensors=_USUAL_TENSORS)
-    model = open_whole_model(file)
+    model = open_whole_model(fetch_gguf(file, reporter))
     layouts = _layouts(model, shards)
     if len(layouts) == 1:
         raise OptionError(
@@ -49,7 +50,7 @@ def split_model(
 
 
 def merge_shards(file: str | Path, destination: OutputOptions, reporter: Reporter) -> Path:
-    model = open_whole_model(file)
+    model = open_whole_model(fetch_gguf(file, reporter))
     if SPLIT_COUNT not in model.header.metadata:
         raise OptionError(f"{file} is not split, so there is nothing to merge.")
     path, (layout,) = _named(model, destination.output), _layouts(model, UNSPLIT)

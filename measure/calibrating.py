@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..modelfile.model_file import ModelFile
+from ..modelfile.resolve import fetch_gguf
 from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import MismatchError, OptionError, Reporter
@@ -45,7 +46,7 @@ def compute_imatrix(
     others = list(map(read_imatrix, options.merge))
     if len({other.model for other in others} - {None}) > 1:
         raise MismatchError("The matrices to merge were made for different models.")
-    file = None if model is None else read_runnable(model)
+    file = None if model is None else read_runnable(fetch_gguf(model, reporter))
     require_apart([path], [*sources, *(file.paths if file else ())])
     if file:
         for other in others:

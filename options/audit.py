@@ -82,7 +82,10 @@ class VerifyOptions(ReferenceOptions):
     """What `verify` compares a running GGUF with."""
 
     baseline: Annotated[
-        Path | None, Flag("--baseline FILE", "A GGUF to measure against, or its saved logits.")
+        str | Path | None,
+        Flag(
+            "--baseline FILE", "A GGUF to measure against, here or on the Hub, or its saved logits."
+        ),
     ] = None
     save_logits: Annotated[
         Path | None,

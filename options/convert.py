@@ -107,7 +107,10 @@ class ConvertOptions:
 class QuantizeOptions:
     """Everything that `quantize` is told. A cluster's workers are sent this."""
 
-    source: Annotated[str | Path, Flag("FILE", "A GGUF of any architecture, or any shard of one.")]
+    source: Annotated[
+        str | Path,
+        Flag("FILE", "A GGUF of any architecture, or any shard of one, here or on the Hub."),
+    ]
     types: TypeOptions
     allow_requantize: Annotated[
         bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")

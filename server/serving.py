@@ -16,6 +16,7 @@ import uvicorn
 from ..chat import Sampling, Thinking
 from ..chat.request import Request
 from ..chat.runtime import Runtime
+from ..modelfile.resolve import fetch_gguf
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..report import GlmtoolError, Reporter
 from .apis.dialect import Served
@@ -29,7 +30,7 @@ _IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they
 
 
 def serve_model(
-    path: Path,
+    path: str | Path,
     server: ServerOptions,
     options: ChatOptions,
     devices: DeviceOptions,
@@ -50,6 +51,7 @@ def serve_model(
         address, port = listener.getsockname()[:2]
         if not (server.api_key or ipaddress.ip_address(address).is_loopback):
             reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
+        path = fetch_gguf(path, reporter)
         runtime = Runtime(
             path, options, devices, reporter, parallel=server.parallel, spare_slots=_SPARE_SLOTS
         )

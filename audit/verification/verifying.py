@@ -16,6 +16,7 @@ from ...measure.runner import Runner, open_tokenizer, read_runnable, running, wh
 from ...measure.sample_text import TEXT
 from ...measure.statistics import Estimate
 from ...modelfile.model_file import ModelFile, open_model
+from ...modelfile.resolve import fetch_gguf
 from ...options.audit import VerifyOptions
 from ...options.convert import SourceOptions
 from ...options.measure import TextOptions
@@ -59,7 +60,7 @@ def verify_file(
         checkpoint = open_checkpoint(origin, reporter)
     if logits:
         oracle.require_transformers(checkpoint)
-    model = open_model(LocalFile(Path(file).expanduser()))
+    model = open_model(LocalFile(fetch_gguf(file, reporter)))
     name = str(model)
     if cause := why_unloadable(model):
         return Verification(name, (judged("loading", False, cause),))
@@ -99,7 +100,7 @@ def _baseline(
     if options.baseline is None and keep is None:
         yield None
         return
-    path = options.baseline or model.path
+    path = fetch_gguf(options.baseline or model.path, reporter)
     if LocalFile(path).size() and LocalFile(path).read(0, len(MAGIC)) == MAGIC:
         if keep:
             raise OptionError(f"{path} is saved logits already, so leave out --save-logits.")
