@@ -65,6 +65,7 @@ def explain(error: BaseException, repo_id: str, revision: str | None, wanted: st
                 401: "Check your token",
                 402: "Check your account's download quota and billing",
                 403: "Check your token",
+                404: "Check the name and the revision",
             }.get(response.status_code, "Try again later")
         case BadAnswerError():
             cause, remedy = f"The Hub answered {reason} for {wanted}.", "Try again later"
