@@ -12,7 +12,8 @@ from ..modelfile.resolve import find_gguf
 from ..options.audit import CheckOptions, RuleOptions
 from ..options.convert import SourceOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter, excerpt, some_of
-from ..storage.files import File, LocalFile
+from ..storage.disk.input import LocalFile
+from ..storage.files import File
 from ..storage.gguf.names import SHARD_SUFFIX
 from ..storage.gguf.reader import NotGgufError
 from .findings import CheckedModel, Finding, Rule

@@ -17,6 +17,7 @@ from ..markup.template import read_template_file
 from ..modelfile.model_file import ModelFile
 from ..modelfile.resolve import fetch_to_rewrite
 from ..options.audit import EditOptions, RuleOptions
+from ..options.declare import input_paths
 from ..options.output import RewriteOptions
 from ..report import OptionError, Reporter, excerpt
 from ..storage.gguf.header import SCALAR_CODES, Typed
@@ -69,7 +70,9 @@ def edit_file(
     _warn_of_new_faults(Checker(RuleOptions(), reporter), model)
     if destination.dry_run or not (changes or destination.output is not None):
         return Edit(changes, ())
-    written = rewrite(model, model.header.metadata, destination, reporter)
+    written = rewrite(
+        model, model.header.metadata, destination, reporter, also_read=input_paths(edits)
+    )
     return Edit(changes, written)
 
 

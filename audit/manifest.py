@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..report import GlmtoolError, Reporter, some_of
-from ..storage.files import sha256
+from ..storage.disk.input import LocalFile
 from ..storage.text import read_small_file
 from ..system.resources import usable_cores
 from .findings import Fault, Finding
@@ -19,7 +19,7 @@ def list_files(paths: Sequence[Path], reporter: Reporter) -> list[ListedFile]:
     pool = ThreadPoolExecutor(usable_cores())
     try:
         with reporter.progress("Hashing", sum(sizes)) as advance:
-            digests = list(pool.map(lambda path: sha256(path, advance), paths))
+            digests = list(pool.map(lambda path: LocalFile(path).sha256(advance), paths))
     finally:
         pool.shutdown(cancel_futures=True)
     return [
@@ -54,7 +54,7 @@ def hold_to_manifest(folder: Path, reporter: Reporter) -> Iterator[Finding]:
         )
     if not (folder / SUMS).is_file():
         yield findings.FILE_MISSING.finding(Fault(f"It lacks {SUMS}."))
-    elif read_small_file(folder / SUMS, SUMS).split() != sums_text(listed).encode().split():
+    elif read_small_file(folder / SUMS).split() != sums_text(listed).encode().split():
         yield findings.FILE_CHANGED.finding(Fault(f"{SUMS} does not agree with {MANIFEST}."))
     if strays := unlisted_files(folder, [file.name for file in listed]):
         yield findings.FILE_UNLISTED.finding(

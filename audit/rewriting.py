@@ -1,17 +1,18 @@
 """Give a model new metadata. Only its first shard changes, and no tensor's bytes do."""
 
+import filecmp
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..modelfile.model_file import ModelFile
-from ..modelfile.shards import Shard
 from ..options.output import RewriteOptions
-from ..report import ChangedError, DamagedError, NotFoundError, OptionError, Reporter
+from ..report import DamagedError, NotFoundError, OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
-from ..storage.disk.output import check_output, whole_file
-from ..storage.disk.resume import record_of
+from ..storage.disk.input import LocalFile
+from ..storage.disk.output import check_output, record_of, require_apart, whole_file
+from ..storage.disk.room import nearest_existing, require_room
 from ..storage.gguf.header import Typed, encode_header
 from ..storage.gguf.names import shard_paths
 
@@ -21,9 +22,11 @@ def rewrite(
     metadata: Mapping[str, Typed],
     destination: RewriteOptions,
     reporter: Reporter,
+    *,
+    also_read: Iterable[Path] = (),
     meanwhile: Callable[[], object] = lambda: None,
 ) -> tuple[Path, ...]:
-    """In place if there is no `output`. Returns the files that were written.
+    """Write the model with this metadata, and return the paths that were written.
 
     `meanwhile` runs beside the copy, and ends before the old file is replaced.
     """
@@ -32,38 +35,44 @@ def rewrite(
         raise DamagedError(
             f"{first.file} is damaged: {first.header.shortfall}.", "Finish the download first."
         )
-    if output is None:
-        path, *places = [_behind_link(first.path)]
-    elif model.gap:
+    if output is not None and model.gap:
         raise NotFoundError(f"{first.file} is part of a split model, and {model.gap}.")
-    else:
-        path, *places = _output_paths(model, output)
+    path, *places = [_behind_link(model.path)] if output is None else _output_paths(model, output)
     header = encode_header(metadata, first.header.tensors, first.header.alignment)
     data = max(first.header.file_size - first.header.data_start, 0)
-    replace = destination.force or output is None
-    for place in (path, *places):
-        check_output(place, len(header) + data if place == path else 0, replace)
-    if output is not None:
+    in_place, inputs = output is None, [*model.local_files, *map(LocalFile, also_read)]
+    replace = destination.force or in_place
+    pending = {
+        place: shard.local
+        for shard, place in zip(others, places, strict=False)
+        if not _holds(place, shard.local)
+    }
+    require_apart([path, *pending], inputs, in_place=in_place)
+    sizes = {
+        place: 0 if _is_same_disk(place, file) else file.size() for place, file in pending.items()
+    }
+    needs = {
+        place: check_output(place, size, replace)
+        for place, size in {path: len(header) + data, **sizes}.items()
+    }
+    require_room(f"Writing {path}", needs)
+    if not in_place:
         record_of(path).unlink(missing_ok=True)
     with (
         reporter.progress(f"Writing {path.name}", data) as advance,
-        whole_file(path, len(header) + data, replace) as file,
+        whole_file(path, len(header) + data, replace, inputs, in_place=in_place) as file,
         ThreadPoolExecutor(1) as pool,
     ):
         beside = pool.submit(meanwhile)
         file.write(0, header)
-        copy_runs([Run(first.path, first.header.data_start, data, len(header))], file, advance)
+        copy_runs([Run(first.local, first.header.data_start, data, len(header))], file, advance)
         beside.result()
-        _require_unchanged(first)
-        for shard, place in zip(others, places, strict=False):
+        if pending and replace:
+            # Without its first shard, a set that mixes old and new shards is plainly unfinished.
+            path.unlink(missing_ok=True)
+        for place, shard in pending.items():
             _link_or_copy(shard, place, replace, reporter)
     return (path, *places)
-
-
-def _require_unchanged(shard: Shard) -> None:
-    """If another edit came between, the tensors were copied from the wrong offsets."""
-    if shard.file.stamp() != shard.header.stamp:
-        raise ChangedError(f"{shard.file} changed meanwhile.", "Run the command again.")
 
 
 def _behind_link(path: Path) -> Path:
@@ -83,16 +92,26 @@ def _output_paths(model: ModelFile, output: str | Path) -> list[Path]:
     return paths
 
 
-def _link_or_copy(shard: Shard, place: Path, replace: bool, reporter: Reporter) -> None:
+def _holds(place: Path, shard: LocalFile) -> bool:
+    """True if an earlier run already put this shard there."""
+    return place.is_file() and (
+        place.samefile(shard.path) or filecmp.cmp(place, shard.path, shallow=False)
+    )
+
+
+def _is_same_disk(place: Path, shard: LocalFile) -> bool:
+    return nearest_existing(place).stat().st_dev == shard.path.stat().st_dev
+
+
+def _link_or_copy(shard: LocalFile, place: Path, replace: bool, reporter: Reporter) -> None:
     """A hard link is safe to share, since glmtool only ever replaces a file whole."""
-    if place.exists() and place.samefile(shard.path):
-        return
+    if replace:
+        place.unlink(missing_ok=True)
     try:
         place.hardlink_to(shard.path.resolve())
     except OSError:
-        size = shard.header.file_size
         with (
-            reporter.progress(f"Copying {place.name}", size) as advance,
-            whole_file(place, size, replace) as file,
+            reporter.progress(f"Copying {place.name}", shard.size()) as advance,
+            whole_file(place, shard.size(), replace, [shard]) as file,
         ):
-            copy_runs([Run(shard.path, 0, size, 0)], file, advance)
+            copy_runs([Run(shard, 0, shard.size(), 0)], file, advance)

@@ -1,12 +1,14 @@
 """A model as a GGUF would hold it, before its tensors' types are chosen."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
+from ..storage.disk.input import LocalFile
 from ..storage.gguf.header import Metadata
 from ..storage.tensor import LazyTensor
 
@@ -23,10 +25,14 @@ class ModelContent:
     stop_tokens: Sequence[StopToken] = ()
     fingerprint: str
     """A text that changes when the source does."""
-    inputs: Sequence[Path] = ()
-    """The GGUFs that it is read from."""
+    inputs: Sequence[LocalFile]
+    """The files on this machine that it is read from."""
     stored_types: dict[str, GGMLQuantizationType] | None = None
     """Each tensor's type in the source GGUF. None if the source is a checkpoint."""
+
+    def also_reading(self, paths: Iterable[Path]) -> Self:
+        """Count these files among its inputs too, so that no output replaces them."""
+        return replace(self, inputs=[*self.inputs, *map(LocalFile, paths)])
 
     @property
     def parameters(self) -> int:

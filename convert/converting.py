@@ -5,6 +5,7 @@ from dataclasses import replace
 from ..measure.imatrix import read_imatrix
 from ..modelfile.resolve import fetch_gguf
 from ..options.convert import ConvertOptions, QuantizeOptions
+from ..options.declare import input_paths
 from ..report import OptionError, Reporter
 from .checkpoint.checkpoint import open_checkpoint
 from .cluster import hand_off_to_cluster
@@ -26,6 +27,7 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
         reporter.notice(f"--stream has no effect, because {origin.source} is on this machine.")
     hand_off = hand_off_to_cluster(convert_checkpoint, options, reporter)
     content = read_checkpoint(checkpoint, options.content, reporter)
+    content = content.also_reading(input_paths(options))
     plan = make_plan(content, mixes, reporter, imatrix=imatrix, shards=write.shards)
     return deliver(plan, write, reporter, hand_off)
 
@@ -37,7 +39,7 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
     imatrix = types.imatrix and read_imatrix(types.imatrix)
     hand_off = hand_off_to_cluster(quantize_gguf, options, reporter)
     plan = make_plan(
-        gguf_content(fetch_gguf(options.source, reporter)),
+        gguf_content(fetch_gguf(options.source, reporter)).also_reading(input_paths(options)),
         mixes,
         reporter,
         imatrix=imatrix,

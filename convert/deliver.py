@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ..options.output import WriteOptions
 from ..report import GlmtoolError, OptionError, Reporter
-from ..storage.disk.output import check_output, require_room
-from ..storage.disk.resume import SOURCE, Resumable, record_of
+from ..storage.disk.output import check_output, record_of, require_apart
+from ..storage.disk.resume import SOURCE, Resumable
+from ..storage.disk.room import require_room
 from ..storage.gguf.names import shard_paths
 from ..storage.gguf.splitting import FileLayout
 from ..storage.source import Source
@@ -29,6 +30,7 @@ def deliver(
     plan: Plan, options: WriteOptions, reporter: Reporter, hand_off: HandOff | None = None
 ) -> Conversion:
     outputs = _name_outputs(plan, options.output)
+    require_apart((path for files in outputs for path in files), plan.inputs)
     ours = _share(outputs, options.share)
     resumables = _resumables(plan, outputs, options) if options.resumes else []
     try:
@@ -128,7 +130,7 @@ def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list
             identity(plan.content.fingerprint, files, importance),
             force=options.force,
             is_shared=bool(options.share or options.cluster),
-            inputs=plan.content.inputs,
+            inputs=plan.inputs,
         )
         for files in outputs
     ]

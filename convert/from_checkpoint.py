@@ -9,7 +9,6 @@ from ..eog import StopToken, find_stop_tokens, stop_metadata
 from ..markup.template import Template, read_template_file
 from ..options.convert import ContentOptions
 from ..report import NeedsOptionError, Reporter
-from ..storage.files import LocalFile
 from ..storage.gguf.header import Metadata
 from ..storage.tensor import LazyTensor
 from ..vocab import Vocab, has_tokenizer, read_vocab
@@ -62,15 +61,14 @@ def read_checkpoint(
         file_name=name.as_in(metadata).file_name,
         stop_tokens=stops,
         fingerprint=_fingerprint(checkpoint, model.tensors),
+        inputs=[file for source in checkpoint.sources for file in source.inputs.values()],
     )
 
 
 def _fingerprint(checkpoint: Checkpoint, tensors: Mapping[str, LazyTensor]) -> str:
     """A text that changes when the source files do, including shards in a subfolder."""
     files = dict.fromkeys(extent[:2] for tensor in tensors.values() for extent in tensor.extents)
-    below = [
-        LocalFile(s.path(file)).stamp() for s, file in files if "/" in file and not s.is_remote
-    ]
+    below = [s.local(file).stamp() for s, file in files if "/" in file and not s.is_remote]
     return " ".join([*(source.fingerprint() for source in checkpoint.sources), *map(repr, below)])
 
 

@@ -34,6 +34,6 @@ def gguf_content(path: Path) -> ModelContent:
         tensors=tensors,
         file_name=lambda outtype: f"{stem}-{outtype}.gguf",
         fingerprint=model.fingerprint,
-        inputs=model.paths,
+        inputs=model.local_files,
         stored_types={name: tensor.type for name, tensor in tensors.items()},
     )

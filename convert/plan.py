@@ -12,7 +12,7 @@ from ..options.output import UNSPLIT, ShardOptions
 from ..quant.mix import Mix, usual_mix
 from ..quant.types import FLOATS
 from ..report import OptionError, Reporter, human_size, some_of
-from ..storage.files import sha256
+from ..storage.disk.input import LocalFile
 from ..storage.gguf.header import Metadata, byte_size, pre_encoded
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
@@ -40,8 +40,12 @@ class Plan:
     coverage: Coverage = field(default_factory=Coverage)
     imatrix: Imatrix | None = None
 
+    @property
+    def inputs(self) -> list[LocalFile]:
+        return [*self.content.inputs, *([self.imatrix.file] if self.imatrix else [])]
+
     def imatrix_digest(self) -> str:
-        return sha256(self.imatrix.path) if self.imatrix else ""
+        return self.imatrix.file.sha256() if self.imatrix else ""
 
 
 def make_plan(

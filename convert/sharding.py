@@ -10,8 +10,9 @@ from ..modelfile.resolve import fetch_gguf
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
 from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
-from ..storage.disk.output import check_output, require_apart, require_room, whole_file
-from ..storage.disk.resume import Resumable, record_of
+from ..storage.disk.output import check_output, record_of, require_apart, whole_file
+from ..storage.disk.resume import Resumable
+from ..storage.disk.room import require_room
 from ..storage.gguf.names import SPLIT_COUNT, model_stem, shard_paths
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from .deliver import identity
@@ -36,7 +37,7 @@ def split_model(
         zip(shard_paths(_named(model, destination.output), len(layouts)), layouts, strict=True)
     )
     resumable = Resumable(
-        files, identity(model.fingerprint, files), force=destination.force, inputs=model.paths
+        files, identity(model.fingerprint, files), force=destination.force, inputs=model.local_files
     )
     finished, outdated = resumable.survey()
     needs = {path: layout.size for path, layout in files.items() if path not in finished}
@@ -54,8 +55,7 @@ def merge_shards(file: str | Path, destination: OutputOptions, reporter: Reporte
     if SPLIT_COUNT not in model.header.metadata:
         raise OptionError(f"{file} is not split, so there is nothing to merge.")
     path, (layout,) = _named(model, destination.output), _layouts(model, UNSPLIT)
-    if len(model.shards) > 1:
-        require_apart([path], model.paths)
+    require_apart([path], model.local_files)
     check_output(path, layout.size, destination.force)
     if not destination.dry_run:
         record_of(path).unlink(missing_ok=True)
@@ -82,7 +82,9 @@ def _write(
     with reporter.progress("Copying the tensors", total) as advance:
         for path, layout in files.items():
             tensors = {name: model.tensors[name] for name in layout.tensors}
-            runs = [Run(t.shard.path, t.start, t.size, layout.start(n)) for n, t in tensors.items()]
-            with whole_file(path, layout.size, force) as output:
+            runs = [
+                Run(t.shard.local, t.start, t.size, layout.start(n)) for n, t in tensors.items()
+            ]
+            with whole_file(path, layout.size, force, model.local_files) as output:
                 output.write(0, layout.header)
                 copy_runs(runs, output, advance)

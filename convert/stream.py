@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,11 +28,16 @@ class _File:
     """An output file. It opens at its first tensor, so that shards are not all open at once."""
 
     def __init__(
-        self, path: Path, layout: FileLayout, advance: Advance, *, replace: bool, is_early: bool
+        self,
+        opening: AbstractContextManager[Output],
+        layout: FileLayout,
+        advance: Advance,
+        *,
+        is_early: bool,
     ) -> None:
         """With `is_early` the file is published once it is full, and otherwise with the rest."""
         self.layout, self._advance, self._is_early = layout, advance, is_early
-        self._opening = whole_file(path, layout.size, replace)
+        self._opening = opening
         self.stack, self._lock = ExitStack(), threading.Lock()
         self._output: Output | None = None
         self._left = len(layout.header) + sum(info.size for info in layout.tensors.values())
@@ -83,7 +88,8 @@ def write_plan(
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
         homes: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
         for path, layout in layouts.items():
-            file = _File(path, layout, advance, replace=replace, is_early=one_by_one)
+            opening = whole_file(path, layout.size, replace, plan.inputs)
+            file = _File(opening, layout, advance, is_early=one_by_one)
             stack.push(file.stack)
             for name in layout.tensors:
                 homes[name].append(file)

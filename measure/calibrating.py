@@ -11,8 +11,8 @@ from ..modelfile.resolve import fetch_gguf
 from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import MismatchError, OptionError, Reporter
-from ..storage.disk.output import check_output, require_apart
-from ..storage.disk.resume import RECORD_SUFFIX
+from ..storage.disk.input import LocalFile
+from ..storage.disk.output import RECORD_SUFFIX, check_output, require_apart
 from .calibration_run import Collected, make_job, metadata_of, resumed, run, saved_progress
 from .corpus import corpus_chunks
 from .coverage import match_imatrix
@@ -47,7 +47,10 @@ def compute_imatrix(
     if len({other.model for other in others} - {None}) > 1:
         raise MismatchError("The matrices to merge were made for different models.")
     file = None if model is None else read_runnable(fetch_gguf(model, reporter))
-    require_apart([path], [*sources, *(file.paths if file else ())])
+    inputs = [*map(LocalFile, sources), *(other.file for other in others)]
+    inputs += file.local_files if file else []
+    record = path.with_name(f".{path.name}{RECORD_SUFFIX}")
+    require_apart([path, record], inputs)
     if file:
         for other in others:
             match_imatrix(other, file.lazy_tensors())
@@ -60,14 +63,13 @@ def compute_imatrix(
             reporter.notice(f"Keeping {path}, which is finished.")
             return _describe(path, finished, finished.chunks, file)
     check_output(path, 0, force)
-    record = path.with_name(f".{path.name}{RECORD_SUFFIX}")
     if job:
         progress = resumed(record, job, force, reporter)
         run(job, progress, record, devices, reporter)
     for other in others:
         progress.sums.add(other)
     metadata = metadata_of(job, progress, others)
-    progress.sums.write(path, metadata, force)
+    progress.sums.write(path, metadata, force, inputs)
     record.unlink(missing_ok=True)
     return _describe(path, progress, progress.chunks + sum(o.chunks for o in others), file)
 

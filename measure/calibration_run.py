@@ -110,7 +110,9 @@ def run(
             progress.chunks += 1
             if (started := time.monotonic()) >= next_save:
                 progress.sums.require_finite()
-                progress.sums.write(record, metadata_of(job, progress, []), True)
+                progress.sums.write(
+                    record, metadata_of(job, progress, []), True, job.file.local_files
+                )
                 next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
             step(f"perplexity {progress.surprise.as_perplexity():.3f}")
     progress.sums.require_finite()

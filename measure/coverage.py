@@ -34,18 +34,18 @@ def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Covera
                 with_unused.add(name)
         elif name not in EMBEDDINGS:  # it is looked up, not multiplied, so it can do without
             raise MismatchError(
-                f"{imatrix.path} was made for another model: it has {entry.size:,} values for "
+                f"{imatrix.file} was made for another model: it has {entry.size:,} values for "
                 f"{name}, which needs {wanted:,}."
             )
     if not importance:
-        raise MismatchError(f"{imatrix.path} was made for another model: no tensor's name matches.")
+        raise MismatchError(f"{imatrix.file} was made for another model: no tensor's name matches.")
     if (theirs := _layers(imatrix.tensors)) != (ours := _layers(tensors)):
         raise MismatchError(
-            f"{imatrix.path} was made for another model: it has {theirs} layers, not {ours}."
+            f"{imatrix.file} was made for another model: it has {theirs} layers, not {ours}."
         )
     if imatrix.model and imatrix.model != weights_fingerprint(tensors):
         raise MismatchError(
-            f"{imatrix.path} was made for another model, of the same shape.",
+            f"{imatrix.file} was made for another model, of the same shape.",
             f"To use it anyway, run `glmtool edit --in-place --remove {MODEL}` on it.",
         )
     return Coverage(importance, frozenset(with_unused))

@@ -2,15 +2,14 @@
 
 import math
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ..report import ChangedError, DiskError, InputError
+from ..report import InputError
+from ..storage.disk.input import LocalFile
 from ..storage.gguf.header import MAGIC, Metadata
 from ..storage.gguf.reader import read_header
 from ..storage.text import refuse_lfs_pointer
@@ -26,7 +25,7 @@ _MAX_NAME = 1024
 class Importance:
     """One tensor's entry: the mean square of each column's input, for each of its matrices."""
 
-    path: Path
+    file: LocalFile
     offset: int
     size: int
     counts: np.ndarray
@@ -35,11 +34,11 @@ class Importance:
     def of_matrix(self, index: int, width: int) -> np.ndarray:
         """One matrix's values. An expert that never fired gets all ones, as in llama-quantize."""
         count = self.counts[index * width * len(self.counts) // self.size]
-        sums = _floats(self.path, self.offset + 4 * index * width, width)
+        sums = _floats(self.file, self.offset + 4 * index * width, width)
         return sums / count if count > 0 else np.ones(width, np.float32)
 
     def sums(self) -> np.ndarray:
-        return _floats(self.path, self.offset, self.size)
+        return _floats(self.file, self.offset, self.size)
 
     def unused_matrices(self, width: int) -> int:
         sums = self.sums().reshape(-1, width)
@@ -50,7 +49,7 @@ class Importance:
 class Imatrix:
     """An importance matrix on disk, with an entry for each tensor."""
 
-    path: Path
+    file: LocalFile
     tensors: dict[str, Importance]
     datasets: list[str]
     chunks: int
@@ -67,7 +66,7 @@ class Imatrix:
     def metadata(self) -> Metadata:
         """The keys that llama-quantize writes, with file names in place of whole paths."""
         values = {
-            "file": self.path.name,
+            "file": self.file.name,
             "dataset": self.datasets and Path(self.datasets[0]).name,
             "entries_count": len(self.tensors),
             "chunks_count": min(max(self.chunks, 0), 2**32 - 1),
@@ -76,67 +75,65 @@ class Imatrix:
 
 
 def read_imatrix(path: Path) -> Imatrix:
+    file = LocalFile(path)
+    refuse_lfs_pointer(start := file.read(0, 64), path)
     try:
-        with path.open("rb") as stream:
-            refuse_lfs_pointer(start := stream.read(64), str(path))
-            imatrix = _read_gguf(path) if start.startswith(MAGIC) else _read_legacy(path, stream)
+        imatrix = _read_gguf(file) if start.startswith(MAGIC) else _read_legacy(file)
         for name, entry in imatrix.tensors.items():
             sums = entry.sums()
             if not (
                 np.isfinite(sums).all() and np.isfinite(entry.counts).all() and sums.min() >= 0
             ):
                 raise ValueError(f"{name} has a value that is negative or not finite")
-    except OSError as error:
-        raise DiskError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise InputError(f"{path} is not an importance matrix that can be used: {error}.") from None
     return imatrix
 
 
-def _read_gguf(path: Path) -> Imatrix:
-    header, tensors = read_header(path), {}
+def _read_gguf(file: LocalFile) -> Imatrix:
+    header, tensors = read_header(file), {}
     infos = {info.name: info for info in header.tensors if info.type == GGMLQuantizationType.F32}
     for name in (key.removesuffix(SUMS) for key in infos if key.endswith(SUMS)):
         sums, counted = infos[name + SUMS], infos.get(name + COUNTS)
         size, matrices = math.prod(sums.shape), math.prod(counted.shape) if counted else 0
         if not (counted and size and matrices and size % matrices == 0):
             raise ValueError(f"the counts of {name} are missing, or do not fit its sums")
-        counts = np.floor(_floats(path, header.data_start + counted.offset, matrices) + 0.5)
-        tensors[name] = Importance(path, header.data_start + sums.offset, size, counts)
+        counts = np.floor(_floats(file, header.data_start + counted.offset, matrices) + 0.5)
+        tensors[name] = Importance(file, header.data_start + sums.offset, size, counts)
     if not tensors:
         raise ValueError("it is a GGUF of another kind")
     chunks, size = (max(header.get(key, int) or 0, 0) for key in (CHUNK_COUNT, CHUNK_SIZE))
     datasets = header.get_list(DATASETS, str)
-    return Imatrix(path, tensors, datasets, chunks, size, header.get(MODEL, str))
+    return Imatrix(file, tensors, datasets, chunks, size, header.get(MODEL, str))
 
 
-def _read_legacy(path: Path, stream: BinaryIO) -> Imatrix:
-    end = path.stat().st_size
-    stream.seek(0)
+def _read_legacy(file: LocalFile) -> Imatrix:
+    position, end = 0, file.size()
+
+    def skip(size: int) -> int:
+        nonlocal position
+        position += size
+        return position - size
 
     def number(low: int, high: int) -> int:
-        data = stream.read(4)
+        data = file.read(skip(4), 4)
         if len(data) < 4 or not low <= (value := struct.unpack("<i", data)[0]) <= high:
             raise ValueError("it is cut short, or is in neither of llama.cpp's formats")
         return value
 
     def text() -> str:
-        return stream.read(number(0, _MAX_NAME)).decode(errors="replace")
+        size = number(0, _MAX_NAME)
+        return file.read(skip(size), size).decode(errors="replace")
 
-    def entries() -> Iterator[tuple[str, Importance]]:
-        for _ in range(number(1, end)):
-            name, calls = text(), number(0, 2**31)
-            size = number(1, (end - stream.tell() - 4) // 4)
-            yield name, Importance(path, stream.tell(), size, np.array([calls or 1], np.float32))
-            stream.seek(4 * size, 1)
-
-    tensors = dict(entries())
-    chunks = number(0, 2**31) if stream.tell() < end else 0
-    return Imatrix(path, tensors, [text()] if stream.tell() < end else [], chunks)
+    tensors = {}
+    for _ in range(number(1, end)):
+        name, calls = text(), number(0, 2**31)
+        size = number(1, (end - position - 4) // 4)
+        tensors[name] = Importance(file, skip(4 * size), size, np.array([calls or 1], np.float32))
+    chunks = number(0, 2**31) if position < end else 0
+    return Imatrix(file, tensors, [text()] if position < end else [], chunks)
 
 
-def _floats(path: Path, offset: int, count: int) -> np.ndarray:
-    values = np.fromfile(path, "<f4", count, offset=offset)
-    if len(values) < count:
-        raise ChangedError(f"{path} became shorter while it was being read.")
+def _floats(file: LocalFile, offset: int, count: int) -> np.ndarray:
+    file.read_into((values := np.empty(count, "<f4")).data, offset)
     return values

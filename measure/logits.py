@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from ..report import DamagedError, InputError, Reporter
-from ..storage.disk.output import whole_file
-from ..storage.files import LocalFile
+from ..storage.disk.input import LocalFile
+from ..storage.disk.output import Inputs, whole_file
 from .corpus import Chunks
 from .runner import Runner
 from .statistics import Mean, log_probabilities
@@ -43,7 +43,7 @@ class Quality:
 class SavedLogits:
     """A file of a baseline's logits, and the tokens that it was run on."""
 
-    path: Path
+    file: LocalFile
     chunks: Chunks
     vocab_size: int
 
@@ -68,19 +68,19 @@ def read_logits(path: Path) -> SavedLogits:
     expected = _START.size + count * (4 * size + _scored_tokens(size) * row)
     if min(size - 3, vocab_size, count) < 1 or expected != file.size():
         raise DamagedError(f"{path} is cut short or damaged.", "Save the logits again.")
-    chunks = np.fromfile(path, "<i4", count * size, offset=_START.size).reshape(count, size)
+    file.read_into((chunks := np.empty((count, size), "<i4")).data, _START.size)
     if not 0 <= chunks.min() <= chunks.max() < vocab_size:
         raise DamagedError(f"{path} has tokens outside its vocabulary.", "Save the logits again.")
-    return SavedLogits(path, chunks, vocab_size)
+    return SavedLogits(file, chunks, vocab_size)
 
 
 def save_logits(
-    runner: Runner, chunks: Chunks, path: Path, *, force: bool, reporter: Reporter
+    runner: Runner, chunks: Chunks, path: Path, *, force: bool, inputs: Inputs, reporter: Reporter
 ) -> SavedLogits:
-    saved = SavedLogits(path, chunks, runner.vocab_size)
+    saved = SavedLogits(LocalFile(path), chunks, runner.vocab_size)
     record, offset = np.zeros(1, saved.record), saved.offset(0)
     with (
-        whole_file(path, saved.offset(len(chunks)), force) as file,
+        whole_file(path, saved.offset(len(chunks)), force, inputs) as file,
         reporter.steps("Running the baseline", len(chunks)) as step,
     ):
         count, size = chunks.shape
@@ -104,14 +104,12 @@ def save_logits(
 def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality | None:
     """Compare a model with saved logits. Returns None if its own are not finite."""
     surprise, their_surprise, divergence, agreement = Mean(), Mean(), Mean(), Mean()
-    with (
-        saved.path.open("rb") as stream,
-        reporter.steps("Comparing with the baseline", len(saved.chunks)) as step,
-    ):
-        stream.seek(saved.offset(0))
+    offset, size = saved.offset(0), saved.record.itemsize
+    with reporter.steps("Comparing with the baseline", len(saved.chunks)) as step:
         for chunk in saved.chunks:
             for logits, following in runner.scored(chunk):
-                (record,) = np.frombuffer(stream.read(saved.record.itemsize), saved.record)
+                (record,) = np.frombuffer(saved.file.read(offset, size), saved.record)
+                offset += size
                 levels = record["levels"][: saved.vocab_size]
                 theirs, ours = levels * record["scale"] + record["least"], log_probabilities(logits)
                 if not math.isfinite(ours[following]):
@@ -122,6 +120,7 @@ def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality |
                 their_surprise.add(-float(theirs[following]))
                 agreement.add(float(levels.argmax() == ours.argmax()))
             step(f"KL divergence {divergence.estimate():.4f}")
+    saved.file.require_unchanged()
     perplexities = (*surprise.as_perplexity(), *their_surprise.as_perplexity())
     agreements = (*divergence.estimate(), *agreement.estimate())
     return Quality(int(surprise.count), *perplexities, *agreements)

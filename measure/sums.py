@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType
 from ..native.observer import Product
 from ..options.output import UNSPLIT
 from ..report import DamagedError, MismatchError
-from ..storage.disk.output import whole_file
+from ..storage.disk.output import Inputs, whole_file
 from ..storage.gguf.header import Metadata
 from ..storage.gguf.splitting import TensorEntry, lay_out_files
 from .imatrix import COUNTS, SUMS, Imatrix
@@ -62,7 +62,7 @@ class Sums:
                 matrices,
             ):
                 raise MismatchError(
-                    f"{other.path} was made for another model: {name} has another size."
+                    f"{other.file} was made for another model: {name} has another size."
                 )
             self.tallies[name] = Tally(
                 ours.squares.reshape(matrices, -1) + squares.reshape(matrices, -1),
@@ -78,7 +78,7 @@ class Sums:
                     "Run `glmtool check --deep` on it.",
                 )
 
-    def write(self, path: Path, metadata: Metadata, replace: bool) -> None:
+    def write(self, path: Path, metadata: Metadata, replace: bool, inputs: Inputs) -> None:
         arrays: dict[str, np.ndarray] = {}
         for name, (squares, counts) in sorted(self.tallies.items()):
             arrays |= {name + SUMS: squares, name + COUNTS: counts[:, None]}
@@ -86,7 +86,7 @@ class Sums:
             TensorEntry(n, a.shape, GGMLQuantizationType.F32, a.nbytes) for n, a in arrays.items()
         )
         (layout,) = lay_out_files(metadata, entries, UNSPLIT)
-        with whole_file(path, layout.size, replace) as file:
+        with whole_file(path, layout.size, replace, inputs) as file:
             file.write(0, layout.header)
             for name, array in arrays.items():
                 file.write(layout.start(name), np.ascontiguousarray(array, "<f4").data)

@@ -11,7 +11,8 @@ from gguf import Keys
 from ..eog.glm import is_glm_vocabulary
 from ..markup.template import Template
 from ..report import NotFoundError
-from ..storage.files import File, LocalFile
+from ..storage.disk.input import LocalFile
+from ..storage.files import File
 from ..storage.gguf.header import Typed, Value, as_typed, layer_of
 from ..storage.gguf.names import LAYOUT_KEYS, SPLIT_NO
 from ..storage.gguf.reader import Header, damaged
@@ -43,11 +44,11 @@ class ModelFile:
     @property
     def path(self) -> Path:
         """The path of the first shard, which is the one that llama.cpp is given."""
-        return self.shards[0].path
+        return self.shards[0].local.path
 
     @property
-    def paths(self) -> list[Path]:
-        return [shard.path for shard in self.shards]
+    def local_files(self) -> list[LocalFile]:
+        return [shard.local for shard in self.shards]
 
     @property
     def is_local(self) -> bool:

@@ -1,18 +1,17 @@
 """Find the shards of a split model from any one of them, and the tensors in each."""
 
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ..report import DamagedError, UnsupportedError, some_of
-from ..storage.files import File, LocalFile
+from ..storage.disk.input import LocalFile
+from ..storage.files import File
 from ..storage.gguf import names
 from ..storage.gguf.header import TensorInfo, byte_size
 from ..storage.gguf.reader import Header, parse_header
-from ..storage.source import read_into
 from ..storage.tensor import NUMPY_TYPES, LazyTensor
 
 _PARALLEL_REQUESTS = 8
@@ -25,9 +24,9 @@ class Shard(NamedTuple):
     header: Header
 
     @property
-    def path(self) -> Path:
+    def local(self) -> LocalFile:
         assert isinstance(self.file, LocalFile)
-        return self.file.path
+        return self.file
 
 
 class StoredTensor(NamedTuple):
@@ -52,7 +51,7 @@ class StoredTensor(NamedTuple):
 
 def lazy_tensor(stored: StoredTensor) -> LazyTensor:
     shard, info = stored
-    origin = f"{info.name} in {shard.path}"
+    origin = f"{info.name} in {shard.file}"
     if info.type not in GGML_QUANT_SIZES:
         raise UnsupportedError(f"{origin} has the type {info.type}, which glmtool cannot read.")
     kind, shape = GGMLQuantizationType(info.type), info.shape or (1,)
@@ -64,7 +63,7 @@ def lazy_tensor(stored: StoredTensor) -> LazyTensor:
 
     def read(start: int, stop: int) -> np.ndarray:
         rows = np.empty((stop - start, row_size), np.uint8)
-        read_into(rows.data, shard.path, stored.start + start * row_size)
+        shard.local.read_into(rows.data, stored.start + start * row_size)
         return rows.view(NUMPY_TYPES[kind.name]) if kind.name in NUMPY_TYPES else rows
 
     return LazyTensor(origin=origin, shape=shape, read=read, type=kind, precision=kind)

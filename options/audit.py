@@ -18,7 +18,8 @@ def _parse_settings(settings: Sequence[str]) -> dict[str, str]:
         key, equals, value = setting.partition("=")
         if not (key.strip() and equals):
             raise OptionError(f"--set takes KEY=VALUE, and got {excerpt(setting)}.")
-        values[key.strip()] = value
+        if values.setdefault(key.strip(), value) != value:
+            raise OptionError(f"--set gives {key.strip()} two values.", "Leave one out.")
     return values
 
 
@@ -89,7 +90,7 @@ class VerifyOptions(ReferenceOptions):
     ] = None
     save_logits: Annotated[
         Path | None,
-        Flag("--save-logits FILE", "Save the baseline's logits, or else the file's own."),
+        Flag("--save-logits PATH", "Save the baseline's logits, or else the file's own."),
     ] = None
     max_kl: MaxKl = None
     logits: Annotated[

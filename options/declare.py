@@ -20,6 +20,7 @@ class Flag:
 
     `usage` is the flag's names and then its value, as in "-o --outfile PATH". With no value it is
     a switch, which gives the opposite of the field's default. With no name it is an argument.
+    A value called FILE is a file that the verb reads, and no output may replace it.
     """
 
     usage: str
@@ -30,6 +31,10 @@ class Flag:
     default: Any = None
     """What is typed by default, where `parse` makes that differ from the field's default."""
     environment: str | None = None
+
+    @property
+    def names_input(self) -> bool:
+        return self.usage.endswith(" FILE")
 
 
 def unwrap(parameter: Parameter) -> tuple[Any, Flag | None]:
@@ -43,6 +48,16 @@ def leaves(target: Callable[..., Any], whole: Sequence[str] = ()) -> Iterator[Pa
     for parameter in signature(target).parameters.values():
         is_group = is_dataclass(unwrap(parameter)[0]) and parameter.name not in whole
         yield from leaves(parameter.annotation, whole) if is_group else [parameter]
+
+
+def input_paths(group: Any) -> Iterator[Path]:
+    """The files that a group's options name for the verb to read, in the groups inside it too."""
+    for name, parameter in signature(type(group)).parameters.items():
+        value, flag = getattr(group, name), unwrap(parameter)[1]
+        if is_dataclass(value):
+            yield from input_paths(value)
+        elif value and flag and flag.names_input:
+            yield from value if flag.repeats else [value]
 
 
 def call_with(target: Callable[..., T], values: Mapping[str, Any]) -> T:

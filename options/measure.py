@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+from ..report import OptionError
 from .checks import require_at_least, require_between
 from .declare import Flag
 from .output import Force
@@ -17,7 +18,9 @@ MaxKl = Annotated[float | None, Flag("--max-kl N", "Fail above this KL divergenc
 class TextOptions:
     """The text that a model is run on, and how it is cut into chunks."""
 
-    text: Annotated[Path | None, Flag("-f --text FILE", "The text to run the model on.")] = None
+    text: Annotated[
+        Path | None, Flag("-f --text FILE", "The text or dataset to run the model on.")
+    ] = None
     context: Annotated[
         int | None, Flag("-c --ctx-size N", f"Tokens in a chunk. Default: {CHUNK_TOKENS}.")
     ] = None
@@ -54,7 +57,7 @@ class CorpusOptions(TextOptions):
 class ImatrixOptions:
     """The options of `imatrix`."""
 
-    output: Annotated[Path, Flag("-o --outfile --output FILE", "The matrix to write.")] = Path(
+    output: Annotated[Path, Flag("-o --outfile --output PATH", "The matrix to write.")] = Path(
         "imatrix.gguf"
     )
     corpus: CorpusOptions
@@ -65,3 +68,10 @@ class ImatrixOptions:
         bool, Flag("--process-output", "Also collect data for output.weight.")
     ] = False
     force: Force = False
+
+    def __post_init__(self) -> None:
+        if self.output.suffix.lower() == ".dat":
+            raise OptionError(
+                f"{self.output} is a name for llama.cpp's legacy format, and glmtool writes GGUF.",
+                f"Call it {self.output.with_suffix('.gguf')}.",
+            )

@@ -19,7 +19,7 @@ from ..quant.mix import Mix, usual_mix
 from ..report import Reporter
 
 _CALIBRATED_ON = "Q8_0"
-_MATRIX = "imatrix.gguf"
+MATRIX = "imatrix.gguf"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def write_ladder(
     earlier, imatrix, chunks = [], options.imatrix, None
     if corpus := options.corpus:
         earlier = convert([pending.pop(mix.name) for mix in first], None)
-        imatrix = options.folder / _MATRIX
+        imatrix = options.folder / MATRIX
         calibration = ImatrixOptions(output=imatrix, corpus=corpus, force=options.force)
         chunks = compute_imatrix(earlier[-1].path, calibration, devices, reporter).chunks
     later = convert(list(pending.values()), imatrix) if pending else []

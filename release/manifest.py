@@ -12,7 +12,7 @@ from ..convert.content import ModelContent
 from ..convert.mixes import read_mixes
 from ..measure.logits import Quality
 from ..options.release import ReleaseOptions
-from ..storage.files import sha256
+from ..storage.disk.input import LocalFile
 from ..storage.source import Source
 from ..storage.text import read_text
 from .ladder import Ladder
@@ -69,8 +69,13 @@ def _imatrix_fields(ladder: Ladder, text: Path | None) -> dict[str, Any] | None:
     if (path := ladder.imatrix) is None:
         return None
     chunks = ladder.calibration_chunks
-    return {"file": path.name, "sha256": sha256(path), "chunks": chunks, **_text_fields(text)}
+    return {
+        "file": path.name,
+        "sha256": LocalFile(path).sha256(),
+        "chunks": chunks,
+        **_text_fields(text),
+    }
 
 
 def _text_fields(text: Path | None) -> dict[str, str | None]:
-    return {"text": text and text.name, "text_sha256": text and sha256(text)}
+    return {"text": text and text.name, "text_sha256": text and LocalFile(text).sha256()}

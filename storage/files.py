@@ -1,62 +1,10 @@
 """One file whose bytes can be read by range, here or on the Hub."""
 
-import hashlib
-import os
-import stat
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from ..report import Advance, DiskError, GlmtoolError
+from .disk.input import LocalFile
 from .source import Source
-
-
-@dataclass(frozen=True)
-class LocalFile:
-    """A file on this machine."""
-
-    path: Path
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    @property
-    def name(self) -> str:
-        return self.path.name
-
-    def sibling(self, name: str) -> "LocalFile":
-        return LocalFile(self.path.parent / name)
-
-    def exists(self) -> bool:
-        return self.path.exists()
-
-    def size(self) -> int:
-        return self._status().st_size
-
-    def stamp(self) -> object:
-        """A value that changes when the file does."""
-        status = self._status()
-        return status.st_size, status.st_mtime_ns
-
-    def read(self, start: int, length: int) -> bytes:
-        """Returns fewer bytes if the file ends first."""
-        try:
-            with self.path.open("rb", buffering=0) as stream:
-                return os.pread(stream.fileno(), length, start)
-        except OSError as error:
-            raise self._unreadable(error.strerror) from error
-
-    def _status(self) -> os.stat_result:
-        try:
-            status = self.path.stat()
-        except OSError as error:
-            raise self._unreadable(error.strerror) from error
-        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
-            is_folder = stat.S_ISDIR(status.st_mode)
-            raise self._unreadable("it is a folder" if is_folder else "it is not a regular file")
-        return status
-
-    def _unreadable(self, cause: str | None) -> GlmtoolError:
-        return DiskError(f"Cannot read {self.path}: {cause}.")
 
 
 @dataclass(frozen=True)
@@ -90,12 +38,3 @@ class HubFile:
 
 
 File = LocalFile | HubFile
-
-
-def sha256(path: Path, advance: Advance = lambda amount: None) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as stream:
-        while piece := stream.read(1 << 20):
-            digest.update(piece)
-            advance(len(piece))
-    return digest.hexdigest()

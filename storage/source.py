@@ -1,23 +1,22 @@
 """Where a checkpoint's files are: a folder here, or a repository on the Hub."""
 
 import io
-import os
 import re
 from abc import ABC, abstractmethod
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from ..report import ChangedError, DiskError
+from .disk.input import LocalFile
 from .hub.prefetch import Remote, Span
 from .json_text import parse_object
-from .text import decode_text, read_small_file
+from .text import MAX_SMALL_FILE, checked_small_file, decode_text
 
 # Not the logs and outputs that also gather in a checkpoint's folder.
 _MODEL_FILE = re.compile(
     r".*(config|index|tokens|tokens_map|tokenizer|template)\.json"
     r"|.*\.(safetensors|bin|model|jinja)|README\.md"
 )
-_READS_AHEAD = 6
 
 
 class Source(ABC):
@@ -59,6 +58,15 @@ class Source(ABC):
         status = self.path(file).stat()
         return f"{status.st_size} {status.st_mtime_ns}"
 
+    @cached_property
+    def inputs(self) -> dict[str, LocalFile]:
+        """The files on this machine that have been asked for, by name."""
+        return {}
+
+    def local(self, file: str) -> LocalFile:
+        """The file on this machine. Every read of it goes through this one object."""
+        return self.inputs.get(file) or self.inputs.setdefault(file, LocalFile(self.path(file)))
+
     def room_to_fetch(self, file: str) -> dict[Path, int]:
         """Where the file will go and its size, if it is not yet on this machine."""
         return {}
@@ -68,19 +76,17 @@ class Source(ABC):
         return None
 
     def size(self, file: str) -> int:
-        return self.path(file).stat().st_size
+        return self.local(file).size()
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
         """Returns fewer bytes if the file ends first."""
-        with self.path(file).open("rb") as stream:
-            stream.seek(start)
-            return stream.read(length)
+        return self.local(file).read(start, length)
 
     def describe(self, file: str) -> str:
         return f"{self.location}/{file}"
 
     def read_bytes(self, file: str) -> bytes:
-        return read_small_file(self.path(file), self.describe(file))
+        return checked_small_file(self.local(file).read(0, MAX_SMALL_FILE + 1), self.describe(file))
 
     def read_text(self, file: str) -> str:
         return decode_text(self.read_bytes(file), self.describe(file))
@@ -116,7 +122,9 @@ class Folder(Source):
 
     def fingerprint(self) -> str:
         names = self.files() + self.files("additional_chat_templates")
-        stats = {name: self.path(name).stat() for name in names if _MODEL_FILE.fullmatch(name)}
+        stats = {
+            name: self.local(name).path.stat() for name in names if _MODEL_FILE.fullmatch(name)
+        }
         return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
 
 
@@ -154,20 +162,3 @@ class RangeReader(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-def read_into(buffer: memoryview, path: Path | str, offset: int) -> None:
-    """Fill the buffer by reading. Mapped pages would count as this process's memory."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            count = os.preadv(descriptor, [buffer], offset)
-            if hasattr(os, "posix_fadvise"):  # so that the disk works while the caller does
-                ahead = _READS_AHEAD * count
-                os.posix_fadvise(descriptor, offset + count, ahead or 1, os.POSIX_FADV_WILLNEED)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise DiskError(f"Cannot read {path}: {error.strerror}.") from error
-    if count != buffer.nbytes:
-        raise ChangedError(f"{path} became shorter while it was being read.")

@@ -14,14 +14,17 @@ def read_text(path: Path) -> str:
     return decode_text(read_small_file(path), path)
 
 
-def read_small_file(path: Path, where: object = None) -> bytes:
-    """`where` names the file in messages, if its path should not."""
-    where = where or path
+def read_small_file(path: Path) -> bytes:
+    """The path may also be a pipe, as a shell's <(command) is."""
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_SMALL_FILE + 1)
     except OSError as error:
-        raise DiskError(f"Cannot read {where}: {error.strerror}.") from error
+        raise DiskError(f"Cannot read {path}: {error.strerror}.") from error
+    return checked_small_file(data, path)
+
+
+def checked_small_file(data: bytes, where: object) -> bytes:
     if len(data) > MAX_SMALL_FILE:
         raise LimitError(f"{where} is over the limit of {human_size(MAX_SMALL_FILE)}.")
     refuse_lfs_pointer(data, where)

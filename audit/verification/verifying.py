@@ -19,11 +19,12 @@ from ...modelfile.model_file import ModelFile, open_model
 from ...modelfile.resolve import fetch_gguf
 from ...options.audit import VerifyOptions
 from ...options.convert import SourceOptions
+from ...options.declare import input_paths
 from ...options.measure import TextOptions
 from ...options.running import DeviceOptions
 from ...report import MismatchError, OptionError, Reporter
+from ...storage.disk.input import LocalFile
 from ...storage.disk.output import check_output, require_apart
-from ...storage.files import LocalFile
 from . import oracle, rows, tokens
 from .outcome import StepResult, judged, skipped
 from .stopping import try_chat
@@ -107,8 +108,9 @@ def _baseline(
         yield _matching(read_logits(path), model, passage)
         return
     other = read_runnable(path)
+    inputs = [*model.local_files, *other.local_files, *map(LocalFile, input_paths(passage))]
     if keep:
-        require_apart([keep], [*model.paths, *other.paths, passage.text])
+        require_apart([keep], inputs)
         check_output(keep, 0, force)
     chunks = text_chunks(other, passage)
     if _vocab_size(other) != _vocab_size(model) or not np.array_equal(
@@ -118,7 +120,9 @@ def _baseline(
     with tempfile.TemporaryDirectory(prefix="glmtool-") as scratch:
         with running(other, devices, chunks.shape[1], reporter) as runner:
             place = keep or Path(scratch, "baseline.logits")
-            saved = save_logits(runner, chunks, place, force=force, reporter=reporter)
+            saved = save_logits(
+                runner, chunks, place, force=force, inputs=inputs, reporter=reporter
+            )
         yield saved
 
 
@@ -126,16 +130,16 @@ def _matching(saved: SavedLogits, model: ModelFile, passage: TextOptions) -> Sav
     """Saved logits hold their own text, so the options may only agree with it."""
     count, size = saved.chunks.shape
     if saved.vocab_size != _vocab_size(model):
-        raise MismatchError(f"{saved.path} is of a model with another vocabulary.")
+        raise MismatchError(f"{saved.file} is of a model with another vocabulary.")
     if passage.context not in (None, size) or passage.chunks not in (None, count):
         raise MismatchError(
-            f"{saved.path} holds {count:,} chunks of {size:,} tokens.", "Leave out -c and --chunks."
+            f"{saved.file} holds {count:,} chunks of {size:,} tokens.", "Leave out -c and --chunks."
         )
     if passage.text:
         given = text_chunks(model, TextOptions(text=passage.text, context=size, chunks=count))
         if not np.array_equal(given[:, 1:], saved.chunks[:, 1:]):
             raise MismatchError(
-                f"{saved.path} was not made from {passage.text}.", "Leave out --text."
+                f"{saved.file} was not made from {passage.text}.", "Leave out --text."
             )
     with open_tokenizer(model) as (loaded, _):
         if loaded.added_bos is not None:  # llama-perplexity saves the tokens that it replaced

@@ -1,6 +1,7 @@
 """Where a tensor's bytes are in a weight file of either format, and reading its rows."""
 
 import math
+import mmap
 import struct
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from ...report import DamagedError, DiskError
+from ...storage.disk.input import LocalFile
 from ...storage.hub.prefetch import Remote
-from ...storage.source import Extent, Source, read_into
+from ...storage.source import Extent, Source
 from ...storage.tensor import NUMPY_TYPES
 
 _ZIP_ENTRY = struct.Struct("<4s22xHH")
@@ -61,7 +63,7 @@ class CheckpointTensor:
             data, offset = np.empty(reach + dtype.itemsize, np.uint8), 0
             self._read_into(data.data, self._start)
         else:
-            data, offset = np.memmap(self._home, mode="r"), self._start
+            data, offset = mmap.mmap(self._home.descriptor, 0, prot=mmap.PROT_READ), self._start
         view = np.ndarray((1, *self.shape), dtype, data, offset, steps)
         return view[np.unravel_index(np.arange(start, stop), view.shape[:-1])]
 
@@ -69,12 +71,12 @@ class CheckpointTensor:
         if isinstance(self._home, Remote):
             self._home.read_into(buffer, self.file, offset)
         else:
-            read_into(buffer, self._home, offset)
+            self._home.read_into(buffer, offset)
 
     @cached_property
-    def _home(self) -> Remote | str:
+    def _home(self) -> Remote | LocalFile:
         """Where to read from. It is decided late, since the file may be downloaded meanwhile."""
-        return self.source.remote(self.file) or str(self.source.path(self.file))
+        return self.source.remote(self.file) or self.source.local(self.file)
 
     @cached_property
     def _start(self) -> int:

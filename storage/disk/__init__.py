@@ -1,1 +1,1 @@
-"""Write files safely: whole or not at all, under a lock, and resumably."""
+"""Files on this machine: read through one descriptor, and written whole or not at all."""

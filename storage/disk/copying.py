@@ -1,10 +1,10 @@
 """Copy tensors' bytes, untouched, from one GGUF into another."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from ...report import Advance
+from .input import LocalFile
 from .output import Output
 
 _PIECE = 32 << 20
@@ -13,7 +13,7 @@ _PIECE = 32 << 20
 class Run(NamedTuple):
     """A range of bytes to copy."""
 
-    source: Path
+    source: LocalFile
     start: int
     size: int
     target: int

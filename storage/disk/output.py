@@ -2,16 +2,23 @@
 
 import ctypes
 import errno
+import fcntl
 import os
-import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...report import DiskError, ExistsError, NoRoomError, OptionError, human_size
-from ..source import read_into
+from ...report import DiskError, ExistsError, OptionError
+from ..gguf.names import model_stem
+from .input import LocalFile
 from .lock import busy, try_lock
+from .room import nearest_existing, require_room
+
+RECORD_SUFFIX = ".resume"
+
+Inputs = Collection[LocalFile]
+"""The files that an output is made from."""
 
 
 class Output:
@@ -26,15 +33,45 @@ class Output:
         while done < len(view):
             done += os.pwrite(self._descriptor, view[done:], offset + done)
 
-    def copy(self, offset: int, source: Path, start: int, size: int) -> None:
+    def copy(self, offset: int, source: LocalFile, start: int, size: int) -> None:
         """Copy bytes from another file, inside the kernel where the file systems allow it."""
-        with suppress(OSError, AttributeError), source.open("rb") as stream:
-            descriptors = stream.fileno(), self._descriptor
+        with suppress(OSError, AttributeError):
+            descriptors = source.descriptor, self._descriptor
             while size and (done := os.copy_file_range(*descriptors, size, start, offset)):
                 offset, start, size = offset + done, start + done, size - done
         if size:
-            read_into(rest := memoryview(bytearray(size)), source, start)
+            source.read_into(rest := memoryview(bytearray(size)), start)
             self.write(offset, rest)
+
+
+def partial_of(path: Path) -> Path:
+    """The file while it is written. The name is fixed, so a run reclaims what a killed one left."""
+    return path.with_name(path.name + ".partial")
+
+
+def record_of(path: Path) -> Path:
+    """The path of a file's resume record. A writer that does not resume must remove it."""
+    return path.with_name(f".{model_stem(path.name)}{RECORD_SUFFIX}")
+
+
+def require_apart(outputs: Iterable[Path], inputs: Inputs, *, in_place: bool = False) -> None:
+    """Refuse an output, or its partial file or record, that is an input under any name or link."""
+    by_inode = {_inode(file.path): file for file in inputs}
+    for output in outputs:
+        for path in (*([] if in_place else [output]), partial_of(output), record_of(output)):
+            if (inode := _inode(path)) and inode in by_inode:
+                raise OptionError(
+                    f"Writing {output} would replace its input, {by_inode[inode]}.",
+                    "Choose another path.",
+                )
+
+
+def _inode(path: Path) -> tuple[int, int] | None:
+    try:
+        status = Path(os.path.realpath(path)).stat()  # new/../x will be x once new is made
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def check_output(path: Path, size: int, replace: bool) -> int:
@@ -43,64 +80,40 @@ def check_output(path: Path, size: int, replace: bool) -> int:
         raise OptionError(f"{path} is not a regular file.", "Choose another path with -o.")
     if path.exists() and not replace:
         raise ExistsError(f"{path} already exists.", "Pass --force to replace it.")
-    folder = _nearest_existing(path.parent)
+    folder = nearest_existing(path.parent)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise DiskError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
-    leftover = _partial(path)
-    try:
-        reclaimed = leftover.stat().st_size
-    except FileNotFoundError:
-        reclaimed = 0
-    require_room(str(path), {folder: size - reclaimed})
-    return size - reclaimed
-
-
-def require_apart(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    sources = {path.resolve() for path in inputs if path}
-    if clash := next((path for path in outputs if path.resolve() in sources), None):
-        raise OptionError(f"The output would replace its input, {clash}.", "Choose another path.")
-
-
-def require_room(what: str, needs: Mapping[Path, int]) -> None:
-    """Refuse if a disk is too full. `needs` has the bytes that each path will take."""
-    disks: dict[int, tuple[Path, int]] = {}
-    for place, size in needs.items():
-        folder = _nearest_existing(place)
-        _, earlier = disks.get(folder.stat().st_dev, (folder, 0))
-        disks[folder.stat().st_dev] = (folder, earlier + size)
-    for folder, size in disks.values():
-        if size > (free := shutil.disk_usage(folder).free):
-            raise NoRoomError(
-                f"{what} needs {human_size(size)} ({size:,} bytes), and the disk of {folder} has "
-                f"{human_size(free)} ({free:,} bytes) free.",
-                "Make room, or choose another disk.",
-            )
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    with suppress(FileNotFoundError):
+        size -= partial_of(path).stat().st_size
+    require_room(str(path), {folder: size})
+    return size
 
 
 @contextmanager
-def whole_file(path: Path, size: int, replace: bool) -> Iterator[Output]:
+def whole_file(
+    path: Path, size: int, replace: bool, inputs: Inputs = (), *, in_place: bool = False
+) -> Iterator[Output]:
     """Fill PATH.partial, then rename it. Any exception removes it and leaves PATH as it was.
 
+    It is not renamed if one of `inputs` has changed. Only `in_place` lets PATH be one of them.
     With `replace` the data reaches the disk first, so that a power cut cannot lose both files.
     Otherwise it is left to the system, as cp leaves it: waiting would double a 16-bit conversion.
     """
+    require_apart([path], inputs, in_place=in_place)
     check_output(path, size, replace)
-    partial = _partial(path)
+    partial = partial_of(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(partial, path) as descriptor:
             try:
                 _reserve(descriptor, size)
                 yield Output(descriptor)
-                if replace and path.exists():
-                    os.fchmod(descriptor, stat.S_IMODE(path.stat().st_mode))
                 if replace:
-                    os.fsync(descriptor)
+                    _inherit_owner_and_mode(descriptor, path)
+                    sync(descriptor)
                 os.close(os.dup(descriptor))  # a network disk reports a failed write on close
+                for file in inputs:
+                    file.require_unchanged()
                 check_output(path, 0, replace)  # it may have appeared meanwhile
                 partial.replace(path)
             except BaseException:
@@ -116,9 +129,21 @@ def write_text(path: Path, text: str) -> None:
         file.write(0, data)
 
 
-def _partial(path: Path) -> Path:
-    # A fixed name, so that the next run reclaims what a killed one left.
-    return path.with_name(path.name + ".partial")
+def sync(descriptor: int) -> None:
+    """Wait until the data is on the disk. On macOS, fsync leaves it in the drive's own cache."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # pyright: ignore[reportAttributeAccessIssue]
+    except (AttributeError, OSError):  # another system, or a file system that lacks it
+        os.fsync(descriptor)
+
+
+def _inherit_owner_and_mode(descriptor: int, replaced: Path) -> None:
+    with suppress(FileNotFoundError):
+        status = replaced.stat()
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):  # only root may give a file away
+                os.fchown(descriptor, *owner)
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 
 @contextmanager

@@ -12,27 +12,21 @@ import os
 import random
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...report import ChangedError, ExistsError, GlmtoolError, some_of
-from ..files import LocalFile
 from ..gguf.names import model_stem
 from ..gguf.splitting import FileLayout
+from .input import LocalFile
 from .lock import busy, try_lock
-from .output import check_output, require_apart
+from .output import Inputs, check_output, record_of, require_apart, sync
 
 RECORD_VERSION = 1
-RECORD_SUFFIX = ".resume"
 SOURCE = "the source"
 _SHARD_PATTERN = "-" + "[0-9]" * 5 + "-of-" + "[0-9]" * 5 + ".gguf"
 _TRIES = 240  # half a minute, for a slow shared disk
-
-
-def record_of(path: Path) -> Path:
-    """The path of a file's resume record. A writer that does not resume must remove it."""
-    return path.with_name(f".{model_stem(path.name)}{RECORD_SUFFIX}")
 
 
 class Resumable:
@@ -45,7 +39,7 @@ class Resumable:
         *,
         force: bool,
         is_shared: bool = False,
-        inputs: Collection[Path] = (),
+        inputs: Inputs,
     ) -> None:
         """`identity` has a digest for each thing that decides the bytes, named for messages.
 
@@ -55,7 +49,8 @@ class Resumable:
         self._identity = {"version": RECORD_VERSION, **identity}
         self._first = first = next(iter(files))
         self.record = record_of(first)
-        require_apart(self._existing(), inputs)
+        leftovers = self._existing(".partial")
+        require_apart([*files, *self._existing(), *leftovers], inputs)
 
     def survey(self) -> tuple[set[Path], dict[Path, int]]:
         """The files that are finished, and the sizes of older ones that would have to go."""
@@ -111,12 +106,12 @@ class Resumable:
         finished, outdated = self.survey()
         if outdated or self._recorded() != self._identity:
             os.ftruncate(descriptor, 0)
-            os.fsync(descriptor)
+            sync(descriptor)
             for path in (*outdated, *self._existing(".partial")):
                 path.unlink(missing_ok=True)
             _sync_folder(self.record.parent)
             os.pwrite(descriptor, json.dumps(self._identity).encode(), 0)
-            os.fsync(descriptor)
+            sync(descriptor)
         return finished
 
     def _existing(self, suffix: str = "") -> list[Path]:
@@ -156,5 +151,5 @@ class Resumable:
 def _sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     with suppress(OSError):
-        os.fsync(descriptor)
+        sync(descriptor)
     os.close(descriptor)

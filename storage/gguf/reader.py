@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from gguf import GGML_QUANT_SIZES, GGUFValueType, Keys
 
 from ...report import DamagedError, GlmtoolError, excerpt, human_size
-from ..files import File, LocalFile
+from ..disk.input import LocalFile
+from ..files import File
 from ..text import LFS_POINTER
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
 from .strings import Stretch, stretches
@@ -88,11 +89,11 @@ class Header:
         return f"it is cut short, with {self.file_size:,} bytes of {needed:,}"
 
 
-def read_header(path: Path) -> Header:
+def read_header(file: Path | LocalFile) -> Header:
     """Read a header, and refuse a file that is cut short."""
-    header = parse_header(LocalFile(path))
+    header = parse_header(LocalFile(file) if isinstance(file, Path) else file)
     if header.shortfall:
-        raise damaged(path, header.shortfall)
+        raise damaged(file, header.shortfall)
     return header
 
 

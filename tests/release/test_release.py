@@ -11,6 +11,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from glmtool.audit.verification import stopping
+from glmtool.convert import stream
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, check_folder, release
 from glmtool.report import GlmtoolError
@@ -143,3 +144,26 @@ def test_bad_options_are_refused_before_converting(speaker, options, cause):
     with pytest.raises(GlmtoolError, match=cause):
         release(speaker.source, "out", **options)
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["SHA256SUMS", "README.md", ".README.md", "manifest.json"])
+def test_the_same_command_finishes_a_release_that_was_killed_at_its_end(
+    released, folder, reporter, name
+):
+    _, source, options = released
+    expected = {path.name: path.read_bytes() for path in folder.iterdir()}
+    order = ["SHA256SUMS", "README.md", ".README.md", "manifest.json"]
+    for unwritten in order[order.index(name) :]:
+        (folder / unwritten).unlink()
+    (folder / f"{name}.partial").write_text("half")
+    release(source, folder, reporter=reporter, **options)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == expected
+    assert not any("edited" in warning for warning in reporter.warnings)
+
+
+def test_a_forced_release_that_fails_leaves_no_manifest(released, folder, monkeypatch):
+    _, source, options = released
+    monkeypatch.setattr(stream, "encode_rows", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        release(source, folder, force=True, **options)
+    assert not (folder / "manifest.json").exists()

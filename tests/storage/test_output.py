@@ -1,10 +1,12 @@
+import fcntl
 import os
 import shutil
 
 import pytest
 
 from glmtool.report import GlmtoolError
-from glmtool.storage.disk.output import require_room, whole_file
+from glmtool.storage.disk.output import whole_file
+from glmtool.storage.disk.room import require_room
 
 
 def test_the_file_appears_only_when_it_is_whole(tmp_path):
@@ -71,3 +73,12 @@ def test_a_device_is_never_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(GlmtoolError, match="not a regular"), whole_file(tmp_path / "pipe", 1, True):
         pass
+
+
+def test_where_the_system_can_flush_the_drive_itself_it_is_asked_to(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)  # macOS's number
+    monkeypatch.setattr(fcntl, "fcntl", lambda _, command: commands.append(command))
+    with whole_file(tmp_path / "a.gguf", 1, replace=True):
+        pass
+    assert commands == [51]

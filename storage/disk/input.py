@@ -1,0 +1,140 @@
+"""A file on this machine that is opened once, so that all of its reads are of the same file."""
+
+import errno
+import hashlib
+import os
+import resource
+import stat
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from ...report import Advance, ChangedError, DiskError
+
+_READS_AHEAD = 6
+_HASHED_AT_ONCE = 1 << 20
+_MOST_OPEN_FILES = 10240  # macOS allows no more
+
+
+class _Descriptor:
+    """An open file, and its status when it was opened. It closes when nothing refers to it."""
+
+    def __init__(self, path: Path) -> None:
+        flags = os.O_RDONLY | os.O_NONBLOCK  # opening a pipe would otherwise wait for ever
+        try:
+            self.number = os.open(path, flags)
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            _allow_more_open_files()
+            self.number = os.open(path, flags)
+        weakref.finalize(self, os.close, self.number)
+        self.status = os.fstat(self.number)
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    """A file on this machine. It is opened on first use, and any thread may then read it."""
+
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def descriptor(self) -> int:
+        return self._opened.number
+
+    def opened(self) -> Self:
+        """Open it now, so that `require_unchanged` covers the time from here on."""
+        self.size()
+        return self
+
+    def sibling(self, name: str) -> "LocalFile":
+        return LocalFile(self.path.parent / name)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def size(self) -> int:
+        return self._opened.status.st_size
+
+    def stamp(self) -> object:
+        """A value that tells this version of the file from another, also in a later run."""
+        return _stamp(self._opened.status)
+
+    def read(self, start: int, length: int) -> bytes:
+        """Returns fewer bytes if the file ends first."""
+        with self._explained():
+            return os.pread(self.descriptor, max(min(length, self.size() - start), 0), start)
+
+    def read_into(self, buffer: memoryview, start: int) -> None:
+        """Fill the buffer by reading. Mapped pages would count as this process's memory."""
+        with self._explained():
+            count = os.preadv(self.descriptor, [buffer], start)
+            if hasattr(os, "posix_fadvise"):  # so that the disk works while the caller does
+                ahead = _READS_AHEAD * count or 1
+                os.posix_fadvise(self.descriptor, start + count, ahead, os.POSIX_FADV_WILLNEED)
+        if count != buffer.nbytes:
+            raise ChangedError(f"{self} became shorter while it was being read.")
+
+    def sha256(self, advance: Advance = lambda amount: None) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, self.size(), _HASHED_AT_ONCE):
+            digest.update(piece := self.read(start, _HASHED_AT_ONCE))
+            advance(len(piece))
+        return digest.hexdigest()
+
+    def require_unchanged(self) -> None:
+        """Refuse a file that was written to or replaced since it was opened.
+
+        One that was only moved or deleted passes, because what we read of it is whole.
+        """
+        if "_opened" not in vars(self):
+            return
+        then, now = self._opened.status, os.fstat(self.descriptor)
+        is_changed = _stamp(now) != _stamp(then)
+        with suppress(FileNotFoundError):
+            # A writer can put the modification time back, but a new link moves this time too.
+            is_touched = now.st_ctime_ns != then.st_ctime_ns and now.st_nlink == then.st_nlink
+            is_changed |= not os.path.samestat(then, self.path.stat()) or is_touched
+        if is_changed:
+            raise ChangedError(
+                f"{self} changed meanwhile, so the output could mix its two versions.",
+                "Wait until nothing is writing it, and run the command again.",
+            )
+
+    @cached_property
+    def _opened(self) -> _Descriptor:
+        with self._explained():
+            opened = _Descriptor(self.path)
+        if not stat.S_ISREG(mode := opened.status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+            raise DiskError(f"Cannot read {self}: it is {kind}.")
+        return vars(self).setdefault("_opened", opened)  # of two threads, the first one's counts
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DiskError(f"Cannot read {self}: {error.strerror}.") from error
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _allow_more_open_files() -> None:
+    """A large checkpoint has more shards than the usual soft limit allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(soft, _MOST_OPEN_FILES) if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
