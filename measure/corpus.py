@@ -2,23 +2,18 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..engine.tokenizer import Tokenizer
 from ..markup.formats import detect_format
-from ..markup.messages import read_messages
 from ..markup.prompt import Renderer
-from ..markup.tools import read_tools
 from ..modelfile.model_file import ModelFile
 from ..native.model import Model
 from ..options.measure import CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
 from ..report import InputError, UnsupportedError, located
-from ..storage.json_text import parse_json_lines
-from ..storage.text import read_text
+from .datasets import Dialogue, read_dataset
 from .runner import open_tokenizer
 from .sample_text import TEXT
 
@@ -28,23 +23,20 @@ Chunks = np.ndarray
 
 
 def text_chunks(file: ModelFile, options: TextOptions) -> Chunks:
-    """The chunks that quality is measured on. With no text, a short built-in one is used."""
-    text = TEXT if options.text is None else read_text(options.text)
-    with open_tokenizer(file) as (model, tokenizer):
-        bos = model.added_bos
-        tokens = [*([] if bos is None else [bos]), *tokenizer.encode(text.removesuffix("\n"))]
-    return _cut_into_chunks(tokens, options, bos, str(options.text or "The built-in text"))
+    """The chunks that quality is measured on."""
+    return corpus_chunks(file, CorpusOptions(**vars(options)))
 
 
 def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
-    """The chunks that an importance matrix is computed on. Conversations come before the text."""
-    tokens = []
+    """Conversations come before text. With no file named, a short built-in text is used."""
+    named = ((options.messages, False), (options.text, True))
+    datasets = [read_dataset(path, may_be_prose=is_text) for path, is_text in named if path]
+    dialogues = [dialogue for dataset in datasets for dialogue in dataset.dialogues]
+    text = "".join(dataset.text for dataset in datasets) if datasets else TEXT
     with open_tokenizer(file) as (model, _):
-        if options.messages:
-            tokens += _conversation_tokens(file, model, options.messages, options)
-        if options.text:
-            tokens += _text_tokens(file, model, read_text(options.text), options.parse_special)
-        origin = " with ".join(map(str, reversed(options.paths)))
+        tokens = _conversation_tokens(file, model, dialogues, options) if dialogues else []
+        tokens += _text_tokens(file, model, text, options.parse_special) if text else []
+        origin = " with ".join(str(path) for path, _ in named if path) or "The built-in text"
         return _cut_into_chunks(tokens, options, model.added_bos, origin)
 
 
@@ -76,10 +68,9 @@ def _text_tokens(file: ModelFile, model: Model, text: str, parse_special: bool) 
 
 
 def _conversation_tokens(
-    file: ModelFile, model: Model, path: Path, options: CorpusOptions
+    file: ModelFile, model: Model, dialogues: list[Dialogue], options: CorpusOptions
 ) -> list[int]:
     vocab, template, parse_special = file.vocab, file.template, options.parse_special
-    conversations = {where: _conversation(where, row) for where, row in _rows(path).items()}
     if template is None:
         raise UnsupportedError(
             "The model has no chat template, so conversations cannot be rendered."
@@ -87,7 +78,7 @@ def _conversation_tokens(
     format = detect_format(template.source, vocab.added)
     renderer = Renderer(template, format, vocab.added, parse_special=parse_special)
     tokenizer, ids = Tokenizer(model, vocab, renderer.tokens, parse_special=parse_special), []
-    for where, (messages, tools) in conversations.items():
+    for where, messages, tools in dialogues:
         is_finished = messages[-1]["role"] == "assistant"
         # Every thought is kept, since the model wrote each with the ones of its turn in view.
         with located(where):
@@ -98,22 +89,3 @@ def _conversation_tokens(
         if options.chunks and len(ids) >= options.chunks * options.chunk_size:
             break
     return ids
-
-
-def _conversation(where: str, row: Any) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The row's messages, and the declarations of its tools."""
-    request = row if isinstance(row, dict) else {"messages": row}
-    with located(where):
-        if "messages" not in request:
-            raise InputError('It must be a list of messages, or have one under "messages".')
-        tools = [tool.declaration for tool in read_tools(request.get("tools") or [])]
-        return read_messages(request["messages"]), tools
-
-
-def _rows(path: Path) -> dict[str, Any]:
-    """The file is JSON Lines, or one JSON document: a conversation, or a list of them."""
-    rows = parse_json_lines(read_text(path), path)
-    match rows.get(str(path)):
-        case [[*_] | {"messages": _}, *_] as items:
-            return {f"Item {number} of {path}": item for number, item in enumerate(items, 1)}
-    return rows

@@ -23,7 +23,7 @@ class ReleaseOptions:
     source: Annotated[str | Path, Flag("SOURCE", "A checkpoint: a folder or a Hub id.")]
     folder: Annotated[Path, Flag("DIR", "Where the release goes.")]
     outtype: Annotated[
-        str | Sequence[str] | None, Flag("--outtype TYPES", f"Default: {LADDER}.")
+        str | Sequence[str] | None, Flag("--outtype TYPES", f"Default: {LADDER}.", repeats=True)
     ] = None
     recipe: RecipeFile = None
     baseline: Annotated[
@@ -31,7 +31,7 @@ class ReleaseOptions:
     ] = None
     calibrate: Annotated[
         Path | None,
-        Flag("--calibrate FILE", "Make an importance matrix from this text, or .jsonl of chats."),
+        Flag("--calibrate FILE", "Make an importance matrix from this text or dataset."),
     ] = None
     calibration_chunks: Annotated[
         int | None, Flag("--calibration-chunks N", "The most chunks to calibrate on. Default: all.")
@@ -69,8 +69,4 @@ class ReleaseOptions:
 
     @property
     def corpus(self) -> CorpusOptions | None:
-        if (path := self.calibrate) is None:
-            return None
-        if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
-            return CorpusOptions(messages=path, chunks=self.calibration_chunks)
-        return CorpusOptions(text=path, chunks=self.calibration_chunks)
+        return self.calibrate and CorpusOptions(text=self.calibrate, chunks=self.calibration_chunks)

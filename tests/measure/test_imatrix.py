@@ -181,7 +181,7 @@ def test_text_as_people_save_it(tiny, text, encoding, newline):
         ("text", "Hello".encode("utf-16-le"), "UTF-16 with no mark"),
         (
             "messages",
-            b'[{"role": "user", "content": "a"}]\n\n{"text": "b"}',
+            b'[{"role": "user", "content": "a"}]\n\n{"words": "b"}',
             "Line 3 of .*messages",
         ),
         (
