@@ -4,8 +4,8 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from ..report import human_size
-from .reporting import print_json, print_paths
-from .terminal import Terminal, write_result
+from .reporting import print_json, print_lines, print_paths
+from .terminal import Terminal
 
 if TYPE_CHECKING:
     from ..convert import Conversion, OutputFile
@@ -19,7 +19,7 @@ def report_conversion(
     if as_json:
         print_json(result, dry_run=dry_run)
     elif dry_run:
-        write_result("".join(f"{line}\n" for line in [*_tensor_table(result), *_summary(result)]))
+        print_lines([*_tensor_table(result), *_summary(result)])
     else:
         stops = ", ".join(f"{stop.text} ({stop.id})" for stop in result.stop_tokens)
         size = human_size(sum(path.stat().st_size for path in result.written))

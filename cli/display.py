@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from ..chat import Content, Reasoning, Reply, ToolCall
 from ..chat.events import Event
-from .terminal import write_aside, write_result
+from .terminal import write_aside, write_reply
 
 SCHEMA_VERSION = 1
 
@@ -37,7 +37,7 @@ class PlainDisplay:
                 self._end_text()
                 self._call(event)
             case Reply() if not (event.content or event.tool_calls):
-                write_result("\n")
+                write_reply("\n")
             case _:
                 pass
 
@@ -47,11 +47,11 @@ class PlainDisplay:
 
     def _text(self, text: str) -> None:
         self._last_written = text
-        write_result(text)
+        write_reply(text)
 
     def _end_text(self) -> None:
         if self._last_written and not self._last_written.endswith("\n"):
-            write_result("\n")
+            write_reply("\n")
         self._last_written = ""
 
     def _call(self, call: ToolCall) -> None:
@@ -80,4 +80,4 @@ class JsonDisplay(PlainDisplay):
 
 def _write_json(value: object) -> None:
     text = json.dumps(value, ensure_ascii=False)
-    write_result(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    write_reply(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")

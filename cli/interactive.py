@@ -13,7 +13,7 @@ from ..markup.messages import Message
 from ..report import GlmtoolError
 from ..storage.disk.places import state_folder
 from .conversation import Conversation
-from .terminal import Terminal
+from .terminal import Terminal, write_aside
 
 _HELP = (
     "Enter sends, Alt-Enter adds a line, Ctrl-C stops a reply. "
@@ -60,13 +60,13 @@ def _take_turn(
     try:
         calls = conversation.answer(*news)
     except KeyboardInterrupt:
-        terminal.notice(f"[stopped; {conversation.statistics()}]\n")
+        write_aside(f"[stopped; {conversation.statistics()}]\n\n")
     except ContextFullError as error:
         terminal.error(f"{error} /clear starts over.")
     except GlmtoolError as error:
         terminal.error(str(error))
     else:
-        terminal.notice(f"[{conversation.statistics()}]\n")
+        write_aside(f"[{conversation.statistics()}]\n\n")
         return calls
     return ()
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from .verb import as_command
+from .verb import Command, as_command
 
 # Each is a function in the module of its name, unless _MODULES says another.
 VERBS = (
@@ -32,7 +32,9 @@ def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
     app.callback()(_root)
     for verb in verbs:
         module = import_module(f".{_MODULES.get(verb, verb)}", __package__)
-        app.command(no_args_is_help=verb != "doctor")(as_command(getattr(module, verb)))
+        app.command(cls=Command, no_args_is_help=verb != "doctor")(
+            as_command(getattr(module, verb))
+        )
     return app
 
 

@@ -4,7 +4,7 @@ from ..audit.workers import start_workers
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
 from .flags import AsJson, GgufName
-from .reporting import change_line, one_line, print_json, print_paths, tell
+from .reporting import change_line, print_json, print_paths, tell
 from .terminal import Terminal
 
 
@@ -31,8 +31,8 @@ def repair(
         tell(lines, terminal, as_result=dry_run)
         print_paths(result.written)
     for caveat in dict.fromkeys(filter(None, (found.caveat for found in result.repaired))):
-        terminal.warning(one_line(caveat))
+        terminal.warning(caveat)
     for found in result.remaining:
         say = terminal.error if found.severity == "error" else terminal.warning
-        say(one_line(f"Cannot repair {found.id}: {found.evidence} {found.fix}"))
+        say(f"Cannot repair {found.id}: {found.evidence} {found.fix}")
     return all(finding.severity != "error" for finding in result.remaining)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
-from .terminal import Terminal, legible, write_result
+from .terminal import Terminal, one_line, write_result
 
 if TYPE_CHECKING:
     from ..audit.findings import Finding
@@ -17,7 +17,7 @@ SCHEMA_VERSION = 1
 
 def print_json(result: Any, **more: Any) -> None:
     document = {"schema_version": SCHEMA_VERSION, **to_plain(more), **to_plain(result)}
-    print(json.dumps(document, indent=2), flush=True)
+    write_result(json.dumps(document, indent=2) + "\n")
 
 
 def to_plain(value: Any) -> Any:
@@ -41,11 +41,6 @@ def print_lines(lines: Iterable[str]) -> None:
 
 def print_paths(paths: Iterable[object]) -> None:
     write_result("".join(f"{path}\n" for path in paths))
-
-
-def one_line(text: str) -> str:
-    """Escape line breaks, so that text from a file cannot begin a line of its own."""
-    return legible(text.replace("\n", "\\n").replace("\r", "\\r"))
 
 
 def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]:
@@ -75,4 +70,4 @@ def tell(lines: Iterable[str], terminal: Terminal, *, as_result: bool) -> None:
         print_lines(lines)
     else:
         for line in lines:
-            terminal.notice(one_line(line))
+            terminal.notice(line)

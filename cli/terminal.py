@@ -1,13 +1,16 @@
 """Results to stdout and everything else to stderr, always as plain text."""
 
 import io
+import logging
 import os
 import re
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 from ..report import Advance, Reporter
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 30
 # Every control character but tab, line feed and carriage return.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_LINE_BREAKS = re.compile(r"[\n\r\u2028\u2029]")
 _DIM, _YELLOW, _RED = "2", "33", "31"
 
 
@@ -32,7 +36,19 @@ def legible(text: str) -> str:
     return printable(text).encode(errors="backslashreplace").decode()
 
 
+def one_line(text: str) -> str:
+    """Escape line breaks too, so that text from a file cannot begin a line of its own."""
+    return legible(_LINE_BREAKS.sub(lambda found: ascii(found[0])[1:-1], text))
+
+
 def prepare_streams() -> None:
+    """Make every standard stream exist, and write UTF-8."""
+    # A closed stream's number would otherwise go to the next file opened, such as the output.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A file name that is not UTF-8 goes out as it came in.
@@ -40,32 +56,38 @@ def prepare_streams() -> None:
 
 
 def write_result(text: str) -> None:
-    sys.stdout.write(printable(text, on_terminal=sys.stdout.isatty()))
-    sys.stdout.flush()
+    """Write to stdout. If its reader has gone, the work still decides the exit status."""
+    with suppress(BrokenPipeError):
+        write_reply(text)
+
+
+def write_reply(text: str) -> None:
+    """Write to stdout. This raises BrokenPipeError, since a reply that nobody reads should end."""
+    _write(sys.stdout, printable(text, on_terminal=sys.stdout.isatty()))
 
 
 def write_exact(text: str) -> None:
     """Write a value unchanged, for a script to keep. Only on a terminal is it escaped."""
-    sys.stdout.write(legible(text) if sys.stdout.isatty() else text)
-    sys.stdout.flush()
+    with suppress(BrokenPipeError):
+        _write(sys.stdout, legible(text) if sys.stdout.isatty() else text)
 
 
 def write_aside(text: str) -> None:
     """Write dimmed text to stderr, and add no line break."""
-    _say(text, _DIM, end="")
+    _say(legible(text), _DIM, end="")
 
 
 class Terminal(Reporter):
     """The command line's Reporter. It writes to stderr, with progress bars on a terminal."""
 
     def notice(self, message: str) -> None:
-        _say(message, _DIM)
+        _say(one_line(message), _DIM)
 
     def warning(self, message: str) -> None:
-        _say(f"warning: {message}", _YELLOW)
+        _say(f"warning: {one_line(message)}", _YELLOW)
 
     def error(self, message: str) -> None:
-        _say(f"error: {message}", _RED)
+        _say(f"error: {one_line(message)}", _RED)
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
@@ -75,7 +97,7 @@ class Terminal(Reporter):
         from rich.progress import DownloadColumn, TransferSpeedColumn
 
         with _bar(DownloadColumn(), TransferSpeedColumn()) as bar:
-            task = bar.add_task(printable(label), total=total)
+            task = bar.add_task(one_line(label), total=total)
             yield lambda amount: bar.advance(task, amount)
 
     @contextmanager
@@ -86,7 +108,7 @@ class Terminal(Reporter):
         from rich.progress import MofNCompleteColumn, TextColumn
 
         with _bar(MofNCompleteColumn(), TextColumn("{task.fields[note]}", markup=False)) as bar:
-            task = bar.add_task(printable(label), total=total, note="")
+            task = bar.add_task(one_line(label), total=total, note="")
             yield lambda note: bar.update(task, advance=1, note=printable(note))
 
     def _logged_steps(self, label: str, total: int) -> Callable[[str], None]:
@@ -101,6 +123,22 @@ class Terminal(Reporter):
                 self.notice(f"{label}: {done:,} of {total:,}{note and f', {note}'}.")
 
         return step
+
+
+class LogLines(logging.Handler):
+    """Writes each record of a log to stderr as one line, since it may quote a file's strings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(one_line(self.format(record)))
+
+
+def write_traceback(error: BaseException) -> None:
+    """The frames come from our own source. Only the errors' messages need to be escaped."""
+    if earlier := error.__cause__ or error.__context__:
+        write_traceback(earlier)
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    _say(f"Traceback (most recent call last):\n{legible(frames)}", end="")
+    _say(one_line(f"{type(error).__name__}: {error}"))
 
 
 def _bar(*columns: "ProgressColumn") -> "Progress":
@@ -118,7 +156,18 @@ def _bar(*columns: "ProgressColumn") -> "Progress":
     )
 
 
-def _say(message: str, style: str, end: str = "\n") -> None:
-    text = legible(message)
-    coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    print(f"\x1b[{style}m{text}\x1b[0m" if coloured else text, end=end, file=sys.stderr, flush=True)
+def _say(text: str, style: str | None = None, end: str = "\n") -> None:
+    coloured = style and sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    with suppress(OSError):  # a log that cannot be written is no reason to stop the work
+        _write(sys.stderr, (f"\x1b[{style}m{text}\x1b[0m" if coloured else text) + end)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        # Python flushes again when it exits, and a failure then would change the status.
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise

@@ -2,23 +2,34 @@
 
 import logging
 import os
-import sys
-import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ..options.declare import Flag, call_with, leaves, unwrap
-from ..report import GlmtoolError
-from .terminal import Terminal, prepare_streams, printable
+from ..report import GlmtoolError, OptionError
+from .terminal import LogLines, Terminal, prepare_streams, write_traceback
 
 FOUND_FAULTS, COULD_NOT, INTERRUPTED = 1, 2, 130
 _PIPE_CLOSED = 141  # as if by SIGPIPE
 _Debug = Annotated[bool, Flag("--debug", "Show tracebacks and llama.cpp's log.")]
 _DEBUG = Parameter("debug", Parameter.KEYWORD_ONLY, default=False, annotation=_Debug)
+_REPEATED = "glmtool.repeated"
+
+
+class Command(TyperCommand):
+    """A command that notes which flags were repeated. typer keeps the last value, and is silent."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        counts = Counter(parameter.name for parameter in given)
+        ctx.meta[_REPEATED] = {name for name, count in counts.items() if count > 1}
+        return super().parse_args(ctx, args)
 
 
 def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
@@ -28,8 +39,11 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
     """
     flags = {each: flag for each in (*leaves(verb), _DEBUG) if (flag := unwrap(each)[1])}
 
-    def command(*, debug: bool, **typed: Any) -> None:
+    def command(*, _context: typer.Context, debug: bool, **typed: Any) -> None:
         with _running(debug) as terminal:
+            for each, flag in flags.items():
+                if each.name in _context.meta[_REPEATED] and not flag.repeats:
+                    _report_repeat(flag, typed.get(each.name), terminal)
             values = {
                 each.name: _field_value(each, flag, typed[each.name])
                 for each, flag in flags.items()
@@ -39,11 +53,23 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
         if passed is False:
             raise typer.Exit(FOUND_FAULTS)
 
-    parameters = [_for_typer(each, flag) for each, flag in flags.items()]
+    context = Parameter("_context", Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    parameters = [context, *(_for_typer(each, flag) for each, flag in flags.items())]
     vars(command)["__signature__"] = Signature(parameters)
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     command.__name__, command.__doc__ = verb.__name__, verb.__doc__
     return command
+
+
+def _report_repeat(flag: Flag, last: object, terminal: Terminal) -> None:
+    """A script may override its own default with a later flag, but no file may go unread."""
+    *names, _ = flag.usage.split()
+    if flag.names_input:
+        raise OptionError(
+            f"{max(names, key=len)} is given twice, and takes one file.", "Leave one out."
+        )
+    if not isinstance(last, bool | None):
+        terminal.warning(f"{max(names, key=len)} is given twice. Only its last value is used.")
 
 
 def _is_inverted(field: Parameter, flag: Flag) -> bool:
@@ -82,9 +108,9 @@ def _typed_as(kind: Any) -> type:
 def _running(debug: bool) -> Iterator[Terminal]:
     prepare_streams()
     terminal = Terminal()
+    logging.basicConfig(format="%(message)s", handlers=[LogLines()])
     if debug:
         logging.getLogger("glmtool.llama").setLevel(logging.DEBUG)
-        logging.basicConfig(format="%(message)s")
     else:
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # we explain its failures ourselves
     try:
@@ -93,11 +119,10 @@ def _running(debug: bool) -> Iterator[Terminal]:
         terminal.notice("Interrupted.")
         raise typer.Exit(INTERRUPTED) from None
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes on exit
         raise typer.Exit(_PIPE_CLOSED) from None
     except Exception as error:
         if debug:
-            print(printable(traceback.format_exc()), file=sys.stderr)
+            write_traceback(error)
         terminal.error(_explain(error))
         raise typer.Exit(COULD_NOT) from None
 

@@ -12,8 +12,8 @@ def read_mixes(options: TypeOptions) -> list[Mix]:
     tuning = read_tuning(
         options.tensor_types, options.output_tensor_type, options.token_embedding_type, options.pure
     )
-    outtype = options.outtype or ()
-    names = outtype.split(",") if isinstance(outtype, str) else outtype
+    lists = [options.outtype] if isinstance(options.outtype, str) else options.outtype or ()
+    names = [name for each in lists if each for name in each.split(",")]
     is_auto = [name.lower() for name in names] == ["auto"]
     mixes = [] if is_auto else list(dict.fromkeys(map(usual_mix, names)))
     if options.recipe:

@@ -48,7 +48,7 @@ class TypeOptions:
 
     outtype: Annotated[
         str | Sequence[str] | None,
-        Flag("--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16."),
+        Flag("--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16.", repeats=True),
     ] = None
     recipe: RecipeFile = None
     imatrix: ImatrixFile = None
