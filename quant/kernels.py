@@ -1,7 +1,10 @@
 """Encode rows with our own kernels where there is one, and with ggml's otherwise."""
 
+import threading
+from functools import cache
+
 import numpy as np
-from gguf import GGMLQuantizationType
+from gguf import GGMLQuantizationType, quants
 
 from ..native.rows import from_float32, to_float32
 from ..storage.gguf.header import byte_size
@@ -15,9 +18,11 @@ LANES = 16
 """The widest path takes this many rows at once, so any other multiple wastes some."""
 COPY, GGML = "copied", "ggml"
 
+_building = threading.Lock()
+
 
 def path_for(source: GGMLQuantizationType, target: GGMLQuantizationType) -> str:
-    """What will do it: a name such as AVX2 for our kernels, GGML, or COPY."""
+    """The code that will encode the rows: COPY, GGML, or one of our paths, such as AVX2."""
     if source == target:
         return COPY
     has_kernel = _kernels and _kernels.supports(GGMLQuantizationType.F32, target)
@@ -29,13 +34,27 @@ def encode(
     source: GGMLQuantizationType,
     target: GGMLQuantizationType,
     importance: np.ndarray | None = None,
+    path: str | None = None,
 ) -> np.ndarray:
     """A contiguous matrix of F32, F16 or BF16, as the target type's bytes."""
-    path = path_for(source, target)
+    path = path or path_for(source, target)
     if path == COPY:
         return rows
     if _kernels is None or path == GGML:
         return from_float32(to_float32(rows, source), target, importance)
     encoded = np.empty(byte_size(target, rows.size), np.uint8)
-    _kernels.encode(path, rows, source, encoded, target, rows.shape[-1], importance)
+    with _building:
+        lattice = _lattice(target)
+    _kernels.encode(path, rows, source, encoded, target, rows.shape[-1], importance, *lattice)
     return encoded
+
+
+@cache
+def _lattice(target: GGMLQuantizationType) -> tuple[object, ...]:
+    """The search tables of a type that has a grid, as one more argument for its kernel."""
+    codec = getattr(quants, target.name, None)
+    if _kernels is None or codec is None or not codec.grid_map:
+        return ()
+    codec.init_grid()
+    levels = np.searchsorted(codec.grid_map, codec.grid).astype(np.uint8)
+    return (_kernels.lattice(target, levels.tobytes()),)

@@ -1,44 +1,51 @@
 // Encode a matrix, LANES rows at a time. The including file defines LANES and ENCODE.
+#include "iq1.h"
+#include "iq2_iq3.h"
+#include "iq4.h"
+#include "k_types.h"
 #include "kernels.h"
-
-#include "blocks.h"
+#include "plain_types.h"
+#include "transpose.h"
 
 INLINE Floats widened(Type type, Ints bits) { return type == F16 ? from_f16(bits) : from_bf16(bits); }
 
 // `count` weights of each row from `column` on, turned so that a vector holds one column.
-INLINE void load_columns(
+INLINE void load_columns_of(
     Type type, const unsigned char *const rows[LANES], size_t column, size_t count, Floats *x
 ) {
-    const size_t size = block_size(type).bytes, word_count = count * size / 4;
-    Words words[256];
-    for (int lane = 0; lane < LANES; lane++)
-        for (size_t i = 0; i < word_count; i++) {
-            uint32_t word;
-            memcpy(&word, rows[lane] + column * size + 4 * i, 4);
-            memcpy((uint32_t *)&words[i] + lane, &word, 4);
-        }
-    for (size_t i = 0; i < word_count; i++)
-        if (type == F32) {
-            x[i] = (Floats)words[i];
-        } else {
-            x[2 * i] = widened(type, (Ints)(words[i] & 0xffff));
-            x[2 * i + 1] = widened(type, (Ints)(words[i] >> 16));
-        }
+    const size_t size = block_size(type).bytes;
+    for (size_t at = column * size; at < (column + count) * size; at += 16) {
+        Words words[4];
+        for (int i = 0; i < 4; i++) words[i] = load_quarters(rows + i, at);
+        transpose_quarters(words);
+        for (int i = 0; i < 4; i++)
+            if (type == F32) {
+                *x++ = (Floats)words[i];
+            } else {
+                *x++ = widened(type, (Ints)(words[i] & 0xffff));
+                *x++ = widened(type, (Ints)(words[i] >> 16));
+            }
+    }
 }
 
-// The reverse turn. Every block has an even size.
-INLINE void store_blocks(
-    const Ints *bytes, size_t size, unsigned char *target, size_t row_size, size_t rows
+static void load_columns(
+    Type type, const unsigned char *const rows[LANES], size_t column, size_t count, Floats *x
 ) {
-    Words words[210 / 4 + 1];
-    for (size_t i = 0; 4 * i < size; i++) {
-        words[i] = (Words){0};
-        for (size_t part = 0; part < 4 && 4 * i + part < size; part++)
-            words[i] |= (Words)(bytes[4 * i + part] & 0xff) << 8 * part;
+    switch (type) {  // so that each is compiled for its own type
+    case BF16: load_columns_of(BF16, rows, column, count, x); break;
+    case F16: load_columns_of(F16, rows, column, count, x); break;
+    default: load_columns_of(F32, rows, column, count, x);
     }
-    for (size_t lane = 0; lane < rows; lane++, target += row_size) {
-        for (size_t i = 0; i < size / 4; i++) memcpy(target + 4 * i, (uint32_t *)&words[i] + lane, 4);
-        if (size % 4) memcpy(target + size - 2, (uint32_t *)&words[size / 4] + lane, 2);
+}
+
+// The reverse turn, 16 bytes at a time. The last 16 may overlap those before them.
+INLINE void store_blocks(const Ints *bytes, size_t size, unsigned char *const rows[LANES], size_t start) {
+    for (size_t next = 0; next < size; next += 16) {
+        const size_t at = next + 16 <= size ? next : size - 16;
+        Words words[4] = {0};
+        for (int i = 0; i < 16; i++) words[i / 4] |= (Words)(bytes[at + i] & 0xff) << 8 * (i % 4);
+        transpose_quarters(words);
+        for (int i = 0; i < 4; i++) store_quarters(rows + i, start + at, words[i]);
     }
 }
 
@@ -48,30 +55,26 @@ INLINE void quantize(const Matrix *matrix, Type to, void (*encode_block)(const B
     Floats x[256];
     Ints bytes[210];
     for (size_t first = 0; first < matrix->rows; first += LANES) {
-        const size_t live = matrix->rows - first < LANES ? matrix->rows - first : LANES;
         const unsigned char *rows[LANES];
-        for (size_t lane = 0; lane < LANES; lane++) {  // spare lanes repeat a row, and are not stored
-            size_t row = first + (lane < live ? lane : 0);
+        unsigned char *targets[LANES];
+        for (size_t lane = 0; lane < LANES; lane++) {  // spare lanes repeat a row
+            size_t row = first + lane < matrix->rows ? first + lane : first;
             rows[lane] = matrix->source + row * width * block_size(matrix->from).bytes;
+            targets[lane] = matrix->target + row * row_size;
         }
-        Block block = {.x = x, .bytes = bytes};
-        if (matrix->importance && (to == Q5_0 || to == Q5_1)) {
+        Block block = {.x = x, .lattice = matrix->lattice, .bytes = bytes};
+        if (matrix->importance && (to == Q4_0 || to == Q4_1 || to == Q5_0 || to == Q5_1)) {
             for (size_t column = 0; column < width; column += size.weights) {
                 load_columns(matrix->from, rows, column, size.weights, x);
                 block.row_variance = add_squares(block.row_variance, x, size.weights);
             }
             block.row_variance /= (float)width;
         }
-        unsigned char *target = matrix->target + first * row_size;
-        for (size_t column = 0; column < width; column += size.weights, target += size.bytes) {
-            switch (matrix->from) {  // so that each is compiled for its own type
-            case BF16: load_columns(BF16, rows, column, size.weights, x); break;
-            case F16: load_columns(F16, rows, column, size.weights, x); break;
-            default: load_columns(F32, rows, column, size.weights, x);
-            }
+        for (size_t column = 0; column < width; column += size.weights) {
+            load_columns(matrix->from, rows, column, size.weights, x);
             block.importance = matrix->importance ? matrix->importance + column : NULL;
             encode_block(&block);
-            store_blocks(bytes, size.bytes, target, row_size, live);
+            store_blocks(bytes, size.bytes, targets, column / size.weights * size.bytes);
         }
     }
 }
@@ -101,15 +104,25 @@ static void cast(Matrix matrix) {
 
 void ENCODE(const Matrix *matrix) {
     switch (matrix->to) {
-    case Q8_0: quantize(matrix, Q8_0, encode_q8_0); break;
+    case Q4_0: quantize(matrix, Q4_0, encode_q4_0); break;
+    case Q4_1: quantize(matrix, Q4_1, encode_q4_1); break;
     case Q5_0: quantize(matrix, Q5_0, encode_q5_0); break;
     case Q5_1: quantize(matrix, Q5_1, encode_q5_1); break;
-    case IQ4_NL: quantize(matrix, IQ4_NL, encode_iq4_nl); break;
-    case IQ4_XS: quantize(matrix, IQ4_XS, encode_iq4_xs); break;
+    case Q8_0: quantize(matrix, Q8_0, encode_q8_0); break;
     case Q2_K: quantize(matrix, Q2_K, encode_q2_k); break;
+    case Q3_K: quantize(matrix, Q3_K, encode_q3_k); break;
     case Q4_K: quantize(matrix, Q4_K, encode_q4_k); break;
     case Q5_K: quantize(matrix, Q5_K, encode_q5_k); break;
     case Q6_K: quantize(matrix, Q6_K, encode_q6_k); break;
+    case IQ1_S: quantize(matrix, IQ1_S, encode_iq1_s); break;
+    case IQ1_M: quantize(matrix, IQ1_M, encode_iq1_m); break;
+    case IQ2_XXS: quantize(matrix, IQ2_XXS, encode_iq2_xxs); break;
+    case IQ2_XS: quantize(matrix, IQ2_XS, encode_iq2_xs); break;
+    case IQ2_S: quantize(matrix, IQ2_S, encode_iq2_s); break;
+    case IQ3_XXS: quantize(matrix, IQ3_XXS, encode_iq3_xxs); break;
+    case IQ3_S: quantize(matrix, IQ3_S, encode_iq3_s); break;
+    case IQ4_NL: quantize(matrix, IQ4_NL, encode_iq4_nl); break;
+    case IQ4_XS: quantize(matrix, IQ4_XS, encode_iq4_xs); break;
     default: cast(*matrix);
     }
 }

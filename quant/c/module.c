@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels.h"
+#include "lattice.h"
 
 typedef struct {
     const char *name;
@@ -42,6 +43,31 @@ static PyObject *supports(PyObject *module, PyObject *arguments) {
     return PyArg_ParseTuple(arguments, "ii", &from, &to) ? PyBool_FromLong(has_kernel(from, to)) : NULL;
 }
 
+static const char LATTICE[] = "glmtool.quant._kernels.lattice";
+
+static void drop_lattice(PyObject *capsule) { free_lattice(PyCapsule_GetPointer(capsule, LATTICE)); }
+
+static PyObject *lattice(PyObject *module, PyObject *arguments) {
+    int type;
+    const unsigned char *levels;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "iy#", &type, &levels, &size)) return NULL;
+    if (!is_grid(type, levels, size)) return PyErr_Format(PyExc_ValueError, "that is not the type's grid");
+    Lattice *built;
+    Py_BEGIN_ALLOW_THREADS
+    built = new_lattice(type, levels);
+    Py_END_ALLOW_THREADS
+    if (!built) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(built, LATTICE, drop_lattice);
+    if (!capsule) free_lattice(built);
+    return capsule;
+}
+
+static bool has_what_the_type_needs(const Matrix *matrix) {
+    if (needs_importance(matrix->to) && !matrix->importance) return false;
+    return !lattice_shape(matrix->to).points || (matrix->lattice && matrix->lattice->type == matrix->to);
+}
+
 // Counts the rows. False unless every buffer has exactly the size that they need.
 static bool measure(Matrix *matrix, size_t source, size_t target, size_t importance) {
     BlockSize from = block_size(matrix->from), to = block_size(matrix->to);
@@ -59,13 +85,18 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     int from, to;
     Py_ssize_t width;
     Py_buffer source, target, importance;
-    if (!PyArg_ParseTuple(arguments, "sy*iw*inz*", &name, &source, &from, &target, &to, &width, &importance))
+    PyObject *capsule = NULL;
+    if (!PyArg_ParseTuple(
+            arguments, "sy*iw*inz*|O", &name, &source, &from, &target, &to, &width, &importance, &capsule
+        ))
         return NULL;
     const Path *path = NULL;
     for (int n = 0; n < path_count; n++)
         if (strcmp(paths[n].name, name) == 0) path = &paths[n];
     Matrix matrix = {from, to, source.buf, target.buf, 0, width, importance.buf};
-    bool is_valid = path && measure(&matrix, source.len, target.len, importance.len);
+    if (PyCapsule_IsValid(capsule, LATTICE)) matrix.lattice = PyCapsule_GetPointer(capsule, LATTICE);
+    bool is_valid = path && has_what_the_type_needs(&matrix) &&
+                    measure(&matrix, source.len, target.len, importance.len);
     if (is_valid) {
         Py_BEGIN_ALLOW_THREADS
         path->encode(&matrix);
@@ -75,13 +106,14 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     PyBuffer_Release(&target);
     PyBuffer_Release(&importance);
     if (is_valid) Py_RETURN_NONE;
-    PyErr_SetString(PyExc_ValueError, "the path, the types and the sizes do not agree");
+    PyErr_SetString(PyExc_ValueError, "the path, the types, the sizes and the lattice do not agree");
     return NULL;
 }
 
 static PyMethodDef functions[] = {
     {"paths", list_paths, METH_NOARGS, NULL},
     {"supports", supports, METH_VARARGS, NULL},
+    {"lattice", lattice, METH_VARARGS, NULL},
     {"encode", encode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

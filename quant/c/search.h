@@ -62,6 +62,40 @@ INLINE Ints symmetric_code(Symmetric fit, Floats x, int half) {
     return ~fit.is_zero & (truncated(symmetric_level(fit.inverse * x, half)) + half);
 }
 
+// Q3_K's search without an imatrix: from the plain rounding, move one level at a time while that
+// helps. The levels that it ends on follow from no one scale, so it gives them too.
+INLINE Floats fit_by_moves(const Floats *x, int count, int half, Ints *codes) {
+    Floats peak = extreme(x, count), inverse = (float)-half / peak, product = {0}, square = {0};
+    Floats levels[16];
+    for (int i = 0; i < count; i++) {
+        Floats weight = x[i] * x[i];
+        levels[i] = symmetric_level(inverse * x[i], half);
+        product += weight * x[i] * levels[i];
+        square += weight * levels[i] * levels[i];
+    }
+    for (int round = 0; round < 5; round++) {
+        bool has_changed = false;
+        for (int i = 0; i < count; i++) {
+            Floats weight = x[i] * x[i];
+            Floats new_product = product - weight * x[i] * levels[i];
+            Floats new_square = square - weight * levels[i] * levels[i];
+            Floats level = to_floats(clamp(nearest(x[i] * new_square / new_product), -half, half - 1));
+            Mask wins = (new_product > 0) & (level != levels[i]);
+            if (!any(wins)) continue;  // as is usual, and then the next level need not wait
+            new_product += weight * x[i] * level;
+            new_square += weight * level * level;
+            wins &= (new_square > 0) & (new_product * new_product * square > product * product * new_square);
+            levels[i] = pick(wins, level, levels[i]);
+            product = pick(wins, new_product, product), square = pick(wins, new_square, square);
+            has_changed |= any(wins);
+        }
+        if (!has_changed) break;
+    }
+    Mask is_zero = magnitude(peak) < NEGLIGIBLE;
+    for (int i = 0; i < count; i++) codes[i] = ~is_zero & (truncated(levels[i]) + half);
+    return pick(~is_zero & (square > 0), product / square, floats(0));
+}
+
 // A scale and an offset: x is about scale * level - offset, with levels from 0 to top.
 
 typedef struct {
@@ -71,6 +105,10 @@ typedef struct {
     bool absolute;   // the error is not squared
     bool saturates;  // ggml's search under an imatrix clamps a level before it rounds it
 } AffineSearch;
+
+INLINE AffineSearch search_under_imatrix(int count, int top) {
+    return (AffineSearch){count, top, -0.9f, 0.05f, 37, .saturates = true};
+}
 
 typedef struct {
     Floats scale, offset;
@@ -202,52 +240,9 @@ INLINE Floats fit_positive(const Floats *x, const Floats *weight, int count, int
     return pick(~is_zero & (square > 0), product / square, floats(0));
 }
 
-// IQ4's uneven levels: -127 -104 -83 -65 -49 -35 -22 -10 1 13 25 38 53 69 89 113.
-
-// The index of the nearest, by bisection among the midpoints. Also that level, if it is wanted.
-INLINE Ints uneven_code(Floats x, Floats *level) {
-#if LANES == 4  // with no instruction for a look-up, counting all the midpoints is quicker
-    static const float levels[16] = {
-        -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113,
-    };
-    Ints code = ints(15), value = ints(113);
-    for (int k = 0; k < 15; k++) {
-        Mask is_below = x < 0.5f * (levels[k] + levels[k + 1]);
-        code += is_below, value -= is_below & (int)(levels[k + 1] - levels[k]);
-    }
-    if (level) *level = to_floats(value);
-    return code;
-#else
-    static const float midpoints[3][8] = {
-        {-57, 45.5f},
-        {-93.5f, -28.5f, 19, 79},
-        {-115.5f, -74, -42, -16, 7, 31.5f, 61, 101},
-    };
-    static const float even[8] = {-127, -83, -49, -22, 1, 25, 53, 89};
-    static const float odd[8] = {-104, -65, -35, -10, 13, 38, 69, 113};
-    Mask is_below = x < -4.5f;
-    Ints pair = is_below + 1;
-    pair = 2 * pair + 1 + (x < pick(is_below, floats(midpoints[0][0]), floats(midpoints[0][1])));
-    pair = 2 * pair + 1 + (x < look_up(midpoints[1], pair));
-    is_below = x < look_up(midpoints[2], pair);
-    if (level) *level = pick(is_below, look_up(even, pair), look_up(odd, pair));
-    return 2 * pair + 1 + is_below;
-#endif
-}
-
-INLINE Floats fit_uneven(const Floats *x, const Floats *weight) {
-    Floats peak = extreme(x, 32), chosen = {0}, best = {0};
-    for (int attempt = 0; attempt < 16; attempt++) {
-        Floats inverse = attempt == 0 ? 1 / (peak / 127) : (float)(attempt - 8 - 127) / peak;
-        Floats product = {0}, square = {0}, level;
-        for (int i = 0; i < 32; i++) {
-            uneven_code(inverse * x[i], &level);
-            product += weight[i] * level * x[i];
-            square += weight[i] * level * level;
-        }
-        Floats scale = pick(square > 0, product / square, floats(0));
-        Mask wins = attempt == 0 ? ints(-1) : (square > 0) & (product * product > best * square);
-        chosen = pick(wins, scale, chosen), best = pick(wins, scale * product, best);
-    }
-    return pick(magnitude(peak) < NEGLIGIBLE, floats(0), chosen);
+// The unit of which each scale is about 2 * multiple + 1, with multiples from 0 to top.
+INLINE Floats odd_multiples(const Floats *scales, int count, int top, Ints *multiples) {
+    Floats unit = largest(scales, count) / (float)(2 * top + 1), inverse = 1 / unit;
+    for (int g = 0; g < count; g++) multiples[g] = clamp(nearest(0.5f * (inverse * scales[g] - 1)), 0, top);
+    return unit;
 }

@@ -5,6 +5,7 @@
 // so that a NaN takes the same branch.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -21,16 +22,14 @@ INLINE Ints ints(int32_t value) { return value + (Ints){0}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 INLINE Ints truncated(Floats values) { return __builtin_convertvector(values, Ints); }
 INLINE Floats magnitude(Floats values) { return (Floats)((Ints)values & INT32_MAX); }
-INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) { return (yes & mask) | (no & ~mask); }
-INLINE Floats pick(Mask mask, Floats yes, Floats no) {
-    return (Floats)pick_ints(mask, (Ints)yes, (Ints)no);
-}
 
 // The few operations that the vector types lack, or that compilers do not find.
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
 #if defined(__x86_64__) && LANES == 16
+INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) { return (yes & mask) | (no & ~mask); }
+INLINE bool any(Mask mask) { return _mm512_movepi32_mask((__m512i)mask); }
 INLINE Floats lesser(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats greater(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Ints lesser_ints(Ints a, Ints b) { return (Ints)_mm512_min_epi32((__m512i)a, (__m512i)b); }
@@ -40,6 +39,10 @@ INLINE Floats look_up(const float table[static 8], Ints at) {
     return _mm512_permutexvar_ps((__m512i)at, _mm512_castps256_ps512(_mm256_loadu_ps(table)));
 }
 #elif defined(__x86_64__) && LANES == 8
+INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) {
+    return (Ints)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
+}
+INLINE bool any(Mask mask) { return _mm256_movemask_ps((__m256)mask); }
 INLINE Floats lesser(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats greater(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Ints lesser_ints(Ints a, Ints b) { return (Ints)_mm256_min_epi32((__m256i)a, (__m256i)b); }
@@ -49,8 +52,10 @@ INLINE Floats look_up(const float table[static 8], Ints at) {
     return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)at);
 }
 #else
-INLINE Floats lesser(Floats a, Floats b) { return pick(a < b, a, b); }
-INLINE Floats greater(Floats a, Floats b) { return pick(a > b, a, b); }
+INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) { return (yes & mask) | (no & ~mask); }
+INLINE bool any(Mask mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+INLINE Floats lesser(Floats a, Floats b) { return (Floats)pick_ints(a < b, (Ints)a, (Ints)b); }
+INLINE Floats greater(Floats a, Floats b) { return (Floats)pick_ints(a > b, (Ints)a, (Ints)b); }
 INLINE Ints lesser_ints(Ints a, Ints b) { return pick_ints(a < b, a, b); }
 INLINE Ints greater_ints(Ints a, Ints b) { return pick_ints(a > b, a, b); }
 INLINE Floats root(Floats values) {
@@ -59,11 +64,17 @@ INLINE Floats root(Floats values) {
 }
 #endif
 
-INLINE bool any(Mask mask) {
-    int32_t all = 0;
-    for (int lane = 0; lane < LANES; lane++) all |= mask[lane];
-    return all != 0;
+INLINE Floats pick(Mask mask, Floats yes, Floats no) {
+    return (Floats)pick_ints(mask, (Ints)yes, (Ints)no);
 }
+
+INLINE Ints gather(const int32_t *table, Ints at) {
+    Ints found;
+    for (int lane = 0; lane < LANES; lane++) found[lane] = table[at[lane]];
+    return found;
+}
+
+INLINE Ints signed_byte(Ints values) { return (values & 0x7f) - (values & 0x80); }
 
 INLINE Ints clamp(Ints values, int low, int high) {
     return greater_ints(lesser_ints(values, ints(high)), ints(low));

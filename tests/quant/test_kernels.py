@@ -13,7 +13,11 @@ from glmtool.quant import _kernels, kernels
 from tests.support import judges
 from tests.support.files import bfloat16
 
-QUANTISED = ["Q4_K", "Q5_K", "Q6_K", "Q2_K", "IQ4_XS", "IQ4_NL", "Q8_0", "Q5_0", "Q5_1"]
+QUANTISED = [
+    *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
+    *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"),
+]
+NEED_IMPORTANCE = {"IQ1_S", "IQ2_XXS", "IQ2_XS"}
 STORE = {Type.F32: np.float32, Type.F16: np.float16, Type.BF16: bfloat16}
 BLOCKS = {
     "usual": lambda random, x: x * 0.02,
@@ -27,6 +31,7 @@ BLOCKS = {
     "outliers": lambda random, x: np.where(random.random(x.size) < 0.02, x * 1e3, x * 1e-3),
     "sparse": lambda random, x: x * (random.random(x.size) < 0.05),
     "few values": lambda random, x: np.round(x * 3) / 2,
+    "whole numbers": lambda random, x: np.round(x * random.integers(1, 20)),  # halfway cases
 }
 IMPORTANCE = {
     "none": lambda x: None,
@@ -45,11 +50,11 @@ def widened(stored):
     return (stored.astype(np.uint32) << 16).view(np.float32) if is_bf16 else np.float32(stored)
 
 
-def ours(path, stored, source, target, importance=None):
+def assert_ggmls_bytes(stored, source, target, importance=None):
     expected = judges.ggml_quantized(widened(stored), target, importance)
-    encoded = np.empty_like(expected)
-    _kernels.encode(path, stored, source, encoded, target, stored.shape[1], importance)
-    return encoded, expected
+    for path in _kernels.paths():
+        encoded = kernels.encode(stored, source, target, importance, path)
+        assert encoded.tobytes() == expected.tobytes(), path
 
 
 @on_x86
@@ -58,7 +63,7 @@ def ours(path, stored, source, target, importance=None):
 @given(
     seed=st.integers(0, 2**32),
     kinds=st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3),
-    run=st.sampled_from([16, 32, 256]),
+    run=st.sampled_from([8, 16, 32, 256]),
     rows=st.sampled_from([1, 7, 19]),
     source=st.sampled_from(list(STORE)),
     importance=st.sampled_from(["none", *IMPORTANCE]),
@@ -68,27 +73,25 @@ def test_the_bytes_are_ggmls(name, seed, kinds, run, rows, source, importance):
     runs = random.normal(size=(rows * 512 // run, run))
     values = np.array([BLOCKS[random.choice(kinds)](random, x) for x in runs]).reshape(rows, 512)
     weights = IMPORTANCE[importance](random.normal(size=512).astype(np.float32))
-    for path in _kernels.paths():
-        encoded, expected = ours(path, STORE[source](values), source, Type[name], weights)
-        assert encoded.tobytes() == expected.tobytes()
+    if weights is None and name in NEED_IMPORTANCE:
+        weights = np.ones(512, np.float32)
+    assert_ggmls_bytes(STORE[source](values), source, Type[name], weights)
 
 
-@pytest.mark.parametrize("path", _kernels.paths())
 @pytest.mark.parametrize("target", STORE)
-def test_every_16_bit_value_and_every_rounding_is_cast_as_ggml_does(path, target):
+def test_every_16_bit_value_and_every_rounding_is_cast_as_ggml_does(target):
     every = np.arange(1 << 16, dtype=np.uint16)
     ties = np.add.outer(every.astype(np.uint32) << 16, [0xFFF, 0x1000, 0x3000, 0x8000, 0x8001])
     sources = {Type.BF16: every, Type.F16: every.view(np.float16)}
     for source, stored in {**sources, Type.F32: np.uint32(ties).view(np.float32)}.items():
         finite = stored[np.isfinite(widened(stored))][:-1]  # an odd number of them
-        encoded, expected = ours(path, finite[None], source, target)
-        assert encoded.tobytes() == expected.tobytes()
+        assert_ggmls_bytes(finite[None], source, target)
 
 
 @pytest.mark.parametrize(
     ("width", "target", "size", "importance"),
     [
-        *((256, 12, 143, None), (128, 12, 144, None), (0, 12, 144, None), (256, 11, 110, None)),
+        *((256, 12, 143, None), (128, 12, 144, None), (0, 12, 144, None), (256, 15, 292, None)),
         *((-256, 12, 144, None), (256, 12, 144, bytes(4))),
     ],
 )
@@ -97,6 +100,25 @@ def test_sizes_that_do_not_agree_are_refused(width, target, size, importance):
         _kernels.encode(
             _kernels.paths()[0], bytes(1024), 0, bytearray(size), target, width, importance
         )
+
+
+def test_a_kernel_refuses_to_run_without_its_own_lattice_and_importance():
+    own, other = (kernels._lattice(kind) for kind in (Type.IQ2_XXS, Type.IQ3_S))
+    rest = (_kernels.paths()[0], bytes(1024), Type.F32, bytearray(66), Type.IQ2_XXS, 256)
+    _kernels.encode(*rest, bytes(1024), *own)
+    for wrong in [(None, *own), (bytes(1024),), (bytes(1024), *other), (bytes(1024), "a lattice")]:
+        with pytest.raises(ValueError, match="do not agree"):
+            _kernels.encode(*rest, *wrong)
+
+
+@pytest.mark.parametrize(
+    ("target", "levels"),
+    [(Type.Q4_K, b""), (Type.IQ2_XXS, bytes(2047)), (Type.IQ2_XXS, b"\3" * 2048)],
+    ids=["no grid", "too short", "no such level"],
+)
+def test_a_wrong_grid_is_refused(target, levels):
+    with pytest.raises(ValueError, match="not the type's grid"):
+        _kernels.lattice(target, levels)
 
 
 @on_x86
