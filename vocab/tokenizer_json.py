@@ -47,17 +47,13 @@ def read_tokenizer_json(document: dict[str, Any], where: str, reporter: Reporter
 
 
 def _read_merges(entries: list[Any], where: str) -> list[str]:
-    merges = []
-    for entry in entries:
-        pair = entry.split(" ") if isinstance(entry, str) else entry
-        if len(pair) != 2 or not all(pair):
-            raise InputError(f"{where} has a merge that is not a pair: {excerpt(entry)}.")
-        merge = pair[0] + " " + pair[1]
-        # Byte-level text spells a space as Ġ, so a part with a real space can never match.
-        # Written out, it would be cut at the wrong space and might match something else.
-        if merge.count(" ") == 1:
-            merges.append(merge)
-    return merges
+    pairs = [entry.split(" ") if isinstance(entry, str) else entry for entry in entries]
+    if set(map(len, pairs)) != {2} or not all(map(all, pairs)):
+        entry = next(e for e, p in zip(entries, pairs, strict=True) if len(p) != 2 or not all(p))
+        raise InputError(f"{where} has a merge that is not a pair: {excerpt(entry)}.")
+    # Byte-level text spells a space as Ġ, so a part with a real space can never match.
+    # Written out, it would be cut at the wrong space and might match something else.
+    return [f"{left} {right}" for left, right in pairs if " " not in left and " " not in right]
 
 
 def _surrounding_tokens(post_processor: Any) -> tuple[str | None, str | None]:

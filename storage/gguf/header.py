@@ -12,6 +12,8 @@ from typing import Any
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
+from .strings import encode_strings
+
 MAGIC = b"GGUF"
 VERSION = 3
 ALIGNMENT = 32
@@ -36,7 +38,6 @@ _USUAL_TYPES = {
     str: GGUFValueType.STRING,
 }
 _LAYER = re.compile(r"blk\.(\d{1,4})\.", re.ASCII)
-_LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
@@ -132,18 +133,18 @@ def encode_header(
     """Everything before the tensor data, padding included."""
     out = bytearray(struct.pack("<4sIQQ", MAGIC, VERSION, len(tensors), len(metadata)))
     for key, value in metadata.items():
-        out += _encode_strings([key])
+        out += encode_strings([key])
         out += _encode_value(value)
     for tensor in tensors:
         rank = len(tensor.shape)
-        out += _encode_strings([tensor.name])
+        out += encode_strings([tensor.name])
         out += struct.pack(f"<I{rank}QIQ", rank, *tensor.shape[::-1], tensor.type, tensor.offset)
     return bytes(out.ljust(aligned(len(out), alignment), b"\0"))
 
 
 def entry_size(name: str, shape: Sequence[int]) -> int:
     """The size of a tensor's entry in the header, in bytes."""
-    return len(_encode_strings([name])) + 16 + 8 * len(shape)
+    return len(encode_strings([name])) + 16 + 8 * len(shape)
 
 
 @contextmanager
@@ -168,17 +169,5 @@ def _encode_value(value: Value) -> bytes:
         items = [typed.value]
         prefix = struct.pack("<I", typed.type)
     if typed.type == GGUFValueType.STRING:
-        return prefix + _encode_strings(items)
+        return prefix + encode_strings(items)
     return prefix + struct.pack(f"<{len(items)}{SCALAR_CODES[typed.type]}", *items)
-
-
-def _encode_strings(texts: Sequence[str]) -> bytearray:
-    out, pack = bytearray(), _LENGTH.pack
-    for text in texts:
-        try:
-            data = text.encode("utf-8", "surrogateescape")  # as the reader decodes
-        except UnicodeEncodeError:  # JSON can spell half a surrogate pair, which UTF-8 cannot
-            data = text.encode("utf-8", "backslashreplace")
-        out += pack(len(data))
-        out += data
-    return out

@@ -1,7 +1,7 @@
-"""Read a GGUF array of strings a stretch at a time. A vocabulary has half a million of them."""
+"""Read and write a GGUF array of strings in bulk. A vocabulary has half a million of them."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,25 @@ def _glance(data: bytes, position: int, most: int) -> Stretch | None:
     is_sound = (starts == np.append(8, ends[:-1] + 8)) & (ends <= len(stretch))
     count = len(starts) if is_sound.all() else int(is_sound.argmin())
     return Stretch(position, starts[:count], position + int(ends[count - 1])) if count else None
+
+
+def encode_strings(texts: Sequence[str]) -> bytes:
+    """Each string's length, and then its bytes."""
+    if len(texts) >= _WORTH_A_GLANCE:
+        # Zeros keep the place of each length, unless a string holds a zero of its own.
+        data = np.frombuffer(bytearray(_bytes(("\0" * 8).join(["", *texts]))), np.uint8)
+        if len(zeros := np.flatnonzero(data == 0)) == 8 * len(texts):
+            lengths = np.diff(zeros[::8], append=len(data)) - 8
+            data[zeros] = lengths.astype("<u8").view(np.uint8)
+            return data.tobytes()
+    return b"".join(_LENGTH.pack(len(data)) + data for data in map(_bytes, texts))
+
+
+def _bytes(text: str) -> bytes:
+    try:
+        return text.encode("utf-8", "surrogateescape")  # as `_text` decodes
+    except UnicodeEncodeError:  # JSON can spell half a surrogate pair, which UTF-8 cannot
+        return text.encode("utf-8", "backslashreplace")
 
 
 def _text(data: bytes) -> str:
