@@ -1,11 +1,10 @@
 """Turn a checkpoint or a GGUF into new GGUFs: read it, plan the files, and write them."""
 
-from .cache import OUTPUT_VERSION, cached_conversion
+from .cache import cached_conversion
 from .public import convert, merge, quantize, split
 from .result import Conversion, OutputFile
 
 __all__ = [
-    "OUTPUT_VERSION",
     "Conversion",
     "OutputFile",
     "cached_conversion",

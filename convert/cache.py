@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from ..modelfile.resolve import open_source
@@ -25,8 +24,6 @@ _SETTINGS_FILE = re.compile(
     r"\w*config\.json|(added_tokens|special_tokens_map)\.json"
     r"|tokenizer\.(json|model)|chat_template\.(json|jinja)|additional_chat_templates/.*\.jinja"
 )
-# The first release wrote no version in the name.
-_CACHED_FILE = re.compile(r"(?:v(\d+)-)?[0-9a-f]{12}\.gguf")
 
 
 def cached_conversion(
@@ -52,7 +49,8 @@ def convert_once(source: Source, reporter: Reporter) -> Path:
     plan = make_plan(read_checkpoint(checkpoint, ContentOptions(), reporter), [], reporter)
     reporter.notice(f"Converting {source.location} once, to {path}.")
     deliver(plan, WriteOptions(output=path, force=True), reporter)
-    _remove_outdated(path)
+    for outdated in set(path.parent.glob("*.gguf")) - {path}:
+        outdated.unlink(missing_ok=True)
     return path
 
 
@@ -77,16 +75,6 @@ def _inputs(source: Source) -> list[str]:
             shards = index.get("weight_map")
             files |= {weights, *map(str, shards.values() if isinstance(shards, dict) else ())}
     return sorted(filter(source.has, files))
-
-
-def _remove_outdated(newest: Path) -> None:
-    """Remove this source's earlier files, and all files of an earlier `OUTPUT_VERSION`."""
-    for path in set(newest.parents[1].glob("*/*.gguf")) - {newest}:
-        ours = _CACHED_FILE.fullmatch(path.name)
-        if ours and (path.parent == newest.parent or int(ours[1] or 0) < OUTPUT_VERSION):
-            with suppress(OSError):  # a folder that still holds other files stays
-                path.unlink()
-                path.parent.rmdir()
 
 
 def _origin(source: Source) -> str:

@@ -1,6 +1,5 @@
 """Read a small file, and decode text as people save it."""
 
-import io
 import json
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def decode_text(data: bytes, where: object) -> str:
             "Save it as UTF-8.",
         )
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         name = encoding.removesuffix("-sig").upper()
         raise InputError(

@@ -71,12 +71,7 @@ class HubRepository(Source):
         return None if self._is_here(file) else self._remote
 
     def room_to_fetch(self, file: str) -> dict[Path, int]:
-        if self._is_here(file):
-            return {}
-        # Another program may have left the same blob without a listing, so only its size can tell.
-        blobs = self._snapshot.parents[1] / "blobs"
-        known = any(blob.stat().st_size == self.size(file) for blob in blobs.glob("*"))
-        return {} if known else {self._snapshot / file: self.size(file)}
+        return {} if self._is_here(file) else {self._snapshot / file: self.size(file)}
 
     def path(self, file: str) -> Path:
         if self._is_here(file):

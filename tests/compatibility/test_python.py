@@ -43,9 +43,6 @@ def nested_fields(name, annotation):
 
 
 def describe(name, value):
-    if not callable(value):
-        yield name, "constant"
-        return
     if not inspect.isclass(value):
         yield name, "function"
         yield from parameters(name, value)

@@ -1,16 +1,20 @@
 import hashlib
 import math
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
-from glmtool.convert import OUTPUT_VERSION, cache, cached_conversion
+from glmtool.convert import cache, cached_conversion, convert
+from glmtool.convert.cache import OUTPUT_VERSION
+from glmtool.report import GlmtoolError
 from glmtool.storage.source import Folder
 from tests.support import judges, synthetic
-from tests.support.files import bfloat16, edit_json, write_json, write_safetensors
+from tests.support.files import bfloat16, edit_json, write_json, write_safetensors, write_shards
 from tests.support.hub import as_the_hub
 
 REPO = "someone/tiny-glm"
@@ -87,17 +91,31 @@ def test_the_key_covers_every_file_that_a_conversion_looks_for(checkpoint, monke
     assert "processor_config.json" in asked and asked <= set(cache._inputs(Folder(checkpoint)))
 
 
-def test_files_of_earlier_versions_are_removed(checkpoint, tmp_path, monkeypatch):
+def test_a_new_output_version_replaces_only_this_models_files(checkpoint, tmp_path, monkeypatch):
+    other = cached_conversion(synthetic.checkpoint(tmp_path / "other"))
     first = cached_conversion(checkpoint)
-    released = first.parents[1] / "other-0123456789ab" / "0123456789ab.gguf"
-    kept = [first.parents[1] / "more" / name for name in ("v9999-0123456789ab.gguf", "mine.gguf")]
-    for path in (released, *kept):
-        path.parent.mkdir(exist_ok=True)
-        path.touch()
+    first.with_name("0123456789ab.gguf").touch()  # the first release wrote no version in the name
     monkeypatch.setattr(cache, "OUTPUT_VERSION", OUTPUT_VERSION + 1)
     second = cached_conversion(checkpoint)
-    assert second != first and set(tmp_path.glob("cache/**/*.gguf")) == {second, *kept}
-    assert not released.parent.exists()
+    assert second != first and set(tmp_path.glob("cache/**/*.gguf")) == {second, other}
+
+
+def test_shards_of_equal_size_each_need_room(commit, checkpoint, monkeypatch):
+    tensors = synthetic.random_tensors()
+    weight_map = {
+        name: f"{(layer := re.search(r'[01]', name)) and layer[0]}.safetensors" for name in tensors
+    }
+    (checkpoint / "model.safetensors").unlink()
+    write_shards(checkpoint, weight_map, tensors.get)
+    sizes = {path.name: path.stat().st_size for path in checkpoint.glob("*.safetensors")}
+    assert sizes["0.safetensors"] == sizes["1.safetensors"]
+    hf_hub_download(REPO, "0.safetensors")
+    needed = (
+        convert(REPO, dry_run=True).files[0].size + sum(sizes.values()) - sizes["0.safetensors"]
+    )
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=needed - 1))
+    with pytest.raises(GlmtoolError, match=rf"Downloading the weights.*\({needed:,} bytes"):
+        convert(REPO)
 
 
 RECORDED = (
