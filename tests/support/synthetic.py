@@ -133,6 +133,11 @@ def glm_4_9b(folder, layers, *, original_layout):
         weight_map = {name: f"model-{n // 20:05}.safetensors" for n, name in enumerate(sizes)}
     write_json(folder / "config.json", config)
 
+    return write_large(folder, sizes, weight_map)
+
+
+def write_large(folder, sizes, weight_map):
+    """Random BF16 weights of these shapes."""
     # Drawing billions of numbers would take minutes. A prime length keeps the rows distinct.
     pool = bfloat16(np.random.default_rng(0).normal(0, 0.02, 16_777_259))
 

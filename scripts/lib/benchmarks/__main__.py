@@ -18,6 +18,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "plan": converting.plan,
     "experts": converting.experts,
     "quantize": quantizing.quantize,
+    "small": quantizing.small_types,
     "cores": quantizing.cores,
     "depth": quantizing.depth,
     "gate": releasing.gate,

@@ -41,7 +41,7 @@ def bf16(options: argparse.Namespace, scratch: Path) -> list[Target]:
     }
     ours, copy = race(commands, out, options.runs).values()
     return [
-        Target("bf16: time against cp", ours.seconds / copy.seconds, "x", at_most=1.5),
+        Target("bf16: time against cp", ours.seconds / copy.seconds, "x", at_most=1.3),
         Target("bf16: peak memory", ours.peak_gb, "GB", at_most=1),
     ]
 

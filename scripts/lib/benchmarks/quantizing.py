@@ -7,11 +7,24 @@ from pathlib import Path
 
 from glmtool.storage.gguf.reader import read_header
 from glmtool.system.resources import usable_cores
-from tests.support import importance, sparse, synthetic
+from tests.support import importance, real, sparse, synthetic
+from tests.support.files import write_json
 
 from .measure import GLMTOOL, Target, measure, peer_program, race
 
 _LADDER = ("q4_k_m", "q5_k_m", "q6_k", "q8_0")
+_SMALL_LADDER = ("iq2_xxs", "iq3_xxs", "q3_k_m")
+# GLM-4.5, narrowed until llama-quantize takes minutes and not days. Experts are most of it.
+_NARROW_MOE = {
+    "hidden_size": 512,
+    "intermediate_size": 1024,
+    "moe_intermediate_size": 512,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 4,
+    "first_k_dense_replace": 1,
+    "num_nextn_predict_layers": 0,
+}
 
 
 def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
@@ -47,12 +60,40 @@ def quantize(options: argparse.Namespace, scratch: Path) -> list[Target]:
     ladder = to_bf16 + sum(peer[name] for name in _LADDER)
     return [
         speed_up(
-            "checkpoint to Q4_K_M: against the two steps", to_bf16 + peer["q4_k_m"], "convert", 6
+            "checkpoint to Q4_K_M: against the two steps", to_bf16 + peer["q4_k_m"], "convert", 9
         ),
         speed_up("quantize: against llama-quantize", peer["q4_k_m"], "quantize", 4),
         speed_up("quantize with an imatrix: the same", peer["imatrix"], "imatrix", 4),
         speed_up("four types: against the five steps", ladder, "ladder", 6),
         Target("quantising: peak memory", max(r.peak_gb for r in ours.values()), "GB", at_most=1),
+    ]
+
+
+def small_types(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    folder, whole, out = scratch / "moe", scratch / "bf16.gguf", scratch / "out"
+    write_json(folder / "config.json", real.document("GLM-4.5/config.json") | _NARROW_MOE)
+    real.copy(folder, "GLM-4.5/tokenizer.json", "GLM-4.5/tokenizer_config.json")
+    sizes = sparse.tensor_shapes(folder)
+    synthetic.write_large(folder, sizes, dict.fromkeys(sizes, "model-00001-of-00001.safetensors"))
+    program = peer_program(options.llama_cpp, "llama-quantize")
+    converter = [sys.executable, options.llama_cpp / "convert_hf_to_gguf.py", folder]
+    to_bf16 = measure([*converter, "--outtype", "bf16", "--outfile", whole]).seconds
+    print(f"{'peer to bf16':<36} {to_bf16:6.2f} s")
+    sums = importance.random_sums({info.name: info.shape for info in read_header(whole).tensors})
+    imatrix = ["--imatrix", importance.write_gguf(scratch / "imatrix.gguf", sums)]
+
+    command = [GLMTOOL, "convert", folder, "-o", out, "--outtype", ",".join(_SMALL_LADDER)]
+    (ours,) = race({"three types": [*command, *imatrix]}, out, options.runs).values()
+    steps = {
+        f"peer {name}": [program, *imatrix, whole, out / "model.gguf", name, str(usable_cores())]
+        for name in _SMALL_LADDER
+    }
+    peer = to_bf16 + sum(step.seconds for step in race(steps, out, runs=1).values())
+    return [
+        Target(
+            "experts to three small types: against four steps", peer / ours.seconds, "x", at_least=5
+        ),
+        Target("experts to three small types: peak memory", ours.peak_gb, "GB", at_most=1),
     ]
 
 
