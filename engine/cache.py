@@ -121,7 +121,8 @@ class Cache:
 
     def clear(self) -> None:
         for slot in self._slots:
-            self._rewind(slot, 0)
+            slot.tokens, slot.snapshots = token_array(), []
+        self._context.wipe()
 
     def save_snapshot(self, slot: Slot, *, is_landmark: bool) -> None:
         points = slot.snapshots

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ..native.context import BatchToken, CacheFullError, Context
 from ..native.sampler import Sampler
-from ..report import GlmtoolError, OptionError
+from ..report import GlmtoolError, LlamaError, OptionError
 from .cache import Cache, Match, Slot, shared_length
 from .generation import Ending, Generation
 from .lookup import Lookup
@@ -20,6 +20,12 @@ class ContextFullError(GlmtoolError):
     """The prompt leaves no room for a reply."""
 
     code = "context-full"
+
+
+class NonFiniteError(LlamaError):
+    """The model's logits for a reply are NaN or infinite."""
+
+    code = "non-finite"
 
 
 def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = False) -> None:
@@ -53,6 +59,9 @@ class Engine:
         self._running: dict[Generation, Slot] = {}
         self._set_aside: set[Generation] = set()
         self._shared_prefill = _LEAST_PREFILL
+        self._suspects: list[Generation] = []
+        """Replies that were in a batch with non-finite logits. Each next runs alone, in turn."""
+        self._admitted_since_clear = 0
 
     @property
     def is_idle(self) -> bool:
@@ -67,6 +76,8 @@ class Engine:
         if self._waiting:
             self._admit()
         counts, drafts = self._decode()
+        if not self._context.has_finite_logits():
+            return self._isolate()
         advanced, index = [], -1
         for generation, count in counts.items():
             index += count
@@ -83,6 +94,10 @@ class Engine:
                 except Exception as error:  # one reply's guide must not end the others
                     self._end(generation, Ending.FAILED, error)
             index += len(draft)
+        if self._suspects and self._suspects[0] in advanced:
+            cleared = self._suspects.pop(0)
+            if self._suspects:
+                self._pause(cleared)
         return advanced
 
     def cancel(self, generation: Generation) -> None:
@@ -98,11 +113,44 @@ class Engine:
         failed = list(self._running) or self._waiting[:1]
         for generation in failed:
             self._end(generation, Ending.FAILED, error)
-        self._cache.clear()
+        self._clear_cache()
         return failed
+
+    def _isolate(self) -> list[Generation]:
+        """Discard a batch with non-finite logits, and fail its cause if that is known.
+
+        One sequence's NaN can reach all the others, since masked cells still enter attention.
+        So a reply is blamed only when it has had a clean cache to itself.
+        """
+        running = list(self._running)
+        if self._suspects and self._admitted_since_clear == 1:
+            return self.fail_running(
+                NonFiniteError(
+                    "The model's logits are NaN or infinite for this prompt.",
+                    "If its values overflow an f16 cache, run it with -ctk bf16 -ctv bf16. "
+                    "`glmtool verify` finds a damaged file.",
+                )
+            )
+        for generation in reversed(running):
+            self._pause(generation)
+        self._suspects = self._suspects or running
+        self._clear_cache()
+        return []
+
+    def _clear_cache(self) -> None:
+        self._cache.clear()
+        self._set_aside.clear()
+        self._admitted_since_clear = 0
+
+    def _pause(self, generation: Generation) -> None:
+        """Return a running reply to the front of the queue. Its slot keeps its tokens."""
+        self._cache.release(self._running.pop(generation))
+        self._waiting.insert(0, generation)
 
     def _admit(self) -> None:
         for generation in list(self._waiting):
+            if self._suspects and generation is not self._suspects[0]:
+                continue
             if len(self._running) == self._parallel:
                 return
             if generation in self._set_aside:
@@ -112,6 +160,7 @@ class Engine:
                 continue
             parted_at = _divergence(matches, len(sequence))
             self._waiting.remove(generation)
+            self._admitted_since_clear += 1
             self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
             self._plan_snapshots(generation, slot, parted_at or 0)
             if generation.sampler is None:  # it may have run before, and been set aside
@@ -150,7 +199,7 @@ class Engine:
 
     def _decode(self) -> tuple[dict[Generation, int], dict[Generation, list[int]]]:
         """Returns how many tokens of each reply were read, and the guesses read after them."""
-        may_draft = self._looks_up
+        may_draft = self._looks_up and not self._suspects
         while True:
             is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in self._running.items())
             counts = self._shares() if is_reading else dict.fromkeys(self._running, 1)
@@ -209,9 +258,7 @@ class Engine:
         """Pause the newest reply until another ends, as the cache cannot hold them all."""
         if len(self._running) == 1:
             return False
-        generation, slot = self._running.popitem()
-        self._cache.release(slot)
-        self._waiting.insert(0, generation)
+        self._pause(generation := next(reversed(self._running)))
         self._set_aside.add(generation)
         return True
 
@@ -250,6 +297,8 @@ class Engine:
         elif generation in self._waiting:
             self._waiting.remove(generation)
             self._set_aside.discard(generation)
+        if generation in self._suspects:
+            self._suspects.remove(generation)
         if generation.sampler:
             generation.sampler.close()
 

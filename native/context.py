@@ -1,10 +1,13 @@
 """llama.cpp's decode state: the cache, and batches through it."""
 
 import ctypes
+import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from ctypes import c_int32, c_void_p
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import GGMLQuantizationType
@@ -18,6 +21,8 @@ from .observer import Observer
 _NO_ROOM, _NO_MEMORY = 1, -2
 _FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
+_CACHED_LAYER = re.compile(r"layer +(\d+): dev =")
+_CACHE_SIZE = re.compile(r": size = +([\d.]+) MiB \(")
 
 
 class CacheFullError(GlmtoolError):
@@ -78,13 +83,16 @@ class Context:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
         with captured_log() as log, deferred_interrupt():
-            self.pointer = api.llama_init_from_model(model.pointer, parameters)
+            self.pointer: Any = api.llama_init_from_model(model.pointer, parameters)
         if not self.pointer and log.ran_out_of_memory:
             raise self._no_memory(f"a context of {size:,} tokens", log.cause)
         if not self.pointer:
             raise LlamaError(f"llama.cpp cannot make a context for {model.path}: {log.cause}.")
+        self.cache_by_layer = _cache_by_layer(log.lines)
+        """In MiB, for each layer that has a cache or a recurrent state."""
         self.batch_size: int = api.llama_n_batch(self.pointer)
         self._outputs: int = parameters.n_outputs_max or self.batch_size
+        self._last_outputs = 0
         self._batch = api.llama_batch_ext_init(self.pointer)
         self._memory = api.llama_get_memory(self.pointer)
         self._logits_address = ggml("llama_get_logits_ith", c_void_p, c_void_p, c_int32)
@@ -121,6 +129,15 @@ class Context:
             raise self._no_memory(f"a batch of {len(entries):,} tokens", log.cause)
         if status != 0:
             raise LlamaError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
+        self._last_outputs = outputs
+
+    def has_finite_logits(self) -> bool:
+        """False if any entry of the last batch has a NaN, or no finite highest logit."""
+        if not (rows := self._last_outputs):
+            return True
+        address = ggml("llama_get_logits", c_void_p, c_void_p)(self.pointer)
+        logits = _floats(address, rows * self.model.vocab_size).reshape(rows, -1)
+        return all(map(math.isfinite, np.maximum.reduce(logits, axis=1).tolist()))
 
     def logits(self, index: int) -> np.ndarray:
         """A copy of the logits for one entry of the last batch."""
@@ -144,6 +161,10 @@ class Context:
     def trim(self, slot: int, keep: int) -> bool:
         """Drop all but a slot's first `keep` tokens. False if llama.cpp refuses."""
         return self._api.llama_memory_seq_rm(self._memory, slot, keep, -1)
+
+    def wipe(self) -> None:
+        """Empty every slot and zero the cells. Trimmed cells keep their data, even a NaN."""
+        self._api.llama_memory_clear(self._memory, True)
 
     def copy(self, source: int, empty_slot: int) -> None:
         """Copy a slot. The copy shares the source's cells, so it takes no room."""
@@ -183,6 +204,17 @@ class Context:
                 return status
             finally:
                 api.llama_set_abort_callback(self.pointer, api.ggml_abort_callback(), None)
+
+
+def _cache_by_layer(log: Sequence[str]) -> Counter[int]:
+    """A model may have several caches. Each logs its layers, and then its size."""
+    sizes, layers = Counter[int](), []
+    for line in log:
+        layers += map(int, _CACHED_LAYER.findall(line))
+        if size := _CACHE_SIZE.search(line):
+            sizes.update({layer: float(size[1]) / len(layers) for layer in layers})
+            layers = []
+    return sizes
 
 
 @lru_cache(maxsize=64)

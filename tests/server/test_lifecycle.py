@@ -120,7 +120,7 @@ def test_a_port_in_use_is_refused_before_the_model_loads():
 # In an F16 cache, the batch's shape can tip a near tie between two tokens.
 EXACT = """
 from functools import partial
-from glmtool.chat import loading
+from glmtool.engine import loading
 from glmtool.cli.main import main
 loading.Context = partial(loading.Context, exact=True)
 main()

@@ -41,10 +41,11 @@ class Bench:
 
 
 class Benches(ExitStack):
-    def __init__(self, path):
+    def __init__(self, path, exact=True):
         super().__init__()
+        self._exact = exact
         self._model = self.enter_context(closing(Model(path)))
 
     def __call__(self, slots=1, parallel=1, size=2048):
-        context = Context(self._model, size, 1, slots=slots, exact=True)
+        context = Context(self._model, size, 1, slots=slots, exact=self._exact)
         return Bench(self.enter_context(closing(context)), parallel)
