@@ -3,4 +3,12 @@
 A verb imports the library inside its function, so that `--help` starts at once.
 """
 
+import sys
+
+try:
+    from ..report import GlmtoolError  # noqa: F401
+except ImportError as error:  # on Windows
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(2)
+
 __all__: list[str] = []

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -10,7 +11,10 @@ from typing import Any, Self
 
 from ..report import GlmtoolError, SetupError
 
-BINDING = "llama-cpp-python==0.3.38"
+_BINDING_VERSION, _LLAMA_VERSION = "0.3.38", "1.0.0"
+BINDING = f"llama-cpp-python=={_BINDING_VERSION}"
+LIBRARY_VARIABLE = "LLAMA_CPP_LIB_PATH"
+"""Makes the binding load libllama from another folder."""
 
 _ERROR_LEVEL = 4  # ggml_log_level. The binding's own callback has stale numbers and hides errors.
 _NO_MEMORY = re.compile(r"out ?of ?(device ?)?memory|(failed|unable) to alloc|bad_alloc", re.I)
@@ -60,7 +64,7 @@ class Log:
 def llama() -> Any:
     """The binding's ctypes layer."""
     try:
-        from llama_cpp import llama_cpp
+        llama_cpp = _import_binding()
     except (ImportError, OSError, RuntimeError) as error:
         raise SetupError(
             f"Cannot load llama.cpp: {error}.", "`glmtool doctor` says how to fix that."
@@ -74,6 +78,23 @@ def llama() -> Any:
     return llama_cpp
 
 
+def _import_binding() -> Any:
+    """Structures change between versions, so another one would crash rather than fail."""
+    folder = os.environ.get(LIBRARY_VARIABLE)
+    library = f"the libllama in {folder}" if folder else "the installed libllama"
+    needed = f"glmtool needs the one that {BINDING} builds"
+    try:
+        from llama_cpp import __version__, llama_cpp
+    except AttributeError as error:  # the binding looks up every function as it is imported
+        missing = re.findall(r"\b(?:llama|ggml)_\w+", str(error))[-1:] or ["that the binding uses"]
+        raise ImportError(f"{library} lacks the function {missing[0]}, and {needed}") from error
+    if __version__ != _BINDING_VERSION:
+        raise ImportError(f"llama-cpp-python is version {__version__}, and glmtool needs {BINDING}")
+    if (found := llama_cpp.llama_version().decode()).partition("-")[0] != _LLAMA_VERSION:
+        raise ImportError(f"{library} is version {found}, and {needed}")
+    return llama_cpp
+
+
 @cache
 def backend() -> Any:
     """The ctypes layer with the devices started. Conversion needs no GPU, so it uses `llama`."""
@@ -83,7 +104,9 @@ def backend() -> Any:
 
 @cache
 def ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    """A ggml function that the binding does not declare. Raises AttributeError if there is none."""
+    """A function of ggml or llama.cpp that the binding does not declare."""
+    if not hasattr(llama()._lib, name):
+        raise SetupError(f"This libllama lacks {name}, and glmtool needs the one in {BINDING}.")
     # Through libllama's handle, since opening a library by path could load a second copy.
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama()._lib))
 

@@ -17,7 +17,7 @@ from functools import cache
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ..report import UnsupportedError
+from ..report import SetupError, UnsupportedError
 from .library import ggml
 
 _HALF_NAMES = {GGMLQuantizationType.F16: "fp16", GGMLQuantizationType.BF16: "bf16"}
@@ -85,5 +85,5 @@ def _cast(source: str, target: str) -> Callable[[int, int, int], None]:
     try:
         ggml("ggml_cpu_init", None)()  # fills the table that the F16 cast reads
         return ggml(f"ggml_cpu_{source}_to_{target}", None, *arguments)
-    except AttributeError:  # a build that loads its CPU backend at run time has the scalar casts
+    except SetupError:  # a build that loads its CPU backend at run time has the scalar casts
         return ggml(f"ggml_{source}_to_{target}_row", None, *arguments)

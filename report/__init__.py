@@ -1,6 +1,7 @@
 """Errors, notices and progress, as the library hands them to its caller."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -24,6 +25,10 @@ from .errors import (  # noqa: F401 - the other packages import them from here
     UnsupportedError,
     located,
 )
+
+# Every package imports this one before it needs a module that Windows lacks, such as fcntl.
+if sys.platform == "win32":
+    raise ImportError("glmtool does not run on Windows itself, so install it in WSL.")
 
 __all__ = ["GlmtoolError", "Reporter"]
 

@@ -1,15 +1,14 @@
 """The GPUs that NVIDIA's driver and the PCI bus report, independently of llama.cpp."""
 
 import re
-import shutil
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .programs import output_of
+
 _PCI = Path("/sys/bus/pci/devices")
 _VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
-_TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Driver:
 def driver() -> Driver | None:
     """The NVIDIA driver, or None if no working one is installed."""
     query = "--query-gpu=driver_version,compute_cap,memory.total,name"
-    lines = _nvidia_smi(query, "--format=csv,noheader,nounits").splitlines()
+    lines = output_of("nvidia-smi", query, "--format=csv,noheader,nounits").splitlines()
     rows = [row for line in lines if len(row := line.split(", ", 3)) == 4]
     cards = tuple(
         Card(name.strip(), _number(capability.replace(".", "")), _number(mebibytes, 1 << 20))
@@ -44,7 +43,7 @@ def driver() -> Driver | None:
 
 def newest_cuda() -> str | None:
     """The newest CUDA that the driver runs, such as 12.4."""
-    found = re.search(r"CUDA (?:UMD )?Version: (\d+\.\d+)", _nvidia_smi())
+    found = re.search(r"CUDA (?:UMD )?Version: (\d+\.\d+)", output_of("nvidia-smi"))
     return found[1] if found else None
 
 
@@ -55,19 +54,6 @@ def has_card_on_bus() -> bool:
             if vendor.startswith(_VENDOR) and kind.startswith(_DISPLAY_CLASS):
                 return True
     return False
-
-
-def _nvidia_smi(*arguments: str) -> str:
-    if program := shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.SubprocessError):
-            return subprocess.check_output(
-                [program, *arguments],
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                errors="replace",
-                timeout=_TIMEOUT_SECONDS,
-            )
-    return ""
 
 
 def _number(text: str, unit: int = 1) -> int | None:

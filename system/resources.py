@@ -2,9 +2,12 @@
 
 import math
 import os
+import platform
 from pathlib import Path
 
 import psutil
+
+from .programs import output_of
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -19,7 +22,16 @@ def usable_cores() -> int:
 
 def decode_threads() -> int:
     """Decoding waits on memory, so a core's second thread only slows it."""
-    return min(usable_cores(), psutil.cpu_count(logical=False) or usable_cores())
+    cores = _performance_cores() or psutil.cpu_count(logical=False)
+    return min(usable_cores(), cores or usable_cores())
+
+
+def _performance_cores() -> int | None:
+    """On a Mac, a thread on an efficiency core would keep all the others waiting."""
+    if platform.system() != "Darwin":
+        return None
+    count = output_of("sysctl", "-n", "hw.perflevel0.physicalcpu").strip()
+    return int(count) if count.isdecimal() else None
 
 
 def available_memory() -> int:
