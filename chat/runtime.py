@@ -11,6 +11,7 @@ from ..markup.formats import detect_format, named_format
 from ..markup.template import Template
 from ..modelfile.model_file import open_whole_model
 from ..modelfile.resolve import fetch_gguf
+from ..native import trial
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
@@ -31,15 +32,8 @@ class Runtime:
         parallel: int = 1,
         spare_slots: int = 0,
     ) -> None:
+        trial.worker.start()  # it starts up, and then does the dry run, while the file is read
         file = open_whole_model(fetch_gguf(path, reporter))
-        header, vocab = file.header, file.vocab
-        source = options.template or header.get(Keys.Tokenizer.CHAT_TEMPLATE, str) or None
-        origin = "--chat-template-file" if options.template else str(path)
-        template = Template(source, origin, vocab.control, vocab.role_spellings) if source else None
-        format = (
-            named_format(options.format) if options.format else detect_format(source, vocab.added)
-        )
-        sampling = defaults.model_sampling(header, reporter)
         loader = Loader(
             file,
             devices,
@@ -48,6 +42,14 @@ class Runtime:
             parallel=parallel,
             spare_slots=spare_slots,
         )
+        header, vocab = file.header, file.vocab
+        source = options.template or header.get(Keys.Tokenizer.CHAT_TEMPLATE, str) or None
+        origin = "--chat-template-file" if options.template else str(path)
+        template = Template(source, origin, vocab.control, vocab.role_spellings) if source else None
+        format = (
+            named_format(options.format) if options.format else detect_format(source, vocab.added)
+        )
+        sampling = defaults.model_sampling(header, reporter)
 
         with ExitStack() as stack:
             model = stack.enter_context(closing(loader.model()))

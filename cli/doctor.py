@@ -90,8 +90,11 @@ def _backend(name: str, features: dict[str, str]) -> str:
     return f"{name}: {' '.join(listed)}".removesuffix(": ")
 
 
-def _gpu(name: str, description: str, free_memory: int, total_memory: int) -> str:
-    return f"{name}: {description}, {human_size(free_memory)} free of {human_size(total_memory)}"
+def _gpu(
+    name: str, description: str, free_memory: int, total_memory: int, is_integrated: bool
+) -> str:
+    memory = f"{human_size(free_memory)} free of {human_size(total_memory)}"
+    return f"{name}: {description}, {memory}" + ", shared with the CPU" * is_integrated
 
 
 def _driver(version: str, cuda: str | None, cards: list[dict[str, Any]]) -> list[str]:

@@ -1,30 +1,33 @@
 """The size of the context when the user names none."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 
-from ..native.devices import Gpu
-from ..native.model import Model
-from ..system.resources import available_memory
+from .footprint import Footprint
 
 # llama.cpp claims the whole cache at once, so even a machine with room gets a bounded default.
 MOST_CONTEXT = 32768
 LEAST_CONTEXT = 2048
+_STEP = 256  # llama.cpp rounds a context up to a multiple of this
+_MOST_MEASURED = 1 << 20  # even a dry run keeps a record of each cell
 
 
-def default_context(token_bytes: float, model: Model, gpus: Sequence[Gpu]) -> int:
-    total = model.layers_by_device.total()
-    shares = {device: count / total for device, count in model.layers_by_device.items()}
-    free = {gpu.name: gpu.free_memory for gpu in gpus}
-    # Mapped weights count as available memory, but taking it would send them back to the disk.
-    is_mapped = model.hardware.mmap and not model.hardware.mlock
-    free["CPU"] = available_memory() - model.cpu_bytes * is_mapped
-    return fitting_context(model.trained_context, token_bytes, shares, free)
+def default_contexts(trained: int) -> list[int]:
+    """The sizes to choose among, smallest first."""
+    most = min(trained, MOST_CONTEXT)
+    return [*range(LEAST_CONTEXT, most, _STEP), most]
 
 
-def fitting_context(
-    trained: int, token_bytes: float, shares: Mapping[str, float], free: Mapping[str, int]
+def worth_measuring(contexts: Sequence[int]) -> list[int]:
+    """A few of the sizes, for the dry run. Those between them are interpolated."""
+    powers_of_two = (size for size in contexts[:-1] if size.bit_count() == 1)
+    return [*powers_of_two, min(contexts[-1], _MOST_MEASURED)]
+
+
+def roomy_context(
+    model: Footprint, contexts: Sequence[int], free: float, layers: slice = slice(None)
 ) -> int:
-    """The context that takes at most half of the free memory on each device."""
-    rooms = (free[d] / 2 / (token_bytes * share) for d, share in shares.items() if d in free)
-    fitting = int(min(rooms, default=MOST_CONTEXT)) // 256 * 256
-    return min(trained or MOST_CONTEXT, MOST_CONTEXT, max(fitting, LEAST_CONTEXT))
+    """The largest size at which these layers take at most half of `free`, or the smallest size."""
+    budget = max(free, 0) / 2
+    fitting = bisect_left(contexts, True, key=lambda n: model.working_memory(n, layers) > budget)
+    return contexts[max(fitting - 1, 0)]

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 from gguf import Keys
 
@@ -10,21 +13,32 @@ from ..modelfile.model_file import ModelFile
 from ..native import devices
 from ..native.context import Context
 from ..native.devices import Gpu
-from ..native.diagnosis import diagnose, examine
+from ..native.diagnosis import diagnose, examine, missing_cache_kernel
+from ..native.dry_run import dry_run
 from ..native.library import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
 from ..options.hardware import read_override
 from ..options.running import DeviceOptions
-from ..report import GlmtoolError, OptionError, Reporter, SetupError, excerpt, human_size
-from ..system.resources import decode_threads
-from .context_size import LEAST_CONTEXT, default_context
-from .footprint import footprint
+from ..report import OptionError, Reporter, SetupError, excerpt, human_size
+from ..system.resources import available_memory, decode_threads
+from .context_size import (
+    LEAST_CONTEXT,
+    MOST_CONTEXT,
+    default_contexts,
+    roomy_context,
+    worth_measuring,
+)
+from .footprint import Footprint, footprint
 from .lookup import MAX_DRAFT
 from .placement import place
 
 
 class Loader:
-    """Places a model on the devices, and then loads its weights and its cache."""
+    """Places a model on the devices, and then loads its weights and its cache.
+
+    Making one starts llama.cpp's dry run in another process. The caller can do other work until
+    it calls `model`, which raises an error for a file that would have aborted this process.
+    """
 
     def __init__(
         self,
@@ -37,46 +51,51 @@ class Loader:
         spare_slots: int = 0,
     ) -> None:
         """`spare_slots` hold conversations that are not being answered."""
-        self._file, self._reporter, self._size = file, reporter, context
-        self._parallel, self._slots = parallel, parallel + spare_slots
-        for pattern, _ in map(read_override, options.hardware.override_tensors):
+        self._file, self._options, self._reporter = file, options, reporter
+        self._slots, self._outputs = parallel + spare_slots, parallel * (1 + MAX_DRAFT)
+        hardware = options.hardware
+        for pattern, _ in map(read_override, hardware.override_tensors):
             if not any(re.search(pattern, name) for name in file.tensors):
                 reporter.warning(f"-ot {excerpt(pattern)} matches no tensor of this model.")
-        hardware = options.hardware
         differs = hardware.cache_type_k.lower() != hardware.cache_type_v.lower()
-        if differs and self._number(Keys.Attention.KEY_LENGTH_MLA):  # or a long load would fail
+        if differs and self._number(Keys.Attention.KEY_LENGTH_MLA):
             raise OptionError(
                 "This model caches keys and values in one tensor.", "Give -ctk and -ctv alike."
             )
-        self._footprint = footprint(file, hardware, self._slots)
-        self._gpus = _usable_gpus(options, reporter)
+        trained = max(self._number(Keys.LLM.CONTEXT_LENGTH), 0) or MOST_CONTEXT
         self._is_context_ours = context is None
-        if self._gpus:
-            self._options = self._placed(options)
-        else:
-            self._options = _on_the_cpu(options, reporter)
+        self._contexts = default_contexts(trained) if context is None else [context or trained]
+        self._placed_context: int | None = None
+
+        pool, sizes = ThreadPoolExecutor(1), worth_measuring(self._contexts)
+        self._dry_run = pool.submit(dry_run, file.path, hardware, sizes, self._slots, self._outputs)
+        pool.shutdown(wait=False)
+        self._gpus = _usable_gpus(options, reporter)
+        self._main_memory = available_memory()
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """Waits for the dry run."""
+        return footprint(self._file, self._dry_run.result())
 
     def model(self) -> Model:
-        path, layers = self._file.path, self._options.gpu_layers
+        options = self._placed() if self._gpus else _on_the_cpu(self._options, self._reporter)
+        hardware = replace(options.hardware, repack=self._repacks(options))
+        path, layers = self._file.path, options.gpu_layers
         layers = ALL_LAYERS if layers is None else max(ALL_LAYERS, min(layers, 1 << 20))
         with self._reporter.progress(f"Loading {path.name}", path.stat().st_size) as advance:
-            return Model(path, gpu_layers=layers, hardware=self._options.hardware, advance=advance)
+            return Model(path, gpu_layers=layers, hardware=hardware, advance=advance)
 
     def context(self, model: Model) -> Context:
-        options, size = self._options, self._size
-        if size is None:
-            gpus = devices.gpus() if self._gpus else []  # with the memory that is now left
-            size = default_context(self._footprint.per_token, model, gpus)
-        size = size or model.trained_context
-        threads = options.threads or decode_threads()
-        outputs = self._parallel * (1 + MAX_DRAFT)
+        size = self._placed_context or self._fitting_context(model)
+        threads = self._options.threads or decode_threads()
         while True:
             try:
-                return Context(model, size, threads, slots=self._slots, outputs=outputs)
+                return Context(model, size, threads, slots=self._slots, outputs=self._outputs)
             except OutOfMemoryError:
                 if not self._is_context_ours or size <= LEAST_CONTEXT:
                     raise
-                size = max(size // 2, LEAST_CONTEXT)  # it was only an estimate
+                size = max(size // 2, LEAST_CONTEXT)  # a GPU's buffers differ from the dry run's
 
     def whereabouts(self, model: Model) -> str:
         names = {gpu.name: f"{gpu.name} ({gpu.description})" for gpu in self._gpus}
@@ -95,33 +114,58 @@ class Loader:
         header = self._file.header
         return header.get(key.format(arch=header.get(Keys.General.ARCHITECTURE, str)), int) or 0
 
-    def _placed(self, options: DeviceOptions) -> DeviceOptions:
-        hardware = options.hardware
+    def _placed(self) -> DeviceOptions:
+        options, hardware = self._options, self._options.hardware
         gpus = self._gpus[:1] if hardware.split_mode.lower() == "none" else self._gpus
-        free = [gpu.free_memory for gpu in gpus]
-        is_known = all(gpu.total_memory for gpu in gpus) and any(free)
+        free = sum(gpu.free_memory for gpu in gpus)
+        is_known = free and all(gpu.total_memory for gpu in gpus)
         if options.gpu_layers is not None or hardware.places_weights or not is_known:
             return options
-        trained = self._number(Keys.LLM.CONTEXT_LENGTH)
-        context = trained if self._size == 0 else self._size
-        if (placement := place(self._footprint, free, context, trained)) is None:
-            return options
-        room = f"the {human_size(sum(free))} of GPU memory that is free"
-        if any(placement.layers):
-            self._reporter.notice(f"To fit {room}, the model is placed as by {placement.flags}.")
-        else:
-            cause = f"No layer fits in {room}. Free some, or lower -c or -ub."
+        placement = place(self.footprint, self._contexts, gpus, self._main_memory)
+        self._placed_context = placement.context
+        room = f"the {human_size(free)} of GPU memory that is free"
+        if not any(placement.layers):
+            error = OutOfMemoryError(f"No layer fits in {room}.", "Free some, or lower -c or -ub.")
             if hardware.require_gpu:
-                raise GlmtoolError(cause)
-            self._reporter.warning(cause)
+                raise error
+            self._reporter.warning(str(error))
             return replace(options, gpu_layers=0)
+        if not placement.needs_flags:
+            return options
+        self._reporter.notice(f"To fit {room}, the model is placed as by {placement.flags}.")
         split = placement.layers if len(gpus) > 1 else ()
-        self._size = placement.context
         return replace(
             options,
             gpu_layers=sum(placement.layers),
             hardware=replace(hardware, n_cpu_moe=placement.n_cpu_moe, tensor_split=split),
         )
+
+    def _repacks(self, options: DeviceOptions) -> bool:
+        """Mapped weights can be dropped and read again, but repacked copies must all fit."""
+        hardware, measured = options.hardware, self.footprint.dry_run
+        needed = measured.weights + self.footprint.working_memory(self._contexts[0])
+        # With a GPU, llama.cpp leaves the CPU's weights in the layout that the GPU can borrow.
+        could_map = hardware.mmap and not hardware.mlock and options.gpu_layers == 0
+        if not (could_map and measured.repacked and needed > self._main_memory):
+            return hardware.repack
+        self._reporter.notice(
+            f"With its weights repacked the model needs {human_size(needed)} of memory, and "
+            f"{human_size(self._main_memory)} is free. They stay mapped, as by --no-repack."
+        )
+        return False
+
+    def _fitting_context(self, model: Model) -> int:
+        """For a model that is on the CPU, or was placed by the user's flags."""
+        counts = model.layers_by_device
+        gpus = [gpu for gpu in devices.gpus() if gpu.name in counts] if self._gpus else []
+        free = {gpu.name: gpu.free_memory for gpu in gpus}  # now that the weights are loaded
+        free["CPU"] = self._main_memory - model.cpu_bytes
+        spans = zip(counts, pairwise(accumulate(counts.values(), initial=0)), strict=True)
+        pools = [(free[device], slice(*span)) for device, span in spans if device in free]
+        if any(gpu.is_integrated for gpu in gpus):
+            pools.append((self._main_memory - model.weight_bytes, slice(None)))
+        sizes = (roomy_context(self.footprint, self._contexts, *pool) for pool in pools)
+        return min(sizes, default=self._contexts[-1])
 
 
 def _usable_gpus(options: DeviceOptions, reporter: Reporter) -> Sequence[Gpu]:
@@ -131,10 +175,15 @@ def _usable_gpus(options: DeviceOptions, reporter: Reporter) -> Sequence[Gpu]:
     problem = diagnose(machine)
     gpus = [] if problem and problem.is_certain else machine.gpus
     if machine.load_error or (options.hardware.require_gpu and not gpus):
-        absent = "--require-gpu is given, and llama.cpp finds no GPU. `glmtool doctor` says more."
-        raise SetupError(str(problem or absent))
+        if problem:
+            raise SetupError(problem.cause, problem.remedy)
+        raise SetupError(
+            "--require-gpu is given, and llama.cpp finds no GPU.", "`glmtool doctor` says more."
+        )
     if problem:
         reporter.warning(str(problem))
+    if gpus and (warning := missing_cache_kernel(machine, options.hardware)):
+        reporter.warning(warning)
     return gpus
 
 

@@ -1,17 +1,23 @@
-"""Fit a model that is too large for the GPUs: its experts go to the CPU first, then whole layers.
+"""Divide a model between the CPU and the GPUs, and choose its context.
 
-Only a few of a layer's experts are read for each token, so they cost the least to leave behind.
+The plans form a ladder that does not depend on the machine. Each rung has at least the context and
+the GPU weights of the one below. The highest rung that fits is chosen, so more memory never gives
+a worse plan. Routed experts leave first: a token reads few of them, so they cost least on the CPU.
 """
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from .context_size import LEAST_CONTEXT, fitting_context
+import numpy as np
+
+from ..native.devices import Gpu
+from .context_size import roomy_context
 from .footprint import Footprint
 
 MARGIN = 768 << 20
 """Left free on each GPU, for what CUDA's libraries and llama.cpp's pool take while they run."""
+_MODEST_CONTEXT = 8192  # no layer is left on the CPU to make room for more
 
 
 class Placement(NamedTuple):
@@ -19,61 +25,84 @@ class Placement(NamedTuple):
 
     context: int
     layers: tuple[int, ...]
-    """How many each GPU gets. They are the model's last ones."""
+    """How many layers each GPU gets. They are the model's last ones."""
     n_cpu_moe: int
-    """So many layers, from the first, keep their experts on the CPU."""
+    """This many layers, from the first, keep their experts on the CPU."""
+    needs_flags: bool = True
+    """False if it is what llama.cpp does by default."""
 
     @property
     def flags(self) -> str:
-        """The same, on a command line."""
+        """The same plan on a command line."""
         flags = f"-c {self.context} -ngl {sum(self.layers)}"
         flags += f" --n-cpu-moe {self.n_cpu_moe}" * bool(self.n_cpu_moe)
         return flags + f" --tensor-split {','.join(map(str, self.layers))}" * (len(self.layers) > 1)
 
 
+class _Rung(NamedTuple):
+    """A plan whose layers are not yet divided among the GPUs."""
+
+    context: int
+    first_layer: int
+    n_cpu_moe: int
+
+    def weights(self, model: Footprint) -> np.ndarray:
+        """What each offloaded layer keeps on a GPU."""
+        has_experts = np.arange(len(model.dense)) >= self.n_cpu_moe
+        return (model.dense + model.experts * has_experts)[self.first_layer :]
+
+
 def place(
-    model: Footprint, free: Sequence[int], context: int | None, trained: int
-) -> Placement | None:
-    """None if it fits as llama.cpp would place it. `free` is each GPU's memory, in bytes."""
-    if _fits_unaided(model, free, context or LEAST_CONTEXT):
-        return None
-    # Weights and cache now compete, so the cache gets half of its usual share.
-    context = context or fitting_context(trained, model.per_token, {"": 1}, {"": sum(free) // 2})
-    rooms = _rooms(model, free, context)
-    layers, n_cpu_moe = _pack(_sizes(model, context, 0), rooms), 0
-    if sum(layers) < len(model.layers):
-        rooms[0] -= model.borrowed
-        for n_cpu_moe in (0, *(n + 1 for n, layer in enumerate(model.layers) if layer.experts)):
-            layers = _pack(_sizes(model, context, n_cpu_moe), rooms)
-            if sum(layers) == len(model.layers):
-                break
-    return Placement(context, layers, n_cpu_moe)
+    model: Footprint, contexts: Sequence[int], gpus: Sequence[Gpu], main_memory: int
+) -> Placement:
+    """The best plan for the free memory. `contexts` are the sizes to choose among, ascending."""
+    free = [min(g.free_memory, main_memory) if g.is_integrated else g.free_memory for g in gpus]
+    for rung in _ladder(model, contexts):
+        sizes = rung.weights(model) + model.caches(rung.context)[rung.first_layer :]
+        rooms = [memory - MARGIN - model.compute(rung.context) for memory in free]
+        is_whole = not (rung.first_layer or rung.n_cpu_moe)
+        rooms[0] -= 0 if is_whole else model.borrowed
+        by_default = _default_split(sizes, rooms, free) if is_whole else None
+        if sum(layers := by_default or _pack(sizes, rooms)) == len(sizes):
+            limit = _main_memory_limit(model, contexts, rung, gpus, main_memory)
+            return Placement(min(rung.context, limit), layers, rung.n_cpu_moe, not by_default)
+    raise AssertionError("the lowest rung needs no GPU")
 
 
-def _fits_unaided(model: Footprint, free: Sequence[int], context: int) -> bool:
-    """llama.cpp gives each GPU a number of layers in proportion to its free memory."""
-    sizes = _sizes(model, context, 0)
-    ends = [-(-len(sizes) * memory // sum(free)) for memory in accumulate(free)]
-    loads = (sum(sizes[start:end]) for start, end in zip([0, *ends], ends, strict=False))
-    return all(load <= room for load, room in zip(loads, _rooms(model, free, context), strict=True))
+def _ladder(model: Footprint, contexts: Sequence[int]) -> Iterator[_Rung]:
+    """From the best plan to the worst: give up experts, then context, then whole layers."""
+    expert_steps = [0, *(int(layer) + 1 for layer in model.experts.nonzero()[0])]
+    modest = max((size for size in contexts if size <= _MODEST_CONTEXT), default=contexts[0])
+    no_experts = expert_steps[-1]
+    yield from (_Rung(contexts[-1], 0, step) for step in expert_steps[:-1])
+    yield from (_Rung(size, 0, no_experts) for size in reversed(contexts) if size > modest)
+    yield from (_Rung(modest, first, no_experts) for first in range(len(model.dense) + 1))
 
 
-def _sizes(model: Footprint, context: int, n_cpu_moe: int) -> list[float]:
-    return [
-        layer.fixed + layer.per_token * context + layer.experts * (n >= n_cpu_moe)
-        for n, layer in enumerate(model.layers)
-    ]
+def _main_memory_limit(
+    model: Footprint, contexts: Sequence[int], rung: _Rung, gpus: Sequence[Gpu], main_memory: int
+) -> int:
+    """The longest context whose part in main memory fits there."""
+    left = main_memory - model.dry_run.weights
+    if any(gpu.is_integrated for gpu in gpus):  # its weights and cache are in main memory too
+        return roomy_context(model, contexts, left)
+    return roomy_context(model, contexts, left + rung.weights(model).sum(), slice(rung.first_layer))
 
 
-def _rooms(model: Footprint, free: Sequence[int], context: int) -> list[int]:
-    return [memory - MARGIN - model.scratch - model.scratch_per_token * context for memory in free]
+def _default_split(
+    sizes: np.ndarray, rooms: Sequence[float], free: Sequence[int]
+) -> tuple[int, ...] | None:
+    """llama.cpp gives each GPU layers in proportion to its free memory. None if that overfills."""
+    ends = [-(-len(sizes) * memory // (sum(free) or 1)) for memory in accumulate(free, initial=0)]
+    parts = [sizes[start:end] for start, end in pairwise(ends)]
+    fits = all(part.sum() <= room for part, room in zip(parts, rooms, strict=True))
+    return tuple(map(len, parts)) if fits else None
 
 
-def _pack(sizes: Sequence[float], rooms: Sequence[float]) -> tuple[int, ...]:
-    """From the last layer and the last GPU, as many as fit."""
-    left, counts = list(sizes), []
+def _pack(sizes: np.ndarray, rooms: Sequence[float]) -> tuple[int, ...]:
+    """How many layers each GPU can take, filling from the last layer and the last GPU."""
+    left, counts = sizes[::-1], []
     for room in reversed(rooms):
-        count = sum(total <= room for total in accumulate(reversed(left)))
-        del left[len(left) - count :]
-        counts.append(count)
+        counts.append(int(np.count_nonzero(left.cumsum() <= room)))
+        left = left[counts[-1] :]
     return tuple(reversed(counts))

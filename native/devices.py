@@ -1,5 +1,6 @@
 """The backends and GPUs that llama.cpp can use on this machine."""
 
+import platform
 from collections.abc import Iterator
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ class Gpu:
     description: str
     free_memory: int
     total_memory: int
+    is_integrated: bool = False
+    """True if its memory is the machine's main memory."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def gpus() -> list[Gpu]:
     """The GPUs that llama.cpp uses, in its order. Integrated ones are a last resort."""
     kind = ggml("ggml_backend_dev_type", c_int, c_void_p)
     discrete, integrated = (
-        [_gpu(device) for device in _devices() if kind(device) == wanted]
+        [_gpu(device, wanted) for device in _devices() if kind(device) == wanted]
         for wanted in (_DISCRETE, _INTEGRATED)
     )
     return discrete or integrated
@@ -66,13 +69,17 @@ def _devices() -> list[int]:
     return list(map(ggml("ggml_backend_dev_get", c_void_p, c_size_t), range(count)))
 
 
-def _gpu(device: int) -> Gpu:
+def _gpu(device: int, kind: int) -> Gpu:
     free, total = c_size_t(), c_size_t()
     memory = ggml("ggml_backend_dev_memory", None, c_void_p, *[POINTER(c_size_t)] * 2)
     memory(device, byref(free), byref(total))
     name = ggml("ggml_backend_dev_name", c_char_p, c_void_p)(device)
     description = ggml("ggml_backend_dev_description", c_char_p, c_void_p)(device)
-    return Gpu(name.decode(), description.decode(errors="replace"), free.value, total.value)
+    is_apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    is_integrated = kind == _INTEGRATED or is_apple  # Metal calls its GPU a discrete one
+    return Gpu(
+        name.decode(), description.decode(errors="replace"), free.value, total.value, is_integrated
+    )
 
 
 def _features(registry: int) -> Iterator[tuple[str, str]]:

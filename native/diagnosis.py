@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from ..options.hardware import Hardware
 from ..report import GlmtoolError
 from ..system import nvidia
 from . import devices
-from .library import BINDING, start_errors
+from .library import BINDING, LIBRARY_VARIABLE, start_errors
 
 _WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
 # For each CUDA that the binding's makers build wheels with: the capabilities that it runs on.
@@ -52,8 +53,12 @@ class Problem:
     command: str | None = None
     is_certain: bool = True
 
+    @property
+    def remedy(self) -> str:
+        return f"{self.advice} {self.command}" if self.command else self.advice
+
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.cause, self.advice, self.command)))
+        return f"{self.cause} {self.remedy}"
 
 
 def examine() -> Machine:
@@ -100,6 +105,8 @@ def diagnose(machine: Machine) -> Problem | None:
 
 def _cannot_load(error: str, machine: Machine) -> Problem:
     cause = f"llama.cpp cannot be loaded: {error}."
+    if LIBRARY_VARIABLE in os.environ:
+        return Problem(cause, "To use the binding's own build, run:", f"unset {LIBRARY_VARIABLE}")
     if machine.driver:
         if "libcu" in error and "libcuda.so" not in error:
             advice = "Add the folder with that CUDA library to LD_LIBRARY_PATH, or run:"
@@ -125,6 +132,24 @@ def _wrong_architecture(machine: Machine) -> Problem | None:
             )
             return _rebuild(cause, machine.driver, is_certain=not older)
     return None
+
+
+def missing_cache_kernel(machine: Machine, hardware: Hardware) -> str | None:
+    """A warning, if this CUDA build has no flash attention kernel for the cache's types."""
+    if not machine.cuda or hardware.flash_attention is False:
+        return None
+    key, value = hardware.cache_type_k.lower(), hardware.cache_type_v.lower()
+    built = machine.cuda.features.get("FA_QUANTS", "all").split(",")
+    if "iq4_nl" in (key, value):
+        effect = "attention loses flash attention or runs on the CPU"
+    elif built != ["all"] and f"{key}-{value}".replace("f32", "f16") not in built:
+        effect = "the cache is converted to f16 for every token"
+    else:
+        return None
+    return (
+        f"This CUDA build has no kernel for -ctk {key} -ctv {value}, so {effect}, which is slow. "
+        "Use q8_0 or q4_0 for both."
+    )
 
 
 def dotted(*capabilities: int) -> str:

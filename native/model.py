@@ -15,6 +15,7 @@ from .library import OutOfMemoryError, backend, captured_log, llama
 
 ALL_LAYERS = -1
 _LAYER_PLACED = re.compile(r"layer +(\d+) assigned to device ([^,]+),")
+_UNUSED = re.compile(r"has unused tensor (\S+)")
 _BUFFER = re.compile(r"(\S+) model buffer size = +([\d.]+) MiB")
 
 
@@ -28,8 +29,10 @@ class Model:
         gpu_layers: int = ALL_LAYERS,
         hardware: Hardware = DEFAULT_HARDWARE,
         vocab_only: bool = False,
+        is_dry: bool = False,
         advance: Advance = lambda amount: None,
     ) -> None:
+        """A dry model reads no weight. It and its contexts only work out their buffers' sizes."""
         self.path, self.hardware = path, hardware
         self.pointer = None
         self._api = api = llama() if vocab_only else backend()
@@ -37,6 +40,8 @@ class Model:
         parameters.n_gpu_layers = gpu_layers
         parameters.vocab_only = vocab_only
         self._kept_alive = [] if vocab_only else _place(api, parameters, hardware)
+        if is_dry:
+            parameters.no_alloc, parameters.load_mode = True, api.LLAMA_LOAD_MODE_NONE
         size, reported = path.stat().st_size, 0
 
         with captured_log() as log, deferred_interrupt() as interrupted:
@@ -60,7 +65,10 @@ class Model:
         if not self.pointer:
             raise LlamaError(f"llama.cpp cannot load {path}: {log.cause}.")
 
-        placed = dict(_LAYER_PLACED.findall("".join(log.lines)))
+        text = "".join(log.lines)
+        self.unused_tensors: list[str] = _UNUSED.findall(text)
+        """Those that llama.cpp skips, such as an MTP layer's."""
+        placed = dict(_LAYER_PLACED.findall(text))
         self.layers_by_device = Counter(placed.values())
         """How many layers each device holds. llama.cpp counts the output as a layer."""
         self._vocab = api.llama_model_get_vocab(self.pointer)
@@ -73,7 +81,7 @@ class Model:
         ) or api.llama_model_is_hybrid(self.pointer)
         """True if any layer keeps a recurrent state."""
         self.weight_bytes: int = api.llama_model_size(self.pointer)
-        buffers = _BUFFER.findall("".join(log.lines))
+        buffers = _BUFFER.findall(text)
         on_gpus = sum(float(size) for name, size in buffers if not re.search("CPU|Host|AMX", name))
         self.cpu_bytes = max(self.weight_bytes - int(on_gpus * 2**20), 0)
 
@@ -124,6 +132,7 @@ def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
     if hardware.mlock or not hardware.mmap:
         modes = ["MMAP"] * hardware.mmap + ["MLOCK"] * hardware.mlock
         parameters.load_mode = getattr(api, f"LLAMA_LOAD_MODE_{'_'.join(modes) or 'NONE'}")
+    parameters.use_extra_bufts = hardware.repack
     overrides = _overrides(hardware, uses_gpus=parameters.n_gpu_layers != 0)
     parameters.tensor_buft_overrides = ctypes.addressof(overrides)
     if parameters.n_gpu_layers == 0:

@@ -16,6 +16,7 @@ from .graph import graph_fault
 from .library import backend, captured_log, ggml
 
 _MAX_SECONDS = 20
+MAX_DRY_RUN_SECONDS = 300  # it makes several contexts, and a slow one must not refuse a good file
 _CONTEXT, _BATCH = 256, 8
 _NEEDS_MAIN_MODEL = "requires ctx_other"  # a draft model runs only beside the model that it is for
 _MISSING_TENSOR = re.compile(r"(?:missing )?tensor '(.*)'(?: not found)?$")
@@ -96,8 +97,14 @@ def _serve() -> None:
         return
     ggml("ggml_set_abort_callback", ctypes.c_void_p, type(_on_abort))(_on_abort)
     for line in sys.stdin.buffer:
-        signal.alarm(_MAX_SECONDS)
-        _try_loading(*json.loads(line))
+        if isinstance(request := json.loads(line), dict):
+            from .dry_run import answer_in_worker  # slow to import, and `refusal` needs none of it
+
+            signal.alarm(MAX_DRY_RUN_SECONDS)
+            _answer(**answer_in_worker(request))
+        else:
+            signal.alarm(_MAX_SECONDS)
+            _try_loading(*request)
         signal.alarm(0)
 
 

@@ -92,6 +92,11 @@ class Hardware:
         bool, Flag("--no-mmap", "Read the weights into memory instead of mapping them.")
     ] = True
     mlock: Annotated[bool, Flag("--mlock", "Keep the weights out of swap.")] = False
+    repack: Annotated[
+        bool,
+        Flag("--no-repack", "Never copy weights into the CPU's faster layout. Saves memory."),
+    ] = True
+    """Even if True, weights stay mapped when their copies would not fit in memory."""
 
     def __post_init__(self) -> None:
         require_one_of("--split-mode", self.split_mode, SPLIT_MODES)

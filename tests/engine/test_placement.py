@@ -1,28 +1,31 @@
-import re
-from contextlib import closing
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
 
 from glmtool.chat import Chat, Hardware
 from glmtool.engine import loading
-from glmtool.engine.footprint import Footprint, Layer, footprint
+from glmtool.engine.context_size import default_contexts
 from glmtool.engine.placement import MARGIN, Placement, place
-from glmtool.modelfile.model_file import open_whole_model
-from glmtool.native import context as native_context
+from glmtool.native import devices
 from glmtool.native.context import Context
 from glmtool.native.devices import Gpu
 from glmtool.native.diagnosis import Machine
-from glmtool.native.library import Log, OutOfMemoryError
+from glmtool.native.library import OutOfMemoryError
 from glmtool.native.model import Model
 from glmtool.report import GlmtoolError
 from tests.support import portable
+from tests.support.footprints import GB, gpus, made_up
 
-GB = 10**9
-OUTPUT = Layer(GB)
-DENSE = Footprint([*[Layer(GB)] * 9, OUTPUT], 0, 0)
-SPARSE = Footprint([Layer(GB), *[Layer(GB, 10 * GB)] * 8, OUTPUT], 0, 0, borrowed=4 * GB)
-CACHING = Footprint([*[Layer(GB, 0, 20_000)] * 9, OUTPUT], 0, 0)
+OUTPUT = (GB, 0, 0)
+DENSE = made_up([*[(GB, 0, 0)] * 9, OUTPUT])
+SPARSE = made_up([(GB, 0, 0), *[(GB, 10 * GB, 0)] * 8, OUTPUT], borrowed=4 * GB)
+CACHING = made_up([*[(GB, 0, 20_000)] * 9, OUTPUT])
+# About GLM-4.7-Flash in Q4_K_M.
+FLASH = made_up([*[(2.4e7, 3.5e8, 1152)] * 47, (2.6e8, 0, 0)], 10**8, 1024, borrowed=17 * 10**7)
+ANY = default_contexts(1 << 17)
+PLENTY = 10_000 * GB
 
 
 @pytest.mark.parametrize(
@@ -43,57 +46,74 @@ CACHING = Footprint([*[Layer(GB, 0, 20_000)] * 9, OUTPUT], 0, 0)
     ],
 )
 def test_experts_go_first_and_then_layers(model, gigabytes, flags):
-    found = place(model, [int(each * GB) + MARGIN for each in gigabytes], 4096, 8192)
-    assert (found and found.flags) == (flags and f"-c 4096 {flags}")
+    found = place(model, [4096], gpus(*(each * GB + MARGIN + 1 for each in gigabytes)), PLENTY)
+    assert (found.flags if found.needs_flags else None) == (flags and f"-c 4096 {flags}")
 
 
 def test_the_context_gives_way_only_if_none_was_asked_for():
-    assert place(CACHING, [11 * GB + MARGIN], None, 1 << 17) is None
-    assert place(CACHING, [11 * GB + MARGIN], 50_000, 1 << 17) == Placement(50_000, (6,), 0)
-    assert place(CACHING, [8 * GB], None, 1 << 17) == Placement(11_008, (6,), 0)
+    card = gpus(12 * GB + MARGIN)
+    assert place(CACHING, ANY, card, PLENTY) == Placement(11_008, (10,), 0, needs_flags=False)
+    assert place(CACHING, [50_000], card, PLENTY) == Placement(50_000, (6,), 0)
+    assert place(CACHING, ANY, gpus(8 * GB), PLENTY) == Placement(8192, (6,), 0)
+
+
+def test_one_more_gigabyte_does_not_shorten_the_context():
+    less, more, ample = (place(FLASH, ANY, gpus(each * GB), PLENTY) for each in (18, 19, 21))
+    assert less.context == more.context == ample.context == 32768
+    assert less.n_cpu_moe > more.n_cpu_moe > ample.n_cpu_moe == 0
+
+
+def test_an_integrated_gpus_memory_is_counted_once():
+    discrete = place(CACHING, ANY, gpus(16 * GB), 14 * GB)
+    integrated = place(CACHING, ANY, gpus(16 * GB, is_integrated=True), 14 * GB)
+    assert (discrete.context, integrated.context) == (28_672, 11_008)  # 2 GB: half of what is left
+    assert place(DENSE, ANY, gpus(16 * GB, is_integrated=True), 6 * GB).layers == (5,)
+
+
+def random_machines(count):
+    """A model's layers, the model, each GPU's free memory and main memory, and if they are one."""
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        highest = [GB, random.choice([1, GB, 4 * GB]), random.choice([9000, 40_000])]
+        layers = random.integers(0, highest, (random.integers(1, 20), 3)).tolist()
+        memory = random.integers(1, 16 * GB, random.integers(2, 5))
+        is_integrated = len(memory) == 2 and random.random() < 0.5
+        yield layers, made_up(layers, 10**8, 2048, borrowed=GB), memory, is_integrated
+
+
+def held(layers, found):
+    """The weights and the cache of each layer, if it is on a GPU."""
+    return [
+        (dense + experts * (n >= found.n_cpu_moe), per_token * found.context)
+        for n, (dense, experts, per_token) in enumerate(layers)
+    ][len(layers) - sum(found.layers) :]
 
 
 def test_no_gpu_is_ever_overfilled():
-    random, placed = np.random.default_rng(0), 0
-    for _ in range(300):
-        sizes = random.integers(0, [GB, 4 * GB, 9000], (random.integers(1, 30), 3)).tolist()
-        model = Footprint([Layer(*each) for each in sizes], 10**8, 2048, borrowed=GB)
-        free = random.integers(1, 24 * GB, random.integers(1, 4)).tolist()
-        if found := place(model, free, None, 1 << 17):
-            placed, start = placed + 1, len(sizes) - sum(found.layers)
-            for count, memory in zip(found.layers, free, strict=True):
-                held = sum(
-                    fixed + per_token * found.context + experts * (n >= found.n_cpu_moe)
-                    for n, (fixed, experts, per_token) in enumerate(sizes)
-                    if start <= n < start + count
-                )
-                assert not count or held + MARGIN + 10**8 + 2048 * found.context <= memory
-                start += count
+    placed = 0
+    for layers, model, memory, _ in random_machines(200):
+        found = place(model, ANY[::8], gpus(*memory[1:]), PLENTY)
+        placed, sizes = placed + found.needs_flags, list(map(sum, held(layers, found)))
+        for count, free in zip(found.layers, memory[1:], strict=True):
+            assert not count or sum(sizes[:count]) + MARGIN + 10**8 + 2048 * found.context <= free
+            del sizes[:count]
     assert placed > 100
 
 
-@pytest.mark.parametrize(
-    ("name", "cache_type", "slack"),
-    [("plain", "f16", 1), ("4.5", "q8_0", 1), ("sparse", "f32", 1.3), ("hybrid", "f16", 1.01)],
-)
-def test_the_estimate_is_what_llama_cpp_allocates(tmp_path, monkeypatch, name, cache_type, slack):
-    path, log = portable.converted(tmp_path, name), Log()
-    monkeypatch.setattr(native_context, "captured_log", lambda: log)
-    hardware = Hardware(cache_type_k=cache_type, cache_type_v=cache_type)
-    with closing(Model(path, gpu_layers=0, hardware=hardware)) as model:
-        Context(model, 8192, 1).close()
-    file = open_whole_model(path)
-    layers = footprint(file, hardware, slots=0).layers
-    caches = sum(map(float, re.findall(r"KV buffer size = +(\S+)", "".join(log.lines)))) * 2**20
-    assert 0.99 < sum(layer.per_token for layer in layers) * 8192 / caches < slack + 0.01
-    embeddings = file.tensors["token_embd.weight"].size
-    assert sum(layer.fixed + layer.experts for layer in layers) == model.weight_bytes - embeddings
-    assert any(layer.experts for layer in layers) == (name != "plain")
-
-
-def test_latent_attention_takes_one_cache_type(tmp_path):
-    with pytest.raises(GlmtoolError, match="-ctk and -ctv alike"):
-        Chat(portable.converted(tmp_path, "sparse"), hardware=Hardware(cache_type_k="q8_0"))
+def test_more_memory_never_gives_a_worse_plan():
+    random, crossed, started_on_the_cpu = np.random.default_rng(1), 0, 0
+    for layers, model, memory, is_integrated in random_machines(40):
+        memory, plans = memory // 8, []
+        for _ in range(30):
+            cards = gpus(*memory[1:], is_integrated=is_integrated)
+            plans.append(place(model, ANY[::8], cards, memory[0]))
+            memory[random.integers(len(memory))] += random.integers(1, 3 * GB)
+        started_on_the_cpu += not any(plans[0].layers)
+        contexts = [plan.context for plan in plans]
+        weights = [sum(weight for weight, _ in held(layers, plan)) for plan in plans]
+        assert (contexts, weights) == (sorted(contexts), sorted(weights))
+        crossed += plans[0].needs_flags and not plans[-1].needs_flags
+    assert min(crossed, started_on_the_cpu) > 10
 
 
 @pytest.fixture
@@ -121,3 +141,31 @@ def test_a_context_that_was_not_asked_for_shrinks_until_it_fits(path, monkeypatc
         assert chat.context_size == 8192
     with pytest.raises(OutOfMemoryError):
         Chat(path, context=20_000)
+
+
+def test_a_plan_reaches_llama_cpp_and_is_reported(tmp_path, monkeypatch, reporter):
+    path = portable.converted(tmp_path, "4.5")
+    card = gpus(MARGIN + path.stat().st_size - 1_000_000)
+    monkeypatch.setattr(loading, "examine", lambda: Machine(gpus=card))
+    with Chat(path, context=64, hardware=Hardware(ubatch_size=1), reporter=reporter) as chat:
+        assert chat.context_size == 64
+    assert "placed as by -c 64 -ngl 4 --n-cpu-moe" in reporter.notices[0]
+    assert "of weights on the CPU" in reporter.notices[1]
+
+
+def test_main_memory_bounds_an_integrated_gpu_under_ngl_too(path, monkeypatch):
+    def offloaded(*arguments, **options):
+        model = Model(*arguments, **options | {"gpu_layers": 0})
+        model.layers_by_device, model.cpu_bytes = Counter({"G0": 2}), 0
+        return model
+
+    sizes = []
+    monkeypatch.setattr(loading, "Model", offloaded)
+    monkeypatch.setattr(loading, "available_memory", lambda: 40_000_000)
+    for is_integrated in (False, True):
+        card = gpus(GB, is_integrated=is_integrated)
+        monkeypatch.setattr(loading, "examine", partial(Machine, gpus=card))
+        monkeypatch.setattr(devices, "gpus", card.copy)
+        with Chat(path, gpu_layers=2) as chat:
+            sizes.append(chat.context_size)
+    assert sizes[0] == 32768 > sizes[1]

@@ -9,12 +9,16 @@ from typer.testing import CliRunner
 
 from glmtool.chat import Chat, Hardware
 from glmtool.cli.main import build_app
+from glmtool.engine import loading
+from glmtool.modelfile.model_file import open_whole_model
 from glmtool.native import devices, library
 from glmtool.native.devices import Backend, Gpu
 from glmtool.native.diagnosis import Machine, diagnose, examine
 from glmtool.native.library import BINDING
+from glmtool.options.running import DeviceOptions
 from glmtool.report import GlmtoolError
 from glmtool.system import nvidia
+from tests.support import portable
 from tests.support.real import ROOT
 
 NAME = "NVIDIA GeForce RTX 3090"
@@ -122,6 +126,29 @@ def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, instal
     for verb in (["chat", "-p", "a"], ["serve", "--port", "0"]):
         run = CliRunner().invoke(build_app(), [*verb, str(path), "--require-gpu"])
         assert (run.exit_code, "finds no GPU" in run.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("built", "key", "value", "flash_attention", "said"),
+    [
+        ("q8_0-q8_0,f16-f16", "f16", "f16", None, None),
+        ("q8_0-q8_0,f16-f16", "f32", "f32", None, None),
+        ("q8_0-q8_0,f16-f16", "Q8_0", "q8_0", True, None),
+        ("q8_0-q8_0,f16-f16", "q8_0", "f16", None, "converted to f16"),
+        ("q8_0-q8_0,f16-f16", "q8_0", "f16", False, None),
+        ("all", "q5_1", "q8_0", None, None),
+        ("all", "iq4_nl", "iq4_nl", None, "runs on the CPU"),
+    ],
+)
+def test_a_cache_type_with_no_cuda_kernel_is_a_warning(
+    tmp_path, monkeypatch, reporter, built, key, value, flash_attention, said
+):
+    machine = Machine(backends=[Backend("CUDA", {"FA_QUANTS": built})], gpus=[CARD])
+    monkeypatch.setattr(loading, "examine", lambda: machine)
+    hardware = Hardware(cache_type_k=key, cache_type_v=value, flash_attention=flash_attention)
+    file = open_whole_model(portable.converted(tmp_path, "glm"))
+    assert loading.Loader(file, DeviceOptions(hardware=hardware), reporter, context=256).footprint
+    assert [said in warning for warning in reporter.warnings] == [True] * bool(said)
 
 
 def test_the_remedy_installs_the_release_that_is_pinned():

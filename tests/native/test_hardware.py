@@ -60,6 +60,15 @@ def test_a_wrong_flag_is_named(chat, flags, said):
     assert (run.exit_code, said in run.stderr) == (2, True), run.stderr
 
 
+def test_no_repack_reaches_llama_cpp(tmp_path, glmtool):
+    path = portable.converted(tmp_path, "4.5", "q4_0")
+    command = ["chat", path, "-p", "a", "-n", 1, "-ngl", 0, "--debug"]
+    if "CPU_REPACK model buffer" not in glmtool(*command).stderr:
+        pytest.skip("llama.cpp repacks no Q4_0 on this CPU")
+    run = glmtool(*command, "--no-repack")
+    assert (run.returncode, "CPU_REPACK model buffer" in run.stderr) == (0, False)
+
+
 def test_a_pattern_that_matches_nothing_is_a_warning(chat):
     assert "'experts' matches no tensor" in chat("-ot experts=CPU").stderr
 

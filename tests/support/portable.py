@@ -20,6 +20,7 @@ from .files import write_json, write_safetensors
 from .real import ROOT
 
 LAYOUTS = ROOT / ".gpu-kit" / "layouts.json"
+HAS_TORCH = bool(find_spec("torch"))
 
 _LONG = {"max_position_embeddings": 4096}
 _INDEXER = {"index_topk": 64, "index_n_heads": 32}
@@ -90,7 +91,7 @@ def cache_tolerance():
 
 @cache
 def layout(name):
-    if not find_spec("torch"):
+    if not HAS_TORCH:
         return json.loads(LAYOUTS.read_text())[name]
     from safetensors.numpy import load_file
 

@@ -1,0 +1,47 @@
+"""Read llama.cpp's own account of a context's buffers.
+
+It has no C function for this. The C++ one returns a std::map, whose tree is walked here.
+"""
+
+from collections.abc import Iterator
+from ctypes import Structure, c_char_p, c_size_t, c_void_p
+from typing import NamedTuple
+
+from .context import Context
+from .library import ggml
+
+_GET_BREAKDOWN = "_Z26llama_get_memory_breakdownPK13llama_context"
+_LOWEST_ADDRESS = 4096
+
+
+class Buffers(NamedTuple):
+    """The bytes that llama.cpp keeps in one type of buffer."""
+
+    weights: int
+    cache: int
+    compute: int
+
+
+class _Map(Structure):
+    """Room for a std::map of either C++ library."""
+
+    _fields_ = (("words", c_size_t * 6),)
+
+
+def breakdown(context: Context) -> dict[str, Buffers]:
+    """By the name of the buffer type, such as CPU or CPU_REPACK. A few small nodes are leaked."""
+    words = ggml(_GET_BREAKDOWN, _Map, c_void_p)(context.pointer).words
+    # In GNU's C++ library word 2 is the root's address, and a node's children begin at its word 2.
+    # In LLVM's it is the number of items, the root is word 1, and a node begins with its children.
+    root, children = (words[2], 2) if words[2] >= _LOWEST_ADDRESS else (words[1], 0)
+    name = ggml("ggml_backend_buft_name", c_char_p, c_void_p)
+    return {name(kind).decode(): Buffers(*sizes) for kind, *sizes in _items(root, children)}
+
+
+def _items(address: int, children: int) -> Iterator[list[int]]:
+    """A node is four words of links, and then its key and its value."""
+    if address:
+        node = (c_size_t * 8).from_address(address)
+        yield node[4:]
+        for child in node[children : children + 2]:
+            yield from _items(child, children)
