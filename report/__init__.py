@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .errors import (  # noqa: F401 - the other packages import them from here
@@ -68,6 +68,16 @@ def some_of(names: Sequence[str], limit: int = 5) -> str:
     """The first few names, for a message that must stay one sentence."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
+
+
+def nearest(name: str, choices: Iterable[str]) -> str:
+    """A question such as "Did you mean general.license?", or "" if no choice is like the name."""
+    from difflib import get_close_matches  # only a refusal needs it
+
+    known = {choice.lower(): choice for choice in choices}
+    wanted = name.strip().lower()
+    close = [c for c in known if c.endswith(f".{wanted}")] or get_close_matches(wanted, known)
+    return f"Did you mean {known[close[0]]}?" if close else ""
 
 
 def excerpt(value: object, limit: int = 80) -> str:
