@@ -10,7 +10,7 @@ from .parts import blocks, mtp
 from .parts.decoder import Decoder
 from .parts.experts import read_experts
 from .parts.family import Family, Tensors
-from .parts.indexer import Indexer, read_indexer
+from .parts.indexer import TYPES_KEY, Indexer, read_indexer
 from .parts.latent import read_latent
 from .parts.linear_attention import read_linear_attention
 from .parts.transforms import exact
@@ -113,5 +113,5 @@ FAMILY = Family(
     has_mtp=True,
     has_vision=True,
     is_glm=True,
-    assumed_keys=glm_dsa.assumed_keys,
+    assumed_keys=lambda file: {TYPES_KEY: True},
 )

@@ -42,7 +42,7 @@ def _tensors(config: Config, weights: Weights) -> Tensors:
         yield from mtp.tensors(layer, model)
 
 
-def assumed_keys(file: ModelFile) -> dict[str, bool | None]:
+def _assumed_keys(file: ModelFile) -> dict[str, bool | None]:
     """llama.cpp gives every layer an indexer, unless the context length suggests GLM-5.2."""
     is_before_5_2 = (file.integer(Keys.LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
     return {TYPES_KEY: True if is_before_5_2 else None}
@@ -57,5 +57,5 @@ FAMILY = Family(
     tensors=_tensors,
     has_mtp=True,
     is_glm=True,
-    assumed_keys=assumed_keys,
+    assumed_keys=_assumed_keys,
 )

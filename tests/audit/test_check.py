@@ -13,7 +13,7 @@ from glmtool.markup import sandbox
 from glmtool.release import check, diff, inspect, repair
 from glmtool.report import GlmtoolError
 from glmtool.storage.gguf.reader import read_header
-from tests.support import judges, published, real, synthetic, tiny_vocab
+from tests.support import judges, published, real, reference, synthetic, tiny_vocab
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json
 from tests.support.published import ALL_IDS, EOM, EOT, TEMPLATE, at
@@ -50,6 +50,13 @@ def test_no_published_template_is_faulted(tiny, tmp_path):
     for template in sorted(real.FOLDER.glob("*/chat_template.jinja")):
         path = published.copy(tiny.path, tmp_path / "a.gguf", {TEMPLATE: template.read_text()})
         assert not [id for id, _ in found(path) if id.startswith("template")], template
+
+
+def test_glm_5_3_flash_needs_no_indexer_types_if_every_layer_has_one(tmp_path):
+    reference.saved(source := tmp_path / "flash", "5.3-flash", max_position_embeddings=1 << 20)
+    path = convert(source).files[0].path
+    without = published.copy(path, tmp_path / "a.gguf", {"{arch}.attention.indexer.types": None})
+    assert found(without, source=source) == []
 
 
 def test_convert_never_writes_a_bos_before_glms_prefix(checkpoint):
