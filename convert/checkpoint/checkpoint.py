@@ -11,6 +11,7 @@ from ...vocab import has_tokenizer
 from . import lora
 from .config import Config
 from .dequantise import fp8_block, lazy_tensors
+from .lora_config import CONFIG_FILE, read_adapter_config
 from .names import Renames, with_plain_names
 from .shards import MODEL_FILES, find_tensors
 from .stacked import unstack_experts
@@ -60,8 +61,7 @@ class Checkpoint:
         stored = with_plain_names(find_tensors(self.model), self.model.location, renames)
         tensors = unstack_experts(lazy_tensors(stored, block))
         if self.adapter:
-            tied = config.flag("tie_word_embeddings", False)
-            tensors = lora.merge(tensors, self.adapter, ends, renames, tied)
+            tensors = lora.merge(tensors, config, self.adapter, ends, renames)
         return Weights(tensors, self.model.location)
 
 
@@ -71,13 +71,11 @@ def open_checkpoint(
     base, tokenizer, stream = options.base, options.tokenizer, options.stream
     source = opened or open_source(options.source, options.revision, reporter, stream=stream)
     chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
-    if not source.has(lora.CONFIG_FILE):
+    if not source.has(CONFIG_FILE):
         if base is not None:
-            raise OptionError(
-                f"{source.location} has no {lora.CONFIG_FILE}, so it takes no --base."
-            )
+            raise OptionError(f"{source.location} has no {CONFIG_FILE}, so it takes no --base.")
         return Checkpoint(source, None, chosen)
-    adapter = lora.read_adapter(source)
+    adapter = lora.Adapter(source, read_adapter_config(source))
     if base is None:
         return Checkpoint(_named_base(adapter, reporter, stream), adapter, chosen)
     return Checkpoint(open_source(base, None, reporter, stream=stream), adapter, chosen)
@@ -88,7 +86,7 @@ def _named_base(adapter: lora.Adapter, reporter: Reporter, stream: bool) -> Sour
     if any(map(adapter.source.has, MODEL_FILES)):
         raise NeedsOptionError(
             f"{location} has both an adapter and whole weights, which may already include it.",
-            f"To merge the two, pass --base {location}. Otherwise remove {lora.CONFIG_FILE}.",
+            f"To merge the two, pass --base {location}. Otherwise remove {CONFIG_FILE}.",
         )
     name, revision = config.get("base_model_name_or_path"), config.get("revision")
     if not name or not isinstance(name, str):

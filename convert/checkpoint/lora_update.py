@@ -1,6 +1,6 @@
 """One matrix's low-rank update, added a few rows at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -21,15 +21,9 @@ class LoraUpdate:
     stabilised: bool
     """True for rsLoRA, which divides alpha by the square root of the rank."""
     transposed: bool = False
-    """True for an embedding, whose rows are its inputs."""
+    """True if B times A is the transpose of the change, as it is for an embedding."""
     magnitude: LazyTensor | None = None
     """For DoRA: the length of each merged row."""
-
-    def of_expert(self, expert: int, count: int, first_output: int, outputs: int) -> "LoraUpdate":
-        """PEFT keeps the experts one after another in A, and interleaved in B."""
-        rank, band = self.a.shape[0] // count, self.b.band(first_output, outputs)
-        b = replace(band, shape=(outputs, rank), read=lambda *r: band.read(*r)[:, expert::count])
-        return replace(self, a=self.a.band(expert * rank, rank), b=b)
 
     def added_to(self, weight: LazyTensor) -> LazyTensor:
         a, b, magnitude = self.a, self.b, self.magnitude

@@ -1,26 +1,34 @@
 """The twin is PEFT's own merge."""
 
+import dataclasses
+import json
 import shutil
 
+import numpy as np
 import peft
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from glmtool.convert import cached_conversion, convert
+from glmtool.convert.checkpoint.lora_config import read_adapter_config
 from glmtool.report import GlmtoolError
+from glmtool.storage.source import Folder
 from tests.support import judges, reference, tiny_vocab
-from tests.support.files import edit_json
+from tests.support.files import edit_json, write_json
 
 pytestmark = [pytest.mark.usefixtures("small_chunks"), pytest.mark.filterwarnings("ignore")]
 USUAL = {"r": 4, "lora_alpha": 6, "target_modules": ["q_proj", "v_proj", "down_proj"]}
+RANK, EXPERT_WIDTH = 3, 96  # with this width, no expert's matrix is square
+GROUPED, UNSLOTH = "grouped_by_expert", {"auto_mapping": {"unsloth_fixed": True}}
 
 
 @pytest.fixture
 def train(tmp_path):
     """Saves a base in base/ and a random adapter on it in adapter/. Returns PEFT's model."""
 
-    def make(case="llama biases", rows=None, safe=True, **settings):
-        reference.saved(tmp_path / "base", case)
+    def make(case="llama biases", rows=None, safe=True, base=None, **settings):
+        reference.saved(tmp_path / "base", case, **base or {})
         base = reference.loaded(tmp_path / "base")
         if rows:
             base.resize_token_embeddings(rows, mean_resizing=False)
@@ -46,6 +54,8 @@ def train(tmp_path):
         {"modules_to_save": ["lm_head", "embed_tokens", "input_layernorm"]},
         {"target_modules": ["embed_tokens", "lm_head"]},
         {"bias": "all"},
+        {"init_lora_weights": "mica", "lora_dropout": 0.3},
+        {"init_lora_weights": "nora"},
         {"rows": 352, "modules_to_save": ["lm_head", "embed_tokens"]},
         {"rows": 352},
         {"case": "glm4", "target_modules": "all-linear"},
@@ -78,6 +88,143 @@ def test_square_expert_factors_from_an_older_peft_are_not_guessed_at(train, tmp_
     edit_json(tmp_path / "adapter" / "adapter_config.json", peft_version="0.18.1")
     with pytest.raises(GlmtoolError, match="from an older PEFT"):
         convert(tmp_path / "adapter")
+
+
+def rewrite_expert_factors(folder, change):
+    """`change` takes a layer's A and B, and returns them as another writer would save them."""
+    tensors = load_file(file := folder / "adapter_model.safetensors")
+    for name in [name for name in tensors if ".experts." in name and ".lora_A." in name]:
+        pair = (name, name.replace("lora_A", "lora_B"))
+        changed = change(*(tensors[n].clone() for n in pair))
+        tensors |= {n: tensor.contiguous() for n, tensor in zip(pair, changed, strict=True)}
+    save_file({name: tensor.clone() for name, tensor in tensors.items()}, file)
+
+
+def weights(path):
+    return np.concatenate([tensor.data.ravel() for tensor in judges.tensors(path).values()])
+
+
+def grouped(a, b):
+    return a, b.unflatten(1, (RANK, -1)).mT.flatten(1)
+
+
+def only_down_grouped(a, b):
+    return grouped(a, b) if a.shape[1] == EXPERT_WIDTH else (a, b)
+
+
+def transposed(a, b):
+    """The same update as PEFT before 0.19.1 saves it: B times A is then inputs by outputs."""
+    by_expert = b.unflatten(1, (RANK, -1)).permute(2, 1, 0).flatten(0, 1)
+    return by_expert, a.unflatten(0, (-1, RANK)).permute(2, 1, 0).flatten(1)
+
+
+def detail(**layouts):
+    parameters = {name: {"lora_B_layout": layout} for name, layout in layouts.items()}
+    return {"unsloth_fused_expert_lora": {"lora_A_layout": GROUPED, "parameters": parameters}}
+
+
+@pytest.fixture
+def train_experts(train):
+    def make(case="4.7-flash", width=EXPERT_WIDTH):
+        targets = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+        base = {"moe_intermediate_size": width}
+        return train(case, base=base, r=RANK, target_modules=[], target_parameters=targets)
+
+    return make
+
+
+@pytest.mark.parametrize("case", ["4.5", "4.7-flash"])
+def test_expert_factors_are_read_as_their_writer_laid_them_out(train_experts, tmp_path, case):
+    merged = train_experts(case).merge_and_unload()
+    assert reference.error(tmp_path / "adapter", merged) < 1e-4
+    expected = weights(tmp_path / "adapter" / "model.gguf")
+    stamped = {"auto_mapping": {"unsloth_fixed": True, "lora_B_layout": "rank_major"}}
+    writers = [
+        (grouped, {"lora_B_layout": GROUPED}),
+        (grouped, UNSLOTH),
+        (grouped, {"unsloth_fixed": True}),
+        (only_down_grouped, UNSLOTH | detail(down_proj=GROUPED, gate_up_proj="rank_major")),
+        (lambda *pair: pair, UNSLOTH | {"lora_B_layout": "rank_major"}),
+        (lambda *pair: pair, stamped),
+        (transposed, {"peft_version": "0.18.1"}),
+        (lambda *pair: grouped(*transposed(*pair)), UNSLOTH | {"peft_version": "0.18.1"}),
+    ]
+    for number, (change, settings) in enumerate(writers):
+        folder = shutil.copytree(tmp_path / "adapter", tmp_path / str(number))
+        rewrite_expert_factors(folder, change)
+        edit_json(folder / "adapter_config.json", **settings)
+        found = weights(convert(folder, outtype="f32").files[0].path)
+        assert np.allclose(found, expected, atol=1e-6), settings
+
+
+def test_an_unknown_or_ambiguous_expert_layout_is_refused(train_experts, tmp_path):
+    train_experts("5")
+    file = tmp_path / "adapter" / "adapter_config.json"
+    original = json.loads(file.read_text())
+    for settings, cause in [
+        ({"lora_B_layout": "diagonal"}, "lora_B_layout in .* is 'diagonal'"),
+        ({"lora_B_layout": [GROUPED]}, "lora_B_layout in .* is \\["),
+        (detail(down_proj="mixed"), "lora_B_layout in down_proj .* is 'mixed'"),
+        ({"unsloth_fused_expert_lora": {"lora_A_layout": "rank_major"}}, "lora_A_layout in"),
+        ({"lora_B_layout": GROUPED} | detail(down_proj="rank_major"), "two different values"),
+        (UNSLOTH, "from Unsloth and has no lora_B_layout.*glm_moe_dsa"),
+    ]:
+        write_json(file, original | settings)
+        with pytest.raises(GlmtoolError, match=cause):
+            convert(tmp_path / "adapter")
+
+
+def test_square_expert_factors_from_unsloth_on_peft_0_19_1(train_experts, tmp_path):
+    merged = train_experts(width=32).merge_and_unload()
+    assert merged.config.hidden_size == 2 * 32
+    rewrite_expert_factors(tmp_path / "adapter", grouped)
+    edit_json(tmp_path / "adapter" / "adapter_config.json", peft_version="0.19.1", **UNSLOTH)
+    assert reference.error(tmp_path / "adapter", merged) < 1e-4
+
+
+@pytest.mark.parametrize("variant", ["velora_config", "monteclora_config"])
+def test_a_variant_that_changes_only_the_training(train, tmp_path, variant):
+    settings = peft.VeloraConfig() if variant == "velora_config" else peft.MontecloraConfig()
+    trained = train(**{variant: settings})
+    assert reference.error(tmp_path / "adapter", trained) < 1e-4
+
+
+def test_every_field_of_pefts_config_has_a_verdict(tmp_path):
+    """A field that a later PEFT adds fails here, until it is put in one of the lists."""
+    refused = set()
+    for field in dataclasses.fields(peft.LoraConfig):
+        peft.LoraConfig().save_pretrained(tmp_path)
+        read_adapter_config(Folder(tmp_path))
+        edit_json(tmp_path / "adapter_config.json", **{field.name: "changed"})
+        try:
+            read_adapter_config(Folder(tmp_path))
+        except GlmtoolError as error:
+            assert error.cause.startswith(f"{field.name} in ")
+            refused.add(field.name)
+    assert refused == {
+        *("peft_type", "init_lora_weights", "fan_in_fan_out", "layer_replication", "lora_bias"),
+        *("trainable_token_indices", "alora_invocation_tokens", "use_qalora", "use_bdlora"),
+        *("arrow_config", "kasa_config"),
+    }
+
+
+def test_an_adapter_from_another_tool(tmp_path):
+    write_json(tmp_path / "adapter_config.json", {"lora_parameters": {"rank": 8}})
+    with pytest.raises(GlmtoolError, match="has no peft_type"):
+        convert(tmp_path)
+
+
+def test_keys_that_peft_does_not_have(train, tmp_path):
+    merged = train().merge_and_unload()
+    file = tmp_path / "adapter" / "adapter_config.json"
+    off = {"use_new": False, "new_config": None, "new_pattern": {}}
+    edit_json(file, rank_dropout=0.1, unsloth_version="2026.1", **off)
+    assert reference.error(tmp_path / "adapter", merged) < 1e-4
+    for key, remedy in [("output_gain", "only training"), ("use_rs_lora", "mean use_rslora?")]:
+        edit_json(file, **{key: 2})
+        with pytest.raises(GlmtoolError, match=f"unknown key '{key}' to 2.*{remedy}"):
+            convert(tmp_path / "adapter")
+        edit_json(file, key)
 
 
 def test_a_base_that_has_moved(train, tmp_path):
@@ -125,6 +272,7 @@ def test_chats_cache_follows_the_base_too(train, tmp_path):
     "change",
     [
         {"peft_type": "IA3"},
+        {"init_lora_weights": "lora_ga"},
         {"init_lora_weights": "pissa"},
         {"layer_replication": [[0, 2], [1, 3]]},
     ],
