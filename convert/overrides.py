@@ -1,20 +1,29 @@
 """A publisher's corrections to the metadata, from a JSON file of GGUF keys."""
 
+import json
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..report import InputError, excerpt
+from gguf import Keys
+
+from ..report import excerpt, nearest
+from ..report.errors import InputError
 from ..storage.gguf.header import Metadata, Value, strings
-from ..storage.json_text import parse_object
+from ..storage.json_text import parse_object, strict_loads
 from ..storage.text import read_text
 from .checkpoint.config import Config
 from .general import SAMPLING_TYPES
 
-_NOT_TEXT = (
+_CUSTOM = "custom"  # the object in the file that holds the publisher's own keys
+# Keys that begin like this are not descriptive: they decide how the file is read or run.
+_RESERVED = (
     *("general.architecture", "general.alignment", "general.file_type"),
-    *("general.quantization_version", "general.sampling.", "general.base_model.count"),
+    *("general.quantization_version", "general.sampling.", "general.tensor_extra."),
 )
 _LISTS = ("general.tags", "general.languages")
+_COUNTS = (Keys.General.BASE_MODEL_COUNT, Keys.General.DATASET_COUNT)
 # The other keys describe tensors' shapes or the vocabulary, which a correction could only break.
 _TUNABLE = (
     *(".context_length", ".rope.freq_base", ".attention.layer_norm_rms_epsilon"),
@@ -22,45 +31,106 @@ _TUNABLE = (
 )
 # llama.cpp's override files list these as objects, which GGUF holds as numbered keys.
 _NUMBERED = {"general.base_models": "general.base_model", "general.datasets": "general.dataset"}
+_GENERAL_KEYS = [key for name, key in vars(Keys.General).items() if name.isupper()]
+_STANDARD = (
+    *(key for key in _GENERAL_KEYS if not key.startswith(_RESERVED)),
+    *(*SAMPLING_TYPES, *_NUMBERED),
+    "general.source.huggingface.repository",  # llama.cpp has it, and the gguf package does not
+)
 
 
 def read_overrides(path: Path) -> Config:
-    return Config(parse_object(read_text(path), path), str(path))
+    def require_one_value_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in pairs:
+            _set_once(values, key, value, path)
+        return values
+
+    values = parse_object(text := read_text(path), path)
+    json.loads(text, object_pairs_hook=require_one_value_each)
+    return Config({key: _unquoted(key, value) for key, value in values.items()}, str(path))
+
+
+def _unquoted(key: str, value: Any) -> Any:
+    """People put numbers in quotes. That is unambiguous if the key can hold only a number."""
+    if isinstance(value, str) and (key in (*SAMPLING_TYPES, *_COUNTS) or key.endswith(_TUNABLE)):
+        with suppress(ValueError):
+            return strict_loads(value)
+    return value
 
 
 def apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
-    """null removes a descriptive key."""
-    result = dict(metadata)
-    for key, value in overrides.values.items():
+    """The metadata with the corrections. A null removes a descriptive key."""
+    result, given = dict(metadata), {}
+    for key in overrides.values:
         if prefix := _NUMBERED.get(key):
-            result = {k: v for k, v in result.items() if not k.startswith(f"{prefix}.")}
-            result |= _numbered(prefix, key, overrides)
-        elif key.endswith(_TUNABLE) and key in metadata:
+            replaced = {name for name in result if name.startswith(f"{prefix}.")} - given.keys()
+            result = {name: value for name, value in result.items() if name not in replaced}
+        for name, value in _changes(key, metadata, overrides).items():
+            _set_once(given, name, value, overrides.where)
             if value is None:
-                raise overrides.invalid(key, "a number")
-            is_whole = isinstance(metadata[key], int)
-            result[key] = overrides.integer(key) if is_whole else overrides.number(key)
-        elif not key.startswith("general.") or (
-            key.startswith(_NOT_TEXT) and key not in SAMPLING_TYPES
-        ):
-            raise InputError(
-                f"{overrides.where} cannot set {excerpt(key)}.",
-                "It can set descriptive general.* keys, and "
-                f"{', '.join(k for k in metadata if k.endswith(_TUNABLE))}.",
-            )
-        elif value is None:
-            result.pop(key, None)
-        else:
-            result[key] = _descriptive(key, value, overrides)
+                result.pop(name, None)
+            else:
+                result[name] = value
     return result
 
 
-def _descriptive(key: str, value: Any, overrides: Config) -> Value:
-    if key in SAMPLING_TYPES:
-        setting = SAMPLING_TYPES[key]
+def _set_once(values: dict[str, Any], key: str, value: Any, where: object) -> None:
+    if key in values and values[key] != value:
+        raise InputError(f"{where} gives {excerpt(key)} two different values.", "Keep one of them.")
+    values[key] = value
+
+
+def _changes(key: str, metadata: Metadata, overrides: Config) -> dict[str, Value | None]:
+    """The GGUF keys that one key of the file sets."""
+    tunable = [name for name in metadata if name.endswith(_TUNABLE)]
+    if key in tunable:
+        if overrides.get(key) is None:
+            raise overrides.invalid(key, "a number")
+        is_whole = isinstance(metadata[key], int)
+        return {key: overrides.integer(key) if is_whole else overrides.number(key)}
+    if key == _CUSTOM:
+        custom = overrides.section(key)
+        for name in custom.values:
+            _require_descriptive(name, custom, tunable)
+        return {name: _descriptive(name, custom) for name in custom.values}
+    if key in _NUMBERED:
+        return _numbered(key, overrides)
+    _require_descriptive(key, overrides, tunable)
+    _require_standard(key, overrides)
+    return {key: _descriptive(key, overrides)}
+
+
+def _require_standard(key: str, overrides: Config) -> None:
+    number = re.search(r"\.(\d+)\.", key)
+    standard = [pattern.format(id=number[1] if number else 0) for pattern in _STANDARD]
+    if key not in standard:
+        how = f'If it is a key of your own, put it in an object named "{_CUSTOM}".'
+        raise InputError(
+            f"{overrides.where} has the unknown key {excerpt(key)}.",
+            f"{nearest(key, standard)} {how}".lstrip(),
+        )
+
+
+def _require_descriptive(key: str, overrides: Config, tunable: list[str]) -> None:
+    if key not in SAMPLING_TYPES and (not key.startswith("general.") or key.startswith(_RESERVED)):
+        choices = [*tunable, *(name for name in _STANDARD if "{id}" not in name)]
+        hint = "" if key in _GENERAL_KEYS else nearest(key, choices)
+        raise InputError(
+            f"{overrides.where} cannot set {excerpt(key)}.",
+            f"{hint} It can set descriptive general.* keys, and {', '.join(tunable)}.".lstrip(),
+        )
+
+
+def _descriptive(key: str, overrides: Config) -> Value | None:
+    if (value := overrides.get(key)) is None:
+        return None
+    if setting := SAMPLING_TYPES.get(key):
         if (typed := setting.typed(value)) is None:
             raise overrides.invalid(key, setting.expected)
         return typed
+    if key in _COUNTS:
+        return overrides.integer(key, least=0)
     if key in _LISTS:
         if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise overrides.invalid(key, "a list of texts")
@@ -70,12 +140,14 @@ def _descriptive(key: str, value: Any, overrides: Config) -> Value:
     return value
 
 
-def _numbered(prefix: str, key: str, overrides: Config) -> Metadata:
-    entries = overrides.get(key, [])
+def _numbered(key: str, overrides: Config) -> dict[str, Value | None]:
+    prefix, entries = _NUMBERED[key], overrides.get(key, [])
     if not isinstance(entries, list) or not all(
         isinstance(entry, dict) and all(isinstance(text, str) for text in entry.values())
         for entry in entries
     ):
         raise overrides.invalid(key, "a list of objects of texts")
     fields = {f"{prefix}.{n}.{k}": text for n, e in enumerate(entries) for k, text in e.items()}
+    for field in fields:
+        _require_standard(field, overrides)
     return {f"{prefix}.count": len(entries), **fields} if entries else {}

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from gguf import Keys
 
 from glmtool.convert import convert
 from glmtool.report import GlmtoolError
@@ -71,12 +72,79 @@ def test_the_flags(checkpoint, tmp_path, glmtool):
         {"chatglm.context_length": "long"},
         {"llama.context_length": 8},
         {"tokenizer.ggml.pre": "qwen2"},
+        {"custom": {"general.architecture": "llama"}},
+        {"custom": {"tokenizer.ggml.pre": "qwen2"}},
+        {"custom": ["general.mine"]},
     ],
 )
 def test_a_correction_that_would_break_the_file(checkpoint, tmp_path, correction):
     write_json(tmp_path / "m.json", correction)
     with pytest.raises(GlmtoolError, match=next(iter(correction))):
         convert(checkpoint, metadata="m.json")
+
+
+@pytest.mark.parametrize(
+    ("correction", "nearest"),
+    [
+        ({"general.licence": "mit"}, "general.license"),
+        ({"general.licence": None}, "general.license"),
+        ({"General.Name": "a"}, "general.name"),
+        ({"general.name ": "a"}, "general.name"),
+        ({"license": "mit"}, "general.license"),
+        ({"general.license_name": "a"}, "general.license.name"),
+        ({"general.sampling.temperature": 1}, "general.sampling.temp"),
+        ({"general.base_model.2.nam": "a"}, "general.base_model.2.name"),
+        ({"general.datasets": [{"organisation": "a"}]}, "general.dataset.0.organization"),
+        ({"context_length": 8}, "chatglm.context_length"),
+    ],
+)
+def test_an_unknown_key_is_refused_with_the_nearest(checkpoint, tmp_path, correction, nearest):
+    write_json(tmp_path / "m.json", correction)
+    with pytest.raises(GlmtoolError) as caught:
+        convert(checkpoint, metadata="m.json")
+    assert f"Did you mean {nearest}?" in caught.value.remedy
+
+
+def test_the_gguf_packages_descriptive_keys_and_custom_ones(checkpoint, tmp_path):
+    keys = {key.format(id=0) for name, key in vars(Keys.General).items() if name.isupper()}
+    keys -= {"general.architecture", "general.alignment", "general.file_type"}
+    keys -= {"general.quantization_version", *(key for key in keys if ".sampling." in key)}
+    values = dict.fromkeys([*keys, "general.source.huggingface.repository"], "a")
+    values |= {"general.tags": ["a"], "general.languages": ["a"]}
+    values |= {"general.base_model.count": 1, "general.dataset.count": 1}
+    custom = {"general.licence": "deliberate"}
+    write_json(tmp_path / "m.json", values | {"custom": custom})
+    stored = judges.metadata(convert(checkpoint, metadata="m.json").files[0].path)
+    assert {key: stored[key] for key in values | custom} == values | custom
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"general.name": "a", "general.name": "b"}',
+        '{"general.base_models": [{"name": "a", "name": "b"}]}',
+        '{"general.name": "a", "custom": {"general.name": "b"}}',
+        '{"general.base_model.0.name": "a", "general.base_models": [{"name": "b"}]}',
+    ],
+)
+def test_a_key_with_two_values(checkpoint, tmp_path, text):
+    (tmp_path / "m.json").write_text(text)
+    with pytest.raises(GlmtoolError, match="name' two different values"):
+        convert(checkpoint, metadata="m.json")
+
+
+def test_a_number_in_quotes(checkpoint, tmp_path):
+    quoted = {"general.sampling.temp": "0.5", "chatglm.context_length": "64", "general.name": "7"}
+    write_json(tmp_path / "m.json", quoted)
+    stored = judges.metadata(convert(checkpoint, metadata="m.json").files[0].path)
+    assert [stored[key] for key in quoted] == [0.5, 64, "7"]
+
+
+def test_a_numbered_key_outlasts_the_list_that_follows_it(checkpoint, tmp_path):
+    corrections = {"general.base_model.0.url": "a", "general.base_models": [{"name": "b"}]}
+    write_json(tmp_path / "m.json", corrections)
+    stored = judges.metadata(convert(checkpoint, metadata="m.json").files[0].path)
+    assert (stored["general.base_model.0.url"], stored["general.base_model.0.name"]) == ("a", "b")
 
 
 def test_a_chosen_template_must_render(checkpoint, tmp_path):
