@@ -6,21 +6,33 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gguf import Keys
+from gguf import GGUFValueType, Keys
 
-from ..report import excerpt, nearest
-from ..report.errors import InputError
+from ..report import InputError, excerpt, nearest
 from ..storage.gguf.header import Metadata, Value, strings
 from ..storage.json_text import parse_object, strict_loads
 from ..storage.text import read_text
 from .checkpoint.config import Config
-from .general import SAMPLING_TYPES
+from .general import SAMPLING_TYPES, SamplingSetting
 
 _CUSTOM = "custom"  # the object in the file that holds the publisher's own keys
-# Keys that begin like this are not descriptive: they decide how the file is read or run.
+_INT, _FLOAT = GGUFValueType.INT32, GGUFValueType.FLOAT32
+# These defaults are for llama.cpp's own samplers, and transformers' configs do not have them.
+_SAMPLING = SAMPLING_TYPES | {
+    f"general.sampling.{setting.field}": setting
+    for setting in (
+        SamplingSetting("xtc_probability", _FLOAT, 0, 1),
+        SamplingSetting("xtc_threshold", _FLOAT, 0, 1),
+        SamplingSetting("penalty_last_n", _INT, -1, 2**31 - 1),
+        SamplingSetting("mirostat", _INT, 0, 2),
+        SamplingSetting("mirostat_tau", _FLOAT, 0, 100),
+        SamplingSetting("mirostat_eta", _FLOAT, 0, 100),
+    )
+}
+# Keys that begin like this are not descriptive: they decide how the file is read.
 _RESERVED = (
     *("general.architecture", "general.alignment", "general.file_type"),
-    *("general.quantization_version", "general.sampling.", "general.tensor_extra."),
+    *("general.quantization_version", "general.tensor_extra."),
 )
 _LISTS = ("general.tags", "general.languages")
 _COUNTS = (Keys.General.BASE_MODEL_COUNT, Keys.General.DATASET_COUNT)
@@ -34,7 +46,7 @@ _NUMBERED = {"general.base_models": "general.base_model", "general.datasets": "g
 _GENERAL_KEYS = [key for name, key in vars(Keys.General).items() if name.isupper()]
 _STANDARD = (
     *(key for key in _GENERAL_KEYS if not key.startswith(_RESERVED)),
-    *(*SAMPLING_TYPES, *_NUMBERED),
+    *_NUMBERED,
     "general.source.huggingface.repository",  # llama.cpp has it, and the gguf package does not
 )
 
@@ -53,7 +65,7 @@ def read_overrides(path: Path) -> Config:
 
 def _unquoted(key: str, value: Any) -> Any:
     """People put numbers in quotes. That is unambiguous if the key can hold only a number."""
-    if isinstance(value, str) and (key in (*SAMPLING_TYPES, *_COUNTS) or key.endswith(_TUNABLE)):
+    if isinstance(value, str) and (key in (*_SAMPLING, *_COUNTS) or key.endswith(_TUNABLE)):
         with suppress(ValueError):
             return strict_loads(value)
     return value
@@ -113,7 +125,7 @@ def _require_standard(key: str, overrides: Config) -> None:
 
 
 def _require_descriptive(key: str, overrides: Config, tunable: list[str]) -> None:
-    if key not in SAMPLING_TYPES and (not key.startswith("general.") or key.startswith(_RESERVED)):
+    if not key.startswith("general.") or key.startswith(_RESERVED):
         choices = [*tunable, *(name for name in _STANDARD if "{id}" not in name)]
         hint = "" if key in _GENERAL_KEYS else nearest(key, choices)
         raise InputError(
@@ -125,7 +137,7 @@ def _require_descriptive(key: str, overrides: Config, tunable: list[str]) -> Non
 def _descriptive(key: str, overrides: Config) -> Value | None:
     if (value := overrides.get(key)) is None:
         return None
-    if setting := SAMPLING_TYPES.get(key):
+    if setting := _SAMPLING.get(key):
         if (typed := setting.typed(value)) is None:
             raise overrides.invalid(key, setting.expected)
         return typed

@@ -1,7 +1,6 @@
 """Read a LoRA adapter's config. Every setting is applied, known to be harmless, or refused."""
 
-from ...report import excerpt, nearest
-from ...report.errors import UnsupportedError
+from ...report import UnsupportedError, excerpt, nearest
 from ...storage.source import Source
 from .config import Config
 

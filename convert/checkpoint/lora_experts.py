@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 
-from ...report import excerpt
-from ...report.errors import InputError, NeedsOptionError, UnsupportedError
+from ...report import InputError, NeedsOptionError, UnsupportedError, excerpt
 from ...storage.tensor import LazyTensor
 from .config import Config
 from .lora_config import MERGE_WITH_PEFT

@@ -6,8 +6,7 @@ import struct
 from collections import Counter
 from typing import Any
 
-from ...report import excerpt
-from ...report.errors import DamagedError, UnsupportedError
+from ...report import DamagedError, UnsupportedError, excerpt
 from ...storage.source import Source
 from ...storage.text import refuse_lfs_pointer
 from .stored import CheckpointTensor

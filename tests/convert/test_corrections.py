@@ -108,8 +108,9 @@ def test_an_unknown_key_is_refused_with_the_nearest(checkpoint, tmp_path, correc
 def test_the_gguf_packages_descriptive_keys_and_custom_ones(checkpoint, tmp_path):
     keys = {key.format(id=0) for name, key in vars(Keys.General).items() if name.isupper()}
     keys -= {"general.architecture", "general.alignment", "general.file_type"}
-    keys -= {"general.quantization_version", *(key for key in keys if ".sampling." in key)}
+    keys -= {"general.quantization_version"}
     values = dict.fromkeys([*keys, "general.source.huggingface.repository"], "a")
+    values |= {key: 1 for key in keys if ".sampling." in key and not key.endswith(".sequence")}
     values |= {"general.tags": ["a"], "general.languages": ["a"]}
     values |= {"general.base_model.count": 1, "general.dataset.count": 1}
     custom = {"general.licence": "deliberate"}
