@@ -31,7 +31,7 @@ class SamplingSetting(NamedTuple):
     """A sampling default that GGUF can store, with its type and its range."""
 
     field: str
-    """Its name in generation_config.json."""
+    """Its name in generation_config.json, or else llama.cpp's name for it."""
     type: GGUFValueType
     low: float
     high: float

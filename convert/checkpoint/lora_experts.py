@@ -36,16 +36,16 @@ def find_parameter(
     down = base.get(f"{experts}.0.down_proj.weight")
     outer, inner = down.shape if down and len(down.shape) == 2 else (0, 0)
     parameters = {(2 * inner, outer): "gate_up_proj", (outer, inner): "down_proj"}
-    shape = (b.shape[0], a.shape[1])
+    shape, flipped = (b.shape[0], a.shape[1]), (a.shape[1], b.shape[0])
     transposed = shape not in parameters
-    if transposed and shape[::-1] not in parameters:
+    if transposed and flipped not in parameters:
         cause = f"{a.origin} is for another model's experts."
         raise NeedsOptionError(cause, "Name the model that it was trained on with --base.")
     version = tuple(map(int, re.findall(r"\d{1,9}", str(config.get("peft_version")))[:3]))
-    if shape[0] == shape[1] and version < _FIRST_UNTRANSPOSED_PEFT:
+    if shape == flipped and version < _FIRST_UNTRANSPOSED_PEFT:
         cause = f"{a.origin} is from an older PEFT, which may have saved it transposed."
         raise UnsupportedError(cause, MERGE_WITH_PEFT)
-    return parameters[shape[::-1] if transposed else shape], transposed
+    return parameters[flipped if transposed else shape], transposed
 
 
 def is_grouped(config: Config, parameter: str, model_type: object) -> bool:
