@@ -207,8 +207,9 @@ class Engine:
             entries = []
             for generation, count in counts.items():
                 slot, sequence = self._running[generation], generation.sequence
-                last = len(sequence) - 1
-                for n in range(len(slot.tokens), len(slot.tokens) + count):
+                # Even in the middle of a prompt: the logits show at once if it has overflowed.
+                last = len(slot.tokens) + count - 1
+                for n in range(len(slot.tokens), last + 1):
                     entries.append(BatchToken(slot.id, n, sequence[n], n == last))
                 for n, guess in enumerate(drafts.get(generation, ()), last + 1):
                     entries.append(BatchToken(slot.id, n, guess, True))

@@ -132,12 +132,15 @@ class Context:
         self._last_outputs = outputs
 
     def has_finite_logits(self) -> bool:
-        """False if any entry of the last batch has a NaN, or no finite highest logit."""
+        """False if the model's values became NaN or infinite for any output of the last batch."""
         if not (rows := self._last_outputs):
             return True
         address = ggml("llama_get_logits", c_void_p, c_void_p)(self.pointer)
         logits = _floats(address, rows * self.model.vocab_size).reshape(rows, -1)
-        return all(map(math.isfinite, np.maximum.reduce(logits, axis=1).tolist()))
+        highest = np.maximum.reduce(logits, axis=1).tolist()
+        if self.model.hides_nan and 0 in highest and not logits.any(axis=1).all():
+            return False
+        return all(map(math.isfinite, highest))
 
     def logits(self, index: int) -> np.ndarray:
         """A copy of the logits for one entry of the last batch."""

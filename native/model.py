@@ -16,6 +16,7 @@ from .library import OutOfMemoryError, backend, captured_log, llama
 ALL_LAYERS = -1
 _LAYER_PLACED = re.compile(r"layer +(\d+) assigned to device ([^,]+),")
 _UNUSED = re.compile(r"has unused tensor (\S+)")
+_K_TYPE = re.compile(r"- type +(\w+_K|[it]q\w+): ")
 _BUFFER = re.compile(r"(\S+) model buffer size = +([\d.]+) MiB")
 
 
@@ -68,6 +69,8 @@ class Model:
         text = "".join(log.lines)
         self.unused_tensors: list[str] = _UNUSED.findall(text)
         """Those that llama.cpp skips, such as an MTP layer's."""
+        self.hides_nan = bool(_K_TYPE.search(text))
+        """True if it has K or IQ types, whose CPU kernels read a NaN input as zero."""
         placed = dict(_LAYER_PLACED.findall(text))
         self.layers_by_device = Counter(placed.values())
         """How many layers each device holds. llama.cpp counts the output as a layer."""

@@ -19,12 +19,12 @@ def with_a_nan_embedding(path):
     return path
 
 
-@pytest.fixture(scope="module", params=["overflow", *portable.CACHES])
+@pytest.fixture(scope="module", params=["f32", "q4_k_m", *portable.CACHES])
 def model(request, tmp_path_factory):
     """A file, and whether to run it with an F32 cache and no flash attention."""
     folder = tmp_path_factory.mktemp(request.param)
-    if request.param == "overflow":
-        return overflowing(folder), False
+    if request.param not in portable.CACHES:
+        return overflowing(folder, request.param), False
     return with_a_nan_embedding(portable.converted(folder, request.param)), True
 
 
@@ -41,7 +41,7 @@ def assert_right(bench, *generations):
         assert np.isfinite(generation.logits).all()
 
 
-# The longer prompt has no logits in its first batch.
+# The longer prompt takes more than one batch.
 @pytest.mark.parametrize(("length", "comes_first"), [(20, True), (520, False)])
 def test_only_the_poisoned_reply_fails(bench, length, comes_first):
     shared, poisoned = bench(slots=6, parallel=4), [POISON_ID, *TEXT[:length]]
