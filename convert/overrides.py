@@ -15,7 +15,7 @@ from ..storage.text import read_text
 from .checkpoint.config import Config
 from .general import SAMPLING_TYPES, SamplingSetting
 
-_CUSTOM = "custom"  # the object in the file that holds the publisher's own keys
+_CUSTOM = "custom"  # the object in the file that holds keys which only look misspelt
 _INT, _FLOAT = GGUFValueType.INT32, GGUFValueType.FLOAT32
 # These defaults are for llama.cpp's own samplers, and transformers' configs do not have them.
 _SAMPLING = SAMPLING_TYPES | {
@@ -109,18 +109,19 @@ def _changes(key: str, metadata: Metadata, overrides: Config) -> dict[str, Value
     if key in _NUMBERED:
         return _numbered(key, overrides)
     _require_descriptive(key, overrides, tunable)
-    _require_standard(key, overrides)
+    _refuse_misspelling(key, overrides)
     return {key: _descriptive(key, overrides)}
 
 
-def _require_standard(key: str, overrides: Config) -> None:
+def _refuse_misspelling(key: str, overrides: Config) -> None:
+    """A key that is unlike any standard one is the publisher's own, and is written as it is."""
     number = re.search(r"\.(\d+)\.", key)
     standard = [pattern.format(id=number[1] if number else 0) for pattern in _STANDARD]
-    if key not in standard:
-        how = f'If it is a key of your own, put it in an object named "{_CUSTOM}".'
+    likeness = 0 if key.startswith("general.sampling.") else 0.88  # no sampler reads a custom key
+    if key not in standard and (hint := nearest(key, standard, likeness)):
         raise InputError(
             f"{overrides.where} has the unknown key {excerpt(key)}.",
-            f"{nearest(key, standard)} {how}".lstrip(),
+            f'{hint} If it is a key of your own, put it in an object named "{_CUSTOM}".',
         )
 
 
@@ -161,5 +162,5 @@ def _numbered(key: str, overrides: Config) -> dict[str, Value | None]:
         raise overrides.invalid(key, "a list of objects of texts")
     fields = {f"{prefix}.{n}.{k}": text for n, e in enumerate(entries) for k, text in e.items()}
     for field in fields:
-        _require_standard(field, overrides)
+        _refuse_misspelling(field, overrides)
     return {f"{prefix}.count": len(entries), **fields} if entries else {}

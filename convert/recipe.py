@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ..quant.mix import Mix, Tuning, read_tuning
 from ..quant.types import parse_file_type
-from ..report import InputError, excerpt, located
+from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
 
@@ -35,8 +35,12 @@ def read_recipe(path: Path) -> list[Mix]:
     require_version(document.pop("version", VERSION), VERSION, path)
     outputs = document.pop("outputs", None)
     if document or not (isinstance(outputs, dict) and outputs):
-        stray = f", and has {excerpt(next(iter(document)))}" if document else ""
-        raise InputError(f"{path} must have a table [outputs.NAME] for each file{stray}.")
+        stray = next(iter(document), "")
+        found = stray and f", and has {excerpt(stray)}"
+        raise InputError(
+            f"{path} must have a table [outputs.NAME] for each file{found}.",
+            nearest(stray, ["version", "outputs"]),
+        )
     mixes = []
     for name, table in outputs.items():
         with located(f"{path}, [outputs.{name}]"):

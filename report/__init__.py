@@ -70,13 +70,15 @@ def some_of(names: Sequence[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + more
 
 
-def nearest(name: str, choices: Iterable[str]) -> str:
+def nearest(name: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     """A question such as "Did you mean general.license?", or "" if no choice is like the name."""
     from difflib import get_close_matches  # only a refusal needs it
 
     known = {choice.lower(): choice for choice in choices}
     wanted = name.strip().lower()
-    close = [c for c in known if c.endswith(f".{wanted}")] or get_close_matches(wanted, known)
+    close = [c for c in known if c.endswith(f".{wanted}")] or get_close_matches(
+        wanted, known, 1, likeness
+    )
     return f"Did you mean {known[close[0]]}?" if close else ""
 
 

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ..report import InputError, UnsupportedError, excerpt
+from ..report import InputError, UnsupportedError, excerpt, nearest
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -36,7 +36,8 @@ def validated(model: type[T], document: Any) -> T:
     key, value = ".".join(map(str, fault["loc"])) or "It", excerpt(fault["input"])
     if fault["type"] == "extra_forbidden":
         raise InputError(
-            f"There is no key {excerpt(key)}.", f"Use {', '.join(model.model_fields)}."
+            f"There is no key {excerpt(key)}.",
+            nearest(key, model.model_fields) or f"Use {', '.join(model.model_fields)}.",
         )
     if fault["type"] == "missing":
         raise InputError(f"The key {key} is missing.")

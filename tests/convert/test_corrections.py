@@ -113,6 +113,7 @@ def test_the_gguf_packages_descriptive_keys_and_custom_ones(checkpoint, tmp_path
     values |= {key: 1 for key in keys if ".sampling." in key and not key.endswith(".sequence")}
     values |= {"general.tags": ["a"], "general.languages": ["a"]}
     values |= {"general.base_model.count": 1, "general.dataset.count": 1}
+    values |= {"general.trained_on": "tickets", "general.notes": "a"}
     custom = {"general.licence": "deliberate"}
     write_json(tmp_path / "m.json", values | {"custom": custom})
     stored = judges.metadata(convert(checkpoint, metadata="m.json").files[0].path)

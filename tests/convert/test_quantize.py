@@ -274,6 +274,8 @@ def test_a_wrong_imatrix(wide, tmp_path, sums, cause):
         ("[output.a]", r"\[outputs.NAME\].*'output'"),
         ("[outputs.mine]", r"\[outputs.mine\]: There is no output type 'mine'"),
         ("[outputs.q8_0]\ntypo = 1", "no key 'typo'"),
+        ("[outputs.q8_0]\ntensor_type = {}", r"no key 'tensor_type'. Did you mean tensor_types\?"),
+        ("verison = 1\n[outputs.q8_0]", r"Did you mean version\?"),
         ("[outputs.q8_0]\npure = 'yes'", "pure must be true or false"),
         ("[outputs.'../up']\ntype = 'q8_0'", "named in letters"),
         ("[outputs.f16]\npure = true", "not quantised"),
