@@ -6,9 +6,9 @@ from dataclasses import replace
 from ..report import OptionError, excerpt
 from .syntax import BareJson, Calls, Channels, Format, Literals, NamedJson, Tags, Thought
 
-_THINK = Thought(closing=("</think>",))
-_THINK_ON_LINES = Thought(closing=("\n", "</think>", "\n"))
-_THINK_IN_PARAGRAPH = Thought(closing=("\n", "</think>", "\n\n"))
+_TIGHT_THOUGHT = Thought(closing=("</think>",))
+_THOUGHT_ON_LINES = Thought(closing=("\n", "</think>", "\n"))
+_THOUGHT_IN_PARAGRAPH = Thought(closing=("\n", "</think>", "\n\n"))
 _BOX = ("<|begin_of_box|>", "<|end_of_box|>")
 
 
@@ -54,22 +54,25 @@ CHATGLM3 = Format(
 # Some of Z1's templates are the same as 0414's, so this one reads a thought too.
 GLM_4 = Format(
     name="glm-4",
-    thought=_THINK_ON_LINES,
+    thought=_THOUGHT_ON_LINES,
     calls=Calls(middle=("\n",), arguments=BareJson()),
     separator="<|assistant|>",
     result_role="observation",
 )
 GLM_Z1 = replace(GLM_4, name="glm-z1")
 GLM_4_1V = Format(
-    name="glm-4.1v", thought=_THINK, answer_open="<answer>", decorations=("</answer>", *_BOX)
+    name="glm-4.1v",
+    thought=_TIGHT_THOUGHT,
+    answer_open="<answer>",
+    decorations=("</answer>", *_BOX),
 )
-GLM_4_5 = Format(name="glm-4.5", thought=_THINK, calls=_glm_tags("\n"), decorations=_BOX)
-GLM_4_7 = Format(name="glm-4.7", thought=_THINK, calls=_glm_tags(), decorations=_BOX)
+GLM_4_5 = Format(name="glm-4.5", thought=_TIGHT_THOUGHT, calls=_glm_tags("\n"), decorations=_BOX)
+GLM_4_7 = Format(name="glm-4.7", thought=_TIGHT_THOUGHT, calls=_glm_tags(), decorations=_BOX)
 HARMONY = Format(name="harmony", calls=Calls(arguments=BareJson()), channels=Channels())
-QWEN3 = Format(name="qwen3", thought=_THINK_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
+QWEN3 = Format(name="qwen3", thought=_THOUGHT_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
 GRANITE_4 = Format(name="granite-4", calls=_JSON_IN_TAGS)
-QWEN3_5 = Format(name="qwen3.5", thought=_THINK_IN_PARAGRAPH, calls=_FUNCTION_TAGS)
-NEMOTRON_3 = Format(name="nemotron-3", thought=_THINK_ON_LINES, calls=_FUNCTION_TAGS)
+QWEN3_5 = Format(name="qwen3.5", thought=_THOUGHT_IN_PARAGRAPH, calls=_FUNCTION_TAGS)
+NEMOTRON_3 = Format(name="nemotron-3", thought=_THOUGHT_ON_LINES, calls=_FUNCTION_TAGS)
 QWEN3_CODER = Format(name="qwen3-coder", calls=_FUNCTION_TAGS)
 GEMMA_4 = Format(
     name="gemma-4",
@@ -92,12 +95,13 @@ OLMO_3 = Format(
     ),
     result_role="environment",
 )
-OLMO_3_THINK = replace(OLMO_3, name="olmo-3-think", thought=_THINK_ON_LINES)
-THINK = Format(name="think", thought=_THINK_ON_LINES)
+OLMO_3_THINK = replace(OLMO_3, name="olmo-3-think", thought=_THOUGHT_ON_LINES)
+THINK = Format(name="think", thought=_THOUGHT_ON_LINES)
 PLAIN = Format(name="plain")
 
-# Each row: a format, texts in its template, and added tokens that it needs. The first match wins.
-_SIGNS: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
+# Every format is listed here, with texts that its template holds and added tokens that it needs.
+# The first match wins, so a new row goes above any looser one.
+_DETECTION: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
     (HARMONY, ("<|channel|>", "<|message|>"), ()),
     (GEMMA_4, ("<|tool_call>",), ()),
     (GLM_4_7, ("</arg_key><arg_value>",), ()),
@@ -118,7 +122,7 @@ _SIGNS: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
     (THINK, ("<think>",), ()),
     (PLAIN, (), ()),
 ]
-FORMATS = {found.name: found for found in sorted((s[0] for s in _SIGNS), key=lambda f: f.name)}
+FORMATS = {found.name: found for found in sorted((s[0] for s in _DETECTION), key=lambda f: f.name)}
 
 
 def detect_format(template: str | None, added_tokens: Collection[str]) -> Format:
@@ -126,7 +130,7 @@ def detect_format(template: str | None, added_tokens: Collection[str]) -> Format
         return PLAIN
     return next(
         found
-        for found, markup, tokens in _SIGNS
+        for found, markup, tokens in _DETECTION
         if all(sign in template for sign in markup) and all(t in added_tokens for t in tokens)
     )
 

@@ -18,8 +18,9 @@ class Thought:
     label: str = ""
     """A word that follows `open`."""
     close: str = "</think>"
+    """The marker at which the parser ends a thought."""
     closing: Pieces
-    """What the model writes to end a thought, and so what a budget forces."""
+    """`close` with the spacing that the model writes around it. A budget forces these pieces."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Flag:
 
     @property
     def names_input(self) -> bool:
+        """True if its value is called FILE."""
         return self.usage.endswith(" FILE")
 
 
@@ -96,7 +97,8 @@ def calls(
 
         @wraps(public)
         def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> T:
-            values = declared.bind(*arguments, **keywords).arguments
+            (bound := declared.bind(*arguments, **keywords)).apply_defaults()
+            values = bound.arguments
             reporter = values.get("reporter") or Reporter()
             return call_with(implementation, {**values, "reporter": reporter})
 

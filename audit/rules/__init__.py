@@ -9,7 +9,9 @@ To add a rule, write one function in the module for its topic. Nothing else list
             yield Fault("general.name is absent.", changes={"general.name": model.path.stem})
 
 `repair` writes the fault's `changes`, and later rules see the metadata with them applied.
+A rule that does not always give `changes` needs a remedy, as a third argument of `rule`.
 `scripts/write-docs` copies the docstring to docs/findings.md. A new module goes in a group below.
+folder.py is in none: it only names the findings of audit/manifest.py.
 """
 
 from types import ModuleType
@@ -30,4 +32,4 @@ MODEL_RULES = _rules_in(
 )
 """These run on a model's metadata. The block count is repaired before the source's is compared."""
 SLOW_RULES = _rules_in(weights, loading)
-"""None of these has a repair, so `repair` can write the new file while they run."""
+"""These must give no `changes`, because `repair` writes the new file while they run."""

@@ -117,8 +117,8 @@ def rope_dimensions(model: CheckedModel) -> Faults:
     if _has_source(model):
         yield from _against_source(model, [_ROPE.DIMENSION_COUNT])
         return
-    rotates_half = any(family.rotates_half(model) for family in families_of(model.architecture))
-    if model.is_glm and rotates_half and not model.value(_ROPE.DIMENSION_SECTIONS):
+    has_half_rope = any(family.has_half_rope(model) for family in families_of(model.architecture))
+    if model.is_glm and has_half_rope and not model.value(_ROPE.DIMENSION_SECTIONS):
         rotated = model.integer(_ROPE.DIMENSION_COUNT) or model.head_size
         if 0 < rotated == model.head_size < 1 << 16:
             yield from _against(model, {_ROPE.DIMENSION_COUNT: rotated // 2}, "GLM's")

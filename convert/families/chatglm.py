@@ -122,5 +122,5 @@ FAMILY = Family(
     appended_tokens=lambda config: _APPENDED_TOKENS[config.get(_VERSION)],
     is_glm=True,
     # The sizes rule out glm-edge, which has this architecture and may rotate the whole head.
-    rotates_half=lambda f: (f.integer(Keys.LLM.EMBEDDING_LENGTH), f.head_size) == (4096, 128),
+    has_half_rope=lambda f: (f.integer(Keys.LLM.EMBEDDING_LENGTH), f.head_size) == (4096, 128),
 )

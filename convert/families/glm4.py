@@ -44,7 +44,7 @@ FAMILY = Family(
     metadata=lambda config: read_decoder(config).metadata(),
     tensors=_tensors,
     is_glm=True,
-    rotates_half=lambda file: True,
+    has_half_rope=lambda file: True,
 )
 VISION = replace(
     FAMILY,

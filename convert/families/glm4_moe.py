@@ -54,7 +54,7 @@ FAMILY = Family(
     tensors=_tensors,
     has_mtp=True,
     is_glm=True,
-    rotates_half=lambda file: True,
+    has_half_rope=lambda file: True,
 )
 VISION = replace(
     FAMILY,

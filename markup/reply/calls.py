@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, assert_never
 
 from ..syntax import BareJson, Format, Literals, NamedJson, Tags
 from ..tools import NAME_CHARACTERS, is_tool_name
@@ -80,6 +80,8 @@ class CallReader:
                 yield from read_tags(scanner, tags, syntax.closing[0], parameters, call)
             case Literals() as literals:
                 yield from LiteralReader(scanner, literals, call).read_arguments()
+            case unknown:
+                assert_never(unknown)
 
     def _check_name(self, call: Call) -> None:
         """In a thought the tool must be declared. Elsewhere the client refuses unknown tools."""

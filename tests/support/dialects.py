@@ -10,7 +10,7 @@ from . import real, scripted, tiny_vocab
 from .files import write_json
 
 
-class Dialect(NamedTuple):
+class ReplyScript(NamedTuple):
     format: str
     template: str
     """A folder or file of the publishers', or Jinja of our own."""
@@ -104,26 +104,26 @@ _TAGS_CALL = (
     "¦<arg_key>¦days¦</arg_key>¦\n¦<arg_value>¦2¦</arg_value>¦\n¦</tool_call>"
 )
 _PLAIN_THOUGHT = "Hm¦ so¦\n</¦think¦>\n\n"
-_GLM_4 = Dialect("glm-4", "GLM-4-9B-0414", _GLM, "", "", "\n¦Sun¦ny", f"weather¦\n¦{_JSON}")
-_GLM_4_5 = Dialect(
+_GLM_4 = ReplyScript("glm-4", "GLM-4-9B-0414", _GLM, "", "", "\n¦Sun¦ny", f"weather¦\n¦{_JSON}")
+_GLM_4_5 = ReplyScript(
     "glm-4.5", "GLM-4.5", f"{_GLM} /nothink", _GLM_TAGS,
     "\n¦<think>¦Hm¦ so¦</think>", "\n¦Sun¦ny", _TAGS_CALL,
 )  # fmt: skip
 _GLM_4_7 = _GLM_4_5._replace(
     format="glm-4.7", thought="Hm¦ so¦</think>", answer="Sun¦ny", call=_TAGS_CALL.replace("¦\n", "")
 )
-_QWEN3 = Dialect(
+_QWEN3 = ReplyScript(
     "qwen3", "Qwen3", _CHATML, f"{_THINK} {_CALLS}",
     "<think>¦\n¦Hm¦ so¦\n¦</think>¦\n\n", "Sun¦ny", _JSON_CALL,
 )  # fmt: skip
-_GRANITE = Dialect(
+_GRANITE = ReplyScript(
     "granite-4", "granite-4.0", "<|end_of_text|> <|end_of_text|> <|start_of_role|> <|end_of_role|>",
     f"{_THINK} {_CALLS}", "", "Sun¦ny", _JSON_CALL,
 )  # fmt: skip
 _QWEN3_5 = _QWEN3._replace(
     format="qwen3.5", template="Qwen3.5", thought="Hm¦ so¦\n¦</think>¦\n\n", call=_FUNCTION_CALL
 )
-_OLMO = Dialect(
+_OLMO = ReplyScript(
     "olmo-3", "Olmo-3-7B-Instruct", _CHATML, "<function_calls> </function_calls>", "", "Sun¦ny",
     "<function_calls>¦weather(¦city='Par¦is', days¦=2)¦</function_calls>",
 )  # fmt: skip
@@ -138,21 +138,21 @@ DIALECTS = {
     "own plain": _GLM_4._replace(
         format="glm-z1", template=OWN_PLAIN_TEMPLATE, thought=_PLAIN_THOUGHT, answer="Sun¦ny"
     ),
-    "chatglm3": Dialect(
+    "chatglm3": ReplyScript(
         "chatglm3", "chatglm3-6b/tokenizer_config.json", _GLM.replace("<sop>", "sop"), "", "",
         "\n¦Sun¦ny", "weather¦\n ```python\n¦tool_call(¦city='Par¦is', days¦=2)\n¦```",
     ),
     "glm-4-9b-chat": _GLM_4._replace(template="glm-4-9b-chat"),
     "GLM-4-9B-0414": _GLM_4,
     "Z1": _GLM_4._replace(thought=f"\n<¦think¦>\n¦{_PLAIN_THOUGHT}", answer="Sun¦ny"),
-    "GLM-4.1V": Dialect(
+    "GLM-4.1V": ReplyScript(
         "glm-4.1v", "GLM-4.1V-9B-Thinking", _GLM, f"{_THINK} <answer> </answer>",
         "<think>¦Hm¦ so¦</think>", "<answer>¦Sun¦ny¦</answer>", "",
     ),
     "GLM-4.5": _GLM_4_5,
     "GLM-4.6": _GLM_4_5._replace(template="GLM-4.6"),
     **{name: _GLM_4_7._replace(template=name) for name in _GLM_4_7_AND_LATER},
-    "gpt-oss": Dialect(
+    "gpt-oss": ReplyScript(
         "harmony", "gpt-oss-20b",
         "<|call|> <|return|> <|start|> <|end|> <|channel|> <|message|> <|constrain|>", "",
         "<|channel|>¦analysis¦<|message|>¦Hm¦ so¦<|end|>¦<|start|>¦assis¦tant",
@@ -165,7 +165,7 @@ DIALECTS = {
     "Qwen3.5": _QWEN3_5,
     "Nemotron": _QWEN3_5._replace(format="nemotron-3", template="Nemotron-3-Nano-30B-A3B"),
     "Qwen3-Coder": _QWEN3_5._replace(format="qwen3-coder", template="Qwen3-Coder", thought=""),
-    "gemma-4": Dialect(
+    "gemma-4": ReplyScript(
         "gemma-4", "gemma-4", "<|tool_response> <turn|> <|turn> <|tool> <tool|> <|think|>",
         '<|tool_call> <tool_call|> <tool_response|> <|"|> <|channel> <channel|>',
         "<|channel>¦thought¦\n¦Hm¦ so¦\n¦<channel|>", "Sun¦ny",
@@ -175,7 +175,7 @@ DIALECTS = {
     "OLMo Think": _OLMO._replace(
         format="olmo-3-think", template="Olmo-3-7B-Think", thought=_PLAIN_THOUGHT
     ),
-    "Llama-3.1": Dialect(
+    "Llama-3.1": ReplyScript(
         "plain", "Llama-3.1", "<|eot_id|> <|eot_id|> <|start_header_id|> <|end_header_id|>",
         "", "", "Sun¦ny", "",
     ),

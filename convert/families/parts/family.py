@@ -29,7 +29,7 @@ class Family:
     architecture: str
     """llama.cpp's name for the architecture. Several families may share one."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """What transformers assumes for absent config keys. Sizes that tensors confirm need none."""
+    """What transformers assumes for absent config keys. Leave out the tensors' sizes."""
     metadata: Callable[[Config], Metadata]
     """Returns the GGUF keys, with `{arch}` still in their names."""
     tensors: Callable[[Config, Weights], Tensors]
@@ -41,6 +41,7 @@ class Family:
     has_mtp: bool = False
     """True if layers for multi-token prediction may follow the last layer."""
     has_vision: bool = False
+    """True if the text model's settings are in `text_config`. `visual.` tensors are dropped."""
     add_version: Callable[[Config, Checkpoint, int | None, Reporter], Config] | None = None
     """For releases that share a config: adds which one this is. The user may have stated it."""
     appended_tokens: Callable[[Config], tuple[str, ...]] = lambda config: ()
@@ -48,10 +49,10 @@ class Family:
 
     # `check` uses the rest. It judges a GGUF by all the families that have its architecture.
     is_glm: bool = False
-    rotates_half: Callable[[ModelFile], bool] = lambda file: False
-    """Returns True if rope must rotate half of each head in this file."""
+    has_half_rope: Callable[[ModelFile], bool] = lambda file: False
+    """Returns True if rope must cover only half of each head's dimensions in this file."""
     assumed_keys: Callable[[ModelFile], Mapping[str, Any]] = lambda file: {}
     """Returns llama.cpp's defaults for absent keys, where this architecture has its own.
-    None means that it guesses, so the key must be there."""
+    A key maps to None if llama.cpp guesses its value, so that a file must state it."""
     wrong_context: Callable[[ModelFile], str | None] = lambda file: None
     """Returns the evidence, if another converter seems to have written a wrong context length."""
