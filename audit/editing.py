@@ -13,7 +13,7 @@ from gguf import Keys
 
 from ..eog.rules import find_token
 from ..eog.slots import stop_changes, stored_stops
-from ..markup.template import read_template_file
+from ..markup.template_files import read_template_file
 from ..modelfile.model_file import ModelFile
 from ..modelfile.resolve import fetch_to_rewrite
 from ..options.audit import EditOptions, RuleOptions

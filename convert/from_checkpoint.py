@@ -6,7 +6,8 @@ from dataclasses import replace
 from gguf import Keys
 
 from ..eog import StopToken, find_stop_tokens, stop_metadata
-from ..markup.template import Template, read_template_file
+from ..markup.template import Template
+from ..markup.template_files import read_template_file
 from ..options.convert import ContentOptions
 from ..report import NeedsOptionError, Reporter
 from ..storage.gguf.header import Metadata

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, cast
 
-from ..report import GlmtoolError, InputError
-from ..storage.text import read_text
+from ..report import GlmtoolError
 from . import sandbox
 from .guard import Guard, Segment
 from .messages import Message
@@ -73,13 +71,6 @@ class Template:
         guard = Guard(self.control, self.control, [self.source, messages])
         text = self.text(guard.protect(messages), add_generation_prompt=add_generation_prompt)
         return guard.segments(text)
-
-
-def read_template_file(path: Path) -> str:
-    source = read_text(path)
-    if not source.strip():
-        raise InputError(f"{path} is empty, so it is no chat template.")
-    return source
 
 
 def _with_both_names_for_reasoning(message: Message) -> dict[str, Any]:
