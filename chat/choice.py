@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..markup.grammar import Constraint
+from ..markup.grammar.limits import require_within_limits
 from ..markup.syntax import Format
 from ..markup.tools import Tool
 from ..report import OptionError, UnsupportedError, excerpt, some_of
@@ -14,6 +15,13 @@ _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 
 def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> Constraint | None:
     """Return the constraint on the reply, or None if the model may write anything."""
+    constraint = _constraint(request, tools, format)
+    for what, schema in constraint.schemas.items() if constraint else ():
+        require_within_limits(schema, what)
+    return constraint
+
+
+def _constraint(request: Request, tools: Sequence[Tool], format: Format) -> Constraint | None:
     choice, schema = request.tool_choice, request.schema
     declared = tuple(tool.name for tool in tools) if format.calls else ()
     if choice not in ("auto", "none"):

@@ -1,15 +1,16 @@
 """Turn a request into a Turn that is ready for the engine. No decoding happens here."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from ..engine import ContextFullError, Generation
 from ..engine.cache import UNSETTLED
 from ..engine.grammar import Grammar, GrammarCompiler
 from ..engine.tokenizer import Tokenizer
 from ..markup.formats import PLAIN
-from ..markup.grammar import Constraint, reply_grammar
+from ..markup.grammar import Constraint
+from ..markup.grammar.builder import build_grammar
 from ..markup.messages import Message, read_messages
 from ..markup.prompt import Renderer
 from ..markup.reply import ReplyParser
@@ -61,12 +62,8 @@ class Planner:
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
 
     def plan(self, messages: Sequence[Message], request: Request) -> Turn:
-        try:
-            return self._plan(self._prompter.abandoned.removed_from(messages), request)
-        except RecursionError:
-            raise LimitError("A schema's references are nested too deeply.") from None
-
-    def _plan(self, messages: Sequence[Message], request: Request) -> Turn:
+        """The turn's grammar is not compiled yet: see `Turn.compile_grammar`."""
+        messages = self._prompter.abandoned.removed_from(messages)
         format, tokenizer = self.setup.format, self._tokenizer
         tools = read_tools(request.tools)
         declarations = [tool.declaration for tool in tools]
@@ -141,14 +138,12 @@ class Planner:
                 "calls will come back as text. If it has one, name it with --format."
             )
 
-    def _grammar(self, format: Format, constraint: Constraint, *, thinking: bool) -> Grammar:
-        compiler = self._compiler
-        if constraint.schema is not None:
-            compiler.check(constraint.schema, "The schema")
-        for name, parameters in constraint.tools.items():
-            compiler.check(parameters, f"The schema of {name}")
-        grammar = reply_grammar(format, self._markers, constraint, thinking=thinking)
-        return compiler.start(grammar)
+    def _grammar(
+        self, format: Format, constraint: Constraint, *, thinking: bool
+    ) -> Callable[[], Grammar]:
+        """Return a function that compiles the grammar once. Any thread may call it."""
+        start, markers = self._compiler.start, self._markers
+        return cache(lambda: start(build_grammar(format, markers, constraint, thinking=thinking)))
 
     @cached_property
     def _compiler(self) -> GrammarCompiler:

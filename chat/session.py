@@ -82,6 +82,8 @@ class Chat:
         engine.cancel_all()
         self._last = None
         self._last = turn = self._runtime.planner.plan(messages, request)
+        if turn.compile_grammar:
+            turn.compile_grammar()
         engine.start(generation := turn.generation)
         try:
             while turn.reply is None:

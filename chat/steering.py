@@ -1,6 +1,6 @@
 """Decide what a reply's next token may be: the budget first, and then the grammar."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -53,10 +53,11 @@ class Steering:
         format: Format,
         tokenizer: Tokenizer,
         limit: Limit | None,
-        grammar: Grammar | None,
+        grammar: Callable[[], Grammar] | None,
     ) -> None:
+        """`grammar` compiles the grammar when it is first called, and then returns the same one."""
         self._parser, self._format, self._tokenizer = parser, format, tokenizer
-        self._grammar = grammar
+        self.grammar = grammar
         self.budget = Budget(limit)
         self._was_sampled_in_thought = False
 
@@ -70,7 +71,7 @@ class Steering:
         self._was_sampled_in_thought = forced is None and parser.thinking
         if forced is not None:
             return forced
-        allowed = self._grammar.allowed() if self._grammar else None
+        allowed = self.grammar().allowed() if self.grammar else None
         if must_close:
             return self._narrow(allowed, self._tokenizer.continuations)
         if budget.has_closed and (opener := self._reopener()) is not None:
@@ -81,8 +82,8 @@ class Steering:
         """Record a token. The parser must have been given it first."""
         if self._was_sampled_in_thought and self._parser.thinking:
             self.budget.count()
-        if self._grammar:
-            self._grammar.accept(token)
+        if self.grammar:
+            self.grammar().accept(token)
 
     def _rest_of_closer(self) -> list[int]:
         thought, held = self._format.thought, self._parser.held

@@ -42,6 +42,8 @@ class Turn:
         self._deltas: list[Delta] = []
         self._taken = 0
         self.reply: Reply | None = None
+        self.compile_grammar = steering.grammar
+        """None if the reply is free. It can take seconds, so call it before the engine starts."""
 
     def choose(self) -> NextTokens:
         return self._steering.choose()

@@ -86,7 +86,9 @@ def chat(
 
     name, tools, schema = named.name("chat"), question.tools, question.schema
     history, in_file = (
-        inputs.read_history(question.messages) if question.messages else ([], ReplyKeywords())
+        inputs.read_history(question.messages, terminal)
+        if question.messages
+        else ([], ReplyKeywords())
     )
     if question.system is not None:
         history = [{"role": "system", "content": question.system}, *history]

@@ -10,12 +10,22 @@ from ..chat.choice import schema_of
 from ..chat.request import ReplyKeywords
 from ..markup.messages import read_messages
 from ..markup.tools import read_tools
-from ..report import InputError, LimitError, OptionError, human_size, located
+from ..report import (
+    InputError,
+    LimitError,
+    OptionError,
+    Reporter,
+    excerpt,
+    human_size,
+    located,
+    some_of,
+)
 from ..storage.json_text import parse_json_lines
 from ..storage.text import decode_text, read_text
 
 STDIN = Path("-")
 _MAX_PIPED = 32_000_000
+_REQUEST_KEYS = ("messages", "tools", "tool_choice", "response_format", "model", "stream")
 
 
 def read_piped_prompt() -> str:
@@ -35,7 +45,7 @@ def input_is_waiting() -> bool:
         return False
 
 
-def read_history(path: Path) -> tuple[list[Any], ReplyKeywords]:
+def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywords]:
     """Read the messages. A whole request's tools, tool_choice and schema are returned too."""
     document: Any = _read_json(path)
     if not (isinstance(document, dict) and "messages" in document):
@@ -43,6 +53,9 @@ def read_history(path: Path) -> tuple[list[Any], ReplyKeywords]:
         with located(path):
             read_messages(messages)
         return messages, ReplyKeywords()
+    given = (key for key, value in document.items() if value is not None)
+    if unused := [excerpt(key) for key in given if key not in _REQUEST_KEYS]:
+        reporter.warning(f"These keys of {path} are not used: {some_of(unused, 20)}.")
     options = ReplyKeywords(
         tools=document.get("tools") or [],
         tool_choice=document.get("tool_choice") or "auto",
@@ -65,10 +78,12 @@ def read_tool_file(path: Path) -> list[Any]:
 def read_schema(path: Path) -> dict[str, Any]:
     """A bare schema, or one as OpenAI's response_format wraps it."""
     document = _read_json(path)
+    # A wrapper taken for the schema itself would allow any answer.
+    for key in ("response_format", "json_schema", "schema"):
+        if isinstance(document, dict) and key in document and "properties" not in document:
+            document = document[key]
     if isinstance(document, dict) and document.get("type") in ("json_schema", "json_object"):
         document = schema_of(document)
-    if isinstance(document, dict) and "name" in document and "schema" in document:
-        document = document["schema"]
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a JSON Schema, which is an object.")
     return document

@@ -1,19 +1,15 @@
 """Constrain a reply to a grammar, with llguidance."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from ..markup.grammar import schema_grammar
-from ..markup.schema import depth_bound
+from ..markup.grammar.builder import PARSER_LIMITS, short_cause
 from ..report import GlmtoolError, UnsupportedError
 
-MAX_SCHEMA_DEPTH = 1000  # llguidance recurses through a schema, and overflows the stack at 4,000
 _NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text matches
-_LIMITS = LLParserLimits(verbose_errors=False)
 
 
 class GrammarError(GlmtoolError):
@@ -41,9 +37,8 @@ class Grammar:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise GrammarError(
-                f"The reply cannot be made to fit its schema: {_cause(self._matcher.get_error())}."
-            )
+            cause = short_cause(self._matcher.get_error())
+            raise GrammarError(f"The reply cannot be made to fit its schema: {cause}.")
 
 
 class GrammarCompiler:
@@ -66,21 +61,11 @@ class GrammarCompiler:
             eos_token=self._stop_ids,
         )
 
-    def check(self, schema: Mapping[str, Any], what: str) -> None:
-        if depth_bound(schema) > MAX_SCHEMA_DEPTH:
-            raise GrammarError(
-                f"{what} is not supported: with its $refs followed, it may nest more than "
-                f"{MAX_SCHEMA_DEPTH:,} deep."
-            )
-        grammar = schema_grammar(schema)
-        failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=_LIMITS)
-        if failed:
-            raise GrammarError(f"{what} is not supported: {_cause(messages[0])}.")
-
     def start(self, grammar: str) -> Grammar:
-        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+        """`grammar` comes from `build_grammar`. Several threads may call this at once."""
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=PARSER_LIMITS)
         if matcher.is_error():
-            raise GrammarError(f"A schema is not supported: {_cause(matcher.get_error())}.")
+            raise GrammarError(f"A schema is not supported: {short_cause(matcher.get_error())}.")
         started = Grammar(matcher, self._stop_ids, self._tokenizer.vocab_size)
         started.allowed()  # a schema that nothing fits fails here, before the reply has begun
         return started
@@ -98,14 +83,3 @@ class _Vocabulary(SimpleNamespace):
     def __call__(self, text: bytes) -> list[int]:
         """Our grammars never force text, so llguidance needs no particular split of it."""
         return [self._bytes[byte] for byte in text if byte in self._bytes]
-
-
-def _cause(message: str) -> str:
-    """Shorten llguidance's message. Positions in our grammar would mean nothing to the caller."""
-    line = message.partition("\n")[0]
-    cause = line.rpartition("failed to compile JSON schema: ")[2]
-    if cause.endswith(":"):  # a pattern and a caret follow, and then the reason
-        cause += message.partition("\nerror:")[2].partition("\n")[0]
-    if "coerce_one_of" in cause:
-        return "oneOf has alternatives that may overlap. Use anyOf"
-    return cause[:300].rstrip(". ")

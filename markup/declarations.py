@@ -6,25 +6,27 @@ from ..storage.json_text import to_json
 from .schema import follow
 
 _MAX_INLINED = 256  # references in one tool, since each may hold more
+_MAX_INLINED_CHARACTERS = 250_000
 # Gemma's template takes a parameter with one of these names for the keyword, and skips it.
 _KEYWORDS = ("description", "type", "properties", "required", "nullable")
 
 
 def simplified(function: dict[str, Any], blank: str) -> dict[str, Any]:
     """`blank` is a character that is taken out of the rendered text."""
-    root, inlined = function.get("parameters"), 0
+    root, inlined, characters = function.get("parameters"), 0, 0
 
     def disguised(key: Any) -> Any:
         return key + blank if key in _KEYWORDS else key
 
     def simplify(schema: Any, within: tuple[int, ...]) -> Any:
-        nonlocal inlined
+        nonlocal inlined, characters
         if not isinstance(schema, dict):
             return {}
         schema = _without_null_choice(schema)
         target = follow(schema.pop("$ref", None), root)
-        if isinstance(target, dict) and id(target) not in within and inlined < _MAX_INLINED:
-            inlined += 1
+        has_room = inlined < _MAX_INLINED and characters < _MAX_INLINED_CHARACTERS
+        if isinstance(target, dict) and id(target) not in within and has_room:
+            inlined, characters = inlined + 1, characters + len(to_json(target))
             return simplify(target | schema, (*within, id(target)))
         if isinstance(table := schema.get("properties"), dict):
             schema["properties"] = {disguised(k): simplify(v, within) for k, v in table.items()}

@@ -10,6 +10,7 @@ from .tools import is_tool_name
 
 Message = Mapping[str, Any]
 
+MAX_CALLS = 1024  # pairing a message's calls with their results takes time in their square
 _ROLE = re.compile(r"\w{1,32}")
 _SAME_ROLES = {"developer": "system", "function": "tool"}
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
@@ -59,6 +60,8 @@ def _read_message(given: Any) -> dict[str, Any]:
     if calls := message.pop("tool_calls", None) or (legacy_call and [legacy_call]):
         if role != "assistant" or not isinstance(calls, list | tuple):
             raise ValueError("tool_calls must be a list, in a message of the assistant's")
+        if len(calls) > MAX_CALLS:
+            raise ValueError(f"it has {len(calls):,} tool calls, and the limit is {MAX_CALLS:,}")
         message["tool_calls"] = [_read_call(call) for call in calls]
     return message
 

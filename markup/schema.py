@@ -1,10 +1,16 @@
 """Find the types that a JSON Schema allows. A part that cannot be read allows any type."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from ..report import LimitError
+from ..storage.json_text import to_json
+
+MAX_SCHEMA_CHARACTERS = 1_000_000
 _MAX_FOLLOWED = 1000
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 ALL_KINDS = frozenset({"string", "number", "boolean", "null", "array", "object"})
 # Tools in the wild are often described in Python's words.
 _SYNONYMS = {
@@ -27,6 +33,12 @@ class ValueType(NamedTuple):
     """The strings that the schema lists. If "1" is one, it stays a string and is not a number."""
 
 
+def require_small(schema: dict[str, Any], what: str) -> None:
+    """The parser walks a tool's schema while other replies wait, so even that has a limit."""
+    if (size := len(to_json(schema))) > MAX_SCHEMA_CHARACTERS:
+        raise LimitError(f"{what} has {size:,} characters. The limit is {MAX_SCHEMA_CHARACTERS:,}.")
+
+
 def kind_of(value: Any) -> str:
     return "null" if value is None else _SYNONYMS[type(value).__name__]
 
@@ -36,23 +48,28 @@ def follow(reference: Any, root: Any) -> Any:
     if not (isinstance(reference, str) and (reference + "/").startswith("#/")):
         return None
     for step in unquote(reference).split("/")[1:]:
-        if isinstance(root, list):
-            root = {str(index): item for index, item in enumerate(root)}
         key = step.replace("~1", "/").replace("~0", "~")
-        root = root.get(key) if isinstance(root, dict) else None
+        if isinstance(root, list) and _INDEX.fullmatch(key) and int(key) < len(root):
+            root = root[int(key)]
+        else:
+            root = root.get(key) if isinstance(root, dict) else None
     return root
 
 
 def depth_bound(root: Any) -> int:
     """Return an upper bound on the schema's depth when each $ref is followed once."""
     references: set[str] = set()
+    known: dict[int, int] = {}  # many references may lead into the same large part
 
     def depth(value: Any) -> int:
         if isinstance(value, dict) and isinstance(value.get("$ref"), str):
             references.add(value["$ref"])
         if not isinstance(value, dict | list):
             return 0
-        return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+        if id(value) not in known:
+            parts = value.values() if isinstance(value, dict) else value
+            known[id(value)] = 1 + max(map(depth, parts), default=0)
+        return known[id(value)]
 
     own = depth(root)
     # A reference by name and not by path may lead anywhere.

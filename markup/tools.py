@@ -7,11 +7,14 @@ from typing import Any
 
 from ..report import InputError, LimitError, excerpt
 from ..storage.json_text import require_plain
+from .schema import require_small
 
 NAME_CHARACTERS = r"\w./:-"
 """For a regular expression's character class."""
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,256}}")
 MAX_TOOLS = 1024
+_FUNCTION_KEYS = ("description", "parameters", "strict")  # people also put them beside `function`
+_is_schema_key = re.compile(r"(input_?)?schema|param(s|eters?)", re.IGNORECASE).fullmatch
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ def read_tools(declarations: Sequence[Mapping[str, Any]]) -> list[Tool]:
             tool = _read_tool(declaration)
         except ValueError as error:
             raise InputError(f"tools[{index}] cannot be used: {error}.") from None
+        require_small(tool.parameters, f"The schema of {tool.name}")
         if tools.setdefault(tool.name, tool) is not tool:
             raise InputError(f"Two tools are named {tool.name}.", "Rename one.")
     return list(tools.values())
@@ -56,11 +60,12 @@ def _read_tool(declaration: Any) -> Tool:
     function = declaration.get("function", {k: v for k, v in declaration.items() if k != "type"})
     if not (isinstance(function, dict) and is_tool_name(function.get("name"))):
         raise ValueError("it needs a name of at most 256 letters, digits and _ - . / :")
-    function = {key: value for key, value in function.items() if value is not None}
+    beside = {key: declaration.get(key) for key in _FUNCTION_KEYS if key not in function}
+    function = {key: value for key, value in (function | beside).items() if value is not None}
     if function.get("strict") is False:  # some APIs' clients must always send it
         del function["strict"]
-    if "input_schema" in function and "parameters" not in function:
-        raise ValueError("its schema must be under parameters, not input_schema")
+    if "parameters" not in function and (key := next(filter(_is_schema_key, function), None)):
+        raise ValueError(f"its schema must be under parameters, not {key}")
     parameters = function.get("parameters", {})
     if not isinstance(parameters, dict) or not isinstance(function.get("description", ""), str):
         raise ValueError("its parameters must be a JSON Schema, and its description text")

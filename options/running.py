@@ -1,15 +1,18 @@
 """The options of the verbs that load a model: its devices, its chat, and the server."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from ..report import OptionError
+from ..report import OptionError, excerpt
 from .checks import MAX_TOKENS, require_between
 from .declare import Flag
 from .hardware import DEFAULT_HARDWARE, Hardware
 
 _MAX_THREADS = 512  # ggml's own limit
+_HOST_NAME = re.compile(r"[\w.:-]+|\*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,10 @@ class ServerOptions:
         Sequence[str],
         Flag("--cors-origin ORIGIN", "Let this origin's web pages call.", repeats=True),
     ] = ()
+    allowed_hosts: Annotated[
+        Sequence[str],
+        Flag("--allow-host NAME", "Answer to this name, besides localhost. *: any.", repeats=True),
+    ] = ()
     alias: Annotated[str | None, Flag("-a --alias NAME", "The model's name in /v1/models.")] = None
     parallel: Annotated[int, Flag("-np --parallel N", "Requests decoded at once.")] = 4
     max_queue: Annotated[int, Flag("--max-queue N", "Requests that may wait. More get 429.")] = 64
@@ -84,3 +91,21 @@ class ServerOptions:
         require_between("The limit on a body's size", self.max_body_size, 1, 1 << 32)
         if self.api_key is not None and not self.api_key.strip():
             raise OptionError("The API key is empty.", "Give one, or leave the option out.")
+        for field in ("cors_origins", "allowed_hosts"):
+            if isinstance(value := getattr(self, field), str):  # one value, and not its letters
+                object.__setattr__(self, field, (value,))
+        for given in self.allowed_hosts:
+            if not _HOST_NAME.fullmatch(host_name(given)):
+                raise OptionError(
+                    f"--allow-host takes one name, or * for any, and got {excerpt(given)}.",
+                    "Repeat the option for more names.",
+                )
+
+
+def host_name(address: str) -> str:
+    """Return the lower-case name in a URL or a Host header. It is empty if there is none."""
+    try:
+        name = urlsplit(address if "://" in address else f"//{address}").hostname
+    except ValueError:
+        return ""
+    return (name or "").removesuffix(".")

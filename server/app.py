@@ -1,13 +1,13 @@
 """Build the ASGI application: its routes, its error handler and its middleware."""
 
 import time
-from collections.abc import Sequence
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from ..options.running import ServerOptions
 from .access import AccessControl
 from .apis import anthropic
 from .apis.dialect import Json
@@ -16,7 +16,7 @@ from .responding import Endpoint, Service, json_response
 from .routes import DIALECTS, PREFIXES, error_response, is_anthropic
 
 
-def make_app(service: Service, api_key: str | None, origins: Sequence[str]) -> FastAPI:
+def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     name, context_size = service.served.name, service.served.planner.setup.context_size
     created = int(time.time())
@@ -48,8 +48,8 @@ def make_app(service: Service, api_key: str | None, origins: Sequence[str]) -> F
         for path, dialect in DIALECTS.items():
             app.routes.append(Route(prefix + path, Endpoint(service, dialect), methods=["POST"]))
     app.add_exception_handler(HTTPException, _no_such_route)
-    app.add_middleware(AccessControl, api_key=api_key, origins=origins)
-    if origins:
+    app.add_middleware(AccessControl, options=options, is_loopback=is_loopback)
+    if origins := list(options.cors_origins):
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
         )

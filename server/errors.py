@@ -24,6 +24,10 @@ def unusable(place: str, cause: str) -> ApiError:
     return ApiError(400, f"{place} cannot be used: {cause}.", field=place.partition("[")[0])
 
 
+def shutting_down() -> ApiError:
+    return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "The server is shutting down.")
+
+
 def refusal(error: Exception) -> ApiError:
     """Convert an error raised before the reply began. A GlmtoolError is then the client's fault."""
     match error:

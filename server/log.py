@@ -1,7 +1,27 @@
-"""The log's line for a request: its outcome, its tokens, and where it missed the cache."""
+"""The log's lines for a request: what was ignored, its outcome, and where it missed the cache."""
 
 from ..chat.turn import Turn
+from ..report import excerpt
+from .apis.dialect import Exchange
 from .errors import ApiError
+
+_MAX_LINE = 2000
+_MAX_OMISSIONS = 16
+
+
+def one_line(text: str) -> str:
+    """Escape line breaks and control characters, so that a client cannot forge a log line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_MAX_LINE])
+
+
+def omission_lines(exchange: Exchange) -> list[str]:
+    """Name the tools and the fields of a request that have no effect."""
+    kinds = list(dict.fromkeys(exchange.left_out))[:_MAX_OMISSIONS]
+    names = exchange.fields.ignored[:_MAX_OMISSIONS]
+    return [
+        *(f"A tool of type {excerpt(kind)} is left out: only functions work." for kind in kinds),
+        *(f"The field {excerpt(name)} is ignored: this API does not have it." for name in names),
+    ]
 
 
 def outcome_line(path: str, turn: Turn, error: ApiError | None) -> str:

@@ -21,6 +21,7 @@ def serve(
     port: int = 8080,
     api_key: str | None = None,
     cors_origins: Sequence[str] = (),
+    allowed_hosts: Sequence[str] = (),
     alias: str | None = None,
     parallel: int = 4,
     max_queue: int = 64,
@@ -40,7 +41,7 @@ def serve(
     stop: threading.Event | None = None,
     reporter: Reporter | None = None,
 ) -> None:
-    """Serve a GGUF over OpenAI's and Anthropic's APIs, until SIGTERM or until `stop` is set.
+    """Serve a GGUF over OpenAI's and Anthropic's APIs, until SIGTERM, SIGHUP or `stop`.
 
     `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `sampling`,
     `thinking` and `template_arguments` are defaults that a request can override. The rest are the

@@ -4,22 +4,22 @@ import asyncio
 import json
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..chat import Reply
-from ..report import Reporter, excerpt, human_size
-from ..storage.json_text import strict_loads
+from ..report import Reporter
+from .admission import Admission, parse_body
 from .apis.dialect import Dialect, Exchange, Json, Served
 from .errors import ApiError, refusal
-from .log import outcome_line
+from .log import omission_lines, one_line, outcome_line
 from .worker import EngineThread, ReplyJob
 
 KEEP_ALIVE_SECONDS = 5.0
 _CLIENT_LEFT = 499  # as nginx logs it
+_STATUS_HEADERS = {408: {"connection": "close"}, 429: {"retry-after": "1"}}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -34,14 +34,11 @@ class Service:
     served: Served
     worker: EngineThread
     reporter: Reporter
-    max_body: int
-    places: int
-    """How many more requests may run or wait."""
+    admission: Admission
 
 
 def json_response(document: Json, status: int = 200) -> Response:
-    headers = {"retry-after": "1"} if status == 429 else {}
-    return Response(json.dumps(document), status, headers, "application/json")
+    return Response(json.dumps(document), status, _STATUS_HEADERS.get(status), "application/json")
 
 
 class Endpoint:
@@ -53,41 +50,36 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, request = self._service, Request(scope, receive)
+        admission = service.admission
         try:
-            if not service.places:
-                message = "Too many requests are waiting. Try again, or raise --max-queue."
-                raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, message, code="rate_limit_exceeded")
-            service.places -= 1
-            try:
-                body = await _read_body(request, service.max_body)
-                planned = await service.worker.plan(partial(self._read, body))
+            async with admission.while_open():
+                body = await admission.read_body(request)
+            with admission.place():
+                async with admission.while_open():
+                    planned = await self._plan(body)
                 if isinstance(planned, Exchange):
                     await self._answer(planned, request, send)
                 else:
                     await json_response(planned)(scope, receive, send)
-            finally:
-                service.places += 1
         except ClientDisconnect:
             pass
         except Exception as error:
             refused = refusal(error)
-            service.reporter.warning(f"{scope['path']} {refused.status}: {refused}")
+            service.reporter.warning(one_line(f"{scope['path']} {refused.status}: {refused}"))
             response = json_response(self._dialect.error_document(refused), refused.status)
             await response(scope, receive, send)
 
-    def _read(self, body: bytes) -> Exchange | Json:
-        try:
-            document = strict_loads(body.decode("utf-8-sig"))
-        except ValueError as error:
-            raise ApiError(400, f"The body is not valid JSON: {error}.") from None
-        if not isinstance(document, dict):
-            raise ApiError(400, "The body must be a JSON object.")
-        return self._dialect.read(document, self._service.served)
+    async def _plan(self, body: bytearray) -> Exchange | Json:
+        worker, served = self._service.worker, self._service.served
+        planned = await worker.plan(lambda: self._dialect.read(parse_body(body), served))
+        if isinstance(planned, Exchange):
+            await worker.compile_grammar(planned.turn)
+        return planned
 
     async def _answer(self, exchange: Exchange, request: Request, send: Send) -> None:
         service, job = self._service, ReplyJob(exchange.turn, streams=exchange.streams)
-        for kind in exchange.left_out:
-            self._note_once(f"A tool of type {excerpt(kind)} is left out: only functions work.")
+        for note in omission_lines(exchange):
+            self._note_once(note)
         watcher = asyncio.create_task(_watch(request.receive, job))
         service.worker.submit(job)
         error = None
@@ -109,7 +101,7 @@ class Endpoint:
             watcher.cancel()
             service.worker.cancel(job)
             line = partial(outcome_line, request.scope["path"], job.turn, error)
-            service.worker.later(lambda: service.reporter.notice(line()))
+            service.worker.later(lambda: service.reporter.notice(one_line(line())))
 
 
 async def _stream(exchange: Exchange, job: ReplyJob, send: Send) -> None:
@@ -138,19 +130,3 @@ async def _watch(receive: Receive, job: ReplyJob) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     job.deliver(ApiError(_CLIENT_LEFT, "The client left."))
-
-
-async def _read_body(request: Request, limit: int) -> bytes:
-    too_large = ApiError(
-        HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-        f"The body is over the limit of {human_size(limit)}. --max-body-size raises it.",
-        code="request_too_large",
-    )
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)

@@ -2,11 +2,12 @@
 
 import gc
 import ipaddress
+import resource
 import signal
 import socket
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -19,12 +20,16 @@ from ..chat.runtime import Runtime
 from ..modelfile.resolve import fetch_gguf
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..report import GlmtoolError, Reporter
+from .admission import Admission
 from .apis.dialect import Served
 from .app import make_app
+from .connection import Connection
 from .responding import Service
 from .worker import EngineThread
 
 _SPARE_SLOTS = 4
+_STACK_SIZE = 16 << 20  # llguidance recurses deeply, and some systems give a thread only 2 MB
+_OPEN_FILES = 10_240  # the most that macOS allows
 _GRACE_SECONDS = 3
 _IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they who close it
 
@@ -49,23 +54,25 @@ def serve_model(
         # A port that is in use should fail now, and not after a load that may take minutes.
         listener = stack.enter_context(_bind(server.host, server.port))
         address, port = listener.getsockname()[:2]
-        if not (server.api_key or ipaddress.ip_address(address).is_loopback):
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        if not (server.api_key or is_loopback):
             reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
         path = fetch_gguf(path, reporter)
         runtime = Runtime(
             path, options, devices, reporter, parallel=server.parallel, spare_slots=_SPARE_SLOTS
         )
         stack.callback(runtime.close)
+        stack.callback(threading.stack_size, threading.stack_size(_STACK_SIZE))
         worker = stack.enter_context(closing(EngineThread(runtime)))
         service = Service(
             served=Served(server.alias or path.stem, runtime.planner, defaults),
             worker=worker,
             reporter=reporter,
-            max_body=server.max_body_size,
-            places=server.parallel + server.max_queue,
+            admission=Admission(server.parallel + server.max_queue, server.max_body_size),
         )
         config = uvicorn.Config(
-            make_app(service, server.api_key, list(server.cors_origins)),
+            make_app(service, server, is_loopback=is_loopback),
+            http=Connection,
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -82,8 +89,9 @@ def serve_model(
 
         gc.freeze()  # or each full collection would walk the whole vocabulary
         stack.callback(gc.unfreeze)
+        _allow_many_connections()
         _listen(listener, config.backlog)
-        _Server(config, worker, announce, stop or threading.Event()).run([listener])
+        _Server(config, service, announce, stop or threading.Event()).run([listener])
 
 
 class _Server(uvicorn.Server):
@@ -92,12 +100,12 @@ class _Server(uvicorn.Server):
     def __init__(
         self,
         config: uvicorn.Config,
-        worker: EngineThread,
+        service: Service,
         announce: Callable[[], None],
         stop: threading.Event,
     ) -> None:
         super().__init__(config)
-        self._worker, self._announce, self._stop = worker, announce, stop
+        self._service, self._announce, self._stop = service, announce, stop
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -107,14 +115,35 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self._stop.is_set()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._worker.stop()  # or uvicorn would wait for replies that may take minutes
+        # Otherwise uvicorn would wait for uploads and replies that may take minutes.
+        self._service.admission.close()
+        self._service.worker.stop()
         await super().shutdown(sockets)
 
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """Also stop on SIGHUP, unless nohup has said to ignore it."""
+        with super().capture_signals(), ExitStack() as stack:
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                before = signal.signal(signal.SIGHUP, self.handle_exit)
+                stack.callback(signal.signal, signal.SIGHUP, before)
+            yield
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if sig == signal.SIGTERM:  # uvicorn would raise it again, and the exit would be a failure
+        if sig != signal.SIGINT:  # uvicorn would raise it again, and the exit would be a failure
             self.should_exit = True
         else:
             super().handle_exit(sig, frame)
+
+
+def _allow_many_connections() -> None:
+    """Raise the limit on open files. At the usual 256 or 1,024, idle clients could use them up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -8,20 +8,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from http import HTTPStatus
 from typing import TypeVar
 
 from ..chat.events import Event
 from ..chat.runtime import Runtime
 from ..chat.turn import Turn
 from ..engine import Generation
-from .errors import ApiError, failure
+from ..markup.grammar.builder import BUILDERS
+from .errors import ApiError, failure, shutting_down
 
 T = TypeVar("T")
 
 # Waking the event loop takes a core from the model, so a fast model's tokens go out in groups.
 _DELIVERY_SECONDS = 0.04
-_STOPPING = "The server is shutting down."
 
 
 class ReplyJob:
@@ -46,7 +45,7 @@ class ReplyJob:
 
 
 class EngineThread:
-    """Runs the engine on one thread, and plans requests on another."""
+    """Runs the engine on one thread, plans requests on another, and compiles grammars on more."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -55,11 +54,17 @@ class EngineThread:
         self._is_stopping = False
         # Rendering and tokenizing must stall neither the streams nor the engine.
         self._planning = ThreadPoolExecutor(1, "glmtool-planner")
+        # A large schema takes seconds, which requests without one must not wait for.
+        self._compiling = ThreadPoolExecutor(BUILDERS, "glmtool-grammar")
         self._thread = threading.Thread(target=self._run, name="glmtool-engine", daemon=True)
         self._thread.start()
 
     async def plan(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._planning.submit(work))
+
+    async def compile_grammar(self, turn: Turn) -> None:
+        if turn.compile_grammar:
+            await asyncio.wrap_future(self._compiling.submit(turn.compile_grammar))
 
     def later(self, work: Callable[[], None]) -> None:
         """Run `work` on the planner's thread, without waiting for it."""
@@ -67,7 +72,7 @@ class EngineThread:
 
     def submit(self, job: ReplyJob) -> None:
         if self._is_stopping:
-            job.deliver(ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STOPPING))
+            job.deliver(shutting_down())
         else:
             self._commands.put(partial(self._start, job))
 
@@ -84,6 +89,7 @@ class EngineThread:
         self.stop()
         self._thread.join()
         self._planning.shutdown()
+        self._compiling.shutdown()
 
     def _run(self) -> None:
         engine = self._runtime.engine
@@ -102,7 +108,7 @@ class EngineThread:
         while not self._commands.empty():
             self._commands.get()()
         for job in self._jobs.values():
-            job.deliver(ApiError(HTTPStatus.SERVICE_UNAVAILABLE, _STOPPING))
+            job.deliver(shutting_down())
 
     def _start(self, job: ReplyJob) -> None:
         self._jobs[job.turn.generation] = job

@@ -1,17 +1,19 @@
 """Parse JSON and JSON Lines."""
 
 import json
+import math
 from typing import Any, NoReturn
 
-from ..report import InputError
+from ..report import InputError, excerpt
 
 MAX_DEPTH = 100
+_OUT_OF_RANGE = "it holds a number that is NaN, or too large for a 64-bit float"
 
 
 def parse_json(text: str, where: object, *, strict: bool = True) -> Any:
     """Without `strict` it takes NaN and Infinity, which transformers writes into configs."""
     try:
-        return strict_loads(text) if strict else json.loads(text)
+        return strict_loads(text, unique_keys=True) if strict else json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where} is not valid JSON: {error}.") from None
 
@@ -34,16 +36,19 @@ def parse_json_lines(text: str, where: object) -> dict[str, Any]:
 
 def _is_json(text: str) -> bool:
     try:
-        strict_loads(text)
-    except ValueError:
+        json.loads(text)
+    except (ValueError, RecursionError):
         return False
     return True
 
 
-def strict_loads(text: str) -> Any:
-    """Standard JSON only: no NaN, and no deep nesting. Raises ValueError, and nothing else."""
+def strict_loads(text: str, *, unique_keys: bool = False) -> Any:
+    """Standard JSON only: no NaN, and no deep nesting. Raises ValueError, and nothing else.
+
+    With `unique_keys`, a key that an object gives two different values is an error too.
+    """
     try:
-        value = _DECODER.decode(text)
+        value = (_UNIQUE_DECODER if unique_keys else _DECODER).decode(text)
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
     require_plain(value)
@@ -62,6 +67,8 @@ def require_plain(value: Any) -> None:
                 below += item.values()
             elif isinstance(item, list | tuple):
                 below += item
+            elif isinstance(item, float) and not math.isfinite(item):
+                raise ValueError(_OUT_OF_RANGE)  # 1e999 would be written back as Infinity
             elif not (item is None or isinstance(item, int | float)):
                 raise ValueError(f"it holds a {type(item).__name__}")
         if not (level := below):
@@ -77,4 +84,22 @@ def _refuse(word: str) -> NoReturn:
     raise ValueError(f"{word} is not JSON")
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse)
+def _integer(digits: str) -> int:
+    try:
+        return int(digits)
+    except ValueError:  # Python's own message, for thousands of digits, is advice for programmers
+        raise ValueError(_OUT_OF_RANGE) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(result := dict(pairs)) < len(pairs):
+        for key, value in pairs:
+            if value != result[key]:
+                raise ValueError(f"the key {excerpt(key)} is given twice, with different values")
+    return result
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse, parse_int=_integer)
+_UNIQUE_DECODER = json.JSONDecoder(
+    parse_constant=_refuse, parse_int=_integer, object_pairs_hook=_object
+)

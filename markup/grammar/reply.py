@@ -32,6 +32,12 @@ class Constraint:
     def allows_answer(self) -> bool:
         return self.text or self.schema is not None
 
+    @property
+    def schemas(self) -> dict[str, Mapping[str, Any]]:
+        """Every schema to enforce, under the name that an error gives it."""
+        of_tools = {f"The schema of {name}": schema for name, schema in self.tools.items()}
+        return of_tools if self.schema is None else {"The schema": self.schema, **of_tools}
+
 
 def reply_grammar(
     format: Format, tokens: Mapping[str, int], constraint: Constraint, *, thinking: bool

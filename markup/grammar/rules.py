@@ -39,6 +39,7 @@ class Rules:
         """`tokens` are the markers that are matched by id."""
         self.tokens = tokens
         self._bodies: dict[str, str] = {}
+        self._schemas: dict[str, str] = {}
 
     def grammar(self, start: str) -> str:
         lines = (f"{name}: {body}" for name, body in self._bodies.items())
@@ -59,7 +60,11 @@ class Rules:
         return self._add("TEXT_{}", body)
 
     def json(self, schema: Mapping[str, Any]) -> str:
-        return self.either(f"%json {json.dumps({**schema, 'x-guidance': _JSON_OPTIONS})}")
+        """Match JSON that fits. Equal schemas share a rule, since each is slow to compile."""
+        text = json.dumps({**schema, "x-guidance": _JSON_OPTIONS})
+        if text not in self._schemas:
+            self._schemas[text] = self.either(f"%json {text}")
+        return self._schemas[text]
 
     def markup(self, *pieces: str) -> str:
         """Match fixed markup. Adjacent text is one lexeme, because the lexer never backs up."""

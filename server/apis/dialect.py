@@ -11,6 +11,7 @@ from ...chat.planner import Planner
 from ...chat.request import Request
 from ...chat.turn import Turn
 from ..errors import ApiError
+from .fields import CommonFields
 
 Json = dict[str, Any]
 
@@ -28,9 +29,13 @@ class Exchange(ABC):
     """A request that has been read and planned. It formats the response in its API's shape."""
 
     turn: Turn
-    streams: bool
+    fields: CommonFields
     left_out: Sequence[str] = ()
     """The types of the tools that only the API's own host can provide."""
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.fields.stream)
 
     @abstractmethod
     def document(self, reply: Reply) -> Json:

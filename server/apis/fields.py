@@ -16,7 +16,6 @@ from ..errors import ApiError
 _SEEDS = 2**32 - 1  # the next one means "at random" to llama.cpp
 
 # Fields of OpenAI, llama-server and vLLM that would change the answer, with the values that do not.
-# Any other unknown field, such as `user` or `store`, is accepted.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["n", "best_of", "n_cmpl", "tfs_z"], (1,)),
     **dict.fromkeys(["logit_bias", "lora", "stop_token_ids", "bad_words", "functions"], ({}, [])),
@@ -32,6 +31,12 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "verbosity": ("medium",),
     "top_n_sigma": (-1, 0),
     "add_generation_prompt": (True,),
+}
+# Fields that do not bear on the answer. Any other unknown field is accepted, and named in the log.
+_HARMLESS = {
+    *("model", "user", "store", "metadata", "client_metadata", "service_tier", "include"),
+    *("safety_identifier", "prompt_cache_key", "prompt_cache_retention", "cache_control"),
+    *("cache_prompt", "background", "prediction"),
 }
 
 
@@ -78,6 +83,16 @@ class CommonFields(BaseModel):
     def streams_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
 
+    @property
+    def stop_strings(self) -> list[str]:
+        return [self.stop] if isinstance(self.stop, str) else self.stop or []
+
+    @property
+    def ignored(self) -> list[str]:
+        """The unknown fields, such as a misspelt one or another API's."""
+        given = (name for name, value in (self.model_extra or {}).items() if value is not None)
+        return [name for name in given if name not in _HARMLESS and name not in _UNSUPPORTED]
+
     def request(self, defaults: Request) -> Request:
         limit = first_given(self.max_completion_tokens, self.max_tokens, self.n_predict)
         limit = first_given(limit, defaults.max_tokens)
@@ -85,9 +100,18 @@ class CommonFields(BaseModel):
             defaults,
             sampling=with_defaults(self._sampling(), defaults.sampling or Sampling()),
             max_tokens=None if limit == -1 else limit,
-            stop=self.stop or (),
-            schema=schema_of(self.response_format) if self.response_format else self.json_schema,
+            stop=self.stop_strings,
+            schema=self._schema(),
         )
+
+    def _schema(self) -> Mapping[str, Any] | None:
+        in_format = schema_of(self.response_format) if self.response_format else None
+        if self.json_schema is None:
+            return in_format
+        if in_format not in (None, {"type": "object"}, self.json_schema):
+            message = "json_schema and response_format hold different schemas. Give only one."
+            raise ApiError(400, message, field="json_schema")
+        return self.json_schema
 
     def _sampling(self) -> Sampling:
         return Sampling(

@@ -31,10 +31,18 @@ LONG = [{"role": "user", "content": "x" * 100_000}]
 
 def send(url, **fields):
     """A request on a socket of its own, which the test closes when it likes."""
-    url, body = httpx2.URL(url), json.dumps({"messages": [QUESTION], **fields}).encode()
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+    body = json.dumps({"messages": [QUESTION], **fields}).encode()
+    return connect(url, head(len(body)) + body)
+
+
+def head(length, path="/v1/chat/completions"):
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
+
+
+def connect(url, data):
+    url = httpx2.URL(url)
     connection = socket.create_connection((url.host, url.port), timeout=30)
-    connection.sendall(head.encode() + body)
+    connection.sendall(data)
     return connection
 
 
@@ -128,9 +136,9 @@ main()
 
 
 @contextmanager
-def command(path, *options):
+def command(path, *options, log=subprocess.DEVNULL):
     arguments = [sys.executable, "-c", EXACT, "serve", path, "--port", 0, "-t", 1, *options]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
     with subprocess.Popen(list(map(str, arguments)), **pipes) as process:
         try:
             yield process, process.stdout.readline().strip()
@@ -138,18 +146,28 @@ def command(path, *options):
             process.kill()
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGTERM, 0), (signal.SIGHUP, 0), (signal.SIGINT, 130)]
+)
 def test_a_signal_ends_it_cleanly(tmp_path, number, status):
     path = dialects.speaker(tmp_path, dialects.DIALECTS["own"], "z", context=1 << 20)
-    with command(path, "-c", 200_000) as (process, url):
+    log = tmp_path / "log"
+    with log.open("w") as stream, command(path, "-c", 200_000, log=stream) as (process, url):
         assert url.startswith("http://127.0.0.1:")
-        with send(url, stream=True) as streaming, send(url, messages=LONG) as prefilling:
+        with (
+            connect(url, head(100) + b"{") as uploading,
+            connect(url, b"POST /v1/ch"),
+            send(url, stream=True) as streaming,
+            send(url, messages=LONG) as prefilling,
+        ):
             read_until(streaming, b"reasoning_content")
             time.sleep(0.3)
             process.send_signal(number)
             read_until(streaming, b"shutting down")
             assert b" 503 " in read_until(prefilling, b"shutting down")
-        assert process.wait(20) == status
+            assert b" 503 " in read_until(uploading, b"shutting down")
+            assert process.wait(20) == status
+    assert "Traceback" not in log.read_text()
 
 
 def test_a_word_that_would_overflow_llama_cpps_stack(tmp_path):

@@ -30,7 +30,7 @@ class MessageExchange(BlockExchange):
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
-        messages, request, self.streams, self.left_out = read_request(body, served.defaults)
+        messages, request, self.fields, self.left_out = read_request(body, served.defaults)
         if messages and messages[-1]["role"] == "assistant":
             cause = "a reply that has been begun cannot be continued. End with the user's message"
             raise unusable("messages", cause)

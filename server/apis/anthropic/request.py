@@ -43,7 +43,7 @@ class MessagesRequest(NamedTuple):
 
     messages: list[Json]
     request: Request
-    streams: bool
+    fields: ChatFields
     left_out: list[str]
 
 
@@ -57,7 +57,7 @@ def read_request(body: Any, defaults: Request) -> MessagesRequest:
         "tools": toolbox.declared,
         "tool_choice": choice,
         "parallel_tool_calls": False if is_single else None,
-        "stop": fields.stop_sequences,
+        "stop": [*fields.stop_strings, *(fields.stop_sequences or ())],
         "response_format": output.format or fields.output_format,
         "reasoning_effort": first_given(_latest_effort(fields.messages), output.effort),
     }
@@ -65,7 +65,7 @@ def read_request(body: Any, defaults: Request) -> MessagesRequest:
     if any(map(_keeps_all_thoughts, (fields.context_management or _ContextManagement()).edits)):
         request = replace(request, thinking=replace(request.thinking, preserve=True))
     request = replace(request, deferred_tools=toolbox.deferred)
-    return MessagesRequest(messages, request, bool(fields.stream), toolbox.left_out)
+    return MessagesRequest(messages, request, fields, toolbox.left_out)
 
 
 def _tool_choice(choice: str | Json | None) -> tuple[str | Json, bool]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ....markup.sandbox import MAX_CHARACTERS
 from ....report import excerpt
 from ...errors import unusable
 from ..dialect import Json
@@ -16,6 +17,7 @@ class MessagesTools:
         self.declared: list[Json] = []
         self.left_out: list[str] = []
         self._deferred: dict[str, Json] = {}
+        self._introduced = 0
         for index, tool in enumerate(tools):
             if function := self._read(tool, f"tools[{index}]"):
                 if tool.get("defer_loading"):
@@ -33,6 +35,15 @@ class MessagesTools:
 
     def introduce(self, reference: Any, place: str) -> str:
         """Return the text that tells the model that a tool has become available."""
+        text = self._introduction(reference, place)
+        # A short reference brings in a whole tool, so a small body could fill the memory.
+        self._introduced += len(text)
+        if self._introduced > MAX_CHARACTERS:
+            cause = f"the tools referred to are over the limit of {MAX_CHARACTERS:,} characters"
+            raise unusable(place, cause)
+        return text
+
+    def _introduction(self, reference: Any, place: str) -> str:
         match reference:
             case {"definition": definition}:
                 if not (function := self._read(definition, place)):

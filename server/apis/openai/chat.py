@@ -21,8 +21,7 @@ class ChatExchange(CompletionFrames):
     """A chat completion request and its response."""
 
     def __init__(self, body: Any, served: Served) -> None:
-        fields = _ChatCompletionFields.model_validate(body)
-        self.streams = bool(fields.stream)
+        self.fields = fields = _ChatCompletionFields.model_validate(body)
         self.turn = served.planner.plan(fields.messages, fields.request(served.defaults))
         kind = "chat.completion.chunk" if self.streams else "chat.completion"
         self._envelope = Envelope("chatcmpl", served.name, kind, streams_usage=fields.streams_usage)

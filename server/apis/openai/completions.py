@@ -35,9 +35,8 @@ class CompletionExchange(CompletionFrames):
     """A text completion request and its response."""
 
     def __init__(self, body: Any, served: Served) -> None:
-        fields = _CompletionFields.model_validate(body)
+        self.fields = fields = _CompletionFields.model_validate(body)
         request = fields.request(replace(served.defaults, max_tokens=_DEFAULT_TOKENS))
-        self.streams = bool(fields.stream)
         self.turn = served.planner.plan_continuation(fields.prompt, request)
         self._envelope = Envelope(
             "cmpl", served.name, "text_completion", streams_usage=fields.streams_usage

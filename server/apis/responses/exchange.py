@@ -31,7 +31,7 @@ class ResponseExchange(BlockExchange):
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
-        messages, request, self.streams, self._toolbox = read_request(body, served.defaults)
+        messages, request, self.fields, self._toolbox = read_request(body, served.defaults)
         self.turn = served.planner.plan(messages, request)
         self.left_out = self._toolbox.left_out
         self._key, self._sequence = secrets.token_hex(12), count()

@@ -36,7 +36,7 @@ class ResponsesRequest(NamedTuple):
 
     messages: list[Json]
     request: Request
-    streams: bool
+    fields: ChatFields
     toolbox: ResponsesTools
 
 
@@ -60,7 +60,7 @@ def read_request(body: Any, defaults: Request) -> ResponsesRequest:
     request = replace(
         fields.with_values(as_chat).request(defaults), deferred_tools=toolbox.deferred
     )
-    return ResponsesRequest(messages, request, bool(fields.stream), toolbox)
+    return ResponsesRequest(messages, request, fields, toolbox)
 
 
 def _tool_choice(choice: str | Json | None, tools: list[Json]) -> tuple[str | Json, list[Json]]:

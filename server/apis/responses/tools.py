@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+from ....markup.tools import is_tool_name
 from ....report import excerpt
 from ...errors import unusable
 from ..dialect import Json
@@ -73,6 +74,9 @@ class ResponsesTools:
 
     def _function(self, origin: Origin, tool: Json) -> Json:
         name = flat_name(origin.name, origin.namespace)
+        if not is_tool_name(name):  # now, before a long namespace is copied into every member
+            cause = f"{excerpt(name)} is not a name of at most 256 letters, digits and _ - . / :"
+            raise unusable("tools", cause)
         self._origins[name] = origin
         return function_of(name, tool, tool.get("parameters"))
 

@@ -1,0 +1,127 @@
+"""Build a reply's grammar in a worker process, and try it there.
+
+A schema can make llguidance overflow its stack, or take minutes and gigabytes. Only a process can
+be limited in those, so the caller compiles only a grammar that has already passed here.
+"""
+
+import json
+import queue
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from llguidance import LLMatcher, LLParserLimits
+
+from ...report import GlmtoolError, LimitError
+from ...system.process import WorkerProcess
+from ..formats import FORMATS
+from ..syntax import Format
+from .reply import Constraint, reply_grammar
+from .rules import schema_grammar
+from .shapes import UnsupportedSchemaError
+
+MAX_SECONDS = 5.0
+MAX_MEMORY = 2 << 30
+BUILDERS = 4
+PARSER_LIMITS = LLParserLimits(verbose_errors=False)
+_STACK_SIZE = 6 << 20  # less than the caller's, so that what fits here also fits there
+
+# Last in, first out: a second process starts only when two grammars are built at once.
+_idle: queue.LifoQueue[WorkerProcess] = queue.LifoQueue()
+for _ in range(BUILDERS):
+    _idle.put(WorkerProcess(["-m", __spec__.name]))
+
+
+def build_grammar(
+    format: Format, tokens: Mapping[str, int], constraint: Constraint, *, thinking: bool
+) -> str:
+    """Return what `reply_grammar` does, once llguidance has accepted it within the limits."""
+    schema = None if constraint.schema is None else dict(constraint.schema)
+    fields = {**vars(constraint), "schema": schema}
+    worker = _idle.get()
+    try:
+        answer = worker.ask([MAX_SECONDS, format.name, tokens, fields, thinking], MAX_SECONDS)
+    finally:
+        _idle.put(worker)
+    if "refusal" in answer:
+        raise UnsupportedSchemaError(answer["refusal"])
+    if "error" in answer:
+        raise LimitError(
+            f"The schemas are too complex to compile: {answer['error']}.",
+            "Simplify them, or enforce fewer tools.",
+        )
+    return answer["grammar"]
+
+
+def short_cause(message: str) -> str:
+    """Shorten llguidance's message. Positions in our grammar would mean nothing to the caller."""
+    line = message.partition("\n")[0]
+    cause = line.rpartition("failed to compile JSON schema: ")[2]
+    if cause.endswith(":"):  # a pattern and a caret follow, and then the reason
+        cause += message.partition("\nerror:")[2].partition("\n")[0]
+    if "coerce_one_of" in cause:
+        return "oneOf has alternatives that may overlap. Use anyOf"
+    return cause[:300].rstrip(". ")
+
+
+def _validated(grammar: str, what: str) -> str:
+    failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=PARSER_LIMITS)
+    if failed:
+        raise UnsupportedSchemaError(f"{what} is not supported: {short_cause(messages[0])}.")
+    return grammar
+
+
+def _answer(
+    format: str, tokens: dict[str, int], fields: dict[str, Any], thinking: bool
+) -> dict[str, str]:
+    constraint = Constraint(**fields)
+    try:
+        alone = {schema_grammar(schema): what for what, schema in constraint.schemas.items()}
+        for grammar, what in alone.items():  # first each by itself, so that an error names it
+            _validated(grammar, what)
+        grammar = reply_grammar(FORMATS[format], tokens, constraint, thinking=thinking)
+        return {"grammar": _validated(grammar, "A schema")}
+    except GlmtoolError as error:
+        return {"refusal": str(error)}
+    except RecursionError:
+        return {"error": "their references are nested too deeply"}
+    except MemoryError:
+        return {"error": f"they need more than the limit of {MAX_MEMORY >> 30} GiB"}
+    except (TypeError, ValueError, AttributeError) as error:  # a keyword that llguidance skipped
+        return {"refusal": f"A schema has a keyword with a value of the wrong type: {error}."}
+
+
+def _set_timers(seconds: float) -> None:
+    """Count processor time, so that a busy machine does not refuse a good schema."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    signal.setitimer(signal.ITIMER_REAL, 12 * seconds)  # in case SIGPROF's handler cannot run
+
+
+def _serve() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError, OSError):  # macOS has no such limit
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, lambda *_: signal.raise_signal(signal.SIGALRM))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM, signal.SIGPROF])
+    threading.stack_size(_STACK_SIZE)
+    # Only a signal that reaches the main thread wakes it.
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGPROF])
+    with ThreadPoolExecutor(1, initializer=block) as thread:
+        for line in sys.stdin.buffer:
+            seconds, *request = json.loads(line)
+            _set_timers(seconds)
+            answer = thread.submit(_answer, *request).result()
+            _set_timers(0)
+            sys.stdout.write(json.dumps(answer) + "\n")
+            sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    _serve()
