@@ -46,7 +46,7 @@ class _NotJsonError(TypeError):
     """`tojson` was given a value that JSON cannot hold, such as an undefined variable."""
 
 
-class _Encoder(json.JSONEncoder):
+class _ToJsonEncoder(json.JSONEncoder):
     """The usual encoder, with an error of its own for a value that it cannot write."""
 
     def default(self, o: object) -> NoReturn:
@@ -65,7 +65,7 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys, and no model was trained on that."""
-    return _Encoder(
+    return _ToJsonEncoder(
         ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     ).encode(value)
 
