@@ -22,6 +22,7 @@ from ..options.output import RewriteOptions
 from ..report import OptionError, Reporter, excerpt
 from ..storage.gguf.header import SCALAR_CODES, Typed
 from ..storage.gguf.names import LAYOUT_KEYS
+from ..storage.gguf.reader import damaged
 from .checking import Checker
 from .inspection import no_such_key, open_described
 from .rewriting import rewrite
@@ -50,6 +51,9 @@ def edit_file(
     file: str | Path, destination: RewriteOptions, edits: EditOptions, reporter: Reporter
 ) -> Edit:
     model = open_described(fetch_to_rewrite(file, destination, reporter), None, reporter)
+    for shard in model.shards:
+        if reason := shard.header.displacement:
+            raise damaged(shard.file, reason)
     before = model.header.metadata
     values = {model.key(key): value for key, value in (edits.values or {}).items()}
     remove = list(map(model.key, edits.remove))

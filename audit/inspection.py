@@ -140,8 +140,8 @@ def open_described(file: str | Path | File, revision: str | None, reporter: Repo
     if model.gap:
         reporter.warning(f"{file} is part of a split model, and {model.gap}.")
     for shard in model.shards:
-        if shard.header.shortfall:
-            reporter.warning(f"{shard.file} is damaged: {shard.header.shortfall}.")
+        if reason := shard.header.damage:
+            reporter.warning(f"{shard.file} is damaged: {reason}.")
     return model
 
 

@@ -32,7 +32,8 @@ def repair_file(
 ) -> Repair:
     checker = Checker(rules, reporter)
     model = open_model(fetch_to_rewrite(file, destination, reporter))
-    if model.header.shortfall:  # with a new header, the download could not be resumed
+    # A new header would keep a download from resuming, and make displaced tensors look right.
+    if model.header.shortfall or any(shard.header.displacement for shard in model.shards):
         checked = checker.examine(model)
         return Repair(
             (), tuple(map(_postponed, checked.findings)), (), (), tuple(checked.unchecked)

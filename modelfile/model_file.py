@@ -78,8 +78,8 @@ class ModelFile:
 
     def require_whole(self) -> None:
         for file, header in self.shards:
-            if header.shortfall:
-                raise damaged(file, header.shortfall)
+            if reason := header.damage:
+                raise damaged(file, reason)
         if self.gap:
             raise NotFoundError(f"{self} is part of a split model, and {self.gap}.")
         if len(self.tensors) < sum(len(shard.header.tensors) for shard in self.shards):

@@ -98,6 +98,19 @@ def tensor_layout(model: CheckedModel) -> Faults:
             before = info.name
 
 
+@rule("bytes-unclaimed", "error", AGAIN)
+def bytes_unclaimed(model: CheckedModel) -> Faults:
+    """Some bytes belong to no tensor, as when a resumed download repeated a block and displaced
+    every weight after it. It is a warning if they are zeros, which may only be padding."""
+    if model.has_unrepaired("tensor-invalid", "tensor-layout"):
+        return
+    for file, header in model.shards:
+        if run := header.unclaimed:
+            what = "zero bytes" if run.is_blank else "bytes of data"
+            evidence = f"{file.name} has {run.size:,} {what} after its last tensor."
+            yield Fault(evidence, is_doubtful=run.is_blank)
+
+
 @rule("tensor-type-unknown", "warning", "Check it with the program that made it.")
 def tensor_type_unknown(model: CheckedModel) -> Faults:
     """A tensor has a type that glmtool does not know, such as one from a fork of llama.cpp."""

@@ -14,6 +14,7 @@ from ..disk.input import LocalFile
 from ..files import File
 from ..text import LFS_POINTER
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
+from .layout import Unclaimed, find_overlap, find_unclaimed
 from .strings import Stretch, stretches
 
 MAX_HEADER = 256_000_000
@@ -25,18 +26,16 @@ _MAX_ALIGNMENT = 1 << 24
 _FIRST_READ = 1 << 18  # holds the header of any shard but the first
 _CUT_SHORT = "it is cut short inside its header"
 _AGAIN = "Download it again."
+# How other kinds of file begin, with what each is and what to do about it.
 _OTHER_FILES = {
-    LFS_POINTER: "a Git LFS pointer. Run `git lfs pull` in its folder.",
-    **dict.fromkeys(
-        (b"<!doctype", b"<html", b"<?xml"),
-        "an HTML or XML page, such as a server's error. Download it again, from a link with "
-        "/resolve/ and not /blob/.",
+    (LFS_POINTER,): ("a Git LFS pointer", "Run `git lfs pull` in its folder."),
+    (b"<!doctype", b"<html", b"<?xml"): (
+        "an HTML or XML page, such as a server's error",
+        "Download it again, from a link with /resolve/ and not /blob/.",
     ),
-    b'{"': f"JSON, such as a server's error. {_AGAIN}",
-    **dict.fromkeys(
-        (b"lmgg", b"fmgg", b"tjgg"), "in the GGML format that came before. Convert it again."
-    ),
-    bytes(16): f"blank, as a download that never began leaves it. {_AGAIN}",
+    (b'{"',): ("JSON, such as a server's error", _AGAIN),
+    (b"lmgg", b"fmgg", b"tjgg"): ("in the GGML format that came before", "Convert it again."),
+    (bytes(16),): ("blank, as a download that never began leaves it", _AGAIN),
 }
 
 T = TypeVar("T")
@@ -64,6 +63,8 @@ class Header:
     """The file's stamp at the time that the header was read."""
     repeated_keys: tuple[str, ...] = ()
     """Keys that stand more than once. `metadata` has the last value of each."""
+    unclaimed: Unclaimed | None = None
+    """The longest run of bytes that belongs to no tensor."""
 
     def get(self, key: str, kind: type[T]) -> T | None:
         """The key's value, if it is there and of that kind."""
@@ -88,12 +89,26 @@ class Header:
             return None
         return f"it is cut short, with {self.file_size:,} bytes of {needed:,}"
 
+    @property
+    def displacement(self) -> str | None:
+        """Says why the tensors' bytes may not be where the header puts them, if so."""
+        if pair := find_overlap(self.tensors):
+            return f"its tensors {excerpt(pair[0])} and {excerpt(pair[1])} overlap"
+        if (run := self.unclaimed) and not run.is_blank:
+            return f"{run.size:,} bytes of data, from byte {run.start:,}, belong to no tensor"
+        return None
+
+    @property
+    def damage(self) -> str | None:
+        """Says why the tensors cannot be trusted, if they cannot."""
+        return self.shortfall or self.displacement
+
 
 def read_header(file: Path | LocalFile) -> Header:
-    """Read a header, and refuse a file that is cut short."""
+    """Read a header, and refuse a file whose tensors cannot be trusted."""
     header = parse_header(LocalFile(file) if isinstance(file, Path) else file)
-    if header.shortfall:
-        raise damaged(file, header.shortfall)
+    if reason := header.damage:
+        raise damaged(file, reason)
     return header
 
 
@@ -117,18 +132,20 @@ def parse_header(file: File) -> Header:
     if type(alignment) is not int or not 0 < alignment <= _MAX_ALIGNMENT:
         raise cursor.damaged(f"its alignment is {excerpt(alignment)}")
     data_start = aligned(cursor.position, alignment)
-    return Header(metadata, tensors, data_start, cursor.size, stamp, tuple(repeated))
+    unclaimed = find_unclaimed(file, tensors, cursor.position, alignment)
+    return Header(metadata, tensors, data_start, cursor.size, stamp, tuple(repeated), unclaimed)
 
 
 def _require_magic(start: bytes, file: File) -> None:
     if start.startswith(MAGIC):
         return
     plain = start[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    kind = next((text for sign, text in _OTHER_FILES.items() if plain.startswith(sign)), None)
+    kinds = (kind for signs, kind in _OTHER_FILES.items() if plain.startswith(signs))
+    kind, remedy = next(kinds, ("", ""))
     if start[8:10] == b'{"':
-        kind = "a safetensors file. Give its folder to `glmtool convert`."
-    cause = f"is {kind}" if kind else f"begins with {start[:16]!r}." if start else "is empty."
-    raise NotGgufError(f"{file} is not a GGUF file: it {cause}")
+        kind, remedy = "a safetensors file", "Give its folder to `glmtool convert`."
+    cause = f"is {kind}" if kind else f"begins with {start[:16]!r}" if start else "is empty"
+    raise NotGgufError(f"{file} is not a GGUF file: it {cause}.", remedy)
 
 
 class _Strings(Typed):

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmtool.report import GlmtoolError
+from glmtool.storage.disk.input import LocalFile
 from glmtool.storage.gguf.header import TensorInfo, Typed, encode_header, int32s, strings
-from glmtool.storage.gguf.reader import read_header
+from glmtool.storage.gguf.reader import parse_header, read_header
 from tests.support import judges
 
 METADATA = {
@@ -107,7 +108,7 @@ def test_long_arrays_of_any_strings_are_read_as_written(tmp_path):
         start = struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 8, len(items) - 1)
         body = b"".join(struct.pack("<Q", len(item)) + item for item in items)
         (tmp_path / "a.gguf").write_bytes(start + body)
-        found = read_header(tmp_path / "a.gguf").get("k", list)
+        found = parse_header(LocalFile(tmp_path / "a.gguf")).get("k", list)
         assert [text.encode(errors="surrogateescape") for text in found] == items[:-1]
 
     check()
