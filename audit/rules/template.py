@@ -1,96 +1,66 @@
 """Rules about the chat template, which they render in the sandbox."""
 
-import json
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+import re
+from typing import Any
 
 from gguf import Keys
 
-from ...markup.messages import Message
-from ...markup.template import FailureKind, Template, TemplateError
+from ...convert.general import template_metadata
+from ...markup.template_files import templates_by_name
 from ...modelfile.model_file import Changes
+from ...report import InputError, some_of
+from ...storage.gguf.header import Metadata
+from ...storage.json_text import parse_json
 from ...vocab.vocab import SENTENCEPIECE
 from ..findings import CheckedModel, Fault, Faults, rule
+from ..template_probes import drops_message_after, fails_plainly, fails_with_tools, first_prompt
 
 _KEYS = Keys.Tokenizer
 _FOR_TOOLS = _KEYS.CHAT_TEMPLATE_N.format(name="tool_use")
 _REPLACE = "Replace it: `glmtool edit --chat-template-file FILE`, or `glmtool repair --source`."
-_QUESTION = "ProbeQuestion"
-_USER = {"role": "user", "content": _QUESTION}
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"city": {"type": "string", "description": "Its name."}},
-    "required": ["city"],
-}
-_TOOL = {
-    "type": "function",
-    "function": {"name": "weather", "description": "Today's.", "parameters": _PARAMETERS},
-}
-
-
-class _Failure(NamedTuple):
-    """Why a template did not render a conversation."""
-
-    reason: str
-    kind: FailureKind | Literal["drops-message"]
-
-
-def _failure(template: Template, *ways: Sequence[Message], **arguments: Any) -> _Failure | None:
-    """None if any of these ways to write one conversation renders, or else the first failure."""
-    failures = []
-    for messages in ways:
-        try:
-            if _QUESTION in template.text(messages, arguments=arguments):
-                return None
-            failures.append(_Failure("it leaves out the user's message.", "drops-message"))
-        except TemplateError as error:
-            failures.append(_Failure(error.reason, error.kind))
-            if error.kind == "limit":
-                break
-    return failures[0]
-
-
-def _fails_plainly(template: Template) -> _Failure | None:
-    in_parts = {"role": "user", "content": [{"type": "text", "text": _QUESTION}]}
-    return _failure(template, [_USER], [in_parts])
-
-
-def _fails_with_tools(template: Template) -> _Failure | None:
-    if "tools" not in template.source and "tool_calls" not in template.source:
-        return None
-    if "parameter_definitions" in template.source:  # Cohere's take tools in a shape of their own
-        return _failure(
-            template, [_USER], tools=[{**_TOOL["function"], "parameter_definitions": {}}]
-        )
-
-    def after_call(arguments: object) -> list[Message]:
-        function = {"name": "weather", "arguments": arguments}
-        call = {"id": "call00000", "type": "function", "function": function}
-        result = {"role": "tool", "tool_call_id": call["id"], "name": "weather", "content": "Rain."}
-        return [
-            _USER,
-            {"role": "assistant", "content": "", "reasoning_content": "Ask.", "tool_calls": [call]},
-            result,
-        ]
-
-    arguments = {"city": "Oslo"}
-    histories = after_call(arguments), after_call(json.dumps(arguments))
-    return _failure(template, [_USER], tools=[_TOOL]) or _failure(
-        template, *histories, tools=[_TOOL]
-    )
+_BAR_MARKER = re.compile(r"<\|\w{1,64}\|>")
+# The markers that open a turn in ChatML, Llama 3 and 4, Mistral, Gemma, harmony, Granite,
+# Command R, DeepSeek and GLM.
+_TURN_MARKERS = (
+    *("<|im_start|>", "<|start_header_id|>", "<|header_start|>", "[INST]", "<start_of_turn>"),
+    *("<|turn>", "<|start|>", "<|start_of_role|>", "<|START_OF_TURN_TOKEN|>", "<｜User｜>"),
+    "<|user|>",
+)
 
 
 def _from_source(model: CheckedModel) -> Changes | None:
     """The changes that put the source's templates in the file, if they differ and they work."""
     theirs = model.reference.templates if model.reference else {}
-    default = theirs.get(_KEYS.CHAT_TEMPLATE)
-    if not isinstance(default, str) or not _differs(model):
+    return _replacement(model, theirs) if _differs(model) else None
+
+
+def _replacement(model: CheckedModel, templates: Metadata) -> Changes | None:
+    """The changes that put these templates in the file, if they work."""
+    if not isinstance(default := templates.get(_KEYS.CHAT_TEMPLATE), str):
         return None
-    for jinja, fails in ((default, _fails_plainly), (theirs.get(_FOR_TOOLS), _fails_with_tools)):
+    for jinja, fails in ((default, fails_plainly), (templates.get(_FOR_TOOLS), fails_with_tools)):
         template = model.template_of(jinja if isinstance(jinja, str) else default)
         if not template or fails(template):
             return None
-    return model.template_changes(theirs)
+    return model.template_changes(templates)
+
+
+def _templates_in_json(text: str) -> Metadata | None:
+    """None if the text is not JSON, and empty if it is JSON that holds no template."""
+    try:
+        value = parse_json(text.removeprefix("\ufeff"), "", strict=False)
+    except InputError:
+        return None
+    stored = value.get("chat_template", value) if isinstance(value, dict) else value
+    try:
+        return template_metadata(templates_by_name(stored, ""))
+    except InputError:
+        return {}
+
+
+def _prompt(model: CheckedModel) -> str:
+    is_broken = model.has_unrepaired("template-broken")
+    return first_prompt(model.template) if model.template and not is_broken else ""
 
 
 def _differs(model: CheckedModel) -> bool:
@@ -113,16 +83,38 @@ def template_missing(model: CheckedModel) -> Faults:
 
 @rule("template-broken", "error", _REPLACE)
 def template_broken(model: CheckedModel) -> Faults:
-    """The template cannot render one user's message, or exceeds the limits on time and memory. It
-    is a warning if the model is not a GLM and may only need other input, such as speech."""
-    if model.template and (failure := _fails_plainly(model.template)):
-        is_certain = model.has_glm_vocabulary or failure.kind in (
-            "syntax",
-            "limit",
-            "drops-message",
-        )
+    """The template is JSON and not Jinja, fails on a user's message or leaves it out, or exceeds
+    the limits on time and memory. It is a warning if the model is not a GLM and may only need other
+    input, such as speech."""
+    if (template := model.template) is None:
+        return
+    if (inside := _templates_in_json(template.source)) is not None:
+        evidence = "The template is JSON, such as a whole chat_template.json, and not Jinja."
+        yield Fault(evidence, _from_source(model) or _replacement(model, inside))
+    elif failure := fails_plainly(template):
         evidence = f"The template fails on one user's message: {failure.reason}"
+        is_certain = model.has_glm_vocabulary or failure.is_certain
         yield Fault(evidence, _from_source(model), is_doubtful=not is_certain)
+    elif before := drops_message_after(template):
+        evidence = f"The template leaves out a user's message that follows {before}."
+        yield Fault(evidence, _from_source(model), is_doubtful=not model.has_glm_vocabulary)
+
+
+@rule("template-foreign", "warning", _REPLACE)
+def template_foreign(model: CheckedModel) -> Faults:
+    """The template is another family's, such as Llama's on a GLM: it marks turns with text that is
+    not a token, though the vocabulary has markers of its own. Pass `--ignore template-foreign` for
+    a model that was tuned that way."""
+    prompt, vocab = _prompt(model), model.vocab
+    written = [marker for marker in _TURN_MARKERS if marker in prompt]
+    own = [marker for marker in _TURN_MARKERS if marker in vocab.added]
+    if model.has_glm_vocabulary:
+        written += _BAR_MARKER.findall(prompt)[:100]  # Phi's template shares GLM's role markers
+    elif not own or set(own) & set(written):
+        return
+    if lacking := [marker for marker in dict.fromkeys(written) if marker not in vocab.tokens]:
+        evidence = f"The template writes {some_of(lacking)}, which the vocabulary lacks."
+        yield Fault(evidence, _from_source(model))
 
 
 @rule("template-tools", "error", _REPLACE)
@@ -133,7 +125,7 @@ def template_tools(model: CheckedModel) -> Faults:
         model.unchecked.append("the template with tools, its BOS and its end of turn.")
         return
     template = model.template_of(model.templates.get(_FOR_TOOLS)) or model.template
-    if template and (failure := _fails_with_tools(template)):
+    if template and (failure := fails_with_tools(template)):
         evidence = f"The template fails with tools: {failure.reason}"
         yield Fault(evidence, _from_source(model), is_doubtful=failure.kind == "python-only")
 
@@ -152,9 +144,7 @@ def bos(model: CheckedModel) -> Faults:
     `add_bos_token` differs from the source's, or is true though the template writes `[gMASK]`."""
     vocab, stated = model.vocab, model.header.get(_KEYS.ADD_BOS, bool)
     adds = vocab.model == SENTENCEPIECE if stated is None else stated
-    prompt = ""
-    if model.template and not model.has_unrepaired("template-broken"):
-        prompt = "" if _failure(model.template, [_USER]) else model.template.text([_USER])
+    prompt = _prompt(model)
     first = vocab.role_spellings.get("bos_token")
     if first and prompt.startswith(2 * first):
         yield Fault(f"The template writes {first} twice.")

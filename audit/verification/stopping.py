@@ -1,4 +1,4 @@
-"""Test that a short chat ends on a token that unmodified llama.cpp stops on."""
+"""Test that a short chat has an answer, and ends on a token that unmodified llama.cpp stops on."""
 
 from gguf import Keys
 
@@ -30,6 +30,7 @@ def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> St
         hardware=devices.hardware,
         reporter=_ProgressOnly(reporter),
     ) as chat:
+        empty = 0
         for question in _QUESTIONS:
             try:
                 reply = chat.reply(
@@ -40,12 +41,14 @@ def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> St
                 )
             except GlmtoolError as error:
                 return judged(NAME, False, str(error))
-            if (token := reply.stop_token) is not None:
+            if (token := reply.stop_token) is not None and not reply.content.strip():
+                empty += 1
+            elif token is not None:
                 detail = f"It answers {excerpt(reply.content, 50)} and ends on {tokens[token]}"
                 ending = "." if token in stops else ", where llama.cpp would run on."
                 return judged(NAME, token in stops, detail + ending)
-    count = len(_QUESTIONS)
-    return judged(NAME, False, f"None of {count} short chats ended within {_MAX_TOKENS} tokens.")
+    detail = f"None of {len(_QUESTIONS)} short chats ended with an answer in {_MAX_TOKENS} tokens."
+    return judged(NAME, False, f"{detail} {empty} ended with nothing said." if empty else detail)
 
 
 class _ProgressOnly(Reporter):

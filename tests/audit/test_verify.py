@@ -64,6 +64,12 @@ def test_each_step_can_fail(speaker, tmp_path, changes, tensors, step, detail):
     assert detail in failures(result)[step] and not result.passed
 
 
+@pytest.mark.parametrize("said", [(), ("\n", "    ")])
+def test_an_answer_of_nothing_is_no_pass(script, said):
+    path = script({("<|assistant|>",): (*said, "<|user|>")}, context=2048)
+    assert "3 ended with nothing said" in failures(verify(path))["stopping"]
+
+
 @pytest.mark.parametrize("case", ["glm-edge", "4.1v", "4.5", "5.3-flash"])
 def test_rows_and_logits_agree_with_the_source(family, case):
     made = family(case)
