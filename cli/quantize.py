@@ -1,5 +1,6 @@
 """glmtool quantize"""
 
+from ..audit.workers import start_workers
 from ..options.convert import QuantizeOptions
 from .conversion_report import report_conversion
 from .flags import AsJson, Verbose
@@ -10,6 +11,7 @@ def quantize(
     terminal: Terminal, options: QuantizeOptions, as_json: AsJson = False, verbose: Verbose = False
 ) -> None:
     """Quantise a GGUF to one type or several, in one pass."""
+    start_workers(template=False)
     from ..convert.converting import quantize_gguf
 
     result = quantize_gguf(options, terminal)

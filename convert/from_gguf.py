@@ -5,10 +5,11 @@ from pathlib import Path
 
 from gguf import Keys
 
-from ..modelfile.model_file import open_whole_model
+from ..modelfile.model_file import ModelFile, open_whole_model
+from ..native.trial import refusal
 from ..quant.types import FILE_TYPES
-from ..report import InputError, OptionError
-from ..storage.gguf.header import Metadata
+from ..report import InputError, LlamaError, OptionError
+from ..storage.gguf.header import Metadata, lay_out, stand_in
 from ..storage.gguf.names import model_stem
 from .content import ModelContent
 
@@ -26,6 +27,7 @@ def gguf_content(path: Path) -> ModelContent:
     architecture = header.get(Keys.General.ARCHITECTURE, str)
     if not (architecture and tensors):
         raise InputError(f"{path} holds no model's weights, so there is nothing to quantise.")
+    _require_safe_keys(model)
     metadata: Metadata = {**model.metadata}
     stem = _TYPE_ENDING.sub("", model_stem(path.name))
     return ModelContent(
@@ -37,3 +39,17 @@ def gguf_content(path: Path) -> ModelContent:
         inputs=model.local_files,
         stored_types={name: tensor.type for name, tensor in tensors.items()},
     )
+
+
+def _require_safe_keys(model: ModelFile) -> None:
+    """llama.cpp's quantiser reads the keys in this process, and aborts on some values."""
+    # With no tokenizer, the trial stops as soon as it has read the keys.
+    keys = {key: value for key, value in model.metadata.items() if not key.startswith("tokenizer.")}
+    infos = lay_out((info.name, info.shape, info.type) for _, info in model.tensors.values())
+    with stand_in(keys, infos) as path:
+        refused = refusal(path, vocab_only=False)
+    if refused and refused.is_fatal:
+        raise LlamaError(
+            f"llama.cpp cannot read the keys of {model}: {refused.cause}.",
+            "Correct the key with `glmtool edit`, or convert it again.",
+        )

@@ -71,6 +71,7 @@ def _measure(
     caches, compute, buffers = [], [], {}
     hardware = Hardware(**settings)
     with closing(Model(Path(path), gpu_layers=0, hardware=hardware, is_dry=True)) as model:
+        trial.try_tokenizer(model.pointer)
         layers = range(model.layers_by_device.total())
         for size in contexts:
             with closing(Context(model, size, 1, slots=slots, outputs=outputs)) as context:

@@ -17,6 +17,8 @@ from .library import backend, captured_log, ggml
 
 _MAX_SECONDS = 20
 MAX_DRY_RUN_SECONDS = 300  # it makes several contexts, and a slow one must not refuse a good file
+_SAMPLE = b"Hello, world.\n"
+_SET_TERMINATE = "_ZSt13set_terminatePFvvE"  # C++'s std::set_terminate
 _CONTEXT, _BATCH = 256, 8
 _NEEDS_MAIN_MODEL = "requires ctx_other"  # a draft model runs only beside the model that it is for
 _MISSING_TENSOR = re.compile(r"(?:missing )?tensor '(.*)'(?: not found)?$")
@@ -32,6 +34,8 @@ class Refusal:
     """llama.cpp's own words, without a full stop."""
     missing_tensor: str | None
     is_unknown_architecture: bool
+    is_fatal: bool
+    """True if llama.cpp did not just return an error, but aborted, crashed or hung."""
 
 
 def refusal(path: Path, *, vocab_only: bool) -> Refusal | None:
@@ -43,7 +47,9 @@ def refusal(path: Path, *, vocab_only: bool) -> Refusal | None:
         return None
     missing = _MISSING_TENSOR.search(cause)
     is_unknown = "unknown model architecture" in cause
-    return Refusal(cause.rstrip("."), missing[1] if missing else None, is_unknown)
+    return Refusal(
+        cause.rstrip("."), missing[1] if missing else None, is_unknown, "survived" not in answer
+    )
 
 
 def _answer(**fields: object) -> None:
@@ -59,10 +65,22 @@ def _try_loading(path: str, vocab_only: bool) -> None:
     with captured_log() as log:
         model = api.llama_model_load_from_file(os.fsencode(path), parameters)
     if not model:
-        _answer(error=log.cause.removeprefix("error loading model: ").replace(path, "the file"))
+        cause = log.cause.removeprefix("error loading model: ").replace(path, "the file")
+        _answer(error=cause, survived=True)
         return
-    _answer(error=None if vocab_only else _why_it_cannot_run(model))
+    if api.llama_vocab_type(api.llama_model_get_vocab(model)) != api.LLAMA_VOCAB_TYPE_NONE:
+        try_tokenizer(model)
+    _answer(error=None if vocab_only else _why_it_cannot_run(model), survived=True)
     api.llama_model_free(model)
+
+
+def try_tokenizer(model: object) -> None:
+    """Call this only in the worker. It aborts if llama.cpp cannot tokenize plain text."""
+    api, room = backend(), 4 * len(_SAMPLE)
+    vocab, ids = api.llama_model_get_vocab(model), (ctypes.c_int32 * room)()
+    count = api.llama_tokenize(vocab, _SAMPLE, len(_SAMPLE), ids, room, False, False)
+    for token in ids[:count]:
+        api.llama_token_to_piece(vocab, token, ctypes.create_string_buffer(room), room, 0, True)
 
 
 def _why_it_cannot_run(model: int) -> str | None:
@@ -86,6 +104,12 @@ def _on_abort(message: bytes) -> None:
     _answer(error=f"it aborts, with {cause.strip()}", ending=True)
 
 
+@ctypes.CFUNCTYPE(None)
+def _on_uncaught_exception() -> None:
+    """llama.cpp catches its own exceptions everywhere but in its tokenizer."""
+    _answer(error="it aborts on plain text, as its tokens do not suit its tokenizer", ending=True)
+
+
 def _serve() -> None:
     os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"}  # both slow the start
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -96,6 +120,7 @@ def _serve() -> None:
         _answer(unavailable=str(error), ending=True)
         return
     ggml("ggml_set_abort_callback", ctypes.c_void_p, type(_on_abort))(_on_abort)
+    ggml(_SET_TERMINATE, ctypes.c_void_p, type(_on_uncaught_exception))(_on_uncaught_exception)
     for line in sys.stdin.buffer:
         if isinstance(request := json.loads(line), dict):
             from .dry_run import answer_in_worker  # slow to import, and `refusal` needs none of it

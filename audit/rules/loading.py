@@ -54,8 +54,9 @@ def tensor_missing(model: CheckedModel) -> Faults:
 
 @rule("load-refused", "error", "Correct the key with `glmtool edit`, or convert it again.")
 def load_refused(model: CheckedModel) -> Faults:
-    """llama.cpp would not load the file, even after `repair`. It is a warning if the architecture
-    is newer than glmtool's llama.cpp."""
+    """llama.cpp would refuse the file or abort on it, even after `repair`, as it does when
+    `rope.dimension_count` is above the head size. It is a warning if the architecture is newer
+    than glmtool's llama.cpp."""
     if not model.has_unrepaired("tensor-missing") and (refused := _refusal(model)):
         is_newer = refused.is_unknown_architecture and bool(model.architecture)
         if is_newer:

@@ -176,3 +176,12 @@ def hyperparameter(model: CheckedModel) -> Faults:
         checked = set(map(model.key, _CHECKED_BY_OTHER_RULES))
         rest = [key for key in model.reference.mathematics if key not in checked]
         yield from _against_source(model, rest)
+
+
+@rule("setting-not-a-number", "error", WITH_SOURCE)
+def setting_not_a_number(model: CheckedModel) -> Faults:
+    """One of the architecture's settings is a NaN, which spreads to every logit."""
+    for key, entry in model.header.metadata.items():
+        is_setting = key.startswith(f"{model.architecture}.") and isinstance(entry.value, float)
+        if is_setting and np.isnan(entry.value):
+            yield Fault(f"{key} is a NaN.")

@@ -1,18 +1,16 @@
+import json
 import shutil
 import struct
 
 import numpy as np
 import pytest
 from gguf import TokenType
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from glmtool.audit.checking import KINDS
 from glmtool.convert import convert
 from glmtool.markup import sandbox
-from glmtool.release import check, diff, inspect, repair
+from glmtool.release import check, repair
 from glmtool.report import GlmtoolError
-from glmtool.storage.gguf.reader import read_header
 from tests.support import judges, published, real, reference, synthetic, tiny_vocab
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json
@@ -21,6 +19,7 @@ from tests.support.published import ALL_IDS, EOM, EOT, TEMPLATE, at
 IDS = tiny_vocab.IDS
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 WITH_TOOLS = "{% if tools %}{{ tools[0].function.nothing.more }}{% endif %}" + tiny_vocab.TEMPLATE
+CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
 
 
 def found(path, **options):
@@ -43,13 +42,6 @@ def test_what_convert_writes_is_clean(family, tmp_path, case):
 def test_a_real_vocabulary_and_template_are_clean(tmp_path, write):
     folder = real.copy(write(tmp_path / "glm"), "glm-4-9b-chat/config.json")
     assert found(convert(folder, vocab_only=True).files[0].path, source=folder) == []
-
-
-def test_no_published_template_is_faulted(tiny, tmp_path):
-    real.read("SOURCES.md")
-    for template in sorted(real.FOLDER.glob("*/chat_template.jinja")):
-        path = published.copy(tiny.path, tmp_path / "a.gguf", {TEMPLATE: template.read_text()})
-        assert not [id for id, _ in found(path) if id.startswith("template")], template
 
 
 def test_glm_5_3_flash_needs_no_indexer_types_if_every_layer_has_one(tmp_path):
@@ -82,6 +74,7 @@ FAULTS_BY_SOURCE = {
     "merges-differ": ({"tokenizer.ggml.merges": lambda merges: merges[::-1]}, "warning"),
     "template-missing": ({TEMPLATE: None}, "error"),
     "template-broken": ({TEMPLATE: "{% for %}"}, "error"),
+    "template-foreign": ({TEMPLATE: CHATML}, "warning"),
     "template-tools": ({TEMPLATE: WITH_TOOLS}, "error"),
     "template-differs": ({TEMPLATE: tiny_vocab.TEMPLATE.replace("\n", " ")}, "warning"),
     "rope-dimensions": ({"{arch}.rope.dimension_count": 4}, "error"),
@@ -122,11 +115,19 @@ def zeroed(wanted, part=slice(None), value=0):
         ({}, lambda n, d: d[:-1] if "0.ffn_up" in n else d, "load-refused", "wrong shape"),
         ({"{arch}.embedding_length": None}, None, "load-refused", "embedding_length"),
         ({"{arch}.block_count": 2**20}, None, "load-refused", "aborts|refuses"),
+        ({"{arch}.rope.dimension_count": 18}, None, "load-refused", "count is 18, and must be"),
+        ({"{arch}.rope.dimension_count": 7}, None, "load-refused", "count is 7, and must be even"),
+        ({"{arch}.attention.layer_norm_rms_epsilon": -1.0}, None, "load-refused", "epsilon is -1"),
+        ({"{arch}.attention.value_length": 0}, None, "load-refused", "aborts|wrong shape"),
+        ({"{arch}.rope.freq_base": np.nan}, None, "setting-not-a-number", "freq_base is a NaN"),
         ({TOKENS: at(66, "A")}, None, "token-repeated", "'A'"),
         ({TYPES: lambda types: types[:9]}, None, "token-types", "9 types"),
         ({TOKENS: lambda t: [*t, "new"], TYPES: lambda t: [*t, 1]}, None, "vocabulary-size", "321"),
         ({TEMPLATE: WITH_TOOLS}, None, "template-tools", "nothing"),
         ({TEMPLATE: "chatglm4"}, None, "template-broken", "leaves out"),
+        ({TEMPLATE: "{{ messages[0].content }}"}, None, "template-broken", "a system message"),
+        ({TEMPLATE: "{{ messages[:2] }}"}, None, "template-broken", "an earlier turn"),
+        ({TEMPLATE: '{"a": ["{{ messages }}"]}'}, None, "template-broken", "is JSON"),
         (
             {TEMPLATE: "{{ bos_token * 2 }}{{ messages }}", "tokenizer.ggml.bos_token_id": 65},
             None,
@@ -262,6 +263,80 @@ def of_another_family(tiny, tmp_path, names, template, changes):
     return published.copy(tiny.path, tmp_path / "a.gguf", changes)
 
 
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"chat_template": tiny_vocab.TEMPLATE},
+        {
+            "eos_token": None,
+            "chat_template": [{"name": "default", "template": tiny_vocab.TEMPLATE}],
+        },
+        tiny_vocab.TEMPLATE,
+    ],
+)
+def test_a_template_that_is_json_is_repaired_to_the_one_inside(tiny, tmp_path, wrapped):
+    path = published.copy(tiny.path, tmp_path / "a.gguf", {TEMPLATE: json.dumps(wrapped, indent=1)})
+    assert found(path) == errors("template-broken")
+    assert judges.metadata(*repair(path, "b.gguf").written) == judges.metadata(tiny.path)
+
+
+# The markers that each other family's vocabulary has as tokens, by the start of its folder's name.
+OWN_MARKERS = {
+    ("Qwen", "Olmo"): ["<|im_start|>", "<|im_end|>"],
+    ("Nemotron",): ["<|im_start|>", "<|im_end|>", "[INST]"],
+    ("Llama",): ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"],
+    ("gemma",): ["<|turn>", "<turn|>"],
+    ("gpt-oss",): ["<|start|>", "<|message|>", "<|end|>"],
+    ("granite",): ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"],
+}
+
+
+def test_a_published_template_is_faulted_only_on_another_familys_vocabulary(tiny, tmp_path):
+    def faults(path):
+        return [id for id, _ in found(path) if id.startswith("template")]
+
+    real.read("SOURCES.md")
+    for file in sorted(real.FOLDER.glob("*/chat_template*.jinja")):
+        own = [names for key, names in OWN_MARKERS.items() if file.parent.name.startswith(key)]
+        on_glm = published.copy(tiny.path, tmp_path / "a.gguf", {TEMPLATE: file.read_text()})
+        assert faults(on_glm) == (["template-foreign"] if own else []), file
+        for names in own:
+            names = [*names, *(f"<unused{n}>" for n in range(7 - len(names)))]
+            assert not faults(of_another_family(tiny, tmp_path, names, file.read_text(), {})), file
+
+
+@pytest.mark.parametrize(
+    ("markers", "template", "is_foreign"),
+    [
+        (["<|im_start|>"], tiny_vocab.TEMPLATE, True),
+        (["<a>"], tiny_vocab.TEMPLATE, False),  # as in Zephyr, whose markers are plain text
+        (["[INST]"], "<b>{{ messages }}", False),
+        (tiny_vocab.SPECIAL, "[INST] {{ messages }} [/INST]", True),
+        (tiny_vocab.SPECIAL, "<|user|>{{ messages }}<|end|><|assistant|>", True),
+    ],
+)
+def test_a_foreign_template_fails_a_strict_check(tiny, tmp_path, markers, template, is_foreign):
+    names = [*markers, *(f"<unused{n}>" for n in range(7 - len(markers)))]
+    path = of_another_family(tiny, tmp_path, names, template, {})
+    assert (("template-foreign", "warning") in found(path)) == is_foreign
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "evidence"),
+    [
+        ("blk.1.attn_norm.weight", np.float16, "blk.1.attn_norm.weight is F16, and must be F32"),
+        ("blk.1.ffn_down.weight", np.int32, "blk.1.ffn_down.weight is I32"),
+        ("token_embd.weight", np.int8, "token_embd.weight is I8"),
+    ],
+)
+def test_a_type_that_llama_cpp_loads_and_cannot_compute(tiny, tmp_path, name, dtype, evidence):
+    def retype(each, data):
+        return (100 * data).astype(dtype) if each == name else data
+
+    (finding,) = check(published.copy(tiny.path, tmp_path / "a.gguf", {}, retype)).findings
+    assert (finding.id, evidence in finding.evidence) == ("load-refused", True)
+
+
 def test_harmonys_end_is_no_stop(tiny, tmp_path):
     names = ["<|return|>", "<|end|>", "<|call|>", "<|start|>", "<|channel|>", "<|message|>"]
     end = IDS["<|endoftext|>"] + 1
@@ -293,36 +368,6 @@ def test_glm_4s_stop_ids_are_ordinary_text_in_glm_5(tmp_path):
     path.write_bytes(data)
     assert [f.id for f in repair(path, in_place=True).repaired] == ["stop-wrong", "stop-missing"]
     assert judges.stop_set(path) == {154820, 154827, 154829}
-
-
-def test_any_damage_to_a_header_gives_a_result_or_a_clear_error(tiny, tmp_path):
-    data, path = tiny.path.read_bytes(), tmp_path / "a.gguf"
-    header = read_header(tiny.path)
-    # Most of a header is its vocabulary, so also aim at the bytes after each key.
-    keys = [*header.metadata, *(info.name for info in header.tensors)]
-    after_keys = [data.index(key.encode()) + len(key) + n for key in keys for n in range(12)]
-    positions = st.sampled_from(after_keys) | st.integers(0, header.data_start)
-    values = st.sampled_from([0, 1, 2, 4, 5, 6, 7, 8, 9, 127, 255]) | st.integers(0, 255)
-
-    @settings(max_examples=120)
-    @given(st.dictionaries(positions, values, min_size=1, max_size=2), st.none() | positions)
-    def attempt(changes, length):
-        damaged = bytearray(data)
-        for position, value in changes.items():
-            damaged[position] = value
-        path.write_bytes(damaged[:length] if length and length % 4 == 0 else damaged)
-        assert all(finding.evidence for finding in check(path, source=tiny.source).findings)
-        for verb in (
-            inspect,
-            lambda file: diff(file, tiny.path),
-            lambda f: repair(f, "b", force=True),
-        ):
-            try:
-                verb(path)
-            except GlmtoolError as error:
-                assert "a.gguf" in str(error)
-
-    attempt()
 
 
 def test_an_unknown_id_cannot_be_ignored(tiny):

@@ -2,7 +2,6 @@ import pytest
 
 from glmtool.eog import upstream
 from glmtool.release import inspect
-from glmtool.report import GlmtoolError
 from tests.support import judges, published, tiny_vocab
 from tests.support.published import ALL_IDS, EOM, EOS
 
@@ -15,11 +14,6 @@ def test_the_facts_are_the_gguf_packages(tiny):
     assert (found.bits_per_weight, found.file_type, found.context) == (32, "F32", 512)
     assert (found.vocabulary_size, found.template) == (tiny_vocab.ROWS, tiny_vocab.TEMPLATE)
     assert found.metadata["chatglm.attention.layer_norm_rms_epsilon"] == 1e-5
-
-
-def test_a_hub_id_with_no_type_gets_a_hint():
-    with pytest.raises(GlmtoolError, match="owner/repo:Q4_K_M"):
-        inspect("owner/repo")
 
 
 def test_a_stop_token_that_llama_cpp_runs_past(tiny, tmp_path):

@@ -29,7 +29,8 @@ def copy(source, target, changes=(), tensors=lambda name, data: data, **splittin
             writer.add_key_value(key, value, _TYPES.get(type(value), GGUFValueType.STRING))
     for tensor in reader.tensors:
         if (data := tensors(tensor.name, np.array(tensor.data))) is not None:
-            writer.add_tensor(tensor.name, data, raw_dtype=tensor.tensor_type)
+            kept_type = tensor.tensor_type if data.dtype == tensor.data.dtype else None
+            writer.add_tensor(tensor.name, data, raw_dtype=kept_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
