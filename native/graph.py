@@ -3,13 +3,15 @@
 import struct
 from ctypes import Structure, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint, c_void_p
 
-from .library import ggml
+from .library import ggml, llama
 
 _GRAPH_RESERVE = "_Z19llama_graph_reserveP13llama_contextjjj"  # it is exported only as C++
 _NORMS = ("NORM", "RMS_NORM", "L2_NORM")
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV")
 _PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 _NOT_FOR_MATRICES = ("i8", "i16", "i32", "i64", "f64", "q8_1", "q8_K")
+_MAX_WINDOW = 1 << 24  # llama.cpp allocates by the window's size, whatever the context's is
+_ALWAYS_ROTATED = (b"chatglm", b"glm4", b"glm4moe")  # with no rope, they set an unused input
 _MROPE = 8  # a bit of the rope's mode
 
 
@@ -37,13 +39,24 @@ def graph_fault(context: int) -> str | None:
     graph = ggml(_GRAPH_RESERVE, c_void_p, c_void_p, c_uint, c_uint, c_uint)(context, 1, 1, 1)
     count = ggml("ggml_graph_n_nodes", c_int, c_void_p)(graph) if graph else 0
     node_at = ggml("ggml_graph_node", c_void_p, c_void_p, c_int)
-    faults = (_fault(GgmlTensor.from_address(node_at(graph, index))) for index in range(count))
-    return next(filter(None, faults), None)
+    nodes = [GgmlTensor.from_address(node_at(graph, index)) for index in range(count)]
+    return _model_fault(context, nodes) or next(filter(None, map(_fault, nodes)), None)
+
+
+def _model_fault(context: int, nodes: list[GgmlTensor]) -> str | None:
+    api, architecture = llama(), (c_char * 64)()
+    model = api.llama_get_model(context)
+    if (window := api.llama_model_n_swa(model) % 2**32) > _MAX_WINDOW:
+        return f"attention.sliding_window is {window}, over the limit of {_MAX_WINDOW}"
+    api.llama_model_meta_val_str(model, b"general.architecture", architecture, len(architecture))
+    if nodes and architecture.value in _ALWAYS_ROTATED and "ROPE" not in map(_operation_of, nodes):
+        return "rope.dimension_count is 0"
+    return None
 
 
 def _fault(node: GgmlTensor) -> str | None:
     """These are the assertions of ggml's CPU kernels that a GGUF's header can break."""
-    operation = ggml("ggml_op_name", c_char_p, c_int)(node.op).decode()
+    operation = _operation_of(node)
     if operation == "ROPE":
         return _rope_fault(node)
     if operation in _NORMS:
@@ -69,7 +82,14 @@ def _rope_fault(node: GgmlTensor) -> str | None:
         return f"rope.dimension_count is {rotated % 2**32}, and must be even and at most {head}"
     if mode & _MROPE and max(sections) <= 0:
         return "rope.dimension_sections has no section"
+    (base,) = struct.unpack_from("f", node.op_parameters, 5 * 4)
+    if rotated and base <= 0:  # no abort, but every logit would be a NaN
+        return f"rope.freq_base is {base:g}, and must be positive"
     return None
+
+
+def _operation_of(node: GgmlTensor) -> str:
+    return ggml("ggml_op_name", c_char_p, c_int)(node.op).decode()
 
 
 def _type_of(tensor: GgmlTensor) -> str:

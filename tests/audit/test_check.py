@@ -120,6 +120,8 @@ def zeroed(wanted, part=slice(None), value=0):
         ({"{arch}.attention.layer_norm_rms_epsilon": -1.0}, None, "load-refused", "epsilon is -1"),
         ({"{arch}.attention.value_length": 0}, None, "load-refused", "aborts|wrong shape"),
         ({"{arch}.rope.freq_base": np.nan}, None, "setting-not-a-number", "freq_base is a NaN"),
+        ({"{arch}.rope.dimension_count": 0}, None, "load-refused", "dimension_count is 0"),
+        ({"{arch}.rope.freq_base": 0.0}, None, "load-refused", "freq_base is 0"),
         ({TOKENS: at(66, "A")}, None, "token-repeated", "'A'"),
         ({TYPES: lambda types: types[:9]}, None, "token-types", "9 types"),
         ({TOKENS: lambda t: [*t, "new"], TYPES: lambda t: [*t, 1]}, None, "vocabulary-size", "321"),

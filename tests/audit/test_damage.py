@@ -173,6 +173,14 @@ def test_a_tokenizer_that_aborts_llama_cpp_is_refused(tiny, tmp_path, kind):
         one_token(path)
 
 
+def test_a_window_too_large_to_allocate_is_refused(family, tmp_path):
+    changes = {"{arch}.attention.sliding_window": 2**31 - 1}
+    path = published.copy(family("olmo3").path, tmp_path / "a.gguf", changes)
+    assert found(path) == [("load-refused", "error")]
+    with pytest.raises(GlmtoolError, match="sliding_window is 2147483647"):
+        one_token(path)
+
+
 def test_chat_exits_2_on_more_rope_dimensions_than_a_head_has(tiny, tmp_path, glmtool):
     path = published.copy(tiny.path, tmp_path / "a.gguf", {"{arch}.rope.dimension_count": 18})
     result = glmtool("chat", path, "-p", "Hello")
