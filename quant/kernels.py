@@ -36,7 +36,10 @@ def encode(
     importance: np.ndarray | None = None,
     path: str | None = None,
 ) -> np.ndarray:
-    """A contiguous matrix of F32, F16 or BF16, as the target type's bytes."""
+    """The target type's bytes for a contiguous matrix of F32, F16 or BF16.
+
+    `path` is one of our paths, to use in place of the widest.
+    """
     path = path or path_for(source, target)
     if path == COPY:
         return rows

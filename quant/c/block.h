@@ -22,6 +22,7 @@ INLINE Floats put_f16(Ints *bytes, Floats value) {
 
 // Byte i of `run` takes `bits` bits, from bit `shift`, of codes i, i + run, i + 2 * run and so on.
 INLINE void put_bits(Ints *bytes, const Ints *codes, int run, int bits, int shift) {
+#pragma GCC unroll 16
     for (int i = 0; i < run; i++) {
         Ints byte = {0};
         for (int part = 0; part < 8 / bits; part++)
@@ -32,7 +33,8 @@ INLINE void put_bits(Ints *bytes, const Ints *codes, int run, int bits, int shif
 
 // The same bits of `count` codes, one after another.
 INLINE void put_in_order(Ints *bytes, const Ints *codes, int count, int bits, int shift) {
-    for (int i = 0; i < count * bits / 8; i++) put_bits(bytes + i, codes + i * 8 / bits, 1, bits, shift);
+    for (int i = 0; i < count * bits / 8; i++)
+        put_bits(bytes + i, codes + i * 8 / bits, 1, bits, shift);
 }
 
 INLINE void clear_rows(Ints *bytes, int count, Mask rows) {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "block.h"
-#include "search.h"
+#include "sums.h"
 
-// The index of the nearest level, by bisection among the midpoints. Also that level, if it is wanted.
+// The index of the nearest level, by bisection among the midpoints, and that level if wanted.
 INLINE Ints uneven_code(Floats x, Floats *level) {
 #if LANES == 4  // with no instruction for a look-up, counting all the midpoints is quicker
     static const float levels[16] = {
@@ -56,7 +56,9 @@ INLINE Floats fit_uneven(const Floats *x, const Floats *weight) {
 INLINE void fit_uneven_groups(const Block *block, int count, Floats *scales) {
     Floats weight[256];
     if (block->importance)
-        weigh_by_importance(block, count, add_squares(floats(0), block->x, count) * (2.f / count), weight);
+        weigh_by_importance(
+            block, count, add_squares(floats(0), block->x, count) * (2.f / count), weight
+        );
     else
         for (int i = 0; i < count; i++) weight[i] = block->x[i] * block->x[i];
     for (int g = 0; g < count / 32; g++) scales[g] = fit_uneven(block->x + 32 * g, weight + 32 * g);

@@ -1,9 +1,10 @@
 // Q2_K to Q6_K: 256 weights in groups, whose scales are multiples of one unit.
 #pragma once
 
+#include "affine.h"
 #include "block.h"
-#include "search.h"
-
+#include "positive.h"
+#include "symmetric.h"
 
 // Q3_K and Q6_K: 16 groups, each with a scale alone.
 
@@ -23,8 +24,10 @@ INLINE void choose_symmetric_codes(
         bool has_zero = any(scale == 0);
         for (int at = 16 * g; at < 16 * (g + 1); at++) {
             Ints code = clamp(nearest(x[at] / scale), -half, half - 1) + half;
-            if (has_zero)
-                code = pick_ints(scale == 0, fits ? symmetric_code(fits[g], x[at], half) : codes[at], code);
+            if (has_zero) {
+                Ints kept = fits ? symmetric_code(fits[g], x[at], half) : codes[at];
+                code = pick_ints(scale == 0, kept, code);
+            }
             codes[at] = code;
         }
     }
@@ -63,7 +66,8 @@ static void encode_q3_k(const Block *block) {
                                       : choose_q3_k_scales(block, codes);
     choose_symmetric_codes(block->x, &scales, 4, block->importance ? fits : NULL, codes);
     put_bits(bytes, codes, 32, 1, 2);
-    for (int half = 0; half < 2; half++) put_bits(bytes + 32 + 32 * half, codes + 128 * half, 32, 2, 0);
+    for (int half = 0; half < 2; half++)
+        put_bits(bytes + 32 + 32 * half, codes + 128 * half, 32, 2, 0);
     for (int g = 0; g < 16; g++) scale_codes[g] = scales.multiples[g] + 32;
     put_bits(bytes + 96, scale_codes, 8, 4, 0);
     put_bits(bytes + 104, scale_codes, 4, 2, 4);
@@ -116,7 +120,9 @@ INLINE Floats multiples_of_largest(const Floats *x, int count, int top, Ints *co
     return peak / (float)top;
 }
 
-INLINE void choose_affine_scales(const Block *block, AffineSearch search, int top_multiple, Groups *out) {
+INLINE void choose_affine_scales(
+    const Block *block, AffineSearch search, int top_multiple, Groups *out
+) {
     const int count = search.count, groups = 256 / count;
     const Floats *x = block->x;
     Floats weight[256], scales[16], offsets[16], totals[16] = {0};
@@ -132,7 +138,8 @@ INLINE void choose_affine_scales(const Block *block, AffineSearch search, int to
     }
     for (int g = 0; g < groups; g += 2)
         fit_affine(search, 2, x + g * count, weight + g * count, out->fits + g);
-    for (int g = 0; g < groups; g++) scales[g] = out->fits[g].scale, offsets[g] = out->fits[g].offset;
+    for (int g = 0; g < groups; g++)
+        scales[g] = out->fits[g].scale, offsets[g] = out->fits[g].offset;
     if (search.saturates) {
         for (int at = 0; at < 256; at++) totals[at / count] += weight[at];
         out->scale_unit = fit_positive(scales, totals, groups, top_multiple, out->scales);
@@ -157,7 +164,8 @@ INLINE void choose_affine_codes(
             Floats x = block->x[at];
             codes[at] = clamp(nearest((x + offset) / scale), 0, search.top);
             if (has_zero)
-                codes[at] = pick_ints(scale == 0, affine_code(search, &groups->fits[g], x), codes[at]);
+                codes[at] =
+                    pick_ints(scale == 0, affine_code(search, &groups->fits[g], x), codes[at]);
         }
     }
 }
@@ -171,7 +179,8 @@ INLINE void encode_two_bits(const Block *block, AffineSearch search) {
         groups.scales[g] = bytes[g] & 15, groups.offsets[g] = bytes[g] >> 4 & 15;
     }
     choose_affine_codes(block, search, &groups, bytes + 80, codes);
-    for (int half = 0; half < 2; half++) put_bits(bytes + 16 + 32 * half, codes + 128 * half, 32, 2, 0);
+    for (int half = 0; half < 2; half++)
+        put_bits(bytes + 16 + 32 * half, codes + 128 * half, 32, 2, 0);
 }
 
 static void encode_q2_k(const Block *block) {
@@ -199,7 +208,8 @@ INLINE void encode_four_or_five_bits(const Block *block, AffineSearch search) {
     choose_affine_codes(block, search, &groups, bytes, codes);
     if (has_fifth) put_bits(bytes + 16, codes, 32, 1, 4);
     Ints *low_bits = bytes + (has_fifth ? 48 : 16);
-    for (int part = 0; part < 4; part++) put_bits(low_bits + 32 * part, codes + 64 * part, 32, 4, 0);
+    for (int part = 0; part < 4; part++)
+        put_bits(low_bits + 32 * part, codes + 64 * part, 32, 4, 0);
 }
 
 static void encode_q4_k(const Block *block) {

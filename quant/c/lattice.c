@@ -90,7 +90,8 @@ static bool fill_lists(Lattice *lattice, const Grid *grid, List *shortlists, Lis
         lattice->starts[FULL_LIST + pattern] = full->count;
         unsigned char levels[8];
         int rest = pattern, indices[MOST_POINTS];
-        for (int i = 0; i < shape.dimensions; i++) levels[i] = rest % shape.levels, rest /= shape.levels;
+        for (int i = 0; i < shape.dimensions; i++)
+            levels[i] = rest % shape.levels, rest /= shape.levels;
         if (rest) continue;  // IQ3 has fewer patterns
         const uint32_t own_tally = tally(shape, levels);
         int count = find_neighbours(grid, levels, indices);
@@ -102,8 +103,10 @@ static bool fill_lists(Lattice *lattice, const Grid *grid, List *shortlists, Lis
     }
     lattice->starts[2 * MOST_PATTERNS] = full->count;
     for (int n = FULL_LIST; n <= 2 * MOST_PATTERNS; n++) lattice->starts[n] += shortlists->count;
-    if (!make_room(shortlists, full->count)) return false;
-    memcpy(shortlists->points + shortlists->count, full->points, full->count * sizeof(Point));
+    if (!make_room(shortlists, full->count + MOST_POINTS)) return false;
+    Point *end = shortlists->points + shortlists->count;
+    memcpy(end, full->points, full->count * sizeof(Point));
+    memset(end + full->count, 0, MOST_POINTS * sizeof(Point));
     return true;
 }
 
@@ -115,11 +118,15 @@ bool is_grid(int type, const unsigned char *levels, size_t size) {
 }
 
 Lattice *new_lattice(Type type, const unsigned char *levels) {
+    const LatticeShape shape = lattice_shape(type);
     Lattice *lattice = calloc(1, sizeof(Lattice));
     Grid *grid = malloc(sizeof(Grid));
     List lists = {0}, full = {0};
-    if (grid) fill_grid(grid, lattice_shape(type), levels);
+    if (grid) fill_grid(grid, shape, levels);
     if (lattice && grid && fill_lists(lattice, grid, &lists, &full)) {
+        for (int n = 0; n < shape.points; n++)
+            for (int i = 0; i < shape.dimensions; i++)
+                lattice->levels[n][i] = LEVEL_GAIN * *levels++;
         lattice->type = type, lattice->neighbours = lists.points;
     } else {
         free(lists.points), free(lattice);

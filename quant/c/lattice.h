@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
 #include "kernels.h"
 
@@ -18,7 +19,8 @@ typedef struct {
 // Zero for a type that has no grid.
 static inline LatticeShape lattice_shape(int type) {
     switch (type) {
-    case IQ1_S: case IQ1_M: return (LatticeShape){8, 3, 2048, 3};
+    case IQ1_S:
+    case IQ1_M: return (LatticeShape){8, 3, 2048, 3};
     case IQ2_XXS: return (LatticeShape){8, 3, 256, 2};
     case IQ2_XS: return (LatticeShape){8, 3, 512, 2};
     case IQ2_S: return (LatticeShape){8, 3, 1024, 1};
@@ -33,9 +35,18 @@ enum { MOST_PATTERNS = 3 * 3 * 3 * 3 * 3 * 3 * 3 * 3, MOST_POINTS = 2048 };
 
 // The index in the grid, above 16 bits that the levels share equally, the first weight's lowest.
 typedef int32_t Point;
-enum { INDEX_SHIFT = 16, OFF_GRID = -1 };
+enum { INDEX_SHIFT = 16, OFF_GRID = -1, LEVEL_GAIN = 8 };
+
+// Loading the upper half alone saves a shift in the hottest loop.
+static inline int index_of(const Point *point) {
+    uint16_t halves[2];
+    memcpy(halves, point, sizeof halves);
+    return halves[1];
+}
 
 struct Lattice {
+    // Each point's levels again, times LEVEL_GAIN so that one instruction indexes vectors by them.
+    uint8_t levels[MOST_POINTS][8];
     Type type;
     Point point_at[MOST_PATTERNS];  // or OFF_GRID
     // List n is neighbours[starts[n]] up to neighbours[starts[n + 1]], in ggml's order. List
@@ -45,7 +56,7 @@ struct Lattice {
     // dimension. So long as each weight's error grows with each step from its level in the pattern,
     // that other one comes earlier and is at least as good, even after rounding.
     int32_t starts[2 * MOST_PATTERNS + 1];
-    Point *neighbours;
+    Point *neighbours;  // with zeros at the end, so that MOST_POINTS can be read from any list
 };
 enum { FULL_LIST = MOST_PATTERNS };
 

@@ -7,17 +7,18 @@
 #include "plain_types.h"
 #include "transpose.h"
 
-INLINE Floats widened(Type type, Ints bits) { return type == F16 ? from_f16(bits) : from_bf16(bits); }
+INLINE Floats widened(Type type, Ints bits) {
+    return type == F16 ? from_f16(bits) : from_bf16(bits);
+}
 
 // `count` weights of each row from `column` on, turned so that a vector holds one column.
 INLINE void load_columns_of(
-    Type type, const unsigned char *const rows[LANES], size_t column, size_t count, Floats *x
+    Type type, const void *const rows[LANES], size_t column, size_t count, Floats *x
 ) {
     const size_t size = block_size(type).bytes;
     for (size_t at = column * size; at < (column + count) * size; at += 16) {
         Words words[4];
-        for (int i = 0; i < 4; i++) words[i] = load_quarters(rows + i, at);
-        transpose_quarters(words);
+        load_four_columns(rows, at, words);
         for (int i = 0; i < 4; i++)
             if (type == F32) {
                 *x++ = (Floats)words[i];
@@ -29,7 +30,7 @@ INLINE void load_columns_of(
 }
 
 static void load_columns(
-    Type type, const unsigned char *const rows[LANES], size_t column, size_t count, Floats *x
+    Type type, const void *const rows[LANES], size_t column, size_t count, Floats *x
 ) {
     switch (type) {  // so that each is compiled for its own type
     case BF16: load_columns_of(BF16, rows, column, count, x); break;
@@ -38,14 +39,27 @@ static void load_columns(
     }
 }
 
-// The reverse turn, 16 bytes at a time. The last 16 may overlap those before them.
-INLINE void store_blocks(const Ints *bytes, size_t size, unsigned char *const rows[LANES], size_t start) {
-    for (size_t next = 0; next < size; next += 16) {
-        const size_t at = next + 16 <= size ? next : size - 16;
-        Words words[4] = {0};
-        for (int i = 0; i < 16; i++) words[i / 4] |= (Words)(bytes[at + i] & 0xff) << 8 * (i % 4);
-        transpose_quarters(words);
-        for (int i = 0; i < 4; i++) store_quarters(rows + i, start + at, words[i]);
+INLINE Words word_of(const Ints *bytes) {
+    Words word = (Words)bytes[3] << 24;
+    for (int i = 0; i < 3; i++) word |= (Words)(bytes[i] & 0xff) << 8 * i;
+    return word;
+}
+
+INLINE void store_16_bytes(const Ints *bytes, void *const rows[LANES], size_t at) {
+    Words words[4];
+    for (int i = 0; i < 4; i++) words[i] = word_of(bytes + 4 * i);
+    store_four_columns(rows, at, words);
+}
+
+// The reverse turn. What is left after whole sixteens goes in a store that overlaps the last.
+INLINE void store_blocks(const Ints *bytes, size_t size, void *const rows[LANES], size_t start) {
+    for (size_t at = 0; at + 16 <= size; at += 16) store_16_bytes(bytes + at, rows, start + at);
+    if (size % 16 > 4) {
+        store_16_bytes(bytes + size - 16, rows, start + size - 16);
+    } else if (size % 16) {
+        Words last = word_of(bytes + size - 4);
+        for (int lane = 0; lane < LANES; lane++)
+            memcpy(rows[lane] + start + size - 4, (uint32_t *)&last + lane, 4);
     }
 }
 
@@ -55,8 +69,8 @@ INLINE void quantize(const Matrix *matrix, Type to, void (*encode_block)(const B
     Floats x[256];
     Ints bytes[210];
     for (size_t first = 0; first < matrix->rows; first += LANES) {
-        const unsigned char *rows[LANES];
-        unsigned char *targets[LANES];
+        const void *rows[LANES];
+        void *targets[LANES];
         for (size_t lane = 0; lane < LANES; lane++) {  // spare lanes repeat a row
             size_t row = first + lane < matrix->rows ? first + lane : first;
             rows[lane] = matrix->source + row * width * block_size(matrix->from).bytes;
@@ -91,7 +105,8 @@ INLINE void cast_some(const Matrix *matrix, size_t at, size_t count) {
     if (matrix->to == F32) {
         memcpy(matrix->target + 4 * at, &values, 4 * count);
     } else {
-        halves = __builtin_convertvector(matrix->to == F16 ? to_f16(values) : to_bf16(values), Halves);
+        halves =
+            __builtin_convertvector(matrix->to == F16 ? to_f16(values) : to_bf16(values), Halves);
         memcpy(matrix->target + 2 * at, &halves, 2 * count);
     }
 }

@@ -36,23 +36,29 @@ static PyObject *list_paths(PyObject *module, PyObject *unused) {
     return names;
 }
 
-static bool has_kernel(int from, int to) { return block_size(from).weights == 1 && block_size(to).weights; }
+static bool has_kernel(int from, int to) {
+    return block_size(from).weights == 1 && block_size(to).weights;
+}
 
 static PyObject *supports(PyObject *module, PyObject *arguments) {
     int from, to;
-    return PyArg_ParseTuple(arguments, "ii", &from, &to) ? PyBool_FromLong(has_kernel(from, to)) : NULL;
+    if (!PyArg_ParseTuple(arguments, "ii", &from, &to)) return NULL;
+    return PyBool_FromLong(has_kernel(from, to));
 }
 
 static const char LATTICE[] = "glmtool.quant._kernels.lattice";
 
-static void drop_lattice(PyObject *capsule) { free_lattice(PyCapsule_GetPointer(capsule, LATTICE)); }
+static void drop_lattice(PyObject *capsule) {
+    free_lattice(PyCapsule_GetPointer(capsule, LATTICE));
+}
 
 static PyObject *lattice(PyObject *module, PyObject *arguments) {
     int type;
     const unsigned char *levels;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(arguments, "iy#", &type, &levels, &size)) return NULL;
-    if (!is_grid(type, levels, size)) return PyErr_Format(PyExc_ValueError, "that is not the type's grid");
+    if (!is_grid(type, levels, size))
+        return PyErr_Format(PyExc_ValueError, "that is not the type's grid");
     Lattice *built;
     Py_BEGIN_ALLOW_THREADS
     built = new_lattice(type, levels);
@@ -65,7 +71,8 @@ static PyObject *lattice(PyObject *module, PyObject *arguments) {
 
 static bool has_what_the_type_needs(const Matrix *matrix) {
     if (needs_importance(matrix->to) && !matrix->importance) return false;
-    return !lattice_shape(matrix->to).points || (matrix->lattice && matrix->lattice->type == matrix->to);
+    return !lattice_shape(matrix->to).points ||
+           (matrix->lattice && matrix->lattice->type == matrix->to);
 }
 
 // Counts the rows. False unless every buffer has exactly the size that they need.
@@ -87,14 +94,16 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     Py_buffer source, target, importance;
     PyObject *capsule = NULL;
     if (!PyArg_ParseTuple(
-            arguments, "sy*iw*inz*|O", &name, &source, &from, &target, &to, &width, &importance, &capsule
+            arguments, "sy*iw*inz*|O", &name, &source, &from, &target, &to, &width, &importance,
+            &capsule
         ))
         return NULL;
     const Path *path = NULL;
     for (int n = 0; n < path_count; n++)
         if (strcmp(paths[n].name, name) == 0) path = &paths[n];
     Matrix matrix = {from, to, source.buf, target.buf, 0, width, importance.buf};
-    if (PyCapsule_IsValid(capsule, LATTICE)) matrix.lattice = PyCapsule_GetPointer(capsule, LATTICE);
+    if (PyCapsule_IsValid(capsule, LATTICE))
+        matrix.lattice = PyCapsule_GetPointer(capsule, LATTICE);
     bool is_valid = path && has_what_the_type_needs(&matrix) &&
                     measure(&matrix, source.len, target.len, importance.len);
     if (is_valid) {
@@ -106,7 +115,9 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     PyBuffer_Release(&target);
     PyBuffer_Release(&importance);
     if (is_valid) Py_RETURN_NONE;
-    PyErr_SetString(PyExc_ValueError, "the path, the types, the sizes and the lattice do not agree");
+    PyErr_SetString(
+        PyExc_ValueError, "the path, the types, the sizes and the lattice do not agree"
+    );
     return NULL;
 }
 

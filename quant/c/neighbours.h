@@ -1,12 +1,11 @@
-// The search among a pattern's neighbours for the grid point that loses least.
+// The search among a pattern's neighbours for the grid point that loses least, at one scale.
 #pragma once
 
 #include "lattice.h"
+#include "transpose.h"
 #include "vector.h"
 
-enum { MOST_TRIALS = 31 };
-
-// The four or eight weights that share a point.
+// The four or eight weights that share a point, and what each one's error counts for.
 typedef struct {
     LatticeShape shape;
     const Lattice *lattice;
@@ -19,89 +18,70 @@ typedef struct {
     Mask needs_full_list;  // some weight may be nearer to another level than to its own
 } Rounding;
 
-#define LEVEL_OF(point, i, shape) \
-    ((point) >> (i) * (INDEX_SHIFT / (shape).dimensions) & ((1 << INDEX_SHIFT / (shape).dimensions) - 1))
+INLINE Tuple later_tuple(Tuple tuple, int steps) {
+    tuple.x += steps * tuple.shape.dimensions, tuple.weight += steps * tuple.shape.dimensions;
+    return tuple;
+}
 
-// For one scale, at which a level stands for step * (level + offset). Rows not `wanted` get any point.
-// Every lane walks its own list, and one that has reached the end stays there.
+INLINE Mask is_off_grid(const Lattice *lattice, Ints pattern) {
+    return gather(lattice->point_at, pattern) == OFF_GRID;
+}
+
+// gain * level + offset, for the level that a point gives weight i.
+INLINE Floats level_value(LatticeShape shape, Ints point, int i, float gain, float offset) {
+    const int mask = shape.levels == 3 ? 3 : 7;
+    Ints bits = point >> i * (INDEX_SHIFT / shape.dimensions);
+#if LANES == 4
+    return gain * to_floats(bits & mask) + offset;
+#else
+    float values[8];
+    for (int level = 0; level <= mask; level++) values[level] = gain * level + offset;
+    return mask == 3 ? look_up_in_four(values, bits) : look_up(values, bits);
+#endif
+}
+
+INLINE Floats weighted_square(Floats weight, Floats difference) {
+    return weight * difference * difference;
+}
+
+// With three levels, a table of each weight's error at each pays. With eight, most would go unread.
+INLINE bool has_error_table(LatticeShape shape) { return shape.levels == 3; }
+
+// A level stands for step * (level + offset). Rows that are not `wanted` get any point.
 INLINE Ints best_point(Tuple tuple, Rounding rounding, Floats step, Floats offset, Mask wanted) {
-    const Lattice *lattice = tuple.lattice;
-    Ints list = (rounding.pattern + (rounding.needs_full_list & FULL_LIST)) & wanted;
-    Ints at = gather(lattice->starts, list), last = gather(lattice->starts + 1, list) - 1;
-    Ints best = gather(lattice->neighbours, at);
-    Floats least = floats(__builtin_inff());
-    for (Mask goes_on = at < last; any(goes_on); goes_on = at < last, at -= goes_on) {
-        Ints point = gather(lattice->neighbours, at);
-        Floats error = {0};
-        for (int i = 0; i < tuple.shape.dimensions; i++) {
-            Floats difference = step * (to_floats(LEVEL_OF(point, i, tuple.shape)) + offset) - tuple.x[i];
-            error += tuple.weight[i] * difference * difference;
-        }
-        best = pick_ints(error < least, point, best), least = lesser(error, least);
-    }
-    return best;
-}
-
-// For one row, and a scale in each lane. A level stands for scale * (2 * level + 1).
-INLINE Ints best_points_of_row(Tuple tuple, int row, int list, Floats scale) {
     const LatticeShape shape = tuple.shape;
-    Floats values[8], errors[8][3], least = floats(__builtin_inff());
-    const bool is_tabled = shape.levels == 3;
-    for (int level = 0; level < shape.levels; level++) {
-        values[level] = scale * (float)(2 * level + 1);
-        for (int i = 0; is_tabled && i < shape.dimensions; i++) {
-            Floats difference = values[level] - tuple.x[i][row];
-            errors[i][level] = tuple.weight[i][row] * difference * difference;
+    const Lattice *lattice = tuple.lattice;
+    Floats errors[8][3], least = floats(__builtin_inff());
+    for (int i = 0; has_error_table(shape) && i < 8; i++)
+        for (int level = 0; level < 3; level++)
+            errors[i][level] =
+                weighted_square(tuple.weight[i], step * ((float)level + offset) - tuple.x[i]);
+
+    // Each lane walks its own list, and reads on past the end until the longest is done.
+    Ints list = (rounding.pattern + (rounding.needs_full_list & FULL_LIST)) & wanted;
+    Ints start = gather(lattice->starts, list), left = gather(lattice->starts + 1, list) - start;
+    Ints best = gather(lattice->neighbours, start);
+    const void *lists[LANES];
+    for (int row = 0; row < LANES; row++) lists[row] = lattice->neighbours + start[row];
+    for (size_t at = 0; any(left > 0); at += 4 * sizeof(Point)) {
+        Words points[4];
+        load_four_columns(lists, at, points);
+        for (int n = 0; n < 4; n++, left -= 1) {
+            Ints point = (Ints)points[n];
+            Floats error = {0}, term;
+            for (int i = 0; i < shape.dimensions; i++) {
+                if (has_error_table(shape)) {
+                    term = pick_by_bit(point, 2 * i, errors[i][1], errors[i][0]);
+                    term = pick_by_bit(point, 2 * i + 1, errors[i][2], term);
+                } else {
+                    Floats value = step * (level_value(shape, point, i, 1, 0) + offset);
+                    term = weighted_square(tuple.weight[i], value - tuple.x[i]);
+                }
+                error = i ? error + term : term;
+            }
+            best = pick_ints((error < least) & (left > 0), point, best);
+            least = lesser(error, least);
         }
     }
-    const Point *point = tuple.lattice->neighbours + tuple.lattice->starts[list];
-    const Point *end = tuple.lattice->neighbours + tuple.lattice->starts[list + 1];
-    Ints best = ints(*point);
-    do {
-        Floats error;
-        for (int i = 0; i < shape.dimensions; i++) {
-            const int level = LEVEL_OF(*point, i, shape);
-            Floats difference = values[level] - tuple.x[i][row];
-            Floats term = is_tabled ? errors[i][level] : tuple.weight[i][row] * difference * difference;
-            error = i ? error + term : term;
-        }
-        best = pick_ints(error < least, ints(*point), best), least = lesser(error, least);
-    } while (++point < end);
     return best;
-}
-
-// Each row's trial scales side by side, with room to read a whole vector from the last.
-typedef float TrialScales[LANES][MOST_TRIALS + LANES];
-
-// The best point for each of the trial scales. Successive trials mostly round to the same pattern,
-// so here the lanes are not rows but a run of such trials, which share one walk along one list.
-INLINE void best_points(
-    Tuple tuple, int trials, const Rounding *roundings, TrialScales scales, Mask wanted, Ints *points
-) {
-    Words run_starts = {0}, full_lists = {0};  // a bit for each trial
-    Ints run_length = {0};
-    for (int t = 0; t < trials; t++) {
-        points[t] = gather(tuple.lattice->point_at, roundings[t].pattern);
-        Mask goes_on = t ? (roundings[t].pattern == roundings[t - 1].pattern) & (run_length < LANES) : ints(0);
-        Mask is_searched = wanted & (points[t] == OFF_GRID);
-        run_length = (run_length & goes_on) + 1;
-        run_starts |= (Words)(is_searched & ~goes_on) & 1u << t;
-        full_lists |= (Words)(is_searched & roundings[t].needs_full_list) & 1u << t;
-    }
-    Point found[LANES][MOST_TRIALS + LANES];
-    for (int row = 0; row < LANES; row++)
-        for (uint32_t left = run_starts[row]; left; left &= left - 1) {
-            const int t = __builtin_ctz(left);
-            const uint32_t rest = left & (left - 1), run = (rest & -rest) - (1u << t);
-            const int list = roundings[t].pattern[row] + (full_lists[row] & run ? FULL_LIST : 0);
-            Floats scale;
-            memcpy(&scale, &scales[row][t], sizeof scale);
-            Ints best = best_points_of_row(tuple, row, list, scale);
-            memcpy(&found[row][t], &best, sizeof best);  // the next run overwrites what is too much
-        }
-    for (int t = 0; t < trials; t++) {
-        Ints column;
-        for (int row = 0; row < LANES; row++) column[row] = found[row][t];
-        points[t] = pick_ints(points[t] == OFF_GRID, column, points[t]);
-    }
 }

@@ -1,13 +1,12 @@
 // Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0: 32 weights with one scale, and for Q4_1 and Q5_1 an offset.
 #pragma once
 
+#include "affine.h"
 #include "block.h"
-#include "search.h"
+#include "symmetric.h"
 
 static void encode_q8_0(const Block *block) {
-    Floats peak = {0};
-    for (int i = 0; i < 32; i++) peak = greater(peak, magnitude(block->x[i]));
-    Floats scale = peak / 127, inverse = inverse_or_zero(scale);
+    Floats scale = largest_magnitude(block->x, 32) / 127, inverse = inverse_or_zero(scale);
     put_f16(block->bytes, scale);
     for (int i = 0; i < 32; i++) {  // a half rounds away from zero
         Floats scaled = block->x[i] * inverse;
@@ -34,6 +33,7 @@ INLINE void encode_with_scale(const Block *block, int bits) {
     } else {
         Floats scale = extreme(x, 32) / (float)-half, inverse = inverse_or_zero(scale);
         put_f16(block->bytes, scale);
+#pragma GCC unroll 32
         for (int i = 0; i < 32; i++)
             codes[i] = lesser_ints(truncated(x[i] * inverse + (half + 0.5f)), ints(2 * half - 1));
     }
@@ -55,10 +55,12 @@ INLINE void encode_with_offset(const Block *block, int bits) {
         for (int i = 0; i < 32; i++) codes[i] = affine_code(search, &fit, x[i]);
     } else {
         Floats low = x[0], high = x[0];
+#pragma GCC unroll 32
         for (int i = 1; i < 32; i++) low = lesser(x[i], low), high = greater(x[i], high);
         Floats scale = (high - low) / (float)top, inverse = inverse_or_zero(scale);
         put_f16(block->bytes, scale);
         put_f16(block->bytes + 2, low);
+#pragma GCC unroll 32
         for (int i = 0; i < 32; i++) codes[i] = truncated((x[i] - low) * inverse + 0.5f);
     }
     put_codes(block->bytes + 4, codes, bits);

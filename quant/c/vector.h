@@ -17,55 +17,40 @@ typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 typedef Ints Mask;
 
+// Adding this leaves a float with no bits for a fraction, so it rounds to the nearest even.
+#define ROUNDER 0x1.8p23f
+
+#include "instructions.h"
+
 INLINE Floats floats(float value) { return value - (Floats){0}; }
 INLINE Ints ints(int32_t value) { return value + (Ints){0}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
-INLINE Ints truncated(Floats values) { return __builtin_convertvector(values, Ints); }
 INLINE Floats magnitude(Floats values) { return (Floats)((Ints)values & INT32_MAX); }
+INLINE Ints signed_byte(Ints values) { return (values & 0x7f) - (values & 0x80); }
+INLINE bool any(Mask mask) { return lane_bits(mask); }
 
-// The few operations that the vector types lack, or that compilers do not find.
-#if defined(__x86_64__)
-#include <immintrin.h>
+// Out of range, x86 gives the least integer, where ARM would give the nearest.
+INLINE Ints truncated(Floats values) {
+    Ints whole = __builtin_convertvector(values, Ints);
+#if !defined(__x86_64__)
+    whole = pick_ints(magnitude(values) < 0x1p31f, whole, ints(INT32_MIN));
 #endif
-#if defined(__x86_64__) && LANES == 16
-INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) { return (yes & mask) | (no & ~mask); }
-INLINE bool any(Mask mask) { return _mm512_movepi32_mask((__m512i)mask); }
-INLINE Floats lesser(Floats a, Floats b) { return _mm512_min_ps(a, b); }
-INLINE Floats greater(Floats a, Floats b) { return _mm512_max_ps(a, b); }
-INLINE Ints lesser_ints(Ints a, Ints b) { return (Ints)_mm512_min_epi32((__m512i)a, (__m512i)b); }
-INLINE Ints greater_ints(Ints a, Ints b) { return (Ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
-INLINE Floats root(Floats values) { return _mm512_sqrt_ps(values); }
-INLINE Floats look_up(const float table[static 8], Ints at) {
-    return _mm512_permutexvar_ps((__m512i)at, _mm512_castps256_ps512(_mm256_loadu_ps(table)));
+    return whole;
 }
-#elif defined(__x86_64__) && LANES == 8
-INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) {
-    return (Ints)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
-}
-INLINE bool any(Mask mask) { return _mm256_movemask_ps((__m256)mask); }
-INLINE Floats lesser(Floats a, Floats b) { return _mm256_min_ps(a, b); }
-INLINE Floats greater(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-INLINE Ints lesser_ints(Ints a, Ints b) { return (Ints)_mm256_min_epi32((__m256i)a, (__m256i)b); }
-INLINE Ints greater_ints(Ints a, Ints b) { return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
-INLINE Floats root(Floats values) { return _mm256_sqrt_ps(values); }
-INLINE Floats look_up(const float table[static 8], Ints at) {
-    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)at);
-}
-#else
-INLINE Ints pick_ints(Mask mask, Ints yes, Ints no) { return (yes & mask) | (no & ~mask); }
-INLINE bool any(Mask mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
-INLINE Floats lesser(Floats a, Floats b) { return (Floats)pick_ints(a < b, (Ints)a, (Ints)b); }
-INLINE Floats greater(Floats a, Floats b) { return (Floats)pick_ints(a > b, (Ints)a, (Ints)b); }
-INLINE Ints lesser_ints(Ints a, Ints b) { return pick_ints(a < b, a, b); }
-INLINE Ints greater_ints(Ints a, Ints b) { return pick_ints(a > b, a, b); }
-INLINE Floats root(Floats values) {
-    for (int lane = 0; lane < LANES; lane++) values[lane] = __builtin_sqrtf(values[lane]);
-    return values;
-}
-#endif
 
 INLINE Floats pick(Mask mask, Floats yes, Floats no) {
     return (Floats)pick_ints(mask, (Ints)yes, (Ints)no);
+}
+
+INLINE Floats pick_by_bit(Ints bits, int bit, Floats yes, Floats no) {
+    Ints at_top = (Ints)((Words)bits << (31 - bit));
+    return pick(PICKS_BY_TOP_BIT ? at_top : at_top >> 31, yes, no);
+}
+
+INLINE Ints lane_numbers(void) {
+    Ints numbers;
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
 }
 
 INLINE Ints gather(const int32_t *table, Ints at) {
@@ -74,18 +59,22 @@ INLINE Ints gather(const int32_t *table, Ints at) {
     return found;
 }
 
-INLINE Ints signed_byte(Ints values) { return (values & 0x7f) - (values & 0x80); }
-
 INLINE Ints clamp(Ints values, int low, int high) {
     return greater_ints(lesser_ints(values, ints(high)), ints(low));
 }
 
-// Adding this leaves a float with no bits for a fraction, so it rounds to the nearest even.
-#define ROUNDER 0x1.8p23f
+// Against a limit that is not negative, a float compares as its bits do. AMD's processors compare
+// integers in any of four units, but floats only in the two that the multiplications keep busy.
+INLINE Floats at_most(Floats values, float limit) {
+    return (Floats)lesser_ints((Ints)values, (Ints)floats(limit));
+}
 
-INLINE Floats rounded(Floats values) { return (values + ROUNDER) - ROUNDER; }
+INLINE Floats from_zero_to(float limit, Floats values) {
+    return at_most((Floats)greater_ints((Ints)values, ints(0)), limit);
+}
 
-// Past 2^22 this wraps around, as ggml's does.
+// From WRAPS on, this wraps around, as ggml's does.
+#define WRAPS 0x1p22f
 INLINE Ints nearest(Floats values) { return ((Ints)(values + ROUNDER) & 0x7fffff) - 0x400000; }
 
 INLINE Floats inverse_or_zero(Floats values) { return pick(values != 0, 1 / values, floats(0)); }
