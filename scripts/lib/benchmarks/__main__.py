@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import real
 
-from . import converting, decoding, loop, parsing, quantizing, releasing, serving
+from . import converting, decoding, kernels, loop, parsing, quantizing, releasing, serving
 from .measure import Target
 
 BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "experts": converting.experts,
     "quantize": quantizing.quantize,
     "small": quantizing.small_types,
+    "kernels": kernels.kernels,
     "cores": quantizing.cores,
     "depth": quantizing.depth,
     "gate": releasing.gate,
@@ -45,7 +46,8 @@ def main() -> None:
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
     if (
-        set(names) - {"startup", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
+        set(names)
+        - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)
