@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from ..audit.workers import start_workers
 from ..options.checks import negative_is_none
 from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions
@@ -78,6 +79,7 @@ def chat(
 
     Sampling defaults are the model's own, or else llama.cpp's.
     """
+    start_workers()
     from ..chat import Chat
     from ..chat.request import ReplyKeywords, Request
     from ..markup.formats import named_format

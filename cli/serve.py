@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ..audit.workers import start_workers
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
@@ -25,6 +26,7 @@ def serve(
     It prints its URL when it is ready. The options for thinking and sampling are defaults, which a
     request can override.
     """
+    start_workers()
     from ..server.serving import serve_model
 
     name, options, arguments = (
