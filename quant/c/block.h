@@ -7,6 +7,7 @@
 typedef struct {
     const Floats *x;
     const float *importance;  // of this block's columns, or NULL
+    int count;                // of blocks: up to eight for Q4_0 to Q5_1, and otherwise one
     Floats row_variance;      // only under an imatrix, and only for Q4_0 to Q5_1
     const Lattice *lattice;   // only for IQ1, IQ2 and IQ3
     Ints *bytes;              // of which the low eight bits count

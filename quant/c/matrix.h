@@ -66,6 +66,8 @@ INLINE void store_blocks(const Ints *bytes, size_t size, void *const rows[LANES]
 INLINE void quantize(const Matrix *matrix, Type to, void (*encode_block)(const Block *)) {
     const BlockSize size = block_size(to);
     const size_t width = matrix->width, row_size = width / size.weights * size.bytes;
+    const bool is_plain = to == Q4_0 || to == Q4_1 || to == Q5_0 || to == Q5_1;
+    const size_t step = is_plain ? 256 : size.weights;
     Floats x[256];
     Ints bytes[210];
     for (size_t first = 0; first < matrix->rows; first += LANES) {
@@ -77,18 +79,20 @@ INLINE void quantize(const Matrix *matrix, Type to, void (*encode_block)(const B
             targets[lane] = matrix->target + row * row_size;
         }
         Block block = {.x = x, .lattice = matrix->lattice, .bytes = bytes};
-        if (matrix->importance && (to == Q4_0 || to == Q4_1 || to == Q5_0 || to == Q5_1)) {
+        if (matrix->importance && is_plain) {
             for (size_t column = 0; column < width; column += size.weights) {
                 load_columns(matrix->from, rows, column, size.weights, x);
                 block.row_variance = add_squares(block.row_variance, x, size.weights);
             }
             block.row_variance /= (float)width;
         }
-        for (size_t column = 0; column < width; column += size.weights) {
-            load_columns(matrix->from, rows, column, size.weights, x);
+        for (size_t column = 0, at = 0; column < width; column += step) {
+            block.count = (width - column < step ? width - column : step) / size.weights;
+            load_columns(matrix->from, rows, column, block.count * size.weights, x);
             block.importance = matrix->importance ? matrix->importance + column : NULL;
             encode_block(&block);
-            store_blocks(bytes, size.bytes, targets, column / size.weights * size.bytes);
+            store_blocks(bytes, block.count * size.bytes, targets, at);
+            at += block.count * size.bytes;
         }
     }
 }

@@ -78,6 +78,15 @@ def test_the_bytes_are_ggmls(name, seed, kinds, run, rows, source, importance):
     assert_ggmls_bytes(STORE[source](values), source, Type[name], weights)
 
 
+@on_x86
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL"])
+@pytest.mark.parametrize("width", [32, 96, 224, 576])
+def test_rows_need_only_hold_whole_blocks(name, width):
+    values = np.random.default_rng(width).normal(size=(6, width)).astype(np.float32)
+    for importance in (None, abs(values[0])):
+        assert_ggmls_bytes(values[1:], Type.F32, Type[name], importance)
+
+
 @pytest.mark.parametrize("target", STORE)
 def test_every_16_bit_value_and_every_rounding_is_cast_as_ggml_does(target):
     every = np.arange(1 << 16, dtype=np.uint16)

@@ -43,7 +43,8 @@ def kernels(options: argparse.Namespace, scratch: Path) -> list[Target]:
     targets = []
     for name in _TYPES:
         cases = {f"{name} with an imatrix": calibrated}
-        cases |= {} if name in _NEED_IMATRIX else {f"{name} without": plain}
+        if name not in _NEED_IMATRIX:
+            cases[f"{name} without"] = plain
         for what, samples in cases.items():
             theirs, ours = _race(what, GGMLQuantizationType[name], samples, options.runs)
             print(f"{what:<28} {theirs:8.2f} {ours:8.2f}", flush=True)
