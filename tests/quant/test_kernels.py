@@ -71,7 +71,8 @@ def assert_ggmls_bytes(stored, source, target, importance=None):
 def test_the_bytes_are_ggmls(name, seed, kinds, run, rows, source, importance):
     random = np.random.default_rng(seed)
     runs = random.normal(size=(rows * 512 // run, run))
-    values = np.array([BLOCKS[random.choice(kinds)](random, x) for x in runs]).reshape(rows, 512)
+    chosen = zip(random.choice(kinds, len(runs)), runs, strict=True)
+    values = np.array([BLOCKS[kind](random, x) for kind, x in chosen]).reshape(rows, 512)
     weights = IMPORTANCE[importance](random.normal(size=512).astype(np.float32))
     if weights is None and name in NEED_IMPORTANCE:
         weights = np.ones(512, np.float32)
