@@ -15,12 +15,23 @@ typedef struct {
 static Path paths[3];
 static int path_count;
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+// Not every compiler's __builtin_cpu_supports knows of it.
+static bool has_f16c(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+}
+#endif
+
 static void find_paths(void) {
     path_count = 0;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
         paths[path_count++] = (Path){"AVX-512", encode_avx512};
-    if (__builtin_cpu_supports("avx2")) paths[path_count++] = (Path){"AVX2", encode_avx2};
+    if (__builtin_cpu_supports("avx2") && has_f16c())
+        paths[path_count++] = (Path){"AVX2", encode_avx2};
     paths[path_count++] = (Path){"SSE2", encode_4_lanes};
 #elif defined(__aarch64__)
     paths[path_count++] = (Path){"NEON", encode_4_lanes};

@@ -16,8 +16,12 @@ static void encode_q8_0(const Block *block) {
 }
 
 INLINE void put_codes(Ints *bytes, const Ints *codes, int bits) {
-    if (bits == 5) put_in_order(bytes, codes, 32, 1, 4);
-    put_bits(bytes + (bits == 5 ? 4 : 0), codes, 16, 4, 0);
+    if (bits == 5) {
+        put_in_order(bytes, codes, 32, 1, 4);
+        put_bits(bytes + 4, codes, 16, 4, 0);
+    } else {  // with no fifth bit to mask
+        for (int i = 0; i < 16; i++) bytes[i] = codes[i] | (Ints)((Words)codes[i + 16] << 4);
+    }
 }
 
 INLINE void weigh_block(const Block *block, int b, Floats *weight) {

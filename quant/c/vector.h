@@ -80,12 +80,18 @@ INLINE Ints nearest(Floats values) { return ((Ints)(values + ROUNDER) & 0x7fffff
 INLINE Floats inverse_or_zero(Floats values) { return pick(values != 0, 1 / values, floats(0)); }
 
 INLINE Ints to_f16(Floats values) {
+#if LANES == 16
+    return (Ints)_mm512_cvtepu16_epi32(_mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#elif LANES == 8
+    return (Ints)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#else
     Ints size = (Ints)magnitude(values);
     Words rebiased = (Words)size - (112 << 23) + 0xfff + (Words)(size >> 13 & 1);
     Ints subnormal = (Ints)(magnitude(values) + 0.5f) - (Ints)floats(0.5f);
     Ints bits = pick_ints(size < 113 << 23, subnormal, (Ints)(rebiased >> 13));
     bits = pick_ints(size > 0x7f800000, ints(0x7e00), lesser_ints(bits, ints(0x7c00)));
     return bits | ((Ints)values >> 16 & 0x8000);
+#endif
 }
 
 INLINE Floats from_f16(Ints bits) {
