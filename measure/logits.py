@@ -16,7 +16,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.disk.output import Inputs, whole_file
 from .corpus import Chunks
 from .runner import Runner
-from .statistics import Mean, log_probabilities
+from .statistics import Estimate, Mean, log_probabilities
 
 MAGIC = b"_logits_"
 _START = struct.Struct("<8siii")
@@ -37,6 +37,8 @@ class Quality:
     kl_divergence_error: float
     top_1_agreement: float
     top_1_agreement_error: float
+    kl_divergence_99_9: float = math.nan
+    """The 99.9th percentile over tokens, which shows rare but large departures."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,20 @@ def save_logits(
     return saved
 
 
+def perplexity_of(runner: Runner, chunks: Chunks, reporter: Reporter) -> Estimate:
+    surprise = Mean()
+    with reporter.steps("Measuring perplexity", len(chunks)) as step:
+        for chunk in chunks:
+            for logits, following in runner.scored(chunk):
+                surprise.add(-float(log_probabilities(logits)[following]))
+            step(f"perplexity {surprise.as_perplexity():.3f}")
+    return surprise.as_perplexity()
+
+
 def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality | None:
     """Compare a model with saved logits. Returns None if its own are not finite."""
     surprise, their_surprise, divergence, agreement = Mean(), Mean(), Mean(), Mean()
-    offset, size = saved.offset(0), saved.record.itemsize
+    offset, size, each = saved.offset(0), saved.record.itemsize, []
     with reporter.steps("Comparing with the baseline", len(saved.chunks)) as step:
         for chunk in saved.chunks:
             for logits, following in runner.scored(chunk):
@@ -115,7 +127,8 @@ def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality |
                 if not math.isfinite(ours[following]):
                     return None
                 likely = np.flatnonzero(theirs > -_DEPTH)
-                divergence.add(float(np.sum(np.exp(theirs[likely]) * (theirs - ours)[likely])))
+                each.append(float(np.sum(np.exp(theirs[likely]) * (theirs - ours)[likely])))
+                divergence.add(each[-1])
                 surprise.add(-float(ours[following]))
                 their_surprise.add(-float(theirs[following]))
                 agreement.add(float(levels.argmax() == ours.argmax()))
@@ -123,4 +136,9 @@ def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality |
     saved.file.require_unchanged()
     perplexities = (*surprise.as_perplexity(), *their_surprise.as_perplexity())
     agreements = (*divergence.estimate(), *agreement.estimate())
-    return Quality(int(surprise.count), *perplexities, *agreements)
+    return Quality(
+        int(surprise.count),
+        *perplexities,
+        *agreements,
+        kl_divergence_99_9=float(np.percentile(each, 99.9)),
+    )

@@ -1,5 +1,6 @@
 """The verb `verify`."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,15 @@ from gguf import Keys
 
 from ...convert.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ...measure.corpus import text_chunks
-from ...measure.logits import MAGIC, Quality, SavedLogits, measure, read_logits, save_logits
+from ...measure.logits import (
+    MAGIC,
+    Quality,
+    SavedLogits,
+    measure,
+    perplexity_of,
+    read_logits,
+    save_logits,
+)
 from ...measure.runner import Runner, open_tokenizer, read_runnable, running, why_unloadable
 from ...measure.sample_text import TEXT
 from ...measure.statistics import Estimate
@@ -39,6 +48,9 @@ class Verification:
     file: str
     steps: tuple[StepResult, ...]
     quality: Quality | None = None
+    perplexity: float | None = None
+    """None unless it was run on a text. It needs no baseline."""
+    perplexity_error: float | None = None
 
     @property
     def passed(self) -> bool:
@@ -53,8 +65,6 @@ def verify_file(
     reporter: Reporter,
 ) -> Verification:
     baseline, logits = options.baseline, options.logits
-    if baseline is None and options.save_logits is None and passage != TextOptions():
-        raise OptionError("--text, -c and --chunks are for a --baseline, or --save-logits.")
     checkpoint = None
     if options.source is not None:
         origin = SourceOptions(source=options.source, revision=options.source_revision, stream=True)
@@ -66,15 +76,27 @@ def verify_file(
     if cause := why_unloadable(model):
         return Verification(name, (judged("loading", False, cause),))
     steps = [judged("loading", True, "llama.cpp loads it."), *_against(model, checkpoint, reporter)]
-    quality = None
+    quality, perplexity = None, None
+    wants_perplexity = baseline is None and not options.save_logits and passage != TextOptions()
+    chunks = text_chunks(model, passage) if wants_perplexity else None
     with _baseline(model, options, passage, devices, reporter) as saved:
-        size = max(_PROBE_TOKENS, saved.chunks.shape[1] if saved else 0)
-        with running(model, devices, size, reporter, exact=logits and not saved) as runner:
+        chunks = saved.chunks if saved else chunks
+        size = max(_PROBE_TOKENS, 0 if chunks is None else chunks.shape[1])
+        with running(model, devices, size, reporter, exact=logits and chunks is None) as runner:
             steps += _probe(model, runner, checkpoint if logits else None)
             if saved and baseline is not None:
                 quality = measure(runner, saved, reporter)
                 steps.append(_judge_quality(quality, options.max_kl))
-    return Verification(name, (*steps, try_chat(model, devices, reporter)), quality)
+                perplexity = quality and Estimate(quality.perplexity, quality.perplexity_error)
+            elif chunks is not None and not saved:
+                perplexity = perplexity_of(runner, chunks, reporter)
+                steps.append(
+                    judged(
+                        "perplexity", math.isfinite(perplexity.value), f"It is {perplexity:.3f}."
+                    )
+                )
+    steps.append(try_chat(model, devices, reporter))
+    return Verification(name, tuple(steps), quality, *(perplexity or ()))
 
 
 def _against(
@@ -178,6 +200,7 @@ def _judge_quality(quality: Quality | None, max_kl: float | None) -> StepResult:
         "baseline",
         not is_over,
         f"KL divergence {divergence:.5f}{f', over the limit of {max_kl:g}' if is_over else ''}. "
+        f"99.9th percentile {quality.kl_divergence_99_9:.4f}. "
         f"Top-1 agreement {agreement:.1f}%. Perplexity {ours:.3f} against {theirs:.3f}. "
         f"Over {quality.tokens:,} tokens.",
     )

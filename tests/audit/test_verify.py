@@ -130,6 +130,9 @@ def test_the_figures_are_those_of_llama_cpps_own_logits(family):
         assert figure == pytest.approx(
             torch.nn.functional.nll_loss(logs, following).exp().item(), rel=0.01
         )
+    assert quality.kl_divergence_99_9 == pytest.approx(divergences.quantile(0.999).item(), rel=0.1)
+    alone = verify(quantised, **SHORT)
+    assert alone.quality is None and alone.perplexity == pytest.approx(quality.perplexity)
     again = verify(quantised, baseline="kept", max_kl=quality.kl_divergence / 2)
     assert again.quality == quality and "over the limit" in failures(again)["baseline"]
 
