@@ -4,7 +4,7 @@ import pytest
 
 from glmtool.modelfile.hub_gguf import choose_gguf
 from glmtool.modelfile.names import HubName, parse_name
-from glmtool.report.errors import NotFoundError, OptionError
+from glmtool.report import NotFoundError, OptionError
 
 SITE = "https://huggingface.co"
 

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import file_download
 
 from glmtool.modelfile.resolve import open_source
-from glmtool.report.errors import DiskError, HubError
+from glmtool.report import DiskError, HubError
 
 from .conftest import REPO
 

@@ -9,7 +9,7 @@ import torch
 
 from glmtool.convert import convert
 from glmtool.modelfile.resolve import open_source
-from glmtool.report.errors import HubError
+from glmtool.report import HubError
 from glmtool.storage.hub import prefetch
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
