@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from ..report import human_size
+from .mix_table import mix_table
 from .reporting import print_json, print_lines, print_paths
 from .terminal import Terminal
 
@@ -16,6 +17,9 @@ def report_conversion(
 ) -> None:
     if verbose:
         _say_encoders(result, terminal)
+    for file in (file for file in result.files if file.search and not as_json):
+        for line in mix_table(file):
+            terminal.notice(line)
     if as_json:
         print_json(result, dry_run=dry_run)
     elif dry_run:

@@ -62,7 +62,7 @@ class Chooser:
 
     def choose(self, mix: Mix) -> ChosenTypes:
         self._check_tuning(mix)
-        tuning, has_imatrix = mix.tuning, bool(self._coverage.importance)
+        tuning, has_imatrix = mix.tuning, bool(self._coverage.names)
         verdict = ask_quantizer(
             self._model,
             mix.type.number,
@@ -75,7 +75,7 @@ class Chooser:
         if verdict.needs_imatrix:
             raise OptionError(
                 f"{mix.name} needs an importance matrix, or the result is noise.",
-                "Give one with --imatrix, or choose a larger type.",
+                "Give one with --imatrix, make one with --calibrate, or choose a larger type.",
             )
         types = self._types | verdict.types
         fallbacks = {
@@ -111,12 +111,12 @@ class Chooser:
         coverage, lacking = self._coverage, {}
         for name in verdict.types:
             is_named = any(re.search(pattern, name) for pattern, _ in mix.tuning.patterns)
-            if name not in coverage.importance:
+            if name not in coverage.names:
                 lacking[name] = "the importance matrix has no data for it"
             elif name in coverage.with_unused_experts and not is_named:
                 lacking[name] = "some of its experts never fired during calibration"
         examples = {verdict.types[n]: n for n in lacking if n not in (*EMBEDDINGS, OUTPUT)}
-        asked = examples.items() if coverage.importance else ()
+        asked = examples.items() if coverage.names else ()
         needy = {kind for kind, name in asked if self._needs_imatrix(mix, name, kind)}
 
         def is_at_risk(name: str) -> bool:

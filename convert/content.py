@@ -29,6 +29,8 @@ class ModelContent:
     """The files on this machine that it is read from."""
     stored_types: dict[str, GGMLQuantizationType] | None = None
     """Each tensor's type in the source GGUF. None if the source is a checkpoint."""
+    gguf: Path | None = None
+    """The path of that GGUF."""
 
     def also_reading(self, paths: Iterable[Path]) -> Self:
         """Count these files among its inputs too, so that no output replaces them."""

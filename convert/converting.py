@@ -2,24 +2,26 @@
 
 from dataclasses import replace
 
-from ..measure.imatrix import read_imatrix
 from ..modelfile.resolve import fetch_gguf
 from ..options.convert import ConvertOptions, QuantizeOptions
 from ..options.declare import input_paths
+from ..options.running import DeviceOptions
 from ..report import OptionError, Reporter
+from ..system.resources import usable_cores
 from .checkpoint.checkpoint import open_checkpoint
-from .cluster import hand_off_to_cluster
+from .cluster import HandOff, hand_off_to_cluster
+from .content import ModelContent
 from .deliver import deliver
 from .from_checkpoint import read_checkpoint
 from .from_gguf import gguf_content
-from .mixes import read_mixes
-from .plan import make_plan
+from .mixes import Outputs, read_outputs
 from .result import Conversion
+from .search.saving import require_savable, save_recipe
+from .search.searching import plan_outputs
 
 
 def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversion:
-    origin, types, write = options.origin, options.types, options.write
-    mixes, imatrix = read_mixes(types), types.imatrix and read_imatrix(types.imatrix)
+    origin, outputs = options.origin, read_outputs(options.types)
     checkpoint = open_checkpoint(origin, reporter)
     if checkpoint.source.is_remote:  # a branch may move before a cluster's workers read it
         options = replace(options, origin=replace(origin, revision=checkpoint.source.commit))
@@ -27,23 +29,37 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
         reporter.notice(f"--stream has no effect, because {origin.source} is on this machine.")
     hand_off = hand_off_to_cluster(convert_checkpoint, options, reporter)
     content = read_checkpoint(checkpoint, options.content, reporter)
-    content = content.also_reading(input_paths(options))
-    plan = make_plan(content, mixes, reporter, imatrix=imatrix, shards=write.shards)
-    return deliver(plan, write, reporter, hand_off)
+    return _write(content, outputs, options, hand_off, reporter)
 
 
 def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
-    types, write = options.types, options.write
-    if not (mixes := read_mixes(types)):
-        raise OptionError("Name a type with --outtype, such as q4_k_m, or give a --recipe.")
-    imatrix = types.imatrix and read_imatrix(types.imatrix)
+    if not (outputs := read_outputs(options.types)).mixes:
+        raise OptionError(
+            "Name a type with --outtype, such as q4_k_m, or give a --target-size or a --recipe."
+        )
     hand_off = hand_off_to_cluster(quantize_gguf, options, reporter)
-    plan = make_plan(
-        gguf_content(fetch_gguf(options.source, reporter)).also_reading(input_paths(options)),
-        mixes,
-        reporter,
-        imatrix=imatrix,
-        allow_requantize=options.allow_requantize,
-        shards=write.shards,
+    content = gguf_content(fetch_gguf(options.source, reporter))
+    return _write(content, outputs, options, hand_off, reporter)
+
+
+def _write(
+    content: ModelContent,
+    outputs: Outputs,
+    options: ConvertOptions | QuantizeOptions,
+    hand_off: HandOff | None,
+    reporter: Reporter,
+) -> Conversion:
+    search, write = options.search, options.write
+    content = content.also_reading(input_paths(options))
+    if recipe := search.save_recipe:
+        require_savable(recipe, content.inputs, write)
+    devices = DeviceOptions(
+        threads=write.threads and min(write.threads, usable_cores()), gpu_layers=options.gpu_layers
     )
+    requantises = isinstance(options, QuantizeOptions) and options.allow_requantize
+    plan = plan_outputs(
+        content, outputs, search, write, devices, reporter, allow_requantize=requantises
+    )
+    if recipe and not (write.dry_run or write.share):
+        save_recipe(plan, recipe, write.force, reporter)
     return deliver(plan, write, reporter, hand_off)

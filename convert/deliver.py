@@ -54,6 +54,14 @@ def deliver(
     return describe(plan, [list(files) for files in outputs], tuple(ours))
 
 
+def require_deliverable(plan: Plan, options: WriteOptions) -> None:
+    """Refuse now what `deliver` would refuse of a plan with these names and sizes."""
+    outputs = _name_outputs(plan, options.output)
+    require_apart((path for files in outputs for path in files), plan.inputs)
+    if not options.resumes:  # only the final plan can tell which files are finished
+        _check_destinations(plan, _share(outputs, None), [], options)
+
+
 def _share(outputs: list[Files], part: Share | None) -> Files:
     """One worker's files: adjacent shards of each output, so that it reads each weight once."""
     worker, workers = part or (1, 1)

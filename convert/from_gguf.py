@@ -37,6 +37,7 @@ def gguf_content(path: Path) -> ModelContent:
         file_name=lambda outtype: f"{stem}-{outtype}.gguf",
         fingerprint=model.fingerprint,
         inputs=model.local_files,
+        gguf=model.path,
         stored_types={name: tensor.type for name, tensor in tensors.items()},
     )
 

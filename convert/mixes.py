@@ -1,32 +1,51 @@
 """The outputs that were asked for, from the options and from a recipe."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from ..options.convert import TypeOptions
-from ..quant.mix import Mix, Tuning, read_tuning, usual_mix
+from ..quant.mix import Mix, Tuning, mix_of_bits, mix_of_size, read_tuning, usual_mix
 from ..report import OptionError
 
 
-def read_mixes(options: TypeOptions) -> list[Mix]:
+class Outputs(NamedTuple):
+    """The files that a conversion is to write."""
+
+    mixes: list[Mix]
     """An empty list stands for the source's own precision."""
+    imatrix: Path | None
+
+
+def read_outputs(options: TypeOptions) -> Outputs:
     tuning = read_tuning(
         options.tensor_types, options.output_tensor_type, options.token_embedding_type, options.pure
     )
-    lists = [options.outtype] if isinstance(options.outtype, str) else options.outtype or ()
-    names = [name for each in lists if each for name in each.split(",")]
-    is_auto = [name.lower() for name in names] == ["auto"]
-    mixes = [] if is_auto else list(dict.fromkeys(map(usual_mix, names)))
+    names = _listed(options.outtype)
+    named = [] if [name.lower() for name in names] == ["auto"] else list(map(usual_mix, names))
+    named += map(mix_of_size, _listed(options.target_size))
+    named += map(mix_of_bits, _listed(options.target_bpw))
+    mixes, imatrix = list(dict.fromkeys(named)), options.imatrix
     if options.recipe:
         from .recipe import read_recipe  # pydantic is slow to import
 
-        mixes += read_recipe(options.recipe)
+        more, its_imatrix = read_recipe(options.recipe)
+        mixes, imatrix = mixes + more, imatrix or its_imatrix
     if tuning != Tuning() and all(mix.type.as_float is not None for mix in mixes):
         raise OptionError(
             "--tensor-type, --output-tensor-type, --token-embedding-type and --pure change a "
             "quantised type.",
             "Name one with --outtype.",
         )
-    return [
-        replace(mix, tuning=mix.tuning.over(tuning)) if mix.type.as_float is None else mix
-        for mix in mixes
+    mixes = [
+        replace(m, tuning=m.tuning.over(tuning)) if m.type.as_float is None else m for m in mixes
     ]
+    if any(mix.target and mix.tuning.pure for mix in mixes):
+        raise OptionError("--pure leaves a target size nothing to choose.", "Leave one out.")
+    return Outputs(mixes, imatrix)
+
+
+def _listed(given: object) -> list[str]:
+    """An option may be one value or a list, and each text may hold several, with commas."""
+    items = given if isinstance(given, list | tuple) else [] if given in (None, "") else [given]
+    return [part.strip() for item in items for part in str(item).split(",")]

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from gguf import GGML_QUANT_VERSION, Keys
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
 
 from ..measure.coverage import Coverage, match_imatrix
 from ..measure.imatrix import Imatrix
@@ -30,6 +31,27 @@ class Layout:
     files: list[FileLayout]
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @cached_property
+    def types(self) -> Types:
+        infos = (info for file in self.files for info in file.tensors.values())
+        return {info.name: GGMLQuantizationType(info.type) for info in infos}
+
+
+@dataclass(frozen=True)
+class MixSearch:
+    """How the mix for a target compares with llama-quantize's nearest, on held-out text."""
+
+    target_size: int
+    kl_divergence: float | None = None
+    """None, like the fields below, if the model was not run."""
+    stock_type: str | None = None
+    stock_size: int | None = None
+    stock_kl_divergence: float | None = None
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -39,6 +61,8 @@ class Plan:
     layouts: list[Layout]
     coverage: Coverage = field(default_factory=Coverage)
     imatrix: Imatrix | None = None
+    searches: Mapping[str, MixSearch] = field(default_factory=dict)
+    """By the name of each output that had a target."""
 
     @property
     def inputs(self) -> list[LocalFile]:
@@ -54,10 +78,14 @@ def make_plan(
     reporter: Reporter,
     *,
     imatrix: Imatrix | None = None,
+    awaited: frozenset[str] = frozenset(),
     allow_requantize: bool = False,
     shards: ShardOptions = UNSPLIT,
 ) -> Plan:
-    """With no mix, there is one file in the source's own precision."""
+    """With no mix, there is one file in the source's own precision.
+
+    A plan may count on a matrix that will cover the `awaited` tensors, but cannot be written then.
+    """
     tensors = content.tensors
     if not tensors:
         return Plan(content, [Layout(None, lay_out_files(content.metadata, [], shards))])
@@ -65,7 +93,7 @@ def make_plan(
     mixes = mixes or [usual_mix(precision.name)]
     if imatrix and all(mix.type.as_float is not None for mix in mixes):
         raise OptionError("--imatrix is for a quantised type.", "Name one with --outtype.")
-    coverage = match_imatrix(imatrix, tensors) if imatrix else Coverage()
+    coverage = match_imatrix(imatrix, tensors) if imatrix else Coverage(awaited=awaited)
     _report_coverage(coverage, reporter)
     metadata = pre_encoded(content.metadata)
     before = content.stored_types or {n: float_type(t, precision) for n, t in tensors.items()}

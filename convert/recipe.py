@@ -1,13 +1,16 @@
 """A recipe: a TOML file that names outputs and gives each its own mix of types."""
 
+import json
 import re
 import tomllib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from ..quant.mix import Mix, Tuning, read_tuning
+from ..quant.mix import Mix, Tuning, mix_of_bits, mix_of_size, read_tuning
 from ..quant.types import parse_file_type
 from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
@@ -21,39 +24,85 @@ class _OutputTable(BaseModel, extra="forbid"):
     """One [outputs.NAME] table. docs/quantize.md describes its keys."""
 
     type: str | None = None
+    target_size: int | str | None = None
+    target_bpw: float | None = None
     tensor_types: dict[str, str] = {}
     output_tensor_type: str | None = None
     token_embedding_type: str | None = None
     pure: bool = False
 
 
-def read_recipe(path: Path) -> list[Mix]:
+def read_recipe(path: Path) -> tuple[list[Mix], Path | None]:
+    """Its outputs, and the importance matrix that it names, which is relative to its folder."""
     try:
         document = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     require_version(document.pop("version", VERSION), VERSION, path)
-    outputs = document.pop("outputs", None)
+    outputs, imatrix = document.pop("outputs", None), document.pop("imatrix", None)
+    if not isinstance(imatrix, str | None):
+        raise InputError(f"imatrix in {path} must be a file's name, and is {excerpt(imatrix)}.")
     if document or not (isinstance(outputs, dict) and outputs):
         stray = next(iter(document), "")
         found = stray and f", and has {excerpt(stray)}"
         raise InputError(
             f"{path} must have a table [outputs.NAME] for each file{found}.",
-            nearest(stray, ["version", "outputs"]),
+            nearest(stray, ["version", "imatrix", "outputs"]),
         )
     mixes = []
     for name, table in outputs.items():
         with located(f"{path}, [outputs.{name}]"):
             mixes.append(_read_output(name, table))
-    return mixes
+    return mixes, path.parent / imatrix if imatrix else None
 
 
 def _read_output(name: str, table: Any) -> Mix:
     if not _NAME.fullmatch(name):
         raise InputError("An output must be named in letters, digits and _ . + -.")
     output = validated(_OutputTable, table)
+    deciding = {"type", "target_size", "target_bpw"}
+    tuning = read_tuning(**output.model_dump(exclude=deciding))
+    if len(deciding & output.model_fields_set) > 1:
+        raise InputError("An output takes only one of type, target_size and target_bpw.")
+    if output.target_size is not None:
+        return replace(mix_of_size(output.target_size), name=name, tuning=tuning)
+    if output.target_bpw is not None:
+        return replace(mix_of_bits(output.target_bpw), name=name, tuning=tuning)
     kind = parse_file_type(output.type or name)
-    tuning = read_tuning(**output.model_dump(exclude={"type"}))
     if kind.as_float is not None and tuning != Tuning():
         raise InputError(f"{kind.name} is not quantised, so it takes no other key than type.")
     return Mix(name, kind, tuning)
+
+
+def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:
+    """The recipe that `read_recipe` turns back into these mixes."""
+    lines = [f"version = {VERSION}", *([f"imatrix = {_quoted(imatrix)}"] if imatrix else [])]
+    for mix in mixes:
+        table, tuning = f"outputs.{_quoted(mix.name)}", mix.tuning
+        types = {
+            "type": mix.type,
+            "output_tensor_type": tuning.output_type,
+            "token_embedding_type": tuning.embedding_type,
+        }
+        lines += ["", f"[{table}]"]
+        lines += [
+            f"{key} = {_quoted(kind.name)}" for key, kind in types.items() if kind is not None
+        ]
+        lines += ["pure = true"] if tuning.pure else []
+        lines += ["", f"[{table}.tensor_types]"] if tuning.patterns else []
+        # Only the first of two equal patterns has any effect, and TOML takes a key once.
+        first = dict(reversed(tuning.patterns))
+        lines += [
+            f"{_quoted(pattern)} = {_quoted(first[pattern].name)}"
+            for pattern in dict(tuning.patterns)
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    """Single quotes leave a pattern's backslashes alone. A JSON string is TOML too."""
+    return (
+        f"'{text}'"
+        if text.isprintable() and "'" not in text
+        else json.dumps(text, ensure_ascii=False)
+    )

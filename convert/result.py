@@ -8,7 +8,7 @@ from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
 from ..quant.kernels import path_for
-from .plan import Layout, Plan
+from .plan import Layout, MixSearch, Plan
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class OutputFile:
     bits_per_weight: float | None = None
     shards: tuple[Path, ...] = ()
     """The paths of all of its shards, in order. `size` is their total."""
+    search: MixSearch | None = None
+    """None unless the file had a target size."""
 
 
 @dataclass(frozen=True)
@@ -71,5 +73,12 @@ def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
     bits = 8 * sum(tensor.size for tensor in tensors) / plan.content.parameters if tensors else None
     mix, size = layout.mix, sum(file.size for file in layout.files)
     return OutputFile(
-        paths[0], mix and mix.type.name, size, tuple(tensors), mix and mix.name, bits, tuple(paths)
+        paths[0],
+        mix and mix.type.name,
+        size,
+        tuple(tensors),
+        mix and mix.name,
+        bits,
+        tuple(paths),
+        mix and plan.searches.get(mix.name),
     )

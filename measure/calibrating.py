@@ -12,8 +12,16 @@ from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import MismatchError, OptionError, Reporter
 from ..storage.disk.input import LocalFile
-from ..storage.disk.output import RECORD_SUFFIX, check_output, require_apart
-from .calibration_run import Collected, make_job, metadata_of, resumed, run, saved_progress
+from ..storage.disk.output import check_output, require_apart
+from .calibration_run import (
+    Collected,
+    make_job,
+    metadata_of,
+    progress_path,
+    resumed,
+    run,
+    saved_progress,
+)
 from .corpus import corpus_chunks
 from .coverage import match_imatrix
 from .imatrix import read_imatrix
@@ -49,7 +57,7 @@ def compute_imatrix(
     file = None if model is None else read_runnable(fetch_gguf(model, reporter))
     inputs = [*map(LocalFile, sources), *(other.file for other in others)]
     inputs += file.local_files if file else []
-    record = path.with_name(f".{path.name}{RECORD_SUFFIX}")
+    record = progress_path(path)
     require_apart([path, record], inputs)
     if file:
         for other in others:

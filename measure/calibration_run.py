@@ -13,6 +13,7 @@ from ..native.observer import Observer
 from ..options.measure import CHUNK_TOKENS
 from ..options.running import DeviceOptions
 from ..report import ExistsError, GlmtoolError, Reporter
+from ..storage.disk.output import RECORD_SUFFIX
 from ..storage.gguf.header import Metadata, Typed, encode_header, strings
 from ..storage.gguf.reader import read_header
 from .corpus import Chunks
@@ -135,3 +136,18 @@ def metadata_of(
         metadata[_RUN] = job.run_digest(progress.chunks)
         metadata[_SURPRISE] = Typed(GGUFValueType.FLOAT64, list(astuple(progress.surprise)))
     return metadata
+
+
+def write_imatrix(
+    job: CalibrationJob, path: Path, devices: DeviceOptions, reporter: Reporter
+) -> None:
+    """Run the whole job, from where an earlier run of it stopped."""
+    record = progress_path(path)
+    collected = resumed(record, job, True, reporter)
+    run(job, collected, record, devices, reporter)
+    collected.sums.write(path, metadata_of(job, collected, []), True, job.file.local_files)
+    record.unlink(missing_ok=True)
+
+
+def progress_path(matrix: Path) -> Path:
+    return matrix.with_name(f".{matrix.name}{RECORD_SUFFIX}")

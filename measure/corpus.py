@@ -1,7 +1,9 @@
 """The tokens that a model is run on: a text, or conversations as its template writes them."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +15,51 @@ from ..native.model import Model
 from ..options.measure import CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
 from ..report import InputError, UnsupportedError, located
-from .datasets import Dialogue, read_dataset
+from .datasets import read_dataset
 from .runner import open_tokenizer
 from .sample_text import TEXT
 
 _LEAST_CHUNKS = 2  # llama.cpp's programs ask the same
 Chunks = np.ndarray
 """Token ids, a row for each chunk."""
+
+
+class CorpusEncoder:
+    """Gives the tokens of a text, or of a conversation as the model's template writes it."""
+
+    def __init__(self, file: ModelFile, model: Model, *, parse_special: bool) -> None:
+        self._file, self._model, self._parse_special = file, model, parse_special
+
+    def text(self, text: str) -> list[int]:
+        vocab, bos = self._file.vocab, self._model.added_bos
+        tokenizer = self._tokenizer(vocab.control if self._parse_special else {})
+        ids = tokenizer.encode_prompt(tokenizer.raw_segments(text.removesuffix("\n")), sys.maxsize)
+        return [*([] if bos is None else [bos]), *ids]
+
+    def conversation(
+        self, messages: list[dict[str, Any]], tools: list[dict[str, Any]]
+    ) -> list[int]:
+        renderer, tokenizer = self._chat
+        is_finished = messages[-1]["role"] == "assistant"
+        # Every thought is kept, since the model wrote each with the ones of its turn in view.
+        parts = renderer.render(
+            messages, tools, KEEP_THOUGHTS, keep_thoughts=True, open_reply=not is_finished
+        )
+        return list(tokenizer.encode_prompt(parts, sys.maxsize))
+
+    @cached_property
+    def _chat(self) -> tuple[Renderer, Tokenizer]:
+        if (template := self._file.template) is None:
+            raise UnsupportedError(
+                "The model has no chat template, so conversations cannot be rendered."
+            )
+        added = self._file.vocab.added
+        format = detect_format(template.source, added)
+        renderer = Renderer(template, format, added, parse_special=self._parse_special)
+        return renderer, self._tokenizer(renderer.tokens)
+
+    def _tokenizer(self, markup: Mapping[str, int]) -> Tokenizer:
+        return Tokenizer(self._model, self._file.vocab, markup, parse_special=self._parse_special)
 
 
 def text_chunks(file: ModelFile, options: TextOptions) -> Chunks:
@@ -34,8 +74,12 @@ def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
     dialogues = [dialogue for dataset in datasets for dialogue in dataset.dialogues]
     text = "".join(dataset.text for dataset in datasets) if datasets else TEXT
     with open_tokenizer(file) as (model, _):
-        tokens = _conversation_tokens(file, model, dialogues, options) if dialogues else []
-        tokens += _text_tokens(file, model, text, options.parse_special) if text else []
+        encoder, tokens = CorpusEncoder(file, model, parse_special=options.parse_special), []
+        for where, messages, tools in dialogues:
+            if not options.chunks or len(tokens) < options.chunks * options.chunk_size:
+                with located(where):
+                    tokens += encoder.conversation(messages, tools)
+        tokens += encoder.text(text) if text else []
         origin = " with ".join(str(path) for path, _ in named if path) or "The built-in text"
         return _cut_into_chunks(tokens, options, model.added_bos, origin)
 
@@ -57,35 +101,3 @@ def _cut_into_chunks(
     if bos is not None:
         chunks[:, 0] = bos
     return chunks
-
-
-def _text_tokens(file: ModelFile, model: Model, text: str, parse_special: bool) -> list[int]:
-    vocab = file.vocab
-    markup = vocab.control if parse_special else {}
-    tokenizer = Tokenizer(model, vocab, markup, parse_special=parse_special)
-    ids = tokenizer.encode_prompt(tokenizer.raw_segments(text.removesuffix("\n")), sys.maxsize)
-    return [*([] if model.added_bos is None else [model.added_bos]), *ids]
-
-
-def _conversation_tokens(
-    file: ModelFile, model: Model, dialogues: list[Dialogue], options: CorpusOptions
-) -> list[int]:
-    vocab, template, parse_special = file.vocab, file.template, options.parse_special
-    if template is None:
-        raise UnsupportedError(
-            "The model has no chat template, so conversations cannot be rendered."
-        )
-    format = detect_format(template.source, vocab.added)
-    renderer = Renderer(template, format, vocab.added, parse_special=parse_special)
-    tokenizer, ids = Tokenizer(model, vocab, renderer.tokens, parse_special=parse_special), []
-    for where, messages, tools in dialogues:
-        is_finished = messages[-1]["role"] == "assistant"
-        # Every thought is kept, since the model wrote each with the ones of its turn in view.
-        with located(where):
-            parts = renderer.render(
-                messages, tools, KEEP_THOUGHTS, keep_thoughts=True, open_reply=not is_finished
-            )
-        ids += tokenizer.encode_prompt(parts, sys.maxsize)
-        if options.chunks and len(ids) >= options.chunks * options.chunk_size:
-            break
-    return ids

@@ -20,6 +20,12 @@ class Coverage:
     importance: dict[str, Importance] = field(default_factory=dict)
     """Empty if there is no importance matrix."""
     with_unused_experts: frozenset[str] = frozenset()
+    awaited: frozenset[str] = frozenset()
+    """The tensors that a matrix will cover, while that matrix is still to be made."""
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.awaited or self.importance
 
 
 def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Coverage:

@@ -8,6 +8,8 @@ from typing import Annotated
 from ..report import OptionError
 from .declare import Flag
 from .output import WriteOptions
+from .running import GpuLayers
+from .search import SearchOptions, TargetBits, TargetSizes
 
 Revision = Annotated[str | None, Flag("--revision REF", "The branch, tag or commit of a Hub id.")]
 Stream = Annotated[
@@ -50,6 +52,8 @@ class TypeOptions:
         str | Sequence[str] | None,
         Flag("--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16.", repeats=True),
     ] = None
+    target_size: TargetSizes = None
+    target_bpw: TargetBits = None
     recipe: RecipeFile = None
     imatrix: ImatrixFile = None
     tensor_types: Annotated[
@@ -100,6 +104,8 @@ class ConvertOptions:
     origin: SourceOptions
     types: TypeOptions
     content: ContentOptions
+    search: SearchOptions
+    gpu_layers: GpuLayers = None
     write: WriteOptions
 
 
@@ -115,4 +121,6 @@ class QuantizeOptions:
     allow_requantize: Annotated[
         bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")
     ] = False
+    search: SearchOptions
+    gpu_layers: GpuLayers = None
     write: WriteOptions

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from ..report import OptionError
-from .checks import parse_size, require_at_least
+from .checks import parse_size
 from .convert import ImatrixFile, RecipeFile, Revision, Stream, TypeOptions
 from .declare import Flag
-from .measure import CorpusOptions, MaxKl, TextOptions
+from .measure import MaxKl, TextOptions
 from .output import EmptyFirstShard, Force, ShardOptions
+from .search import SearchOptions, TargetBits, TargetSizes
 
 LADDER = "q8_0,q6_k,q5_k_m,q4_k_m"
 SHARD_SIZE = "48G"  # the Hub has refused files over 50 GB
@@ -25,17 +25,13 @@ class ReleaseOptions:
     outtype: Annotated[
         str | Sequence[str] | None, Flag("--outtype TYPES", f"Default: {LADDER}.", repeats=True)
     ] = None
+    target_size: TargetSizes = None
+    target_bpw: TargetBits = None
     recipe: RecipeFile = None
     baseline: Annotated[
         str | None, Flag("--baseline TYPE", "The type to measure against. Default: the source's.")
     ] = None
-    calibrate: Annotated[
-        Path | None,
-        Flag("--calibrate FILE", "Make an importance matrix from this text or dataset."),
-    ] = None
-    calibration_chunks: Annotated[
-        int | None, Flag("--calibration-chunks N", "The most chunks to calibrate on. Default: all.")
-    ] = None
+    search: SearchOptions
     imatrix: ImatrixFile = None
     evaluation: TextOptions
     max_kl: MaxKl = None
@@ -51,10 +47,7 @@ class ReleaseOptions:
     force: Force = False
 
     def __post_init__(self) -> None:
-        if self.imatrix and self.calibrate:
-            raise OptionError("Give --calibrate or --imatrix, not both.")
         parse_size("--split-max-size", self.split_max_size or 0)
-        require_at_least("--calibration-chunks", self.calibration_chunks, 1)
 
     @property
     def shards(self) -> ShardOptions:
@@ -64,9 +57,11 @@ class ReleaseOptions:
 
     @property
     def types(self) -> TypeOptions:
-        outtype = self.outtype or (None if self.recipe else LADDER)
-        return TypeOptions(outtype=outtype, recipe=self.recipe)
-
-    @property
-    def corpus(self) -> CorpusOptions | None:
-        return self.calibrate and CorpusOptions(text=self.calibrate, chunks=self.calibration_chunks)
+        is_named = self.recipe or self.target_size or self.target_bpw
+        return TypeOptions(
+            outtype=self.outtype or (None if is_named else LADDER),
+            target_size=self.target_size,
+            target_bpw=self.target_bpw,
+            recipe=self.recipe,
+            imatrix=self.imatrix,
+        )

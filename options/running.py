@@ -13,6 +13,10 @@ from .hardware import DEFAULT_HARDWARE, Hardware
 
 _MAX_THREADS = 512  # ggml's own limit
 _HOST_NAME = re.compile(r"[\w.:-]+|\*")
+GpuLayers = Annotated[
+    int | None,
+    Flag("-ngl --gpu-layers --n-gpu-layers N", "Layers on the GPU. Default: as many as fit."),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +26,7 @@ class DeviceOptions:
     threads: Annotated[
         int | None, Flag("-t --threads N", "Default: one for each physical core.")
     ] = None
-    gpu_layers: Annotated[
-        int | None,
-        Flag("-ngl --gpu-layers --n-gpu-layers N", "Layers on the GPU. Default: as many as fit."),
-    ] = None
+    gpu_layers: GpuLayers = None
     hardware: Hardware = DEFAULT_HARDWARE
 
     def __post_init__(self) -> None:

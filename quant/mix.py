@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
+from ..options.checks import parse_size, require_between
 from ..report import OptionError, excerpt
 from .types import FileType, parse_file_type, parse_tensor_type
 
@@ -33,6 +35,16 @@ class Tuning:
         )
 
 
+class Target(NamedTuple):
+    """The most that a file may take, header included: in bytes, or else in bits a weight."""
+
+    size: int = 0
+    bits_per_weight: float = 0
+
+    def bytes_for(self, weights: int) -> int:
+        return self.size or int(self.bits_per_weight * weights / 8)
+
+
 @dataclass(frozen=True)
 class Mix:
     """The types that are asked for in one output file."""
@@ -41,6 +53,8 @@ class Mix:
     """It goes into the file's name."""
     type: FileType
     tuning: Tuning
+    target: Target | None = None
+    """If it has one, its types are still to be found. `tuning` then pins some of them."""
 
 
 def read_tuning(
@@ -82,3 +96,19 @@ def usual_mix(name: object) -> Mix:
     """The mix that llama-quantize has under this name."""
     kind = parse_file_type(name)
     return Mix(kind.name, kind, Tuning())
+
+
+def mix_of_size(size: int | str) -> Mix:
+    if not (count := parse_size("--target-size", size)):
+        raise OptionError(f"--target-size must be more than 0, and is {excerpt(size)}.")
+    return replace(usual_mix("Q8_0"), name=str(size).replace(" ", ""), target=Target(size=count))
+
+
+def mix_of_bits(bits: float | str) -> Mix:
+    try:
+        require_between("--target-bpw", number := float(bits), 1, 64)
+    except ValueError:
+        raise OptionError(
+            f"--target-bpw takes a number, such as 4.5, and got {excerpt(bits)}."
+        ) from None
+    return replace(usual_mix("Q8_0"), name=f"{number:g}bpw", target=Target(bits_per_weight=number))

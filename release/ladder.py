@@ -1,16 +1,16 @@
 """Write a release's GGUFs: in one pass, or in two with a calibration between them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..convert import OutputFile
 from ..convert.choose import source_precision
 from ..convert.content import ModelContent
 from ..convert.deliver import deliver
-from ..convert.plan import make_plan
+from ..convert.mixes import Outputs
+from ..convert.search.saving import copy_imatrix, require_savable, save_recipe
+from ..convert.search.searching import plan_outputs
 from ..measure.calibrating import compute_imatrix
-from ..measure.imatrix import read_imatrix
 from ..options.measure import ImatrixOptions
 from ..options.output import WriteOptions
 from ..options.release import ReleaseOptions
@@ -42,7 +42,7 @@ class Ladder:
 
 def write_ladder(
     content: ModelContent,
-    mixes: Sequence[Mix],
+    outputs: Outputs,
     options: ReleaseOptions,
     devices: DeviceOptions,
     reporter: Reporter,
@@ -55,23 +55,37 @@ def write_ladder(
         force=options.force,
         threads=devices.threads,
     )
+    search, plans = options.search, []
+    if search.save_recipe:
+        require_savable(search.save_recipe, content.inputs, write)
+    # A search calibrates for itself, since it holds some of the text out.
+    if not any(mix.target for mix in outputs.mixes):
+        corpus, search = search.corpus, replace(search, calibrate=None, calibration_chunks=None)
+    else:
+        corpus = None
 
     def convert(mixes: list[Mix], imatrix: Path | None) -> list[OutputFile]:
         reporter.notice(f"Converting to {', '.join(mix.name for mix in mixes)}.")
-        importance = imatrix and read_imatrix(imatrix)
-        plan = make_plan(content, mixes, reporter, imatrix=importance, shards=write.shards)
-        return list(deliver(plan, write, reporter).files)
+        plans.append(
+            plan_outputs(content, Outputs(mixes, imatrix), search, write, devices, reporter)
+        )
+        return list(deliver(plans[-1], write, reporter).files)
 
     baseline = usual_mix(options.baseline or source_precision(content.tensors.values()).name)
-    needs_another = options.corpus and baseline.name != _CALIBRATED_ON
+    needs_another = corpus and baseline.name != _CALIBRATED_ON
     first = [baseline, usual_mix(_CALIBRATED_ON)] if needs_another else [baseline]
-    pending = {mix.name: mix for mix in (*first, *mixes)}
-    earlier, imatrix, chunks = [], options.imatrix, None
-    if corpus := options.corpus:
+    pending = {mix.name: mix for mix in (*first, *outputs.mixes)}
+    earlier, imatrix, chunks = [], outputs.imatrix, None
+    if corpus:
         earlier = convert([pending.pop(mix.name) for mix in first], None)
         imatrix = options.folder / MATRIX
         calibration = ImatrixOptions(output=imatrix, corpus=corpus, force=options.force)
         chunks = compute_imatrix(earlier[-1].path, calibration, devices, reporter).chunks
     later = convert(list(pending.values()), imatrix) if pending else []
+    if not imatrix and (made := plans[-1].imatrix):
+        imatrix, chunks = options.folder / made.file.name, made.chunks
+        copy_imatrix(made, imatrix, replace=options.force)
+    if search.save_recipe:
+        save_recipe(plans[-1], search.save_recipe, options.force, reporter)
     calibrated = [file for file in later if imatrix and usual_mix(file.type).type.as_float is None]
     return Ladder(earlier + later, calibrated, imatrix, chunks)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..audit.manifest_format import VERSION, ListedFile
 from ..convert.content import ModelContent
-from ..convert.mixes import read_mixes
+from ..convert.mixes import read_outputs
 from ..measure.logits import Quality
 from ..options.release import ReleaseOptions
 from ..storage.disk.input import LocalFile
@@ -30,7 +30,9 @@ def manifest_fields(
         "glmtool": version("glmtool"),
         "source": {"name": origin.name, "repository": origin.repo_id, "commit": origin.commit},
         "options": {
-            "outtype": [mix.name for mix in read_mixes(replace(options.types, recipe=None))],
+            "outtype": [
+                mix.name for mix in read_outputs(replace(options.types, recipe=None)).mixes
+            ],
             "recipe": options.recipe and read_text(options.recipe),
             "split_max_size": options.split_max_size,
             "no_tensor_first_split": options.no_tensor_first_split,
@@ -44,7 +46,7 @@ def manifest_fields(
         "architecture": content.architecture,
         "parameters": content.parameters,
         "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in content.stop_tokens],
-        "imatrix": _imatrix_fields(ladder, options.calibrate),
+        "imatrix": _imatrix_fields(ladder, options.search.calibrate),
         "models": [
             {
                 "name": model.name,

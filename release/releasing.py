@@ -12,7 +12,7 @@ from ..convert.checkpoint.card import read_card
 from ..convert.checkpoint.checkpoint import open_checkpoint
 from ..convert.content import ModelContent
 from ..convert.from_checkpoint import read_checkpoint
-from ..convert.mixes import read_mixes
+from ..convert.mixes import read_outputs
 from ..measure.corpus import corpus_chunks, text_chunks
 from ..modelfile.model_file import open_whole_model
 from ..options.audit import ReferenceOptions
@@ -44,7 +44,9 @@ class Release:
 
 
 def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Reporter) -> Release:
-    source, folder, mixes = options.source, options.folder, read_mixes(options.types)
+    source, folder, outputs = options.source, options.folder, read_outputs(options.types)
+    if options.search.calibrate and outputs.imatrix:
+        raise OptionError("Give --calibrate or --imatrix, not both.")
     if folder.is_dir() and Path(source).expanduser().resolve() == folder.resolve():
         raise OptionError(f"{folder} is the checkpoint itself.", "Give the release another folder.")
     where = SourceOptions(source=source, revision=options.revision, stream=options.stream)
@@ -62,7 +64,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
             (folder / MANIFEST).unlink(missing_ok=True)
         for name in _OWN_FILES:
             partial_of(folder / name).unlink(missing_ok=True)  # left by a run that was killed
-        ladder = write_ladder(content, mixes, options, devices, reporter)
+        ladder = write_ladder(content, outputs, options, devices, reporter)
         if strays := unlisted_files(folder, [path.name for path in ladder.paths]):
             raise ExistsError(f"{folder} also has {some_of(strays)}, which is not of this release.")
         (folder / MANIFEST).unlink(missing_ok=True)
@@ -80,8 +82,8 @@ def _try_texts(content: ModelContent, options: ReleaseOptions) -> None:
     with stand_in(content.metadata, []) as path:
         vocabulary = open_whole_model(path)
         text_chunks(vocabulary, options.evaluation)
-        if options.corpus:
-            corpus_chunks(vocabulary, options.corpus)
+        if corpus := options.search.corpus:
+            corpus_chunks(vocabulary, corpus)
 
 
 def _describe(

@@ -1,7 +1,7 @@
 """A tensor that is not read until a range of its rows is asked for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,6 +61,13 @@ class LazyTensor:
     def whole(self) -> np.ndarray:
         """Read all of it as F32. This is for small tensors only."""
         return self.read_float32(0, self.rows).reshape(self.shape)
+
+    def spans(self, weights: int) -> Iterator[tuple[int, int]]:
+        """Ranges of rows with about so many weights. None reaches into a second expert."""
+        height, step = (1, *self.shape)[-2], max(weights // self.shape[-1], 1)
+        for first in range(0, self.rows, height):
+            for start in range(first, first + height, step):
+                yield start, min(start + step, first + height)
 
     def band(self, first: int, count: int) -> "LazyTensor":
         """`count` rows from row `first`, as a matrix."""

@@ -1,0 +1,34 @@
+"""Write a plan's mixes as a recipe, which makes the same files again with no search."""
+
+from pathlib import Path
+
+from ...measure.imatrix import Imatrix
+from ...options.output import WriteOptions
+from ...report import Reporter
+from ...storage.disk.input import LocalFile
+from ...storage.disk.output import Inputs, check_output, require_apart, whole_file, write_text
+from ..plan import Plan
+
+
+def require_savable(path: Path, inputs: Inputs, write: WriteOptions) -> None:
+    require_apart([path], inputs)
+    check_output(path, 0, write.force or write.resumes)
+
+
+def save_recipe(plan: Plan, path: Path, force: bool, reporter: Reporter) -> None:
+    """The importance matrix is copied beside it, under the name that the files' headers give."""
+    from ..recipe import recipe_text  # pydantic is slow to import
+
+    name = plan.imatrix and plan.imatrix.file.name
+    if plan.imatrix:
+        copy_imatrix(plan.imatrix, path.with_name(plan.imatrix.file.name), replace=force)
+    write_text(path, recipe_text([layout.mix for layout in plan.layouts if layout.mix], name))
+    reporter.notice(f"Wrote the recipe {path}{f', and {name} beside it' if name else ''}.")
+
+
+def copy_imatrix(imatrix: Imatrix, path: Path, *, replace: bool) -> None:
+    """A file that is already the same is left alone."""
+    source = imatrix.file
+    if not (path.is_file() and LocalFile(path).sha256() == source.sha256()):
+        with whole_file(path, source.size(), replace, [source]) as output:
+            output.copy(0, source, 0, source.size())
