@@ -10,7 +10,7 @@ kernels = Extension(
     sources=sorted(map(str, folder.glob("*.c"))),
     depends=sorted(map(str, folder.glob("*.h"))),
     # A fused multiply and add rounds once where ggml rounds twice, and would change the bytes.
-    extra_compile_args=["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"],
+    extra_compile_args=["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-Werror=switch"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     py_limited_api=True,
     optional=True,

@@ -15,7 +15,7 @@ except ImportError:  # it is optional, so that a machine with no C compiler can 
     _kernels = None
 
 LANES = 16
-"""The widest path takes this many rows at once, so any other multiple wastes some."""
+"""The widest path encodes this many rows at once, so a multiple of it leaves no lane idle."""
 COPY, GGML = "copied", "ggml"
 
 _building = threading.Lock()

@@ -7,6 +7,9 @@
 #include "plain_types.h"
 #include "transpose.h"
 
+// What one step holds. The largest is a block of Q6_K, and none is under the 16 bytes of a store.
+enum { MOST_WEIGHTS = 256, MOST_BYTES = 210 };
+
 INLINE Floats widened(Type type, Ints bits) {
     return type == F16 ? from_f16(bits) : from_bf16(bits);
 }
@@ -67,9 +70,9 @@ INLINE void quantize(const Matrix *matrix, Type to, void (*encode_block)(const B
     const BlockSize size = block_size(to);
     const size_t width = matrix->width, row_size = width / size.weights * size.bytes;
     const bool is_plain = to == Q4_0 || to == Q4_1 || to == Q5_0 || to == Q5_1;
-    const size_t step = is_plain ? 256 : size.weights;
-    Floats x[256];
-    Ints bytes[210];
+    const size_t step = is_plain ? MOST_WEIGHTS : size.weights;
+    Floats x[MOST_WEIGHTS];
+    Ints bytes[MOST_BYTES];
     for (size_t first = 0; first < matrix->rows; first += LANES) {
         const void *rows[LANES];
         void *targets[LANES];
@@ -142,6 +145,6 @@ void ENCODE(const Matrix *matrix) {
     case IQ3_S: quantize(matrix, IQ3_S, encode_iq3_s); break;
     case IQ4_NL: quantize(matrix, IQ4_NL, encode_iq4_nl); break;
     case IQ4_XS: quantize(matrix, IQ4_XS, encode_iq4_xs); break;
-    default: cast(*matrix);
+    case F32: case F16: case BF16: cast(*matrix);  // no default, so that a missing type is an error
     }
 }
