@@ -28,6 +28,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "plan": converting.plan,
     "experts": converting.experts,
     "quantize": quantizing.quantize,
+    "ladder": quantizing.ladder,
     "small": quantizing.small_types,
     "kernels": kernels.kernels,
     "cores": quantizing.cores,
