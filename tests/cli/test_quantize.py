@@ -9,7 +9,7 @@ def test_a_ladder_from_the_shell(checkpoint, glmtool):
     assert next(line for line in plan.splitlines() if "ffn_up" in line).count("Q5_0") == 2
     run = glmtool("quantize", whole, *options, "--verbose")
     assert run.stdout == "m-q8_0.gguf\nm-q4_0.gguf\n"
-    assert "kernels: Q5_0, Q8_0." in run.stderr
+    assert "kernels: Q4_0, Q5_0, Q8_0." in run.stderr
     assert "By ggml's quantisers: Q4_0." in run.stderr
     again = glmtool("quantize", whole, *options, "--force", "--json")
     assert [file["type"] for file in json.loads(again.stdout)["files"]] == ["Q8_0", "Q4_0"]
