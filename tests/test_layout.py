@@ -90,3 +90,8 @@ def test_slow_imports_wait_until_they_are_needed(module, unwanted):
     program = f"import sys, {module}; {use}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not unwanted & set(loaded)
+
+
+def test_the_benchmarks_import(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts" / "lib")
+    assert "search" in import_module("benchmarks.__main__").BENCHMARKS

@@ -10,6 +10,8 @@ def test_a_ladder_from_the_shell(checkpoint, glmtool):
     run = glmtool("quantize", whole, *options, "--verbose")
     assert run.stdout == "m-q8_0.gguf\nm-q4_0.gguf\n"
     assert "kernels: Q4_0, Q5_0, Q8_0." in run.stderr
-    assert "By ggml's quantisers: Q4_0." in run.stderr
+    assert "ggml's quantisers" not in run.stderr
+    other = glmtool("quantize", whole, *options[:2], "--tensor-type", "ffn_up=mxfp4", "--verbose")
+    assert "By ggml's quantisers: MXFP4." in other.stderr
     again = glmtool("quantize", whole, *options, "--force", "--json")
     assert [file["type"] for file in json.loads(again.stdout)["files"]] == ["Q8_0", "Q4_0"]

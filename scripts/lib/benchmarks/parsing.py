@@ -7,7 +7,7 @@ from pathlib import Path
 
 from glmtool.markup.formats import FORMATS
 from glmtool.markup.reply import ReplyParser, ToolCall
-from tests.support.dialects import DIALECTS, WEATHER, Dialect
+from tests.support.dialects import DIALECTS, WEATHER, ReplyScript
 from tests.support.parsing import tokens_of
 
 from .measure import Target
@@ -33,7 +33,7 @@ def parse(options: argparse.Namespace, scratch: Path) -> list[Target]:
     return targets
 
 
-def _seconds(dialect: Dialect, size: int) -> float:
+def _seconds(dialect: ReplyScript, size: int) -> float:
     def cut(data: bytes) -> list[bytes]:
         return [data[n : n + _TOKEN_BYTES] for n in range(0, len(data), _TOKEN_BYTES)]
 
