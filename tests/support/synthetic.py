@@ -142,7 +142,10 @@ def write_large(folder, sizes, weight_map):
     pool = bfloat16(np.random.default_rng(0).normal(0, 0.02, 16_777_259))
 
     def make_tensor(name):
-        return bfloat16(np.ones(sizes[name])) if "norm" in name else np.resize(pool, sizes[name])
+        if "norm" in name:
+            return bfloat16(np.ones(sizes[name]))
+        # numpy's result would otherwise keep a copy of the whole pool alive for each expert.
+        return np.resize(pool[: np.prod(sizes[name])], sizes[name])
 
     write_shards(folder, weight_map, make_tensor)
     return folder
