@@ -28,7 +28,8 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
     elif origin.stream and not checkpoint.model.is_remote:
         reporter.notice(f"--stream has no effect, because {origin.source} is on this machine.")
     hand_off = hand_off_to_cluster(convert_checkpoint, options, reporter)
-    content = read_checkpoint(checkpoint, options.content, reporter)
+    writes_all = not (options.write.dry_run or options.write.share or hand_off)
+    content = read_checkpoint(checkpoint, options.content, reporter, read_ahead=writes_all)
     return _write(content, outputs, options, hand_off, reporter)
 
 

@@ -11,6 +11,7 @@ from ..markup.template_files import read_template_file
 from ..options.convert import ContentOptions
 from ..report import NeedsOptionError, Reporter
 from ..storage.gguf.header import Metadata
+from ..storage.read_ahead import reading_ahead
 from ..storage.tensor import LazyTensor
 from ..vocab import Vocab, has_tokenizer, read_vocab
 from .checkpoint.card import read_card
@@ -23,19 +24,21 @@ from .overrides import apply_overrides, read_overrides
 
 
 def read_checkpoint(
-    checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter
+    checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter, *, read_ahead: bool = False
 ) -> ModelContent:
+    """With `read_ahead`, the disk fetches the first tensors while the vocabulary is read."""
     chosen = options.chat_template and read_template_file(options.chat_template)
     overrides = options.metadata and read_overrides(options.metadata)
     model = read_model(checkpoint, options, reporter)
-    vocab = read_vocab(
-        checkpoint.tokenizer,
-        model.vocab_size,
-        reporter,
-        borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
-        pre_tokenizer=options.pre_tokenizer,
-        appended=model.appended_tokens,
-    )
+    with reading_ahead(model.tensors.values() if read_ahead else ()):
+        vocab = read_vocab(
+            checkpoint.tokenizer,
+            model.vocab_size,
+            reporter,
+            borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
+            pre_tokenizer=options.pre_tokenizer,
+            appended=model.appended_tokens,
+        )
     # A chosen template replaces them all, or llama.cpp would prefer a stale one for tools.
     templates = {DEFAULT: chosen} if chosen else checkpoint.templates()
     if vocab.add_bos and vocab.begins_with_glm_prefix(templates.get(DEFAULT, "")):

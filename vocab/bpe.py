@@ -62,7 +62,9 @@ def _token_finder(
 
     def find(start: np.ndarray, end: np.ndarray) -> np.ndarray:
         wanted = hashed(start, end)
-        at = np.searchsorted(known, wanted).clip(max=len(known) - 1)
+        order = np.argsort(wanted)  # a search in order stays in the processor's cache
+        at = np.empty_like(order)
+        at[order] = np.searchsorted(known, wanted[order]).clip(max=len(known) - 1)
         return np.where((known[at] == wanted) & (start < end), by_hash[at], -1)
 
     return find
