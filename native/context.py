@@ -16,7 +16,7 @@ from ..report import GlmtoolError, LlamaError
 from ..system.interrupt import deferred_interrupt
 from .library import OutOfMemoryError, backend, captured_log, ggml
 from .model import Model
-from .observer import Observer
+from .observer import GraphCallback
 
 _NO_ROOM, _NO_MEMORY = 1, -2
 _FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
@@ -52,7 +52,7 @@ class Context:
         slots: int = 1,
         outputs: int | None = None,
         exact: bool = False,
-        observer: Observer | None = None,
+        observer: GraphCallback | None = None,
     ) -> None:
         """`slots` sequences share `size` tokens. `exact` is for comparing logits.
 

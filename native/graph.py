@@ -16,7 +16,7 @@ _MROPE = 8  # a bit of the rope's mode
 
 
 class GgmlTensor(Structure):
-    """The fields of ggml_tensor, up to its name."""
+    """The fields of ggml_tensor."""
 
     _fields_ = (
         ("type", c_int),
@@ -31,6 +31,8 @@ class GgmlTensor(Structure):
         ("view_offset", c_size_t),
         ("data", c_void_p),
         ("name", c_char * 64),
+        ("extra", c_void_p),
+        ("padding", c_char * 8),
     )
 
 
@@ -49,14 +51,14 @@ def _model_fault(context: int, nodes: list[GgmlTensor]) -> str | None:
     if (window := api.llama_model_n_swa(model) % 2**32) > _MAX_WINDOW:
         return f"attention.sliding_window is {window}, over the limit of {_MAX_WINDOW}"
     api.llama_model_meta_val_str(model, b"general.architecture", architecture, len(architecture))
-    if nodes and architecture.value in _ALWAYS_ROTATED and "ROPE" not in map(_operation_of, nodes):
+    if nodes and architecture.value in _ALWAYS_ROTATED and "ROPE" not in map(operation_of, nodes):
         return "rope.dimension_count is 0"
     return None
 
 
 def _fault(node: GgmlTensor) -> str | None:
     """These are the assertions of ggml's CPU kernels that a GGUF's header can break."""
-    operation = _operation_of(node)
+    operation = operation_of(node)
     if operation == "ROPE":
         return _rope_fault(node)
     if operation in _NORMS:
@@ -88,7 +90,7 @@ def _rope_fault(node: GgmlTensor) -> str | None:
     return None
 
 
-def _operation_of(node: GgmlTensor) -> str:
+def operation_of(node: GgmlTensor) -> str:
     return ggml("ggml_op_name", c_char_p, c_int)(node.op).decode()
 
 

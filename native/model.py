@@ -31,9 +31,13 @@ class Model:
         hardware: Hardware = DEFAULT_HARDWARE,
         vocab_only: bool = False,
         is_dry: bool = False,
+        buffer_type: int | None = None,
         advance: Advance = lambda amount: None,
     ) -> None:
-        """A dry model reads no weight. It and its contexts only work out their buffers' sizes."""
+        """A dry model reads no weight. It and its contexts only work out their buffers' sizes.
+
+        A `buffer_type` takes every weight, wherever `hardware` would put it.
+        """
         self.path, self.hardware = path, hardware
         self.pointer = None
         self._api = api = llama() if vocab_only else backend()
@@ -41,6 +45,9 @@ class Model:
         parameters.n_gpu_layers = gpu_layers
         parameters.vocab_only = vocab_only
         self._kept_alive = [] if vocab_only else _place(api, parameters, hardware)
+        if buffer_type:
+            self._kept_alive.append(everything := (_Override * 2)(_Override(b".", buffer_type)))
+            parameters.tensor_buft_overrides = ctypes.addressof(everything)
         if is_dry:
             parameters.no_alloc, parameters.load_mode = True, api.LLAMA_LOAD_MODE_NONE
         size, reported = path.stat().st_size, 0

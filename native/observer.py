@@ -1,5 +1,6 @@
 """See the input of each multiplication by a weight, through llama.cpp's evaluation callback."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from ctypes import CFUNCTYPE, c_bool, c_char, c_char_p, c_int, c_size_t, c_void_p
 from itertools import count
@@ -25,14 +26,16 @@ class Product(NamedTuple):
     """The experts that each token was routed to."""
 
 
-class Observer:
-    """Calls `see` with the input of every multiplication by one of the named weights."""
+class GraphCallback(ABC):
+    """What a context calls for each node of its graph."""
 
-    def __init__(self, weights: Iterable[str], see: Callable[[Product], None]) -> None:
-        self._weights, self._see = frozenset(weights), see
+    def __init__(self) -> None:
         self._failure: BaseException | None = None
-        self._plain, self._routed = _operation(b"MUL_MAT"), _operation(b"MUL_MAT_ID")
-        self.callback = CFUNCTYPE(c_bool, c_void_p, c_bool, c_void_p)(self._on_node)
+        self.callback = CFUNCTYPE(c_bool, c_void_p, c_bool, c_void_p)(self._guarded)
+
+    @abstractmethod
+    def on_node(self, address: int, is_asking: bool) -> bool:
+        """llama.cpp first asks whether we want a node, and calls again once it is computed."""
 
     def raise_failure(self) -> None:
         """An exception cannot pass through C, so it waits for the end of the batch."""
@@ -40,8 +43,23 @@ class Observer:
             self._failure = None
             raise failure
 
-    def _on_node(self, address: int, is_asking: bool, _user_data: int) -> bool:
-        """llama.cpp first asks whether we want a node, and calls again once it is computed."""
+    def _guarded(self, address: int, is_asking: bool, _user_data: int) -> bool:
+        try:
+            return self.on_node(address, is_asking)
+        except BaseException as error:
+            self._failure = self._failure or error
+            return not is_asking
+
+
+class Observer(GraphCallback):
+    """Calls `see` with the input of every multiplication by one of the named weights."""
+
+    def __init__(self, weights: Iterable[str], see: Callable[[Product], None]) -> None:
+        super().__init__()
+        self._weights, self._see = frozenset(weights), see
+        self._plain, self._routed = _operation(b"MUL_MAT"), _operation(b"MUL_MAT_ID")
+
+    def on_node(self, address: int, is_asking: bool) -> bool:
         node = GgmlTensor.from_address(address)
         if node.op != self._plain and node.op != self._routed:
             return False
@@ -50,14 +68,9 @@ class Observer:
         name = (weight.name.split(b"#")[1:] or [weight.name])[0].decode(errors="replace")
         if is_asking:
             return name in self._weights and inputs.type == _F32 and not self._failure
-        try:
-            experts = None
-            if node.op == self._routed:
-                experts = _array(node.sources[2], np.int32)[0, 0]
-            matrices = weight.sizes[3], weight.sizes[2]
-            self._see(Product(name, matrices, _array(node.sources[1], np.float32), experts))
-        except BaseException as error:
-            self._failure = error
+        experts = _array(node.sources[2], np.int32)[0, 0] if node.op == self._routed else None
+        matrices = weight.sizes[3], weight.sizes[2]
+        self._see(Product(name, matrices, _array(node.sources[1], np.float32), experts))
         return True
 
 

@@ -1,0 +1,154 @@
+"""Copy the graph that llama.cpp builds for a chunk of tokens, and compute its nodes singly."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from ctypes import Structure, addressof, c_bool, c_char, c_int, c_size_t, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..report import LlamaError
+from .context import BatchToken, Context
+from .graph import GgmlTensor, operation_of
+from .hollow import hollow_model
+from .library import ggml
+from .observer import GraphCallback
+
+_IS_COMPUTED = 16  # a ggml_tensor_flag
+_ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A tensor of the graph. It names others by their places in the trace."""
+
+    tensor: GgmlTensor
+    """A copy, without its pointers."""
+    operation: str | None
+    """None if there is nothing to compute."""
+    sources: tuple[int | None, ...]
+    owner: int
+    """The node whose memory it is in. That is its own place unless it is a view."""
+    size: int
+    weight: str | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Four dimensions, outermost first."""
+        return tuple(self.tensor.sizes[::-1])
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A model's graph in the order in which it is computed, and its inputs for some chunks."""
+
+    nodes: list[Node]
+    inputs: list[dict[int, bytes]]
+    """For each chunk, the bytes that leaves start with. The rest, such as the cache, are zeros."""
+
+
+def record_trace(path: Path, chunks: np.ndarray) -> Trace:
+    """Only the file's header is read. Each row of `chunks` is a sequence of tokens."""
+    size, recorder, inputs, shared = chunks.shape[1], _Recorder(), [], {}
+    nodes: list[Node] = []
+    with (
+        hollow_model(path, size) as (model, weights),
+        closing(Context(model, size, 1, observer=recorder)) as context,
+    ):
+        for chunk in chunks.tolist():
+            context.trim(0, 0)
+            context.decode([BatchToken(0, n, token, True) for n, token in enumerate(chunk)])
+            addresses = recorder.take()
+            nodes = nodes or _copy(addresses, weights)
+            # Most inputs, such as the mask, are the same for every chunk.
+            found = _leaves(addresses, nodes).items()
+            inputs.append({place: shared.setdefault(data, data) for place, data in found})
+    return Trace(nodes, inputs)
+
+
+class _Recorder(GraphCallback):
+    """Notes each node, and keeps llama.cpp from computing it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._flags: dict[int, int] = {}
+
+    def on_node(self, address: int, is_asking: bool) -> bool:
+        node = GgmlTensor.from_address(address)
+        self._flags[address] = node.flags
+        node.flags &= ~_IS_COMPUTED
+        return False
+
+    def take(self) -> list[int]:
+        """The addresses of the last batch's tensors, each leaf just before its first use."""
+        ordered: dict[int, None] = {}
+        for address, flags in self._flags.items():
+            node = GgmlTensor.from_address(address)
+            node.flags = flags  # llama.cpp uses its graph again
+            ordered |= dict.fromkeys(filter(None, (*node.sources, node.view_source, address)))
+        self._flags.clear()
+        return list(ordered)
+
+
+def _copy(addresses: list[int], weights: Mapping[int, str]) -> list[Node]:
+    places, nodes = {address: place for place, address in enumerate(addresses)}, []
+    for address in addresses:
+        tensor = GgmlTensor.from_buffer_copy(GgmlTensor.from_address(address))
+        operation = operation_of(tensor)
+        size = ggml("ggml_nbytes", c_size_t, c_void_p)(address)
+        is_computed = size and tensor.flags & _IS_COMPUTED and operation not in _ONLY_VIEWS
+        sources, owner = tuple(map(places.get, tensor.sources)), tensor.view_source or address
+        tensor.buffer = tensor.view_source = tensor.data = tensor.extra = None
+        tensor.sources = type(tensor.sources)()
+        operation = operation if is_computed else None
+        nodes.append(Node(tensor, operation, sources, places[owner], size, weights.get(address)))
+    return nodes
+
+
+def _leaves(addresses: list[int], nodes: list[Node]) -> dict[int, bytes]:
+    needed = {nodes[at].owner for n in nodes if n.operation for at in n.sources if at is not None}
+    found = {}
+    for place, (address, node) in enumerate(zip(addresses, nodes, strict=True)):
+        if place in needed and not (node.operation or node.weight):
+            data = (c_char * node.size).from_address(GgmlTensor.from_address(address).data)
+            if np.frombuffer(data, np.uint8).any():
+                found[place] = bytes(data)
+    return found
+
+
+class _ContextParameters(Structure):
+    """ggml_init_params."""
+
+    _fields_ = (("size", c_size_t), ("buffer", c_void_p), ("allocates_nothing", c_bool))
+
+
+def compute(nodes: Sequence[Node], place: int, memory: Mapping[int, np.ndarray]) -> None:
+    """Compute one node with ggml's own kernel, on this thread. `memory` has each owner's bytes."""
+
+    def placed(at: int) -> GgmlTensor:
+        tensor = GgmlTensor.from_buffer_copy(nodes[at].tensor)
+        tensor.data = memory[nodes[at].owner].ctypes.data + tensor.view_offset
+        return tensor
+
+    node = placed(place)
+    sources = [None if at is None else placed(at) for at in nodes[place].sources]
+    node.sources[:] = [None if source is None else addressof(source) for source in sources]
+    with _one_node_graph() as (processor, graph):
+        ggml("ggml_graph_add_node", None, c_void_p, c_void_p)(graph, addressof(node))
+        if ggml("ggml_backend_graph_compute", c_int, c_void_p, c_void_p)(processor, graph):
+            raise LlamaError(f"ggml failed to compute {nodes[place].operation}.")
+
+
+@contextmanager
+def _one_node_graph() -> Iterator[tuple[int, int]]:
+    size = ggml("ggml_graph_overhead_custom", c_size_t, c_size_t, c_bool)(1, False)
+    context = ggml("ggml_init", c_void_p, _ContextParameters)(_ContextParameters(size, None, True))
+    processor = ggml("ggml_backend_cpu_init", c_void_p)()
+    try:
+        ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(processor, 1)
+        new_graph = ggml("ggml_new_graph_custom", c_void_p, c_void_p, c_size_t, c_bool)
+        yield processor, new_graph(context, 1, False)
+    finally:
+        ggml("ggml_backend_free", None, c_void_p)(processor)
+        ggml("ggml_free", None, c_void_p)(context)

@@ -1,0 +1,27 @@
+"""A traced graph, computed a piece at a time, gives what llama.cpp itself gives."""
+
+import numpy as np
+import pytest
+
+from glmtool.measure.replay import Replay
+from glmtool.measure.schedule import Schedule
+from glmtool.modelfile.model_file import open_whole_model
+from glmtool.native.trace import record_trace
+from tests.support import judges, reference
+from tests.support.families import CASES
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logits_equal_llama_cpps(family, case):
+    path, tokens = family(case).path, reference.tokens()
+    chunks = np.array([tokens, tokens[::-1]])
+    schedule = Schedule(record_trace(path, chunks))
+    replay = Replay(schedule, open_whole_model(path).lazy_tensors().__getitem__, threads=2)
+    last = len(schedule.nodes) - 1
+    schedule.last_use[schedule.nodes[last].owner] += 1
+    for stop in [*schedule.products, last + 1]:
+        replay.advance(stop)
+    found = replay.rows(last).reshape(2, len(tokens), -1)
+    for ours, chunk in zip(found, chunks, strict=True):
+        theirs = judges.logits(path, chunk.tolist())
+        assert np.median(np.abs(ours - theirs)) < 2e-3 * np.std(theirs)
