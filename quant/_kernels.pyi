@@ -21,3 +21,23 @@ def encode(
     /,
 ) -> None:
     """Fill the buffer `target` from rows of `width` weights. It releases the GIL."""
+
+def round_group(
+    path: str,
+    alphabet: tuple[int, int, int, bytes, bytes, bytes, bool],
+    targets: Any,
+    feedback: Any,
+    costs: Any,
+    scales: Any,
+    offsets: Any,
+    levels: Any,
+    chosen: Any,
+    /,
+) -> None:
+    """Round up to 32 columns of a multiple of 16 rows, with error feedback. It releases the GIL.
+
+    `targets` and `levels` have a line for each column, and `scales` and `offsets` one for each
+    attempt. Column i aims at its target plus `feedback[i, j]` of each earlier column's error, and
+    its squared miss counts `costs[i]` times. `chosen` gets each row's best attempt, as an int32,
+    and `levels` that attempt's levels. A weight is then level * scale - offset.
+    """

@@ -7,6 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType, quants
 
 from ..native.rows import from_float32, to_float32
+from ..report import SetupError
 from ..storage.gguf.header import byte_size
 
 try:
@@ -50,6 +51,31 @@ def encode(
         lattice = _lattice(target)
     _kernels.encode(path, rows, source, encoded, target, rows.shape[-1], importance, *lattice)
     return encoded
+
+
+def require_kernels() -> None:
+    if not (_kernels and _kernels.paths()):
+        raise SetupError(
+            "--gptq needs glmtool's C kernels, and this installation has none.",
+            "Install a C compiler, and then glmtool again.",
+        )
+
+
+def round_group(
+    alphabet: tuple[int, int, int, bytes, bytes, bytes, bool],
+    targets: np.ndarray,
+    feedback: np.ndarray,
+    costs: np.ndarray,
+    scales: np.ndarray,
+    offsets: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's levels, scale and offset in its best attempt. _kernels.pyi has the arguments."""
+    assert _kernels
+    rows = np.arange(targets.shape[1])
+    levels, chosen = np.empty_like(targets), np.empty(len(rows), np.int32)
+    arrays = targets, feedback, costs, scales, offsets, levels, chosen
+    _kernels.round_group(_kernels.paths()[0], alphabet, *arrays)
+    return levels, scales[chosen, rows], offsets[chosen, rows]
 
 
 @cache

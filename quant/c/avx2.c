@@ -10,6 +10,8 @@
 
 #define LANES 8
 #define ENCODE encode_avx2
+#define ROUND round_avx2
+#include "feedback.h"
 #include "matrix.h"
 
 #if defined(__clang__)

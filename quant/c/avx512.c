@@ -10,6 +10,8 @@
 
 #define LANES 16
 #define ENCODE encode_avx512
+#define ROUND round_avx512
+#include "feedback.h"
 #include "matrix.h"
 
 #if defined(__clang__)

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 // ggml's numbers.
 typedef enum {
@@ -56,8 +57,34 @@ typedef struct {
     const Lattice *lattice;   // for the types that have one
 } Matrix;
 
+typedef enum { EVEN, UNEVEN, GRID } Spacing;
+
+// The levels that a weight may take, before its scale. UNEVEN stands for IQ4's.
+typedef struct {
+    Spacing spacing;
+    int lowest, highest;  // only if EVEN. The rest are only for a GRID.
+    int dimensions, magnitude_count, point_count, has_even_signs;
+    const float *magnitudes, *points;
+    const uint8_t *halves;  // of each point, as numbers whose digits index `magnitudes`
+} Alphabet;
+
+enum { MOST_COLUMNS = 32, MOST_LANES = 16, SIDE_BY_SIDE = 4 };
+
+// The columns that share a scale. _kernels.pyi describes the arrays.
+typedef struct {
+    Alphabet alphabet;
+    int columns, attempts;
+    size_t rows;
+    const float *targets, *feedback, *costs, *scales, *offsets;
+    float *levels;
+    int32_t *chosen;
+} Group;
+
 void encode_4_lanes(const Matrix *matrix);
+void round_4_lanes(const Group *group);
 #if defined(__x86_64__)
 void encode_avx2(const Matrix *matrix);
+void round_avx2(const Group *group);
 void encode_avx512(const Matrix *matrix);
+void round_avx512(const Group *group);
 #endif

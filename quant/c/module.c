@@ -9,6 +9,7 @@
 typedef struct {
     const char *name;
     void (*encode)(const Matrix *);
+    void (*round)(const Group *);
 } Path;
 
 // Those that this processor can run, the widest first.
@@ -29,13 +30,19 @@ static void find_paths(void) {
     path_count = 0;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
-        paths[path_count++] = (Path){"AVX-512", encode_avx512};
+        paths[path_count++] = (Path){"AVX-512", encode_avx512, round_avx512};
     if (__builtin_cpu_supports("avx2") && has_f16c())
-        paths[path_count++] = (Path){"AVX2", encode_avx2};
-    paths[path_count++] = (Path){"SSE2", encode_4_lanes};
+        paths[path_count++] = (Path){"AVX2", encode_avx2, round_avx2};
+    paths[path_count++] = (Path){"SSE2", encode_4_lanes, round_4_lanes};
 #elif defined(__aarch64__)
-    paths[path_count++] = (Path){"NEON", encode_4_lanes};
+    paths[path_count++] = (Path){"NEON", encode_4_lanes, round_4_lanes};
 #endif
+}
+
+static const Path *path_named(const char *name) {
+    for (int n = 0; n < path_count; n++)
+        if (strcmp(paths[n].name, name) == 0) return &paths[n];
+    return NULL;
 }
 
 static PyObject *list_paths(PyObject *module, PyObject *unused) {
@@ -109,9 +116,7 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
             &capsule
         ))
         return NULL;
-    const Path *path = NULL;
-    for (int n = 0; n < path_count; n++)
-        if (strcmp(paths[n].name, name) == 0) path = &paths[n];
+    const Path *path = path_named(name);
     Matrix matrix = {from, to, source.buf, target.buf, 0, width, importance.buf};
     if (PyCapsule_IsValid(capsule, LATTICE))
         matrix.lattice = PyCapsule_GetPointer(capsule, LATTICE);
@@ -132,11 +137,68 @@ static PyObject *encode(PyObject *module, PyObject *arguments) {
     return NULL;
 }
 
+enum { TARGETS, FEEDBACK, COSTS, SCALES, OFFSETS, LEVELS, CHOSEN, ARRAYS };
+
+// Counts the rows, the columns and the attempts. False unless every array has the size for them.
+static bool measure_group(Group *group, const Py_buffer *arrays) {
+    const size_t rows = arrays[CHOSEN].len / 4, columns = arrays[COSTS].len / 4;
+    if (!rows || rows % MOST_LANES || columns % 8 || columns > MOST_COLUMNS) return false;
+    const size_t attempts = arrays[SCALES].len / 4 / rows, sizes[ARRAYS] = {
+        columns * rows, columns * columns, columns, attempts * rows, attempts * rows,
+        columns * rows, rows,
+    };
+    for (int n = 0; n < ARRAYS; n++)
+        if ((size_t)arrays[n].len != 4 * sizes[n]) return false;
+    group->rows = rows, group->columns = columns, group->attempts = attempts;
+    return true;
+}
+
+static bool measure_grid(Alphabet *grid, size_t magnitudes, size_t points, size_t halves) {
+    grid->magnitude_count = magnitudes / 4, grid->point_count = halves / 2;
+    grid->dimensions = halves ? points / 2 / halves : 0;
+    return grid->spacing != GRID ||
+           (grid->point_count <= 1024 && ((grid->dimensions == 8 && grid->magnitude_count == 3) ||
+                                          (grid->dimensions == 4 && grid->magnitude_count == 8)));
+}
+
+static PyObject *round_group(PyObject *module, PyObject *arguments) {
+    const char *name;
+    Group group;
+    Alphabet *alphabet = &group.alphabet;
+    Py_ssize_t magnitudes, points, halves;
+    Py_buffer arrays[ARRAYS];
+    if (!PyArg_ParseTuple(
+            arguments, "s(iiiy#y#y#p)y*y*y*y*y*w*w*", &name, &alphabet->spacing, &alphabet->lowest,
+            &alphabet->highest, &alphabet->magnitudes, &magnitudes, &alphabet->points, &points,
+            &alphabet->halves, &halves, &alphabet->has_even_signs, arrays + TARGETS,
+            arrays + FEEDBACK, arrays + COSTS, arrays + SCALES, arrays + OFFSETS, arrays + LEVELS,
+            arrays + CHOSEN
+        ))
+        return NULL;
+    group.targets = arrays[TARGETS].buf, group.feedback = arrays[FEEDBACK].buf;
+    group.costs = arrays[COSTS].buf, group.scales = arrays[SCALES].buf;
+    group.offsets = arrays[OFFSETS].buf, group.levels = arrays[LEVELS].buf;
+    group.chosen = arrays[CHOSEN].buf;
+    const Path *path = path_named(name);
+    bool is_valid = path && measure_group(&group, arrays) &&
+                    measure_grid(alphabet, magnitudes, points, halves);
+    if (is_valid) {
+        Py_BEGIN_ALLOW_THREADS
+        path->round(&group);
+        Py_END_ALLOW_THREADS
+    }
+    for (int n = 0; n < ARRAYS; n++) PyBuffer_Release(arrays + n);
+    if (is_valid) Py_RETURN_NONE;
+    PyErr_SetString(PyExc_ValueError, "the path, the alphabet and the sizes do not agree");
+    return NULL;
+}
+
 static PyMethodDef functions[] = {
     {"paths", list_paths, METH_NOARGS, NULL},
     {"supports", supports, METH_VARARGS, NULL},
     {"lattice", lattice, METH_VARARGS, NULL},
     {"encode", encode, METH_VARARGS, NULL},
+    {"round_group", round_group, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,0 +1,1 @@
+"""Round a matrix with error feedback, into the blocks of ggml's own types."""

@@ -1,0 +1,64 @@
+"""How much each error in a row of weights costs, given the inputs that the matrix has seen."""
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky
+
+_FLOOR = 0.01
+_DOUBT = 0.5
+
+
+def damped(moments: np.ndarray, count: float) -> np.ndarray:
+    """H, from the sum of the outer products of `count` inputs.
+
+    The fewer inputs there are for each column, the nearer it is to a diagonal. It has an inverse.
+    """
+    diagonal = moments.diagonal()
+    typical = np.median(diagonal[diagonal > 0]) if diagonal.any() else 1
+    doubt = _FLOOR + _DOUBT * len(moments) / max(count, 1)
+    result = moments.copy()
+    np.einsum("ii->i", result)[:] += doubt * (0.5 * diagonal + typical)
+    return result
+
+
+class Metric:
+    """H, factored for rounding groups of `group` columns in turn, `step` columns at a time."""
+
+    def __init__(self, hessian: np.ndarray, group: int, step: int) -> None:
+        self.order = _costliest_first(hessian.diagonal(), group, step)
+        backwards = self.order[::-1]
+        self._upper = cholesky(
+            hessian[np.ix_(backwards, backwards)].T, overwrite_a=True, check_finite=False
+        )
+        self.lower = np.ascontiguousarray(self._upper[::-1, ::-1])
+        """An error e costs |lower @ e|², so column k's term has only the errors up to k."""
+        own = _diagonal_blocks(self.lower, group)
+        self.inverses = np.linalg.inv(own.astype(np.float64)).astype(np.float32)
+        """For each group: turns what earlier errors leave in its terms into a change of weights."""
+        same_step = np.kron(np.eye(group // step), np.ones((step, step))).astype(np.float32)
+        self.feedback = np.linalg.solve((own * same_step).astype(np.float64), own).astype(
+            np.float32
+        )
+        """For each group: how its earlier steps' errors move the weights of its later ones."""
+        self.costs = np.square(own * same_step).sum(axis=1)
+        """For each group: what a squared error costs in each column."""
+
+    def solve(self, rows: np.ndarray) -> np.ndarray:
+        """rows @ H⁻¹."""
+        backwards, solved = self.order[::-1], np.empty_like(rows)
+        solved[:, backwards] = cho_solve(
+            (self._upper, False), rows[:, backwards].T, check_finite=False
+        ).T
+        return solved
+
+
+def _costliest_first(diagonal: np.ndarray, group: int, step: int) -> np.ndarray:
+    """Early columns leave the most others to take up their error. Groups and steps stay whole."""
+    steps = diagonal.reshape(-1, group // step, step).sum(axis=2)
+    groups = np.argsort(-steps.sum(axis=1), kind="stable")
+    within = np.argsort(-steps[groups], axis=1, kind="stable")
+    return ((groups[:, None] * group + within * step)[..., None] + np.arange(step)).ravel()
+
+
+def _diagonal_blocks(matrix: np.ndarray, size: int) -> np.ndarray:
+    count = len(matrix) // size
+    return np.einsum("aiaj->aij", matrix.reshape(count, size, count, size))

@@ -1,0 +1,101 @@
+"""Rounding one matrix with error feedback. The gguf package decodes what we pack."""
+
+import gguf
+import numpy as np
+import pytest
+
+from glmtool.quant.gptq.evidence import Evidence, Pool, Samples
+from glmtool.quant.gptq.formats import FORMATS
+from glmtool.quant.gptq.rounding import round_rows
+from tests.support import judges
+
+WIDTH, ALL = 512, slice(None)
+Q4_K = gguf.GGMLQuantizationType.Q4_K
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def correlated(count, seed):
+    """Inputs whose directions differ in strength, as a real model's do."""
+    strengths = np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.6
+    return normal(count, WIDTH, seed=seed) * strengths @ normal(WIDTH, WIDTH, seed=99)
+
+
+def samples(inputs, gaps=None, drift=None):
+    gaps = np.zeros_like(inputs) if gaps is None else gaps
+    return Samples(inputs.copy(), gaps, drift).tempered()
+
+
+def with_feedback(rows, kind, seen, pool=None):
+    evidence = Evidence(seen, pool, len(rows))
+    metric = evidence.metric(kind)
+    data = round_rows(evidence.aim(rows, ALL, metric), kind, metric)
+    return gguf.dequantize(np.ascontiguousarray(data), kind)
+
+
+def plainly(rows, kind, inputs):
+    data = judges.ggml_quantized(rows, kind, np.square(inputs).mean(axis=0))
+    return gguf.dequantize(data.reshape(len(rows), -1), kind)
+
+
+@pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.name)
+def test_each_type_beats_ggmls_rounding_on_unseen_inputs(kind):
+    rows, inputs, unseen = normal(21, WIDTH), correlated(4000, 1), samples(correlated(500, 2))
+    ours = unseen.error(rows, ALL, with_feedback(rows, kind, samples(inputs)))
+    assert ours < 0.6 * unseen.error(rows, ALL, plainly(rows, kind, inputs))
+
+
+AWKWARD = {
+    "none": lambda inputs: inputs[:0],
+    "zeros": lambda inputs: 0 * inputs,
+    "all alike": lambda inputs: np.ones_like(inputs),
+    "dead columns": lambda inputs: inputs * (np.arange(WIDTH) % 3 == 0),
+    "one live column": lambda inputs: inputs * (np.arange(WIDTH) == 7),
+    "tiny": lambda inputs: inputs * np.float32(1e-18),
+    "overflowed": lambda inputs: np.where(inputs > 5, np.float32("inf"), inputs),
+    "not a number": lambda inputs: inputs * np.float32("nan"),
+}
+
+
+@pytest.mark.parametrize("spoil", AWKWARD.values(), ids=AWKWARD)
+@pytest.mark.parametrize("kind", ["Q4_K", "Q4_0", "IQ3_XXS"])
+def test_a_singular_h_still_rounds_well(spoil, kind):
+    rows, kind = normal(16, WIDTH), gguf.GGMLQuantizationType[kind]
+    rows[3], rows[4, :256] = 0, 0
+    found = with_feedback(rows, kind, samples(spoil(correlated(300, 1))))
+    assert np.square(found - rows).mean() < 0.15 and not found[3].any()
+
+
+@pytest.mark.parametrize("height", [16, 400])
+def test_the_error_of_earlier_layers_is_mended(height):
+    rows = normal(height, WIDTH)
+    seen, unseen = (samples(x, gaps=0.4 * x) for x in (correlated(4000, 1), correlated(500, 2)))
+    left_alone = unseen.error(rows, ALL, rows)
+    assert unseen.error(rows, ALL, with_feedback(rows, Q4_K, seen)) < 0.4 * left_alone
+
+
+def test_a_drift_in_the_residual_is_mended():
+    rows, error = normal(16, WIDTH), 0.4 * normal(WIDTH, 16, seed=5)
+    seen, unseen = (samples(x, drift=x @ error) for x in (correlated(4000, 1), correlated(500, 2)))
+    left_alone = unseen.error(rows, ALL, rows)
+    assert unseen.error(rows, ALL, with_feedback(rows, Q4_K, seen)) < 0.4 * left_alone
+
+
+def test_a_row_moves_only_a_little_and_an_empty_one_not_at_all():
+    rows, inputs = normal(16, WIDTH), correlated(2000, 1)
+    rows[0] = 0
+    found = with_feedback(rows, Q4_K, samples(inputs, drift=100 * inputs[:, :16]))
+    assert not found[0].any() and np.linalg.norm(found - rows) < 0.3 * np.linalg.norm(rows)
+
+
+def test_an_expert_with_few_tokens_leans_on_its_layer():
+    rows, unseen = normal(32, WIDTH), samples(correlated(500, 2))
+    layer, own = correlated(4000, 1), samples(correlated(10, 3))
+    plain = unseen.error(rows, ALL, plainly(rows, Q4_K, layer))
+    alone, pooled = (
+        unseen.error(rows, ALL, with_feedback(rows, Q4_K, own, pool))
+        for pool in (None, Pool.of(samples(layer)))
+    )
+    assert pooled < 0.6 * plain and alone < 1.1 * plain
