@@ -19,7 +19,7 @@ from ..system.resources import usable_cores
 from .cluster import HandOff, Share
 from .plan import Plan
 from .result import Conversion, describe
-from .stream import write_plan
+from .stream import Rounded, write_plan
 
 _MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
 
@@ -50,7 +50,7 @@ def deliver(
             if pending and hand_off:
                 _hand_off(hand_off, outputs, pending, resumables)
             elif pending:
-                _fetch_and_write(plan, pending, options, reporter)
+                _fetch_and_write(plan, outputs, pending, options, reporter)
     return describe(plan, [list(files) for files in outputs], tuple(ours))
 
 
@@ -86,19 +86,27 @@ def _hand_off(
         )
 
 
-def _fetch_and_write(plan: Plan, files: Files, options: WriteOptions, reporter: Reporter) -> None:
+def _fetch_and_write(
+    plan: Plan, outputs: list[Files], files: Files, options: WriteOptions, reporter: Reporter
+) -> None:
     for source, file in _needed(plan, files):
         source.path(file)
     for path in () if options.resumes else files:
         record_of(path).unlink(missing_ok=True)
-    write_plan(
-        plan,
-        files,
-        replace=options.force or options.resumes,
-        one_by_one=options.resumes,
-        threads=options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
-        reporter=reporter,
-    )
+    with ExitStack() as stack:
+        rounded: Rounded = {}
+        for layout, paths in zip(plan.layouts, outputs, strict=True):
+            if plan.rounder and layout.mix and layout.mix.gptq and paths.keys() & files:
+                rounded |= dict.fromkeys(paths, stack.enter_context(plan.rounder.rounded(layout)))
+        write_plan(
+            plan,
+            files,
+            rounded,
+            replace=options.force or options.resumes,
+            one_by_one=options.resumes,
+            threads=options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
+            reporter=reporter,
+        )
 
 
 def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:

@@ -37,8 +37,15 @@ def read_outputs(options: TypeOptions) -> Outputs:
             "quantised type.",
             "Name one with --outtype.",
         )
+    if options.gptq and all(mix.type.as_float is not None for mix in mixes):
+        raise OptionError(
+            "--gptq is for a quantised type.", "Name one with --outtype, or give --target-size."
+        )
     mixes = [
-        replace(m, tuning=m.tuning.over(tuning)) if m.type.as_float is None else m for m in mixes
+        replace(mix, tuning=mix.tuning.over(tuning), gptq=mix.gptq or options.gptq)
+        if mix.type.as_float is None
+        else mix
+        for mix in mixes
     ]
     if any(mix.target and mix.tuning.pure for mix in mixes):
         raise OptionError("--pure leaves a target size nothing to choose.", "Leave one out.")

@@ -1,9 +1,10 @@
 """Decide everything about each GGUF, down to each byte's offset, before a weight is read."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
 
@@ -16,10 +17,11 @@ from ..report import OptionError, Reporter, human_size, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.gguf.header import Metadata, byte_size, pre_encoded
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
+from ..storage.tensor import LazyTensor
 from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
 from .content import ModelContent
 
-_IMATRIX_KEYS = "quantize.imatrix."
+_KEYS_OF_THE_ROUNDING = ("quantize.imatrix.", "glmtool.gptq.")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Layout:
     """None when there are no tensors."""
     files: list[FileLayout]
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
+    has_feedback: bool = False
+    """False, even with --gptq, if that covers none of its types."""
 
     @property
     def size(self) -> int:
@@ -53,6 +57,23 @@ class MixSearch:
     stock_kl_divergence: float | None = None
 
 
+class Rounder(Protocol):
+    """Rounds a model with error feedback. Unlike plain rounding, that must precede the writing."""
+
+    @property
+    def covered(self) -> frozenset[str]:
+        """The tensors that it reaches."""
+        ...
+
+    def keys(self, types: Types) -> Metadata:
+        """What the header of a file with these types says about its rounding."""
+        ...
+
+    def rounded(self, layout: Layout) -> AbstractContextManager[Mapping[str, LazyTensor]]:
+        """The tensors that it makes for this output, already in their types."""
+        ...
+
+
 @dataclass(frozen=True)
 class Plan:
     """A model's content, and where each of its bytes goes in each output."""
@@ -63,6 +84,8 @@ class Plan:
     imatrix: Imatrix | None = None
     searches: Mapping[str, MixSearch] = field(default_factory=dict)
     """By the name of each output that had a target."""
+    rounder: Rounder | None = None
+    """For the outputs that are rounded with error feedback."""
 
     @property
     def inputs(self) -> list[LocalFile]:
@@ -79,12 +102,14 @@ def make_plan(
     *,
     imatrix: Imatrix | None = None,
     awaited: frozenset[str] = frozenset(),
+    rounder: Rounder | None = None,
     allow_requantize: bool = False,
     shards: ShardOptions = UNSPLIT,
 ) -> Plan:
     """With no mix, there is one file in the source's own precision.
 
-    A plan may count on a matrix that will cover the `awaited` tensors, but cannot be written then.
+    The `awaited` tensors will have calibration data: from the `rounder`, or from a matrix that is
+    still to be made. In the second case the plan cannot be written.
     """
     tensors = content.tensors
     if not tensors:
@@ -115,10 +140,11 @@ def make_plan(
                 TensorEntry(n, t.shape, types[n], byte_size(types[n], t.weights))
                 for n, t in tensors.items()
             )
-            files = lay_out_files(_with_type(metadata, mix, imatrix), entries, shards)
+            keys = rounder.keys(types) if rounder and mix.gptq else {}
+            files = lay_out_files({**_with_type(metadata, mix, imatrix), **keys}, entries, shards)
             warn_of_large_shards(files, shards, reporter)
-            layouts.append(Layout(mix, files, choice.fallbacks))
-    return Plan(content, layouts, coverage, imatrix)
+            layouts.append(Layout(mix, files, choice.fallbacks, has_feedback=bool(keys)))
+    return Plan(content, layouts, coverage, imatrix, rounder=rounder)
 
 
 def warn_of_large_shards(
@@ -133,7 +159,7 @@ def warn_of_large_shards(
 
 
 def _with_type(metadata: Metadata, mix: Mix, imatrix: Imatrix | None) -> Metadata:
-    kept = {key: value for key, value in metadata.items() if not key.startswith(_IMATRIX_KEYS)}
+    kept = {k: value for k, value in metadata.items() if not k.startswith(_KEYS_OF_THE_ROUNDING)}
     return {
         **kept,
         Keys.General.FILE_TYPE: mix.type.number,

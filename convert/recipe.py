@@ -10,8 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..quant.mix import Mix, Tuning, mix_of_bits, mix_of_size, read_tuning
-from ..quant.types import parse_file_type
+from ..quant.mix import Mix, Tuning, mix_of_bits, mix_of_size, read_tuning, usual_mix
 from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
@@ -30,6 +29,7 @@ class _OutputTable(BaseModel, extra="forbid"):
     output_tensor_type: str | None = None
     token_embedding_type: str | None = None
     pure: bool = False
+    gptq: bool = False
 
 
 def read_recipe(path: Path) -> tuple[list[Mix], Path | None]:
@@ -61,17 +61,18 @@ def _read_output(name: str, table: Any) -> Mix:
         raise InputError("An output must be named in letters, digits and _ . + -.")
     output = validated(_OutputTable, table)
     deciding = {"type", "target_size", "target_bpw"}
-    tuning = read_tuning(**output.model_dump(exclude=deciding))
+    tuning = read_tuning(**output.model_dump(exclude={*deciding, "gptq"}))
     if len(deciding & output.model_fields_set) > 1:
         raise InputError("An output takes only one of type, target_size and target_bpw.")
     if output.target_size is not None:
-        return replace(mix_of_size(output.target_size), name=name, tuning=tuning)
-    if output.target_bpw is not None:
-        return replace(mix_of_bits(output.target_bpw), name=name, tuning=tuning)
-    kind = parse_file_type(output.type or name)
-    if kind.as_float is not None and tuning != Tuning():
-        raise InputError(f"{kind.name} is not quantised, so it takes no other key than type.")
-    return Mix(name, kind, tuning)
+        mix = mix_of_size(output.target_size)
+    elif output.target_bpw is not None:
+        mix = mix_of_bits(output.target_bpw)
+    else:
+        mix = usual_mix(output.type or name)
+    if mix.type.as_float is not None and (tuning != Tuning() or output.gptq):
+        raise InputError(f"{mix.name} is not quantised, so it takes no other key than type.")
+    return replace(mix, name=name, tuning=tuning, gptq=output.gptq)
 
 
 def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:
@@ -89,6 +90,7 @@ def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:
             f"{key} = {_quoted(kind.name)}" for key, kind in types.items() if kind is not None
         ]
         lines += ["pure = true"] if tuning.pure else []
+        lines += ["gptq = true"] if mix.gptq else []
         lines += ["", f"[{table}.tensor_types]"] if tuning.patterns else []
         # Only the first of two equal patterns has any effect, and TOML takes a key once.
         first = dict(reversed(tuning.patterns))

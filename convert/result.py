@@ -42,6 +42,8 @@ class OutputFile:
     """The paths of all of its shards, in order. `size` is their total."""
     search: MixSearch | None = None
     """None unless the file had a target size."""
+    gptq: bool = False
+    """True if it was rounded with error feedback."""
 
 
 @dataclass(frozen=True)
@@ -81,4 +83,5 @@ def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
         bits,
         tuple(paths),
         mix and plan.searches.get(mix.name),
+        layout.has_feedback,
     )

@@ -60,6 +60,8 @@ class _File:
 
 Places = dict[GGMLQuantizationType, list[tuple[_File, int]]]
 """For each type that a tensor has somewhere: the files, and where in each the tensor begins."""
+Rounded = dict[Path, Mapping[str, LazyTensor]]
+"""For some files: the tensors that are already in their types, and only need to be copied."""
 
 
 class _Chunk(NamedTuple):
@@ -75,6 +77,7 @@ class _Chunk(NamedTuple):
 def write_plan(
     plan: Plan,
     layouts: Mapping[Path, FileLayout],
+    rounded: Rounded,
     *,
     replace: bool,
     one_by_one: bool,
@@ -87,10 +90,12 @@ def write_plan(
         total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
         homes: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
+        sources: dict[_File, Mapping[str, LazyTensor]] = {}
         for path, layout in layouts.items():
             opening = whole_file(path, layout.size, replace, plan.inputs)
             file = _File(opening, layout, advance, is_early=one_by_one)
             stack.push(file.stack)
+            sources[file] = rounded.get(path, {})
             for name in layout.tensors:
                 homes[name].append(file)
             if not (one_by_one and layout.tensors):
@@ -98,7 +103,9 @@ def write_plan(
         tensors = {name: tensor for name, tensor in plan.content.tensors.items() if homes[name]}
         schedule = (extent.span() for tensor in tensors.values() for extent in tensor.all_extents)
         prefetcher = stack.enter_context(closing(Prefetcher(schedule)))
-        run_all(_write, _chunks(plan, tensors, homes, prefetcher), threads, prefetcher.stop)
+        run_all(
+            _write, _chunks(plan, tensors, homes, sources, prefetcher), threads, prefetcher.stop
+        )
 
 
 def _write(chunk: _Chunk) -> None:
@@ -115,6 +122,7 @@ def _chunks(
     plan: Plan,
     tensors: Mapping[str, LazyTensor],
     homes: Mapping[str, list[_File]],
+    sources: Mapping[_File, Mapping[str, LazyTensor]],
     prefetcher: Prefetcher,
 ) -> Iterator[_Chunk]:
     position = 0
@@ -122,16 +130,20 @@ def _chunks(
         places: Places = {}
         for file in homes[name]:
             file.open()
-            kind = GGMLQuantizationType(file.layout.tensors[name].type)
-            places.setdefault(kind, []).append((file, file.layout.start(name)))
+            place = file, file.layout.start(name)
+            if ready := sources[file].get(name):
+                for start, stop in ready.spans(CHUNK_WEIGHTS):
+                    yield _Chunk(ready, start, stop, {ready.type: [place]}, None)
+            else:
+                kind = GGMLQuantizationType(file.layout.tensors[name].type)
+                places.setdefault(kind, []).append(place)
         step = max(CHUNK_WEIGHTS // tensor.shape[-1], 1)
         step -= step % LANES if step > 2 * LANES else 0
-        # Each expert has an importance of its own, so then no chunk spans two.
         importance = plan.coverage.importance.get(name)
-        span = tensor.shape[-2] if importance else tensor.rows
+        # Each expert has an importance of its own. Without one, a chunk may span several.
+        matrices = tensor if importance else tensor.band(0, tensor.rows)
         stored = sum(extent.size for extent in tensor.all_extents)
-        for first in range(0, tensor.rows, span):
-            for start in range(first, first + span, step):
-                prefetcher.reach(position + stored * start // tensor.rows)
-                yield _Chunk(tensor, start, min(start + step, first + span), places, importance)
+        for start, stop in matrices.spans(step * tensor.shape[-1]) if places else ():
+            prefetcher.reach(position + stored * start // tensor.rows)
+            yield _Chunk(tensor, start, stop, places, importance)
         position += stored

@@ -9,7 +9,7 @@ from ..report import OptionError
 from .declare import Flag
 from .output import WriteOptions
 from .running import GpuLayers
-from .search import SearchOptions, TargetBits, TargetSizes
+from .search import Gptq, SearchOptions, TargetBits, TargetSizes
 
 Revision = Annotated[str | None, Flag("--revision REF", "The branch, tag or commit of a Hub id.")]
 Stream = Annotated[
@@ -54,6 +54,7 @@ class TypeOptions:
     ] = None
     target_size: TargetSizes = None
     target_bpw: TargetBits = None
+    gptq: Gptq = False
     recipe: RecipeFile = None
     imatrix: ImatrixFile = None
     tensor_types: Annotated[

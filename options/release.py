@@ -10,7 +10,7 @@ from .convert import ImatrixFile, RecipeFile, Revision, Stream, TypeOptions
 from .declare import Flag
 from .measure import MaxKl, TextOptions
 from .output import EmptyFirstShard, Force, ShardOptions
-from .search import SearchOptions, TargetBits, TargetSizes
+from .search import Gptq, SearchOptions, TargetBits, TargetSizes
 
 LADDER = "q8_0,q6_k,q5_k_m,q4_k_m"
 SHARD_SIZE = "48G"  # the Hub has refused files over 50 GB
@@ -27,6 +27,7 @@ class ReleaseOptions:
     ] = None
     target_size: TargetSizes = None
     target_bpw: TargetBits = None
+    gptq: Gptq = False
     recipe: RecipeFile = None
     baseline: Annotated[
         str | None, Flag("--baseline TYPE", "The type to measure against. Default: the source's.")
@@ -62,6 +63,7 @@ class ReleaseOptions:
             outtype=self.outtype or (None if is_named else LADDER),
             target_size=self.target_size,
             target_bpw=self.target_bpw,
+            gptq=self.gptq,
             recipe=self.recipe,
             imatrix=self.imatrix,
         )

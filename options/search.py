@@ -22,6 +22,10 @@ TargetBits = Annotated[
     Flag("--target-bpw N", "Find the best mix of at most N bits a weight.", repeats=True),
 ]
 
+Gptq = Annotated[
+    bool, Flag("--gptq", "Round with error feedback: a better model in the same bytes, but slower.")
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions:
@@ -29,7 +33,7 @@ class SearchOptions:
 
     calibrate: Annotated[
         Path | None,
-        Flag("--calibrate FILE", "Make an importance matrix from this text or dataset."),
+        Flag("--calibrate FILE", "The text or dataset that the model is calibrated on."),
     ] = None
     calibration_chunks: Annotated[
         int | None, Flag("--calibration-chunks N", "The most chunks to calibrate on. Default: all.")

@@ -41,6 +41,11 @@ def encode_rows(
         yield kernels.encode(rows, kind, target, importance)
 
 
+def require_encodable(rows: np.ndarray, target: GGMLQuantizationType, origin: str) -> None:
+    """Refuse the F32 rows that `encode_rows` would refuse."""
+    _require_room(origin, float(np.abs(rows).max()), target)
+
+
 def _require_room(origin: str, largest: float, target: GGMLQuantizationType) -> None:
     if not math.isfinite(largest):
         raise DamagedError(

@@ -55,6 +55,8 @@ class Mix:
     tuning: Tuning
     target: Target | None = None
     """If it has one, its types are still to be found. `tuning` then pins some of them."""
+    gptq: bool = False
+    """True if its weights are rounded with error feedback."""
 
 
 def read_tuning(

@@ -22,6 +22,25 @@ SPLITS = 20
 _BANDS = 3  # between the first and the last layer
 _END_FACTOR = 3  # the prior for the first and the last layer, beside the others
 _LEAST = 1e-12  # a probe that shows nothing must still prefer a finer type
+# The share of a matrix's error that error feedback leaves, on held-out tokens of SmolLM2-135M.
+_LEFT_BY_FEEDBACK = {
+    "Q2_K": 0.54,
+    "Q3_K": 0.47,
+    "Q4_K": 0.53,
+    "Q5_K": 0.50,
+    "Q6_K": 0.39,
+    "Q4_0": 0.44,
+    "Q4_1": 0.55,
+    "Q5_0": 0.43,
+    "Q5_1": 0.55,
+    "IQ4_NL": 0.48,
+    "IQ4_XS": 0.48,
+    "IQ2_XXS": 0.48,
+    "IQ2_XS": 0.48,
+    "IQ2_S": 0.46,
+    "IQ3_XXS": 0.49,
+    "IQ3_S": 0.44,
+}
 
 Group = tuple[str, ...]
 Distortions = Mapping[str, Mapping[str, Distortion]]
@@ -72,10 +91,12 @@ class Costs(NamedTuple):
     """A tensor that is not here is taken to be of random numbers."""
     input_weight: float = 1
     """How much an error in a matrix's input counts, beside one in its weights."""
+    has_feedback: bool = False
 
     def of(self, name: str, kind: GGMLQuantizationType) -> float:
         found = self.distortions[name][kind.name] if name in self.distortions else _typical(kind)
-        return self.sensitivities[name] * (found.weights + self.input_weight * found.inputs)
+        left = _LEFT_BY_FEEDBACK.get(kind.name, 1) if self.has_feedback else 1
+        return self.sensitivities[name] * (left * found.weights + self.input_weight * found.inputs)
 
     def stressing(self, name: str, factor: float) -> "Costs":
         return self._replace(

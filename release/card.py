@@ -107,6 +107,8 @@ def _method(manifest: Fields) -> list[str]:
         )
         made = f"the importance matrix {_text(matrix['file'])}{text}"
         paragraphs += [f"Quantised with {made}: {', '.join(users)}."] if users else []
+    if rounded := [_text(model["name"]) for model in manifest["models"] if model["gptq"]]:
+        paragraphs.append(f"Rounded with error feedback (GPTQ): {', '.join(rounded)}.")
     return paragraphs
 
 

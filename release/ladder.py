@@ -58,8 +58,8 @@ def write_ladder(
     search, plans = options.search, []
     if search.save_recipe:
         require_savable(search.save_recipe, content.inputs, write)
-    # A search calibrates for itself, since it holds some of the text out.
-    if not any(mix.target for mix in outputs.mixes):
+    # A search and error feedback calibrate for themselves, since they hold some of the text out.
+    if not any(mix.target or mix.gptq for mix in outputs.mixes):
         corpus, search = search.corpus, replace(search, calibrate=None, calibration_chunks=None)
     else:
         corpus = None

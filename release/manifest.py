@@ -55,6 +55,7 @@ def manifest_fields(
                 "size": model.size,
                 "bits_per_weight": model.bits_per_weight,
                 "uses_imatrix": model in ladder.calibrated,
+                "gptq": model.gptq,
                 "quality": quality and asdict(quality),
             }
             for model, quality in zip(ladder.models, qualities, strict=True)

@@ -135,6 +135,7 @@ def release(
     outtype: str | Sequence[str] | None = None,
     target_size: int | str | Sequence[int | str] | None = None,
     target_bpw: float | str | Sequence[float | str] | None = None,
+    gptq: bool = False,
     recipe: str | Path | None = None,
     baseline: str | None = None,
     calibrate: str | Path | None = None,

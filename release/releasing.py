@@ -45,7 +45,7 @@ class Release:
 
 def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Reporter) -> Release:
     source, folder, outputs = options.source, options.folder, read_outputs(options.types)
-    if options.search.calibrate and outputs.imatrix:
+    if options.search.calibrate and outputs.imatrix and not any(m.gptq for m in outputs.mixes):
         raise OptionError("Give --calibrate or --imatrix, not both.")
     if folder.is_dir() and Path(source).expanduser().resolve() == folder.resolve():
         raise OptionError(f"{folder} is the checkpoint itself.", "Give the release another folder.")

@@ -19,6 +19,7 @@ from ...convert.families import find_family
 from ...convert.model import read_model
 from ...modelfile.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
+from ...quant.gptq.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
 from ...quant.types import FLOATS
 from ...report import GlmtoolError, Reporter, some_of
 from ...storage.tensor import LazyTensor
@@ -41,12 +42,13 @@ class _Deviation(NamedTuple):
     name: str
 
 
-def allowed_error(kind: GGMLQuantizationType) -> float:
+def allowed_error(kind: GGMLQuantizationType, has_feedback: bool = False) -> float:
     """The RMS error that a type may have, relative to the weights' RMS. Unrelated rows give 1.4."""
     if kind in FLOATS:
         return 2.0**-8  # any of them may have passed through BF16
     block_weights, block_bytes = GGML_QUANT_SIZES[kind]
-    return min(6 * 2 ** (-8 * block_bytes / block_weights), 0.9)
+    moved = FARTHEST_MOVE if has_feedback and kind in FORMATS else 0
+    return min(6 * 2 ** (-8 * block_bytes / block_weights) + moved, 0.9)
 
 
 def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> StepResult:
@@ -66,10 +68,11 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
         if strays := [n for n, tensor in ours.items() if not _is_alike(tensor, theirs.get(n))]:
             return judged(NAME, False, f"The source has no tensor like {some_of(strays)}.")
     errors: list[_Deviation] = []
+    allowed = {n: allowed_error(t.type, VERSION_KEY in model.metadata) for n, t in ours.items()}
     with reporter.steps("Comparing rows with the source", len(ours)) as step:
 
         def compare(name: str) -> None:
-            errors.append(_deviation(name, ours[name], theirs[name]))
+            errors.append(_deviation(name, ours[name], theirs[name], allowed[name]))
             step("")
 
         run_all(compare, iter(ours), _PARALLEL_READS)
@@ -84,7 +87,7 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
         True,
         f"Rows of {len(errors):,} of its {len(model.tensors):,} tensors agree with the source. "
         f"The worst is off by {worst.relative:.2%}, "
-        f"where {allowed_error(ours[worst.name].type):.2%} is allowed.",
+        f"where {allowed[worst.name]:.2%} is allowed.",
     )
 
 
@@ -114,7 +117,7 @@ def _is_needed(name: str, theirs: Mapping[str, LazyTensor]) -> bool:
     return ".nextn." not in name and ".indexer." not in name  # llama.cpp asks for those it uses
 
 
-def _deviation(name: str, ours: LazyTensor, theirs: LazyTensor) -> _Deviation:
+def _deviation(name: str, ours: LazyTensor, theirs: LazyTensor, allowed: float) -> _Deviation:
     chance, last = random.Random(zlib.crc32(name.encode())), max(ours.rows - _ROWS_AT_EACH, 0)
     starts = {0, last, *(chance.randint(0, last) for _ in range(_PLACES - 2))}
     spans = [(start, min(start + _ROWS_AT_EACH, ours.rows)) for start in starts]
@@ -122,7 +125,6 @@ def _deviation(name: str, ours: LazyTensor, theirs: LazyTensor) -> _Deviation:
         np.concatenate([tensor.read_float32(*span) for span in spans]).astype(np.float64)
         for tensor in (ours, theirs)
     )
-    allowed = allowed_error(ours.type)
     with np.errstate(invalid="ignore"):
         size = max(math.sqrt(np.mean(right**2)), 128 * _F16_STEP / allowed)
         relative = math.sqrt(np.mean((found - right) ** 2)) / size

@@ -13,7 +13,7 @@ from ...report import human_size
 from ...storage.gguf.header import as_typed
 from ...system.resources import decode_threads
 from ..content import ModelContent
-from .refining import MOST_TRIALS
+from .refining import TRIALS_A_SIZE, TUNING_TRIALS
 from .space import MixSpace, unquantised_type
 from .workspace import Workspace
 
@@ -23,9 +23,9 @@ _WRITING_FACTOR = 2  # a token that the model writes takes about this many that 
 
 def estimate(space: MixSpace, workspace: Workspace, options: SearchOptions, targets: int) -> str:
     content, held_out = space.content, workspace.held_out_count
-    chunks = 0 if space.imatrix else workspace.chunk_count - held_out
+    chunks = workspace.chunk_count - held_out if space.awaits_imatrix else 0
     chunks += 0 if options.calibrate else _WRITING_FACTOR * workspace.chunk_count
-    chunks += held_out * (1 + targets * MOST_TRIALS)
+    chunks += held_out * (1 + TUNING_TRIALS + targets * TRIALS_A_SIZE) if targets else 0
     tokens = chunks * CHUNK_TOKENS + (most_probes(space.probed) * PROBE_TOKENS if targets else 0)
     cores = workspace.devices.threads or decode_threads()
     minutes = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores) / 60

@@ -1,17 +1,22 @@
-"""Try the mix that the probes suggest for real, beside a few near it and llama-quantize's own."""
+"""Correct the probes by trying whole mixes, and set the result beside llama-quantize's own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from ...options.output import UNSPLIT
-from ...quant.mix import Mix
+from ...quant.mix import Mix, Target, usual_mix
 from ...quant.sensitivity import Costs
+from ...report import OptionError
 from ..plan import Layout, MixSearch
 from .space import MixSpace
 from .workspace import Workspace
 
 _INPUT_FACTOR, _HEAD_FACTOR = 4, 2
-MOST_TRIALS = 7
+_TUNED_AT = "Q4_K_M"
+TUNING_TRIALS, TRIALS_A_SIZE = 5, 3
+
+Trial = Callable[[Layout], float]
 
 
 def refine(
@@ -21,31 +26,49 @@ def refine(
     whole, limit = replace(space, shards=UNSPLIT), space.limit(wanted)
 
     def divergence(layout: Layout) -> float:
+        """Feedback takes too long for every trial, so mixes are compared without it."""
         assert layout.mix
-        found = workspace.try_out(whole.plan(layout.mix))
+        found = workspace.try_out(whole.plan(replace(layout.mix, gptq=False)))
         step(f"KL divergence {found:.4f}")
         return found
 
-    with workspace.reporter.steps(f"Trying mixes for {wanted.name}", MOST_TRIALS) as step:
-        best = space.best(wanted, costs)
-        least = divergence(best)
-        # Probes are least sure of these two: they never round an input, and reach few of the
-        # output's rows. Each is moved up, and then down if that did not help.
-        for vary in (_weighing_inputs, partial(_weighing_head, space.head)):
-            for direction in (1, -1):
-                varied = vary(costs, direction)
-                if (found := divergence(layout := space.best(wanted, varied))) < least:
-                    best, least, costs = layout, found, varied
-                    break
-        stock = space.stock(wanted)
+    label, total = f"Trying mixes for {wanted.name}", TUNING_TRIALS + TRIALS_A_SIZE
+    with workspace.reporter.steps(label, total) as step:
+        best = space.best(wanted, _tuned(costs, wanted, whole, divergence))
+        least, stock = divergence(best), space.stock(wanted)
         nearest, its_divergence = stock[0], divergence(stock[0])
-        fitting = next((layout for layout in stock if layout.size <= limit), None)
+        rivals = (
+            space.plan(*(replace(each.mix, gptq=wanted.gptq) for each in stock if each.mix)).layouts
+            if wanted.gptq
+            else stock
+        )
+        fitting = next((layout for layout in rivals if layout.size <= limit), None)
         if fitting and (found := divergence(fitting)) < least:
             best, least = fitting, found
     assert best.mix and nearest.mix
-    return replace(best.mix, name=wanted.name), MixSearch(
-        limit, least, nearest.mix.name, nearest.size, its_divergence
-    )
+    chosen = replace(best.mix, name=wanted.name)
+    if chosen.gptq:
+        least = workspace.try_out(whole.plan(chosen))
+    return chosen, MixSearch(limit, least, nearest.mix.name, nearest.size, its_divergence)
+
+
+def _tuned(costs: Costs, wanted: Mix, space: MixSpace, divergence: Trial) -> Costs:
+    """Every target is tuned at the same size, so a second one finds these trials already made."""
+    (usual,) = space.plan(replace(usual_mix(_TUNED_AT), tuning=wanted.tuning)).layouts
+    middling = replace(wanted, target=Target(size=usual.size), gptq=False)
+    try:
+        least = divergence(space.best(middling, costs))
+    except OptionError:  # the rules' floors leave no mix of that size
+        return costs
+    # Probes are least sure of these two: they never round an input, and reach few of the
+    # output's rows. Each is moved up, and then down if that did not help.
+    for vary in (_weighing_inputs, partial(_weighing_head, space.head)):
+        for direction in (1, -1):
+            varied = vary(costs, direction)
+            if (found := divergence(space.best(middling, varied))) < least:
+                least, costs = found, varied
+                break
+    return costs
 
 
 def _weighing_inputs(costs: Costs, direction: int) -> Costs:

@@ -20,9 +20,12 @@ def save_recipe(plan: Plan, path: Path, force: bool, reporter: Reporter) -> None
     from ..recipe import recipe_text  # pydantic is slow to import
 
     name = plan.imatrix and plan.imatrix.file.name
+    text = recipe_text([layout.mix for layout in plan.layouts if layout.mix], name)
+    # A run that resumes finds the recipe that it wrote before. Any other file is the user's.
+    check_output(path, 0, force or (path.is_file() and path.read_bytes() == text.encode()))
     if plan.imatrix:
         copy_imatrix(plan.imatrix, path.with_name(plan.imatrix.file.name), replace=force)
-    write_text(path, recipe_text([layout.mix for layout in plan.layouts if layout.mix], name))
+    write_text(path, text)
     reporter.notice(f"Wrote the recipe {path}{f', and {name} beside it' if name else ''}.")
 
 

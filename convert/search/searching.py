@@ -15,6 +15,9 @@ from ..mixes import Outputs
 from ..plan import MixSearch, Plan, make_plan
 from .space import MixSpace, Quiet
 
+Found = dict[Mix, tuple[Mix, MixSearch]]
+"""For each target, the mix that was chosen."""
+
 
 def plan_outputs(
     content: ModelContent,
@@ -30,13 +33,12 @@ def plan_outputs(
     mixes, imatrix = outputs.mixes, outputs.imatrix and read_imatrix(outputs.imatrix)
     targets = [mix for mix in mixes if mix.target]
     _require_sense(content, outputs, options)
-    measures = bool(targets) and options.measure
-    runs = measures or bool(options.calibrate)
-    space = MixSpace(content, write.shards, imatrix, awaits_imatrix=runs and not imatrix)
-    # What cannot be reached or written is refused here, before hours of work.
-    found = {mix: _by_rule(mix, space) for mix in targets}
+    measures, rounds = bool(targets) and options.measure, any(mix.gptq for mix in mixes)
+    # Error feedback gathers its own statistics, a layer at a time, and needs no matrix.
+    has_plain = any(mix.type.as_float is None and not mix.gptq for mix in mixes)
+    calibrates = not imatrix and (measures or bool(options.calibrate and has_plain))
 
-    def plan(reporter: Reporter) -> Plan:
+    def plan(space: MixSpace, found: Found, reporter: Reporter) -> Plan:
         chosen = [found[mix][0] if mix.target else mix for mix in mixes]
         made = make_plan(
             content,
@@ -44,44 +46,74 @@ def plan_outputs(
             reporter,
             imatrix=space.imatrix,
             awaited=space.awaited,
+            rounder=space.rounder,
             allow_requantize=allow_requantize,
             shards=write.shards,
         )
         return replace(made, searches={mix.name: search for mix, search in found.values()})
 
-    if not runs:
-        return plan(reporter)
-    # These import pydantic and the engine, which a plain conversion should not wait for.
+    space = MixSpace(content, write.shards, imatrix, awaits_imatrix=calibrates)
+    if not (measures or calibrates or rounds):
+        return plan(space, _by_rule(targets, space), reporter)
+    # These import pydantic, SciPy and the engine, which a plain conversion should not wait for.
+    from ..gptq.rounder import FeedbackRounder
     from .estimate import estimate
     from .measuring import measure_costs
     from .refining import refine
     from .workspace import Workspace
 
     _require_one_machine(content, write)
-    workspace = Workspace(content, options, devices, reporter, imatrix=imatrix, holds_out=measures)
+    workspace = Workspace(
+        content,
+        options,
+        devices,
+        reporter,
+        imatrix=imatrix,
+        holds_out=measures or rounds,
+        rounds=rounds,
+    )
+    rounder = FeedbackRounder(workspace) if rounds else None
+    space = replace(space, rounder=rounder)
+    # What cannot be reached or written is refused here, before hours of work.
+    found = _by_rule(targets, space)
     if write.dry_run:
-        reporter.notice(estimate(space, workspace, options, len(targets) * measures))
-        return plan(reporter)
-    require_deliverable(plan(Quiet()), write)
-    with workspace.opened():
-        space = MixSpace(content, write.shards, workspace.imatrix)
-        costs = measure_costs(space, workspace) if measures else None
-        for mix in targets:
-            found[mix] = refine(mix, costs, space, workspace) if costs else _by_rule(mix, space)
-    return plan(reporter)
+        if measures or calibrates or not options.calibrate:
+            reporter.notice(estimate(space, workspace, options, len(targets) * measures))
+    else:
+        require_deliverable(plan(space, found, Quiet()), write)
+        if rounder:
+            rounder.cost.require_memory()
+        with workspace.opened():
+            workspace.chunks()  # the model's own text is written while its working copy exists
+            if calibrates:
+                space = MixSpace(content, write.shards, workspace.imatrix, rounder=rounder)
+            if measures:
+                costs = measure_costs(space, workspace)
+                trying = replace(space, rounder=rounder and rounder.keeping())
+                found = {mix: refine(mix, costs, trying, workspace) for mix in targets}
+            else:
+                found = _by_rule(targets, space)
+    made = plan(space, found, reporter)
+    if rounder:
+        rounder.report(made.layouts, is_dry=write.dry_run)
+    return made
 
 
-def _by_rule(wanted: Mix, space: MixSpace) -> tuple[Mix, MixSearch]:
-    mix = space.best(wanted, prior_costs(space.roles)).mix
-    assert mix
-    return mix, MixSearch(space.limit(wanted))
+def _by_rule(targets: list[Mix], space: MixSpace) -> Found:
+    found = {}
+    for wanted in targets:
+        mix = space.best(wanted, prior_costs(space.roles)).mix
+        assert mix
+        found[wanted] = mix, MixSearch(space.limit(wanted))
+    return found
 
 
 def _require_sense(content: ModelContent, outputs: Outputs, options: SearchOptions) -> None:
     has_targets = any(mix.target for mix in outputs.mixes)
-    if options.calibrate and outputs.imatrix:
+    rounds = any(mix.gptq for mix in outputs.mixes)
+    if options.calibrate and outputs.imatrix and not rounds:
         raise OptionError("Give --calibrate or an importance matrix, not both.")
-    if (options.calibrate or has_targets) and not content.tensors:
+    if (options.calibrate or has_targets or rounds) and not content.tensors:
         raise OptionError("--vocab-only leaves no weights to calibrate or to fit into a size.")
     if options.calibrate and all(mix.type.as_float is not None for mix in outputs.mixes):
         raise OptionError(
@@ -90,12 +122,12 @@ def _require_sense(content: ModelContent, outputs: Outputs, options: SearchOptio
         )
     if not (options.measure or has_targets):
         raise OptionError("--no-measure is for a target.", "Give --target-size or --target-bpw.")
-    if not (options.calibrate or (has_targets and options.measure)) and (
+    if not (options.calibrate or rounds or (has_targets and options.measure)) and (
         options.calibration_chunks or options.work_dir
     ):
         raise OptionError(
             "--calibration-chunks and --work-dir are for running the model.",
-            "Give --calibrate or a target, or leave them out.",
+            "Give --calibrate, --gptq or a target, or leave them out.",
         )
 
 
@@ -105,7 +137,7 @@ def _require_one_machine(content: ModelContent, write: WriteOptions) -> None:
     )
     if streams or write.share or write.cluster:
         raise OptionError(
-            "Calibrating and searching run the whole model here, so --stream, --part and "
+            "Calibrating, searching and --gptq run the whole model here, so --stream, --part and "
             "--cluster cannot go with them.",
-            "Use --no-measure and --imatrix, or a recipe that --save-recipe wrote.",
+            "Use --no-measure and --imatrix, or a recipe that --save-recipe wrote, without --gptq.",
         )

@@ -19,7 +19,7 @@ from ...report import OptionError, Reporter, human_size
 from ...storage.gguf.header import aligned, byte_size, layer_of
 from ..choose import Types, float_type, source_precision
 from ..content import ModelContent
-from ..plan import Layout, Plan, make_plan
+from ..plan import Layout, Plan, Rounder, make_plan
 
 _STOCK = ("Q2_K", "IQ3_S", "IQ3_M", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "Q4_K_S", "Q4_K_M")
 _STOCK += ("Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0")
@@ -43,6 +43,7 @@ class MixSpace:
     imatrix: Imatrix | None
     awaits_imatrix: bool = False
     """True before calibrating, when sizes must allow for a matrix that does not exist yet."""
+    rounder: Rounder | None = None
 
     def plan(self, *mixes: Mix) -> Plan:
         return make_plan(
@@ -51,6 +52,7 @@ class MixSpace:
             Quiet(),
             imatrix=self.imatrix,
             awaited=self.awaited,
+            rounder=self.rounder,
             allow_requantize=True,
             shards=self.shards,
         )
@@ -79,6 +81,8 @@ class MixSpace:
     @cached_property
     def awaited(self) -> frozenset[str]:
         """The tensors that calibrating will cover: those that the model multiplies by."""
+        if self.rounder and not (self.imatrix or self.awaits_imatrix):
+            return self.rounder.covered
         layers = (
             name for name in self.content.tensors if layer_of(name) not in {None, *self._mtp_layers}
         )
@@ -115,6 +119,7 @@ class MixSpace:
         def size(name: str, kind: GGMLQuantizationType) -> int:
             return aligned(byte_size(kind, self.content.tensors[name].weights))
 
+        costs = costs._replace(has_feedback=wanted.gptq)
         offers = {
             name: [Offer(size(name, kind), costs.of(name, kind), kind) for kind in kinds]
             for name, kinds in self.choices.items()
@@ -129,7 +134,7 @@ class MixSpace:
         while fixed + least <= limit:
             chosen = allocate(offers, limit - fixed)
             tuning = _as_tuning({name: offer.type for name, offer in chosen.items()})
-            (layout,) = self.plan(Mix(wanted.name, label.type, tuning)).layouts
+            (layout,) = self.plan(Mix(wanted.name, label.type, tuning, gptq=wanted.gptq)).layouts
             if layout.size <= limit:
                 return layout
             fixed += layout.size - limit  # it took more shards, each with a header

@@ -31,7 +31,7 @@ from ..cache import OUTPUT_VERSION
 from ..content import ModelContent
 from ..deliver import deliver
 from ..plan import Plan, make_plan
-from .measurements import read_measurements
+from .measurements import Measurements, read_measurements
 from .space import Quiet, unquantised_type
 
 HELD_OUT_CHUNKS = 4
@@ -49,8 +49,12 @@ class Workspace:
         *,
         imatrix: Imatrix | None,
         holds_out: bool,
+        rounds: bool,
     ) -> None:
-        """With `holds_out`, some of the text is kept from calibration, for trying whole mixes."""
+        """With `holds_out`, some of the text is kept from calibration, for judging results.
+
+        With `rounds`, the text is also for rounding with error feedback.
+        """
         self.content, self.devices, self.reporter = content, devices, reporter
         self._imatrix, self._holds_out = imatrix, holds_out
         self._text: Chunks | None = None
@@ -58,32 +62,37 @@ class Workspace:
             with stand_in(content.metadata, []) as path:
                 self._text = corpus_chunks(open_whole_model(path), options.corpus)
         # Someone else's matrix leaves only the probes and the trials in need of text.
-        own = options.calibration_chunks or (2 * HELD_OUT_CHUNKS if imatrix else OWN_CHUNKS)
+        usual = 2 * HELD_OUT_CHUNKS if imatrix and not rounds else OWN_CHUNKS
+        own = options.calibration_chunks or usual
         self.chunk_count = own if self._text is None else len(self._text)
         if holds_out and self.chunk_count < 2:
             raise OptionError(
-                "A search needs 2 chunks of text or more, since it holds some out.",
-                "Raise --calibration-chunks.",
+                f"{'--gptq' if rounds else 'A search'} needs 2 chunks of text or more, since it "
+                "holds some out.",
+                "Give more text, or raise --calibration-chunks.",
             )
-        self._dataset = options.calibrate.name if options.calibrate else "the model's own text"
+        self.dataset = options.calibrate.name if options.calibrate else "the model's own text"
         tokens = b"" if self._text is None else self._text.tobytes()
-        self._text_digest = _digest(tokens, self._dataset, self.chunk_count, holds_out)
+        self.text_digest = digest(tokens, self.dataset, self.chunk_count, holds_out)
         model = (
             encode_header(content.metadata, []),
             content.fingerprint,
             list(content.tensors),
             OUTPUT_VERSION,
         )
-        digest = _digest(*model, self._text_digest, imatrix and imatrix.file.sha256())
+        name = digest(*model, self.text_digest, imatrix and imatrix.file.sha256())
         home = options.work_dir or cache_folder() / "search"
-        self.folder = home / Path(content.file_name(digest)).stem
+        self.folder = home / Path(content.file_name(name)).stem
         self._scratch, self._record = self.folder / "scratch", self.folder / "measurements.json"
-        self.measurements = read_measurements(self._record)
+
+    @cached_property
+    def measurements(self) -> Measurements:
+        """They are first read while the folder is locked."""
+        return read_measurements(self._record)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         with locked_folder(self.folder):
-            self.measurements = read_measurements(self._record)
             try:
                 yield
             finally:
@@ -117,11 +126,11 @@ class Workspace:
         if self._imatrix:
             return self._imatrix
         # A GGUF's header names its matrix, so the name must not depend on this machine.
-        digest = _digest(self._text_digest, weights_fingerprint(self.content.tensors))
-        path = self.folder / f"imatrix-{digest}.gguf"
+        name = digest(self.text_digest, weights_fingerprint(self.content.tensors))
+        path = self.folder / f"imatrix-{name}.gguf"
         if not path.exists():
             job = make_job(
-                self._model, self.chunks(), [self._dataset], process_output=self._holds_out
+                self._model, self.chunks(), [self.dataset], process_output=self._holds_out
             )
             write_imatrix(job, path, self.devices, self.reporter)
         return read_imatrix(path)
@@ -130,7 +139,8 @@ class Workspace:
         """Write the plan's one file, and return its KL divergence on the held-out text."""
         (layout,) = plan.layouts
         trials = self.measurements.trials
-        key = _digest([kind.name for kind in layout.types.values()])
+        rounding = ["gptq"] if layout.mix and layout.mix.gptq else []
+        key = digest([kind.name for kind in layout.types.values()], *rounding)
         if key not in trials:
             baseline, file = self._baseline, self._write(plan, "trial", Quiet())
             with running(file, self.devices, baseline.chunks.shape[1], Reporter()) as runner:
@@ -168,5 +178,5 @@ class Workspace:
         return read_runnable(path)
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]

@@ -141,6 +141,16 @@ def test_a_killed_search_resumes_and_another_size_probes_nothing(wide, tmp_path,
             convert(wide, "refused.gguf", target_bpw=5, **QUICK)
 
 
+def test_a_resumed_run_replaces_only_its_own_recipe(wide):
+    options = {"target_size": "700K", "measure": False, "resume": True, "save_recipe": "r.toml"}
+    for _ in range(2):
+        convert(wide, **options)
+    Path("r.toml").write_text("# mine")
+    with pytest.raises(GlmtoolError, match="already exists"):
+        convert(wide, **options)
+    assert Path("r.toml").read_text() == "# mine"
+
+
 def test_changed_weights_are_measured_again(wide, runs):
     convert(wide, "a.gguf", target_bpw=5, **QUICK)
     before, tensors = len(runs), synthetic.random_tensors(synthetic.SMALL | WIDE)

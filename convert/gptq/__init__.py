@@ -1,0 +1,1 @@
+"""Round a whole model with error feedback, one matrix after another."""

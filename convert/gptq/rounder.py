@@ -1,0 +1,128 @@
+"""Rounding with error feedback, for each output of one model on one text."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ...measure.coverage import EMBEDDINGS
+from ...measure.schedule import Schedule
+from ...native.trace import record_trace
+from ...options.measure import CHUNK_TOKENS
+from ...quant.gptq.formats import FORMATS, VERSION_KEY
+from ...quant.kernels import require_kernels
+from ...quant.types import FLOATS
+from ...report import some_of
+from ...storage.disk.lock import locked_folder
+from ...storage.disk.room import require_room
+from ...storage.gguf.header import Metadata, lay_out, stand_in
+from ...storage.tensor import LazyTensor
+from ...system.resources import usable_cores
+from ..choose import Types
+from ..plan import Layout
+from ..search.workspace import Workspace, digest
+from .cost import Cost
+from .store import VERSION, Store
+from .sweep import sweep
+
+_JUDGING_CHUNKS = 2
+
+
+class FeedbackRounder:
+    """What it rounds is kept in the workspace until the output is written."""
+
+    def __init__(self, workspace: Workspace, *, keeps: bool = False) -> None:
+        require_kernels()
+        self._workspace, self._content, self._keeps = workspace, workspace.content, keeps
+        self._threads = workspace.devices.threads or usable_cores()
+        self._calibrating = workspace.chunk_count - workspace.held_out_count
+        self._judging = min(workspace.held_out_count, _JUDGING_CHUNKS)
+
+    def keeping(self) -> "FeedbackRounder":
+        """One for trial files, which leaves the tensors for the output itself."""
+        return FeedbackRounder(self._workspace, keeps=True)
+
+    @cached_property
+    def covered(self) -> frozenset[str]:
+        return frozenset(self._outline.products.values())
+
+    @cached_property
+    def cost(self) -> Cost:
+        chunks = self._calibrating + self._judging
+        return Cost(self._outline, self._content.tensors, chunks, self._threads)
+
+    def keys(self, types: Types) -> Metadata:
+        if not any(kind in FORMATS for kind in self._stored_types(types).values()):
+            return {}
+        return {
+            VERSION_KEY: VERSION,
+            "glmtool.gptq.dataset": self._workspace.dataset,
+            "glmtool.gptq.dataset_hash": self._workspace.text_digest,
+            "glmtool.gptq.chunks_count": self._calibrating,
+        }
+
+    def _stored_types(self, types: Types) -> Types:
+        """The tensors that a sweep makes. An embedding is among them, since its error spreads."""
+        stored = {
+            name: kind
+            for name, kind in types.items()
+            if (name in self.covered or name in EMBEDDINGS)
+            and kind not in (*FLOATS, self._content.tensors[name].type)
+        }
+        return stored if {*stored.values()} - {GGMLQuantizationType.Q8_0} else {}
+
+    def report(self, layouts: Sequence[Layout], *, is_dry: bool) -> None:
+        """Name the tensors whose type feedback does not cover, and in a dry run the cost."""
+        reporter = self._workspace.reporter
+        outputs = {each.mix.name: each.types for each in layouts if each.mix and each.mix.gptq}
+        for output, types in outputs.items():
+            for kind in sorted({*types.values()} - {*FLOATS, *FORMATS}):
+                names = [name for name, its in types.items() if its == kind]
+                reporter.notice(
+                    f"In {output}, {some_of(names, 2)}: plain rounding, because --gptq does not "
+                    f"cover {kind.name}."
+                )
+        if is_dry:
+            reporter.notice(self.cost.describe([*map(self._stored_types, outputs.values())]))
+
+    @contextmanager
+    def rounded(self, layout: Layout) -> Iterator[Mapping[str, LazyTensor]]:
+        assert layout.mix
+        workspace, types = self._workspace, self._stored_types(layout.types)
+        store = Store(folder := self._folder(types), self._content, types)
+        with locked_folder(folder):
+            if lacking := sum(map(store.size, filter(store.lacks, types))):
+                require_room(f"Rounding {layout.mix.name}", {folder: lacking})
+                held_out = workspace.chunks(held_out=True)[: self._judging]
+                schedule = self._schedule(np.concatenate([workspace.chunks(), held_out]))
+                sweep(
+                    layout.mix.name,
+                    schedule,
+                    self._judging,
+                    self._content.tensors,
+                    store,
+                    self._threads,
+                    workspace.reporter,
+                )
+            yield store.tensors
+            if not self._keeps:
+                shutil.rmtree(folder)
+
+    def _folder(self, types: Types) -> Path:
+        names = [(name, kind.name) for name, kind in types.items()]
+        return self._workspace.folder / f"rounded-{VERSION}-{digest(names)}"
+
+    @cached_property
+    def _outline(self) -> Schedule:
+        """The graph does not depend on the tokens, so it is known before there is any text."""
+        return self._schedule(np.zeros((1, CHUNK_TOKENS), np.int32))
+
+    def _schedule(self, chunks: np.ndarray) -> Schedule:
+        shapes = ((name, tensor.shape) for name, tensor in self._content.tensors.items())
+        infos = lay_out((name, shape, GGMLQuantizationType.F32) for name, shape in shapes)
+        with stand_in(self._content.metadata, infos) as path:
+            return Schedule(record_trace(path, chunks))

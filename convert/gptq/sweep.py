@@ -1,0 +1,53 @@
+"""Go through a model once, and round each stage on what the rounded stages before it give."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+from ...measure.schedule import Schedule, Stage
+from ...measure.twins import StageInputs, Twins
+from ...report import Reporter, some_of
+from ...storage.gguf.header import layer_of
+from ...storage.tensor import LazyTensor
+from ...system.blas import blas_threads
+from .stage import Job, round_stage
+from .store import Store
+
+
+def sweep(
+    label: str,
+    schedule: Schedule,
+    held_out: int,
+    tensors: Mapping[str, LazyTensor],
+    store: Store,
+    threads: int,
+    reporter: Reporter,
+) -> None:
+    """Fill the store. A sweep that was killed goes on from the start of its last layer."""
+    twins = Twins(schedule, tensors.__getitem__, store.tensor, held_out, threads)
+    if state := store.saved_state():
+        twins.restore(state)
+        reporter.notice(f"Going on with {label} from where an earlier run stopped.")
+    del state
+    for name in filter(store.lacks, store.types.keys() - schedule.products.values()):
+        with store.writing(name) as output:
+            Job(tensors[name], store.types[name], output).round_plainly(threads)
+    layers = [each for each in _layers(schedule) if each[0].place >= twins.rounded.position]
+    worse = []
+    with blas_threads(1), reporter.steps(f"Rounding {label}", len(layers)) as step:
+        for stages in layers:
+            twins.advance(stages[0].place)
+            store.save_state(twins.state())
+            for stage in stages:
+                if todo := {name: tensors[name] for name in stage.weights if store.lacks(name)}:
+                    twins.advance(stage.place)
+                    worse += round_stage(todo, StageInputs(twins, stage), store, threads)
+            step("")
+    if worse:
+        reporter.notice(
+            f"In {label}, {some_of(worse, 2)}: plain rounding, which did better on held-out text."
+        )
+
+
+def _layers(schedule: Schedule) -> Iterator[list[Stage]]:
+    for _, stages in groupby(schedule.stages, lambda stage: layer_of(stage.weights[0])):
+        yield list(stages)

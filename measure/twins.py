@@ -1,0 +1,96 @@
+"""Run a model and its rounded twin side by side, and see what each gives to a stage's matrices."""
+
+import io
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..quant.gptq.evidence import Pool, Samples
+from ..storage.tensor import LazyTensor
+from .replay import Replay, Usage
+from .schedule import Schedule, Stage
+
+Weights = Callable[[str], LazyTensor]
+
+
+class Split(NamedTuple):
+    """The tokens that a matrix is fitted to, and those that judge the result."""
+
+    calibrating: Samples
+    held_out: Samples
+
+
+class Twins:
+    """Both models, stopped at the same place."""
+
+    def __init__(
+        self, schedule: Schedule, original: Weights, rounded: Weights, held_out: int, threads: int
+    ) -> None:
+        """The last `held_out` of the schedule's chunks are not calibrated on."""
+        self.schedule, self.held_out = schedule, held_out
+        self.original = Replay(schedule, original, threads)
+        self.rounded = Replay(schedule, rounded, threads)
+
+    def advance(self, stop: int) -> None:
+        self.original.advance(stop)
+        self.rounded.advance(stop)
+
+    def state(self) -> memoryview:
+        """All that `restore` needs to go on from here."""
+        held = {
+            f"{side} {owner}": data
+            for side, replay in enumerate((self.original, self.rounded))
+            for owner, data in replay.held.items()
+        }
+        np.savez(file := io.BytesIO(), allow_pickle=False, position=self.rounded.position, **held)
+        return file.getbuffer()
+
+    def restore(self, state: bytes) -> None:
+        arrays, replays = dict(np.load(io.BytesIO(state))), (self.original, self.rounded)
+        self.original.position = self.rounded.position = int(arrays.pop("position"))
+        for name, data in arrays.items():
+            side, owner = map(int, name.split())
+            replays[side].held[owner] = data
+
+
+class StageInputs:
+    """The inputs of the stage that the twins have reached."""
+
+    def __init__(self, twins: Twins, stage: Stage) -> None:
+        schedule, original, rounded = twins.schedule, twins.original, twins.rounded
+        source, chunks = schedule.source(stage.place, 1), len(schedule.trace.inputs)
+        self._original, self._rounded = original.rows(source), rounded.rows(source)
+        self._usages = list(
+            zip(original.usages(stage.place), rounded.usages(stage.place), strict=True)
+        )
+        drifts = [original.rows(addend) - rounded.rows(addend) for addend in stage.addends]
+        self._drift = np.sum(drifts, axis=0) if drifts else None
+        self._first_held_out = len(self._rounded) // chunks * (chunks - twins.held_out)
+        # The experts' last matrices have inputs of their own, which are in no way alike.
+        is_shared = sum(len(ours.inputs) for _, ours in self._usages) > len(self._rounded)
+        self.pool = self._pool() if is_shared else None
+
+    @property
+    def matrices(self) -> int:
+        return len(self._usages)
+
+    def of(self, matrix: int) -> Split:
+        """A token that only the rounded model sends to an expert has no gap."""
+        theirs, ours = self._usages[matrix]
+        inputs = self._rounded[ours.inputs]
+        gaps = self._original[_counterparts(ours, theirs)] - inputs
+        gaps[~np.isin(ours.tokens, theirs.tokens)] = 0
+        drift = None if self._drift is None else self._drift[ours.outputs]
+        samples = Samples(inputs, gaps, drift).tempered()
+        cut = np.searchsorted(ours.inputs, self._first_held_out)
+        return Split(samples.part(slice(cut)), samples.part(slice(cut, None)))
+
+    def _pool(self) -> Pool:
+        inputs = self._rounded[: self._first_held_out]
+        return Pool.of(Samples(inputs.copy(), np.zeros_like(inputs), None).tempered())
+
+
+def _counterparts(ours: Usage, theirs: Usage) -> np.ndarray:
+    """For each of our rows, the other run's row of the same token. Any row, if it has none."""
+    return np.append(theirs.inputs, 0)[np.searchsorted(theirs.tokens, ours.tokens)]
