@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +13,11 @@ from ..markup.formats import detect_format
 from ..markup.prompt import Renderer
 from ..modelfile.model_file import ModelFile
 from ..native.model import Model
-from ..options.measure import CorpusOptions, TextOptions
+from ..options.measure import CHUNK_TOKENS, CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
-from ..report import InputError, UnsupportedError, located
+from ..report import GlmtoolError, InputError, UnsupportedError, located
 from .datasets import read_dataset
+from .exchanges import EXCHANGES
 from .runner import open_tokenizer
 from .sample_text import TEXT
 
@@ -84,10 +86,23 @@ def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
         return _cut_into_chunks(tokens, options, model.added_bos, origin)
 
 
+def exchange_chunks(file: ModelFile, most: int) -> Chunks:
+    """The built-in exchanges, as the model's template writes them. Without one, there are none."""
+    tokens = []
+    with open_tokenizer(file) as (model, _), suppress(GlmtoolError):
+        encoder, bos = CorpusEncoder(file, model, parse_special=False), model.added_bos
+        for question, answer in EXCHANGES:
+            turns = {"user": question, "assistant": answer}
+            tokens += encoder.conversation(
+                [{"role": r, "content": t} for r, t in turns.items()], []
+            )
+        return _as_chunks(tokens, CHUNK_TOKENS, most, bos)
+    return np.empty((0, CHUNK_TOKENS), np.int32)
+
+
 def _cut_into_chunks(
     tokens: Sequence[int], options: TextOptions, bos: int | None, origin: str
 ) -> Chunks:
-    """What is left over is dropped, and BOS takes the place of each chunk's first token."""
     size, most = options.chunk_size, options.chunks
     needed = size * min(most or _LEAST_CHUNKS, _LEAST_CHUNKS)
     if len(tokens) < needed:
@@ -96,7 +111,12 @@ def _cut_into_chunks(
             f"at least {needed:,}.",
             "Give more text, or a smaller -c.",
         )
-    count = min(len(tokens) // size, most or len(tokens))
+    return _as_chunks(tokens, size, most or len(tokens), bos)
+
+
+def _as_chunks(tokens: Sequence[int], size: int, most: int, bos: int | None) -> Chunks:
+    """What is left over is dropped, and BOS takes the place of each chunk's first token."""
+    count = min(len(tokens) // size, most)
     chunks = np.array(tokens[: count * size], np.int32).reshape(count, size)
     if bos is not None:
         chunks[:, 0] = bos

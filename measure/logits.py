@@ -113,12 +113,14 @@ def perplexity_of(runner: Runner, chunks: Chunks, reporter: Reporter) -> Estimat
     return surprise.as_perplexity()
 
 
-def measure(runner: Runner, saved: SavedLogits, reporter: Reporter) -> Quality | None:
-    """Compare a model with saved logits. Returns None if its own are not finite."""
+def measure(
+    runner: Runner, saved: SavedLogits, reporter: Reporter, chunks: int | None = None
+) -> Quality | None:
+    """Compare a model with the saved logits' first `chunks`. None if its own are not finite."""
     surprise, their_surprise, divergence, agreement = Mean(), Mean(), Mean(), Mean()
     offset, size, each = saved.offset(0), saved.record.itemsize, []
-    with reporter.steps("Comparing with the baseline", len(saved.chunks)) as step:
-        for chunk in saved.chunks:
+    with reporter.steps("Comparing with the baseline", len(saved.chunks[:chunks])) as step:
+        for chunk in saved.chunks[:chunks]:
             for logits, following in runner.scored(chunk):
                 (record,) = np.frombuffer(saved.file.read(offset, size), saved.record)
                 offset += size

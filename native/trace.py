@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from ctypes import Structure, addressof, c_bool, c_char, c_int, c_size_t, c_void_p
+from ctypes import Structure, addressof, c_bool, c_int, c_size_t, c_void_p, string_at
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -111,9 +111,9 @@ def _leaves(addresses: list[int], nodes: list[Node]) -> dict[int, bytes]:
     found = {}
     for place, (address, node) in enumerate(zip(addresses, nodes, strict=True)):
         if place in needed and not (node.operation or node.weight):
-            data = (c_char * node.size).from_address(GgmlTensor.from_address(address).data)
+            data = string_at(GgmlTensor.from_address(address).data, node.size)
             if np.frombuffer(data, np.uint8).any():
-                found[place] = bytes(data)
+                found[place] = data
     return found
 
 

@@ -30,11 +30,11 @@ class Cost:
 
     def describe(self, outputs: Sequence[Types]) -> str:
         """`outputs` has the tensors that are rounded for each output."""
-        minutes = self.seconds * sum(map(bool, outputs)) / 60
+        minutes = math.ceil(self.seconds * sum(map(bool, outputs)) / 60)
         sizes = (byte_size(kind, self.tensors[n].weights) for o in outputs for n, kind in o.items())
         scratch = sum(sizes) + self._hidden_states * self.chunks * len(outputs)
         return (
-            f"Rounding with error feedback will take about {math.ceil(minutes):,} minutes on "
+            f"Rounding with error feedback will take about {minutes:,} minutes on "
             f"{self.threads} cores, {human_size(self.memory(self.chunks))} of memory and "
             f"{human_size(scratch)} of scratch disk."
         )

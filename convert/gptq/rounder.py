@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 from gguf import GGMLQuantizationType
 
+from ...measure.corpus import Chunks, exchange_chunks
 from ...measure.coverage import EMBEDDINGS
 from ...measure.schedule import Schedule
+from ...modelfile.model_file import open_whole_model
 from ...native.trace import record_trace
 from ...options.measure import CHUNK_TOKENS
 from ...quant.gptq.formats import FORMATS, VERSION_KEY
@@ -29,7 +31,7 @@ from .cost import Cost
 from .store import VERSION, Store
 from .sweep import sweep
 
-_JUDGING_CHUNKS = 2
+_TEXT_AN_EXCHANGE = 3  # chunks, so that the exchanges never outweigh a short text
 
 
 class FeedbackRounder:
@@ -39,20 +41,20 @@ class FeedbackRounder:
         require_kernels()
         self._workspace, self._content, self._keeps = workspace, workspace.content, keeps
         self._threads = workspace.devices.threads or usable_cores()
-        self._calibrating = workspace.chunk_count - workspace.held_out_count
-        self._judging = min(workspace.held_out_count, _JUDGING_CHUNKS)
+        self._judging = workspace.unseen_count
+        self._calibrating = workspace.chunk_count - self._judging
 
     def keeping(self) -> "FeedbackRounder":
         """One for trial files, which leaves the tensors for the output itself."""
         return FeedbackRounder(self._workspace, keeps=True)
 
-    @cached_property
+    @property
     def covered(self) -> frozenset[str]:
         return frozenset(self._outline.products.values())
 
     @cached_property
     def cost(self) -> Cost:
-        chunks = self._calibrating + self._judging
+        chunks = self._calibrating + len(self._exchanges) + self._judging
         return Cost(self._outline, self._content.tensors, chunks, self._threads)
 
     def keys(self, types: Types) -> Metadata:
@@ -67,11 +69,11 @@ class FeedbackRounder:
 
     def _stored_types(self, types: Types) -> Types:
         """The tensors that a sweep makes. An embedding is among them, since its error spreads."""
+        reached = self.covered | {*EMBEDDINGS}
         stored = {
             name: kind
             for name, kind in types.items()
-            if (name in self.covered or name in EMBEDDINGS)
-            and kind not in (*FLOATS, self._content.tensors[name].type)
+            if name in reached and kind not in (*FLOATS, self._content.tensors[name].type)
         }
         return stored if {*stored.values()} - {GGMLQuantizationType.Q8_0} else {}
 
@@ -97,11 +99,9 @@ class FeedbackRounder:
         with locked_folder(folder):
             if lacking := sum(map(store.size, filter(store.lacks, types))):
                 require_room(f"Rounding {layout.mix.name}", {folder: lacking})
-                held_out = workspace.chunks(held_out=True)[: self._judging]
-                schedule = self._schedule(np.concatenate([workspace.chunks(), held_out]))
                 sweep(
                     layout.mix.name,
-                    schedule,
+                    self._schedule(self._chunks()),
                     self._judging,
                     self._content.tensors,
                     store,
@@ -112,6 +112,16 @@ class FeedbackRounder:
             if not self._keeps:
                 shutil.rmtree(folder)
 
+    def _chunks(self) -> Chunks:
+        """Those that are calibrated on, and then those that judge each tensor."""
+        unseen, others = np.split(self._workspace.chunks(held_out=True), [self._judging])
+        return np.concatenate([self._workspace.chunks(), others, self._exchanges, unseen])
+
+    @cached_property
+    def _exchanges(self) -> Chunks:
+        with stand_in(self._content.metadata, []) as path:
+            return exchange_chunks(open_whole_model(path), self._calibrating // _TEXT_AN_EXCHANGE)
+
     def _folder(self, types: Types) -> Path:
         names = [(name, kind.name) for name, kind in types.items()]
         return self._workspace.folder / f"rounded-{VERSION}-{digest(names)}"
@@ -121,7 +131,7 @@ class FeedbackRounder:
         """The graph does not depend on the tokens, so it is known before there is any text."""
         return self._schedule(np.zeros((1, CHUNK_TOKENS), np.int32))
 
-    def _schedule(self, chunks: np.ndarray) -> Schedule:
+    def _schedule(self, chunks: Chunks) -> Schedule:
         shapes = ((name, tensor.shape) for name, tensor in self._content.tensors.items())
         infos = lay_out((name, shape, GGMLQuantizationType.F32) for name, shape in shapes)
         with stand_in(self._content.metadata, infos) as path:

@@ -1,7 +1,7 @@
 """Round the tensors that share an input, and keep plain rounding for any that it serves better."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -102,7 +102,8 @@ def round_stage(
 def _round_matrix(jobs: list[Job], inputs: StageInputs, matrix: int, threads: int) -> None:
     calibrating, held_out = inputs.of(matrix)
     covered = [job for job in jobs if job.kind in FORMATS]
-    with blas_threads(threads) if threads > 1 else ExitStack():
+    # The limit is the whole process's, so experts that are rounded side by side leave it alone.
+    with blas_threads(threads) if threads > 1 else nullcontext():
         moving = sum(job.height for job in covered if job.may_move)
         evidence = Evidence(calibrating, inputs.pool, moving)
         for job in covered:

@@ -48,7 +48,9 @@ def refine(
     assert best.mix and nearest.mix
     chosen = replace(best.mix, name=wanted.name)
     if chosen.gptq:
-        least = workspace.try_out(whole.plan(chosen))
+        least, its_divergence = (
+            workspace.try_out(whole.plan(mix), unseen=True) for mix in (chosen, nearest.mix)
+        )
     return chosen, MixSearch(limit, least, nearest.mix.name, nearest.size, its_divergence)
 
 

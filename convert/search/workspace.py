@@ -34,7 +34,7 @@ from ..plan import Plan, make_plan
 from .measurements import Measurements, read_measurements
 from .space import Quiet, unquantised_type
 
-HELD_OUT_CHUNKS = 4
+HELD_OUT_CHUNKS, _UNSEEN_CHUNKS = 4, 2
 
 
 class Workspace:
@@ -114,6 +114,11 @@ class Workspace:
     def held_out_count(self) -> int:
         return min(HELD_OUT_CHUNKS, self.chunk_count // 2) if self._holds_out else 0
 
+    @property
+    def unseen_count(self) -> int:
+        """The first so many held-out chunks are kept from error feedback too."""
+        return min(self.held_out_count, _UNSEEN_CHUNKS)
+
     def chunks(self, *, held_out: bool = False) -> Chunks:
         """The chunks for calibrating, or else the others, which come from all over the text."""
         text = self._own_text() if self._text is None else self._text
@@ -135,16 +140,21 @@ class Workspace:
             write_imatrix(job, path, self.devices, self.reporter)
         return read_imatrix(path)
 
-    def try_out(self, plan: Plan) -> float:
-        """Write the plan's one file, and return its KL divergence on the held-out text."""
+    def try_out(self, plan: Plan, *, unseen: bool = False) -> float:
+        """Write the plan's one file, and return its KL divergence on the held-out text.
+
+        With `unseen`, only the part of it that error feedback never sees counts.
+        """
         (layout,) = plan.layouts
         trials = self.measurements.trials
-        rounding = ["gptq"] if layout.mix and layout.mix.gptq else []
-        key = digest([kind.name for kind in layout.types.values()], *rounding)
+        kinds = [kind.name for kind in layout.types.values()]
+        key = digest(kinds, "unseen", layout.has_feedback) if unseen else digest(kinds)
         if key not in trials:
             baseline, file = self._baseline, self._write(plan, "trial", Quiet())
             with running(file, self.devices, baseline.chunks.shape[1], Reporter()) as runner:
-                quality = measure(runner, baseline, Reporter())
+                quality = measure(
+                    runner, baseline, Reporter(), self.unseen_count if unseen else None
+                )
             file.path.unlink()
             trials[key] = quality.kl_divergence if quality else sys.float_info.max
             self.save()

@@ -57,7 +57,7 @@ class Pool(NamedTuple):
     """The inputs of all of a layer's experts. They stand in for those that one expert lacks."""
 
     moments: np.ndarray
-    count: int
+    tokens: int
 
     @classmethod
     def of(cls, samples: Samples) -> "Pool":
@@ -71,9 +71,9 @@ class Evidence:
         """`height` is the number of rows that will be aimed."""
         self._samples, (count, width) = samples, samples.inputs.shape
         moments = samples.inputs.T @ samples.inputs
-        if pool and (lent := min(width, pool.count)):
-            moments += pool.moments * np.float32(lent / pool.count)
-            count = (count + lent) ** 2 / (count + lent**2 / pool.count)  # as Kish counts them
+        if pool and (lent := min(width, pool.tokens)):
+            moments += pool.moments * np.float32(lent / pool.tokens)
+            count = (count + lent) ** 2 / (count + lent**2 / pool.tokens)  # as Kish counts them
         self._hessian = damped(moments, count)
         self.importance = moments.diagonal() + _UNSEEN * np.median(self._hessian.diagonal())
         """What an importance matrix would hold, for plain rounding."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
 _FLOOR = 0.01
-_DOUBT = 0.5
+_DOUBT = 2
 
 
 def damped(moments: np.ndarray, count: float) -> np.ndarray:

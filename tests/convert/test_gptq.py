@@ -10,8 +10,10 @@ from gguf import GGMLQuantizationType
 
 from glmtool.convert import convert, quantize
 from glmtool.convert.gptq import cost, stage, sweep
+from glmtool.measure.corpus import exchange_chunks
 from glmtool.measure.sample_text import TEXT
-from glmtool.release import check, check_folder, release
+from glmtool.modelfile.model_file import open_whole_model
+from glmtool.release import check, check_folder, edit, release
 from glmtool.report import GlmtoolError
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
@@ -181,3 +183,11 @@ def test_a_dry_run_gives_the_cost(glmtool, checkpoint, tmp_path):
     said = " ".join(glmtool("convert", checkpoint, *options).stderr.split())
     assert re.search(r"\d minutes? on .* MB of memory and .*B of scratch disk", said)
     assert not (tmp_path / "cache").exists() and not list(tmp_path.glob("*.gguf"))
+
+
+def test_a_text_gains_some_replies_if_the_model_has_a_template(speaker):
+    model = open_whole_model(speaker.path)
+    chunks = exchange_chunks(model, 2)
+    assert chunks.shape == (2, 512) and set(model.vocab.control.values()) & set(chunks[:, 1:].flat)
+    edit(speaker.path, bare := Path("bare.gguf"), remove=["tokenizer.chat_template"])
+    assert exchange_chunks(open_whole_model(bare), 2).shape == (0, 512)

@@ -11,6 +11,7 @@ from tests.support import padded, real
 from . import (
     converting,
     decoding,
+    feedback,
     kernels,
     loop,
     parsing,
@@ -38,6 +39,11 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "calibrated": releasing.calibrated,
     "search": searching.padded_model,
     "search-other": searching.other_model,
+    "gptq": feedback.padded_model,
+    "gptq-types": feedback.every_type,
+    "gptq-other": feedback.other_model,
+    "gptq-depth": feedback.depth,
+    "gptq-glm": feedback.glm_layers,
     "parse": parsing.parse,
     "decode": decoding.decode,
     "token": loop.token,
@@ -52,10 +58,16 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
     parser.add_argument("--layers", type=int, default=8, help="of glm-4-9b's 40; default: 8")
     parser.add_argument("--runs", type=int, default=3, help="of each command; default: 3")
-    parser.add_argument("--stock", default="q3_k_m,q4_k_m,q5_k_m", help="the sizes to search for")
+    parser.add_argument(
+        "--stock",
+        type=lambda names: names.upper().split(","),
+        default="q3_k_m,q4_k_m,q5_k_m",
+        help="the types whose sizes are searched for",
+    )
     parser.add_argument("--chunks", type=int, default=8, help="of each text that judges a search")
-    parser.add_argument("--model", default=padded.SMOL, help="the Hub id for search-other")
-    parser.add_argument("--plot", type=Path, help="where a search writes its plot, as SVG")
+    parser.add_argument("--model", default=padded.SMOL, help="the Hub id for *-other")
+    parser.add_argument("--plot", type=Path, help="where gptq writes its plot, as SVG")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps and reuses judged files")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GB free")
     parser.add_argument("--llama-cpp", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
