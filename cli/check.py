@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from ..audit.workers import start_workers
 from ..options.audit import CheckOptions
 from ..options.declare import Flag
+from ..report import counted
 from .flags import ANY_GGUF, AsJson
 from .reporting import finding_lines, print_json, print_lines
 from .terminal import Terminal
@@ -40,7 +41,7 @@ def check(
 def _lines(report: "Report") -> list[str]:
     severities = [finding.severity for finding in report.findings]
     counts = {name: severities.count(name) for name in ("error", "warning")}
-    verdict = " and ".join(f"{n} {name}{'s' * (n > 1)}" for name, n in counts.items() if n)
+    verdict = " and ".join(counted(n, name) for name, n in counts.items() if n)
     details = [line for finding in report.findings for line in finding_lines(finding)]
     details += [f"Not checked: {what}" for what in report.unchecked]
     return [f"{report.file}: {verdict or 'no findings'}", *(f"  {line}" for line in details)]

@@ -46,12 +46,16 @@ class Twins:
         np.savez(file := io.BytesIO(), allow_pickle=False, position=self.rounded.position, **held)
         return file.getbuffer()
 
-    def restore(self, state: bytes) -> None:
+    def restore(self, state: bytes, *, at_most: int) -> bool:
+        """False if the state is from past that place, and so of no use."""
         arrays, replays = dict(np.load(io.BytesIO(state))), (self.original, self.rounded)
-        self.original.position = self.rounded.position = int(arrays.pop("position"))
+        if (position := int(arrays.pop("position"))) > at_most:
+            return False
+        self.original.position = self.rounded.position = position
         for name, data in arrays.items():
             side, owner = map(int, name.split())
             replays[side].held[owner] = data
+        return True
 
 
 class StageInputs:

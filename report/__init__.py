@@ -64,6 +64,10 @@ def human_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def some_of(names: Sequence[str], limit: int = 5) -> str:
     """The first few names, for a message that must stay one sentence."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...measure.schedule import Schedule, Stage
-from ...report import OptionError, human_size
+from ...report import OptionError, counted, human_size
 from ...storage.gguf.header import byte_size
 from ...storage.tensor import LazyTensor
 from ...system.resources import available_memory
@@ -34,9 +34,9 @@ class Cost:
         sizes = (byte_size(kind, self.tensors[n].weights) for o in outputs for n, kind in o.items())
         scratch = sum(sizes) + self._hidden_states * self.chunks * len(outputs)
         return (
-            f"Rounding with error feedback will take about {minutes:,} minutes on "
-            f"{self.threads} cores, {human_size(self.memory(self.chunks))} of memory and "
-            f"{human_size(scratch)} of scratch disk."
+            f"Rounding with error feedback will take about {counted(minutes, 'minute')} on "
+            f"{counted(self.threads, 'core')}, {human_size(self.memory(self.chunks))} of memory "
+            f"and {human_size(scratch)} of scratch disk."
         )
 
     def require_memory(self) -> None:

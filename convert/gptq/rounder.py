@@ -95,7 +95,7 @@ class FeedbackRounder:
     def rounded(self, layout: Layout) -> Iterator[Mapping[str, LazyTensor]]:
         assert layout.mix
         workspace, types = self._workspace, self._stored_types(layout.types)
-        store = Store(folder := self._folder(types), self._content, types)
+        store = Store(folder := self._folder(layout.mix.name, types), self._content, types)
         with locked_folder(folder):
             if lacking := sum(map(store.size, filter(store.lacks, types))):
                 require_room(f"Rounding {layout.mix.name}", {folder: lacking})
@@ -122,9 +122,9 @@ class FeedbackRounder:
         with stand_in(self._content.metadata, []) as path:
             return exchange_chunks(open_whole_model(path), self._calibrating // _TEXT_AN_EXCHANGE)
 
-    def _folder(self, types: Types) -> Path:
+    def _folder(self, output: str, types: Types) -> Path:
         names = [(name, kind.name) for name, kind in types.items()]
-        return self._workspace.folder / f"rounded-{VERSION}-{digest(names)}"
+        return self._workspace.folder / f"rounded-{VERSION}-{digest(output, names)}"
 
     @cached_property
     def _outline(self) -> Schedule:

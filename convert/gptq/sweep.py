@@ -24,8 +24,8 @@ def sweep(
 ) -> None:
     """Fill the store. A sweep that was killed goes on from the start of its last layer."""
     twins = Twins(schedule, tensors.__getitem__, store.tensor, held_out, threads)
-    if state := store.saved_state():
-        twins.restore(state)
+    lacking = (stage.place for stage in schedule.stages if any(map(store.lacks, stage.weights)))
+    if (state := store.saved_state()) and twins.restore(state, at_most=next(lacking, 0)):
         reporter.notice(f"Going on with {label} from where an earlier run stopped.")
     del state
     for name in filter(store.lacks, store.types.keys() - schedule.products.values()):

@@ -9,7 +9,7 @@ from ...options.measure import CHUNK_TOKENS
 from ...options.search import SearchOptions
 from ...quant.mix import usual_mix
 from ...quant.sensitivity import most_probes
-from ...report import human_size
+from ...report import counted, human_size
 from ...storage.gguf.header import as_typed
 from ...system.resources import decode_threads
 from ..content import ModelContent
@@ -32,8 +32,8 @@ def estimate(space: MixSpace, workspace: Workspace, options: SearchOptions, targ
     copy = space.plan(usual_mix(unquantised_type(content).name)).layouts[0].size
     scratch = copy * bool(targets or not content.gguf) + copy * 9 // 16 * bool(targets)
     return (
-        f"Measuring will run {tokens:,} tokens, in about {math.ceil(minutes):,} minutes on {cores} "
-        "cores, or less with a GPU or earlier measurements. It needs up to "
+        f"Measuring will run {tokens:,} tokens, in about {counted(math.ceil(minutes), 'minute')} "
+        f"on {counted(cores, 'core')}, or less with a GPU or earlier measurements. It needs up to "
         f"{human_size(scratch)} of scratch disk in {workspace.folder.parent}. It is that fast with "
         f"{human_size(copy)} of free memory. With less, each run reads the weights from the disk."
     )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,13 @@ def test_a_killed_run_resumes_at_its_last_layer(checkpoint, tmp_path, stages, mo
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(sweep, "round_stage", killed)
         convert(checkpoint, "resumed.gguf", outtype="q4_1", **QUICK)
+    kept = shutil.copytree(tmp_path / "cache", tmp_path / "kept")
+    next(kept.rglob("3.tensor")).unlink()
+    (mended,) = convert(
+        checkpoint, "mended.gguf", outtype="q4_1", work_dir=kept / "search", **QUICK
+    ).files
+    assert mended.path.read_bytes() == whole.path.read_bytes()
+
     stages.clear()
     starts = []
     monkeypatch.setattr(
@@ -106,6 +114,12 @@ def test_a_recipe_mixes_both_kinds_of_rounding(checkpoint, reporter):
     for file in (plain, q8_0, again):
         assert not any(key.startswith("glmtool.gptq") for key in judges.metadata(file.path))
     assert check(fine.path).passes()
+
+
+def test_two_outputs_may_have_the_same_types(checkpoint):
+    Path("r.toml").write_text('[outputs.a]\ntype = "q4_0"\n[outputs.b]\ntype = "q4_0"')
+    first, second = convert(checkpoint, recipe="r.toml", **QUICK).files
+    assert contents(first.path) == contents(second.path)
 
 
 def test_types_that_need_an_imatrix_need_none(tmp_path):

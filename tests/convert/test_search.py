@@ -257,7 +257,7 @@ def test_refusals_come_before_any_run(wide, runs, options, cause):
 def test_the_command_prints_the_mix_and_a_dry_run_its_cost(glmtool, wide, tmp_path):
     command = ["convert", wide, "--target-size", "700K", "--calibrate", "text.txt", "-t", 1]
     dry = glmtool(*command, "--dry-run")
-    assert re.search(r"minutes.*scratch disk.*free memory", dry.stderr, re.DOTALL)
+    assert re.search(r"minutes? on.*scratch disk.*free memory", dry.stderr, re.DOTALL)
     assert not (tmp_path / "cache").exists() and not list(tmp_path.glob("*.gguf"))
     done = glmtool(*command, "--calibration-chunks", 2)
     assert re.search(r"ffn_down +0.*Q\d", done.stderr)

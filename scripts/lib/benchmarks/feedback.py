@@ -85,7 +85,7 @@ def glm_layers(options: argparse.Namespace, scratch: Path) -> list[Target]:
     command += ["--gptq", "--calibrate", calibration_text(scratch)]
     said = subprocess.run([*command, "--dry-run"], capture_output=True, text=True).stderr
     minutes, gigabytes = map(
-        float, re.search(r"(\d+) minutes .* ([\d.]+) GB of mem", said).groups()
+        float, re.search(r"(\d+) minutes? .* ([\d.]+) GB of mem", said).groups()
     )
     (run,) = race({f"estimated: {minutes:g} min, {gigabytes} GB": command}, out, runs=1).values()
     return [
