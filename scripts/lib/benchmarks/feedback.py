@@ -11,13 +11,13 @@ from tests.support import padded, real, sparse, synthetic
 from tests.support.files import write_json
 
 from .contest import DOMAINS, Contest, calibration_text
-from .measure import GLMTOOL, Target, race
+from .measure import GLMTOOL, Command, Target, race
 from .plot import draw_plot
 
 _MOST = {"Q3_K_M": 0.65, "Q4_K_M": 0.8}
 _MOST_SEARCHED = {"Q3_K_M": 0.4, "Q4_K_M": 0.6}
-# Each has most of its weights in one of the covered types. Q3_K_M and Q4_K_M are judged above.
-_OTHER_MIXES = ("Q2_K", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS")
+# Each has most of its weights in one of the covered types. `padded_model` judges the other three.
+_OTHER_MIXES = ("Q2_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "IQ4_XS")
 _OTHER_MIXES += ("IQ3_S", "IQ3_XXS", "IQ2_M", "IQ2_XS", "IQ2_XXS")
 
 
@@ -46,19 +46,9 @@ def other_model(options: argparse.Namespace, scratch: Path) -> list[Target]:
 
 def depth(options: argparse.Namespace, scratch: Path) -> list[Target]:
     out, commands = scratch / "out", {}
-    flags = ["--outtype", "q4_k_m", "--gptq", "--calibrate", calibration_text(scratch)]
     for layers in (options.layers, 3 * options.layers, 5 * options.layers):
         folder = padded.checkpoint(scratch / str(layers), layers)
-        commands[f"{layers} layers"] = [
-            GLMTOOL,
-            "convert",
-            folder,
-            "-o",
-            out,
-            "--work-dir",
-            out,
-            *flags,
-        ]
+        commands[f"{layers} layers"] = _short_run(folder, out)
     few, more, most = race(commands, out, runs=1).values()
     slowing = (most.seconds - more.seconds) / (more.seconds - few.seconds)
     return [
@@ -81,8 +71,7 @@ def glm_layers(options: argparse.Namespace, scratch: Path) -> list[Target]:
     real.copy(folder, "GLM-5/tokenizer.json")
     sizes = sparse.tensor_shapes(folder)
     synthetic.write_large(folder, sizes, dict.fromkeys(sizes, "model-00001-of-00001.safetensors"))
-    command = [GLMTOOL, "convert", folder, "-o", out, "--work-dir", out, "--outtype", "q4_k_m"]
-    command += ["--gptq", "--calibrate", calibration_text(scratch)]
+    command = _short_run(folder, out)
     said = subprocess.run([*command, "--dry-run"], capture_output=True, text=True).stderr
     minutes, gigabytes = map(
         float, re.search(r"(\d+) minutes? .* ([\d.]+) GB of mem", said).groups()
@@ -92,6 +81,12 @@ def glm_layers(options: argparse.Namespace, scratch: Path) -> list[Target]:
         Target("--gptq: time over its estimate", run.seconds / 60 / minutes, "x", at_most=1.5),
         Target("--gptq: memory over its estimate", run.peak_gb / gigabytes, "x", at_most=1),
     ]
+
+
+def _short_run(folder: Path, out: Path) -> Command:
+    text = ["--calibrate", calibration_text(out.parent), "--calibration-chunks", "8"]
+    command = [GLMTOOL, "convert", folder, "--outtype", "q4_k_m", "--gptq", *text]
+    return [*command, "-o", out, "--work-dir", out]
 
 
 def _plot(contest: Contest, stocks: list[str]) -> str:
