@@ -31,13 +31,14 @@ class _File:
         self,
         opening: AbstractContextManager[Output],
         layout: FileLayout,
+        rounded: Mapping[str, LazyTensor],
         advance: Advance,
         *,
         is_early: bool,
     ) -> None:
         """With `is_early` the file is published once it is full, and otherwise with the rest."""
         self.layout, self._advance, self._is_early = layout, advance, is_early
-        self._opening = opening
+        self._opening, self.rounded = opening, rounded
         self.stack, self._lock = ExitStack(), threading.Lock()
         self._output: Output | None = None
         self._left = len(layout.header) + sum(info.size for info in layout.tensors.values())
@@ -90,12 +91,10 @@ def write_plan(
         total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
         homes: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
-        sources: dict[_File, Mapping[str, LazyTensor]] = {}
         for path, layout in layouts.items():
             opening = whole_file(path, layout.size, replace, plan.inputs)
-            file = _File(opening, layout, advance, is_early=one_by_one)
+            file = _File(opening, layout, rounded.get(path, {}), advance, is_early=one_by_one)
             stack.push(file.stack)
-            sources[file] = rounded.get(path, {})
             for name in layout.tensors:
                 homes[name].append(file)
             if not (one_by_one and layout.tensors):
@@ -103,9 +102,7 @@ def write_plan(
         tensors = {name: tensor for name, tensor in plan.content.tensors.items() if homes[name]}
         schedule = (extent.span() for tensor in tensors.values() for extent in tensor.all_extents)
         prefetcher = stack.enter_context(closing(Prefetcher(schedule)))
-        run_all(
-            _write, _chunks(plan, tensors, homes, sources, prefetcher), threads, prefetcher.stop
-        )
+        run_all(_write, _chunks(plan, tensors, homes, prefetcher), threads, prefetcher.stop)
 
 
 def _write(chunk: _Chunk) -> None:
@@ -122,7 +119,6 @@ def _chunks(
     plan: Plan,
     tensors: Mapping[str, LazyTensor],
     homes: Mapping[str, list[_File]],
-    sources: Mapping[_File, Mapping[str, LazyTensor]],
     prefetcher: Prefetcher,
 ) -> Iterator[_Chunk]:
     position = 0
@@ -131,7 +127,7 @@ def _chunks(
         for file in homes[name]:
             file.open()
             place = file, file.layout.start(name)
-            if ready := sources[file].get(name):
+            if ready := file.rounded.get(name):
                 for start, stop in ready.spans(CHUNK_WEIGHTS):
                     yield _Chunk(ready, start, stop, {ready.type: [place]}, None)
             else:

@@ -43,7 +43,7 @@ def encode_rows(
 
 def require_encodable(rows: np.ndarray, target: GGMLQuantizationType, origin: str) -> None:
     """Refuse the F32 rows that `encode_rows` would refuse."""
-    _require_room(origin, float(np.abs(rows).max()), target)
+    _require_room(origin, _largest_magnitude(rows, GGMLQuantizationType.F32), target)
 
 
 def _require_room(origin: str, largest: float, target: GGMLQuantizationType) -> None:
