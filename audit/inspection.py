@@ -12,7 +12,8 @@ from gguf import Keys, LlamaFileType
 
 from ..eog import llama_cpp_stops
 from ..eog.review import explain_stops
-from ..markup.formats import detect_format
+from ..markup.derive import choose_format
+from ..markup.spelling import examples
 from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.resolve import find_gguf
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
@@ -41,6 +42,16 @@ class TensorSummary:
     size: int
 
 
+@dataclass(frozen=True)
+class ReplyMarkup:
+    """Examples of a reply in the format that chat would use. Each is None if it has no markup."""
+
+    thought: str | None
+    call: str | None
+    is_generic: bool
+    """True if the syntax of calls is glmtool's own, which the system message then describes."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
     """What `inspect` reads from a GGUF's header."""
@@ -59,6 +70,7 @@ class Inspection:
     tokenizer: str | None
     pre_tokenizer: str | None
     reply_format: str | None
+    reply_markup: ReplyMarkup | None = None
     stop_tokens: tuple[StopSummary, ...]
     template: str | None
     tensors: tuple[TensorSummary, ...]
@@ -94,6 +106,8 @@ def inspect(
     )
     parameters = sum(math.prod(tensor.shape) for tensor in tensors)
     template = header.get(Keys.Tokenizer.CHAT_TEMPLATE, str)
+    stops = _stop_table(model, reporter)
+    format = choose_format(model.template, model.vocab.added, [s.text for s in stops]).format
     return Inspection(
         files=tuple(str(shard.file) for shard in model.shards),
         name=header.get(Keys.General.NAME, str),
@@ -107,8 +121,9 @@ def inspect(
         vocabulary_size=len(model.vocab.tokens),
         tokenizer=model.vocab.model or None,
         pre_tokenizer=header.get(Keys.Tokenizer.PRE, str),
-        reply_format=detect_format(template, model.vocab.added).name if template else None,
-        stop_tokens=_stop_table(model, reporter),
+        reply_format=format.name if template else None,
+        reply_markup=ReplyMarkup(*examples(format), format.is_generic) if template else None,
+        stop_tokens=stops,
         template=template,
         tensors=tensors,
         metadata=_PlainValues(header.metadata),

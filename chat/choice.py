@@ -10,6 +10,8 @@ from ..markup.tools import Tool
 from ..report import OptionError, UnsupportedError, excerpt, some_of
 from .request import Request
 
+Choice = str | Mapping[str, Any]
+
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 
 
@@ -22,33 +24,51 @@ def constraint_for(request: Request, tools: Sequence[Tool], format: Format) -> C
 
 
 def _constraint(request: Request, tools: Sequence[Tool], format: Format) -> Constraint | None:
-    choice, schema = request.tool_choice, request.schema
+    (choice, allowed), schema = _allowed(request.tool_choice, tools), request.schema
     declared = tuple(tool.name for tool in tools) if format.calls else ()
+    strict = frozenset(tool.name for tool in allowed if tool.strict)
     if choice not in ("auto", "none"):
-        chosen = tools if choice == "required" else [_named(choice, tools)]
+        chosen = allowed if choice == "required" else [_named(choice, tools)]
         if not chosen:
             raise OptionError("tool_choice is required, and there are no tools.", "Declare one.")
         if not format.calls:
             raise UnsupportedError(
                 f"A call cannot be required: the reply format {format.name} has no call syntax.",
-                "If the model has one, name it with --format.",
+                "Leave out --format.",
             )
         return Constraint(
             tools={tool.name: tool.parameters for tool in chosen},
+            strict=strict,
             declared=declared,
             several_calls=choice == "required" and request.parallel_tool_calls is True,
         )
     several = request.parallel_tool_calls is not False
-    is_free = not declared or (choice == "auto" and several and not any(t.strict for t in tools))
-    if is_free and schema is None:
+    allows_any = choice == "auto" and several and not strict and len(allowed) == len(tools)
+    if (allows_any or not declared) and schema is None:
         return None
-    callable_tools = tools if declared and choice == "auto" else ()
+    callable_tools = allowed if declared and choice == "auto" else ()
     return Constraint(
         text=schema is None,
         schema=schema,
         tools={t.name: t.parameters if t.strict else _ANY_ARGUMENTS for t in callable_tools},
+        strict=strict,
         declared=declared,
         several_calls=several,
+    )
+
+
+def _allowed(choice: Choice, tools: Sequence[Tool]) -> tuple[Choice, Sequence[Tool]]:
+    """Unpack `allowed_tools`. The other tools stay in the prompt, so that the cache holds."""
+    if not (isinstance(choice, Mapping) and choice.get("type") == "allowed_tools"):
+        return choice, tools
+    match choice.get("allowed_tools"):
+        case {"mode": "auto" | "required" as mode, "tools": list(listed)}:
+            return mode, list(
+                {tool.name: tool for tool in (_named(t, tools) for t in listed)}.values()
+            )
+    raise OptionError(
+        "allowed_tools needs the mode auto or required and a list of tools, "
+        f"and is {excerpt(choice.get('allowed_tools'))}."
     )
 
 
@@ -69,7 +89,7 @@ def schema_of(response_format: Any) -> Mapping[str, Any] | None:
     )
 
 
-def _named(choice: str | Mapping[str, Any], tools: Sequence[Tool]) -> Tool:
+def _named(choice: Choice, tools: Sequence[Tool]) -> Tool:
     function = choice.get("function", choice) if isinstance(choice, Mapping) else {"name": choice}
     name = function.get("name") if isinstance(function, Mapping) else None
     for tool in tools:

@@ -1,8 +1,10 @@
-"""The sampling settings and stop tokens that chat takes from the GGUF."""
+"""The sampling settings, stop tokens and reply format that chat takes from the GGUF."""
 
 from gguf import Keys
 
 from ..eog.review import chat_stops
+from ..markup.derive import choose_format
+from ..markup.syntax import Format
 from ..markup.template import Template
 from ..native.model import Model
 from ..options.sampling import Sampling, with_defaults
@@ -41,3 +43,15 @@ def stop_ids(
             "which the file does not list as ending a turn."
         )
     return known.union(missing)
+
+
+def reply_format(
+    vocab: Vocab, template: Template | None, stop_ids: set[int], reporter: Reporter
+) -> Format:
+    format, parses_back = choose_format(template, vocab.added, [vocab.tokens[t] for t in stop_ids])
+    if not parses_back:
+        reporter.warning(
+            "The chat template writes markup that no reply format describes, "
+            "so some of it may show in replies."
+        )
+    return format

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from ..markup.history import ChatItem
+from ..markup.messages import ChatItem
 from ..markup.splice import Written
 
 MAX_BYTES = 32 << 20

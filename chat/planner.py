@@ -1,33 +1,34 @@
 """Turn a request into a Turn that is ready for the engine. No decoding happens here."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
 
 from ..engine import ContextFullError, Generation
-from ..engine.cache import UNSETTLED
+from ..engine.cache import UNSETTLED, Tokens, token_array
 from ..engine.grammar import Grammar, GrammarCompiler
 from ..engine.tokenizer import Tokenizer
 from ..markup.formats import PLAIN
 from ..markup.grammar import Constraint
 from ..markup.grammar.builder import build_grammar
-from ..markup.messages import Message, read_messages
+from ..markup.messages import Message
 from ..markup.prompt import Renderer
 from ..markup.reply import ReplyParser
 from ..markup.syntax import Format
-from ..markup.template import Template
+from ..markup.template import Template, TemplateError
 from ..markup.tools import read_tools
 from ..native.model import Model
-from ..options.sampling import Sampling, with_defaults
-from ..report import LimitError, Reporter
+from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
+from ..report import LimitError, Reporter, excerpt
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
 from .prompt import Prompt, Prompter
 from .request import Request
-from .steering import Steering, thought_limit
+from .steering import Steering, prefilled_ids, thought_limit
 from .turn import Turn
 
-_PROMPT_END = 16  # tokens: more than any marker has bytes
+_PROMPT_END = 128  # tokens: more than any marker has bytes
 _ALWAYS_COUNTED = 1 << 18
 
 
@@ -48,104 +49,153 @@ class Planner:
     """Turns requests into Turns. One thread may use it at a time, the engine's or another."""
 
     def __init__(self, model: Model, setup: Setup, reporter: Reporter) -> None:
-        self.setup, self._reporter = setup, reporter
-        self._needs_snapshots, self._has_warned = model.needs_snapshots, False
+        self.setup = setup
+        self._needs_snapshots = model.needs_snapshots
+        self._notice_once = lru_cache(64)(reporter.notice)
+        self._warn_once = lru_cache(64)(reporter.warning)
         vocab, format, parse_special = setup.vocab, setup.format, setup.parse_special
         renderer = setup.template and Renderer(
-            setup.template, format, vocab.added, parse_special=parse_special
+            setup.template,
+            format,
+            vocab.added,
+            parse_special=parse_special,
+            on_refusal=self._report_refusal,
         )
         self._markers = {m: vocab.added[m] for m in format.markers if m in vocab.added}
         self._markup = renderer.tokens if renderer else vocab.control
-        self._tokenizer = Tokenizer(model, vocab, self._markup, parse_special=parse_special)
-        self._prompter = Prompter(renderer, self._tokenizer, setup.context_size)
+        self.tokenizer = Tokenizer(model, vocab, self._markup, parse_special=parse_special)
+        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size)
         # What a model writes between its role and its answer. The template puts it back.
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
 
-    def plan(self, messages: Sequence[Message], request: Request) -> Turn:
-        """The turn's grammar is not compiled yet: see `Turn.compile_grammar`."""
-        messages = self._prompter.abandoned.removed_from(messages)
-        format, tokenizer = self.setup.format, self._tokenizer
+    def plan(self, messages: Sequence[Message], request: Request, count: int = 1) -> list[Turn]:
+        """Plan `count` replies. No grammar is compiled yet: see `Turn.compile_grammar`."""
+        format, tokenizer = self.setup.format, self.tokenizer
         tools = read_tools(request.tools)
         declarations = [tool.declaration for tool in tools]
         tools += read_tools(request.deferred_tools)
         constraint = constraint_for(request, tools, format)
-        prompt = self._prompter.from_messages(read_messages(messages), declarations, request)
-        if tools and not format.calls:
-            self._warn_of_unparsed_calls()
-        parser = ReplyParser(
+        prompt = self._prompter.from_messages(messages, declarations, request)
+        if tools:
+            self._report_borrowed_syntax()
+        new_parser = partial(
+            ReplyParser,
             format,
             self._markers,
             tools={t.name: t.parameters for t in tools if request.tool_choice != "none"},
             prompt_end=tokenizer.spell(prompt.ids[-_PROMPT_END:]) if prompt.messages else "",
             lead=self._lead,
+            prefill=prompt.prefill,
+            is_constrained=constraint is not None,
         )
-        limit = thought_limit(request, format, tokenizer, constraint)
-        grammar = constraint and self._grammar(format, constraint, thinking=parser.thinking)
-        steering = Steering(parser, format, tokenizer, limit, grammar)
-        turn = self._turn(prompt, request, parser, steering)
+        turns = self._turns(prompt, request, count, format, constraint, new_parser)
         if self._needs_snapshots:
             preamble = self._prompter.preamble_length(prompt, declarations, request)
-            turn.generation.snapshots.add(min(preamble, len(prompt.ids) - 1))
-        return turn
+            for turn in turns:
+                turn.generation.snapshots.add(min(preamble, len(prompt.ids) - 1))
+        return turns
 
-    def count(self, messages: Sequence[Message], request: Request) -> int:
-        """Count the tokens of the prompt that `plan` would make, even if they do not fit."""
+    def plan_continuation(
+        self, text: str | Sequence[int], request: Request, count: int = 1
+    ) -> list[Turn]:
+        """Plan plain continuations of a text: no template, and no markup in the reply."""
+        prompter = self._prompter
+        prompt = prompter.from_text(text) if isinstance(text, str) else prompter.from_ids(text)
+        constraint = constraint_for(request, [], PLAIN)
+        new_parser = partial(ReplyParser, PLAIN, {}, lead="")
+        return self._turns(prompt, request, count, PLAIN, constraint, new_parser)
+
+    def prompt_ids(self, messages: Sequence[Message], request: Request) -> Tokens:
+        """Return the prompt that `plan` would make, even if it does not fit."""
         declarations = [tool.declaration for tool in read_tools(request.tools)]
-        drafts = read_messages(self._prompter.abandoned.removed_from(messages))
+        with self._beyond_the_context() as room:
+            return self._prompter.from_messages(messages, declarations, request, room).ids
+
+    def text_ids(self, text: str, *, parse_special: bool) -> Tokens:
+        """Return the ids of a text, with no token put before it."""
+        segments = self.tokenizer.raw_segments(text, parse_special)
+        with self._beyond_the_context() as room:
+            return self.tokenizer.encode_prompt(segments, room) if text else token_array()
+
+    @contextmanager
+    def _beyond_the_context(self) -> Iterator[int]:
         limit = max(2 * self.setup.context_size, _ALWAYS_COUNTED)
         try:
-            return len(self._prompter.from_messages(drafts, declarations, request, limit + 1).ids)
+            yield limit + 1
         except ContextFullError:
             raise LimitError(f"The prompt has over {limit:,} tokens, too many to count.") from None
 
-    def plan_continuation(self, text: str | Sequence[int], request: Request) -> Turn:
-        """Plan a plain continuation of a text: no template, and no markup in the reply."""
-        prompter = self._prompter
-        prompt = prompter.from_text(text) if isinstance(text, str) else prompter.from_ids(text)
-        parser = ReplyParser(PLAIN, {}, lead="")
-        constraint = constraint_for(request, [], PLAIN)
-        grammar = constraint and self._grammar(PLAIN, constraint, thinking=False)
-        steering = Steering(parser, PLAIN, self._tokenizer, None, grammar)
-        return self._turn(prompt, request, parser, steering)
+    def _turns(
+        self,
+        prompt: Prompt,
+        request: Request,
+        count: int,
+        format: Format,
+        constraint: Constraint | None,
+        new_parser: Callable[[], ReplyParser],
+    ) -> list[Turn]:
+        tokenizer, parsers = self.tokenizer, [new_parser() for _ in range(count)]
+        tokenizer.require_known(request.logit_bias)
+        limit = thought_limit(request, format, tokenizer, constraint)
+        grammar = constraint and self._grammar(format, constraint, prompt, parsers[0].thinking)
+        return [
+            Turn(
+                self._generation(prompt, request, number),
+                prompt=prompt,
+                prompter=self._prompter,
+                parser=parser,
+                steering=Steering(parser, format, tokenizer, limit, grammar and cache(grammar)),
+                stop_strings=request.stop_strings,
+                tokenizer=tokenizer,
+            )
+            for number, parser in enumerate(parsers)
+        ]
 
-    def _turn(
-        self, prompt: Prompt, request: Request, parser: ReplyParser, steering: Steering
-    ) -> Turn:
-        # Templates may drop every thought after the user's message, so that checkpoint lasts.
-        follows_user = bool(prompt.messages) and prompt.messages[-1]["role"] == "user"
-        generation = Generation(
+    def _generation(self, prompt: Prompt, request: Request, number: int) -> Generation:
+        sampling = with_defaults(request.sampling or Sampling(), self.setup.sampling)
+        if sampling.seed not in (None, -1, RANDOM_SEED):  # or the replies would all be the same
+            sampling = replace(sampling, seed=((sampling.seed or 0) + number) % RANDOM_SEED)
+        return Generation(
             sequence=prompt.ids[:],
-            sampling=with_defaults(request.sampling or Sampling(), self.setup.sampling),
+            sampling=sampling,
             max_tokens=request.max_tokens,
+            logit_bias=request.logit_bias,
+            alternatives=request.alternatives,
+            prompt_scores=[] if request.scores_prompt else None,
             snapshots={len(prompt.ids) - UNSETTLED},
-            is_landmark=follows_user,
-        )
-        return Turn(
-            generation,
-            prompt=prompt,
-            prompter=self._prompter,
-            parser=parser,
-            steering=steering,
-            stop_strings=request.stop_strings,
-            tokenizer=self._tokenizer,
+            # Templates may drop every thought after the user's message, so that checkpoint lasts.
+            is_landmark=bool(prompt.messages) and prompt.messages[-1]["role"] == "user",
         )
 
-    def _warn_of_unparsed_calls(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            self._reporter.warning(
-                f"The reply format {self.setup.format.name} has no call syntax, so the model's "
-                "calls will come back as text. If it has one, name it with --format."
+    def _report_borrowed_syntax(self) -> None:
+        format = self.setup.format
+        if format.is_generic:
+            self._notice_once(
+                "The chat template shows no syntax for calls that glmtool can read. The tools are "
+                "described in the system message, and the model is asked for JSON in <tool_call>."
+            )
+        elif not format.calls:
+            self._warn_once(
+                f"The reply format {format.name} has no call syntax, so the model's calls will "
+                "come back as text. Leave out --format."
             )
 
+    def _report_refusal(self, refusal: TemplateError) -> None:
+        self._notice_once(
+            f"The chat template refused a history ({excerpt(refusal.reason, 200)}), "
+            "so it was given the same in a plainer form."
+        )
+
     def _grammar(
-        self, format: Format, constraint: Constraint, *, thinking: bool
+        self, format: Format, constraint: Constraint, prompt: Prompt, thinking: bool
     ) -> Callable[[], Grammar]:
-        """Return a function that compiles the grammar once. Any thread may call it."""
+        """Return a function that starts a reply's grammar. Any thread may call it."""
         start, markers = self._compiler.start, self._markers
-        return cache(lambda: start(build_grammar(format, markers, constraint, thinking=thinking)))
+        build = cache(partial(build_grammar, format, markers, constraint, thinking=thinking))
+        written = prefilled_ids(prompt.prefill, format, self.tokenizer)
+        return lambda: start(build(), written)
 
     @cached_property
     def _compiler(self) -> GrammarCompiler:
         markers = {*self._markers.values(), *self._markup.values()}
-        return GrammarCompiler(self._tokenizer.pieces, markers, self.setup.stop_ids)
+        return GrammarCompiler(self.tokenizer.pieces, markers, self.setup.stop_ids)

@@ -1,21 +1,23 @@
 """Turn messages into token ids. The model's earlier replies keep the ids that it sampled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..engine import require_room
 from ..engine.cache import Tokens, shared_length, token_array
 from ..engine.tokenizer import Tokenizer
-from ..markup.history import ChatItem
-from ..markup.messages import read_messages
+from ..markup.mending import mended
+from ..markup.messages import ChatItem, Message, Prefill, read_messages
+from ..markup.prefill import with_open_reply
 from ..markup.prompt import Renderer
 from ..markup.splice import Written
-from ..report import GlmtoolError, OptionError, UnsupportedError
+from ..report import GlmtoolError, UnsupportedError
 from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .events import Reply
 from .memory import HistoryKey, ReplyMemory
 from .request import Request
+from .tool_order import ToolOrder
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Prompt:
     messages: Sequence[ChatItem] = ()
     conversation: HistoryKey | None = None
     """The key under which the reply to this prompt will be remembered."""
+    prefill: Prefill | None = None
+    prefix_length: int = 0
+    """How many tokens were put before a text that has no template."""
 
 
 class Prompter:
@@ -34,49 +39,56 @@ class Prompter:
     def __init__(self, renderer: Renderer | None, tokenizer: Tokenizer, context_size: int) -> None:
         """If `renderer` is None, the messages are joined into a text to continue."""
         self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
-        self._memory = ReplyMemory()
+        self._memory, self._tool_order = ReplyMemory(), ToolOrder()
         self.abandoned = AbandonedCalls()
 
     def from_messages(
         self,
-        messages: list[ChatItem],
+        history: Sequence[Message],
         tools: list[ChatItem],
         request: Request,
         room: int | None = None,
     ) -> Prompt:
         """`room` is the most tokens allowed. By default it is the context's size."""
-        room = room or self._context_size
-        if self._renderer is None:
+        room, renderer = room or self._context_size, self._renderer
+        messages = read_messages(mended(self.abandoned.removed_from(history)))
+        if renderer is None:
             if tools or any("tool_calls" in message for message in messages):
                 raise UnsupportedError(
                     "The model has no chat template, so it cannot take tools.",
                     "Give it one with --chat-template-file.",
                 )
             return self.from_text("\n\n".join(message["content"] for message in messages), room)
+        prefill, tools = None, self._tool_order.settled(tools)
+        if request.continues:
+            messages, prefill = with_open_reply(messages, renderer.format)
+        if effort := request.thinking.effort:
+            thinking = replace(request.thinking, effort=renderer.efforts.nearest(effort))
+            request = replace(request, thinking=thinking)
         written, conversation = self._memory.recall(messages, tools)
-        parts = self._renderer.render(
+        parts = renderer.render(
             messages,
             tools,
             request.variables,
             keep_thoughts=request.thinking.preserve,
             written=written,
+            prefill=prefill,
         )
         # As in transformers, a BOS is the template's to write. Adding one here could double it.
         ids = self._tokenizer.encode_prompt(parts, room)
-        return Prompt(ids, messages, conversation)
+        return Prompt(ids, messages, None if prefill else conversation, prefill)
 
     def from_text(self, text: str, room: int | None = None) -> Prompt:
         room = room or self._context_size
         prefix = token_array(self._tokenizer.text_prefix)
         ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text), room)
-        ids = ids if ids[: len(prefix)] == prefix else prefix + ids
-        require_room(len(ids), room)
-        return Prompt(ids)
+        prefix = token_array() if ids[: len(prefix)] == prefix else prefix
+        require_room(len(prefix) + len(ids), room)
+        return Prompt(prefix + ids, prefix_length=len(prefix))
 
     def from_ids(self, ids: Sequence[int]) -> Prompt:
         require_room(len(ids), self._context_size)
-        if not 0 <= min(ids) <= max(ids) < self._tokenizer.size:
-            raise OptionError(f"A token's id must be between 0 and {self._tokenizer.size - 1:,}.")
+        self._tokenizer.require_known(ids)
         return Prompt(token_array(ids))
 
     def remember(self, prompt: Prompt, sampled: Tokens, reply: Reply) -> None:
@@ -92,7 +104,8 @@ class Prompter:
         if not (system or tools) or self._renderer is None:
             return 0
         try:
-            other = self.from_messages([*system, {"role": "user", "content": "§"}], tools, request)
+            opening = [*system, {"role": "user", "content": "§"}]
+            other = self.from_messages(opening, tools, replace(request, continues=False))
         except GlmtoolError:
             return 0
         return shared_length(prompt.ids, other.ids)

@@ -44,9 +44,15 @@ class Request:
     schema: Mapping[str, Any] | None = None
     thinking: Thinking = field(default_factory=Thinking)
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
+    continues: bool = False
+    """If true, the last message is the assistant's, and the reply goes on from its end."""
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    alternatives: int | None = None
+    """If set, each token comes with its score, and with this many of the likeliest."""
+    scores_prompt: bool = False
 
     def __post_init__(self) -> None:
-        require_between("The number of tokens to write", self.max_tokens, 1, MAX_TOKENS)
+        require_between("The number of tokens to write", self.max_tokens, 0, MAX_TOKENS)
         stops = self.stop_strings
         if len(stops) > MAX_STOP_STRINGS or any(len(stop) > MAX_STOP_LENGTH for stop in stops):
             raise LimitError(

@@ -1,14 +1,12 @@
 """A GGUF loaded and ready to reply: its model, its planner and its engine."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-
-from gguf import Keys
 
 from ..engine import Engine
 from ..engine.loading import Loader
-from ..markup.formats import detect_format, named_format
-from ..markup.template import Template
+from ..markup.formats import named_format
 from ..modelfile.model_file import open_whole_model
 from ..modelfile.resolve import fetch_gguf
 from ..native import trial
@@ -43,22 +41,21 @@ class Runtime:
             spare_slots=spare_slots,
         )
         header, vocab = file.header, file.vocab
-        source = options.template or header.get(Keys.Tokenizer.CHAT_TEMPLATE, str) or None
+        template = file.template_of(options.template) or file.template
         origin = "--chat-template-file" if options.template else str(path)
-        template = Template(source, origin, vocab.control, vocab.role_spellings) if source else None
-        format = (
-            named_format(options.format) if options.format else detect_format(source, vocab.added)
-        )
+        template = template and replace(template, origin=origin)
+        format = named_format(options.format)
         sampling = defaults.model_sampling(header, reporter)
 
         with ExitStack() as stack:
             model = stack.enter_context(closing(loader.model()))
             self._context = stack.enter_context(closing(loader.context(model)))
+            stop_ids = defaults.stop_ids(header, vocab, template, model, reporter)
             self.setup = Setup(
                 vocab=vocab,
                 template=template,
-                format=format,
-                stop_ids=defaults.stop_ids(header, vocab, template, model, reporter),
+                format=format or defaults.reply_format(vocab, template, stop_ids, reporter),
+                stop_ids=stop_ids,
                 sampling=sampling,
                 context_size=self._context.size,
                 parse_special=options.parse_special,

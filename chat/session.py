@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
+from ..engine.scores import Score
 from ..markup.messages import Message
 from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions
@@ -50,7 +51,8 @@ class Chat:
             format=format,
             parse_special=parse_special,
         )
-        self._runtime = Runtime(path, options, devices, reporter or Reporter())
+        self._reporter = reporter or Reporter()
+        self._runtime = Runtime(path, options, devices, self._reporter)
         self._is_closed = False
         self._last: Turn | None = None
         self.context_size = self._runtime.setup.context_size
@@ -81,7 +83,8 @@ class Chat:
         request, engine = Request(**given), self._runtime.engine
         engine.cancel_all()
         self._last = None
-        self._last = turn = self._runtime.planner.plan(messages, request)
+        (turn,) = self._runtime.planner.plan(messages, request)
+        self._last = turn
         if turn.compile_grammar:
             turn.compile_grammar()
         engine.start(generation := turn.generation)
@@ -89,7 +92,9 @@ class Chat:
             while turn.reply is None:
                 if generation.ending is None:
                     engine.step()
-                yield from turn.take_events()
+                yield from (e for e in turn.take_events() if not isinstance(e, Score))
+            for line in turn.recoveries:
+                self._reporter.notice(line)
         finally:
             engine.cancel(generation)
 

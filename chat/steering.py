@@ -10,8 +10,9 @@ from ..engine.budget import Budget, Limit
 from ..engine.grammar import Grammar
 from ..engine.tokenizer import Tokenizer
 from ..markup.grammar import Constraint
+from ..markup.messages import Prefill
 from ..markup.reply import ReplyParser
-from ..markup.syntax import Format
+from ..markup.syntax import Format, split_at
 from ..report import OptionError
 from .request import Request
 
@@ -39,9 +40,20 @@ def thought_limit(
     return Limit(
         tokens=tokens,
         wrap_up=tokenizer.encode(f"\n{wrap_up}", continuing=True) if wrap_up else (),
-        closing=_encode_markup(first, format, tokenizer),
-        closing_again=_encode_markup(again, format, tokenizer),
+        closing=encode_markup(first, format, tokenizer),
+        closing_again=encode_markup(again, format, tokenizer),
     )
+
+
+def prefilled_ids(prefill: Prefill | None, format: Format, tokenizer: Tokenizer) -> list[int]:
+    """Return the part of the reply that the prompt holds, and that a grammar has to be told of."""
+    if prefill is None:
+        return []
+    ids = [] if prefill.is_thought else tokenizer.encode(prefill.text, continuing=True)
+    if channels := format.channels:
+        header = channels.header(channels.thought if prefill.is_thought else channels.answer)
+        return encode_markup(header, format, tokenizer) + ids
+    return ids
 
 
 class Steering:
@@ -97,7 +109,9 @@ class Steering:
         thought, tokenizer = self._format.thought, self._tokenizer
         if thought is None or self._parser.answering:
             return None
-        return _encode_markup([thought.open], self._format, tokenizer)[0]
+        first, *rest = encode_markup([thought.open], self._format, tokenizer)
+        is_shared = rest and first in tokenizer.vocab.added.values()  # other markup begins with it
+        return None if is_shared else first
 
     @staticmethod
     def _narrow(allowed: np.ndarray | None, wanted: np.ndarray) -> np.ndarray | None:
@@ -105,10 +119,11 @@ class Steering:
         return narrowed if narrowed.any() else allowed
 
 
-def _encode_markup(pieces: Sequence[str], format: Format, tokenizer: Tokenizer) -> list[int]:
+def encode_markup(pieces: Sequence[str], format: Format, tokenizer: Tokenizer) -> list[int]:
     added = tokenizer.vocab.added
-    ids = []
-    for is_token, run in groupby(pieces, lambda piece: piece in format.markers and piece in added):
+    tokens, ids = [marker for marker in format.markers if marker in added], []
+    parts = (part for piece in pieces for part in split_at(piece, tokens))
+    for is_token, run in groupby(parts, tokens.__contains__):
         if is_token:
             ids += [added[marker] for marker in run]
         else:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ..engine import Ending, Generation, NextTokens
+from ..engine.scores import Score
 from ..engine.tokenizer import Tokenizer
 from ..markup.reply import (
     CallAbandoned,
@@ -36,10 +37,10 @@ class Turn:
         tokenizer: Tokenizer,
     ) -> None:
         self.generation, generation.guide = generation, self
-        self._prompt, self._prompter = prompt, prompter
+        self.prompt, self._prompter = prompt, prompter
         self._parser, self._steering, self._tokenizer = parser, steering, tokenizer
         self._stops = StopStrings(stop_strings)
-        self._deltas: list[Delta] = []
+        self._deltas: list[Delta | Score] = []
         self._taken = 0
         self.reply: Reply | None = None
         self.compile_grammar = steering.grammar
@@ -49,12 +50,16 @@ class Turn:
         return self._steering.choose()
 
     def accept(self, token: int) -> bool:
+        self._deltas += self.generation.scores[-1:]
         self._add(self._parser.feed(token, self._tokenizer.piece(token)))
         self._steering.accept(token)
         return self._stops.found is None
 
-    def take_events(self) -> list[Event]:
-        """Return the new events. Once the generation has ended, the last one is the Reply."""
+    def take_events(self) -> list[Event | Score]:
+        """Return the new events. Once the generation has ended, the last one is the Reply.
+
+        If scores were asked for, each token's comes before its events.
+        """
         generation = self.generation
         if generation.ending is Ending.CANCELLED:
             raise GlmtoolError("This reply was ended by a newer one, or by closing its Chat.")
@@ -76,10 +81,15 @@ class Turn:
             tokens_per_second=generation.tokens_per_second,
         )
 
+    @property
+    def recoveries(self) -> list[str]:
+        """A line for the log for each call that was read in spite of a slip."""
+        return list(map(str, self._parser.recoveries))
+
     def divergence(self) -> str | None:
         """Describe where the prompt first differed from the cache, if it did."""
         at = self.generation.diverged_at
-        return None if at is None else self._prompter.describe_place(self._prompt, at)
+        return None if at is None else self._prompter.describe_place(self.prompt, at)
 
     def _add(self, deltas: list[Delta]) -> None:
         for delta in deltas:
@@ -115,5 +125,5 @@ class Turn:
         )
         # Ids with a stop string or an open thought say more than the message, so are not kept.
         if self._stops.found is None and not (cut_short and is_unfinished):
-            self._prompter.remember(self._prompt, generation.tokens, self.reply)
+            self._prompter.remember(self.prompt, generation.tokens, self.reply)
         return self.reply

@@ -105,7 +105,7 @@ def chat(
         template_arguments=template.arguments(),
     )
     Request(**request)  # a mistake should not have to wait for a download
-    named_format(options.format or "plain")
+    named_format(options.format)
     options = template.applied_to(options)
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
     prompt = _prompt(question, awaits_reply, terminal)

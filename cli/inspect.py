@@ -70,6 +70,9 @@ def _summary(found: "Inspection") -> list[str]:
         "Reply format": found.vocabulary_size
         and (found.reply_format or "none: it has no template"),
     }
+    if markup := found.reply_markup:
+        generic = " (generic: the system message teaches it)" * markup.is_generic
+        facts |= {"A thought": markup.thought, "A call": markup.call and markup.call + generic}
     stops = [
         (stop.text, str(stop.id), "yes" if stop.llama_cpp_stops else "NO", "; ".join(stop.sources))
         for stop in found.stop_tokens

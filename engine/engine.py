@@ -5,10 +5,11 @@ from collections.abc import Collection
 
 from ..native.context import BatchToken, CacheFullError, Context
 from ..native.sampler import Sampler
-from ..report import GlmtoolError, LlamaError, OptionError
+from ..report import LlamaError
 from .cache import Cache, Match, Slot, shared_length
 from .generation import Ending, Generation
 from .lookup import Lookup
+from .room import require_room
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
 _SHARED_STEP_SECONDS = 0.25
@@ -16,27 +17,10 @@ _LEAST_PREFILL = 32
 _LONG_PREFILL = 1024
 
 
-class ContextFullError(GlmtoolError):
-    """The prompt leaves no room for a reply."""
-
-    code = "context-full"
-
-
 class NonFiniteError(LlamaError):
     """The model's logits for a reply are NaN or infinite."""
 
     code = "non-finite"
-
-
-def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = False) -> None:
-    if not prompt_tokens:
-        raise OptionError("The prompt is empty, so there is nothing to continue.")
-    if prompt_tokens >= context_size:
-        raise ContextFullError(
-            f"The context is full: the prompt has {'at least ' * at_least}{prompt_tokens:,} "
-            f"tokens, and the context holds {context_size:,}.",
-            "Shorten it, or raise -c.",
-        )
 
 
 class Engine:
@@ -82,6 +66,10 @@ class Engine:
         for generation, count in counts.items():
             index += count
             slot, draft = self._running[generation], drafts.get(generation, ())
+            if generation.is_scoring_prompt:
+                for n in range(count):
+                    logits = self._context.logits_view(index - count + 1 + n)
+                    generation.score_prompt(len(slot.tokens) + n, logits)
             slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
             if count and len(slot.tokens) in generation.snapshots:
                 self._save_snapshot(generation, slot)
@@ -155,7 +143,7 @@ class Engine:
                 return
             if generation in self._set_aside:
                 continue
-            matches = self._cache.matches(sequence := generation.sequence)
+            matches = self._cache.matches(sequence := generation.reusable)
             if self._awaits_prefix(generation, max(match.usable for match in matches)):
                 continue
             parted_at = _divergence(matches, len(sequence))
@@ -164,7 +152,7 @@ class Engine:
             self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
             self._plan_snapshots(generation, slot, parted_at or 0)
             if generation.sampler is None:  # it may have run before, and been set aside
-                generation.sampler = Sampler(self._context, generation.sampling, sequence)
+                generation.begin(Sampler(self._context, generation.sampling, generation.sequence))
                 generation.lookup = Lookup(self._stop_ids) if self._looks_up else None
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
 
@@ -189,8 +177,8 @@ class Engine:
 
     def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
         for other, slot in self._running.items():
-            shared = shared_length(other.sequence, generation.sequence)
-            shared = min(shared, len(generation.sequence) - 1)
+            sequence = generation.reusable
+            shared = min(shared_length(other.sequence, sequence), len(sequence) - 1)
             if shared >= usable + _WORTH_WAITING_FOR and shared > len(slot.tokens):
                 if self._context.model.needs_snapshots:
                     other.snapshots.add(shared)
@@ -208,9 +196,9 @@ class Engine:
             for generation, count in counts.items():
                 slot, sequence = self._running[generation], generation.sequence
                 # Even in the middle of a prompt: the logits show at once if it has overflowed.
-                last = len(slot.tokens) + count - 1
+                last, wants_all = len(slot.tokens) + count - 1, generation.is_scoring_prompt
                 for n in range(len(slot.tokens), last + 1):
-                    entries.append(BatchToken(slot.id, n, sequence[n], n == last))
+                    entries.append(BatchToken(slot.id, n, sequence[n], wants_all or n == last))
                 for n, guess in enumerate(drafts.get(generation, ()), last + 1):
                     entries.append(BatchToken(slot.id, n, guess, True))
             started = time.perf_counter()
@@ -247,11 +235,14 @@ class Engine:
         room = self._context.batch_size
         if min(unread.values()) == 1:
             room = min(room, len(unread) + self._shared_prefill)
-        counts = {}
+        counts, spare_outputs = {}, self._context.outputs - len(unread)
         for generation in sorted(unread, key=unread.__getitem__):
             done = len(self._running[generation].tokens)
             to_snapshots = (at - done for at in generation.snapshots if at > done)
             counts[generation] = min(unread[generation], room, *to_snapshots)
+            if generation.is_scoring_prompt:
+                counts[generation] = min(counts[generation], 1 + spare_outputs)
+                spare_outputs -= max(counts[generation] - 1, 0)
             room -= counts[generation]
         return counts
 
@@ -277,6 +268,9 @@ class Engine:
         generation.lookup.judge(len(draft), accepted)
 
     def _advance(self, generation: Generation, index: int) -> None:
+        if generation.max_tokens == 0:
+            self._end(generation, Ending.MAX_TOKENS)
+            return
         token = generation.sample(index)
         if token in self._stop_ids:
             generation.stop_token = token
@@ -291,7 +285,7 @@ class Engine:
             self._end(generation, Ending.CONTEXT_FULL)
 
     def _end(self, generation: Generation, ending: Ending, error: Exception | None = None) -> None:
-        generation.ending, generation.error, generation.guide = ending, error, None
+        generation.end(ending, error)
         if generation in self._running:
             self._cache.release(self._running.pop(generation))
             self._set_aside.clear()
@@ -300,8 +294,6 @@ class Engine:
             self._set_aside.discard(generation)
         if generation in self._suspects:
             self._suspects.remove(generation)
-        if generation.sampler:
-            generation.sampler.close()
 
 
 def _divergence(matches: list[Match], length: int) -> int | None:

@@ -1,6 +1,7 @@
 """One reply in progress."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
@@ -11,6 +12,7 @@ from ..native.sampler import Sampler
 from ..options.sampling import Sampling
 from .cache import Tokens
 from .lookup import Lookup
+from .scores import Score, log_softmax, score
 
 NextTokens = int | np.ndarray | None
 """The token that must come next, a mask of those that may, or None for any."""
@@ -46,6 +48,12 @@ class Generation:
     sampling: Sampling
     max_tokens: int | None
     guide: Guide | None = None
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    alternatives: int | None = None
+    """If set, each sampled token is scored, with this many of the likeliest in its place."""
+    scores: list[Score] = field(default_factory=list)
+    prompt_scores: list[Score] | None = None
+    """If it is a list, it gains the score of each token of the prompt but the first."""
     snapshots: set[int] = field(default_factory=set)
     """Positions in the prompt at which to save a snapshot, if the cache cannot be trimmed."""
     is_landmark: bool = False
@@ -61,11 +69,25 @@ class Generation:
     error: Exception | None = None
     """The cause, if the ending is FAILED."""
     _samples: int = 0
+    _begun: float = 0.0
     _first_sampled: float = 0.0
     _last_sampled: float = 0.0
 
     def __post_init__(self) -> None:
         self.prompt_tokens = len(self.sequence)
+        self._biased = np.array(list(self.logit_bias), np.intp)
+        self._biases = np.array(list(self.logit_bias.values()), np.float32)
+
+    @property
+    def is_scoring_prompt(self) -> bool:
+        return self.prompt_scores is not None and len(self.prompt_scores) < self.prompt_tokens - 1
+
+    @property
+    def reusable(self) -> Tokens:
+        """The tokens to look for in the cache, which holds no logits for those yet to be scored."""
+        if self.prompt_scores is not None and self.is_scoring_prompt:
+            return self.sequence[: len(self.prompt_scores) + 1]
+        return self.sequence
 
     @property
     def completion_tokens(self) -> int:
@@ -75,19 +97,50 @@ class Generation:
     def tokens(self) -> Tokens:
         return self.sequence[self.prompt_tokens :]
 
+    def begin(self, sampler: Sampler) -> None:
+        self.sampler, self._begun = sampler, time.perf_counter()
+
+    def end(self, ending: Ending, error: Exception | None) -> None:
+        self.ending, self.error, self.guide = ending, error, None
+        if self.sampler:
+            self.sampler.close()
+            if not self._samples:
+                self._first_sampled = self._last_sampled = time.perf_counter()
+
+    def score_prompt(self, position: int, logits: np.ndarray) -> None:
+        """`logits` follow the token at `position`. A reply that was paused reads some twice."""
+        assert self.prompt_scores is not None
+        if position == len(self.prompt_scores) and self.is_scoring_prompt:
+            token = self.sequence[position + 1]
+            self.prompt_scores.append(score(log_softmax(logits), token, self.alternatives or 0))
+
     def sample(self, index: int) -> int:
         assert self.sampler
         choice = self.guide.choose() if self.guide else None
+        logprobs = None if self.alternatives is None else log_softmax(self.sampler.logits(index))
         if isinstance(choice, int):
             self.sampler.accept(token := choice)
         else:
+            if self.logit_bias:
+                self.sampler.logits(index)[self._biased] += self._biases
             token = self.sampler.sample(index, choice)
+        if logprobs is not None:
+            self.scores.append(score(logprobs, token, self.alternatives or 0))
         self._last_sampled = time.perf_counter()
         self._first_sampled = self._first_sampled or self._last_sampled
         self._samples += 1
         return token
 
     @property
+    def prompt_seconds(self) -> float:
+        """The time from leaving the queue to the first token."""
+        return self._first_sampled - self._begun
+
+    @property
+    def reply_seconds(self) -> float:
+        """The time from the first token to the last."""
+        return self._last_sampled - self._first_sampled
+
+    @property
     def tokens_per_second(self) -> float:
-        elapsed = self._last_sampled - self._first_sampled
-        return (self._samples - 1) / elapsed if elapsed else 0.0
+        return (self._samples - 1) / self.reply_seconds if self.reply_seconds else 0.0

@@ -61,11 +61,18 @@ class GrammarCompiler:
             eos_token=self._stop_ids,
         )
 
-    def start(self, grammar: str) -> Grammar:
-        """`grammar` comes from `build_grammar`. Several threads may call this at once."""
+    def start(self, grammar: str, written: Sequence[int] = ()) -> Grammar:
+        """`grammar` comes from `build_grammar`, and `written` is how the reply has begun.
+
+        Several threads may call this at once.
+        """
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=PARSER_LIMITS)
         if matcher.is_error():
             raise GrammarError(f"A schema is not supported: {short_cause(matcher.get_error())}.")
+        if matcher.try_consume_tokens(list(written)) < len(written):
+            raise GrammarError(
+                "The message to continue does not fit the schema or the tool_choice."
+            )
         started = Grammar(matcher, self._stop_ids, self._tokenizer.vocab_size)
         started.allowed()  # a schema that nothing fits fails here, before the reply has begun
         return started

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache, cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..markup.guard import Guard, Segment
 from ..markup.prompt import protected_spellings
 from ..markup.splice import PromptPart, Written
 from ..native.model import Model
+from ..report import OptionError
 from ..vocab import Vocab
 from . import require_room
 from .cache import Tokens, token_array
@@ -70,12 +71,16 @@ class Tokenizer:
         require_room(len(ids), context_size)
         return ids
 
-    def raw_segments(self, text: str) -> list[Segment]:
+    def raw_segments(self, text: str, parse_special: bool | None = None) -> list[Segment]:
         """Split a text that is used without a template into segments."""
-        if not self._parse_special:
+        if not (self._parse_special if parse_special is None else parse_special):
             return [text]
         guard = Guard(self._markup, protected_spellings(self._markup, parse_special=True), text)
         return guard.segments(guard.protect(text))
+
+    def require_known(self, ids: Collection[int]) -> None:
+        if ids and not 0 <= min(ids) <= max(ids) < self.size:
+            raise OptionError(f"A token's id must be between 0 and {self.size - 1:,}.")
 
     def spell(self, ids: Iterable[int]) -> str:
         return b"".join(map(self.piece, ids)).decode(errors="replace")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..report import OptionError, excerpt
-from .syntax import BareJson, Calls, Channels, Format, Literals, NamedJson, Tags, Thought
+from .syntax import BareJson, Calls, Channels, Format, Group, Literals, NamedJson, Tags, Thought
 
 _TIGHT_THOUGHT = Thought(closing=("</think>",))
 _THOUGHT_ON_LINES = Thought(closing=("\n", "</think>", "\n"))
@@ -68,7 +68,12 @@ GLM_4_1V = Format(
 )
 GLM_4_5 = Format(name="glm-4.5", thought=_TIGHT_THOUGHT, calls=_glm_tags("\n"), decorations=_BOX)
 GLM_4_7 = Format(name="glm-4.7", thought=_TIGHT_THOUGHT, calls=_glm_tags(), decorations=_BOX)
-HARMONY = Format(name="harmony", calls=Calls(arguments=BareJson()), channels=Channels())
+HARMONY = Format(
+    name="harmony",
+    calls=Calls(arguments=BareJson()),
+    channels=Channels(),
+    efforts=("low", "medium", "high"),
+)
 QWEN3 = Format(name="qwen3", thought=_THOUGHT_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
 GRANITE_4 = Format(name="granite-4", calls=_JSON_IN_TAGS)
 QWEN3_5 = Format(name="qwen3.5", thought=_THOUGHT_IN_PARAGRAPH, calls=_FUNCTION_TAGS)
@@ -88,18 +93,26 @@ GEMMA_4 = Format(
 OLMO_3 = Format(
     name="olmo-3",
     calls=Calls(
-        opening=("<function_calls>",),
         arguments=Literals(),
-        closing=("</function_calls>",),
-        share_markers=True,
+        group=Group(opening=("<function_calls>",), between=("\n",), closing=("</function_calls>",)),
     ),
     result_role="environment",
 )
 OLMO_3_THINK = replace(OLMO_3, name="olmo-3-think", thought=_THOUGHT_ON_LINES)
 THINK = Format(name="think", thought=_THOUGHT_ON_LINES)
 PLAIN = Format(name="plain")
+DERIVED = "derived"
+"""The name of a format that was learnt from its template."""
 
-# Every format is listed here, with texts that its template holds and added tokens that it needs.
+
+def with_generic_calls(format: Format) -> Format:
+    """Give a format JSON in tags, the syntax of calls that most models have seen."""
+    return replace(format, calls=_JSON_IN_TAGS, is_generic=True)
+
+
+GENERIC = with_generic_calls(replace(THINK, name="generic"))
+
+# Each format is listed here, with texts that its template holds and added tokens that it needs.
 # The first match wins, so a new row goes above any looser one.
 _DETECTION: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
     (HARMONY, ("<|channel|>", "<|message|>"), ()),
@@ -122,12 +135,12 @@ _DETECTION: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
     (THINK, ("<think>",), ()),
     (PLAIN, (), ()),
 ]
-FORMATS = {found.name: found for found in sorted((s[0] for s in _DETECTION), key=lambda f: f.name)}
+_NAMED = [GENERIC, *(row[0] for row in _DETECTION)]
+FORMATS = {found.name: found for found in sorted(_NAMED, key=lambda found: found.name)}
 
 
-def detect_format(template: str | None, added_tokens: Collection[str]) -> Format:
-    if template is None:  # a base model only continues text
-        return PLAIN
+def detect_format(template: str, added_tokens: Collection[str]) -> Format:
+    """Guess from the template's source. `choose_format` then tries the guess."""
     return next(
         found
         for found, markup, tokens in _DETECTION
@@ -135,7 +148,10 @@ def detect_format(template: str | None, added_tokens: Collection[str]) -> Format
     )
 
 
-def named_format(name: str) -> Format:
+def named_format(name: str | None) -> Format | None:
+    """Return None if the template is to decide."""
+    if not name or name.lower() == DERIVED:
+        return None
     if name.lower() not in FORMATS:
         raise OptionError(
             f"There is no format {excerpt(name)}.", f"Use one of {', '.join(FORMATS)}."

@@ -2,19 +2,33 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..report import InputError, excerpt
 from ..storage.json_text import require_plain, strict_loads
 from .tools import is_tool_name
 
 Message = Mapping[str, Any]
+ChatItem = dict[str, Any]
+"""A checked message or tool declaration, as the dictionary that a template gets."""
 
 MAX_CALLS = 1024  # pairing a message's calls with their results takes time in their square
 _ROLE = re.compile(r"\w{1,32}")
 _SAME_ROLES = {"developer": "system", "function": "tool"}
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+class Prefill(NamedTuple):
+    """The beginning of a reply, which the client has written and the model is to continue."""
+
+    text: str
+    is_thought: bool
+
+    @property
+    def field(self) -> str:
+        """The field of the last message that holds the text."""
+        return "reasoning_content" if self.is_thought else "content"
 
 
 def read_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -49,7 +63,7 @@ def _read_message(given: Any) -> dict[str, Any]:
         raise ValueError("it has no content")
     message["role"] = _SAME_ROLES.get(role, role)
     message["content"] = _text(message.get("content", ""))
-    reasonings = [message.pop(field, None) for field in _REASONING_FIELDS]
+    reasonings = [message.pop(field, None) for field in REASONING_FIELDS]
     if reasoning := next(filter(None, reasonings), None):
         if not isinstance(reasoning, str):
             raise ValueError(f"its reasoning must be text, and is {excerpt(reasoning)}")
@@ -62,7 +76,7 @@ def _read_message(given: Any) -> dict[str, Any]:
             raise ValueError("tool_calls must be a list, in a message of the assistant's")
         if len(calls) > MAX_CALLS:
             raise ValueError(f"it has {len(calls):,} tool calls, and the limit is {MAX_CALLS:,}")
-        message["tool_calls"] = [_read_call(call) for call in calls]
+        message["tool_calls"] = [read_call(call) for call in calls]
     return message
 
 
@@ -78,15 +92,15 @@ def _part_text(part: Any) -> str:
     if isinstance(part, str):
         return part
     kind = part.get("type") if isinstance(part, dict) else None
-    if isinstance(kind, str) and kind not in _TEXT_PARTS:
+    if isinstance(kind, str) and kind not in TEXT_PARTS:
         raise ValueError(f"it has a part of type {excerpt(kind)}, and this model reads only text")
-    text = part.get(_TEXT_PARTS[kind]) if isinstance(kind, str) else None
+    text = part.get(TEXT_PARTS[kind]) if isinstance(kind, str) else None
     if not isinstance(text, str):
         raise ValueError(f"a part of its content needs a type and a text, and is {excerpt(part)}")
     return text
 
 
-def _read_call(call: Any) -> dict[str, Any]:
+def read_call(call: Any) -> dict[str, Any]:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not (isinstance(function, dict) and is_tool_name(function.get("name"))):
         raise ValueError(f"a tool call needs a function with a name, and is {excerpt(call)}")

@@ -1,23 +1,32 @@
 """Render messages and tools as the segments of a prompt."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from ..report import GlmtoolError
+from .abilities import Abilities
+from .effort import Efforts
 from .guard import Guard, Segment
-from .history import ChatItem, Recaster
+from .history import PLAINER, Plainness, Recaster
+from .messages import ChatItem, Prefill
+from .prefill import appended
 from .splice import PromptPart, Splicer, Written, find_marks, stub, with_marked_thought
 from .syntax import Format, looks_like_marker
-from .template import Template
+from .template import Template, TemplateError
 
 _TYPED_ON_PURPOSE = "/nothink"
+_NO_QUESTION = {"role": "user", "content": ""}
 
 
 def markup_tokens(template: Template, format: Format, added: Mapping[str, int]) -> dict[str, int]:
     """Return the tokens that structure a conversation. Other added tokens are ordinary words."""
+    sources = template.sources
 
     def is_markup(text: str) -> bool:
-        used = text in format.markers or text in template.source or text.startswith("<|")
+        used = text in format.markers or text in sources or text.startswith("<|")
         return used and looks_like_marker(text)
 
     return {text: token for text, token in added.items() if is_markup(text)} | {**template.control}
@@ -36,11 +45,22 @@ class Renderer:
     """Renders a conversation with one template, and splices in the ids of earlier replies."""
 
     def __init__(
-        self, template: Template, format: Format, added: Mapping[str, int], *, parse_special: bool
+        self,
+        template: Template,
+        format: Format,
+        added: Mapping[str, int],
+        *,
+        parse_special: bool,
+        on_refusal: Callable[[TemplateError], None] | None = None,
     ) -> None:
-        """With `parse_special`, a token's spelling in a message becomes that token."""
-        self._template, self._format = template, format
+        """With `parse_special`, a token's spelling in a message becomes that token.
+
+        With `on_refusal`, what the template refuses is given to it again in a plainer form. If that
+        renders, `on_refusal` gets the first error.
+        """
+        self._template, self.format, self._on_refusal = template, format, on_refusal
         self._recaster = Recaster(template, format)
+        self.efforts = Efforts(Abilities(template), format)
         self.tokens = markup_tokens(template, format, added)
         self._drops_old_thoughts = True
         self.splicer = Splicer(format, self.tokens)
@@ -55,18 +75,46 @@ class Renderer:
         keep_thoughts: bool = False,
         written: Mapping[int, Written] | None = None,
         open_reply: bool = True,
+        prefill: Prefill | None = None,
     ) -> Sequence[PromptPart]:
         """`messages` are from `read_messages`, and `tools` are declarations.
 
         `written` has replies to put in the place of messages, by index, where the template allows.
-        With `open_reply`, it ends with the start of the assistant's turn.
+        With `open_reply`, it ends with the start of the assistant's turn. With `prefill`, it ends
+        with that text of the last message.
         """
-        inputs = [self._template.source, messages, tools, arguments]
+        inputs = [self._template.sources, messages, tools, arguments]
         guard = Guard(self.tokens, self._protected, inputs)
-        glue, mark = guard.unused_character(), guard.unused_character()
+        glue, mark, end = (guard.unused_character() for _ in range(3))
         declarations, variables = guard.protect(tools), guard.protect(arguments or {})
-        splits = self._recaster.splits
-        replies = {n: reply for n, reply in (written or {}).items() if not splits(messages[n])}
+        rewrites = self._recaster.rewrites
+        replies = {n: reply for n, reply in (written or {}).items() if not rewrites(messages[n])}
+        if prefill:
+            replies.pop(len(messages) - 1, None)
+
+        def text_of(drafts: list[ChatItem], plainness: Plainness, *, open_reply: bool) -> str:
+            drafts, declared = self._recaster.recast(
+                drafts,
+                declarations,
+                plainness,
+                keep_thoughts=keep_thoughts,
+                blank=guard.character,
+                glue=glue,
+            )
+            given = {**variables, "tools": declared}
+            return self._template.text(drafts, add_generation_prompt=open_reply, arguments=given)
+
+        def prompt_of(drafts: list[ChatItem], plainness: Plainness) -> str:
+            if not prefill:
+                return text_of(drafts, plainness, open_reply=open_reply)
+            *history, last = drafts
+            begun = last[prefill.field]
+            marked = [*history, {**last, prefill.field: begun + end}]
+            text, is_shown, _ = text_of(marked, plainness, open_reply=False).partition(end)
+            if is_shown:
+                return text
+            text = text_of(history or [_NO_QUESTION], plainness, open_reply=True)
+            return appended(text, begun, prefill, self.format)
 
         def one_pass(spliced: set[int], dropped: set[int]) -> list[Segment]:
             drafts = [
@@ -77,13 +125,7 @@ class Renderer:
             ]
             for index in dropped:
                 drafts[index] = with_marked_thought(drafts[index], index, mark)
-            drafts, declared = self._recaster.recast(
-                drafts, declarations, keep_thoughts=keep_thoughts, blank=guard.character, glue=glue
-            )
-            text = self._template.text(
-                drafts, add_generation_prompt=open_reply, arguments={**variables, "tools": declared}
-            )
-            *glued, last = text.split(glue)
+            *glued, last = self._first_accepted(partial(prompt_of, drafts)).split(glue)
             return guard.segments("".join([*map(str.rstrip, glued), last]))
 
         # If the template drops a reply's thought, it renders that reply, as it did in training.
@@ -106,12 +148,25 @@ class Renderer:
                 return parts
             spliced = done
 
+    def _first_accepted(self, render: Callable[[Plainness], str]) -> str:
+        try:
+            return render(PLAINER[0])
+        except TemplateError as refusal:
+            if self._on_refusal is None or refusal.kind in ("limit", "syntax"):
+                raise
+            for plainness in PLAINER[1:]:
+                with suppress(GlmtoolError):
+                    text = render(plainness)
+                    self._on_refusal(refusal)
+                    return text
+            raise
+
     def _likely_dropped(self, messages: Sequence[ChatItem], droppable: set[int]) -> set[int]:
         last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
         return {index for index in droppable if index < last_user and self._drops_old_thoughts}
 
     def _protect(self, message: ChatItem, guard: Guard) -> ChatItem:
-        guarded, thought = guard.protect(message), self._format.thought
+        guarded, thought = guard.protect(message), self.format.thought
         if thought and message["role"] == "assistant" and "reasoning_content" not in message:
             # Some clients keep the thought in the content, and templates look for it there.
             inline = rf"\s*{re.escape(thought.open)}.*?{re.escape(thought.close)}"

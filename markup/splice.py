@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .guard import Segment
-from .history import ChatItem
+from .messages import ChatItem
 from .syntax import Format
 
 _MAX_OPENING = 32  # tokens from a turn's frame token to the end of the prompt

@@ -1,13 +1,18 @@
 """How a reply is marked up, as data. The parser, the budget and the grammar all read it.
 
-Markup is a sequence of pieces. A piece in angle brackets that is a token of the vocabulary is
-matched by its id only. Any other is matched in the text. White space is optional when it is read.
+Markup is a sequence of pieces. A marker in a piece that is a token of the vocabulary is matched by
+its id only. The rest is matched in the text. White space is optional when it is read.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property, lru_cache
 
 Pieces = tuple[str, ...]
+
+FILLER = "\0"
+"""A piece that stands for any word, such as a call's id or the name of a value's type."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +33,15 @@ class BareJson:
     """The arguments are a JSON object."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NamedJson:
-    """The whole call is one JSON object: {"name": …, "arguments": {…}}."""
+    """The whole call is one JSON object, such as {"name": …, "arguments": {…}}."""
+
+    name_key: str | None = "name"
+    """If None, the tool's name is the key of its arguments."""
+    arguments_key: str = "arguments"
+    id_key: str | None = None
+    id_comes_first: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,16 +70,34 @@ class Literals:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Group:
+    """The markup around and between all the calls of a reply."""
+
+    opening: Pieces = ()
+    between: Pieces = ()
+    closing: Pieces = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Calls:
     """The markup of a tool call."""
 
     opening: Pieces = ()
-    """The markup before the name. If empty, a call is a message whose first line names a tool."""
+    """The markup before the name."""
     middle: Pieces = ()
     arguments: BareJson | NamedJson | Tags | Literals
     closing: Pieces = ()
-    share_markers: bool = False
-    """Several calls stand on lines of their own between one opening and one closing."""
+    group: Group | None = None
+
+    @property
+    def lead(self) -> Pieces:
+        """The markup before a reply's first call. With none, a call is a whole message."""
+        return (*(self.group.opening if self.group else ()), *self.opening)
+
+    @property
+    def tail(self) -> Pieces:
+        """The markup after a reply's last call."""
+        return (*self.closing, *(self.group.closing if self.group else ()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +141,12 @@ class Format:
     """The role of a tool's result, for a template that does not know OpenAI's fields."""
     tool_prompt: str | None = None
     """Text before the tools in a system message, for a template that has no place for tools."""
+    is_generic: bool = False
+    """True if the syntax of calls is ours and not the model's, so the prompt must teach it."""
+    efforts: tuple[str, ...] = ()
+    """The levels of effort that the model knows, if its template passes on any word."""
+    tokens: frozenset[str] = frozenset()
+    """Tokens in the markup that are only part of a piece, or are not in angle brackets."""
 
     @property
     def hidden(self) -> Pieces:
@@ -120,20 +155,37 @@ class Format:
     @cached_property
     def markers(self) -> frozenset[str]:
         """The pieces that a vocabulary may have as tokens."""
-        return frozenset(piece for piece in _strings_in(self) if looks_like_marker(piece))
+        return self.tokens.union(filter(looks_like_marker, strings_in(self)))
 
     @property
     def call_markup(self) -> list[str]:
         """Every piece of a call that is not its name, a key or a value."""
-        return [piece for piece in _strings_in(self.calls) if piece.strip()]
+        return [piece for piece in strings_in(self.calls) if piece.strip()]
 
 
 def looks_like_marker(text: str) -> bool:
     return text.startswith("<") and text.endswith(">")
 
 
-def _strings_in(value: object) -> list[str]:
+def solid(pieces: Iterable[str]) -> Pieces:
+    """Leave out the white space and the fillers, which a reader cannot look for."""
+    return tuple(piece for piece in pieces if piece.strip() and piece != FILLER)
+
+
+def split_at(text: str, tokens: Iterable[str]) -> list[str]:
+    """Split markup into the spellings of these tokens and the text between them."""
+    return [part for part in _any_of(frozenset(tokens)).split(text) if part]
+
+
+@lru_cache(maxsize=64)
+def _any_of(tokens: frozenset[str]) -> re.Pattern[str]:
+    longest_first = sorted(tokens, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+
+def strings_in(value: object) -> list[str]:
     if isinstance(value, str):
         return [value]
-    parts = value if isinstance(value, tuple) else getattr(value, "__dict__", {}).values()
-    return [text for part in parts for text in _strings_in(part)]
+    if is_dataclass(value):
+        value = tuple(getattr(value, field.name) for field in fields(value))
+    return [text for part in value for text in strings_in(part)] if isinstance(value, tuple) else []

@@ -40,6 +40,12 @@ class Template:
     """The vocabulary's control tokens."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """bos_token, eos_token and the like."""
+    tool_source: str | None = None
+    """The template named tool_use, which takes the place of `source` when there are tools."""
+
+    @property
+    def sources(self) -> str:
+        return self.source + (self.tool_source or "")
 
     def text(
         self,
@@ -57,7 +63,8 @@ class Template:
             "messages": [_with_both_names_for_reasoning(message) for message in messages],
             "add_generation_prompt": add_generation_prompt,
         }
-        answer = sandbox.render(self.source, variables)
+        source = self.tool_source if self.tool_source and variables["tools"] else self.source
+        answer = sandbox.render(source, variables)
         if "error" in answer:
             reason = answer["error"].rstrip(".") + "."
             cause = f"The chat template from {self.origin} failed: {reason}"

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..engine.tokenizer import Tokenizer
-from ..markup.formats import detect_format
+from ..eog.review import explain_stops
+from ..markup.derive import choose_format
 from ..markup.prompt import Renderer
 from ..modelfile.model_file import ModelFile
 from ..native.model import Model
 from ..options.measure import CHUNK_TOKENS, CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
-from ..report import GlmtoolError, InputError, UnsupportedError, located
+from ..report import GlmtoolError, InputError, Reporter, UnsupportedError, located
 from .datasets import read_dataset
 from .exchanges import EXCHANGES
 from .runner import open_tokenizer
@@ -55,8 +56,9 @@ class CorpusEncoder:
             raise UnsupportedError(
                 "The model has no chat template, so conversations cannot be rendered."
             )
-        added = self._file.vocab.added
-        format = detect_format(template.source, added)
+        header, vocab, added = self._file.header, self._file.vocab, self._file.vocab.added
+        stops = explain_stops(header, vocab, template, Reporter())
+        format = choose_format(template, added, [stop.text for stop in stops]).format
         renderer = Renderer(template, format, added, parse_special=self._parse_special)
         return renderer, self._tokenizer(renderer.tokens)
 

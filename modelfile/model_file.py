@@ -24,6 +24,7 @@ Changes = Mapping[str, Value | None]
 """New values for keys. None removes one."""
 
 EMBEDDING = "token_embd.weight"
+TOOL_TEMPLATE = Keys.Tokenizer.CHAT_TEMPLATE_N.format(name="tool_use")
 _NO_MODELS = ("clip", "controlvector")
 
 
@@ -105,7 +106,9 @@ class ModelFile:
 
     @cached_property
     def template(self) -> Template | None:
-        return self.template_of(self.header.get(Keys.Tokenizer.CHAT_TEMPLATE, str))
+        for_tools = self.header.get(TOOL_TEMPLATE, str) or None
+        default = self.template_of(self.header.get(Keys.Tokenizer.CHAT_TEMPLATE, str))
+        return default and replace(default, tool_source=for_tools)
 
     def template_of(self, source: str | None) -> Template | None:
         if not source:

@@ -91,7 +91,7 @@ class Context:
         self.cache_by_layer = _cache_by_layer(log.lines)
         """In MiB, for each layer that has a cache or a recurrent state."""
         self.batch_size: int = api.llama_n_batch(self.pointer)
-        self._outputs: int = parameters.n_outputs_max or self.batch_size
+        self.outputs: int = parameters.n_outputs_max or self.batch_size
         self._last_outputs = 0
         self._batch = api.llama_batch_ext_init(self.pointer)
         self._memory = api.llama_get_memory(self.pointer)
@@ -116,8 +116,8 @@ class Context:
             if wants_logits:
                 api.llama_batch_ext_set_output_logits(batch, index, True)
                 outputs += 1
-        if outputs > self._outputs:  # llama.cpp would end the process
-            raise ValueError(f"{outputs} entries want logits, and only {self._outputs} may")
+        if outputs > self.outputs:  # llama.cpp would end the process
+            raise ValueError(f"{outputs} entries want logits, and only {self.outputs} may")
         with captured_log() as log:
             long = len(entries) >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()

@@ -81,6 +81,10 @@ class Sampler:
         for token in prompt[max(len(prompt) - window, 0) :]:
             self.accept(token)
 
+    def logits(self, index: int) -> np.ndarray:
+        """The logits that `sample` will choose from. They may be changed in place."""
+        return self._context.logits_view(index)
+
     def sample(self, index: int, allowed: np.ndarray | None = None) -> int:
         """Choose a token from the logits of one entry of the last batch, and remember it."""
         api, logits = self._api, self._context.logits_view(index)

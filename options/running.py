@@ -50,7 +50,7 @@ class ChatOptions:
     """Jinja source. The command line reads it from --chat-template-file."""
     format: Annotated[
         str | None,
-        Flag("--format NAME", "How replies are marked up. Default: as the template does it."),
+        Flag("--format NAME", "How replies are marked up. Default: learnt from the template."),
     ] = None
     parse_special: Annotated[
         bool, Flag("--parse-special", "Let a message's text become role and markup tokens.")

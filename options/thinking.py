@@ -25,7 +25,10 @@ class Thinking:
         bool | None, Flag("--think/--no-think", "Default: the template's own choice.")
     ] = None
     effort: Annotated[
-        str | None, Flag("--reasoning-effort LEVEL", "Passed to the template, such as low or high.")
+        str | None,
+        Flag(
+            "--reasoning-effort LEVEL", "Such as low or high. The template gets its nearest level."
+        ),
     ] = None
     budget: Annotated[
         int | None,

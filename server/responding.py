@@ -9,7 +9,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..chat import Reply
 from ..report import Reporter
 from .admission import Admission, parse_body
 from .apis.dialect import Dialect, Exchange, Json, Served
@@ -73,11 +72,12 @@ class Endpoint:
         worker, served = self._service.worker, self._service.served
         planned = await worker.plan(lambda: self._dialect.read(parse_body(body), served))
         if isinstance(planned, Exchange):
-            await worker.compile_grammar(planned.turn)
+            for turn in planned.turns:
+                await worker.compile_grammar(turn)
         return planned
 
     async def _answer(self, exchange: Exchange, request: Request, send: Send) -> None:
-        service, job = self._service, ReplyJob(exchange.turn, streams=exchange.streams)
+        service, job = self._service, ReplyJob(exchange.turns, streams=exchange.streams)
         for note in omission_lines(exchange):
             self._note_once(note)
         watcher = asyncio.create_task(_watch(request.receive, job))
@@ -87,9 +87,9 @@ class Endpoint:
             if exchange.streams:
                 await _stream(exchange, job, send)
             else:
-                reply = (await job.next_events())[-1]
-                assert isinstance(reply, Reply)
-                await json_response(exchange.document(reply))(request.scope, request.receive, send)
+                while job.unfinished:
+                    await job.next_news()
+                await json_response(exchange.document())(request.scope, request.receive, send)
         except ApiError as ended:
             error = ended
             if exchange.streams:
@@ -100,25 +100,29 @@ class Endpoint:
         finally:
             watcher.cancel()
             service.worker.cancel(job)
-            line = partial(outcome_line, request.scope["path"], job.turn, error)
-            service.worker.later(lambda: service.reporter.notice(one_line(line())))
+            service.worker.later(partial(self._log, request.scope["path"], job, error))
+
+    def _log(self, path: str, job: ReplyJob, error: ApiError | None) -> None:
+        for turn in job.turns:
+            for line in (*turn.recoveries, outcome_line(path, turn, error)):
+                self._service.reporter.notice(one_line(line))
 
 
 async def _stream(exchange: Exchange, job: ReplyJob, send: Send) -> None:
     await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
     await _send_text(send, "".join(exchange.opening()))
     loop = asyncio.get_running_loop()
-    deadline, is_over = loop.time() + KEEP_ALIVE_SECONDS, False
-    while not is_over:
+    deadline = loop.time() + KEEP_ALIVE_SECONDS
+    while job.unfinished:
         try:
             async with asyncio.timeout_at(deadline):
-                events = await job.next_events()
-            is_over = isinstance(events[-1], Reply)
-            text = "".join(frame for event in events for frame in exchange.frames(event))
+                choice, events = await job.next_news()
+            text = "".join(frame for event in events for frame in exchange.frames(event, choice))
+            text += "" if job.unfinished else "".join(exchange.closing())
         except TimeoutError:
             text = exchange.keep_alive()
         if text:
-            await _send_text(send, text, more=not is_over)
+            await _send_text(send, text, more=bool(job.unfinished))
             deadline = loop.time() + KEEP_ALIVE_SECONDS
 
 

@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Scope
 
-from .apis import anthropic, openai, responses
+from .apis import anthropic, llama_server, openai, responses
 from .errors import ApiError
 from .responding import json_response
 
@@ -14,6 +14,10 @@ DIALECTS = {
     "/messages": anthropic.MESSAGES,
     "/messages/count_tokens": anthropic.COUNT_TOKENS,
     "/responses": responses.RESPONSES,
+    "/responses/input_tokens": responses.INPUT_TOKENS,
+    "/tokenize": llama_server.TOKENIZE,
+    "/detokenize": llama_server.DETOKENIZE,
+    "/apply-template": llama_server.APPLY_TEMPLATE,
 }
 PREFIXES = ("/v1", "")  # clients differ on whether /v1 is part of the base URL
 

@@ -4,16 +4,17 @@ import asyncio
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ..chat.events import Event
+from ..chat.events import Event, Reply
 from ..chat.runtime import Runtime
 from ..chat.turn import Turn
 from ..engine import Generation
+from ..engine.scores import Score
 from ..markup.grammar.builder import BUILDERS
 from .errors import ApiError, failure, shutting_down
 
@@ -23,24 +24,34 @@ T = TypeVar("T")
 _DELIVERY_SECONDS = 0.04
 
 
+class News(NamedTuple):
+    """New events of one of a request's replies."""
+
+    choice: int
+    events: list[Event | Score]
+
+
 class ReplyJob:
-    """Carries one reply's events from the engine's thread to the event loop."""
+    """Carries the events of a request's replies from the engine's thread to the event loop."""
 
-    def __init__(self, turn: Turn, *, streams: bool) -> None:
-        self.turn, self.streams = turn, streams
-        self.next_delivery = 0.0
+    def __init__(self, turns: Sequence[Turn], *, streams: bool) -> None:
+        self.turns, self.streams = turns, streams
+        self.next_deliveries = [0.0] * len(turns)
+        self.unfinished = len(turns)
+        """How many replies the event loop has yet to see the end of."""
         self._loop = asyncio.get_running_loop()
-        self._inbox: asyncio.Queue[list[Event] | ApiError] = asyncio.Queue()
+        self._inbox: asyncio.Queue[News | ApiError] = asyncio.Queue()
 
-    def deliver(self, news: list[Event] | ApiError) -> None:
+    def deliver(self, news: News | ApiError) -> None:
         """Queue events or an error for the event loop. Any thread may call this."""
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._inbox.put_nowait, news)
 
-    async def next_events(self) -> list[Event]:
+    async def next_news(self) -> News:
         news = await self._inbox.get()
         if isinstance(news, ApiError):
             raise news
+        self.unfinished -= isinstance(news.events[-1], Reply)
         return news
 
 
@@ -50,7 +61,7 @@ class EngineThread:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._jobs: dict[Generation, ReplyJob] = {}
+        self._jobs: dict[Generation, tuple[ReplyJob, int]] = {}
         self._is_stopping = False
         # Rendering and tokenizing must stall neither the streams nor the engine.
         self._planning = ThreadPoolExecutor(1, "glmtool-planner")
@@ -77,7 +88,7 @@ class EngineThread:
             self._commands.put(partial(self._start, job))
 
     def cancel(self, job: ReplyJob) -> None:
-        self._commands.put(partial(self._cancel, job.turn.generation))
+        self._commands.put(partial(self._cancel, job))
 
     def stop(self) -> None:
         """Ask the engine to end every reply with an error, and return at once."""
@@ -107,24 +118,26 @@ class EngineThread:
                 self._report(generation)
         while not self._commands.empty():
             self._commands.get()()
-        for job in self._jobs.values():
+        for job, _ in self._jobs.values():
             job.deliver(shutting_down())
 
     def _start(self, job: ReplyJob) -> None:
-        self._jobs[job.turn.generation] = job
-        self._runtime.engine.start(job.turn.generation)
+        for choice, turn in enumerate(job.turns):
+            self._jobs[turn.generation] = job, choice
+            self._runtime.engine.start(turn.generation)
 
-    def _cancel(self, generation: Generation) -> None:
-        if self._jobs.pop(generation, None):
-            self._runtime.engine.cancel(generation)
+    def _cancel(self, job: ReplyJob) -> None:
+        for turn in job.turns:
+            if self._jobs.pop(turn.generation, None):
+                self._runtime.engine.cancel(turn.generation)
 
     def _report(self, generation: Generation) -> None:
-        job = self._jobs.pop(generation) if generation.ending else self._jobs[generation]
+        job, choice = self._jobs.pop(generation) if generation.ending else self._jobs[generation]
         now = time.monotonic()
-        if generation.ending or (job.streams and now >= job.next_delivery):
+        if generation.ending or (job.streams and now >= job.next_deliveries[choice]):
             try:
-                if events := job.turn.take_events():
-                    job.deliver(events)
-                    job.next_delivery = now + _DELIVERY_SECONDS
+                if events := job.turns[choice].take_events():
+                    job.deliver(News(choice, events))
+                    job.next_deliveries[choice] = now + _DELIVERY_SECONDS
             except Exception as error:
                 job.deliver(failure(error))

@@ -7,7 +7,7 @@ from gguf import Keys
 
 from ...convert.general import template_metadata
 from ...markup.template_files import templates_by_name
-from ...modelfile.model_file import Changes
+from ...modelfile.model_file import TOOL_TEMPLATE, Changes
 from ...report import InputError, some_of
 from ...storage.gguf.header import Metadata
 from ...storage.json_text import parse_json
@@ -16,7 +16,6 @@ from ..findings import CheckedModel, Fault, Faults, rule
 from ..template_probes import drops_message_after, fails_plainly, fails_with_tools, first_prompt
 
 _KEYS = Keys.Tokenizer
-_FOR_TOOLS = _KEYS.CHAT_TEMPLATE_N.format(name="tool_use")
 _REPLACE = "Replace it: `glmtool edit --chat-template-file FILE`, or `glmtool repair --source`."
 _BAR_MARKER = re.compile(r"<\|\w{1,64}\|>")
 # The markers that open a turn in ChatML, Llama 3 and 4, Mistral, Gemma, harmony, Granite,
@@ -38,7 +37,10 @@ def _replacement(model: CheckedModel, templates: Metadata) -> Changes | None:
     """The changes that put these templates in the file, if they work."""
     if not isinstance(default := templates.get(_KEYS.CHAT_TEMPLATE), str):
         return None
-    for jinja, fails in ((default, fails_plainly), (templates.get(_FOR_TOOLS), fails_with_tools)):
+    for jinja, fails in (
+        (default, fails_plainly),
+        (templates.get(TOOL_TEMPLATE), fails_with_tools),
+    ):
         template = model.template_of(jinja if isinstance(jinja, str) else default)
         if not template or fails(template):
             return None
@@ -124,7 +126,7 @@ def template_tools(model: CheckedModel) -> Faults:
     if model.has_unrepaired("template-broken"):
         model.unchecked.append("the template with tools, its BOS and its end of turn.")
         return
-    template = model.template_of(model.templates.get(_FOR_TOOLS)) or model.template
+    template = model.template_of(model.templates.get(TOOL_TEMPLATE)) or model.template
     if template and (failure := fails_with_tools(template)):
         evidence = f"The template fails with tools: {failure.reason}"
         yield Fault(evidence, _from_source(model), is_doubtful=failure.kind == "python-only")

@@ -5,23 +5,25 @@ be limited in those, so the caller compiles only a grammar that has already pass
 """
 
 import json
+import pickle
 import queue
 import resource
 import signal
 import sys
 import threading
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits
 
 from ...report import GlmtoolError, LimitError
 from ...system.process import WorkerProcess
-from ..formats import FORMATS
 from ..syntax import Format
+from .relaxing import enforceable
 from .reply import Constraint, reply_grammar
 from .rules import schema_grammar
 from .shapes import UnsupportedSchemaError
@@ -43,10 +45,10 @@ def build_grammar(
 ) -> str:
     """Return what `reply_grammar` does, once llguidance has accepted it within the limits."""
     schema = None if constraint.schema is None else dict(constraint.schema)
-    fields = {**vars(constraint), "schema": schema}
+    request = pickle.dumps((format, dict(tokens), replace(constraint, schema=schema), thinking))
     worker = _idle.get()
     try:
-        answer = worker.ask([MAX_SECONDS, format.name, tokens, fields, thinking], MAX_SECONDS)
+        answer = worker.ask([MAX_SECONDS, b64encode(request).decode()], MAX_SECONDS)
     finally:
         _idle.put(worker)
     if "refusal" in answer:
@@ -78,14 +80,18 @@ def _validated(grammar: str, what: str) -> str:
 
 
 def _answer(
-    format: str, tokens: dict[str, int], fields: dict[str, Any], thinking: bool
+    format: Format, tokens: dict[str, int], constraint: Constraint, thinking: bool
 ) -> dict[str, str]:
-    constraint = Constraint(**fields)
     try:
+        tools = {
+            name: schema if name in constraint.strict else enforceable(schema)
+            for name, schema in constraint.tools.items()
+        }
+        constraint = replace(constraint, tools=tools)
         alone = {schema_grammar(schema): what for what, schema in constraint.schemas.items()}
         for grammar, what in alone.items():  # first each by itself, so that an error names it
             _validated(grammar, what)
-        grammar = reply_grammar(FORMATS[format], tokens, constraint, thinking=thinking)
+        grammar = reply_grammar(format, tokens, constraint, thinking=thinking)
         return {"grammar": _validated(grammar, "A schema")}
     except GlmtoolError as error:
         return {"refusal": str(error)}
@@ -115,9 +121,9 @@ def _serve() -> None:
     block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGPROF])
     with ThreadPoolExecutor(1, initializer=block) as thread:
         for line in sys.stdin.buffer:
-            seconds, *request = json.loads(line)
+            seconds, request = json.loads(line)
             _set_timers(seconds)
-            answer = thread.submit(_answer, *request).result()
+            answer = thread.submit(_answer, *pickle.loads(b64decode(request))).result()
             _set_timers(0)
             sys.stdout.write(json.dumps(answer) + "\n")
             sys.stdout.flush()

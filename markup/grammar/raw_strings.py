@@ -33,7 +33,7 @@ _READ_AS = {
 }
 
 
-def raw_string(schema: Schema, other_types: Collection[str] = ()) -> str:
+def raw_string(schema: Schema, other_types: Collection[str] = (), *, is_strict: bool) -> str:
     """`other_types` are the value's other allowed types. The string must not look like one."""
     least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
     parts = [f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"]
@@ -41,15 +41,19 @@ def raw_string(schema: Schema, other_types: Collection[str] = ()) -> str:
         parts.append(f"/({'|'.join(map(escape, schema['enum']))})/")
     else:
         parts += [rf"~/\s*{_READ_AS[name]}/" for name in sorted(other_types) if name in _READ_AS]
-    if pattern := schema.get("pattern"):
-        parts.append(f"/{_anchored(pattern)}/")
-    if name := schema.get("format"):
-        if name not in _FORMATS:
-            raise UnsupportedSchemaError(
-                f"the format {name} cannot be enforced in this call syntax"
-            )
-        parts.append(f"/{_FORMATS[name]}/")
+    for keyword, as_regex in (("pattern", _anchored), ("format", _of_format)):
+        try:
+            parts += [f"/{as_regex(schema[keyword])}/"] if schema.get(keyword) else []
+        except UnsupportedSchemaError:
+            if is_strict:
+                raise
     return " & ".join(parts)
+
+
+def _of_format(name: str) -> str:
+    if name not in _FORMATS:
+        raise UnsupportedSchemaError(f"the format {name} cannot be enforced in this call syntax")
+    return _FORMATS[name]
 
 
 def _anchored(pattern: str) -> str:

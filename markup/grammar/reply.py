@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...storage.json_text import to_json
-from ..syntax import Calls, Channels, Format, NamedJson
+from ..syntax import FILLER, Calls, Channels, Format, NamedJson, Pieces
 from .arguments import arguments_rule
-from .rules import ANY, GAP, Pattern, Rules, escape
+from .rules import ANY, GAP, Pattern, Rules, escape, literal
 from .shapes import UnsupportedSchemaError
 
 _GAP = Pattern(GAP)
@@ -24,6 +24,8 @@ class Constraint:
     """The answer may be JSON that fits this."""
     tools: Mapping[str, Any] = field(default_factory=dict)
     """The tools that may be called, and the schemas of their parameters."""
+    strict: frozenset[str] = frozenset()
+    """The tools whose schemas are refused unless all of them can be enforced."""
     declared: tuple[str, ...] = ()
     """Every tool that the model knows of. Free text must not look like a call to one."""
     several_calls: bool = False
@@ -48,7 +50,9 @@ def reply_grammar(
     for name, parameters in constraint.tools.items():
         assert format.calls
         try:
-            arguments[name] = arguments_rule(rules, format.calls.arguments, parameters)
+            arguments[name] = arguments_rule(
+                rules, format.calls.arguments, parameters, is_strict=name in constraint.strict
+            )
         except UnsupportedSchemaError as error:
             raise UnsupportedSchemaError(
                 f"The schema of {name} is not supported: {error}."
@@ -66,7 +70,7 @@ class _Regions:
     ) -> None:
         self._rules, self._format, self._constraint = rules, format, constraint
         self._arguments = arguments
-        self._opener = format.calls.opening[:1] if format.calls and constraint.declared else ()
+        self._opener = format.calls.lead[:1] if format.calls and constraint.declared else ()
         self._calls = self._after_opener(format.calls) if format.calls and arguments else None
 
     def reply(self, thinking: bool) -> str:
@@ -88,12 +92,10 @@ class _Regions:
         rules, constraint, separator = self._rules, self._constraint, self._format.separator
         answers = []
         if constraint.schema is not None:
-            opener = self._format.answer_open
-            lead = f"({rules.markup(opener, _GAP)})?" if opener and opener in rules.tokens else ""
-            answers.append(f"{rules.markup(_GAP)} {lead} {rules.json(constraint.schema)}")
+            answers.append(f"{rules.markup(_GAP)} {self._wrapped(rules.json(constraint.schema))}")
         if constraint.text:
             prose = self._prose()
-            answers.append(rules.text(self._opener, matching=prose))
+            answers.append(self._wrapped(rules.text(self._opener, matching=prose)))
             if self._calls and (marker := self._opener[0] if self._opener else separator):
                 answers.append(f"{rules.text_until(marker, matching=prose)} {self._calls}")
         if self._calls and not self._opener:
@@ -102,39 +104,63 @@ class _Regions:
             answers.append(f"{rules.markup(_GAP, *self._opener)} {self._calls}")
         return answers
 
+    def _wrapped(self, answer: str) -> str:
+        """Allow the tokens that the model writes around an answer."""
+        rules, opener = self._rules, self._format.answer_open
+        if not (opener and rules.is_token(opener)):
+            return answer
+        closers = (f"({rules.markup(m)})?" for m in self._format.decorations if rules.is_token(m))
+        return f"({rules.markup(opener, _GAP)})? {answer} {' '.join(closers)}"
+
     def _prose(self) -> str:
         """Match text that begins neither a thought nor a call."""
         thought, starts = self._format.thought, []
-        if thought and thought.open not in self._rules.tokens:
+        if thought and not self._rules.is_token(thought.open):
             starts.append(escape(thought.open))
-        if self._format.calls and not self._opener:
-            starts += [rf"{escape(name)}\s*\n" for name in self._constraint.declared]
+        if (calls := self._format.calls) and not self._opener and self._constraint.declared:
+            if isinstance(named := calls.arguments, NamedJson):
+                starts.append(rf"\x7b\s*{escape(to_json(named.name_key))}")
+            else:
+                starts += [rf"{escape(name)}\s*\n" for name in self._constraint.declared]
         return rf"~/\s*({'|'.join(starts)}){ANY}/ & /{ANY}/" if starts else f"/{ANY}/"
 
     def _after_opener(self, calls: Calls) -> str:
         """Match one or more calls, starting after the first opening marker."""
-        rules = self._rules
-        lead = calls.opening[1:] if calls.opening else (_GAP,)
-        closing = rules.markup(*_loose(calls, calls.closing))
-        one = rules.either(*(self._call(calls, lead, name) for name in self._arguments))
-        if not self._constraint.several_calls:
-            return rules.either(f"{one} {closing}")
-        if calls.share_markers:
-            return rules.either(f"{one} ({rules.markup(_LINE_BREAK)} {one})* {closing}")
-        again = rules.markup(_GAP, *self._opener, self._format.separator or "")
-        return rules.either(f"{one} {closing} ({again} {one} {closing})*")
+        rules, group = self._rules, calls.group
+        markup, closing = rules.markup, _loose(calls, calls.closing)
+        first = self._any_call(calls, calls.lead[1:] if calls.lead else (_GAP,))
+        is_single = not (self._constraint.several_calls and (calls.lead or self._format.separator))
+        if is_single:
+            more = ""
+        elif group:
+            more = f"({self._any_call(calls, (*closing, *group.between, *calls.opening))})*"
+        else:
+            again = (_GAP, *self._opener, self._format.separator or "")
+            more = f"({markup(*closing, *again)} {first})*"
+        return rules.either(f"{first} {more} {markup(*closing, *(group.closing if group else ()))}")
 
-    def _call(self, calls: Calls, lead: tuple[str, ...], name: str) -> str:
+    def _any_call(self, calls: Calls, lead: Pieces) -> str:
+        return self._rules.either(*(self._call(calls, lead, name) for name in self._arguments))
+
+    def _call(self, calls: Calls, lead: Pieces, name: str) -> str:
         markup, arguments = self._rules.markup, self._arguments[name]
-        if isinstance(calls.arguments, NamedJson):
-            head = f'{{"name": {to_json(name)}, "arguments": '
-            return f"{markup(*lead, head)} {arguments} {markup('}')}"
-        return f"{markup(*lead, name, *_loose(calls, calls.middle))} {arguments}"
+        if not isinstance(named := calls.arguments, NamedJson):
+            return f"{markup(*lead, literal(name), *_loose(calls, calls.middle))} {arguments}"
+        head, tail = [literal(f"{to_json(name)}: ")], ["}"]
+        if named.name_key:
+            keys = map(to_json, (named.name_key, name, named.arguments_key))
+            head = [literal("{}: {}, {}: ".format(*keys))]
+        if named.id_key:
+            id = (f'{to_json(named.id_key)}: "', FILLER, '"')
+            head, tail = (
+                ([*id, ", ", *head], tail) if named.id_comes_first else (head, [", ", *id, "}"])
+            )
+        return f"{markup(*lead, '{', *head)} {arguments} {markup(*tail)}"
 
 
-def _loose(calls: Calls, pieces: tuple[str, ...]) -> list[str]:
+def _loose(calls: Calls, pieces: Pieces) -> list[str]:
     """SentencePiece models, and 0414's template, put spaces beside the line breaks of a call."""
-    return [_LINE_BREAK if piece == "\n" and not calls.opening else piece for piece in pieces]
+    return [_LINE_BREAK if piece == "\n" and not calls.lead else piece for piece in pieces]
 
 
 def _channels(

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
+
+from ..syntax import FILLER, split_at
 
 ANY = r"(?s:.*)"
 GAP = r"[ \n]{0,4}"
@@ -12,8 +14,11 @@ NOTHING = '""'
 
 # With forcing, llguidance would allow only its own split of fixed text, and not the model's.
 _OPTIONS = '%llguidance {"no_forcing": true}'
+JSON_SPACE = r"( |\n[ \t]{0,40})"
+_FILLER = r"[a-zA-Z0-9_-]{1,40}"
+_MOST_IN_ANY_ORDER = 64  # the bits of a rule's parameter
 _JSON_OPTIONS = {
-    "whitespace_pattern": r"( |\n[ \t]{0,40})",
+    "whitespace_pattern": JSON_SPACE,
     "json_allowed_escapes": 'bfnrtu"\\',  # not \/, which Python's literals read differently
     "json_allow_general_unicode_escapes": True,
 }
@@ -25,6 +30,11 @@ class Pattern(str):
 
 def escape(text: str) -> str:
     return re.sub(r"[\x00-/:-@\[-`{-\x7f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def literal(text: str) -> Pattern:
+    """Match a client's text as it is, even where it spells a token."""
+    return Pattern(escape(text))
 
 
 def schema_grammar(schema: Mapping[str, Any]) -> str:
@@ -69,7 +79,8 @@ class Rules:
     def markup(self, *pieces: str) -> str:
         """Match fixed markup. Adjacent text is one lexeme, because the lexer never backs up."""
         terms = []
-        for is_token, run in groupby(filter(None, pieces), key=self.tokens.__contains__):
+        parts = (part for piece in pieces for part in self._split(piece))
+        for is_token, run in groupby(parts, key=self.tokens.__contains__):
             if is_token:
                 terms += [f"<[{self.tokens[marker]}]>" for marker in run]
             else:
@@ -85,13 +96,49 @@ class Rules:
         self, marker: str, without: Iterable[str] = (), *, matching: str = f"/{ANY}/"
     ) -> str:
         """Match text as `text` does, followed by `marker`."""
-        if marker in self.tokens:
-            return f"{self.text(without, matching=matching)} {self.markup(marker)}"
-        body = self._without(matching, without)
+        body, (first, *rest) = self._without(matching, without), self._split(marker)
+        if first in self.tokens:
+            return f"{self.terminal(body)} {self.markup(marker)}"
+        if rest:  # the text before the marker's token has to end the same lexeme
+            return f"{self.terminal(f'({body}) /{escape(first)}/')} {self.markup(*rest)}"
         return self._add("rule_{}[lazy]", f"({body}) /{escape(marker)}/").removesuffix("[lazy]")
 
+    def members(self, items: Sequence[tuple[str, bool]], comma: str) -> str:
+        """Match each required item and any of the others, once each, with commas between."""
+        named = [(self.either(body), required) for body, required in items]
+        if not 1 < len(named) <= _MOST_IN_ANY_ORDER:
+            return self._in_order(named, comma)
+        # Bit n of the parameter is set once item n has been written. The required ones come first.
+        named.sort(key=lambda item: not item[1])
+        count = sum(required for _, required in named)
+        rest = f"rule_{len(self._bodies)}"
+        more = (
+            f"{comma} {item} {rest}::set_bit({n}) %if bit_clear({n})"
+            for n, (item, _) in enumerate(named)
+        )
+        done = f"{NOTHING} %if is_ones([0:{count}])" if count else NOTHING
+        self._add("rule_{}::_", " | ".join([done, *more]))
+        firsts = [f"{item} {rest}::{1 << n:#x}" for n, (item, _) in enumerate(named)]
+        return self.either(*firsts, *([] if count else [NOTHING]))
+
+    def is_token(self, marker: str) -> bool:
+        """True if the marker is or holds a token, so that no text can spell it."""
+        return any(part in self.tokens for part in self._split(marker))
+
+    def _in_order(self, items: Sequence[tuple[str, bool]], comma: str) -> str:
+        first = rest = NOTHING
+        for item, required in reversed(items):
+            first = self.either(f"{item} {rest}", *([] if required else [first]))
+            rest = self.either(f"({comma} {item}){'' if required else '?'} {rest}")
+        return first
+
+    def _split(self, piece: str) -> list[str]:
+        if isinstance(piece, Pattern):
+            return [piece]
+        return [Pattern(_FILLER)] if piece == FILLER else split_at(piece, self.tokens)
+
     def _without(self, body: str, markers: Iterable[str]) -> str:
-        spelled = "|".join(escape(marker) for marker in markers if marker not in self.tokens)
+        spelled = "|".join(escape(marker) for marker in markers if not self.is_token(marker))
         return f"{body} & ~/{ANY}({spelled}){ANY}/" if spelled else body
 
     def _add(self, pattern: str, body: str) -> str:

@@ -11,7 +11,6 @@ Schema = dict[str, Any]
 _ROOT = "#/$defs/root"
 _MAX_BRANCHES = 1000
 _ANNOTATIONS = {"description", "title", "default", "examples"}
-_OBJECT_KEYWORDS = ("patternProperties", "minProperties", "maxProperties")
 
 
 class UnsupportedSchemaError(GlmtoolError):
@@ -44,19 +43,10 @@ def branches(schema: Any, root: Schema) -> list[Schema]:
 
 
 def members(schema: Schema) -> list[Member]:
-    refuse(schema, *_OBJECT_KEYWORDS, "enum")
     properties, required = schema.get("properties", {}), schema.get("required", [])
     others = schema.get("additionalProperties", True)
     keys = dict.fromkeys([*properties, *required])
     return [Member(key, properties.get(key, others), key in required) for key in keys]
-
-
-def refuse(schema: Schema, *keywords: str) -> None:
-    for keyword in keywords:
-        if keyword in schema:
-            raise UnsupportedSchemaError(
-                f"{keyword} cannot be enforced in this model's call syntax"
-            )
 
 
 def standalone(schema: Any, root: Schema) -> Schema:

@@ -1,111 +1,230 @@
-"""Read a tool call. One that is mangled or cut off is given back as the text that it was."""
+"""Read tool calls. One that is mangled, cut off or only mentioned is given back as its text."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, assert_never
 
-from ..syntax import BareJson, Format, Literals, NamedJson, Tags
+from ..expected import Expected
+from ..syntax import BareJson, Calls, Format, Group, Literals, NamedJson, Pieces, Tags, solid
 from ..tools import NAME_CHARACTERS, is_tool_name
+from .call import Call
 from .json_object import read_named_object, read_object
 from .literals import LiteralReader
-from .output import Call, ParserOutput
-from .scanner import SPACE, MangledError, Reading, Scanner
-from .tags import read_tags
+from .markup import read_markup
+from .output import ParserOutput
+from .scanner import SPACE, MangledError, Reading, Scanner, require
+from .tags import TagReader
 
-_NAME = re.compile(f"[{NAME_CHARACTERS}]*")
 _BLANKS = re.compile(r"[ \t\r]*")
+_IN_SENTENCE = tuple(".,;:)\"'")
 
 
 class CallReader:
     """Reads tool calls in one format's syntax."""
 
     def __init__(
-        self, scanner: Scanner, output: ParserOutput, format: Format, tools: Mapping[str, Any]
+        self,
+        scanner: Scanner,
+        output: ParserOutput,
+        format: Format,
+        tools: Mapping[str, Any],
+        *,
+        needs_opener: bool,
     ) -> None:
         """`tools` maps each declared name to the schema of its parameters."""
         assert format.calls
-        self._scanner, self._output, self._tools = scanner, output, tools
-        self._syntax = format.calls
-        self._in_thought = False
+        self._scanner, self._output, self._syntax = scanner, output, format.calls
+        self._tools = {name: Expected(schema) for name, schema in tools.items()}
         self._line_ends = ("\n", *format.markers)
+        # Kimi writes a colon and a number after the name.
+        after_name = re.escape("".join(self._syntax.middle)[:1] or " ")
+        self._name = re.compile(f"(?:(?!{after_name})[{NAME_CHARACTERS}])*")
+
+        lead = solid(self._syntax.lead)
+        is_json = isinstance(self._syntax.arguments, NamedJson)
+        body = ("{",) if is_json else tuple(tools)
+        self.openers = lead[:1]
+        """The marker that begins a call anywhere, if the format has one."""
+        self.message_openers = () if lead else body
+        """Otherwise, what a message that is a call begins with."""
+        is_fenced = "```" in "".join(lead[1:2])  # without its opener, such a call is an example
+        self.line_openers = () if needs_opener or is_fenced or not lead else lead[1:2] or body
+        """What a line begins with, if it is a call that has lost its first marker."""
+
+        self._calls: list[Call] = []
+        self._in_thought = self._is_doubtful = False
 
     def read(self, name: str | None = None, header: str = "") -> Reading[bool]:
         """Read from the call's first marker, its name or the end of `header`. True if whole."""
         scanner, output = self._scanner, self._output
+        place = output.prose.place
+        is_in_sentence = place.is_in_sentence and not header
+        # Such a call may be an example. It is one that the model makes if the reply ends with it.
+        self._is_doubtful = bool(self.openers) and (
+            place.is_in_code or not (yield from scanner.peek(*self.openers))
+        )
         self._in_thought, output.thinking, output.calling = output.thinking, False, True
-        call = Call(output, name)
+        self._calls = []
         scanner.start_recording()
         try:
-            yield from scanner.expect(*self._syntax.opening)
-            yield from self._name_and_arguments(call)
-            while (yield from self._another_follows()):
-                call.complete()
-                call, self._in_thought = Call(output), False
-                scanner.start_recording()
-                yield from self._name_and_arguments(call)
-            yield from self._closing()
+            yield from self._group(name)
+            while self._is_doubtful and not (yield from self._reply_ends()):
+                yield from self._group(None)
+            space = yield from scanner.span(_BLANKS)
+            require(not (is_in_sentence and (yield from self._sentence_goes_on(space))))
         except MangledError:
-            call.abandon()
-            # A thought may only mention the marker, and even a tool's name after it.
-            was_meant = call.name in self._tools and (
-                call.has_arguments or (yield from scanner.at_end())
-            )
-            output.thinking, output.calling = self._in_thought and not was_meant, False
-            prose = output.reasoning if output.thinking else output.content
-            prose.add(header + scanner.stop_recording())
+            yield from self._give_back(header)
             return False
-        call.complete()
+        self._complete()
         scanner.stop_recording()
         output.calling = False
         return True
 
-    def _name_and_arguments(self, call: Call) -> Reading[None]:
-        scanner, syntax = self._scanner, self._syntax
-        if not (call.name or isinstance(syntax.arguments, NamedJson)):
+    def _give_back(self, header: str) -> Reading[None]:
+        output, call = self._output, self._calls[-1]
+        call.abandon()
+        # A thought may only mention the marker, and even a tool's name after it.
+        was_meant = call.name in self._tools and not (self._is_doubtful or call.is_checked)
+        was_meant = was_meant and (bool(call.keys) or (yield from self._scanner.at_end()))
+        output.thinking, output.calling = self._in_thought and not was_meant, False
+        output.prose.add(header + self._scanner.stop_recording())
+
+    def _complete(self) -> None:
+        for call in self._calls:
+            call.complete()
+        self._calls, self._in_thought = [], False
+
+    def _new_call(self) -> Call:
+        self._calls.append(Call(self._output, self._tools, may_stream=not self._is_doubtful))
+        return self._calls[-1]
+
+    def _group(self, name: str | None) -> Reading[None]:
+        """Read one call, or all that share their outer markers."""
+        scanner, syntax, call = self._scanner, self._syntax, self._new_call()
+        call.name = name
+        is_bare = bool(self.openers) and not (yield from self._at_markup())
+        yield from read_markup(scanner, syntax.lead, call)
+        if isinstance(syntax.arguments, NamedJson) and syntax.lead and not syntax.group:
             yield from scanner.span(SPACE)
-            call.name = yield from scanner.span(_NAME)
-            if not syntax.opening:  # only its place on a line of its own makes it a call
-                space = yield from scanner.span(SPACE)
-                _require(call.name in self._tools and "\n" in space)
-            self._check_name(call)
-        yield from scanner.expect(*syntax.middle)
-        match syntax.arguments:
+            if (yield from scanner.accept("[")):
+                call.slip("it was in a list")
+                syntax = _as_list(syntax)
+        yield from self._name_and_arguments(syntax, call)
+        is_closed = yield from read_markup(scanner, syntax.closing, call)
+        while syntax.group and (yield from self._another_follows(syntax, syntax.group)):
+            call.check()
+            if not self._is_doubtful:
+                self._complete()
+                scanner.start_recording()
+            call = self._new_call()
+            yield from read_markup(scanner, (*syntax.group.between, *syntax.opening), call)
+            yield from self._name_and_arguments(syntax, call)
+            is_closed = yield from read_markup(scanner, syntax.closing, call)
+        if syntax.group and solid(syntax.group.closing):
+            is_closed = yield from read_markup(scanner, syntax.group.closing, call)
+        if is_bare and len(call.slips) > 1:  # so little markup is a call only as the whole answer
+            require(call.keys and not self._output.content.begun)
+        if not is_closed:
+            require(
+                (yield from scanner.at_intended_end()) or (yield from scanner.peek(*self.openers))
+            )
+        elif not solid(syntax.tail):
+            yield from self._require_end_of_line()
+        call.check()
+
+    def _at_markup(self) -> Reading[bool]:
+        """True if the call begins with something that prose would not hold."""
+        found = yield from self._scanner.peek(*self.openers, *self.line_openers)
+        return found in self.openers or (found or "").startswith("<")
+
+    def _name_and_arguments(self, syntax: Calls, call: Call) -> Reading[None]:
+        scanner, coding, first_key = self._scanner, syntax.arguments, None
+        if not (call.name or isinstance(coding, NamedJson)):
+            yield from scanner.span(SPACE)
+            name = yield from scanner.span(self._name)
+            if not syntax.lead:  # only its place on a line of its own makes it a call
+                require("\n" in (yield from scanner.span(SPACE)))
+            elif isinstance(coding, Tags) and name not in self._tools:
+                name, first_key = yield from self._name_and_key(name, coding, call)
+            self._set_name(call, name)
+        yield from self._markup(syntax.middle, call)
+        match coding:
             case BareJson():
                 yield from read_object(scanner, call)
             case NamedJson():
-                yield from read_named_object(scanner, call)
-                self._check_name(call)
-            case Tags() as tags:
-                parameters = self._tools.get(call.name or "")
-                yield from read_tags(scanner, tags, syntax.closing[0], parameters, call)
-            case Literals() as literals:
-                yield from LiteralReader(scanner, literals, call).read_arguments()
+                has_arguments = yield from read_named_object(
+                    scanner, coding, call, lambda name: self._set_name(call, name)
+                )
+                require(has_arguments or (syntax.lead and not self._is_doubtful))
+                yield from self._markup(("}",), call)
+            case Tags():
+                yield from TagReader(scanner, coding, syntax.tail, call).read(first_key)
+            case Literals():
+                reader = LiteralReader(scanner, coding, call.write)
+                yield from reader.read_arguments(call.begin)
+                if reader.met_plain_quotes:
+                    call.slip("it had plain quotes")
             case unknown:
                 assert_never(unknown)
 
-    def _check_name(self, call: Call) -> None:
-        """In a thought the tool must be declared. Elsewhere the client refuses unknown tools."""
-        _require(call.name in self._tools if self._in_thought else is_tool_name(call.name))
+    def _markup(self, pieces: Pieces, call: Call) -> Reading[None]:
+        """A call with no marker before it is told from prose by its shape, which must be exact."""
+        if self.openers:
+            yield from read_markup(self._scanner, pieces, call)
+        else:
+            yield from self._scanner.expect(*pieces)
 
-    def _another_follows(self) -> Reading[bool]:
-        if not self._syntax.share_markers:
-            return False
+    def _name_and_key(self, text: str, tags: Tags, call: Call) -> Reading[tuple[str, str | None]]:
+        """Split a name that runs into its first key, if that can be done in just one way."""
+        splits = [
+            (name, text[len(name) :])
+            for name, expected in self._tools.items()
+            if text.startswith(name) and text[len(name) :] in expected.keys
+        ]
+        has_middle = bool(self._syntax.middle)
+        if has_middle or len(splits) != 1 or not (yield from self._scanner.peek(tags.key_close[0])):
+            return text, None
+        call.slip(f"{tags.key_open} was missing")
+        return splits[0]
+
+    def _set_name(self, call: Call, name: str) -> None:
+        """An undeclared tool is left for the client to refuse, in a call that is beyond doubt."""
+        is_certain = self.openers and not (self._in_thought or call.slips)
+        require(is_tool_name(name) if is_certain else name in self._tools)
+        call.name = name
+
+    def _another_follows(self, syntax: Calls, group: Group) -> Reading[bool]:
         scanner = self._scanner
         space = yield from scanner.span(SPACE)
-        closes = yield from scanner.peek(self._syntax.closing[0])
-        return "\n" in space and not (closes or (yield from scanner.at_end()))
+        if (yield from scanner.peek(*solid(group.closing))) or (yield from scanner.at_end()):
+            return False
+        starts = solid((*group.between, *syntax.opening))
+        return bool((yield from scanner.peek(*starts))) if starts else "\n" in space
 
-    def _closing(self) -> Reading[None]:
+    def _require_end_of_line(self) -> Reading[None]:
+        """Where no marker ends a call, it ends with its line or its message."""
         scanner = self._scanner
-        if self._syntax.closing:
-            yield from scanner.expect(*self._syntax.closing)
-            return
-        # With no marker to end it, a call ends with its line or its message.
         yield from scanner.span(_BLANKS)
-        if not (yield from scanner.at_end()):
-            _require(bool((yield from scanner.peek(*self._line_ends))))
+        ends = (*self._line_ends, *self.openers)
+        require((yield from scanner.at_end()) or (yield from scanner.peek(*ends)))
+
+    def _reply_ends(self) -> Reading[bool]:
+        """After a doubtful call, only the end of the reply or another call may come."""
+        yield from self._scanner.span(SPACE)
+        if (yield from self._scanner.at_intended_end()):
+            return True
+        require((yield from self._scanner.peek(*self.openers, *self.line_openers)))
+        return False
+
+    def _sentence_goes_on(self, space: str) -> Reading[bool]:
+        scanner = self._scanner
+        if (yield from scanner.at_end()) or (yield from scanner.peek("\n", *self.openers)):
+            return False
+        return bool(space or (yield from scanner.peek(*_IN_SENTENCE)))
 
 
-def _require(condition: bool) -> None:
-    if not condition:
-        raise MangledError
+def _as_list(syntax: Calls) -> Calls:
+    """Return the syntax of a JSON list of calls, inside the markers of one."""
+    group = Group(opening=syntax.opening, between=(",",), closing=("]", *syntax.closing))
+    return replace(syntax, opening=(), closing=(), group=group)

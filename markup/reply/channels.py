@@ -1,8 +1,6 @@
 """Read a reply that is made of messages with headers, as in harmony."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from ..syntax import Channels, Format
 from ..tools import NAME_CHARACTERS
@@ -15,33 +13,47 @@ _NAME = f"[{NAME_CHARACTERS}]+"
 
 
 def read_channels(
-    scanner: Scanner, output: ParserOutput, format: Format, tools: Mapping[str, Any]
+    scanner: Scanner, output: ParserOutput, format: Format, calls: CallReader | None
 ) -> Reading[None]:
     syntax = format.channels
     assert syntax
     boundaries = (syntax.end, syntax.start, syntax.channel)
-    beginnings = (syntax.start, syntax.channel, syntax.constrain, syntax.message, syntax.recipient)
-    while True:
-        output.thinking = False
-        space = yield from scanner.span(SPACE)
-        if (yield from scanner.at_end()):
-            return
-        channel, recipient, header, body = syntax.answer, None, "", space
-        if (yield from scanner.peek(*beginnings, syntax.role)):
-            header, body = yield from _read_header(scanner, syntax)
-            channel, recipient = _addressed(header, syntax)
-            header = space + header
-
-        output.thinking = channel == syntax.thought and not recipient
-        prose = output.reasoning if output.thinking else output.content
-        if recipient and tools and not body:
-            yield from CallReader(scanner, output, format, tools).read(recipient, header)
-        else:
-            prose.new_line()
-            prose.add(header + body if recipient else body)
-        if (yield from scanner.until(boundaries, prose.add)) is None:
+    is_resumed = output.prose.begun
+    while is_resumed or (yield from _begin_message(scanner, output, syntax, calls)):
+        is_resumed = False
+        if (yield from scanner.until(boundaries, output.prose.add)) is None:
             return
         yield from scanner.accept(syntax.end)
+
+
+def _begin_message(
+    scanner: Scanner, output: ParserOutput, syntax: Channels, calls: CallReader | None
+) -> Reading[bool]:
+    """Read a message's header, and its call if it is one. False at the end of the reply."""
+    beginnings = (syntax.start, syntax.channel, syntax.constrain, syntax.message, syntax.recipient)
+    output.thinking = False
+    space = yield from scanner.span(SPACE)
+    if (yield from scanner.at_end()):
+        return False
+    channel, recipient, header, body = syntax.answer, "", "", space
+    if (yield from scanner.peek(*beginnings, syntax.role)):
+        header, body = yield from _read_header(scanner, syntax)
+        channel, recipient = _addressed(header, syntax)
+        header = space + header
+
+    tool = recipient.removeprefix(syntax.namespace)
+    if recipient and tool == recipient:
+        # Only the model's makers run its built-in tools, so code for one is part of the thought.
+        yield from scanner.span(SPACE)
+        if not (calls and (yield from scanner.peek("{"))):
+            channel, tool = syntax.thought, ""
+    output.thinking = channel == syntax.thought and not tool
+    if tool and calls and not body:
+        yield from calls.read(tool, header)
+    else:
+        output.prose.new_line()
+        output.prose.add(header + body if tool else body)
+    return True
 
 
 def _read_header(scanner: Scanner, syntax: Channels) -> Reading[tuple[str, str]]:
@@ -85,11 +97,11 @@ def _known_words(syntax: Channels) -> re.Pattern[str]:
     )
 
 
-def _addressed(header: str, syntax: Channels) -> tuple[str, str | None]:
-    """Return the header's channel, and the tool if the message is a call."""
+def _addressed(header: str, syntax: Channels) -> tuple[str, str]:
+    """Return the header's channel, and its recipient if that is a tool."""
     is_thought = header.rpartition(syntax.channel)[2].lstrip().startswith(syntax.thought)
     found = re.search(rf"(?<![\w.]){syntax.recipient}({_NAME})", header)
     found = found or re.search(rf"{syntax.recipient}({syntax.namespace}{_NAME})", header)
     is_for_tool = found and found[1] not in (syntax.role, "user", syntax.namespace)
-    recipient = found[1].removeprefix(syntax.namespace) if found and is_for_tool else None
+    recipient = found[1] if found and is_for_tool else ""
     return syntax.thought if is_thought else syntax.answer, recipient

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ...report import excerpt, some_of
+
 
 @dataclass(frozen=True)
 class Content:
@@ -48,6 +50,21 @@ class CallAbandoned:
     """A long call was mangled or cut off after it had begun. Its text follows as Content."""
 
     index: int
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """A call that was read although the model slipped. It is for the log, and is no event."""
+
+    name: str
+    slips: tuple[str, ...]
+    """The faults in its markup."""
+    retyped: tuple[str, ...]
+    """The keys whose values were given the type that the schema expects."""
+
+    def __str__(self) -> str:
+        causes = [*self.slips, *(f"{excerpt(key)} had the wrong type" for key in self.retyped)]
+        return f"Recovered a call to {self.name}: {some_of(list(dict.fromkeys(causes)))}."
 
 
 Delta = Content | Reasoning | CallStart | CallArguments | ToolCall | CallAbandoned

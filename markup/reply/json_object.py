@@ -1,84 +1,59 @@
-"""Read arguments that the model writes as JSON. They are passed on unchanged."""
+"""Read arguments, or a whole call, that the model writes as a JSON object."""
 
-import re
-from typing import Any
+from collections.abc import Callable
 
-from ...storage.json_text import strict_loads
-from .output import Call
-from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, Sink
+from ..syntax import NamedJson
+from .call import Call
+from .json_text import parse_or_mangled, read_string, read_value
+from .scanner import SPACE, Reading, Scanner, require
 
-_IN_STRING = re.compile(r'[^"\\\x00-\x1f]*')
-_BETWEEN_STRINGS = re.compile(rf'[^"{{}}<`{GLYPHS}]*')
+_ARGUMENT_KEYS = ("arguments", "parameters")
 
 
 def read_object(scanner: Scanner, call: Call) -> Reading[None]:
-    parts = []
-
-    def write(text: str) -> None:
-        parts.append(text)
-        call.write(text)
-
+    """The model's own spacing is kept."""
     yield from scanner.expect("{")
-    write("{")
-    depth = 1
-    while depth:
-        yield from scanner.stream(_BETWEEN_STRINGS, write)
-        match (yield from scanner.accept('"', "{", "}")):
-            case '"':
-                yield from _rest_of_string(scanner, write)
-            case None:
-                raise MangledError
-            case brace:
-                depth += 1 if brace == "{" else -1
-                if depth:
-                    write(brace)
-    parse_or_mangled("".join(parts) + "}")
-
-
-def read_named_object(scanner: Scanner, call: Call) -> Reading[None]:
-    """Read {"name": …, "arguments": …} in either order. The arguments may be missing."""
-    missing = {"name", "arguments"}
-    yield from scanner.expect("{")
-    while True:
-        key = yield from _string(scanner)
-        if key not in missing:
-            raise MangledError
-        missing.remove(key)
+    lead = yield from scanner.span(SPACE)
+    goes_on = not (yield from scanner.peek("}"))
+    while goes_on:
+        key = yield from read_string(scanner)
+        lead += key + (yield from scanner.span(SPACE))
         yield from scanner.expect(":")
-        if key == "name":
-            call.name = yield from _string(scanner)
+        call.begin(parse_or_mangled(key), lead=lead + ":" + (yield from scanner.span(SPACE)))
+        if (yield from read_value(scanner, call.write)):
+            call.slip("its quotes were escaped")
+        lead = yield from scanner.span(SPACE)
+        if goes_on := (yield from scanner.accept(",")):
+            lead += "," + (yield from scanner.span(SPACE))
+    yield from scanner.expect("}")
+
+
+def read_named_object(
+    scanner: Scanner, syntax: NamedJson, call: Call, name: Callable[[str], None]
+) -> Reading[bool]:
+    """Read a call's members in any order, but not its last brace. True if it has arguments."""
+    yield from scanner.expect("{")
+    keys: set[str] = set()
+    has_arguments = False
+    while True:
+        key = parse_or_mangled((yield from read_string(scanner)))
+        require(key not in keys)
+        keys.add(key)
+        yield from scanner.expect(":", " ")
+        if key == syntax.id_key:
+            yield from read_value(scanner, lambda _: None)
+        elif key == syntax.name_key:
+            name(parse_or_mangled((yield from read_string(scanner))))
         else:
+            require(not has_arguments)
+            if syntax.name_key is None:
+                name(key)
+            elif key != syntax.arguments_key:
+                require(key in _ARGUMENT_KEYS)
+                call.slip(f"its arguments were under {key}")
             yield from read_object(scanner, call)
+            has_arguments = True
         yield from scanner.span(SPACE)
         if not (yield from scanner.accept(",")):
-            break
-    yield from scanner.expect("}")
-    if missing:
-        call.write("{")
-
-
-def _string(scanner: Scanner) -> Reading[str]:
-    parts: list[str] = []
-    yield from scanner.expect('"')
-    yield from _rest_of_string(scanner, parts.append)
-    return parse_or_mangled("".join(parts))
-
-
-def _rest_of_string(scanner: Scanner, write: Sink) -> Reading[None]:
-    write('"')
-    while True:
-        yield from scanner.stream(_IN_STRING, write)
-        match (yield from scanner.accept('"', "\\")):
-            case '"':
-                return write('"')
-            case None:
-                raise MangledError
-            case _:
-                write("\\" + (yield from scanner.character()))
-
-
-def parse_or_mangled(text: str) -> Any:
-    try:
-        return strict_loads(text)
-    except ValueError:
-        raise MangledError from None
+            require(call.name)
+            return has_arguments

@@ -5,9 +5,8 @@ import sys
 
 from ...storage.json_text import MAX_DEPTH, to_json
 from ..syntax import Literals
-from .json_object import parse_or_mangled
-from .output import Call
-from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner
+from .json_text import escaped, parse_or_mangled
+from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, Sink, require
 
 PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _PYTHON_QUOTES = ('"', "'", '"""', "'''")
@@ -19,92 +18,107 @@ _SEQUENCES = {"[": "]", "(": ")"}
 
 
 class LiteralReader:
-    """Reads literal arguments, and writes them to a call as JSON."""
+    """Reads literals, and writes them as JSON."""
 
-    def __init__(self, scanner: Scanner, syntax: Literals, call: Call) -> None:
-        self._scanner, self._syntax, self._call = scanner, syntax, call
-        self._quotes = (syntax.quote,) if syntax.quote else _PYTHON_QUOTES
+    def __init__(self, scanner: Scanner, syntax: Literals, write: Sink) -> None:
+        self._scanner, self._syntax, self._write = scanner, syntax, write
+        self._quotes = (*filter(None, [syntax.quote]), *_PYTHON_QUOTES)
+        self.met_plain_quotes = False
+        """True if a string had Python's quotes, in a syntax that has a marker for them."""
 
-    def read_arguments(self) -> Reading[None]:
+    def read_arguments(self, begin: Sink) -> Reading[None]:
+        """`begin` gets each key. Only the values are written."""
         opener, closer = self._syntax.brackets
         yield from self._scanner.expect(opener)
-        self._call.write("{")
-        yield from self._items(closer, self._syntax.assign, depth=1)
+        while not (yield from self._closes(closer)):
+            begin((yield from self._key(self._syntax.assign)))
+            yield from self._item(closer, depth=1)
 
-    def _items(self, closer: str, assign: str | None, depth: int) -> Reading[None]:
-        """Read items up to and including `closer`. With `assign`, each item has a key."""
-        scanner, comma = self._scanner, ""
-        if depth >= MAX_DEPTH:
-            raise MangledError
-        yield from scanner.span(SPACE)
-        while not (yield from scanner.accept(closer)):
-            self._call.write(comma)
-            if assign:
-                yield from self._key(assign)
-                yield from scanner.expect(assign)
-                self._call.write(": ")
-            yield from self._value(depth)
-            yield from scanner.span(SPACE)
-            if not (yield from scanner.peek(closer)):
-                yield from scanner.expect(",", " ")
-            comma = ", "
-
-    def _key(self, assign: str) -> Reading[None]:
-        if quote := (yield from self._scanner.accept(*self._quotes)):
-            yield from self._string(quote)
-        elif key := (yield from self._scanner.span(_KEYS[assign])).strip():
-            self._call.write(to_json(key))
-        else:
-            raise MangledError
-
-    def _value(self, depth: int) -> Reading[None]:
-        scanner, write = self._scanner, self._call.write
+    def read_value(self, depth: int = 0) -> Reading[None]:
+        scanner = self._scanner
         yield from scanner.span(SPACE)
         opener = yield from scanner.accept(*self._quotes, *_SEQUENCES, "{")
         if opener is None:
             word = yield from scanner.span(_WORD)
             parse_or_mangled(word := PYTHON_WORDS.get(word, word))
-            write(word)
+            self._write(word)
         elif opener in self._quotes:
-            yield from self._string(opener)
-        elif opener in _SEQUENCES:
-            write("[")
-            yield from self._items(_SEQUENCES[opener], None, depth + 1)
-            write("]")
+            yield from self._string(opener, self._write)
         else:
-            write("{")
-            yield from self._items("}", ":", depth + 1)
-            write("}")
+            yield from self._collection(opener, depth + 1)
 
-    def _string(self, quote: str) -> Reading[None]:
-        scanner, call = self._scanner, self._call
-        ends = (quote,) if self._syntax.quote else (quote, "\\")
-        call.write('"')
-        while found := (yield from scanner.until(ends, call.write_escaped)):
+    def _collection(self, opener: str, depth: int) -> Reading[None]:
+        require(depth < MAX_DEPTH)
+        closer, comma = _SEQUENCES.get(opener, "}"), ""
+        self._write("{" if opener == "{" else "[")
+        while not (yield from self._closes(closer)):
+            self._write(comma)
+            if opener == "{":
+                self._write(to_json((yield from self._key(":"))) + ": ")
+            yield from self._item(closer, depth)
+            comma = ", "
+        self._write("}" if opener == "{" else "]")
+
+    def _closes(self, closer: str) -> Reading[bool]:
+        yield from self._scanner.span(SPACE)
+        return bool((yield from self._scanner.accept(closer)))
+
+    def _item(self, closer: str, depth: int) -> Reading[None]:
+        """Read a value and its comma."""
+        yield from self.read_value(depth)
+        yield from self._scanner.span(SPACE)
+        if not (yield from self._scanner.peek(closer)):
+            yield from self._scanner.expect(",")
+
+    def _key(self, assign: str) -> Reading[str]:
+        if quote := (yield from self._scanner.accept(*self._quotes)):
+            parts: list[str] = []
+            yield from self._string(quote, parts.append)
+            key = parse_or_mangled("".join(parts))
+        else:
+            require(key := (yield from self._scanner.span(_KEYS[assign])).strip())
+        yield from self._scanner.expect(assign)
+        return key
+
+    def _string(self, quote: str, write: Sink) -> Reading[None]:
+        scanner, marker = self._scanner, self._syntax.quote
+        self.met_plain_quotes |= marker not in (None, quote)
+        # A quote marker inside plain quotes means that one of those is part of the value.
+        ends = (quote,) if quote == marker else (quote, "\\", *filter(None, [marker]))
+        write('"')
+        while found := (yield from scanner.until(ends, lambda text: write(escaped(text)))):
             scanner.skip(found)
             if found == quote:
-                return call.write('"')
-            yield from self._escape()
+                return write('"')
+            require(found != marker)
+            write((yield from self._escape()))
         raise MangledError
 
-    def _escape(self) -> Reading[None]:
-        scanner, call = self._scanner, self._call
-        letter = yield from scanner.character()
+    def _escape(self) -> Reading[str]:
+        letter = yield from self._scanner.character()
         if letter in _HEX_DIGITS:
             digits = yield from self._digits("0123456789abcdefABCDEF", _HEX_DIGITS[letter])
-            if len(digits) < _HEX_DIGITS[letter] or int(digits, 16) > sys.maxunicode:
-                raise MangledError
+            require(len(digits) == _HEX_DIGITS[letter] and int(digits, 16) <= sys.maxunicode)
             code = int(digits, 16)
         elif letter and letter in "01234567":
             code = int(letter + (yield from self._digits("01234567", 2)), 8)
         else:
-            return call.write_escaped(_ESCAPES.get(letter, "\\" + letter))
+            return escaped(_ESCAPES.get(letter, "\\" + letter))
         # Half of a surrogate pair has to stay an escape, to meet its other half.
-        is_half = 0xD800 <= code <= 0xDFFF
-        return call.write(f"\\u{code:x}") if is_half else call.write_escaped(chr(code))
+        return f"\\u{code:x}" if 0xD800 <= code <= 0xDFFF else escaped(chr(code))
 
     def _digits(self, alphabet: str, most: int) -> Reading[str]:
         digits = ""
         while len(digits) < most and (digit := (yield from self._scanner.accept(*alphabet))):
             digits += digit
         return digits
+
+
+def python_as_json(text: str) -> str:
+    """Rewrite one whole Python literal as JSON. Raises MangledError if it is none."""
+    scanner, parts = Scanner(()), []
+    scanner.add(text.strip())
+    scanner.ended = True
+    next(LiteralReader(scanner, Literals(), parts.append).read_value(), None)
+    require(not scanner.held)
+    return "".join(parts)

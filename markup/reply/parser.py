@@ -4,9 +4,11 @@ import codecs
 from collections.abc import Mapping
 from typing import Any
 
+from ..messages import Prefill
 from ..syntax import Format
+from .calls import CallReader
 from .channels import read_channels
-from .events import Delta
+from .events import Delta, Recovery
 from .output import ParserOutput
 from .regions import read_regions
 from .scanner import Scanner
@@ -23,11 +25,14 @@ class ReplyParser:
         tools: Mapping[str, Any] | None = None,
         prompt_end: str = "",
         lead: str = "\n",
+        prefill: Prefill | None = None,
+        is_constrained: bool = False,
     ) -> None:
         """`tools` maps a name to its parameters' schema. With none, a call is only text.
 
         `prompt_end` shows whether the template has opened a thought. `lead` holds the characters
-        that a model writes between its role and its answer.
+        that a model writes between its role and its answer. With `is_constrained`, a call needs its
+        first marker, since the grammar takes one without it for text and does not check it.
         """
         self._markers = {added_tokens[m]: m for m in sorted(format.markers) if m in added_tokens}
         self._scanner = Scanner(self._markers.values())
@@ -35,8 +40,20 @@ class ReplyParser:
         self._output = ParserOutput(lead, expects_calls=bool(tools and format.calls))
         if thought := format.thought:
             self._output.thinking = prompt_end.rstrip().endswith(thought.open + thought.label)
+        if prefill:
+            self._output.thinking = prefill.is_thought
+            self._output.prose.resume(prefill.text)
+        calls = None
+        if tools and format.calls:
+            calls = CallReader(
+                self._scanner, self._output, format, tools, needs_opener=is_constrained
+            )
         read = read_channels if format.channels else read_regions
-        self._reader = read(self._scanner, self._output, format, tools or {})
+        self._reader = read(self._scanner, self._output, format, calls)
+
+    @property
+    def recoveries(self) -> list[Recovery]:
+        return self._output.recoveries
 
     @property
     def thinking(self) -> bool:
@@ -71,7 +88,7 @@ class ReplyParser:
         output = self._output
         if not cut_short:  # half a character that a limit left is dropped
             self._scanner.add(self._decoder.decode(b"", final=True))
-        self._scanner.ended = True
+        self._scanner.ended, self._scanner.was_cut_short = True, cut_short
         events = self._advance()
         if not output.whole_calls:
             if output.thinking and not (cut_short or output.content.begun):

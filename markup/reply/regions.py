@@ -1,53 +1,63 @@
 """Read a reply whose markers open and close the thought and the calls. The rest is the answer."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from ..syntax import Format
+from ..syntax import Format, Pieces
 from .calls import CallReader
 from .output import ParserOutput
 from .scanner import SPACE, Reading, Scanner
 
 
 def read_regions(
-    scanner: Scanner, output: ParserOutput, format: Format, tools: Mapping[str, Any]
+    scanner: Scanner, output: ParserOutput, format: Format, calls: CallReader | None
 ) -> Reading[None]:
-    thought, calls = format.thought, format.calls if tools else None
-    call_opener = calls.opening[:1] if calls else ()
-    names = tuple(tools) if calls and not call_opener else ()
+    thought = format.thought
     thought_markers = (thought.open, thought.close) if thought else ()
+    first_markers = (*thought_markers, *filter(None, [format.answer_open]))
+    openers, message_openers, line_openers = (
+        (calls.openers, calls.message_openers, calls.line_openers) if calls else ((), (), ())
+    )
     # Plain text that spells a thought's marker is prose, except where the marker is due.
     anywhere = (
-        *call_opener,
+        *openers,
         *filter(scanner.is_token, (*thought_markers, *format.hidden)),
         *filter(None, [format.separator]),
     )
-    name_is_due = True
+    in_thought = (*thought_markers[1:], *anywhere)
+    in_answer = (*anywhere, "\n") if line_openers else anywhere
+    at_message_start: Pieces = (*message_openers, *line_openers)
+    call_starts = () if output.prose.begun else at_message_start
     while True:
-        prose = output.reasoning if output.thinking else output.content
-        due = () if prose.begun else thought_markers
-        due += names if name_is_due and not output.thinking else ()
+        prose = output.prose
+        due = () if prose.begun else first_markers
         marker = None
-        if due:
+        if due or call_starts:
             space = yield from scanner.span(SPACE)
+            is_indented = prose.begun and line_openers and space[-1:] not in "\n"
+            if call_starts and not (output.thinking or is_indented or prose.place.is_in_code):
+                due += call_starts
             marker = yield from scanner.peek(*due)
-            prose.add("" if marker in thought_markers else space)
+            prose.add("" if marker in first_markers else space)
         if marker is None:
-            closer = thought_markers[1:] if output.thinking else ()
-            marker = yield from scanner.until((*closer, *anywhere), prose.add)
+            marker = yield from scanner.until(
+                in_thought if output.thinking else in_answer, prose.add
+            )
 
         if marker is None:
             return
-        if marker in call_opener or marker in names:
-            name_is_due = yield from CallReader(scanner, output, format, tools).read()
+        if calls and (marker in openers or marker in call_starts):
+            call_starts = at_message_start if (yield from calls.read()) else ()
             continue
         scanner.skip(marker)
-        if thought and marker == thought.open:
+        if marker == "\n":
+            prose.add(marker)
+            call_starts = line_openers
+        elif thought and marker == thought.open:
             if thought.label:
                 yield from scanner.accept(thought.label)
             output.reasoning.new_line()
             output.thinking = True
         elif marker not in format.hidden:
-            output.thinking, name_is_due = False, True
-            if marker == format.separator and not (yield from scanner.peek("\n", " \n", *names)):
+            output.thinking, call_starts = False, at_message_start
+            if marker == format.separator and not (
+                yield from scanner.peek("\n", " \n", *message_openers)
+            ):
                 output.content.new_line()

@@ -5,15 +5,18 @@ whose result cannot depend on how the text was split.
 """
 
 import re
-from collections.abc import Callable, Generator, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import cache, lru_cache
 from typing import TypeAlias, TypeVar
+
+from ..syntax import split_at
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
 Sink = Callable[[str], None]
 
 SPACE = re.compile(r"[ \t\r\n]*")
+_MOST_SPACE = 32  # characters among the markers that `only_remains` looks ahead for
 # Decoded UTF-8 never holds a surrogate, so one can stand for a token that no text can spell.
 _FIRST_GLYPH = 0xD800
 GLYPHS = r"\ud800-\udfff"
@@ -24,6 +27,11 @@ class MangledError(Exception):
     """A call does not follow its format's syntax."""
 
 
+def require(condition: object) -> None:
+    if not condition:
+        raise MangledError
+
+
 class Scanner:
     """A cursor over a reply's text and marker tokens, which waits when it needs more."""
 
@@ -31,10 +39,13 @@ class Scanner:
         """`tokens` are the markers that only `add_token` can supply."""
         self._glyphs = {marker: chr(_FIRST_GLYPH + n) for n, marker in enumerate(tokens)}
         self._spellings = {ord(glyph): marker for marker, glyph in self._glyphs.items()}
+        self._form = cache(self._with_glyphs)
         self._text, self._at = "", 0
         self._tape: list[str] = []
         self._recording = False
         self.ended = False
+        self.was_cut_short = False
+        """True if a limit ended the reply, so that what it lacks may have been yet to come."""
 
     def add(self, text: str) -> None:
         self._text, self._at = self._text[self._at :] + text, 0
@@ -43,7 +54,8 @@ class Scanner:
         self.add(self._glyphs[marker])
 
     def is_token(self, marker: str) -> bool:
-        return marker in self._glyphs
+        """True if the marker is or holds a token, so that no text can spell it."""
+        return self._form(marker) != marker
 
     @property
     def held(self) -> str:
@@ -60,13 +72,17 @@ class Scanner:
 
     def until(self, markers: Iterable[str], sink: Sink) -> Reading[str | None]:
         """Pass text to `sink` up to the first marker, which is left unread. None at the end."""
-        wanted = {self._glyphs.get(marker, marker): marker for marker in markers}
+        wanted = {self._form(marker): marker for marker in markers}
         whole, partial = marker_patterns(tuple(wanted))
         longest = max(map(len, wanted), default=0)
         while True:
-            found = whole.search(self._text, self._at)
+            stop = found = whole.search(self._text, self._at)
             near_end = max(self._at, len(self._text) - longest)
-            stop = found or (None if self.ended else partial.search(self._text, near_end))
+            if not (self.ended or (found and found.start() < near_end)):
+                # A marker that is still arriving comes before any that it would hold.
+                begun = partial.search(self._text, near_end)
+                if begun and not (found and found.start() < begun.start()):
+                    stop, found = begun, None
             if text := self._take(stop.start() if stop else len(self._text)):
                 sink(text)
             if found or self.ended:
@@ -75,7 +91,7 @@ class Scanner:
 
     def peek(self, *markers: str) -> Reading[str | None]:
         """Return the longest of these markers that comes next, and leave it unread."""
-        wanted = {self._glyphs.get(marker, marker): marker for marker in markers}
+        wanted = {self._form(marker): marker for marker in markers}
         while not self.ended and any(map(self._may_grow_into, wanted)):
             yield
         found = [form for form in wanted if self._text.startswith(form, self._at)]
@@ -83,7 +99,7 @@ class Scanner:
 
     def skip(self, marker: str) -> None:
         """Read a marker that `until` or `peek` has just found."""
-        self._take(self._at + len(self._glyphs.get(marker, marker)))
+        self._take(self._at + len(self._form(marker)))
 
     def accept(self, *markers: str) -> Reading[str | None]:
         if marker := (yield from self.peek(*markers)):
@@ -98,7 +114,7 @@ class Scanner:
                 raise MangledError
 
     def stream(self, run: re.Pattern[str], sink: Sink) -> Reading[None]:
-        """Pass on a run of characters. `run` is one character class with a star."""
+        """Pass on a run of characters. `run` is a pattern for one character, with a star."""
         while True:
             found = run.match(self._text, self._at)
             if text := self._take(found.end() if found else self._at):
@@ -123,6 +139,25 @@ class Scanner:
             yield
         return self._at == len(self._text)
 
+    def at_intended_end(self) -> Reading[bool]:
+        """True if the model itself has ended the reply here."""
+        return (yield from self.at_end()) and not self.was_cut_short
+
+    def only_remains(self, markers: Sequence[str]) -> Reading[bool]:
+        """True if the model ends the reply with just these markers, which are left unread."""
+        wanted = "".join("".join(map(self._form, markers)).split())
+        while True:
+            rest = self._text[self._at : self._at + len(wanted) + _MOST_SPACE + 1]
+            bare = "".join(rest.split())
+            if not wanted.startswith(bare) or len(rest) - len(bare) > _MOST_SPACE:
+                return False
+            if self.ended:
+                return bare == wanted and not self.was_cut_short
+            yield
+
+    def _with_glyphs(self, marker: str) -> str:
+        return "".join(self._glyphs.get(part, part) for part in split_at(marker, self._glyphs))
+
     def _may_grow_into(self, form: str) -> bool:
         left = len(self._text) - self._at
         return left < len(form) and form.startswith(self._text[self._at :])
@@ -140,5 +175,6 @@ class Scanner:
 def marker_patterns(markers: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """Return two patterns: for a whole marker, and for the start of one at the end of the text."""
     beginnings = {marker[:size] for marker in markers for size in range(1, len(marker))}
-    whole, partial = ("|".join(map(re.escape, each)) or "(?!)" for each in (markers, beginnings))
+    choices = (sorted(markers, key=len, reverse=True), beginnings)
+    whole, partial = ("|".join(map(re.escape, each)) or "(?!)" for each in choices)
     return re.compile(whole), re.compile(rf"(?:{partial})\Z")

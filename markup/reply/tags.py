@@ -1,102 +1,116 @@
-"""Read arguments that are keys and values between tags. The tool's schema gives their types."""
+"""Read arguments that are keys and raw values between tags."""
 
 import re
-from typing import Any
 
-from ...storage.json_text import strict_loads, to_json
-from ..schema import ALL_KINDS, ValueType, kind_of, parameter_type
-from ..syntax import Tags
-from .literals import PYTHON_WORDS
-from .output import STREAMED_PAST, Call
-from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, Sink
-
-_KEY = re.compile(rf"[^<>\n{GLYPHS}]*")
-_JSON_BEGINS = {
-    "object": r"\{",
-    "array": r"\[",
-    "number": r"[-+.\deE]*\s*\Z",
-    "boolean": r"(?i:true|false)?\s*\Z",
-    "null": r"(null|None)?\s*\Z",
-}
+from ..syntax import FILLER, Pieces, Tags, solid
+from .call import Call
+from .markup import WORD, skip_double
+from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, require
 
 
-def read_tags(scanner: Scanner, tags: Tags, end: str, parameters: Any, call: Call) -> Reading[None]:
-    """Read arguments up to the marker `end`, which is left unread."""
-    call.write("{")
-    comma = ""
-    yield from scanner.span(SPACE)
-    while (yield from scanner.accept(tags.key_open)):
-        key = (yield from scanner.span(_KEY)).strip()
-        yield from scanner.expect(*tags.key_close)
-        if tags.padding:
+class TagReader:
+    """Reads the arguments of one call."""
+
+    def __init__(self, scanner: Scanner, tags: Tags, tail: Pieces, call: Call) -> None:
+        """`tail` is the markup after the arguments, which is left unread."""
+        self._scanner, self._tags, self._tail, self._call = scanner, tags, solid(tail), call
+        self._key = re.compile(rf"[^<>\n{re.escape(tags.key_close[0][0])}{GLYPHS}]*")
+        self._gap = "".join(tags.gap)
+
+    def read(self, first_key: str | None = None) -> Reading[None]:
+        """`first_key` has been read already, with the tool's name."""
+        key = first_key or (yield from self._next_key())
+        while key is not None:
+            self._call.begin(key, is_raw=True)
+            yield from self._key_close()
+            yield from self._value()
+            key = yield from self._next_key()
+
+    def _next_key(self) -> Reading[str | None]:
+        scanner, opener = self._scanner, self._tags.key_open
+        yield from scanner.span(SPACE)
+        if (yield from scanner.accept(opener)):
+            yield from skip_double(scanner, opener, self._call)
+        elif (yield from self._at_bare_key()):
+            self._call.slip(f"{opener} was missing")
+        else:
+            return None
+        return (yield from scanner.span(self._key)).strip()
+
+    def _at_bare_key(self) -> Reading[bool]:
+        if (yield from self._scanner.peek(*self._tail)):
+            return False
+        keys = (key + self._tags.key_close[0] for key in self._call.expected.keys)
+        return bool((yield from self._scanner.peek(*keys)))
+
+    def _key_close(self) -> Reading[None]:
+        """Read up to the value. If the last marker is missing, spaces there are the value's own."""
+        scanner, tags, call = self._scanner, self._tags, self._call
+        space = usual = ""
+        for piece in tags.key_close:
+            if piece.isspace():
+                usual = piece
+                continue
+            space += yield from scanner.span(SPACE)
+            if piece == FILLER:
+                yield from scanner.span(WORD)
+            elif (yield from scanner.accept(piece)):
+                space = usual = ""
+                if tags.padding or len(piece) > 1:  # a value may begin with >
+                    yield from skip_double(scanner, piece, call)
+            else:
+                call.slip(f"{piece} was missing")
+        if space:
+            call.write(space.removeprefix(usual or tags.padding))
+        elif tags.padding:
             yield from scanner.accept(tags.padding)
-        call.write(f"{comma}{to_json(key)}: ")
-        value = _TagValue(parameter_type(parameters, key), call)
-        yield from _read_value(scanner, tags, end, value.add)
-        value.finish()
-        comma = ", "
 
+    def _value(self) -> Reading[None]:
+        scanner, tags, call = self._scanner, self._tags, self._call
+        closers = (tags.padding + tags.value_close, tags.value_close)
+        next_key = self._after_unclosed(tags.key_open)
+        ends = self._after_unclosed(self._tail[0]) if self._tail else ()
+        holds_end = False
+        while found := (yield from scanner.until((*closers, *next_key, *ends), call.write)):
+            if found in closers:
+                if (yield from self._closes_value(found)):
+                    return
+            elif found in next_key or (yield from self._ends_reply(found)):
+                # After a call's end, this could be the next call's key, or text in this value.
+                require(not holds_end)
+                return call.slip(f"{tags.value_close} was missing")
+            else:
+                holds_end = True
+        raise MangledError
 
-def _read_value(scanner: Scanner, tags: Tags, end: str, sink: Sink) -> Reading[None]:
-    closers = (tags.padding + tags.value_close, tags.value_close)
-    # The next key inside a value means that the model forgot to close it.
-    forgotten = tags.key_open if scanner.is_token(tags.key_open) else "\n" + tags.key_open
-    while True:
-        closer = yield from scanner.until((*closers, forgotten), sink)
-        if closer is None or closer == forgotten:
-            raise MangledError
+    def _after_unclosed(self, marker: str) -> Pieces:
+        """Return the forms in which this marker would follow a value that was not closed."""
+        padding = self._tags.padding
+        spaced = (padding + self._gap + marker, self._gap + marker)
+        return (*spaced, marker) if self._scanner.is_token(marker) else spaced
+
+    def _closes_value(self, closer: str) -> Reading[bool]:
+        """Read a closer. One in plain text is part of the value, unless markup follows it."""
+        scanner, tags = self._scanner, self._tags
         scanner.skip(closer)
+        if (yield from scanner.peek(tags.value_close)):
+            require(tags.padding or scanner.is_token(closer))
+            yield from skip_double(scanner, tags.value_close, self._call)
         space = yield from scanner.span(SPACE)
-        if scanner.is_token(closer) or (yield from scanner.peek(tags.key_open, end)):
-            return
-        sink(closer + space)  # the value only spells its closer
-
-
-class _TagValue:
-    """One argument's value. It is streamed once it must be a string, and otherwise held."""
-
-    def __init__(self, type: ValueType, call: Call) -> None:
-        (self._kinds, self._strings), self._call = type, call
-        self._parts: list[str] = []
-        self._size = 0
-        self._is_string = False
-
-    def add(self, text: str) -> None:
-        if self._is_string:
-            return self._call.write_escaped(text)
-        self._parts.append(text)
-        before, self._size = self._size, self._size + len(text)
-        if before <= STREAMED_PAST < self._size and not self._may_be_json():
-            self._begin_string()
-        return None
-
-    def finish(self) -> None:
-        if not self._is_string:
-            if (text := self._as_json("".join(self._parts).strip(" \t\r\n"))) is not None:
-                return self._call.write(text)
-            self._begin_string()
-        return self._call.write('"')
-
-    def _begin_string(self) -> None:
-        self._is_string = True
-        self._call.write('"')
-        self._call.write_escaped("".join(self._parts))
-
-    def _may_be_json(self) -> bool:
-        if "string" not in self._kinds:
+        if (
+            scanner.is_token(closer)
+            or (yield from scanner.peek(tags.key_open, *self._tail))
+            or (yield from scanner.at_end())
+            or (yield from self._at_bare_key())
+        ):
             return True
-        text = "".join(self._parts).lstrip()
-        return any(re.match(_JSON_BEGINS[kind], text) for kind in self._kinds - {"string"})
+        self._call.write(closer + space)
+        return False
 
-    def _as_json(self, text: str) -> str | None:
-        """Return the value as JSON, or None for a string. One of a wrong type is passed on."""
-        if text in self._strings:
-            return None
-        if self._kinds != ALL_KINDS:  # some templates write True and None, so their models do
-            text = PYTHON_WORDS.get(text, text)
-        try:
-            kind = kind_of(strict_loads(text))
-        except ValueError:
-            return None
-        fits = kind != "string" and kind in self._kinds
-        return text if fits or "string" not in self._kinds else None
+    def _ends_reply(self, found: str) -> Reading[bool]:
+        """True if only the call's last markup is left. Otherwise `found` joins the value."""
+        if (yield from self._scanner.only_remains(self._tail)):
+            return True
+        self._scanner.skip(found)
+        self._call.write(found)
+        return False

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ...chat import CallAbandoned, CallArguments, CallStart, Content, Reasoning, Reply, ToolCall
 from ...chat.events import Event
+from ...engine.scores import Score
 from .dialect import Exchange
 
 BlockKind = Literal["thought", "text", "call"]
@@ -63,7 +64,7 @@ class BlockExchange(Exchange):
     @abstractmethod
     def ended(self, reply: Reply) -> Iterable[str]: ...
 
-    def frames(self, event: Event) -> Iterator[str]:
+    def frames(self, event: Event | Score, choice: int) -> Iterator[str]:
         match event:
             case Reasoning(text) | Content(text):
                 kind = "thought" if isinstance(event, Reasoning) else "text"

@@ -10,6 +10,7 @@ from ...chat.events import Event
 from ...chat.planner import Planner
 from ...chat.request import Request
 from ...chat.turn import Turn
+from ...engine.scores import Score
 from ..errors import ApiError
 from .fields import CommonFields
 
@@ -28,7 +29,7 @@ class Served(NamedTuple):
 class Exchange(ABC):
     """A request that has been read and planned. It formats the response in its API's shape."""
 
-    turn: Turn
+    turns: Sequence[Turn]
     fields: CommonFields
     left_out: Sequence[str] = ()
     """The types of the tools that only the API's own host can provide."""
@@ -37,8 +38,12 @@ class Exchange(ABC):
     def streams(self) -> bool:
         return bool(self.fields.stream)
 
+    @property
+    def replies(self) -> list[Reply]:
+        return [turn.reply for turn in self.turns if turn.reply]
+
     @abstractmethod
-    def document(self, reply: Reply) -> Json:
+    def document(self) -> Json:
         """Return the whole response, for a request that is not streamed."""
 
     def opening(self) -> Iterable[str]:
@@ -46,7 +51,12 @@ class Exchange(ABC):
         return ()
 
     @abstractmethod
-    def frames(self, event: Event) -> Iterable[str]: ...
+    def frames(self, event: Event | Score, choice: int) -> Iterable[str]:
+        """`choice` is the index of the event's turn."""
+
+    def closing(self) -> Iterable[str]:
+        """Return the frames that follow the last reply."""
+        return ()
 
     @abstractmethod
     def keep_alive(self) -> str:

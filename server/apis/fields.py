@@ -16,6 +16,7 @@ from ..errors import ApiError
 _SEEDS = 2**32 - 1  # the next one means "at random" to llama.cpp
 
 # Fields of OpenAI, llama-server and vLLM that would change the answer, with the values that do not.
+# An API that has one of them declares it.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["n", "best_of", "n_cmpl", "tfs_z"], (1,)),
     **dict.fromkeys(["logit_bias", "lora", "stop_token_ids", "bad_words", "functions"], ({}, [])),
@@ -28,7 +29,6 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "structured_outputs": (),
     "function_call": ("none",),
     "modalities": (["text"],),
-    "verbosity": ("medium",),
     "top_n_sigma": (-1, 0),
     "add_generation_prompt": (True,),
 }
@@ -157,17 +157,20 @@ class ChatFields(CommonFields):
     thinking_budget_tokens: int | None = Field(None, ge=-1)
     reasoning_budget_tokens: int | None = Field(None, ge=-1)
     reasoning_budget_message: str | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None
     thinking: _ThinkingSwitch | None = None
     reasoning: _ReasoningOptions | None = None
 
     def request(self, defaults: Request) -> Request:
+        arguments = {"verbosity": self.verbosity} if self.verbosity else {}
+        arguments |= self.chat_template_kwargs or {}
         return replace(
             super().request(defaults),
             tools=self.tools or (),
             tool_choice=self.tool_choice or "auto",
             parallel_tool_calls=self.parallel_tool_calls,
             thinking=self._thinking(defaults.thinking),
-            template_arguments={**defaults.template_arguments, **(self.chat_template_kwargs or {})},
+            template_arguments={**defaults.template_arguments, **arguments},
         )
 
     def with_values(self, values: Mapping[str, Any]) -> Self:

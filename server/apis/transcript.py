@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...markup.mending import in_place_of, question_index
 from ...markup.messages import call_of
 from ...report import excerpt
 from ...storage.json_text import to_json
 from ..errors import ApiError, unusable
 from .dialect import Json
 
-_MEDIA = ("image", "document", "file", "audio", "video")
+_NEED_FIELDS = ("text", "input_text", "output_text", "thinking", "tool_use", "tool_result")
 
 
 class Transcript:
@@ -17,11 +18,28 @@ class Transcript:
 
     def __init__(self) -> None:
         self._messages: list[Json] = []
+        self._refusals: dict[int, ApiError] = {}
+        self._refusal: ApiError | None = None
+
+    def note_for(self, part: object, place: str) -> str:
+        """Return the text to use for a part that is not text, in the next message that is added.
+
+        Only the user's newest message is refused for it: the rest comes back with every request.
+        """
+        kind = part.get("type") if isinstance(part, dict) else None
+        if not isinstance(kind, str) or kind in _NEED_FIELDS:
+            raise unusable(place, f"this part is misplaced or lacks a field: {excerpt(part)}")
+        cause = f"it has a part of type {excerpt(kind)}, and this model reads only text"
+        self._refusal = self._refusal or unusable(place, cause)
+        return in_place_of(kind)
 
     def add(self, role: str, text: str) -> None:
+        if self._refusal:
+            self._refusals[len(self._messages)], self._refusal = self._refusal, None
         self._messages.append({"role": role, "content": [text]})
 
     def add_result(self, call_id: object, text: str) -> None:
+        self._refusal = None
         self._messages.append({"role": "tool", "tool_call_id": call_id, "content": [text]})
 
     def add_thought(self, text: str) -> None:
@@ -38,6 +56,9 @@ class Transcript:
         self._messages.append(reply)
 
     def messages(self) -> list[Json]:
+        question = question_index([message["role"] for message in self._messages])
+        if question is not None and question in self._refusals:
+            raise self._refusals[question]
         texts = ("content", "reasoning_content")
         return [
             {key: "".join(value) if key in texts else value for key, value in message.items()}
@@ -46,6 +67,7 @@ class Transcript:
 
     def _reply(self) -> Json:
         """Return the open assistant message. Adjacent blocks join, as the cache saw one reply."""
+        self._refusal = None
         if not self._messages or self._messages[-1]["role"] != "assistant":
             self.begin_reply()
         return self._messages[-1]
@@ -65,18 +87,3 @@ def function_of(name: str, tool: Mapping[str, Any], parameters: object) -> Json:
 def introduction(function: Json) -> str:
     """Return the text that tells the model about a tool that a search has found."""
     return f"<function>{to_json(function)}</function>\n"
-
-
-def in_place_of(kind: str) -> str:
-    """Return a note that replaces media in a tool's result.
-
-    An error would end the conversation, because the agent sends the result again every turn.
-    """
-    return f"[Content of type {kind} is left out: this model reads only text.]\n"
-
-
-def not_text(place: str, part: object) -> ApiError:
-    kind = part.get("type") if isinstance(part, dict) else None
-    if isinstance(kind, str) and kind.removeprefix("input_") in _MEDIA:
-        return unusable(place, f"it has a part of type {kind}, and this model reads only text")
-    return unusable(place, f"this part is unknown, misplaced or lacks a field: {excerpt(part)}")

@@ -2,8 +2,9 @@ import pytest
 
 from glmtool.eog import upstream
 from glmtool.release import inspect
-from tests.support import judges, published, tiny_vocab
+from tests.support import dialects, judges, published, tiny_vocab
 from tests.support.published import ALL_IDS, EOM, EOS
+from tests.support.templates import INVENTED
 
 
 def test_the_facts_are_the_gguf_packages(tiny):
@@ -14,6 +15,17 @@ def test_the_facts_are_the_gguf_packages(tiny):
     assert (found.bits_per_weight, found.file_type, found.context) == (32, "F32", 512)
     assert (found.vocabulary_size, found.template) == (tiny_vocab.ROWS, tiny_vocab.TEMPLATE)
     assert found.metadata["chatglm.attention.layer_norm_rms_epsilon"] == 1e-5
+
+
+def test_a_derived_format_is_shown_by_example(tmp_path, glmtool):
+    invented = INVENTED["name, then json"]
+    lines = glmtool(
+        "inspect", dialects.speaker(tmp_path, invented.dialect, "x")
+    ).stdout.splitlines()
+    shown = [" ".join(line.split()) for line in lines]
+    assert {"Reply format derived", "A thought <hmm>…</hmm>", f"A call {invented.example}"} <= {
+        *shown
+    }
 
 
 def test_a_stop_token_that_llama_cpp_runs_past(tiny, tmp_path):

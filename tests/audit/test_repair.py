@@ -81,12 +81,15 @@ def test_an_mtp_layer_that_the_keys_leave_out(tmp_path, blocks):
     assert layers_that_llama_cpp_loads(path) == (3, 1)
 
 
-def test_a_template_that_fails_with_tools_is_never_swapped_for_a_guess(tiny, tmp_path):
+def test_a_template_that_fails_with_tools_is_reported_and_chat_describes_them(
+    tiny, tmp_path, reporter
+):
     template = "{% if tools %}{{ raise_exception('No tools') }}{% endif %}" + tiny_vocab.TEMPLATE
     path = published.copy(tiny.path, tmp_path / "a.gguf", {published.TEMPLATE: template})
     assert [finding.id for finding in check(path).findings] == ["template-tools"]
-    with Chat(path) as chat, pytest.raises(GlmtoolError, match=r"template"):
+    with Chat(path, reporter=reporter) as chat:
         chat.reply([{"role": "user", "content": "Hello"}], tools=[{"name": "f"}], max_tokens=1)
+    assert "described in the system message" in reporter.notices[-1]
 
 
 def test_eos_and_eot_both_endoftext(family, tmp_path):

@@ -95,7 +95,7 @@ def test_the_format_can_be_overridden(speaking):
 
 
 def test_calls_that_cannot_be_parsed_earn_a_warning(speaking, reporter):
-    chat = speaking("Llama-3.1", "x¦<|eot_id|>", reporter=reporter)
+    chat = speaking("Llama-3.1", "x¦<|eot_id|>", format="plain", reporter=reporter)
     ask(chat, tools=[WEATHER])
     assert "will come back as text" in reporter.warnings[0]
     with pytest.raises(GlmtoolError, match="cannot be required"):

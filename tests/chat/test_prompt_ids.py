@@ -53,5 +53,5 @@ def test_the_ids_are_transformers(tmp_path, tokenizer):
                     chat_template=source,
                     add_generation_prompt=True,
                 )
-                turn = planner.plan(messages, Request(tools=tools))
+                (turn,) = planner.plan(messages, Request(tools=tools))
                 assert turn.generation.sequence.tolist() == expected["input_ids"]

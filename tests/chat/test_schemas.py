@@ -1,6 +1,7 @@
 """A model with no script picks any token that it may, so the grammar alone makes its reply."""
 
 import json
+from copy import deepcopy
 
 import jsonschema
 import pytest
@@ -64,6 +65,29 @@ def test_a_required_call_fits_its_tool(speaking, name):
         jsonschema.validate(arguments, SCHEMA if called == "plan" or seed else {"const": {}})
     named = {"type": "function", "function": {"name": "now"}}
     assert calls_of(at_random(chat, 0, tools=tools, tool_choice=named)) == [("now", {})]
+
+
+@pytest.mark.parametrize("name", ["own", "Qwen3", "Qwen3-Coder", "gemma-4"])
+def test_an_everyday_schema_is_enforced_as_far_as_it_can_be(speaking, name):
+    digits = {"type": "array", "items": {"enum": [1, 2]}, "maxItems": 3}
+    enforceable = {
+        "type": "object",
+        "properties": {"ids": digits, "code": {"type": "string", "pattern": "^[a-c]$"}},
+        "required": ["ids", "code"],
+        "additionalProperties": False,
+    }
+    everyday = deepcopy(enforceable) | {"propertyNames": {"pattern": "^[a-z]+$"}}
+    everyday["properties"]["ids"]["uniqueItems"] = True
+    everyday["properties"]["code"]["format"] = "cuid2"
+    chat, tool = speaking(name, "x"), {"name": "plan", "parameters": everyday}
+    orders = set()
+    for seed in range(8):
+        ((_, arguments),) = calls_of(at_random(chat, seed, tools=[tool], tool_choice="plan"))
+        jsonschema.validate(arguments, enforceable)
+        orders.add(tuple(arguments))
+    assert orders == {("ids", "code"), ("code", "ids")}
+    with pytest.raises(GlmtoolError, match="not supported"):
+        ask(chat, tools=[tool | {"strict": True}], tool_choice="plan")
 
 
 @pytest.mark.parametrize("name", ["own", "own plain", "gpt-oss", "OLMo Instruct"])
@@ -130,7 +154,7 @@ def test_white_space_is_bounded(speaking):
         ({"tool_choice": "required"}, "there are no tools"),
         ({"tools": [NOW], "tool_choice": "later"}, "'later'.*required, now"),
         (
-            {"tools": [{"name": "f", "parameters": {"minProperties": 1}}], "tool_choice": "f"},
+            {"tools": [{"name": "f", "strict": True, "parameters": {"minProperties": 1}}]},
             "schema of f is not supported: minProperties",
         ),
         ({"template_arguments": {"messages": []}}, "cannot be given"),

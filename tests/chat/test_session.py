@@ -124,9 +124,7 @@ def test_a_full_context(script):
         reply = chat.reply(user())
         assert (reply.finish_reason, reply.context_full) == ("length", True)
         assert reply.usage.prompt_tokens + len(reply.content) == 40
-        with pytest.raises(
-            ContextFullError, match="prompt has 45 tokens, and the context holds 40"
-        ):
+        with pytest.raises(ContextFullError, match="prompt is too long: 45 tokens > 40 maximum"):
             chat.reply(user("x" * 40))
         assert chat.reply(user(), max_tokens=2).content == "aa"
 

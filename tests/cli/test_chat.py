@@ -75,7 +75,7 @@ def test_a_reply_that_fills_the_context_says_so(script, glmtool):
         ("missing.gguf -p Hi", "Cannot read missing.gguf: No such file"),
         ("scripted/config.json -p Hi", "is not a GGUF"),
         ("scripted.gguf", "There is no prompt"),
-        ("scripted.gguf -p Hi -c 4", "The context is full"),
+        ("scripted.gguf -p Hi -c 4", "prompt is too long"),
         ("scripted.gguf -p Hi --temp nan", "temperature must be between"),
         ("scripted.gguf -p Hi -t 0", "threads must be between"),
         ("scripted.gguf -p Hi --chat-template-file missing", "Cannot read missing"),

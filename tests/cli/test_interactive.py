@@ -83,7 +83,7 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(start):
 def test_a_full_context_can_be_cleared(start):
     child = start("-c", "10")
     type_in(child, "A\r", "Paris")
-    type_in(child, "A\r", "The context is full.*/clear")
+    type_in(child, "A\r", "prompt is too long.*/clear")
     type_in(child, "/clear\r", "starts over")
     type_in(child, "A\r", "Paris")
     leave(child, "\x04")

@@ -3,14 +3,17 @@
 import json
 from contextlib import suppress
 from copy import deepcopy
+from functools import cache
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import PreTrainedTokenizerFast
 
-from glmtool.markup.formats import FORMATS, detect_format
-from glmtool.markup.messages import read_messages
+from glmtool.markup.derive import choose_format
+from glmtool.markup.effort import LEVELS
+from glmtool.markup.formats import FORMATS
+from glmtool.markup.messages import Prefill, read_messages
 from glmtool.markup.prompt import Renderer
 from glmtool.markup.template import Template
 from glmtool.markup.tools import read_tools
@@ -25,16 +28,22 @@ RECAST = ("own plain", "chatglm3", "glm-4-9b-chat", "GLM-4-9B-0414", "Z1", "OLMo
 
 
 def thinks(dialect):
-    format = FORMATS[dialect.format]
+    format = FORMATS.get(dialect.format, FORMATS["plain"])
     return bool(format.thought or format.channels)
 
 
-def segments(name, messages, tools=(), parse_special=False, **options):
+@cache
+def loaded(name):
     dialect = DIALECTS[name]
     ids = {text: token for token, text in enumerate(dialect.tokens)}
     control = {text: ids[text] for text in dialect.control.split()}
     template = Template(dialect.source, name, control, {"eos_token": "<|endoftext|>"})
-    renderer = Renderer(template, FORMATS[dialect.format], ids, parse_special=parse_special)
+    return template, ids, choose_format(template, ids, [*dialect.tokens[:2], "<|endoftext|>"])
+
+
+def segments(name, messages, tools=(), parse_special=False, format=None, **options):
+    template, ids, choice = loaded(name)
+    renderer = Renderer(template, format or choice.format, ids, parse_special=parse_special)
     declarations = [tool.declaration for tool in read_tools(tools)]
     return renderer.render(read_messages(messages), declarations, **options)
 
@@ -51,8 +60,8 @@ def tokenizer(tmp_path_factory):
 
 @pytest.mark.parametrize("name", DIALECTS)
 def test_the_format_follows_from_the_markup(name):
-    dialect = DIALECTS[name]
-    assert detect_format(dialect.source, dialect.tokens).name == dialect.format
+    format, parses_back = loaded(name)[2]
+    assert (format.name, parses_back) == (DIALECTS[name].format, True)
 
 
 def test_every_real_template_has_a_dialect():
@@ -80,6 +89,30 @@ def test_the_text_is_transformers(name, arguments, tokenizer):
         assert text(name, messages, tools or (), arguments=arguments) == expected
 
 
+@pytest.mark.parametrize("name", DIALECTS)
+def test_a_prefill_is_transformers_continued_message(name, tokenizer):
+    messages = [QUESTION, {"role": "assistant", "content": "It is"}]
+    expected = tokenizer.apply_chat_template(
+        messages, chat_template=DIALECTS[name].source, tokenize=False, continue_final_message=True
+    )
+    assert text(name, messages, prefill=Prefill("It is", is_thought=False)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [
+        ("GLM-5.2", "high high high high max max"),
+        ("GLM-5.3", "low low high high max max"),
+        ("gpt-oss", "low low medium high high high"),
+        ("GLM-4.7", "minimal low medium high xhigh max"),
+    ],
+)
+def test_a_level_of_effort_that_the_template_lacks_becomes_the_nearest(name, nearest):
+    template, ids, choice = loaded(name)
+    efforts = Renderer(template, choice.format, ids, parse_special=False).efforts
+    assert [efforts.nearest(level) for level in LEVELS] == nearest.split()
+
+
 @pytest.mark.parametrize("name", CALLING)
 def test_every_field_reaches_the_model(name):
     calls = [tool_call("1", city="Oslo"), tool_call("2", city="Lima")]
@@ -94,6 +127,8 @@ def test_every_field_reaches_the_model(name):
     untouched = deepcopy(messages)
     rendered = text(name, messages, [WEATHER, {"name": "undescribed"}])
     wanted = ["FirstRule", "LaterRule", "Question", "Remark", "Oslo", "Lima", "Humid", "Frosty"]
+    if name == "Llama-3.1":  # its model writes text or a call, and its template shows only one
+        wanted.remove("Remark")
     wanted += ["Thought"] if thinks(DIALECTS[name]) else []
     assert {word: rendered.count(word) for word in wanted} == dict.fromkeys(wanted, 1)
     assert "The forecast." in rendered and "undescribed" in rendered
@@ -115,12 +150,9 @@ def test_later_system_messages_stay_in_place_where_a_template_takes_only_one(nam
     assert sorted(wanted, key=rendered.index) == wanted
 
 
-@pytest.mark.parametrize("name", ["GLM-4.1V", "codegeex4", "glm-edge"])
-def test_a_template_that_cannot_take_tools_is_an_error(name):
+def test_a_format_with_no_calls_cannot_take_tools():
     with pytest.raises(GlmtoolError, match="cannot take tools"):
-        text(name, [QUESTION], [WEATHER])
-    with pytest.raises(GlmtoolError, match="cannot take tool calls"):
-        text(name, conversations.WITH_TOOLS[1])
+        text("glm-edge", [QUESTION], [WEATHER], format=FORMATS["plain"])
 
 
 @pytest.mark.parametrize("name", CALLING)
@@ -205,19 +237,22 @@ def written_turn(name, message):
 def test_an_answer_parses_back(name):
     content = "Hello,\n\n  <b> 你好"
     turn = written_turn(name, {"role": "assistant", "content": content})
-    parsed = parse(DIALECTS[name].format, turn, DIALECTS[name].tokens)
+    parsed = parse(loaded(name)[2].format, turn, DIALECTS[name].tokens)
     assert (parsed.content.strip(), parsed.reasoning, parsed.calls) == (content, "", [])
 
 
 @pytest.mark.parametrize("name", CALLING)
 def test_a_thought_a_remark_and_calls_parse_back(name):
     dialect = DIALECTS[name]
-    calls = [tool_call("1", **TRICKY), tool_call("2", name="now")][: 1 if name == "gpt-oss" else 2]
+    calls = [tool_call("1", **TRICKY), tool_call("2", name="now")]
+    calls = calls[:1] if name in ("gpt-oss", "Llama-3.1") else calls
     reasoning = "First,\n\nthen." if thinks(dialect) else ""
-    content = "" if name == "gemma-4" else "One moment."
+    content = "" if name in ("gemma-4", "Llama-3.1") else "One moment."
     message = {"role": "assistant", "content": content, "reasoning_content": reasoning}
     turn = written_turn(name, message | {"tool_calls": calls})
-    parsed = parse(dialect.format, turn, dialect.tokens, tools={"weather": PARAMETERS, "now": {}})
+    parsed = parse(
+        loaded(name)[2].format, turn, dialect.tokens, tools={"weather": PARAMETERS, "now": {}}
+    )
     expected = [(c["function"]["name"], json.loads(c["function"]["arguments"])) for c in calls]
     assert (parsed.content.strip(), parsed.reasoning, parsed.calls) == (
         content,

@@ -14,6 +14,7 @@ TOOLS = {
     "weather": WEATHER["function"]["parameters"],
 }
 BY_FORMAT = {DIALECTS[name].format: DIALECTS[name] for name in ONE_OF_EACH}
+del BY_FORMAT["derived"]
 OPEN = {"prompt_end": "<|assistant|><think>"}
 FINAL = "<|channel|>final<|message|>"
 NEXT = "<|end|><|start|>assistant"
@@ -145,12 +146,8 @@ def test_calls(format, text, calls):
         ("glm-4.7", "So:\n<tool_call>f<arg_key>a</arg_key>x</tool_call> Done."),
         ("glm-4.7", "<tool_call>two words</tool_call>"),
         ("glm-4.7", "<tool_call></tool_call>"),
-        ("glm-4.7", glm(("a", "x")).removesuffix("</tool_call>")),
-        ("glm-4.7", glm(("a", "x"), ("n", 1)).replace("</arg_value>", "", 1)),
-        ("glm-4.7", glm(("a", "x" * 500)).replace("</arg_value>", "")),
         ("glm-4.7", glm().replace("<t", "<§t")),
         ("glm-4.7", "A <§think> tag and a <§/think> tag"),
-        ("qwen3-coder", qwen(("a", "x"), ("n", 1)).replace("</parameter>\n", "", 1)),
         ("qwen3", '<tool_call>{"name": "f", "arguments": [1]}</tool_call>'),
         ("qwen3", '<tool_call>{"name": "f", "arguments": "{}"}</tool_call>'),
         ("qwen3", '<tool_call>{"arguments": {}}</tool_call>'),

@@ -107,7 +107,7 @@ def test_completions_begin_with_glms_prefix(serving, script):
     assert pairs == [("\n", None), ("1", None), ("", "stop")]
     raw = serving(path, parse_special=True).completions.create(model="", prompt="".join(cue))
     assert raw.usage.prompt_tokens == 3
-    for prompt in ([99999], [-1], [], ["a", "b"]):
+    for prompt in ([99999], [-1], [], ["a", []], [1, "a"]):
         with pytest.raises(openai.BadRequestError):
             client.completions.create(model="any", prompt=prompt)
 
@@ -126,16 +126,19 @@ BROKEN_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "a
 def test_the_clients_fault_is_a_400_that_names_it(speaking):
     client = speaking("own", OWN.answering, context=256)
     for fields, cause in [
-        ({"messages": [QUESTION, BROKEN_CALL]}, "not JSON"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "reads only text"),
         ({"messages": []}, "no messages"),
         ({"messages": None}, "messages is not valid"),
         ({"temperature": -1}, "temperature must be"),
         ({"top_k": 10**400}, "top_k must be"),
-        ({"max_tokens": 0}, "tokens to write"),
-        ({"n": 2}, "n is not supported"),
-        ({"logprobs": True}, "logprobs is not supported"),
-        ({"logit_bias": {"1": 5}}, "logit_bias is not supported"),
+        ({"max_tokens": -2}, "tokens to write"),
+        ({"n": 129}, "n is not valid"),
+        ({"top_logprobs": 2}, "needs logprobs"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs is not valid"),
+        ({"logit_bias": {"1": 101}}, "from -100 to 100"),
+        ({"logit_bias": {"99999": 5}}, "id must be between"),
+        ({"continue_final_message": True}, "last message of the assistant"),
+        ({"add_generation_prompt": False}, "needs continue_final_message"),
         ({"grammar": "root ::= x"}, "grammar is not supported"),
         ({"response_format": {"type": "xml"}}, "response_format must"),
         ({"json_schema": {"not": {}, "uniqueItems": True}}, "schema is not supported"),

@@ -250,7 +250,7 @@ def test_a_request_cannot_begin_a_line_of_the_log(keyless, log):
         "type": "object",
         "properties": {"a": {**STRING, "pattern": "(^a|b)\nforged\r\x1b\x85\u2028"}},
     }
-    post(keyless, tools=[{"name": "f", "parameters": schema}], tool_choice="required")
+    post(keyless, tools=[{"name": "f", "strict": True, "parameters": schema}])
     post(keyless, **{forged: 1})
     lines = log.warnings + log.notices
     assert sum("forged" in line for line in lines) == 2

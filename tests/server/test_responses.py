@@ -131,7 +131,6 @@ def test_a_hosted_tool_is_left_out_with_one_notice(speaking, reporter, spelled):
 
 
 def test_the_clients_fault_is_a_400_that_names_it(shared):
-    broken = {"type": "function_call", "call_id": "1", "name": "now", "arguments": "{"}
     for fields, cause, field in [
         ({"previous_response_id": "resp_1"}, "stores nothing", "previous_response_id"),
         ({"conversation": "conv_1"}, "stores nothing", "conversation"),
@@ -141,7 +140,6 @@ def test_the_clients_fault_is_a_400_that_names_it(shared):
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "Send the item itself", "input"),
         ({"input": [QUESTION, {"type": "new"}]}, r"input\[1\] cannot be used", "input"),
         ({"input": [{"role": "user", "content": [IMAGE]}]}, "reads only text", "input"),
-        ({"input": [QUESTION, broken]}, "call to now are not JSON", None),
         ({"tools": [WEATHER]}, "a name beside it", "tools"),
         ({"tool_choice": {"type": "web_search"}}, "or a function", "tool_choice"),
     ]:

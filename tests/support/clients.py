@@ -77,6 +77,11 @@ def respond(client, input, streamed=False, **options):
         return list(stream)[-1].response
 
 
+def posted(client, path, **body):
+    """The answer from a route that the client has no method for."""
+    return client.post(str(client.base_url.join(path)), body=body, cast_to=object)
+
+
 def unknown_fields(value):
     """Those that the client's types do not have."""
     if isinstance(value, list):

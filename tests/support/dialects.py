@@ -176,8 +176,8 @@ DIALECTS = {
         format="olmo-3-think", template="Olmo-3-7B-Think", thought=_PLAIN_THOUGHT
     ),
     "Llama-3.1": ReplyScript(
-        "plain", "Llama-3.1", "<|eot_id|> <|eot_id|> <|start_header_id|> <|end_header_id|>",
-        "", "", "Sun¦ny", "",
+        "derived", "Llama-3.1", "<|eot_id|> <|eot_id|> <|start_header_id|> <|end_header_id|>",
+        "", "", "Sun¦ny", f'{{"name":¦ "weather",¦ "parameters": ¦{_JSON}¦}}',
     ),
     "codegeex4": _GLM_4._replace(format="plain", template="codegeex4-all-9b", call=""),
     "glm-edge": _GLM_4._replace(format="plain", template="glm-edge-chat", call=""),
@@ -193,7 +193,7 @@ def pieces(text):
     return [as_byte.sub(lambda found: bytes.fromhex(found[1].decode()), part) for part in parts]
 
 
-def speaker(folder, dialect, reply, then=None, *, context=16384):
+def speaker(folder, dialect, reply, then=None, *, context=16384, stops=(), **config):
     """A GGUF with the dialect's template that writes `reply`, whatever it is asked.
 
     `then` maps a cue to what follows it instead. A piece that begins with § only spells a token.
@@ -217,7 +217,10 @@ def speaker(folder, dialect, reply, then=None, *, context=16384):
         for name in special
     ]
     write_json(folder / "tokenizer.json", document)
-    write_json(folder / "tokenizer_config.json", {"eos_token": dialect.tokens[1]})
+    write_json(folder / "tokenizer_config.json", {"eos_token": dialect.tokens[1], **config})
+    if stops:
+        listed = [ids[stop.encode()] for stop in stops]
+        write_json(folder / "generation_config.json", {"eos_token_id": listed})
     (folder / "chat_template.jinja").write_text(dialect.source)
     return convert(folder, folder / "model.gguf", force=True, threads=1).files[0].path
 

@@ -41,7 +41,8 @@ def byte_by_byte(data):
 
 
 def events(format, text, tokens=(), cut=whole, cut_short=False, **options):
-    parser = ReplyParser(FORMATS[format], {name: tokens.index(name) for name in tokens}, **options)
+    format = FORMATS[format] if isinstance(format, str) else format
+    parser = ReplyParser(format, {name: tokens.index(name) for name in tokens}, **options)
     found = [event for token in tokens_of(text, tokens, cut) for event in parser.feed(*token)]
     return found + parser.finish(cut_short=cut_short)
 

@@ -14,6 +14,10 @@ def source(name):
     return _present(_FOLDER / "vendor" / "llama.cpp" / name)
 
 
+def harness():
+    return _present(Path(sys.prefix, "lm-eval", "bin", "lm_eval"))
+
+
 def run(program, *arguments):
     """Returns all that it printed."""
     if program.endswith(".py"):

@@ -6,7 +6,7 @@ from typing import Any
 from ....report import excerpt
 from ...errors import ApiError, unusable
 from ..dialect import Json
-from ..transcript import Transcript, in_place_of, not_text
+from ..transcript import Transcript
 from .tools import MessagesTools
 
 # Claude Code's note to Anthropic's servers. It changes with each request, and would lose the cache.
@@ -16,12 +16,12 @@ _ERROR_LEAD = 40  # characters in which a result may already call itself an erro
 
 
 def read_history(system: Any, messages: list[Any], toolbox: MessagesTools) -> list[Json]:
-    if not messages:
-        raise ApiError(400, "There are no messages to reply to.", field="messages")
     transcript = Transcript()
-    texts = (_text(block, "system") for block in _blocks(system or "", "system"))
+    texts = (_text(transcript, block, "system") for block in _blocks(system or "", "system"))
     if text := "".join(_BILLING_HEADER.sub("", text) for text in texts):
         transcript.add("system", text)
+    elif not messages:
+        raise ApiError(400, "There are no messages to reply to.", field="messages")
     for index, message in enumerate(messages):
         place = f"messages[{index}]"
         match message:
@@ -31,7 +31,9 @@ def read_history(system: Any, messages: list[Any], toolbox: MessagesTools) -> li
                 _add_reply(transcript, _blocks(content, place), place)
             case {"role": "system"}:
                 blocks = _blocks(message.get("content") or "", place)
-                if text := "".join(_system_text(block, toolbox, place) for block in blocks):
+                if text := "".join(
+                    _system_text(transcript, block, toolbox, place) for block in blocks
+                ):
                     transcript.add("system", text)
             case _:
                 wanted = "a content and the role user, assistant or system"
@@ -48,12 +50,12 @@ def _add_user(
         match block:
             case {"type": "tool_result", "tool_use_id": str(id)}:
                 parts = _blocks(block.get("content") or "", place)
-                text = "".join(_result_text(part, toolbox, place) for part in parts)
+                text = "".join(_result_text(transcript, part, toolbox, place) for part in parts)
                 if block.get("is_error") and "error" not in text[:_ERROR_LEAD].lower():
                     text = f"Error: {text}"  # no template has a field for it
                 transcript.add_result(id, text)
             case _:
-                texts.append(_text(block, place))
+                texts.append(_text(transcript, block, place))
     if any(texts) or len(texts) == len(blocks):
         transcript.add("user", "".join(texts))
 
@@ -69,31 +71,26 @@ def _add_reply(transcript: Transcript, blocks: list[Any], place: str) -> None:
             case {"type": str(kind)} if kind in _HOSTED_BLOCKS or kind.endswith("_tool_result"):
                 pass  # from a conversation that began on Anthropic's servers
             case _:
-                transcript.add_answer(_text(block, place))
+                transcript.add_answer(_text(transcript, block, place))
 
 
-def _system_text(block: Any, toolbox: MessagesTools, place: str) -> str:
+def _system_text(transcript: Transcript, block: Any, toolbox: MessagesTools, place: str) -> str:
     match block:
         case {"type": "tool_addition", "tool": tool}:
             return toolbox.introduce(tool, place)
         case {"type": "tool_removal", "tool": {"name": str(name)}}:
             return f"The tool {name} is no longer available.\n"
-    return _text(block, place)
+    return _text(transcript, block, place)
 
 
-def _result_text(block: Any, toolbox: MessagesTools, place: str) -> str:
+def _result_text(transcript: Transcript, block: Any, toolbox: MessagesTools, place: str) -> str:
     match block:
         case {"type": "tool_reference"}:
             return toolbox.introduce(block, place)
-        case {"type": "image"} | {
-            "type": "document",
-            "source": {"type": "base64" | "url" | "file"},
-        }:
-            return in_place_of(block["type"])
-    return _text(block, place)
+    return _text(transcript, block, place)
 
 
-def _text(block: Any, place: str) -> str:
+def _text(transcript: Transcript, block: Any, place: str) -> str:
     match block:
         case {"type": "text", "text": str(text)}:
             return text
@@ -104,9 +101,9 @@ def _text(block: Any, place: str) -> str:
         ):
             labels = (block.get(key) for key in ("title", "source", "context"))
             lines = [label for label in labels if isinstance(label, str)]
-            lines += (_text(part, place) for part in _blocks(content, place))
+            lines += (_text(transcript, part, place) for part in _blocks(content, place))
             return "\n".join(lines) + "\n\n"
-    raise not_text(place, block)
+    return transcript.note_for(block, place)
 
 
 def _blocks(content: Any, place: str) -> list[Any]:

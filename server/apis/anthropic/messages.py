@@ -22,7 +22,7 @@ _DELTAS = {
 
 def count_tokens(body: Any, served: Served) -> Json:
     asked = read_request(body, served.defaults)
-    return {"input_tokens": served.planner.count(asked.messages, asked.request)}
+    return {"input_tokens": len(served.planner.prompt_ids(asked.messages, asked.request))}
 
 
 class MessageExchange(BlockExchange):
@@ -31,10 +31,9 @@ class MessageExchange(BlockExchange):
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
         messages, request, self.fields, self.left_out = read_request(body, served.defaults)
-        if messages and messages[-1]["role"] == "assistant":
-            cause = "a reply that has been begun cannot be continued. End with the user's message"
-            raise unusable("messages", cause)
-        self.turn = served.planner.plan(messages, request)
+        if messages and messages[-1].get("tool_calls"):
+            raise unusable("messages", "the last one has a tool_use with no tool_result after it")
+        self.turns = served.planner.plan(messages, request)
         self._empty = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
@@ -43,10 +42,11 @@ class MessageExchange(BlockExchange):
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": usage_document(self.turn.usage),
+            "usage": usage_document(self.turns[0].usage),
         }
 
-    def document(self, reply: Reply) -> Json:
+    def document(self) -> Json:
+        (reply,) = self.replies
         content = [_content(block) for block in blocks_of(reply)]
         usage = usage_document(reply.usage)
         return {**self._empty, "content": content, **_ending(reply), "usage": usage}

@@ -64,7 +64,9 @@ def read_request(body: Any, defaults: Request) -> MessagesRequest:
     request = fields.with_values(as_chat).request(defaults)
     if any(map(_keeps_all_thoughts, (fields.context_management or _ContextManagement()).edits)):
         request = replace(request, thinking=replace(request.thinking, preserve=True))
-    request = replace(request, deferred_tools=toolbox.deferred)
+    last = messages[-1] if messages else {}
+    continues = last.get("role") == "assistant" and not last["tool_calls"]
+    request = replace(request, deferred_tools=toolbox.deferred, continues=continues)
     return MessagesRequest(messages, request, fields, toolbox.left_out)
 
 

@@ -18,9 +18,7 @@ _ERROR_TYPES = {
 
 def error_document(error: ApiError) -> Json:
     usual = "api_error" if error.status >= 500 else "invalid_request_error"
-    # This API has no codes. Claude Code looks for these words, and then compacts its history.
-    lead = "prompt is too long. " if error.code == "context_length_exceeded" else ""
-    details = {"type": _ERROR_TYPES.get(error.status, usual), "message": f"{lead}{error}"}
+    details = {"type": _ERROR_TYPES.get(error.status, usual), "message": str(error)}
     return {"type": "error", "error": details}
 
 

@@ -1,46 +1,82 @@
 """/v1/chat/completions"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+
+from pydantic import Field
 
 from ....chat import CallArguments, CallStart, Content, Reasoning, Reply
 from ....chat.events import Event
+from ....chat.request import Request
+from ....engine.scores import Score
 from ....markup.messages import call_of
+from ...errors import unusable
 from ..dialect import Json, Served
 from ..fields import ChatFields
-from .wire import CompletionFrames, Envelope
+from .choices import MAX_ALTERNATIVES, ChoiceFields
+from .logprobs import chat_logprobs
+from .wire import ChoiceExchange
 
 
-class _ChatCompletionFields(ChatFields):
+class ChatCompletionFields(ChatFields, ChoiceFields):
     """The body of a chat completion request."""
 
     messages: list[Any]
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+
+    def request(self, defaults: Request) -> Request:
+        if self.add_generation_prompt is False and not self.continue_final_message:
+            raise unusable("add_generation_prompt", "false needs continue_final_message")
+        if self.top_logprobs and not self.logprobs:
+            raise unusable("top_logprobs", "it needs logprobs to be true")
+        return replace(
+            super().request(defaults),
+            continues=bool(self.continue_final_message),
+            alternatives=self.top_logprobs or 0 if self.logprobs else None,
+        )
 
 
-class ChatExchange(CompletionFrames):
+class ChatExchange(ChoiceExchange):
     """A chat completion request and its response."""
 
     def __init__(self, body: Any, served: Served) -> None:
-        self.fields = fields = _ChatCompletionFields.model_validate(body)
-        self.turn = served.planner.plan(fields.messages, fields.request(served.defaults))
-        kind = "chat.completion.chunk" if self.streams else "chat.completion"
-        self._envelope = Envelope("chatcmpl", served.name, kind, streams_usage=fields.streams_usage)
+        self.fields = fields = ChatCompletionFields.model_validate(body)
+        tokenizer = served.planner.tokenizer
+        request = replace(fields.request(served.defaults), logit_bias=fields.biases(tokenizer))
+        self.turns = served.planner.plan(fields.messages, request, fields.n or 1)
+        super().__init__("chatcmpl", "chat.completion" + ".chunk" * self.streams, served.name)
+        self._piece, self._is_scored = tokenizer.piece, fields.logprobs
+        self._unsent: list[list[Score]] = [[] for _ in self.turns]
 
-    def document(self, reply: Reply) -> Json:
-        choice = {"message": reply.message, "finish_reason": reply.finish_reason}
-        return self._envelope.whole(choice, reply.usage)
+    def document(self) -> Json:
+        return self.whole(
+            {"message": reply.message, "finish_reason": reply.finish_reason}
+            | self._logprobs(turn.generation.scores[: reply.usage.completion_tokens])
+            for turn, reply in zip(self.turns, self.replies, strict=True)
+        )
 
     def opening(self) -> Iterator[str]:
-        yield self._envelope.chunk({"delta": {"role": "assistant"}})
+        return (self.chunk(n, {"delta": {"role": "assistant"}}) for n in range(len(self.turns)))
 
-    def frames(self, event: Event) -> Iterator[str]:
-        if isinstance(event, Reply):
-            is_empty = not (event.content or event.tool_calls)
-            choice = {"delta": {"content": ""} if is_empty else {}}
-            choice |= {"finish_reason": event.finish_reason}
-            yield from self._envelope.last_chunks(choice, event.usage)
+    def frames(self, event: Event | Score, choice: int) -> Iterator[str]:
+        if isinstance(event, Score):
+            self._unsent[choice].append(event)
+        elif isinstance(event, Reply):
+            delta = {} if event.content or event.tool_calls else {"content": ""}
+            yield self._with_scores(choice, {"delta": delta, "finish_reason": event.finish_reason})
         elif delta := _delta(event):
-            yield self._envelope.chunk({"delta": delta})
+            yield self._with_scores(choice, {"delta": delta})
+
+    def _with_scores(self, choice: int, fields: Json) -> str:
+        scores, self._unsent[choice] = self._unsent[choice], []
+        return self.chunk(choice, fields | self._logprobs(scores) if scores else fields)
+
+    def _logprobs(self, scores: list[Score]) -> Json:
+        return {"logprobs": chat_logprobs(scores, self._piece)} if self._is_scored else {}
 
 
 def _delta(event: Event) -> Json | None:

@@ -4,51 +4,99 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pydantic import StrictInt, field_validator
+from pydantic import Field, StrictInt, field_validator
 
 from ....chat import Content, Reply
 from ....chat.events import Event
-from ...errors import ApiError
+from ....chat.turn import Turn
+from ....engine.scores import Score
+from ....engine.tokenizer import Tokenizer
+from ...errors import unusable
 from ..dialect import Json, Served
-from ..fields import CommonFields
-from .wire import CompletionFrames, Envelope
+from .choices import MAX_ALTERNATIVES, MAX_CHOICES, ChoiceFields
+from .logprobs import TextLogprobs
+from .wire import ChoiceExchange
 
 _DEFAULT_TOKENS = 16  # OpenAI's
 
 
-class _CompletionFields(CommonFields):
+class _CompletionFields(ChoiceFields):
     """The body of a text completion request."""
 
-    prompt: str | list[StrictInt]
+    prompt: list[str | list[StrictInt]]
+    echo: bool | None = None
+    logprobs: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
 
     @field_validator("prompt", mode="before")
     @classmethod
-    def _only_one(cls, prompt: Any) -> Any:
-        if not (isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)):
-            return prompt
-        if len(prompt) > 1:
-            raise ApiError(400, "Send each prompt in a request of its own.", field="prompt")
-        return prompt[0]
+    def _as_several(cls, prompt: Any) -> Any:
+        is_several = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
+        return prompt if is_several else [prompt]
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _false_is_none(cls, logprobs: Any) -> Any:
+        return None if logprobs is False else logprobs
 
 
-class CompletionExchange(CompletionFrames):
+class _Choice:
+    """Writes one completion in parts. The first begins with the prompt, if that is echoed."""
+
+    def __init__(
+        self, turn: Turn, prompt: str | list[int], fields: _CompletionFields, tokenizer: Tokenizer
+    ) -> None:
+        self._turn, self._is_scored = turn, fields.logprobs is not None
+        text = prompt if isinstance(prompt, str) else tokenizer.spell(prompt)
+        self._echo = text if fields.echo else None
+        self._logprobs = TextLogprobs(tokenizer.piece, 0 if fields.echo else len(text))
+        self.known_scores = 0
+        self._sent_scores = 0
+
+    def part(self, text: str) -> Json:
+        generation, prompt = self._turn.generation, self._turn.prompt
+        scores: list[Score | int] = [*generation.scores[self._sent_scores : self.known_scores]]
+        self._sent_scores = self.known_scores
+        if self._echo is not None:
+            echoed = [prompt.ids[0], *(generation.prompt_scores or ())][prompt.prefix_length :]
+            text, scores, self._echo = self._echo + text, echoed + scores, None
+        return {"text": text, "logprobs": self._logprobs.part(scores) if self._is_scored else None}
+
+    def last_part(self, text: str, reply: Reply) -> Json:
+        """The stop token is scored too: harnesses ask for one token, and drop the last score."""
+        self.known_scores = len(self._turn.generation.scores)
+        return {**self.part(text), "finish_reason": reply.finish_reason}
+
+
+class CompletionExchange(ChoiceExchange):
     """A text completion request and its response."""
 
     def __init__(self, body: Any, served: Served) -> None:
         self.fields = fields = _CompletionFields.model_validate(body)
-        request = fields.request(replace(served.defaults, max_tokens=_DEFAULT_TOKENS))
-        self.turn = served.planner.plan_continuation(fields.prompt, request)
-        self._envelope = Envelope(
-            "cmpl", served.name, "text_completion", streams_usage=fields.streams_usage
+        planner, count = served.planner, fields.n or 1
+        if count * len(fields.prompt) > MAX_CHOICES:
+            raise unusable("prompt", f"the prompts times n are over the limit of {MAX_CHOICES}")
+        request = replace(
+            fields.request(replace(served.defaults, max_tokens=_DEFAULT_TOKENS)),
+            logit_bias=fields.biases(planner.tokenizer),
+            alternatives=fields.logprobs,
+            scores_prompt=bool(fields.echo) and fields.logprobs is not None,
         )
+        planned = [
+            (t, p) for p in fields.prompt for t in planner.plan_continuation(p, request, count)
+        ]
+        self.turns = [turn for turn, _ in planned]
+        self._choices = [_Choice(*pair, fields, planner.tokenizer) for pair in planned]
+        super().__init__("cmpl", "text_completion", served.name, len(fields.prompt))
 
-    def document(self, reply: Reply) -> Json:
-        choice = {"text": reply.content, "finish_reason": reply.finish_reason}
-        return self._envelope.whole(choice, reply.usage)
+    def document(self) -> Json:
+        pairs = zip(self._choices, self.replies, strict=True)
+        return self.whole(choice.last_part(reply.content, reply) for choice, reply in pairs)
 
-    def frames(self, event: Event) -> Iterator[str]:
-        if isinstance(event, Content):
-            yield self._envelope.chunk({"text": event.text})
+    def frames(self, event: Event | Score, choice: int) -> Iterator[str]:
+        writer = self._choices[choice]
+        if isinstance(event, Score):
+            writer.known_scores += 1
+        elif isinstance(event, Content):
+            yield self.chunk(choice, writer.part(event.text))
         elif isinstance(event, Reply):
-            choice = {"text": "", "finish_reason": event.finish_reason}
-            yield from self._envelope.last_chunks(choice, event.usage)
+            yield self.chunk(choice, writer.last_part("", event))

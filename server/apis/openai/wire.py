@@ -2,9 +2,9 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from ....chat import Usage
+from ....chat.turn import Turn
 from ...errors import ApiError
 from ..dialect import Exchange, Json, frame
 
@@ -19,8 +19,27 @@ def error_document(error: ApiError) -> Json:
     }
 
 
-class CompletionFrames(Exchange):
-    """The keep-alive and error frames that chat completions and completions share."""
+class ChoiceExchange(Exchange):
+    """What chat completions and completions share: a list of choices in an envelope."""
+
+    def __init__(self, prefix: str, kind: str, model: str, prompts: int = 1) -> None:
+        """The turns are those of `prompts` prompts, with the same number for each."""
+        id, created = f"{prefix}-{secrets.token_hex(12)}", int(time.time())
+        self._envelope = {"id": id, "object": kind, "created": created, "model": model}
+        self._prompts = prompts
+
+    def whole(self, choices: Iterable[Json]) -> Json:
+        numbered = [_choice(index, fields) for index, fields in enumerate(choices)]
+        return {**self._envelope, "choices": numbered, **self._totals()}
+
+    def chunk(self, index: int, fields: Json) -> str:
+        timings = {"timings": _timings([self.turns[index]])} if "finish_reason" in fields else {}
+        return frame({**self._envelope, "choices": [_choice(index, fields)], **timings})
+
+    def closing(self) -> Iterator[str]:
+        if self.fields.streams_usage:
+            yield frame({**self._envelope, "choices": [], **self._totals()})
+        yield "data: [DONE]\n\n"
 
     def keep_alive(self) -> str:
         return ": keep-alive\n\n"
@@ -28,37 +47,45 @@ class CompletionFrames(Exchange):
     def error_frame(self, error: ApiError) -> str:
         return frame(error_document(error))
 
+    def _totals(self) -> Json:
+        """A prompt counts once, however many replies it has."""
+        usages = [turn.usage for turn in self.turns]
+        firsts = usages[:: len(usages) // self._prompts]
+        prompt = sum(usage.prompt_tokens for usage in firsts)
+        completion = sum(usage.completion_tokens for usage in usages)
+        usage = {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": sum(u.cached_tokens for u in firsts)},
+            "completion_tokens_details": {
+                "reasoning_tokens": sum(usage.reasoning_tokens for usage in usages)
+            },
+        }
+        return {"usage": usage, "timings": _timings(self.turns)}
 
-def usage_document(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+
+def _choice(index: int, fields: Json) -> Json:
+    return {"index": index, "logprobs": None, "finish_reason": None, **fields}
+
+
+def _timings(turns: Sequence[Turn]) -> Json:
+    """Return llama-server's `timings`. Those of several replies are added up."""
+    runs = [turn.generation for turn in turns]
+    cached = sum(run.cached_tokens for run in runs)
+    phases = {
+        "prompt": (
+            sum(r.prompt_tokens for r in runs) - cached,
+            sum(r.prompt_seconds for r in runs),
+        ),
+        "predicted": (sum(r.completion_tokens for r in runs), sum(r.reply_seconds for r in runs)),
     }
-
-
-class Envelope:
-    """Wraps a choice in the id, model and time that a completion and its chunks carry."""
-
-    def __init__(self, prefix: str, model: str, kind: str, *, streams_usage: bool) -> None:
-        id, created = f"{prefix}-{secrets.token_hex(12)}", int(time.time())
-        self._fields = {"id": id, "object": kind, "created": created, "model": model}
-        self._streams_usage = streams_usage
-
-    def whole(self, choice: Json, usage: Usage) -> Json:
-        return {**self._around(choice), "usage": usage_document(usage)}
-
-    def chunk(self, choice: Json) -> str:
-        return frame(self._around(choice))
-
-    def last_chunks(self, choice: Json, usage: Usage) -> Iterator[str]:
-        yield self.chunk(choice)
-        if self._streams_usage:
-            yield frame({**self._fields, "choices": [], "usage": usage_document(usage)})
-        yield "data: [DONE]\n\n"
-
-    def _around(self, choice: Json) -> Json:
-        choice = {"index": 0, "logprobs": None, "finish_reason": None, **choice}
-        return {**self._fields, "choices": [choice]}
+    timings: Json = {"cache_n": cached}
+    for phase, (count, seconds) in phases.items():
+        timings |= {
+            f"{phase}_n": count,
+            f"{phase}_ms": 1000 * seconds,
+            f"{phase}_per_token_ms": 1000 * seconds / count if count else 0.0,
+            f"{phase}_per_second": count / seconds if seconds else 0.0,
+        }
+    return timings

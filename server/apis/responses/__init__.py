@@ -2,8 +2,9 @@
 
 from ..dialect import Dialect
 from ..openai.wire import error_document
-from .exchange import ResponseExchange
+from .exchange import ResponseExchange, count_tokens
 
 RESPONSES = Dialect(ResponseExchange, error_document)
+INPUT_TOKENS = Dialect(count_tokens, error_document)
 
-__all__ = ["RESPONSES"]
+__all__ = ["INPUT_TOKENS", "RESPONSES"]

@@ -26,13 +26,19 @@ _ECHOED: Json = {
 }
 
 
+def count_tokens(body: Any, served: Served) -> Json:
+    asked = read_request(body, served.defaults)
+    ids = served.planner.prompt_ids(asked.messages, asked.request)
+    return {"object": "response.input_tokens", "input_tokens": len(ids)}
+
+
 class ResponseExchange(BlockExchange):
     """A Responses request and its response."""
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
         messages, request, self.fields, self._toolbox = read_request(body, served.defaults)
-        self.turn = served.planner.plan(messages, request)
+        self.turns = served.planner.plan(messages, request)
         self.left_out = self._toolbox.left_out
         self._key, self._sequence = secrets.token_hex(12), count()
         self._fields = {
@@ -46,7 +52,8 @@ class ResponseExchange(BlockExchange):
             "truncation": "disabled",
         }
 
-    def document(self, reply: Reply) -> Json:
+    def document(self) -> Json:
+        (reply,) = self.replies
         return self._finished(reply, blocks_of(reply))
 
     def opening(self) -> Iterator[str]:

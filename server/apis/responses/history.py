@@ -5,10 +5,14 @@ from typing import Any
 from ....report import excerpt
 from ...errors import ApiError, unusable
 from ..dialect import Json
-from ..transcript import Transcript, in_place_of, not_text
+from ..transcript import Transcript
 from .tools import FREE_TEXT, SEARCH, ResponsesTools, flat_name
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
+_NEED_FIELDS = (
+    *("message", "function_call", "function_call_output", "custom_tool_call"),
+    *("custom_tool_call_output", "tool_search_call", "tool_search_output", "additional_tools"),
+)
 # From a conversation that began on OpenAI's servers.
 _HOSTED_ITEMS = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
@@ -19,7 +23,7 @@ _HOSTED_ITEMS = (
 def read_history(
     instructions: str | None, items: str | list[Any], toolbox: ResponsesTools
 ) -> list[Json]:
-    if items == []:
+    if items == [] and not instructions:
         raise ApiError(400, "There is no input to reply to.", field="input")
     transcript = Transcript()
     if instructions:
@@ -40,11 +44,11 @@ def _is_answer(item: Any) -> bool:
 def _add_item(transcript: Transcript, item: Any, toolbox: ResponsesTools, place: str) -> None:
     match item:
         case {"role": "assistant", "content": content}:
-            transcript.add_answer(_text(content, place))
+            transcript.add_answer(_text(transcript, content, place))
         case {"role": "user" | "system" | "developer" as role, "content": content}:
-            transcript.add(role, _text(content, place))
+            transcript.add(role, _text(transcript, content, place))
         case {"type": "reasoning"}:
-            if text := _text(item.get("content") or item.get("summary") or "", place):
+            if text := _text(transcript, item.get("content") or item.get("summary") or "", place):
                 transcript.add_thought(text)
         case {"type": "function_call", "name": str(name), "arguments": str() | dict() as arguments}:
             name = flat_name(name, item.get("namespace"))
@@ -53,7 +57,7 @@ def _add_item(transcript: Transcript, item: Any, toolbox: ResponsesTools, place:
             name = flat_name(name, item.get("namespace"))
             transcript.add_call(item.get("call_id"), name, {FREE_TEXT: text})
         case {"type": "function_call_output" | "custom_tool_call_output", "output": output}:
-            transcript.add_result(item.get("call_id"), _text(output, place, is_result=True))
+            transcript.add_result(item.get("call_id"), _text(transcript, output, place))
         case {"type": "tool_search_call" | "tool_search_output", "execution": "server"}:
             pass
         case {"type": "tool_search_call", "arguments": str() | dict() as arguments}:
@@ -66,24 +70,26 @@ def _add_item(transcript: Transcript, item: Any, toolbox: ResponsesTools, place:
             pass
         case {"type": "item_reference"}:
             raise unusable(place, "this server stores no items. Send the item itself")
+        case {"type": str(kind)} if kind not in _NEED_FIELDS and kind.endswith("_call"):
+            transcript.add_answer(transcript.note_for(item, place))
+        case {"type": str(kind)} if kind not in _NEED_FIELDS:
+            transcript.add("user", transcript.note_for(item, place))
         case _:
             raise unusable(place, f"this item is unknown or lacks a field: {excerpt(item)}")
 
 
-def _text(content: Any, place: str, *, is_result: bool = False) -> str:
+def _text(transcript: Transcript, content: Any, place: str) -> str:
     if isinstance(content, str):
         return content
     if not isinstance(content, list):
         raise unusable(place, f"content must be text or a list of parts, not {excerpt(content)}")
-    return "".join(_part_text(part, place, is_result=is_result) for part in content)
+    return "".join(_part_text(transcript, part, place) for part in content)
 
 
-def _part_text(part: Any, place: str, *, is_result: bool) -> str:
+def _part_text(transcript: Transcript, part: Any, place: str) -> str:
     match part:
         case {"type": kind, "text": str(text)} if kind in _TEXT_PARTS:
             return text
         case {"type": "refusal", "refusal": str(text)}:
             return text
-        case {"type": "input_image" | "input_file" | "input_audio" as kind} if is_result:
-            return in_place_of(kind)
-    raise not_text(place, part)
+    return transcript.note_for(part, place)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ....chat.request import Request
 from ....report import excerpt
@@ -20,12 +20,13 @@ class _TextConfig(BaseModel):
     """The field `text`, which holds the output format."""
 
     format: Json | None = None
+    verbosity: str | None = None
 
 
 class _ResponsesFields(ChatFields):
     """The body of a Responses request."""
 
-    input: str | list[Any]
+    input: str | list[Any] = Field(default_factory=list)
     instructions: str | None = None
     max_output_tokens: int | None = None
     text: _TextConfig | None = None
@@ -50,10 +51,10 @@ def read_request(body: Any, defaults: Request) -> ResponsesRequest:
     fields, toolbox = _ResponsesFields.model_validate(body), ResponsesTools()
     toolbox.declare(fields.tools or (), "tools")
     messages = read_history(fields.instructions, fields.input, toolbox)
-    choice, tools = _tool_choice(fields.tool_choice, toolbox.declared)
     as_chat = {
-        "tools": tools,
-        "tool_choice": choice,
+        "tools": toolbox.declared,
+        "tool_choice": _tool_choice(fields.tool_choice, [*toolbox.declared, *toolbox.deferred]),
+        "verbosity": fields.text and fields.text.verbosity,
         "max_completion_tokens": fields.max_output_tokens,
         "response_format": fields.text and fields.text.format,
     }
@@ -63,16 +64,17 @@ def read_request(body: Any, defaults: Request) -> ResponsesRequest:
     return ResponsesRequest(messages, request, fields, toolbox)
 
 
-def _tool_choice(choice: str | Json | None, tools: list[Json]) -> tuple[str | Json, list[Json]]:
-    """Return the choice in the shape of chat completions, and the tools that it allows."""
+def _tool_choice(choice: str | Json | None, tools: list[Json]) -> str | Json:
+    """Return the choice in the shape of chat completions."""
     match choice:
         case None | "auto" | "none" | "required":
-            return choice or "auto", tools
+            return choice or "auto"
         case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": list(allowed)}:
             names = set(map(_chosen_name, allowed))
-            return mode, [tool for tool in tools if tool["name"] in names]
+            chosen = [{"name": tool["name"]} for tool in tools if tool["name"] in names]
+            return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": chosen}}
     if name := _chosen_name(choice):
-        return {"name": name}, tools
+        return {"name": name}
     cause = f"it must be auto, none, required, or a function with a name, and is {excerpt(choice)}"
     raise unusable("tool_choice", cause)
 

@@ -1,0 +1,97 @@
+"""Put a short note in the place of whatever a history holds that no template can render.
+
+An agent sends its whole history with every request, so one refusal would end its session.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..report import excerpt
+from ..storage.json_text import to_json
+from .messages import REASONING_FIELDS, TEXT_PARTS, read_call
+
+
+def in_place_of(kind: str) -> str:
+    return f"[Content of type {kind[:40]} is left out: this model reads only text.]\n"
+
+
+def question_index(roles: Sequence[object]) -> int | None:
+    """Find the message that the user has just written. A fault in it is still theirs to mend.
+
+    A user's message right after a tool's result is not one: agents pass a tool's images in it.
+    """
+    spoken = [n for n, role in enumerate(roles) if role not in ("system", "developer")]
+    last_two = [roles[n] for n in spoken[-2:]]
+    return spoken[-1] if last_two[-1:] == ["user"] and last_two[0] != "tool" else None
+
+
+def mended(messages: Any) -> Any:
+    """What has not even a message's shape is left for `read_messages` to name."""
+    if not (isinstance(messages, list | tuple) and all(isinstance(m, Mapping) for m in messages)):
+        return messages
+    question = question_index([message.get("role") for message in messages])
+    drafts = (m if index == question else _with_text(m) for index, m in enumerate(messages))
+    return list(_without_broken_calls(drafts))
+
+
+def _with_text(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    content = message.get("content")
+    if isinstance(content, list | tuple):
+        content = list(map(_part, content))
+    elif not isinstance(content, str) and message.get("role") in ("tool", "function"):
+        content = "" if content is None else to_json(content)
+    odd = (name for name in REASONING_FIELDS if not isinstance(message.get(name, ""), str))
+    return {**message, **dict.fromkeys(odd), "content": content}
+
+
+def _part(part: Any) -> Any:
+    kind = part.get("type") if isinstance(part, dict) else None
+    if not isinstance(kind, str) or kind in TEXT_PARTS:
+        return part
+    return "" if "thinking" in kind or "reasoning" in kind else in_place_of(kind)
+
+
+def _without_broken_calls(messages: Iterator[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """The results of a broken call become the user's, after those of the whole calls."""
+    broken_ids: set[str] = set()
+    orphans: list[Mapping[str, Any]] = []
+    for message in messages:
+        if message.get("role") != "tool":
+            yield from orphans
+            orphans = []
+            message, broken_ids = _with_notes(message)
+            yield message
+        elif str(message.get("tool_call_id")) in broken_ids:
+            orphans.append({"role": "user", "content": message["content"]})
+        else:
+            yield message
+    yield from orphans
+
+
+def _with_notes(message: Mapping[str, Any]) -> tuple[Mapping[str, Any], set[str]]:
+    """Return the message with only its whole calls, and the ids of the others."""
+    calls, content = message.get("tool_calls"), message.get("content") or []
+    if not (isinstance(calls, list | tuple) and isinstance(content, str | list)):
+        return message, set()
+    whole, broken = [], []
+    for call in calls:
+        (broken if isinstance(call, dict) and _is_broken(call) else whole).append(call)
+    if not broken:
+        return message, set()
+    parts = [content] if isinstance(content, str) else content
+    parts = [*parts, *map(_note, broken)]
+    return {**message, "content": parts, "tool_calls": whole}, {str(c.get("id")) for c in broken}
+
+
+def _is_broken(call: dict[str, Any]) -> bool:
+    try:
+        read_call(call)
+    except ValueError:
+        return True
+    return False
+
+
+def _note(call: dict[str, Any]) -> str:
+    function = call.get("function", call)
+    name = function.get("name") if isinstance(function, dict) else None
+    return f"\n[A call to {excerpt(name or 'a tool')} is left out: it was cut off or not valid.]"

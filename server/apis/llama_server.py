@@ -1,0 +1,57 @@
+"""llama-server's routes for looking at tokens and prompts. None of them runs the model."""
+
+from typing import Any
+
+from pydantic import BaseModel, StrictInt
+
+from .dialect import Dialect, Json, Served
+from .openai.chat import ChatCompletionFields
+from .openai.wire import error_document
+
+
+class _TokenizeFields(BaseModel):
+    """The body of /tokenize."""
+
+    content: str
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+
+class _DetokenizeFields(BaseModel):
+    """The body of /detokenize."""
+
+    tokens: list[StrictInt]
+
+
+def _tokenize(body: Any, served: Served) -> Json:
+    fields, tokenizer = _TokenizeFields.model_validate(body), served.planner.tokenizer
+    ids = tokenizer.text_prefix if fields.add_special else []
+    ids = [*ids, *served.planner.text_ids(fields.content, parse_special=fields.parse_special)]
+    if fields.with_pieces:
+        return {"tokens": [{"id": id, "piece": _text_or_bytes(tokenizer.piece(id))} for id in ids]}
+    return {"tokens": ids}
+
+
+def _text_or_bytes(piece: bytes) -> str | list[int]:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)
+
+
+def _detokenize(body: Any, served: Served) -> Json:
+    ids, tokenizer = _DetokenizeFields.model_validate(body).tokens, served.planner.tokenizer
+    tokenizer.require_known(ids)
+    return {"content": tokenizer.spell(ids)}
+
+
+def _apply_template(body: Any, served: Served) -> Json:
+    fields, planner = ChatCompletionFields.model_validate(body), served.planner
+    ids = planner.prompt_ids(fields.messages, fields.request(served.defaults))
+    return {"prompt": planner.tokenizer.spell(ids)}
+
+
+TOKENIZE = Dialect(_tokenize, error_document)
+DETOKENIZE = Dialect(_detokenize, error_document)
+APPLY_TEMPLATE = Dialect(_apply_template, error_document)

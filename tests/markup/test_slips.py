@@ -1,0 +1,188 @@
+"""Calls that a model writes not quite right, and text that only looks like a call."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from glmtool.markup.formats import FORMATS
+from glmtool.markup.reply import ReplyParser
+from glmtool.markup.spelling import spell_calls
+from tests.support.parsing import Parsed, parse
+
+from .test_reply import BY_FORMAT, OPEN
+
+STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+LIST = {"type": "array", "items": STRING}
+READ = {"properties": {"path": STRING, "lines": INTEGER, "tags": LIST}, "required": ["path"]}
+FIND = {
+    "oneOf": [
+        {"properties": {"kind": {"const": "name"}, "value": STRING}},
+        {"properties": {"kind": {"const": "id"}, "value": INTEGER}},
+    ]
+}
+TOOLS = {"read": READ, "read_all": READ, "find": FIND}
+A_PY = ("read", {"path": "a.py"})
+JSON = '{"name": "read", "arguments": {"path": "a.py"}}'
+FUNCTION = "<function=read>\n<parameter=path>\na.py\n</parameter>\n</function>"
+
+
+def read(format, text, **options):
+    return parse(format, text, BY_FORMAT[format].tokens, tools=TOOLS, **options)
+
+
+def spell(format, name, **arguments):
+    return spell_calls(FORMATS[format].calls, [{"name": name, "arguments": arguments}])
+
+
+GLM = spell("glm-4.7", "read", path="a.py")
+TWO_KEYS = spell("glm-4.7", "read", path="a.py", lines=3)
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "calls"),
+    [
+        ("glm-4.7", "<tool_call>read<arg_key>path</arg_key>a.py</arg_value></tool_call>", [A_PY]),
+        ("glm-4.7", GLM.replace("<arg_key>", ""), [A_PY]),
+        ("glm-4.7", GLM.removesuffix("</tool_call>"), [A_PY]),
+        ("glm-4.7", GLM.removeprefix("<tool_call>"), [A_PY]),
+        ("glm-4.7", "<tool_call>" + GLM, [A_PY]),
+        (
+            "glm-4.7",
+            TWO_KEYS.replace("</arg_value>", "", 1),
+            [("read", {"path": "a.py", "lines": 3})],
+        ),
+        (
+            "glm-4.7",
+            GLM.replace("a.py</arg_value>", "x" * 500),
+            [("read", {"path": "x" * 500})],
+        ),
+        ("qwen3-coder", FUNCTION, [A_PY]),
+        ("qwen3-coder", f"{FUNCTION}\n</tool_call>", [A_PY]),
+        ("gemma-4", '<|tool_call>call:read{path:"a.py"}<tool_call|>', [A_PY]),
+        ("gemma-4", 'call:read{path:"a.py"}', [A_PY]),
+        ("qwen3", f"<tool_call>\n[{JSON}, {JSON}]\n</tool_call>", [A_PY, A_PY]),
+        ("qwen3", f"<tool_call>{JSON.replace('arguments', 'parameters')}</tool_call>", [A_PY]),
+        ("qwen3", f"<tool_call>{JSON[:-1]}</tool_call>", [A_PY]),
+        ("qwen3", JSON, [A_PY]),
+    ],
+)
+def test_a_slip_with_one_reading_is_the_call(format, text, calls):
+    assert read(format, text) == Parsed(calls=calls)
+
+
+@pytest.mark.parametrize("format", ["glm-4.7", "qwen3", "qwen3-coder", "gemma-4", "olmo-3"])
+def test_a_value_gets_the_type_that_its_schema_leaves(format):
+    text = spell(format, "read", path=7, lines="12", tags='["a"]')
+    assert read(format, text).calls == [("read", {"path": "7", "lines": 12, "tags": ["a"]})]
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("glm-4.7", spell("glm-4.7", "read", path="a", lines='"12"', tags='[\\"a\\"]')),
+        ("glm-4", 'read\n{"path": "a", "lines": "12", "tags": [\\"a\\"]}'),
+    ],
+)
+def test_quotes_too_many(format, text):
+    assert read(format, text).calls == [("read", {"path": "a", "lines": 12, "tags": ["a"]})]
+
+
+@pytest.mark.parametrize("format", ["glm-4.7", "qwen3-coder", "qwen3"])
+@pytest.mark.parametrize(("kind", "value"), [("name", "42"), ("id", 42)])
+def test_a_value_is_typed_by_the_branch_that_its_sibling_selects(format, kind, value):
+    for arguments in ({"kind": kind, "value": 42}, {"value": 42, "kind": kind}):
+        calls = read(format, spell(format, "find", **arguments)).calls
+        assert calls == [("find", {"kind": kind, "value": value})]
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("qwen3-coder", FUNCTION.replace("read", "write")),
+        ("qwen3-coder", FUNCTION.replace("path", "file")),
+        ("qwen3-coder", f"{FUNCTION}\nThat is how a call looks."),
+        ("qwen3-coder", f"Write {FUNCTION}"),
+        ("qwen3-coder", f"For example:\n```xml\n{FUNCTION}\n```"),
+        ("glm-4.7", f"For example:\n```\n{GLM}\n```\n"),
+        ("glm-4.7", f"Write `{GLM}` to read it."),
+        ("glm-4.7", f"I could write {GLM}, but I will not."),
+        ("glm-4.7", GLM.replace("read", "write").replace("<arg_value>", "")),
+        ("glm-4.7", TWO_KEYS.replace("3", "three").replace("<arg_value>", "", 1)),
+        ("glm-4.7", "read the file first."),
+        ("qwen3", f"```json\n{JSON}\n```"),
+        ("qwen3", f"The format is:\n{JSON}"),
+        ("qwen3", '{"name": "read"}'),
+        ("gemma-4", 'I would call:read{path:"a.py"}'),
+    ],
+)
+def test_a_mention_or_a_doubt_stays_content(format, text):
+    assert read(format, text) == Parsed(text)
+
+
+def test_a_slip_is_not_mended_in_a_reply_that_a_limit_cut():
+    text = GLM.removesuffix("</tool_call>")
+    assert read("glm-4.7", text, cut_short=True) == Parsed(text)
+
+
+def test_a_thought_may_spell_out_a_call_with_no_marker():
+    assert read("qwen3.5", f"{FUNCTION}\n</think>No.", **OPEN) == Parsed("No.", FUNCTION)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        " to=python<|channel|>analysis code",
+        "<|channel|>analysis to=browser.search <|constrain|>json",
+    ],
+)
+def test_harmonys_built_in_tools_leave_no_marker_in_the_content(header):
+    result = read("harmony", f"{header}<|message|>print(1)")
+    assert ("print(1)" in result.reasoning, result.calls) == (True, [])
+    assert "<|" not in result.content
+
+
+def test_a_recovery_says_what_slipped():
+    parser = ReplyParser(FORMATS["glm-4.7"], {}, tools=TOOLS)
+    slipped = TWO_KEYS.replace("<arg_value>", "", 1).replace("3", '"3"')
+    parser.feed(None, (GLM + slipped).encode())
+    parser.finish()
+    assert list(map(str, parser.recoveries)) == [
+        "Recovered a call to read: <arg_value> was missing, 'lines' had the wrong type."
+    ]
+
+
+_WORDS = st.sampled_from(["a.py", "", "two words", "7", "path", "lines", "l1\nl2", " x", "é" * 200])
+_ARGUMENTS = st.fixed_dictionaries(
+    {"path": _WORDS}, optional={"lines": st.integers(0, 99), "tags": st.lists(_WORDS, max_size=2)}
+)
+_FUNCTIONS = st.fixed_dictionaries(
+    {"name": st.sampled_from(["read", "read_all"]), "arguments": _ARGUMENTS}
+)
+_ONE_FOR_EACH_SYNTAX = ["glm-4.5", "glm-4.7", "qwen3", "qwen3-coder", "gemma-4", "olmo-3"]
+
+
+def one_marker_changed(text, markers):
+    for found in re.finditer(
+        "|".join(map(re.escape, sorted(markers, key=len, reverse=True))), text
+    ):
+        yield text[: found.start()] + text[found.end() :]
+        yield text[: found.end()] + text[found.start() :]
+
+
+@pytest.mark.parametrize("format", _ONE_FOR_EACH_SYNTAX)
+@settings(max_examples=25)
+@given(functions=st.lists(_FUNCTIONS, min_size=1, max_size=2), as_tokens=st.booleans())
+def test_one_marker_dropped_or_doubled_never_gives_another_call(format, functions, as_tokens):
+    syntax, tokens = FORMATS[format], BY_FORMAT[format].tokens * as_tokens
+    text = spell_calls(syntax.calls, functions)
+    meant = [(function["name"], function["arguments"]) for function in functions]
+    assert parse(format, text, tokens, tools=TOOLS) == Parsed(calls=meant)
+    markers = [piece for piece in syntax.call_markup if piece.startswith(("<", "call:"))]
+    for slipped in one_marker_changed(text, markers):
+        result = parse(format, slipped, tokens, tools=TOOLS)
+        remaining = iter(meant)
+        assert all(call in remaining for call in result.calls), json.dumps(slipped)
+        assert result.calls == meant or result.content, json.dumps(slipped)
