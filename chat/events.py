@@ -19,7 +19,7 @@ class Usage:
     reasoning_tokens: int = 0
     """Completion tokens inside a thought, not counting its markers."""
     drafted_tokens: int = 0
-    """Completion tokens that lookup guessed, and that needed no decoding step of their own."""
+    """Completion tokens that a draft guessed, and that needed no decoding step of their own."""
     tokens_per_second: float = 0.0
     """Decoding speed after the first token. It is 0 for a reply of one token."""
 

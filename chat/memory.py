@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
+from ..engine.tokens import token_array
 from ..markup.messages import ChatItem
 from ..markup.splice import Written
+from .notebook import Notebook
 
 MAX_BYTES = 32 << 20
 _ENTRY_BYTES = 512
@@ -33,7 +35,8 @@ class HistoryKey(NamedTuple):
 class ReplyMemory:
     """Recent replies, each stored under a digest of itself and the conversation before it."""
 
-    def __init__(self) -> None:
+    def __init__(self, notebook: Notebook | None = None) -> None:
+        self._notebook = notebook
         self._lock = threading.Lock()
         self._entries: LRUCache[tuple[bytes, object], _Remembered] = LRUCache(MAX_BYTES, _size)
 
@@ -43,7 +46,7 @@ class ReplyMemory:
         """Return the unedited replies of this model by index, and the key of the whole history."""
         defaults = {tool["function"]["name"]: _defaults(tool["function"]) for tool in tools}
         conversation = HistoryKey(_digest(b"", json.dumps(tools, sort_keys=True)), defaults)
-        found = {}
+        found, used = {}, []
         for index, message in enumerate(messages):
             conversation = _extended(conversation, message)
             if message["role"] != "assistant":
@@ -51,17 +54,30 @@ class ReplyMemory:
             thought = _thought(message)
             with self._lock:
                 entries = [self._entries.get(key) for key in _keys(conversation, message)]
+            entries = entries if any(entries) else [self._stored(conversation)]
             # Many clients drop the thought. One that is there must be the same.
             if entry := next((e for e in entries if e and thought in (b"", e.thought)), None):
                 found[index] = entry.written
+                used.append(conversation.digest)
+        if self._notebook:
+            self._notebook.touch(used)
         return found, conversation
 
     def remember(self, conversation: HistoryKey, reply: ChatItem, written: Written) -> None:
-        entry = _Remembered(written, _thought(reply))
+        entry, conversation = _Remembered(written, _thought(reply)), _extended(conversation, reply)
+        if self._notebook:
+            record = [list(written.ids), written.has_thought, entry.thought.hex()]
+            self._notebook.put(conversation.digest, record)
         if _size(entry) <= MAX_BYTES:
             with self._lock:
-                for key in _keys(_extended(conversation, reply), reply):
+                for key in _keys(conversation, reply):
                     self._entries[key] = entry
+
+    def _stored(self, conversation: HistoryKey) -> _Remembered | None:
+        if not (record := self._notebook and self._notebook.get(conversation.digest)):
+            return None
+        ids, has_thought, thought = record
+        return _Remembered(Written(token_array(ids), has_thought), bytes.fromhex(thought))
 
 
 def _keys(conversation: HistoryKey, reply: ChatItem) -> list[tuple[bytes, object]]:

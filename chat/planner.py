@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 
 from ..engine import ContextFullError, Generation
-from ..engine.cache import UNSETTLED, Tokens, token_array
+from ..engine.cache import UNSETTLED
 from ..engine.grammar import Grammar, GrammarCompiler
 from ..engine.tokenizer import Tokenizer
+from ..engine.tokens import Tokens, token_array
 from ..markup.formats import PLAIN
 from ..markup.grammar import Constraint
 from ..markup.grammar.builder import build_grammar
@@ -23,6 +24,7 @@ from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
 from ..report import LimitError, Reporter, excerpt
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
+from .notebook import Notebook
 from .prompt import Prompt, Prompter
 from .request import Request
 from .steering import Steering, prefilled_ids, thought_limit
@@ -48,7 +50,9 @@ class Setup:
 class Planner:
     """Turns requests into Turns. One thread may use it at a time, the engine's or another."""
 
-    def __init__(self, model: Model, setup: Setup, reporter: Reporter) -> None:
+    def __init__(
+        self, model: Model, setup: Setup, reporter: Reporter, notebook: Notebook | None = None
+    ) -> None:
         self.setup = setup
         self._needs_snapshots = model.needs_snapshots
         self._notice_once = lru_cache(64)(reporter.notice)
@@ -64,7 +68,7 @@ class Planner:
         self._markers = {m: vocab.added[m] for m in format.markers if m in vocab.added}
         self._markup = renderer.tokens if renderer else vocab.control
         self.tokenizer = Tokenizer(model, vocab, self._markup, parse_special=parse_special)
-        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size)
+        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size, notebook)
         # What a model writes between its role and its answer. The template puts it back.
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
 
@@ -153,7 +157,7 @@ class Planner:
 
     def _generation(self, prompt: Prompt, request: Request, number: int) -> Generation:
         sampling = with_defaults(request.sampling or Sampling(), self.setup.sampling)
-        if sampling.seed not in (None, -1, RANDOM_SEED):  # or the replies would all be the same
+        if sampling.is_seeded:  # or the replies would all be the same
             sampling = replace(sampling, seed=((sampling.seed or 0) + number) % RANDOM_SEED)
         return Generation(
             sequence=prompt.ids[:],

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..engine import require_room
-from ..engine.cache import Tokens, shared_length, token_array
 from ..engine.tokenizer import Tokenizer
+from ..engine.tokens import Tokens, shared_length, token_array
 from ..markup.mending import mended
 from ..markup.messages import ChatItem, Message, Prefill, read_messages
 from ..markup.prefill import with_open_reply
@@ -16,6 +16,7 @@ from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .events import Reply
 from .memory import HistoryKey, ReplyMemory
+from .notebook import Notebook
 from .request import Request
 from .tool_order import ToolOrder
 
@@ -36,10 +37,16 @@ class Prompt:
 class Prompter:
     """Builds prompts, and remembers replies so that later prompts reuse their ids."""
 
-    def __init__(self, renderer: Renderer | None, tokenizer: Tokenizer, context_size: int) -> None:
+    def __init__(
+        self,
+        renderer: Renderer | None,
+        tokenizer: Tokenizer,
+        context_size: int,
+        notebook: Notebook | None,
+    ) -> None:
         """If `renderer` is None, the messages are joined into a text to continue."""
         self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
-        self._memory, self._tool_order = ReplyMemory(), ToolOrder()
+        self._memory, self._tool_order = ReplyMemory(notebook), ToolOrder(notebook)
         self.abandoned = AbandonedCalls()
 
     def from_messages(

@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..engine import Engine
+from ..engine.drafts.loading import load_drafter
+from ..engine.drafts.plan import plan_drafts, require_same_vocabulary
 from ..engine.loading import Loader
+from ..engine.stored import StateStore, state_identity
 from ..markup.formats import named_format
 from ..modelfile.model_file import open_whole_model
 from ..modelfile.resolve import fetch_gguf
@@ -13,7 +16,9 @@ from ..native import trial
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
+from ..storage.disk.shelf import Shelf
 from . import defaults
+from .notebook import Notebook
 from .planner import Planner, Setup
 
 
@@ -32,6 +37,8 @@ class Runtime:
     ) -> None:
         trial.worker.start()  # it starts up, and then does the dry run, while the file is read
         file = open_whole_model(fetch_gguf(path, reporter))
+        small = options.draft_model and open_whole_model(fetch_gguf(options.draft_model, reporter))
+        shelf = options.cache_dir and Shelf(options.cache_dir, options.cache_bytes, reporter)
         loader = Loader(
             file,
             devices,
@@ -39,7 +46,10 @@ class Runtime:
             context=options.context,
             parallel=parallel,
             spare_slots=spare_slots,
+            drafts=plan_drafts(file, small or None, options),
         )
+        if loader.drafts.small:
+            require_same_vocabulary(file, loader.drafts.small)
         header, vocab = file.header, file.vocab
         template = file.template_of(options.template) or file.template
         origin = "--chat-template-file" if options.template else str(path)
@@ -49,7 +59,8 @@ class Runtime:
 
         with ExitStack() as stack:
             model = stack.enter_context(closing(loader.model()))
-            self._context = stack.enter_context(closing(loader.context(model)))
+            self._context = context = loader.context(model, is_storable=bool(shelf))
+            stack.callback(context.close)
             stop_ids = defaults.stop_ids(header, vocab, template, model, reporter)
             self.setup = Setup(
                 vocab=vocab,
@@ -60,12 +71,27 @@ class Runtime:
                 context_size=self._context.size,
                 parse_special=options.parse_special,
             )
-            self.planner = Planner(model, self.setup, reporter)
+            drafter = load_drafter(loader.drafts, context, stop_ids, stack)
+            store = notebook = None
+            if shelf:
+                stack.callback(shelf.close)
+                identity = state_identity(file, context)
+                store = StateStore(shelf, identity, context, drafter)
+                notebook = Notebook(
+                    shelf, identity, template and template.sources, self.setup.format.name
+                )
+            self.planner = Planner(model, self.setup, reporter, notebook)
             self.engine = Engine(
-                self._context, self.setup.stop_ids, parallel, lookup=options.lookup
+                context,
+                stop_ids,
+                parallel,
+                drafter=drafter,
+                longest_draft=loader.drafts.limit,
+                store=store,
             )
+            stack.callback(self.engine.cache.save_all)
             stack.callback(self.engine.cancel_all)
-            self._describe(model, loader.whereabouts(model), reporter)
+            self._describe(model, loader, reporter)
             self._resources = stack.pop_all()
 
     def interrupt(self) -> None:
@@ -75,12 +101,15 @@ class Runtime:
     def close(self) -> None:
         self._resources.close()
 
-    def _describe(self, model: Model, placement: str, reporter: Reporter) -> None:
+    def _describe(self, model: Model, loader: Loader, reporter: Reporter) -> None:
         context = f"{self.setup.context_size:,} tokens"
         if self.setup.context_size < model.trained_context:
             context += f" (-c allows up to {model.trained_context:,})"
+        drafts = loader.drafts
+        drafter = drafts.small.path.name if drafts.small else "Its MTP layer" * drafts.mtp
         reporter.notice(
-            f"Running {placement}, with a context of {context}. "
+            f"Running {loader.whereabouts(model)}, with a context of {context}. "
+            f"{drafter and f'{drafter} drafts. '}"
             f"The reply format is {self.setup.format.name}."
         )
         if 0 < model.trained_context < self.setup.context_size:

@@ -20,7 +20,8 @@ class Chat:
 
     `context` is in tokens: by default what fits in memory, and 0 for the model's own.
     `gpu_layers` is by default as many as fit, and `hardware` says more about what goes where.
-    `lookup` drafts tokens from the context, which speeds up a reply that quotes it.
+    `lookup` drafts tokens from the context, which speeds up a reply that quotes it. `spec_type`,
+    `draft_model` and `draft_max` choose other drafts. `cache_dir` keeps the cache on disk.
 
     `template` is Jinja source that replaces the model's. A model with no template continues the
     messages' text. `format` names the reply format, which by default the template's markup decides.
@@ -36,6 +37,11 @@ class Chat:
         gpu_layers: int | None = None,
         hardware: Hardware | None = None,
         lookup: bool = True,
+        spec_type: str = "auto",
+        draft_model: str | Path | None = None,
+        draft_max: int | None = None,
+        cache_dir: str | Path | None = None,
+        cache_size: int | str = "20G",
         template: str | None = None,
         format: str | None = None,
         parse_special: bool = False,
@@ -47,6 +53,11 @@ class Chat:
         options = ChatOptions(
             context=context,
             lookup=lookup,
+            spec_type=spec_type,
+            draft_model=draft_model,
+            draft_max=draft_max,
+            cache_dir=Path(cache_dir).expanduser() if cache_dir else None,
+            cache_size=cache_size,
             template=template,
             format=format,
             parse_special=parse_special,
@@ -97,6 +108,7 @@ class Chat:
                 self._reporter.notice(line)
         finally:
             engine.cancel(generation)
+            engine.cache.save_all()
 
     def reply(self, messages: Sequence[Message], **options: Unpack[ReplyKeywords]) -> Reply:
         """Return the whole reply at once. It takes the same options as `stream`."""

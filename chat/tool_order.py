@@ -1,8 +1,11 @@
 """Keep tools in the order in which they first came. Clients shuffle them, which loses the cache."""
 
+import json
+
 from cachetools import LRUCache
 
 from ..markup.messages import ChatItem
+from .notebook import Notebook
 
 _MAX_REMEMBERED = 256
 
@@ -10,9 +13,17 @@ _MAX_REMEMBERED = 256
 class ToolOrder:
     """The first order of each recent set of tools."""
 
-    def __init__(self) -> None:
-        self._orders: LRUCache[frozenset[str], list[str]] = LRUCache(_MAX_REMEMBERED)
+    def __init__(self, notebook: Notebook | None = None) -> None:
+        self._notebook = notebook
+        self._orders: LRUCache[bytes, list[str]] = LRUCache(_MAX_REMEMBERED)
 
     def settled(self, tools: list[ChatItem]) -> list[ChatItem]:
         by_name = {tool["function"]["name"]: tool for tool in tools}
-        return [by_name[name] for name in self._orders.setdefault(frozenset(by_name), [*by_name])]
+        key, notebook = json.dumps(sorted(by_name)).encode(), self._notebook if tools else None
+        if key not in self._orders:
+            self._orders[key] = (notebook and notebook.get(key)) or [*by_name]
+            if notebook:
+                notebook.put(key, self._orders[key])
+        elif notebook:
+            notebook.touch([key])
+        return [by_name[name] for name in self._orders[key]]

@@ -77,7 +77,7 @@ class Turn:
             cached_tokens=generation.cached_tokens,
             completion_tokens=generation.completion_tokens,
             reasoning_tokens=self._steering.budget.used,
-            drafted_tokens=generation.lookup.accepted if generation.lookup else 0,
+            drafted_tokens=generation.drafted_tokens,
             tokens_per_second=generation.tokens_per_second,
         )
 

@@ -14,7 +14,7 @@ from ..options.running import ChatOptions, DeviceOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from ..report import OptionError
-from .models import NamedModel, TemplateFlags, gguf_path
+from .models import NamedModel, TemplateFlags, gguf_path, with_draft_path
 from .terminal import Terminal
 
 if TYPE_CHECKING:
@@ -110,6 +110,7 @@ def chat(
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
     prompt = _prompt(question, awaits_reply, terminal)
     path = gguf_path(name, named.revision, terminal)
+    options = with_draft_path(options, terminal)
     with Chat(path, **vars(options), **vars(devices), reporter=terminal) as loaded:
         display = _display(
             appearance, is_prose=loaded.has_template and request.get("schema") is None

@@ -61,6 +61,12 @@ class TemplateFlags:
         return parsed
 
 
+def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
+    """-md takes whatever MODEL does."""
+    name = options.draft_model
+    return replace(options, draft_model=gguf_path(str(name), None, reporter)) if name else options
+
+
 def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
     from ..modelfile.resolve import open_gguf_or_source

@@ -7,7 +7,7 @@ from ..audit.workers import start_workers
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from .models import NamedModel, TemplateFlags, gguf_path
+from .models import NamedModel, TemplateFlags, gguf_path, with_draft_path
 from .terminal import Terminal, write_result
 
 
@@ -40,7 +40,7 @@ def serve(
     serve_model(
         gguf_path(name, named.revision, terminal),
         replace(server, alias=alias),
-        options,
+        with_draft_path(options, terminal),
         devices,
         sampling,
         thinking,

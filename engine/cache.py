@@ -4,60 +4,24 @@ A slot is a sequence in one shared pool of cells, so a prefix that slots have in
 once. There are more slots than replies in progress: idle ones keep other conversations for later.
 """
 
-from array import array
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
-
-import numpy as np
+import time
+from typing import NamedTuple
 
 from ..native.context import Context
-
-Tokens: TypeAlias = "array[int]"
+from ..native.memory import CacheFullError
+from .drafts import Drafter
+from .saving import Saver
+from .slot import Slot, Snapshot
+from .stored import Block, StateStore
+from .tokens import Tokens, shared_length, token_array
 
 UNSETTLED = 8
 """The next prompt may differ from this one in this many final tokens, such as `<think>`."""
 _THOUGHT_OPENING = 2  # any more, and two short questions would seem to be one conversation
 _TRIMMED_AT_ONCE = 64
+_LOADING_SECONDS = 0.25  # in one step, so that other replies go on
 MAX_SNAPSHOTS = 6
 MAX_SNAPSHOT_BYTES = 2 << 30
-
-
-def token_array(tokens: Iterable[int] = ()) -> Tokens:
-    return array("i", tokens)
-
-
-def shared_length(first: Tokens, second: Tokens) -> int:
-    if not (size := min(len(first), len(second))):
-        return 0
-    differs = np.frombuffer(first, np.intc, size) != np.frombuffer(second, np.intc, size)
-    at = int(differs.argmax())
-    return at if differs[at] else size
-
-
-class Snapshot(NamedTuple):
-    """A saved recurrent state or sliding window, which trimming a slot cannot bring back."""
-
-    length: int
-    state: bytes
-    is_landmark: bool
-
-
-@dataclass(eq=False)
-class Slot:
-    """One of llama.cpp's sequences, and what is known to be cached in it."""
-
-    id: int
-    tokens: Tokens = field(default_factory=token_array)
-    """An interrupted step may leave more in llama.cpp, so a slot is always rewound before use."""
-    snapshots: list[Snapshot] = field(default_factory=list)
-    is_busy: bool = False
-    first_prompt: int = 0
-    """The length of its conversation's first prompt."""
-    is_superseded: bool = False
-    """True if its conversation has continued in another slot."""
-    inflation: int = 0
-    """The cache's GreedyDual clock when this slot was last used."""
 
 
 class Match(NamedTuple):
@@ -73,8 +37,9 @@ class Match(NamedTuple):
 class Cache:
     """Hands out slots to prompts, and evicts idle conversations when the cells run out."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, drafter: Drafter, store: StateStore | None) -> None:
+        self._model, self._memory = context.model, context.memory
+        self._drafter, self._store, self.saver = drafter, store, Saver(store)
         self._slots = [Slot(id) for id in range(context.slots)]
         self._inflation = 0
 
@@ -99,15 +64,43 @@ class Cache:
         if slot is not source:
             self._copy(source if usable else None, slot)
         self._rewind(slot, usable)
-        if slot is not source and self._context.model.window and slot.tokens:
+        if slot is not source and self._model.window and slot.tokens:
             # llama.cpp never recycles a window's cells while two sequences share them.
-            state = self._context.save(slot.id)
-            self._rewind(slot, len(slot.tokens) if self._context.restore(slot.id, state) else 0)
+            state = self._memory.snapshot(slot.id)
+            self._rewind(slot, len(slot.tokens) if self._memory.restore(slot.id, state) else 0)
         slot.is_busy, slot.is_superseded, slot.first_prompt = True, False, first_prompt
+        self.saver.cancel(slot)
         return slot
+
+    def load_stored(self, slot: Slot, prompt: Tokens, prefill_rate: float | None) -> bool:
+        """Extend a claimed slot from the disk, if that is faster. False if time ran out."""
+        if (store := self._store) is None:
+            return True
+        deadline = time.monotonic() + _LOADING_SECONDS
+        blocks = [block for block in store.blocks(prompt) if block.usable.stop > len(slot.tokens)]
+        gain = blocks[-1].usable.stop - len(slot.tokens) if blocks else 0
+        if prefill_rate and gain / prefill_rate < store.seconds_to_load(blocks):
+            return True
+        for block in blocks:
+            if not self._load(store, slot, block):
+                break
+            if block is not blocks[-1] and time.monotonic() > deadline:
+                return False
+        return True
 
     def release(self, slot: Slot) -> None:
         slot.is_busy, slot.inflation = False, self._inflation
+        self.saver.schedule(slot)
+
+    def save_all(self) -> None:
+        for slot in self._slots:
+            self.saver.finish(slot)
+
+    def drop_guesses(self, slot: Slot) -> None:
+        """Take back what the last batch read after the slot's own tokens."""
+        length = len(slot.tokens)
+        if not (self._memory.trim(slot.id, length) and self._memory.can_trim(slot.id, length)):
+            self._rewind(slot, length)
 
     def make_room(self) -> bool:
         """Drop the end of the idle conversation that is worth least. False if there is none."""
@@ -122,11 +115,13 @@ class Cache:
     def clear(self) -> None:
         for slot in self._slots:
             slot.tokens, slot.snapshots = token_array(), []
-        self._context.wipe()
+            self.saver.cancel(slot)
+        self._memory.wipe()
+        self._drafter.wipe()
 
     def save_snapshot(self, slot: Slot, *, is_landmark: bool) -> None:
         points = slot.snapshots
-        points.append(Snapshot(len(slot.tokens), self._context.save(slot.id), is_landmark))
+        points.append(Snapshot(len(slot.tokens), self._memory.snapshot(slot.id), is_landmark))
         if len(points) > MAX_SNAPSHOTS:
             # The first is the system prompt's, and the latest landmark begins the user's turn.
             kept = max(range(len(points)), key=lambda n: (points[n].is_landmark, n))
@@ -160,25 +155,44 @@ class Cache:
         return slot.inflation + own if own and not slot.is_superseded else 0
 
     def _reachable(self, slot: Slot, length: int) -> int:
-        if length == len(slot.tokens) or self._context.can_trim(slot.id, length):
+        if length == len(slot.tokens) or self._memory.can_trim(slot.id, length):
             return length
         return max((c.length for c in slot.snapshots if c.length <= length), default=0)
 
+    def _load(self, store: StateStore, slot: Slot, block: Block) -> bool:
+        if (parts := store.read(block)) is None:
+            return False
+        if store.is_whole:
+            self._rewind(slot, 0)
+        while True:
+            try:
+                is_loaded = store.load(slot, block, parts)
+            except CacheFullError:
+                if self.make_room():
+                    continue
+                return False
+            self._rewind(slot, block.usable.stop)
+            return is_loaded
+
     def _copy(self, source: Slot | None, slot: Slot) -> None:
         self._rewind(slot, 0)
-        if source:
-            self._context.copy(source.id, slot.id)
+        if source and self._memory.copy(source.id, slot.id):
+            self._drafter.copy(source.id, slot.id)
             slot.tokens, slot.snapshots = source.tokens[:], source.snapshots[:]
 
     def _rewind(self, slot: Slot, length: int) -> None:
         """Cut a slot to `length` if possible, else to the last snapshot before it, else to 0."""
-        context = self._context
+        memory, length = self._memory, min(length, len(slot.tokens))
+        if length < len(slot.tokens):
+            self.saver.finish(slot)
         slot.snapshots = [c for c in slot.snapshots if c.length <= length]
-        if not (context.can_trim(slot.id, length) and context.trim(slot.id, length)):
+        if not (memory.can_trim(slot.id, length) and memory.trim(slot.id, length)):
+            self.saver.cancel(slot)
             last = slot.snapshots[-1] if slot.snapshots else None
-            if last and context.restore(slot.id, last.state) and context.trim(slot.id, last.length):
+            if last and memory.restore(slot.id, last.state) and memory.trim(slot.id, last.length):
                 length = last.length
             else:
-                context.trim(slot.id, 0)
+                memory.trim(slot.id, 0)
                 length, slot.snapshots = 0, []
         del slot.tokens[length:]
+        self._drafter.trim(slot.id, length)

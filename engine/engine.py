@@ -1,19 +1,22 @@
 """The decode loop: one batched step over every reply in progress."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from ..native.context import BatchToken, CacheFullError, Context
+from ..native.context import Context
+from ..native.memory import CacheFullError
 from ..native.sampler import Sampler
 from ..report import LlamaError
-from .cache import Cache, Match, Slot, shared_length
+from .batch import Batcher, Share, entries_of
+from .cache import Cache, Match
+from .drafts import Drafter
 from .generation import Ending, Generation
-from .lookup import Lookup
 from .room import require_room
+from .slot import Slot
+from .stored import StateStore
+from .tokens import shared_length
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
-_SHARED_STEP_SECONDS = 0.25
-_LEAST_PREFILL = 32
 _LONG_PREFILL = 1024
 
 
@@ -32,17 +35,18 @@ class Engine:
         stop_ids: Collection[int],
         parallel: int = 1,
         *,
-        lookup: bool = False,
+        drafter: Drafter | None = None,
+        longest_draft: int = 0,
+        store: StateStore | None = None,
     ) -> None:
         """`parallel` replies run at once, each in one of the context's slots. Others wait."""
-        self._context, self._cache = context, Cache(context)
+        self._context, self._drafter = context, drafter or Drafter()
+        self.cache = Cache(context, self._drafter, store)
+        self._batcher = Batcher(context, self._drafter, longest_draft)
         self._stop_ids, self._parallel = frozenset(stop_ids), parallel
-        # A wrong guess must be trimmed from the cache.
-        self._looks_up = lookup and not context.model.needs_snapshots
         self._waiting: list[Generation] = []
         self._running: dict[Generation, Slot] = {}
         self._set_aside: set[Generation] = set()
-        self._shared_prefill = _LEAST_PREFILL
         self._suspects: list[Generation] = []
         """Replies that were in a batch with non-finite logits. Each next runs alone, in turn."""
         self._admitted_since_clear = 0
@@ -59,29 +63,15 @@ class Engine:
         """Decode one batch. Returns the replies that gained tokens or ended."""
         if self._waiting:
             self._admit()
-        counts, drafts = self._decode()
-        if not self._context.has_finite_logits():
+        if not self._running:  # a stored conversation is being loaded
+            return []
+        if (shares := self._decode()) is None:
             return self._isolate()
-        advanced, index = [], -1
-        for generation, count in counts.items():
-            index += count
-            slot, draft = self._running[generation], drafts.get(generation, ())
-            if generation.is_scoring_prompt:
-                for n in range(count):
-                    logits = self._context.logits_view(index - count + 1 + n)
-                    generation.score_prompt(len(slot.tokens) + n, logits)
-            slot.tokens += generation.sequence[len(slot.tokens) : len(slot.tokens) + count]
-            if count and len(slot.tokens) in generation.snapshots:
-                self._save_snapshot(generation, slot)
-            if len(slot.tokens) == len(generation.sequence):
+        advanced, first = [], 0
+        for generation, share in shares.items():
+            if share.tokens and self._take(generation, share, first):
                 advanced.append(generation)
-                try:
-                    self._advance(generation, index)
-                    if draft:
-                        self._verify(generation, slot, draft, index)
-                except Exception as error:  # one reply's guide must not end the others
-                    self._end(generation, Ending.FAILED, error)
-            index += len(draft)
+            first += share.tokens + len(share.draft)
         if self._suspects and self._suspects[0] in advanced:
             cleared = self._suspects.pop(0)
             if self._suspects:
@@ -126,13 +116,13 @@ class Engine:
         return []
 
     def _clear_cache(self) -> None:
-        self._cache.clear()
+        self.cache.clear()
         self._set_aside.clear()
         self._admitted_since_clear = 0
 
     def _pause(self, generation: Generation) -> None:
         """Return a running reply to the front of the queue. Its slot keeps its tokens."""
-        self._cache.release(self._running.pop(generation))
+        self.cache.release(self._running.pop(generation))
         self._waiting.insert(0, generation)
 
     def _admit(self) -> None:
@@ -143,17 +133,22 @@ class Engine:
                 return
             if generation in self._set_aside:
                 continue
-            matches = self._cache.matches(sequence := generation.reusable)
+            matches = self.cache.matches(sequence := generation.reusable)
             if self._awaits_prefix(generation, max(match.usable for match in matches)):
                 continue
             parted_at = _divergence(matches, len(sequence))
+            slot = self.cache.claim(matches, generation.prompt_tokens)
+            if not self.cache.load_stored(slot, sequence, self._batcher.prefill_rate):
+                self.cache.release(slot)  # the next step claims it again
+                return
+            parted_at = parted_at if (parted_at or 0) >= len(slot.tokens) else None
             self._waiting.remove(generation)
             self._admitted_since_clear += 1
-            self._running[generation] = slot = self._cache.claim(matches, generation.prompt_tokens)
+            self._running[generation] = slot
+            self._drafter.begin(slot.id)
             self._plan_snapshots(generation, slot, parted_at or 0)
             if generation.sampler is None:  # it may have run before, and been set aside
                 generation.begin(Sampler(self._context, generation.sampling, generation.sequence))
-                generation.lookup = Lookup(self._stop_ids) if self._looks_up else None
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
 
     def _plan_snapshots(self, generation: Generation, slot: Slot, parted_at: int) -> None:
@@ -173,7 +168,7 @@ class Engine:
 
     def _save_snapshot(self, generation: Generation, slot: Slot) -> None:
         is_last = len(slot.tokens) >= max(generation.snapshots)
-        self._cache.save_snapshot(slot, is_landmark=is_last and generation.is_landmark)
+        self.cache.save_snapshot(slot, is_landmark=is_last and generation.is_landmark)
 
     def _awaits_prefix(self, generation: Generation, usable: int) -> bool:
         for other, slot in self._running.items():
@@ -185,66 +180,44 @@ class Engine:
                 return True
         return False
 
-    def _decode(self) -> tuple[dict[Generation, int], dict[Generation, list[int]]]:
-        """Returns how many tokens of each reply were read, and the guesses read after them."""
-        may_draft = self._looks_up and not self._suspects
+    def _decode(self) -> dict[Generation, Share] | None:
+        """Returns what each reply had of the batch, or None if its logits are not finite."""
+        shares = self._batcher.shares(self._running, may_draft=not self._suspects)
         while True:
-            is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in self._running.items())
-            counts = self._shares() if is_reading else dict.fromkeys(self._running, 1)
-            drafts = self._drafts() if may_draft and not is_reading else {}
-            entries = []
-            for generation, count in counts.items():
-                slot, sequence = self._running[generation], generation.sequence
-                # Even in the middle of a prompt: the logits show at once if it has overflowed.
-                last, wants_all = len(slot.tokens) + count - 1, generation.is_scoring_prompt
-                for n in range(len(slot.tokens), last + 1):
-                    entries.append(BatchToken(slot.id, n, sequence[n], wants_all or n == last))
-                for n, guess in enumerate(drafts.get(generation, ()), last + 1):
-                    entries.append(BatchToken(slot.id, n, guess, True))
-            started = time.perf_counter()
+            entries, started = entries_of(shares, self._running), time.perf_counter()
             try:
                 self._context.decode(entries)
             except CacheFullError:
-                if self._cache.make_room():
-                    continue
-                if not (drafts or self._set_newest_aside()):
-                    raise
-                may_draft = False
+                if not self.cache.make_room():
+                    if not (any(s.draft for s in shares.values()) or self._set_newest_aside()):
+                        raise
+                    shares = self._batcher.shares(self._running, may_draft=False)
                 continue
-            if len(entries) >= _LEAST_PREFILL:
-                rate = len(entries) / (time.perf_counter() - started)
-                self._shared_prefill = max(int(rate * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
-            return counts, drafts
+            is_finite = self._context.has_finite_logits()  # this also waits for a GPU
+            self._batcher.note_time(len(entries), time.perf_counter() - started)
+            return shares if is_finite else None
 
-    def _drafts(self) -> dict[Generation, list[int]]:
-        drafts, room = {}, self._context.batch_size - len(self._running)
-        for generation in self._running:
-            sequence = generation.sequence
-            left = self._context.size - len(sequence)
-            if generation.max_tokens is not None:
-                left = min(left, generation.max_tokens - generation.completion_tokens)
-            assert generation.lookup
-            if draft := generation.lookup.draft(sequence, min(left - 1, room)):
-                drafts[generation] = draft
-                room -= len(draft)
-        return drafts
-
-    def _shares(self) -> dict[Generation, int]:
-        """Divide a batch among the replies, shortest first. Prefill is brief while one streams."""
-        unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in self._running.items()}
-        room = self._context.batch_size
-        if min(unread.values()) == 1:
-            room = min(room, len(unread) + self._shared_prefill)
-        counts, spare_outputs = {}, self._context.outputs - len(unread)
-        for generation in sorted(unread, key=unread.__getitem__):
-            done = len(self._running[generation].tokens)
-            to_snapshots = (at - done for at in generation.snapshots if at > done)
-            counts[generation] = min(unread[generation], room, *to_snapshots)
-            if generation.is_scoring_prompt:
-                counts[generation] = min(counts[generation], 1 + spare_outputs)
-                spare_outputs -= max(counts[generation] - 1, 0)
-            room -= counts[generation]
-        return counts
+    def _take(self, generation: Generation, share: Share, first: int) -> bool:
+        """Use a reply's entries of the batch, which begin at `first`. True if it has advanced."""
+        slot, sequence = self._running[generation], generation.sequence
+        start, last = len(slot.tokens), first + share.tokens - 1
+        if generation.is_scoring_prompt:
+            for n in range(share.tokens):
+                generation.score_prompt(start + n, self._context.logits_view(first + n))
+        slot.tokens += sequence[start : start + share.tokens]
+        if len(slot.tokens) in generation.snapshots:
+            self._save_snapshot(generation, slot)
+        is_read = len(slot.tokens) == len(sequence)
+        try:
+            if is_read:
+                self._advance(generation, last)
+                self._verify(generation, slot, share.draft, last)
+            self._drafter.follow(slot.id, sequence, range(start, len(slot.tokens)), first)
+        except Exception as error:  # one reply's guide must not end the others
+            self._end(generation, Ending.FAILED, error)
+        if len(slot.tokens) < start + share.tokens + len(share.draft):
+            self.cache.drop_guesses(slot)
+        return is_read or generation.ending is not None
 
     def _set_newest_aside(self) -> bool:
         """Pause the newest reply until another ends, as the cache cannot hold them all."""
@@ -254,18 +227,14 @@ class Engine:
         self._set_aside.add(generation)
         return True
 
-    def _verify(self, generation: Generation, slot: Slot, draft: list[int], index: int) -> None:
-        """Accept guesses for as long as they equal the sampled tokens, and trim the rest."""
-        accepted = 0
-        for guess in draft:
+    def _verify(self, generation: Generation, slot: Slot, draft: Sequence[int], last: int) -> None:
+        """Accept guesses for as long as they equal the sampled tokens."""
+        for index, guess in enumerate(draft, last + 1):
             if generation.ending or generation.sequence[-1] != guess:
-                self._context.trim(slot.id, len(slot.tokens))
-                break
+                return
             slot.tokens.append(guess)
-            accepted += 1
-            self._advance(generation, index + accepted)
-        assert generation.lookup
-        generation.lookup.judge(len(draft), accepted)
+            generation.drafted_tokens += 1
+            self._advance(generation, index)
 
     def _advance(self, generation: Generation, index: int) -> None:
         if generation.max_tokens == 0:
@@ -287,7 +256,7 @@ class Engine:
     def _end(self, generation: Generation, ending: Ending, error: Exception | None = None) -> None:
         generation.end(ending, error)
         if generation in self._running:
-            self._cache.release(self._running.pop(generation))
+            self.cache.release(self._running.pop(generation))
             self._set_aside.clear()
         elif generation in self._waiting:
             self._waiting.remove(generation)

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..native.sampler import Sampler
 from ..options.sampling import Sampling
-from .cache import Tokens
-from .lookup import Lookup
 from .scores import Score, log_softmax, score
+from .tokens import Tokens
 
 NextTokens = int | np.ndarray | None
 """The token that must come next, a mask of those that may, or None for any."""
@@ -63,7 +62,8 @@ class Generation:
     diverged_at: int | None = None
     """Where the prompt parted from the closest conversation in the cache, if it did."""
     sampler: Sampler | None = None
-    lookup: Lookup | None = None
+    drafted_tokens: int = 0
+    """How many guesses were right."""
     stop_token: int | None = None
     ending: Ending | None = None
     error: Exception | None = None

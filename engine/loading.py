@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 from gguf import Keys
@@ -14,12 +14,13 @@ from ..native import devices
 from ..native.context import Context
 from ..native.devices import Gpu
 from ..native.diagnosis import diagnose, examine, missing_cache_kernel
-from ..native.dry_run import dry_run
+from ..native.dry_run import DryRun, Workload, dry_run
 from ..native.library import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
+from ..options.drafts import LONGEST_DRAFT
 from ..options.hardware import read_override
 from ..options.running import DeviceOptions
-from ..report import OptionError, Reporter, SetupError, excerpt, human_size
+from ..report import LlamaError, OptionError, Reporter, SetupError, excerpt, human_size
 from ..system.resources import available_memory, decode_threads
 from .context_size import (
     LEAST_CONTEXT,
@@ -28,8 +29,8 @@ from .context_size import (
     roomy_context,
     worth_measuring,
 )
+from .drafts.plan import DraftPlan
 from .footprint import Footprint, footprint
-from .lookup import MAX_DRAFT
 from .placement import place
 
 
@@ -49,10 +50,14 @@ class Loader:
         context: int | None,
         parallel: int = 1,
         spare_slots: int = 0,
+        drafts: DraftPlan | None = None,
     ) -> None:
         """`spare_slots` hold conversations that are not being answered."""
         self._file, self._options, self._reporter = file, options, reporter
-        self._slots, self._outputs = parallel + spare_slots, parallel * (1 + MAX_DRAFT)
+        self.drafts = drafts or DraftPlan()
+        """`model` leaves out an optional MTP layer that does not fit."""
+        self._slots = parallel + spare_slots
+        self._outputs = parallel * (1 + max(LONGEST_DRAFT, self.drafts.limit))
         hardware = options.hardware
         for pattern, _ in map(read_override, hardware.override_tensors):
             if not any(re.search(pattern, name) for name in file.tensors):
@@ -67,8 +72,8 @@ class Loader:
         self._contexts = default_contexts(trained) if context is None else [context or trained]
         self._placed_context: int | None = None
 
-        pool, sizes = ThreadPoolExecutor(1), worth_measuring(self._contexts)
-        self._dry_run = pool.submit(dry_run, file.path, hardware, sizes, self._slots, self._outputs)
+        pool = ThreadPoolExecutor(1)
+        self._dry_run = pool.submit(self._measure, self.drafts)
         pool.shutdown(wait=False)
         self._gpus = _usable_gpus(options, reporter)
         self._main_memory = available_memory()
@@ -76,7 +81,20 @@ class Loader:
     @cached_property
     def footprint(self) -> Footprint:
         """Waits for the dry run."""
-        return footprint(self._file, self._dry_run.result())
+        if not (self.drafts.mtp and self.drafts.is_mtp_optional):
+            return footprint(self._file, self._dry_run.result())
+        plain_drafts = replace(self.drafts, mtp=False)
+        failure = self._dry_run.exception()
+        plain = footprint(self._file, self._measure(plain_drafts))
+        if isinstance(failure, LlamaError):
+            cause = failure.cause
+        elif self._fits_as_well(with_mtp := footprint(self._file, self._dry_run.result()), plain):
+            return with_mtp
+        else:
+            cause = "It does not fit beside the model. --spec-type mtp insists on it."
+        self._reporter.notice(f"The MTP layer will not draft. {cause}")
+        self.drafts = plain_drafts
+        return plain
 
     def model(self) -> Model:
         options = self._placed() if self._gpus else _on_the_cpu(self._options, self._reporter)
@@ -84,14 +102,24 @@ class Loader:
         path, layers = self._file.path, options.gpu_layers
         layers = ALL_LAYERS if layers is None else max(ALL_LAYERS, min(layers, 1 << 20))
         with self._reporter.progress(f"Loading {path.name}", path.stat().st_size) as advance:
-            return Model(path, gpu_layers=layers, hardware=hardware, advance=advance)
+            return Model(
+                path, gpu_layers=layers, hardware=hardware, mtp=self.drafts.mtp, advance=advance
+            )
 
-    def context(self, model: Model) -> Context:
+    def context(self, model: Model, *, is_storable: bool = False) -> Context:
         size = self._placed_context or self._fitting_context(model)
         threads = self._options.threads or decode_threads()
         while True:
             try:
-                return Context(model, size, threads, slots=self._slots, outputs=self._outputs)
+                return Context(
+                    model,
+                    size,
+                    threads,
+                    slots=self._slots,
+                    outputs=self._outputs,
+                    rollback=self.drafts.rollback,
+                    is_storable=is_storable,
+                )
             except OutOfMemoryError:
                 if not self._is_context_ours or size <= LEAST_CONTEXT:
                     raise
@@ -109,6 +137,26 @@ class Loader:
         if model.hardware.overrides and self._gpus:
             places += f", keeping {human_size(model.cpu_bytes)} of weights on the CPU"
         return places
+
+    def _measure(self, drafts: DraftPlan) -> DryRun:
+        work = Workload(
+            slots=self._slots,
+            outputs=self._outputs,
+            rollback=drafts.rollback,
+            mtp=drafts.mtp,
+            small_model=drafts.small and str(drafts.small.path.absolute()),
+        )
+        sizes = worth_measuring(self._contexts)
+        return dry_run(self._file.path, self._options.hardware, sizes, work)
+
+    def _fits_as_well(self, larger: Footprint, smaller: Footprint) -> bool:
+        """True if the memory holds it, and it costs no context and no layer on a GPU."""
+        contexts, memory = self._contexts, self._main_memory
+        on_gpus = sum(gpu.free_memory for gpu in self._gpus if not gpu.is_integrated)
+        if larger.dry_run.weights + larger.working_memory(contexts[0]) > memory + on_gpus:
+            return False
+        placed = partial(place, contexts=contexts, gpus=self._gpus, main_memory=memory)
+        return not self._gpus or placed(larger).is_as_good_as(placed(smaller))
 
     def _number(self, key: str) -> int:
         header = self._file.header
@@ -159,7 +207,7 @@ class Loader:
         counts = model.layers_by_device
         gpus = [gpu for gpu in devices.gpus() if gpu.name in counts] if self._gpus else []
         free = {gpu.name: gpu.free_memory for gpu in gpus}  # now that the weights are loaded
-        free["CPU"] = self._main_memory - model.cpu_bytes
+        free["CPU"] = self._main_memory - model.cpu_bytes - self.footprint.dry_run.draft_weights
         spans = zip(counts, pairwise(accumulate(counts.values(), initial=0)), strict=True)
         pools = [(free[device], slice(*span)) for device, span in spans if device in free]
         if any(gpu.is_integrated for gpu in gpus):

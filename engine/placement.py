@@ -31,6 +31,12 @@ class Placement(NamedTuple):
     needs_flags: bool = True
     """False if it is what llama.cpp does by default."""
 
+    def is_as_good_as(self, other: "Placement") -> bool:
+        """A few more experts on the CPU cost little, unless they are the first."""
+        keeps_layers = sum(self.layers) >= sum(other.layers)
+        keeps_experts = bool(other.n_cpu_moe) or not self.n_cpu_moe
+        return self.context >= other.context and keeps_layers and keeps_experts
+
     @property
     def flags(self) -> str:
         """The same plan on a command line."""

@@ -15,7 +15,7 @@ from ..native.model import Model
 from ..report import OptionError
 from ..vocab import Vocab
 from . import require_room
-from .cache import Tokens, token_array
+from .tokens import Tokens, token_array
 
 MAX_REMEMBERED_BYTES = 32 << 20
 # llama.cpp's splitter for gpt-oss and Nemotron recurses on each character of a word, or of a run

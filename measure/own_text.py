@@ -74,7 +74,7 @@ def _write_batch(
         samplings = (Sampling(temperature=_TEMPERATURE, seed=next(seeds)) for _ in sequences)
         samplers = [stack.enter_context(closing(Sampler(context, each, []))) for each in samplings]
         for slot in range(context.slots):
-            context.trim(slot, 0)
+            context.memory.trim(slot, 0)
         for position in range(CHUNK_TOKENS):
             batch = [
                 BatchToken(slot, position, tokens[position], len(tokens) == position + 1)

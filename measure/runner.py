@@ -52,7 +52,7 @@ class Runner:
     def logits(self, tokens: Sequence[int], first: int = 0) -> Iterator[np.ndarray]:
         """Yield the logits of each position from `first`. Each is valid until the next."""
         context = self._context
-        context.trim(0, 0)
+        context.memory.trim(0, 0)
         for start in range(0, len(tokens), context.batch_size):
             batch = range(start, min(start + context.batch_size, len(tokens)))
             context.decode([BatchToken(0, n, tokens[n], n >= first) for n in batch])

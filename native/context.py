@@ -1,4 +1,4 @@
-"""llama.cpp's decode state: the cache, and batches through it."""
+"""llama.cpp's decode state, and batches through it."""
 
 import ctypes
 import math
@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ..report import GlmtoolError, LlamaError
+from ..report import LlamaError
 from ..system.interrupt import deferred_interrupt
 from .library import OutOfMemoryError, backend, captured_log, ggml
+from .memory import CacheFullError, Memory
 from .model import Model
 from .observer import GraphCallback
 
@@ -23,12 +24,6 @@ _FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
 _CACHED_LAYER = re.compile(r"layer +(\d+): dev =")
 _CACHE_SIZE = re.compile(r": size = +([\d.]+) MiB \(")
-
-
-class CacheFullError(GlmtoolError):
-    """There is no room for the batch. Nothing was decoded."""
-
-    code = "cache-full"
 
 
 class BatchToken(NamedTuple):
@@ -53,12 +48,19 @@ class Context:
         outputs: int | None = None,
         exact: bool = False,
         observer: GraphCallback | None = None,
+        rollback: int = 0,
+        is_storable: bool = False,
+        drafts_for: "Context | None" = None,
     ) -> None:
         """`slots` sequences share `size` tokens. `exact` is for comparing logits.
 
         `outputs` is the most entries of a batch that may want logits. A GPU keeps room for them.
+        `rollback` is the most guesses that a recurrent state must be able to give back.
         """
         self.model, self.size, self.slots = model, size, slots
+        self._settings = {"threads": threads, "exact": exact, "is_storable": is_storable}
+        is_mtp = drafts_for is not None and drafts_for.model is model
+        scratch, slots = slots, slots + (is_storable and not model.needs_snapshots)
         self._api = api = backend()
         parameters = api.llama_context_default_params()
         hardware = model.hardware
@@ -70,7 +72,13 @@ class Context:
         parameters.n_ubatch = max(hardware.ubatch_size, slots)
         parameters.n_outputs_max = min(max(outputs, slots), parameters.n_batch) if outputs else 0
         parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.swa_full = False
+        parameters.swa_full = drafts_for is not None  # a drafter is trimmed to any length
+        parameters.n_rs_seq = max(min(rollback, parameters.n_ubatch - 2, parameters.n_batch - 2), 0)
+        if drafts_for and is_mtp:
+            parameters.ctx_type, parameters.ctx_other = (
+                api.LLAMA_CONTEXT_TYPE_MTP,
+                drafts_for.pointer,
+            )
         parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
         parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
         parameters.flash_attn_type = _FLASH_ATTENTION[hardware.flash_attention]
@@ -88,16 +96,24 @@ class Context:
             raise self._no_memory(f"a context of {size:,} tokens", log.cause)
         if not self.pointer:
             raise LlamaError(f"llama.cpp cannot make a context for {model.path}: {log.cause}.")
+        if drafts_for and is_mtp:  # the layer needs the model's every row, and its own outputs'
+            api.llama_set_embeddings_nextn(drafts_for.pointer, True, False)
+            api.llama_set_embeddings_nextn(self.pointer, True, True)
         self.cache_by_layer = _cache_by_layer(log.lines)
         """In MiB, for each layer that has a cache or a recurrent state."""
         self.batch_size: int = api.llama_n_batch(self.pointer)
         self.outputs: int = parameters.n_outputs_max or self.batch_size
         self._last_outputs = 0
         self._batch = api.llama_batch_ext_init(self.pointer)
-        self._memory = api.llama_get_memory(self.pointer)
+        self.memory = Memory(model, self.pointer, scratch)
         self._logits_address = ggml("llama_get_logits_ith", c_void_p, c_void_p, c_int32)
         self.is_stopping = False
         """Any thread may set this, to make a long batch fail at once."""
+
+    def for_drafts(self, small: Model | None = None) -> "Context":
+        """Make a context like this one for a small model, or else for this model's MTP layer."""
+        options: dict[str, Any] = {"slots": self.slots, "outputs": self.slots, **self._settings}
+        return Context(small or self.model, self.size, drafts_for=self, **options)
 
     def close(self) -> None:
         if self.pointer:
@@ -105,7 +121,8 @@ class Context:
             self._api.llama_free(self.pointer)
             self.pointer = None
 
-    def decode(self, entries: Sequence[BatchToken]) -> None:
+    def decode(self, entries: Sequence[BatchToken], hidden: Sequence[np.ndarray] = ()) -> None:
+        """An MTP layer also takes a hidden state for each entry."""
         api, batch, outputs = self._api, self._batch, 0
         api.llama_batch_ext_clear(batch)
         for slot, position, token, wants_logits in entries:
@@ -116,6 +133,9 @@ class Context:
             if wants_logits:
                 api.llama_batch_ext_set_output_logits(batch, index, True)
                 outputs += 1
+        for index, row in enumerate(hidden):
+            data = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+            api.llama_batch_ext_set_embd_state(batch, index, api.llama_embd(data, 1, row.size))
         if outputs > self.outputs:  # llama.cpp would end the process
             raise ValueError(f"{outputs} entries want logits, and only {self.outputs} may")
         with captured_log() as log:
@@ -152,39 +172,11 @@ class Context:
             raise LlamaError(f"llama.cpp has no logits for entry {index} of the last batch.")
         return _floats(address, self.model.vocab_size)
 
-    def can_trim(self, slot: int, keep: int) -> bool:
-        """Check this first: `trim` succeeds even when the window before `keep` is gone."""
-        if keep == 0 or not self.model.needs_snapshots:
-            return True
-        if self.model.is_recurrent:
-            return self._api.llama_memory_seq_pos_max(self._memory, slot) == keep - 1
-        first = self._api.llama_memory_seq_pos_min(self._memory, slot)
-        return 0 <= first <= max(keep - self.model.window + 1, 0) and first < keep
-
-    def trim(self, slot: int, keep: int) -> bool:
-        """Drop all but a slot's first `keep` tokens. False if llama.cpp refuses."""
-        return self._api.llama_memory_seq_rm(self._memory, slot, keep, -1)
-
-    def wipe(self) -> None:
-        """Empty every slot and zero the cells. Trimmed cells keep their data, even a NaN."""
-        self._api.llama_memory_clear(self._memory, True)
-
-    def copy(self, source: int, empty_slot: int) -> None:
-        """Copy a slot. The copy shares the source's cells, so it takes no room."""
-        self._api.llama_memory_seq_cp(self._memory, source, empty_slot, -1, -1)
-
-    def save(self, slot: int) -> bytes:
-        """Save what trimming cannot bring back: the recurrent state, or the sliding window."""
-        api, flags = self._api, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-        size = api.llama_state_seq_get_size_ext(self.pointer, slot, flags)
-        buffer = (ctypes.c_uint8 * size)()
-        api.llama_state_seq_get_data_ext(self.pointer, buffer, size, slot, flags)
-        return bytes(buffer)
-
-    def restore(self, slot: int, state: bytes) -> bool:
-        api, flags = self._api, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-        data = ctypes.cast(ctypes.c_char_p(state), ctypes.POINTER(ctypes.c_uint8))
-        return api.llama_state_seq_set_data_ext(self.pointer, data, len(state), slot, flags) > 0
+    def hidden_state(self, index: int) -> np.ndarray:
+        """A copy of what the MTP layer reads, for one entry of the last batch."""
+        address = ggml("llama_get_embeddings_nextn_ith", c_void_p, c_void_p, c_int32)
+        row = ctypes.string_at(address(self.pointer, index), 4 * self.model.hidden_size)
+        return np.frombuffer(row, np.float32)
 
     def _no_memory(self, what: str, cause: str) -> OutOfMemoryError:
         remedy = "Lower -c or -ub, or halve the cache with -ctk q8_0 -ctv q8_0"

@@ -1,24 +1,20 @@
 """llama.cpp's dry run: load a model and make its contexts, with no weight read or allocated."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..options.hardware import Hardware
 from ..report import GlmtoolError, LlamaError, SetupError
 from . import trial
-from .breakdown import breakdown
+from .breakdown import Buffers, breakdown
 from .context import Context
 from .graph import graph_fault
 from .model import Model
 
-# The fields of Hardware that change a buffer's size, and not just which device holds it.
-_SETTINGS = (
-    *("flash_attention", "cache_type_k", "cache_type_v"),
-    *("batch_size", "ubatch_size", "repack"),
-)
 _SEE_CHECK = "`glmtool check` may name the key that is wrong."
 
 
@@ -35,18 +31,28 @@ class DryRun:
     """For each of the contexts, each layer's cache. The output is the last layer."""
     compute: list[int]
     """For each of the contexts, the buffer in which a batch is computed."""
+    draft_weights: int = 0
+    """The part of the weights that is a small model's. Its cache counts as the output's."""
 
 
-def dry_run(
-    path: Path, hardware: Hardware, contexts: Sequence[int], slots: int, outputs: int
-) -> DryRun:
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What the buffers depend on, besides the model, the hardware and the size of the context."""
+
+    slots: int
+    outputs: int
+    rollback: int = 0
+    mtp: bool = False
+    small_model: str | None = None
+
+
+def dry_run(path: Path, hardware: Hardware, contexts: Sequence[int], work: Workload) -> DryRun:
     """Measure a model at each size of context. A bad file can abort llama.cpp, so a worker does."""
     request = {
         "path": str(path.absolute()),
-        "settings": {name: getattr(hardware, name) for name in _SETTINGS},
+        "settings": hardware.buffer_settings,
         "contexts": contexts,
-        "slots": slots,
-        "outputs": outputs,
+        "workload": asdict(work),
     }
     answer: dict[str, Any] = trial.worker.ask(request, trial.MAX_DRY_RUN_SECONDS)
     if "unavailable" in answer:
@@ -66,29 +72,47 @@ def answer_in_worker(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _measure(
-    path: str, settings: dict[str, Any], contexts: Sequence[int], slots: int, outputs: int
+    path: str, settings: dict[str, Any], contexts: Sequence[int], workload: dict[str, Any]
 ) -> DryRun:
-    caches, compute, buffers = [], [], {}
-    hardware = Hardware(**settings)
-    with closing(Model(Path(path), gpu_layers=0, hardware=hardware, is_dry=True)) as model:
+    caches, compute, own, drafts = [], [], {}, {}
+    work = Workload(**workload)
+    load = partial(Model, gpu_layers=0, hardware=Hardware(**settings), is_dry=True)
+    with ExitStack() as models:
+        model = models.enter_context(closing(load(Path(path), mtp=work.mtp)))
+        small = work.small_model and models.enter_context(closing(load(Path(work.small_model))))
         trial.try_tokenizer(model.pointer)
-        layers = range(model.layers_by_device.total())
+        layers = model.layers_by_device.total()
         for size in contexts:
-            with closing(Context(model, size, 1, slots=slots, outputs=outputs)) as context:
-                buffers = breakdown(context)
+            with ExitStack() as stack:
+                context = Context(
+                    model, size, 1, slots=work.slots, outputs=work.outputs, rollback=work.rollback
+                )
+                stack.callback(context.close)
                 if size == contexts[0] and (fault := graph_fault(context.pointer)):
                     raise LlamaError(f"llama.cpp cannot run {path}: {fault}.", _SEE_CHECK)
-            # The log says how the layers share the cache, but it rounds their sizes.
-            shares = [context.cache_by_layer[layer] for layer in layers]
-            shares = shares if any(shares) else [1] * len(layers)
-            unit = sum(each.cache for each in buffers.values()) / sum(shares)
-            caches.append([share * unit for share in shares])
-            compute.append(sum(each.compute for each in buffers.values()))
+                by_layer = _by_layer(context, own := breakdown(context), layers)
+                if small or work.mtp:
+                    second = stack.enter_context(closing(context.for_drafts(small or None)))
+                    drafts = breakdown(second)
+                    by_layer[-1 if small else -2] += sum(each.cache for each in drafts.values())
+            caches.append(by_layer)
+            compute.append(sum(each.compute for each in (*own.values(), *drafts.values())))
+    of_small = drafts if small else {}
+    weights = [(name, each.weights) for name, each in (*own.items(), *of_small.items())]
     return DryRun(
-        weights=sum(each.weights for each in buffers.values()),
-        repacked=sum(each.weights for name, each in buffers.items() if name != "CPU"),
+        weights=sum(size for _, size in weights),
+        repacked=sum(size for name, size in weights if name != "CPU"),
         unused_tensors=model.unused_tensors,
         contexts=list(contexts),
         caches=caches,
         compute=compute,
+        draft_weights=sum(each.weights for each in of_small.values()),
     )
+
+
+def _by_layer(context: Context, buffers: dict[str, Buffers], layers: int) -> list[float]:
+    """The log says how the layers share the cache, but it rounds their sizes."""
+    shares = [context.cache_by_layer[layer] for layer in range(layers)]
+    shares = shares if any(shares) else [1] * layers
+    unit = sum(each.cache for each in buffers.values()) / sum(shares)
+    return [share * unit for share in shares]

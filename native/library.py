@@ -111,6 +111,10 @@ def ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama()._lib))
 
 
+def llama_version() -> str:
+    return f"{_BINDING_VERSION} {llama().llama_version().decode()}"
+
+
 def captured_log() -> Log:
     return Log()
 

@@ -31,6 +31,7 @@ class Model:
         hardware: Hardware = DEFAULT_HARDWARE,
         vocab_only: bool = False,
         is_dry: bool = False,
+        mtp: bool = False,
         buffer_type: int | None = None,
         advance: Advance = lambda amount: None,
     ) -> None:
@@ -43,7 +44,7 @@ class Model:
         self._api = api = llama() if vocab_only else backend()
         parameters = api.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
-        parameters.vocab_only = vocab_only
+        parameters.vocab_only, parameters.load_mtp = vocab_only, mtp
         self._kept_alive = [] if vocab_only else _place(api, parameters, hardware)
         if buffer_type:
             self._kept_alive.append(everything := (_Override * 2)(_Override(b".", buffer_type)))
@@ -83,6 +84,7 @@ class Model:
         """How many layers each device holds. llama.cpp counts the output as a layer."""
         self._vocab = api.llama_model_get_vocab(self.pointer)
         self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
+        self.hidden_size: int = api.llama_model_n_embd_out(self.pointer)
         self.trained_context: int = api.llama_model_n_ctx_train(self.pointer)
         self.window: int = api.llama_model_n_swa(self.pointer)
         """The size of the sliding window in tokens, or 0 if there is none."""

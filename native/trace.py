@@ -57,7 +57,7 @@ def record_trace(path: Path, chunks: np.ndarray) -> Trace:
         closing(Context(model, size, 1, observer=recorder)) as context,
     ):
         for chunk in chunks.tolist():
-            context.trim(0, 0)
+            context.memory.trim(0, 0)
             context.decode([BatchToken(0, n, token, True) for n, token in enumerate(chunk)])
             addresses = recorder.take()
             nodes = nodes or _copy(addresses, weights)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from ..report import OptionError, excerpt
 from .checks import require_between, require_one_of
@@ -114,6 +114,12 @@ class Hardware:
             raise OptionError(f"-ot takes a list of at most {_MAX_OVERRIDES:,} overrides.")
         for override in self.override_tensors:
             read_override(override)
+
+    @property
+    def buffer_settings(self) -> dict[str, Any]:
+        """The fields that change a buffer's size, and not just which device holds it."""
+        names = ("flash_attention", "cache_type_k", "cache_type_v", "batch_size", "ubatch_size")
+        return {name: getattr(self, name) for name in (*names, "repack")}
 
     @property
     def places_weights(self) -> bool:

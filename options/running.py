@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from ..report import OptionError, excerpt
-from .checks import MAX_TOKENS, require_between
+from .checks import MAX_TOKENS, parse_size, require_between
 from .declare import Flag
+from .drafts import MOST_GUESSES, SOURCES, draft_sources
 from .hardware import DEFAULT_HARDWARE, Hardware
 
 _MAX_THREADS = 512  # ggml's own limit
@@ -46,6 +48,26 @@ class ChatOptions:
     lookup: Annotated[
         bool, Flag("--lookup/--no-lookup", "Draft tokens from the context, to quote it faster.")
     ] = True
+    spec_type: Annotated[
+        str,
+        Flag("--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}."),
+    ] = "auto"
+    draft_model: Annotated[
+        str | Path | None,
+        Flag(
+            "-md --model-draft --spec-draft-model MODEL", "A small model that drafts for this one."
+        ),
+    ] = None
+    draft_max: Annotated[
+        int | None,
+        Flag("--spec-draft-n-max --draft-max N", "The most tokens in a draft. Default: what pays."),
+    ] = None
+    cache_dir: Annotated[
+        Path | None, Flag("--cache-dir DIR", "Keep conversations here, to resume them quickly.")
+    ] = None
+    cache_size: Annotated[
+        int | str, Flag("--cache-size SIZE", "The most that --cache-dir may hold.")
+    ] = "20G"
     template: str | None = None
     """Jinja source. The command line reads it from --chat-template-file."""
     format: Annotated[
@@ -58,6 +80,21 @@ class ChatOptions:
 
     def __post_init__(self) -> None:
         require_between("The context", self.context, 0, MAX_TOKENS)
+        require_between("The length of a draft", self.draft_max, 0, MOST_GUESSES)
+        require_between("--cache-size", self.cache_bytes, 1, 1 << 62)
+        sources = draft_sources(self.spec_type)
+        if "lookup" in sources and not self.lookup:
+            raise OptionError(
+                "--no-lookup and --spec-type contradict each other.", "Leave one out."
+            )
+        if "draft" in sources and not self.draft_model:
+            raise OptionError("--spec-type draft needs a small model.", "Name one with -md.")
+        if self.draft_model and not sources & {"auto", "draft", "none"}:
+            raise OptionError(f"--spec-type {self.spec_type} would not use -md.", "Leave one out.")
+
+    @property
+    def cache_bytes(self) -> int:
+        return parse_size("--cache-size", self.cache_size)
 
 
 @dataclass(frozen=True, kw_only=True)

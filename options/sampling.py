@@ -56,6 +56,10 @@ class Sampling:
         for name, (low, high) in RANGES.items():
             require_between(name, getattr(self, name), low, high)
 
+    @property
+    def is_seeded(self) -> bool:
+        return self.seed not in (None, -1, RANDOM_SEED)
+
 
 def with_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
     values = {field.name: getattr(sampling, field.name) for field in fields(sampling)}

@@ -105,10 +105,12 @@ class EngineThread:
     def _run(self) -> None:
         engine = self._runtime.engine
         while not self._is_stopping:
-            if engine.is_idle or not self._commands.empty():
-                self._commands.get()()
-                continue
             try:
+                until_saving = engine.cache.saver.step()
+                if engine.is_idle or not self._commands.empty():
+                    with suppress(queue.Empty):
+                        self._commands.get(timeout=until_saving)()
+                    continue
                 advanced = engine.step()
             except Exception as error:  # whatever it was, the next request must find a server
                 if self._is_stopping:

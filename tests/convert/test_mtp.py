@@ -1,40 +1,12 @@
 """transformers ignores these layers, so llama.cpp's loader judges their names and shapes."""
 
-import json
-
 import llama_cpp
 import pytest
-import torch
-from safetensors.torch import load_file, save_file
 
 from glmtool.convert import convert
 from glmtool.report import GlmtoolError
 from tests.support import judges, reference
-from tests.support.files import edit_json, write_json
-
-FAMILIES = ["4.5", "4.7-flash", "5", "5.3-flash"]
-
-
-def declare(folder, count):
-    config = json.loads((folder / "config.json").read_text())
-    config.get("text_config", config)["num_nextn_predict_layers"] = count
-    write_json(folder / "config.json", config)
-
-
-def add_mtp_shard(folder, model, own_ends=True, without=None):
-    """A copy of the last layer, with what an MTP layer adds, in a file of its own."""
-    index = folder / "model.safetensors.index.json"
-    weight_map = json.loads(index.read_text())["weight_map"]
-    depth = model.config.get_text_config().num_hidden_layers
-    last = [name for name in weight_map if f"layers.{depth - 1}." in name and ".hc_" not in name]
-    old, new = (f"{last[0].partition('layers.')[0]}layers.{n}." for n in (depth - 1, depth))
-    tensors = {n.replace(old, new): load_file(folder / weight_map[n])[n] for n in last}
-    shapes = {"eh_proj": (64, 128), "enorm": (64,), "hnorm": (64,), "shared_head.norm": (64,)}
-    shapes |= {"embed_tokens": (320, 64), "shared_head.head": (320, 64)} if own_ends else {}
-    tensors |= {f"{new}{n}.weight": torch.rand(s) for n, s in shapes.items() if n != without}
-    save_file(tensors, folder / "mtp.safetensors")
-    edit_json(index, weight_map=weight_map | dict.fromkeys(tensors, "mtp.safetensors"))
-    return depth
+from tests.support.mtp import FAMILIES, add_mtp_shard, declare
 
 
 def layers_that_llama_cpp_loads(path):

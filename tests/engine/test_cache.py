@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from glmtool.chat import Chat
-from glmtool.engine.cache import shared_length
+from glmtool.engine.tokens import shared_length
 from tests.support import judges, portable
 from tests.support.decoding import Benches
 

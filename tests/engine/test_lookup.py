@@ -7,9 +7,8 @@ import pytest
 
 from glmtool.chat import Chat, Sampling, Thinking
 from glmtool.convert import convert
-from glmtool.engine import Engine
-from glmtool.engine.cache import token_array
-from glmtool.engine.lookup import MAX_DRAFT, Lookup, longest_match
+from glmtool.engine.drafts.lookup import Lookup, longest_match
+from glmtool.engine.tokens import token_array
 from tests.support import judges, portable
 from tests.support.decoding import Benches
 
@@ -26,10 +25,10 @@ def test_the_longest_and_latest_match_is_found():
 
 
 def test_a_draft_grows_with_its_match_and_ends_before_a_stop_token():
-    def draft(quoted, limit=99, stops=()):
+    def draft(quoted, limit=15, stops=()):
         return Lookup(stops).draft(token_array([*range(100), *range(quoted)]), limit)
 
-    assert [len(draft(quoted)) for quoted in (4, 5, 9, 60)] == [0, 3, 7, MAX_DRAFT]
+    assert [len(draft(quoted)) for quoted in (4, 5, 9, 60)] == [0, 3, 7, 15]
     assert draft(60, limit=2) == draft(60, stops={62}) == [60, 61]
 
 
@@ -47,12 +46,7 @@ def test_it_backs_off_when_drafts_miss_and_comes_back_for_a_real_quote():
     assert lookup.draft(sequence, 99)
 
 
-def with_lookup(bench, parallel=1):
-    bench.engine = Engine(bench.context, (), parallel, lookup=True)
-    return bench
-
-
-@pytest.mark.parametrize("kind", ["plain", "sparse"])
+@pytest.mark.parametrize("kind", portable.CACHES)
 @pytest.mark.parametrize(("parallel", "size"), [(1, 512), (3, 512), (3, 256)])
 def test_right_and_wrong_guesses_leave_the_logits_as_they_were(
     tmp_path, monkeypatch, kind, parallel, size
@@ -67,24 +61,17 @@ def test_right_and_wrong_guesses_leave_the_logits_as_they_were(
             return [token if random.random() < 0.8 else 300 for token in guesses]
 
         monkeypatch.setattr(Lookup, "draft", mostly_right)
-        shared = with_lookup(bench(4, parallel, size), parallel)
+        shared = bench(4, parallel, size, lookup=True)
         drafted = [shared.start(prompt, max_tokens=60) for prompt in prompts]
         shared.finish()
         for expected, found in zip(plain, drafted, strict=True):
             assert found.tokens == expected.tokens
-            assert found.lookup.accepted > 20
+            assert found.drafted_tokens > 20
             assert (
                 judges.error(np.array(found.logits), np.array(expected.logits))
                 < portable.cache_tolerance()
             )
         assert shared.run(drafted[-1].sequence).tokens == bench().run(plain[-1].sequence).tokens
-
-
-@pytest.mark.parametrize("kind", ["window", "hybrid"])
-def test_it_is_off_where_the_cache_cannot_be_trimmed(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(Lookup, "draft", lambda *_: pytest.fail("drafted"))
-    with Benches(portable.converted(tmp_path, kind)) as bench:
-        assert with_lookup(bench()).run(TEXT[:20] * 3).completion_tokens == 12
 
 
 def test_a_seed_gives_the_same_reply(checkpoint, monkeypatch):

@@ -61,7 +61,7 @@ def test_it_leaves_no_cell_behind(bench, monkeypatch):
     shared = bench(slots=2)
     bad = shared.start([*TEXT[:100], POISON_ID, *TEXT[:100]])
     shared.finish()
-    monkeypatch.setattr(shared.context, "wipe", lambda: pytest.fail("a NaN was still there"))
+    monkeypatch.setattr(shared.context.memory, "wipe", lambda: pytest.fail("a NaN was still there"))
     later = shared.run(TEXT[:100], max_tokens=8)
     assert (type(bad.error), later.cached_tokens) == (NonFiniteError, 0)
     assert_right(bench, later)

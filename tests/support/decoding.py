@@ -4,7 +4,11 @@ from contextlib import ExitStack, closing
 
 from glmtool.chat import Sampling
 from glmtool.engine import Engine, Generation
-from glmtool.engine.cache import token_array
+from glmtool.engine.drafts.loading import load_drafter
+from glmtool.engine.drafts.plan import DraftPlan
+from glmtool.engine.stored import StateStore, state_identity
+from glmtool.engine.tokens import token_array
+from glmtool.modelfile.model_file import open_whole_model
 from glmtool.native.context import Context
 from glmtool.native.model import Model
 
@@ -16,14 +20,15 @@ class Recorded(Generation):
 
 
 class Bench:
-    def __init__(self, context, parallel):
-        self.context, self.engine = context, Engine(context, (), parallel)
+    def __init__(self, context, parallel, **options):
+        self.context, self.engine = context, Engine(context, (), parallel, **options)
+        self.drafter = options.get("drafter")
 
-    def start(self, prompt, max_tokens=12, snapshots=None):
+    def start(self, prompt, max_tokens=12, snapshots=None, **sampling):
         marks = {len(prompt) - 8} if snapshots is None else snapshots
-        greedy = Sampling(temperature=0)
+        sampling = Sampling(**{"temperature": 0, "seed": 0, **sampling})
         generation = Recorded(
-            sequence=token_array(prompt), sampling=greedy, max_tokens=max_tokens, snapshots=marks
+            sequence=token_array(prompt), sampling=sampling, max_tokens=max_tokens, snapshots=marks
         )
         generation.context, generation.logits = self.context, []
         self.engine.start(generation)
@@ -41,11 +46,19 @@ class Bench:
 
 
 class Benches(ExitStack):
-    def __init__(self, path, exact=True):
+    def __init__(self, path, exact=True, mtp=False):
         super().__init__()
-        self._exact = exact
-        self._model = self.enter_context(closing(Model(path)))
+        self._path, self._exact = path, exact
+        self._model = self.enter_context(closing(Model(path, mtp=mtp)))
 
-    def __call__(self, slots=1, parallel=1, size=2048):
-        context = Context(self._model, size, 1, slots=slots, exact=self._exact)
-        return Bench(self.enter_context(closing(context)), parallel)
+    def __call__(self, slots=1, parallel=1, size=2048, shelf=None, **drafts):
+        """`drafts` are the fields of a DraftPlan."""
+        plan = DraftPlan(**drafts)
+        shape = {"slots": slots, "rollback": plan.rollback, "is_storable": bool(shelf)}
+        context = Context(self._model, size, 1, exact=self._exact, **shape)
+        self.callback(context.close)
+        drafter, store = load_drafter(plan, context, (), self), None
+        if shelf:
+            identity = state_identity(open_whole_model(self._path), context)
+            store = StateStore(shelf, identity, context, drafter)
+        return Bench(context, parallel, drafter=drafter, longest_draft=plan.limit, store=store)

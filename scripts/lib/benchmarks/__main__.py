@@ -11,6 +11,7 @@ from tests.support import padded, real
 from . import (
     converting,
     decoding,
+    drafting,
     feedback,
     kernels,
     loop,
@@ -48,6 +49,9 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "decode": decoding.decode,
     "token": loop.token,
     "lookup": loop.lookup,
+    "mtp": drafting.mtp,
+    "small-model": drafting.small_model,
+    "restart": serving.restart,
     "serve": serving.serve,
     "history": serving.history,
 }
@@ -77,6 +81,7 @@ def main() -> None:
     if (
         set(names)
         - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
+        - {"mtp", "small-model", "restart"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

@@ -60,11 +60,11 @@ _CODE = '''def read_settings(path, defaults):
             key, value = line.split("=", 1)
             settings[key.strip()] = value.strip()
     return settings'''
-_QUOTING = [
+QUOTING = [
     f"{task}\n\n```python\n{_CODE}\n```"
     for task in ("Repeat this code exactly.", "Add type hints to this function.")
 ]
-_PROSE = [
+PROSE = [
     "Write a long story about a lighthouse keeper.",
     "Explain how vaccines work.",
     "What should I think about before I get a dog?",
@@ -109,12 +109,12 @@ def lookup(options: argparse.Namespace, scratch: Path) -> list[Target]:
         path = convert(_MODEL, scratch, outtype=kind).files[0].path
         changed = 0
         with Chat(path, context=1024, lookup=False) as plain, Chat(path, context=1024) as drafting:
-            for what, prompts, least in (("a quote", _QUOTING, 1.5), ("prose", _PROSE, 0.97)):
-                pairs = [_in_turns((plain, drafting), each) for each in prompts * options.runs]
+            for what, prompts, least in (("a quote", QUOTING, 1.5), ("prose", PROSE, 0.97)):
+                pairs = [in_turns((plain, drafting), each) for each in prompts * options.runs]
                 changed += sum(
                     first.reply.content != second.reply.content for first, second in pairs
                 )
-                without, with_lookup = map(_rate, zip(*pairs, strict=True))
+                without, with_lookup = map(rate, zip(*pairs, strict=True))
                 usages = [second.reply.usage for _, second in pairs]
                 drafted = sum(u.drafted_tokens for u in usages) / sum(
                     u.completion_tokens for u in usages
@@ -131,7 +131,7 @@ def lookup(options: argparse.Namespace, scratch: Path) -> list[Target]:
     return targets
 
 
-def _in_turns(chats: Sequence[Chat], prompt: str) -> list[Timed]:
+def in_turns(chats: Sequence[Chat], prompt: str) -> list[Timed]:
     """The one that is behind goes next, so that the machine's drift falls on both alike."""
     messages = [{"role": "user", "content": prompt}]
     streams = {
@@ -149,7 +149,7 @@ def _in_turns(chats: Sequence[Chat], prompt: str) -> list[Timed]:
     return [Timed(replies[chat], seconds[chat]) for chat in chats]
 
 
-def _rate(runs: Sequence[Timed]) -> float:
+def rate(runs: Sequence[Timed]) -> float:
     return sum(run.reply.usage.completion_tokens - 1 for run in runs) / sum(
         run.seconds for run in runs
     )

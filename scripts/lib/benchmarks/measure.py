@@ -2,12 +2,17 @@
 
 import os
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import httpx2
 
 GLMTOOL = Path(sys.executable).with_name("glmtool")
 Command = Sequence[str | Path]
@@ -92,3 +97,33 @@ def race(
             f"{name:<36} {summary[name].seconds:6.2f} s {spread:<18} {summary[name].peak_gb:.2f} GB"
         )
     return summary
+
+
+@contextmanager
+def running(command: Command) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
+    """Yield the URL of a server on loopback, once it is ready."""
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    url, arguments = (
+        f"http://127.0.0.1:{port}",
+        [*command, "--host", "127.0.0.1", "--port", str(port)],
+    )
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        try:
+            while not _is_ready(url):
+                if process.poll() is not None:
+                    sys.exit(f"{command[0]} ended with status {process.returncode}.")
+                time.sleep(0.1)
+            if "serve" in command and process.stdout:
+                process.stdout.readline()  # its URL
+            yield url, process
+        finally:
+            process.terminate()
+
+
+def _is_ready(url: str) -> bool:
+    with suppress(httpx2.TransportError):
+        return httpx2.get(f"{url}/health").status_code == 200
+    return False

@@ -2,14 +2,12 @@
 
 import argparse
 import json
-import socket
+import os
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,7 @@ from tests.support import real, scripted
 from tests.support.conversations import result
 from tests.support.files import edit_json
 
-from .measure import GLMTOOL, Command, Target, peer_program
+from .measure import GLMTOOL, Target, peer_program, running
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TOPICS = ("a lighthouse keeper", "a lost robot", "a mountain village", "an old violin")
@@ -41,7 +39,7 @@ def only_the_end(context, entries):
     print(time.time(), flush=True)
     last = entries[-1]
     if last.wants_logits:
-        position = context._api.llama_memory_seq_pos_max(context._memory, last.slot) + 1
+        position = context._api.llama_memory_seq_pos_max(context.memory._memory, last.slot) + 1
         decode(context, [last._replace(position=position)])
 Context.decode = only_the_end
 main()
@@ -57,7 +55,7 @@ def serve(options: argparse.Namespace, scratch: Path) -> list[Target]:
     }
     rates: dict[tuple[str, int], list[float]] = {}
     with ExitStack() as stack:
-        urls = {name: stack.enter_context(_running(each))[0] for name, each in commands.items()}
+        urls = {name: stack.enter_context(running(each))[0] for name, each in commands.items()}
         for run in range(options.runs * _ROUNDS + 1):
             for clients in (1, 4):
                 for name, url in urls.items():
@@ -102,7 +100,7 @@ def history(options: argparse.Namespace, scratch: Path) -> list[Target]:
         return (first_decode - sent) * 1000, answer.result().json()
 
     times = []
-    with _running([*command, "-c", "0"]) as server, httpx2.Client(timeout=600) as client:
+    with running([*command, "-c", "0"]) as server, httpx2.Client(timeout=600) as client:
         while len(times) < 9:
             milliseconds, completion = turn(*server, client)
             if completion["usage"]["prompt_tokens"] >= _HISTORY_TOKENS:
@@ -112,7 +110,7 @@ def history(options: argparse.Namespace, scratch: Path) -> list[Target]:
             messages += [message, result(message["tool_calls"][0]["id"], output)]
             if len(messages) % 40 == 1:  # the template drops the thoughts before this
                 messages.append({"role": "user", "content": "Go on."})
-    with _running([*command, "-c", "0"]) as server, httpx2.Client(timeout=600) as client:
+    with running([*command, "-c", "0"]) as server, httpx2.Client(timeout=600) as client:
         unseen, _ = turn(*server, client)
     print(
         f"{len(messages)} messages: {min(times):.0f} to {max(times):.0f} ms; unseen {unseen:.0f} ms"
@@ -121,33 +119,36 @@ def history(options: argparse.Namespace, scratch: Path) -> list[Target]:
     return [Target(what, statistics.median(times), "ms", at_most=100)]
 
 
-@contextmanager
-def _running(command: Command) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    url, arguments = (
-        f"http://127.0.0.1:{port}",
-        [*command, "--host", "127.0.0.1", "--port", str(port)],
-    )
-    with subprocess.Popen(
-        arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as process:
-        try:
-            while not _is_ready(url):
-                if process.poll() is not None:
-                    sys.exit(f"{command[0]} ended with status {process.returncode}.")
-                time.sleep(0.1)
-            if "serve" in command and process.stdout:
-                process.stdout.readline()  # its URL
-            yield url, process
-        finally:
-            process.terminate()
+def restart(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    """The first token of a turn that follows 8,000 tokens of history, from a new process."""
+    model, folder = convert(_MODEL, scratch, outtype="q8_0").files[0].path, scratch / "states"
+    same = ["-m", model, "-c", "8192", "-t", str(decode_threads())]
+    ours = [GLMTOOL, "serve", *same, "--cache-dir", folder]
+    source = (options.llama_cpp / "src" / "llama-context.cpp").read_text()
 
+    def turn(url: str, messages: list[Any]) -> tuple[float, Any]:
+        body = {"messages": messages, "max_tokens": 1}
+        response = httpx2.post(f"{url}/v1/chat/completions", json=body, timeout=3600)
+        return response.elapsed.total_seconds(), response.raise_for_status().json()
 
-def _is_ready(url: str) -> bool:
-    with suppress(httpx2.TransportError):
-        return httpx2.get(f"{url}/health").status_code == 200
-    return False
+    with running(ours) as (url, process):
+        ids = httpx2.post(f"{url}/tokenize", json={"content": source[:50_000]}).json()["tokens"]
+        text = httpx2.post(f"{url}/detokenize", json={"tokens": ids[:8000]}).json()["content"]
+        history = [{"role": "system", "content": text}, {"role": "user", "content": "Read it."}]
+        history += [turn(url, history)[1]["choices"][0]["message"], history[-1]]
+        time.sleep(3)
+        process.kill()
+    os.sync()
+    for entry in folder.glob("*/*"):  # as after a reboot, so that they come from the disk
+        with entry.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    seconds = []
+    for command in (ours, [peer_program(options.llama_cpp, "llama-server"), *same]):
+        with running(command) as (url, _):
+            taken, completion = turn(url, history)
+        print(f"{command[0].name:<14} {taken:.2f} s, {completion['usage']}")
+        seconds.append(taken)
+    return [Target("restart: first token against llama-server", seconds[1] / seconds[0], "x", 10)]
 
 
 def _tokens_per_second(url: str, clients: int) -> float:

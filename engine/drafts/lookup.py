@@ -1,20 +1,43 @@
 """Guess a reply's next tokens from where its last ones occurred before.
 
-A guess only decides what is computed together. Every token is still sampled as it would have been.
 Nothing here reads a clock, so that a seed gives the same batches, and so the same rounding.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 import numpy as np
 
-from .cache import Tokens
+from ..tokens import Tokens
+from .drafter import Drafter, Drafts, Guesses, Wish
 
-MAX_DRAFT = 15
 _FIRST_DRAFT = 3
 _LEAST_MATCH = 5
 _MAX_MATCH = 32
+
+
+class LookupDrafter(Drafter):
+    """Drafts for a reply that is quoting its context."""
+
+    def __init__(self, stop_ids: Collection[int]) -> None:
+        self._stop_ids = stop_ids
+        self._lookups: dict[int, Lookup] = {}
+        self._unjudged: dict[int, Guesses] = {}
+
+    def begin(self, slot: int) -> None:
+        self._lookups[slot] = Lookup(self._stop_ids)
+        self._unjudged.pop(slot, None)
+
+    def draft(self, wishes: Sequence[Wish], replies: int) -> Drafts:
+        drafts = {}
+        for slot, sequence, limit, _ in wishes:
+            if draft := self._lookups[slot].draft(sequence, limit):
+                drafts[slot], self._unjudged[slot] = draft, Guesses(len(sequence), draft)
+        return drafts
+
+    def follow(self, slot: int, sequence: Tokens, kept: range, first_entry: int) -> None:
+        if guesses := self._unjudged.pop(slot, None):
+            self._lookups[slot].judge(len(guesses.tokens), guesses.right(sequence))
 
 
 class Lookup:
@@ -24,7 +47,6 @@ class Lookup:
         self._stop_ids = stop_ids
         self._needed = _LEAST_MATCH
         self._next_search = 0
-        self.accepted = 0
 
     def draft(self, sequence: Tokens, limit: int) -> list[int]:
         """Guess up to `limit` next tokens. A longer match gives a longer guess."""
@@ -35,11 +57,10 @@ class Lookup:
             # A match grows by at most one with each token.
             self._next_search = len(sequence) + self._needed - length
             return []
-        guesses = sequence[end : end + min(length - self._needed + _FIRST_DRAFT, MAX_DRAFT, limit)]
+        guesses = sequence[end : end + min(length - self._needed + _FIRST_DRAFT, limit)]
         return list(takewhile(lambda token: token not in self._stop_ids, guesses))
 
     def judge(self, drafted: int, accepted: int) -> None:
-        self.accepted += accepted
         if 3 * accepted < drafted:
             self._needed = min(self._needed * 2, _MAX_MATCH)
         else:

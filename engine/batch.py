@@ -1,0 +1,96 @@
+"""Decide what each reply in progress gets of the next batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..native.context import BatchToken, Context
+from .drafts import Drafter, Wish
+from .generation import Generation
+from .slot import Slot
+
+Running = Mapping[Generation, Slot]
+
+_SHARED_STEP_SECONDS = 0.25
+_LEAST_PREFILL = 32
+
+
+class Share(NamedTuple):
+    """One reply's part of a batch: some of its own tokens, and then guesses."""
+
+    tokens: int
+    draft: Sequence[int] = ()
+
+
+class Batcher:
+    """Divides batches, and learns how fast the model reads a prompt."""
+
+    def __init__(self, context: Context, drafter: Drafter, longest_draft: int) -> None:
+        self._context, self._drafter = context, drafter
+        rollback = context.memory.rollback
+        needs_rollback = context.model.is_recurrent or rollback
+        self._longest_draft = min(longest_draft, rollback) if needs_rollback else longest_draft
+        self.prefill_rate: float | None = None
+        """In tokens a second, once a prompt has been read."""
+        self._is_reading = False
+
+    def shares(self, running: Running, *, may_draft: bool) -> dict[Generation, Share]:
+        self._is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in running.items())
+        if self._is_reading:
+            return self._with_prompts(running)
+        wishes = self._wishes(running) if may_draft and self._longest_draft else ()
+        drafts = self._drafter.draft(wishes, len(running)) if wishes else {}
+        return {g: Share(1, drafts.get(slot.id, ())) for g, slot in running.items()}
+
+    def note_time(self, size: int, seconds: float) -> None:
+        """Learn from the batch that `shares` last divided."""
+        if not self._is_reading:
+            self._drafter.note_step(size, seconds)
+        elif size >= _LEAST_PREFILL:
+            self.prefill_rate = size / seconds
+
+    def _wishes(self, running: Running) -> list[Wish]:
+        context, wishes = self._context, []
+        room = min(
+            self._longest_draft, min(context.batch_size, context.outputs) // len(running) - 1
+        )
+        for generation, slot in running.items():
+            sequence = generation.sequence
+            left = context.size - len(sequence)
+            if generation.max_tokens is not None:
+                left = min(left, generation.max_tokens - generation.completion_tokens)
+            # A snapshot that is due after this step must not hold guesses.
+            if (limit := min(left - 1, room)) > 0 and len(sequence) not in generation.snapshots:
+                wishes.append(Wish(slot.id, sequence, limit, generation.sampling.is_seeded))
+        return wishes
+
+    def _with_prompts(self, running: Running) -> dict[Generation, Share]:
+        """The shortest go first. Prefill is brief while a reply streams."""
+        unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in running.items()}
+        room = self._context.batch_size
+        if min(unread.values()) == 1:
+            brief = max(int((self.prefill_rate or 0) * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
+            room = min(room, len(unread) + brief)
+        shares, spare_outputs = {}, self._context.outputs - len(unread)
+        for generation in sorted(unread, key=unread.__getitem__):
+            done = len(running[generation].tokens)
+            to_snapshots = (at - done for at in generation.snapshots if at > done)
+            count = min(unread[generation], room, *to_snapshots)
+            if generation.is_scoring_prompt:
+                count = min(count, 1 + spare_outputs)
+                spare_outputs -= max(count - 1, 0)
+            shares[generation] = Share(count)
+            room -= count
+        return shares
+
+
+def entries_of(shares: Mapping[Generation, Share], running: Running) -> list[BatchToken]:
+    entries = []
+    for generation, (count, draft) in shares.items():
+        slot, sequence = running[generation], generation.sequence
+        # Even in the middle of a prompt: the logits show at once if it has overflowed.
+        last, wants_all = len(slot.tokens) + count - 1, generation.is_scoring_prompt
+        for n in range(len(slot.tokens), last + 1):
+            entries.append(BatchToken(slot.id, n, sequence[n], wants_all or n == last))
+        for n, guess in enumerate(draft, last + 1):
+            entries.append(BatchToken(slot.id, n, guess, True))
+    return entries

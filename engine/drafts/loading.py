@@ -1,0 +1,45 @@
+"""Make the drafter that a plan names, with the model and the context that it needs."""
+
+from collections.abc import Collection
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from ...modelfile.model_file import ModelFile
+from ...native import devices
+from ...native.context import Context
+from ...native.model import ALL_LAYERS, Model
+from ...options.hardware import Hardware
+from ...report import UnsupportedError
+from .drafter import Drafter, InTurn
+from .lookup import LookupDrafter
+from .mtp import MtpDrafter
+from .plan import DraftPlan
+from .small import SmallModelDrafter
+
+
+def load_drafter(
+    plan: DraftPlan, target: Context, stop_ids: Collection[int], stack: ExitStack
+) -> Drafter:
+    """`stack` is given whatever must be closed."""
+    sources: list[Drafter] = [LookupDrafter(stop_ids)] if plan.lookup else []
+    if plan.small:
+        model = stack.enter_context(closing(_small_model(plan.small, target.model)))
+        if model.is_recurrent:
+            raise UnsupportedError(
+                f"{plan.small} cannot draft, as its recurrent state cannot take a guess back."
+            )
+        context = stack.enter_context(closing(target.for_drafts(model)))
+        sources.append(SmallModelDrafter(context, target.model.vocab_size))
+    elif plan.mtp:
+        sources.append(MtpDrafter(stack.enter_context(closing(target.for_drafts())), target))
+    return InTurn(*sources) if sources[1:] else next(iter(sources), Drafter())
+
+
+def _small_model(file: ModelFile, target: Model) -> Model:
+    """It goes where the target's output is, which is where the placement has counted it."""
+    hardware = replace(Hardware(), **target.hardware.buffer_settings)
+    *_, device = target.layers_by_device
+    if device == "CPU":
+        return Model(file.path, gpu_layers=0, hardware=hardware)
+    shares = [float(gpu.name == device) for gpu in devices.gpus()]
+    return Model(file.path, gpu_layers=ALL_LAYERS, hardware=replace(hardware, tensor_split=shares))

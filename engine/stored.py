@@ -1,0 +1,174 @@
+"""Conversations on the disk, so that the cache survives a restart.
+
+A conversation is a chain of blocks. Each is an entry in the group that the block before it names,
+so a prefix that conversations share is stored once, and a turn adds only its own tokens. A state
+that cannot be cut, as a recurrent one, is a single block, with snapshots to go back to.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from ..modelfile.model_file import ModelFile
+from ..native.context import Context
+from ..native.library import llama_version
+from ..storage.disk.shelf import VERSION, Part, Shelf, digest
+from .drafts import Drafter
+from .slot import Slot, Snapshot
+from .tokens import Tokens, shared_length, token_array
+
+BLOCK_TOKENS = 256
+LEAST_STORED = 32
+_SAMPLE_BYTES = 4096
+_MAX_HEAD_TOKENS = 4 << 20
+_USUAL_BYTES_PER_SECOND = 500e6
+_TIMED_BYTES = 4 << 20  # a smaller read shows only its overhead
+
+
+def state_identity(file: ModelFile, context: Context) -> str:
+    """Digest all that a state depends on. llama.cpp would accept any other model's."""
+    hardware = context.model.hardware
+    types = (hardware.cache_type_k.lower(), hardware.cache_type_v.lower())
+    settings = (VERSION, llama_version(), types, hardware.flash_attention, file.fingerprint)
+    # The files' sizes and times are not enough: some systems give every file the same time.
+    headers = (shard.file.read(0, shard.header.data_start) for shard in file.shards)
+    samples = (
+        tensor.shard.file.read(
+            tensor.start + tensor.size // 2, min(tensor.size // 2, _SAMPLE_BYTES)
+        )
+        for tensor in file.tensors.values()
+    )
+    return digest(repr(settings).encode(), *headers, *samples)
+
+
+class _Head(NamedTuple):
+    """The small parts of an entry, which say what it holds."""
+
+    tokens: Tokens
+    snapshots: list[tuple[int, bool]]
+    """Each one's length, and whether it is a landmark."""
+
+
+class Block(NamedTuple):
+    """A stored block that a prompt begins with, or goes on with."""
+
+    name: str
+    tokens: Tokens
+    usable: range
+    """The positions that it can give this prompt."""
+
+
+class StateStore:
+    """Copies slots to a shelf and back. Only the engine's thread may use it."""
+
+    def __init__(self, shelf: Shelf, identity: str, context: Context, drafter: Drafter) -> None:
+        self.shelf, self._root = shelf, identity
+        self._memory, self._drafter = context.memory, drafter
+        self.is_whole = context.model.needs_snapshots
+        """True if a conversation is one block, which each turn writes anew."""
+        self._heads: LRUCache[str, _Head] = LRUCache(_MAX_HEAD_TOKENS, lambda h: len(h.tokens))
+        self._bytes_per_second = _USUAL_BYTES_PER_SECOND
+
+    def saving(self, slot: Slot) -> Iterator[None]:
+        """Store the blocks that are not there yet, and pause after each."""
+        length, group, uses, now = len(slot.tokens), self._root, {}, time.time_ns()
+        if self.is_whole and not self._is_settled(slot):
+            return
+        for start in range(0, length, size := length if self.is_whole else BLOCK_TOKENS):
+            tokens = slot.tokens[start : start + size]
+            name = f"{group}/{digest(group.encode(), tokens.tobytes())}"
+            # A chain's end must be evicted before its beginning.
+            uses[name] = now - 1000 * len(uses)
+            if not self.shelf.has(name):
+                parts = self._parts(slot, range(start, start + len(tokens)))
+                self.shelf.write(name, parts, uses[name], self._beginnings_of(tokens, group))
+                yield
+            group = name.partition("/")[2]
+        self.shelf.touch(uses)
+
+    def blocks(self, prompt: Tokens) -> list[Block]:
+        """Return the chain that holds the longest prefix, short of the prompt's last token."""
+        chain, group, start = [], self._root, 0
+        while True:
+            rest = prompt[
+                start : -1 if self.is_whole else min(start + BLOCK_TOKENS, len(prompt) - 1)
+            ]
+            found = (
+                Block(name, head.tokens, range(start, start + self._usable(head, rest)))
+                for name, head in self._heads_in(group)
+            )
+            best = max(found, key=lambda block: len(block.usable), default=None)
+            if not (best and best.usable):
+                return chain
+            chain.append(best)
+            if len(best.usable) < len(best.tokens):
+                return chain
+            group, start = best.name.partition("/")[2], best.usable.stop
+
+    def seconds_to_load(self, blocks: list[Block]) -> float:
+        return sum(self.shelf.size_of(block.name) for block in blocks) / self._bytes_per_second
+
+    def read(self, block: Block) -> list[bytes] | None:
+        started = time.perf_counter()
+        parts = self.shelf.read(block.name)
+        if (size := sum(map(len, parts or ()))) > _TIMED_BYTES:
+            rate = size / (time.perf_counter() - started)
+            self._bytes_per_second = (self._bytes_per_second + rate) / 2
+        return parts
+
+    def load(self, slot: Slot, block: Block, parts: list[bytes]) -> bool:
+        """Add a block to a slot that reaches into it. A whole one needs an empty slot."""
+        (tokens, snapshots), (state, draft, *states) = _head(parts), parts[2:]
+        start = block.usable.start
+        span = range(len(slot.tokens), len(tokens) if self.is_whole else block.usable.stop)
+        if not self._memory.load(slot.id, state, span):
+            self.shelf.remove(block.name)
+            return False
+        self._drafter.load(slot.id, draft, span)
+        slot.tokens += tokens[span.start - start : span.stop - start]
+        pairs = zip(snapshots, states, strict=True)
+        slot.snapshots = [Snapshot(length, each, is_mark) for (length, is_mark), each in pairs]
+        return True
+
+    def _is_settled(self, slot: Slot) -> bool:
+        """False if an interrupted step has left more in the slot than can be taken back."""
+        length = len(slot.tokens)
+        return self._memory.can_trim(slot.id, length) and self._memory.trim(slot.id, length)
+
+    def _parts(self, slot: Slot, span: range) -> list[Part]:
+        # The system prompt's, the start of the user's turn, and the last prompt's.
+        landmarks = [each for each in slot.snapshots if each.is_landmark]
+        snapshots = sorted({*slot.snapshots[:1], *landmarks[-1:], *slot.snapshots[-1:]})
+        return [
+            slot.tokens[span.start : span.stop].tobytes(),
+            json.dumps([(each.length, each.is_landmark) for each in snapshots]).encode(),
+            self._memory.save(slot.id, span),
+            self._drafter.save(slot.id, span),
+            *(each.state for each in snapshots),
+        ]
+
+    def _usable(self, head: _Head, prompt: Tokens) -> int:
+        shared = shared_length(head.tokens, prompt)
+        if not self.is_whole or shared == len(head.tokens):
+            return shared
+        return max((length for length, _ in head.snapshots if length <= shared), default=0)
+
+    def _beginnings_of(self, tokens: Tokens, group: str) -> list[str]:
+        """Name the entries that a new one makes needless."""
+        heads = self._heads_in(group)
+        return [n for n, (held, _) in heads if held != tokens and held == tokens[: len(held)]]
+
+    def _heads_in(self, group: str) -> Iterator[tuple[str, _Head]]:
+        for name in self.shelf.names(group):
+            if name not in self._heads and (parts := self.shelf.read(name, 2)):
+                self._heads[name] = _head(parts)
+            if head := self._heads.get(name):
+                yield name, head
+
+
+def _head(parts: list[bytes]) -> _Head:
+    (tokens := token_array()).frombytes(parts[0])
+    return _Head(tokens, json.loads(parts[1]))

@@ -1,0 +1,192 @@
+"""A folder of checksummed entries that several processes share, and that keeps to a size.
+
+An entry is a few parts, under a name `GROUP/KEY` of two digests. Its file is a header, a table of
+each part's size and CRC-32, and the parts. The name seeds each CRC, so a file that is damaged, or
+was written under another name, does not read. Its modification time is when it was last used.
+"""
+
+import hashlib
+import os
+import re
+import struct
+import tempfile
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ...report import DiskError, Reporter, human_size
+
+Part = bytes | memoryview
+
+VERSION = 1
+_HEADER, _ROW = struct.Struct("<8sII"), struct.Struct("<QI")
+_MAGIC = b"glmcache"
+_DIGEST = re.compile("[0-9a-f]{32}")
+_OURS = re.compile(rf"{_DIGEST.pattern}(\.\w+\.partial)?")
+_ABANDONED_SECONDS = 600
+_BUSY_BYTES, _MOST_PENDING_BYTES = 128 << 20, 1 << 30
+_SLACK = 0.05  # of the size: how much is written between two looks at the whole folder
+
+
+def digest(*parts: Part) -> str:
+    found = hashlib.sha256()
+    for part in parts:
+        found.update(hashlib.sha256(part).digest())
+    return found.hexdigest()[:32]
+
+
+class Shelf:
+    """Any thread may use it. A thread of its own writes, so a write never fails its caller."""
+
+    def __init__(self, folder: Path, size: int, reporter: Reporter) -> None:
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise DiskError(f"Cannot use {folder} for the cache: {error.strerror}.") from error
+        self._folder, self._size, self._reporter = folder, size, reporter
+        self._writer = ThreadPoolExecutor(1, "glmtool-shelf")
+        self._pending: dict[str, int] = {}
+        self._progress = threading.Condition()
+        self._room = 0
+        self._warnings: set[str] = set()
+
+    @property
+    def is_busy(self) -> bool:
+        """True if a write that can wait should."""
+        with self._progress:
+            return sum(self._pending.values()) > _BUSY_BYTES
+
+    def names(self, group: str) -> list[str]:
+        with suppress(OSError):
+            keys = (path.name for path in (self._folder / group).iterdir())
+            return [f"{group}/{key}" for key in keys if _DIGEST.fullmatch(key)]
+        return []
+
+    def has(self, name: str) -> bool:
+        return name in self._pending or os.access(self._folder / name, os.R_OK)
+
+    def read(self, name: str, count: int | None = None) -> list[bytes] | None:
+        """Return the first `count` parts, or all. A damaged entry is removed."""
+        with suppress(OSError), (self._folder / name).open("rb") as file:
+            if os.fstat(file.fileno()).st_uid != os.geteuid():
+                return None
+            with suppress(ValueError, struct.error):
+                return list(_parts(file, name, count))
+            self.remove(name)
+        return None
+
+    def size_of(self, name: str) -> int:
+        with suppress(OSError):
+            return (self._folder / name).stat().st_size
+        return 0
+
+    def write(
+        self, name: str, parts: Sequence[Part], used: int, outdates: Sequence[str] = ()
+    ) -> None:
+        """`used` is a time in nanoseconds. This waits only if the disk is far behind."""
+        if (size := sum(map(len, parts))) > self._size:
+            self._warn(f"An entry is larger than --cache-size, {human_size(self._size)}.")
+            return
+        with self._progress:
+            self._progress.wait_for(lambda: sum(self._pending.values()) < _MOST_PENDING_BYTES)
+            self._pending[name] = size
+        self._later(lambda: self._write(name, parts, used, outdates))
+
+    def touch(self, uses: Mapping[str, int]) -> None:
+        def touch_all() -> None:
+            for name, used in uses.items():
+                with suppress(OSError):
+                    os.utime(self._folder / name, ns=(used, used))
+
+        self._later(touch_all)
+
+    def remove(self, name: str) -> None:
+        with suppress(OSError):
+            (path := self._folder / name).unlink()
+            path.parent.rmdir()
+
+    def close(self) -> None:
+        """Wait for the writes."""
+        self._writer.shutdown()
+
+    def _later(self, work: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # it is closed
+            self._writer.submit(work)
+
+    def _write(self, name: str, parts: Sequence[Part], used: int, outdates: Sequence[str]) -> None:
+        try:
+            _write_entry(self._folder / name, name, parts, used)
+            for other in outdates:
+                self.remove(other)
+            self._room -= sum(map(len, parts))
+            if self._room < 0:
+                self._evict()
+        except OSError as error:
+            self._warn(f"Cannot write to the cache in {self._folder}: {error.strerror}.")
+        finally:
+            with self._progress:
+                self._pending.pop(name, None)
+                self._progress.notify_all()
+
+    def _evict(self) -> None:
+        """Remove the least recently used entries, and what a killed process left half written."""
+        entries = sorted(self._files(), key=lambda entry: entry[1].st_mtime_ns)
+        total, slack = sum(status.st_size for _, status in entries), int(self._size * _SLACK)
+        excess = total - (self._size - slack) if total > self._size else 0
+        for name, status in entries:
+            is_abandoned = status.st_mtime < time.time() - _ABANDONED_SECONDS
+            if is_abandoned if name.endswith(".partial") else excess > 0:
+                self.remove(name)
+                total, excess = total - status.st_size, excess - status.st_size
+        self._room = min(self._size - total, slack)
+
+    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Yield only files of ours, since the folder may hold others."""
+        for group in filter(lambda path: _DIGEST.fullmatch(path.name), self._folder.iterdir()):
+            with suppress(OSError):
+                for path in filter(lambda path: _OURS.fullmatch(path.name), group.iterdir()):
+                    yield f"{group.name}/{path.name}", path.stat()
+
+    def _warn(self, cause: str) -> None:
+        if cause not in self._warnings:
+            self._warnings.add(cause)
+            self._reporter.warning(f"{cause} Replies go on, and what is not stored is read again.")
+
+
+def _checksum(name: str, part: Part) -> int:
+    return zlib.crc32(part, zlib.crc32(name.encode()))
+
+
+def _write_entry(path: Path, name: str, parts: Sequence[Part], used: int) -> None:
+    """There is no sync, since the checksums find what a power cut leaves."""
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(0o700, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(_HEADER.pack(_MAGIC, VERSION, len(parts)))
+            file.writelines(_ROW.pack(len(part), _checksum(name, part)) for part in parts)
+            file.writelines(parts)
+        os.utime(partial, ns=(used, used))
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def _parts(file: BinaryIO, name: str, count: int | None) -> Iterator[bytes]:
+    magic, version, total = _HEADER.unpack(file.read(_HEADER.size))
+    file_size = os.fstat(file.fileno()).st_size
+    if (magic, version) != (_MAGIC, VERSION) or total * _ROW.size > file_size:
+        raise ValueError
+    table = list(_ROW.iter_unpack(file.read(total * _ROW.size)))
+    if file.tell() + sum(size for size, _ in table) != file_size:
+        raise ValueError
+    for size, checksum in table[:count]:
+        if _checksum(name, part := file.read(size)) != checksum:
+            raise ValueError
+        yield part
