@@ -16,6 +16,7 @@ from .drafter import Wish
 from .network import Input, NetworkDrafter
 
 _LONGEST_BACKLOG = 128
+_PROBE_BACKLOG = 8  # all that is kept for a reply whose guesses are hopeless
 
 
 @dataclass
@@ -48,8 +49,7 @@ class MtpDrafter(NetworkDrafter):
     def follow(self, slot: int, sequence: Tokens, kept: range, first_entry: int) -> None:
         super().follow(slot, sequence, kept, first_entry)
         if self._tracks[slot].end < kept.start:  # positions must be consecutive, so start anew
-            self.trim(slot, 0)
-            self._tracks[slot] = _Track(kept.start, kept.start)
+            self._start_anew(slot, kept.start, [])
         track = self._tracks[slot]
         rows = (self._target.hidden_state(first_entry + n) for n in range(len(kept)))
         *inputs, last = track.last_hidden.get(kept.start, self._unknown), *rows
@@ -57,7 +57,9 @@ class MtpDrafter(NetworkDrafter):
             (sequence[p], inputs[p - kept.start]) for p in range(track.end, kept.stop)
         ]
         track.last_hidden = {kept.stop: last}
-        if len(track.backlog) >= _LONGEST_BACKLOG:
+        if self._is_hopeless(slot) and len(track.backlog) > _PROBE_BACKLOG:
+            self._start_anew(slot, track.end - _PROBE_BACKLOG, track.backlog[-_PROBE_BACKLOG:])
+        elif len(track.backlog) >= _LONGEST_BACKLOG:
             self._catch_up(slot)
 
     def copy(self, source: int, empty_slot: int) -> None:
@@ -100,6 +102,12 @@ class MtpDrafter(NetworkDrafter):
 
     def _next_input(self, entry: BatchToken, previous_entry: int) -> Input:
         return Input(entry, self._context.hidden_state(previous_entry))
+
+    def _start_anew(self, slot: int, position: int, backlog: list[tuple[int, np.ndarray]]) -> None:
+        self._memory.trim(slot, 0)
+        self._tracks[slot] = replace(
+            self._tracks[slot], first=position, cached=position, backlog=backlog
+        )
 
     def _take_backlog(self, slot: int, guesses_at: int | None = None) -> list[Input]:
         track = self._tracks[slot]

@@ -10,7 +10,7 @@ from ...native.context import BatchToken, Context
 from ...native.memory import CacheFullError
 from ..tokens import Tokens
 from .drafter import Drafter, Drafts, Guesses, Wish
-from .pace import Acceptance, Costs, best_length, usual_costs
+from .pace import BEST_RATE, HOPELESS_RATE, USUAL_RATE, Acceptance, Costs, best_length, usual_costs
 
 
 class Input(NamedTuple):
@@ -28,7 +28,9 @@ class NetworkDrafter(Drafter):
         self._context, self._vocab_size = context, vocab_size
         self._costs = Costs()
         self._acceptances: dict[int, Acceptance] = {}
-        self._unjudged: dict[int, Guesses] = {}
+        self._unjudged: dict[int, tuple[Guesses, bool]] = {}
+        """Each slot's guesses, and whether they are only a probe."""
+        self._last_rate = USUAL_RATE
 
     def _unread(self, wish: Wish) -> list[Input]:
         """Take what must be read before a guess. It is empty if the drafter cannot guess yet."""
@@ -38,36 +40,53 @@ class NetworkDrafter(Drafter):
         raise NotImplementedError
 
     def begin(self, slot: int) -> None:
-        self._acceptances[slot] = Acceptance()
+        self._acceptances.pop(slot, None)
         self._unjudged.pop(slot, None)
 
     def note_step(self, size: int, seconds: float) -> None:
         self._costs.note_step(size, seconds)
 
     def draft(self, wishes: Sequence[Wish], replies: int) -> Drafts:
-        lengths = {wish.slot: self._length(wish, replies) for wish in wishes}
-        active = [
-            wish
-            for wish in wishes
-            if lengths[wish.slot] or self._acceptances[wish.slot].is_probe_due(len(wish.sequence))
-        ]
+        planned = {wish.slot: self._length(wish, replies) for wish in wishes}
+        lengths = {slot: length for slot, length in planned.items() if length is not None}
+        active = [wish for wish in wishes if wish.slot in lengths]
         try:
             drafts = self._guess(active, lengths)
         except CacheFullError:  # guesses took the last cells, so the model has no room for them
             self.wipe()
             return {}
         for wish in active:
-            self._unjudged[wish.slot] = Guesses(len(wish.sequence), drafts[wish.slot])
+            self._unjudged[wish.slot] = (
+                Guesses(len(wish.sequence), drafts[wish.slot]),
+                not lengths[wish.slot],
+            )
         return {slot: draft for slot, draft in drafts.items() if draft and lengths[slot]}
 
     def follow(self, slot: int, sequence: Tokens, kept: range, first_entry: int) -> None:
-        if (guesses := self._unjudged.pop(slot, None)) and guesses.tokens:
-            self._acceptances[slot].judge(len(guesses.tokens), guesses.right(sequence))
+        guesses, is_probe = self._unjudged.pop(slot, (None, False))
+        if guesses and guesses.tokens:
+            acceptance, right = self._acceptances[slot], guesses.right(sequence)
+            if is_probe:
+                acceptance.judge_probe(guesses.start, bool(right))
+            else:
+                acceptance.judge(len(guesses.tokens), right)
+            self._last_rate = acceptance.rate
 
-    def _length(self, wish: Wish, replies: int) -> int:
-        limit = wish.limit
-        costs = usual_costs(limit) if wish.is_seeded else self._costs.measured(replies, limit)
-        return best_length(self._acceptances[wish.slot].rate, costs)
+    def _is_hopeless(self, slot: int) -> bool:
+        return slot in self._acceptances and self._acceptances[slot].rate < HOPELESS_RATE
+
+    def _length(self, wish: Wish, replies: int) -> int | None:
+        """Return how many guesses to make. 0 is one that stays out of the batch, as a probe."""
+        slot, sequence, limit, is_seeded = wish
+        if slot not in self._acceptances:
+            self._acceptances[slot] = Acceptance(USUAL_RATE if is_seeded else self._last_rate)
+        acceptance = self._acceptances[slot]
+        costs = usual_costs(limit) if is_seeded else self._costs.measured(replies, limit)
+        if length := best_length(acceptance.rate, costs):
+            return length
+        return (
+            0 if acceptance.is_probe_due(len(sequence)) and best_length(BEST_RATE, costs) else None
+        )
 
     def _guess(self, wishes: Sequence[Wish], lengths: dict[int, int]) -> Drafts:
         drafts: Drafts = {wish.slot: [] for wish in wishes}

@@ -3,8 +3,12 @@
 import statistics
 from collections import deque
 
-_MEMORY = 0.95  # what is left of a verdict's weight after each later one
-_LONGEST_REST = 64
+# What is left of a verdict's weight after each later one. Probes are rare, so they forget faster.
+_MEMORY, _PROBE_MEMORY = 0.95, 0.8
+_SHORTEST_REST, _LONGEST_REST = 4, 64
+_PRIOR_WEIGHT = 2
+USUAL_RATE, HOPELESS_RATE, BEST_RATE = 0.75, 0.15, 0.9
+_HOPE = 0.7  # an untried size is taken to be this cheap, against the trend, so that it is tried
 _SAMPLES_NEEDED, _SAMPLES_KEPT = 2, 5
 _LIFETIME = 512  # steps, after which the context has grown and the times are measured again
 # As shares of a step with no guess, for a reply whose batches must not depend on a clock.
@@ -14,9 +18,9 @@ _USUAL_CHECK, _USUAL_PASS = 0.35, 0.1
 class Acceptance:
     """How likely one reply's next guess is to be right."""
 
-    def __init__(self) -> None:
-        self._right, self._judged = 1.5, 2.0
-        self._rest = self._next_probe = 0
+    def __init__(self, prior: float = USUAL_RATE) -> None:
+        self._right, self._judged = prior * _PRIOR_WEIGHT, float(_PRIOR_WEIGHT)
+        self._rest, self._next_probe = _SHORTEST_REST, 0
 
     @property
     def rate(self) -> float:
@@ -25,15 +29,21 @@ class Acceptance:
     def judge(self, guessed: int, right: int) -> None:
         """The guesses after a wrong one say nothing."""
         for verdict in ([True] * right + [False])[:guessed]:
-            self._right = self._right * _MEMORY + verdict
-            self._judged = self._judged * _MEMORY + 1
-        self._rest = 0 if right else min(2 * self._rest + 1, _LONGEST_REST)
+            self._add(verdict, _MEMORY)
+
+    def judge_probe(self, position: int, is_right: bool) -> None:
+        self._add(is_right, _PROBE_MEMORY)
+        rest = self._rest // 2 if is_right else self._rest * 2
+        self._rest = min(max(rest, _SHORTEST_REST), _LONGEST_REST)
+        self._next_probe = position + self._rest
 
     def is_probe_due(self, position: int) -> bool:
         """While drafts do not pay, a lone guess is judged now and then, outside the batch."""
-        if is_due := position >= self._next_probe:
-            self._next_probe = position + self._rest
-        return is_due
+        return position >= self._next_probe
+
+    def _add(self, verdict: bool, memory: float) -> None:
+        self._right = self._right * memory + verdict
+        self._judged = self._judged * memory + 1
 
 
 class Costs:
@@ -54,15 +64,17 @@ class Costs:
         self._passes.append(seconds)
 
     def measured(self, replies: int, limit: int) -> list[float]:
-        """The cost of each length from 0. One never tried is taken to be free, so that it is."""
+        """Return the cost of each length from 0."""
         known = {n: min(s) for n, s in self._steps.items() if len(s) >= _SAMPLES_NEEDED}
-        if replies not in known:
+        if (plain := known.get(replies)) is None:
             return [1.0]
-        step, one_pass, costs = known[replies], statistics.median(self._passes), []
-        for length in range(limit + 1):
-            step = known.get(replies * (1 + length), step)
-            costs.append(step + length * one_pass)
-        return costs
+        steps, slope = [plain], 0.0
+        for length in range(1, limit + 1):
+            if step := known.get(replies * (1 + length)):
+                slope = max(step - plain, 0) / length
+            steps.append(step or steps[-1] + _HOPE * slope)
+        one_pass = statistics.median(self._passes)
+        return [step + length * one_pass for length, step in enumerate(steps)]
 
 
 def usual_costs(limit: int) -> list[float]:

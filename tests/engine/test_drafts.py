@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from glmtool.chat import Chat, Hardware, Sampling
+from glmtool.convert import convert
 from glmtool.engine import loading
 from glmtool.engine.drafts import pace
 from glmtool.engine.drafts.pace import Acceptance, Costs, best_length, usual_costs
 from glmtool.modelfile.model_file import open_whole_model
 from glmtool.report import GlmtoolError
-from tests.support import judges, mtp, published
+from tests.support import judges, mtp, published, reference
 from tests.support.decoding import Benches
 
 TEXT = np.random.default_rng(0).integers(0, 256, 1500).tolist()
@@ -76,6 +77,21 @@ def test_replies_are_the_same_under_forks_and_crowding(drafting, case, source):
     # The small model is the 4.5 one. It is wrong about the others, which tests the rollback.
     if source != "small" or case == "4.5":
         assert sum(each.drafted_tokens for each in generations) > 100
+
+
+@pytest.mark.parametrize("case", mtp.FAMILIES)
+def test_a_useless_layer_is_seldom_run(tmp_path, monkeypatch, case):
+    mtp.add_mtp_shard(tmp_path, reference.saved(tmp_path, case))
+    with Benches(convert(tmp_path, tmp_path, outtype="f32").files[0].path, mtp=True) as benches:
+        bench, read = benches(mtp=True), []
+        decode = bench.drafter._context.decode
+        counting = lambda entries, hidden: read.extend(entries) or decode(entries, hidden)  # noqa: E731
+        monkeypatch.setattr(bench.drafter._context, "decode", counting)
+        assert (
+            bench.run(TEXT[:9], max_tokens=300).tokens
+            == benches().run(TEXT[:9], max_tokens=300).tokens
+        )
+    assert len(read) < 150 and sum(entry.wants_logits for entry in read) < 20
 
 
 def test_sampling_keeps_its_distribution(drafting):
@@ -191,9 +207,9 @@ def test_useless_guesses_are_soon_rare_and_good_ones_come_back():
     for position in range(1000):
         if acceptance.is_probe_due(position):
             probes += 1
-            acceptance.judge(1, 0)
+            acceptance.judge_probe(position, False)
     assert probes < 25
     for position in range(1000, 1150):
         if acceptance.is_probe_due(position):
-            acceptance.judge(1, 1)
+            acceptance.judge_probe(position, True)
     assert best_length(acceptance.rate, usual_costs(15)) > 0

@@ -20,11 +20,17 @@ from .measure import GLMTOOL, Target, peer_program, running
 _WIDTH, _ROWS, _LAYERS, _EXPERTS, _EXPERT_WIDTH = 2048, 32768, 24, 16, 768
 _RATES = {"high": 0.9, "low": 0.5, "useless": 0.0}
 _CYCLE = 10_000  # tokens for each rate, after those of the tokenizer
-_REPLY_TOKENS = 160
+_REPLY_TOKENS = 100
 
 
 def mtp(options: argparse.Namespace, scratch: Path) -> list[Target]:
-    model = convert(_checkpoint(scratch), scratch, outtype="q4_k_m").files[0].path
+    """F16 is bound by memory. On few cores, a small type is bound by arithmetic instead."""
+    files = convert(_checkpoint(scratch), scratch, outtype="f16,q4_k_m").files
+    return [target for file in files for target in _beside_the_peer(options, file.path)]
+
+
+def _beside_the_peer(options: argparse.Namespace, model: Path) -> list[Target]:
+    label = model.stem.rpartition("-")[2]
     same = ["-m", model, "-c", "4096", "--parallel", "1", "-t", str(decode_threads())]
     peer = [peer_program(options.llama_cpp, "llama-server"), *same, "--spec-type", "draft-mtp"]
     peers = {f"llama-server, {n} ahead": [*peer, "--spec-draft-n-max", n] for n in "13"}
@@ -35,14 +41,19 @@ def mtp(options: argparse.Namespace, scratch: Path) -> list[Target]:
         urls = {name: stack.enter_context(running(each))[0] for name, each in commands.items()}
         for cycle, kind in enumerate(_RATES):
             names = ["auto", "none", *(peers if _RATES[kind] else ())]
-            starts = (_first_of(cycle) + run * _REPLY_TOKENS for run in range(2 * options.runs))
+            starts = (_first_of(cycle) + run * _REPLY_TOKENS for run in range(1 + options.runs))
             _, *rounds = ({name: _speed(urls[name], start) for name in names} for start in starts)
             speeds = {name: statistics.median(each[name] for each in rounds) for name in names}
-            print(f"{kind}: " + "; ".join(f"{name} {speeds[name]:.1f} tokens/s" for name in names))
+            print(
+                f"{label}, {kind}: "
+                + "; ".join(f"{name} {speeds[name]:.1f} tokens/s" for name in names)
+            )
             rival = max(names[2:] or ["none"], key=speeds.__getitem__)
             ratio = statistics.median(each["auto"] / each[rival] for each in rounds)
             least = 1 if _RATES[kind] else 0.97
-            targets.append(Target(f"mtp: {kind}, against {rival}", ratio, "x", at_least=least))
+            targets.append(
+                Target(f"mtp: {label}, {kind}, against {rival}", ratio, "x", at_least=least)
+            )
     return targets
 
 
