@@ -7,13 +7,16 @@ import pytest
 
 from glmtool.chat import Chat, Hardware, Sampling
 from glmtool.convert import convert
-from glmtool.engine import loading
+from glmtool.engine import loading, stored
 from glmtool.engine.drafts import pace
 from glmtool.engine.drafts.pace import Acceptance, Costs, best_length, usual_costs
 from glmtool.modelfile.model_file import open_whole_model
 from glmtool.report import GlmtoolError
 from tests.support import judges, mtp, published, reference
 from tests.support.decoding import Benches
+
+from .test_cache import assert_as_cold
+from .test_stored import process
 
 TEXT = np.random.default_rng(0).integers(0, 256, 1500).tolist()
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -92,6 +95,27 @@ def test_a_useless_layer_is_seldom_run(tmp_path, monkeypatch, case):
             == benches().run(TEXT[:9], max_tokens=300).tokens
         )
     assert len(read) < 150 and sum(entry.wants_logits for entry in read) < 20
+
+
+@pytest.mark.parametrize("case", ["4.5", "5.3-flash"])
+def test_the_mtp_layers_cache_is_stored_too(tmp_path, monkeypatch, case):
+    model, judge = mtp.with_a_good_layer(tmp_path / "model", case)
+    monkeypatch.setattr(stored, "BLOCK_TOKENS", 32)
+    with Benches(model, mtp=True) as benches:
+        with process(benches, tmp_path / "cache", mtp=True) as first:
+            prompt = [*first.run(TEXT[:80]).sequence, *TEXT[80:90]]
+        with process(benches, tmp_path / "cache", mtp=True) as later:
+            found = first_guesses(later.drafter, monkeypatch)
+            generation = later.run(prompt)
+        with process(benches, tmp_path / "cache") as without:
+            assert_as_cold(benches, without.run(prompt))
+            without.run(TEXT[100:200])
+        with process(benches, tmp_path / "cache", mtp=True) as later:
+            assert later.run(TEXT[100:200], max_tokens=30).drafted_tokens > 5
+    assert generation.cached_tokens == 91
+    expected = judge(list(generation.sequence))[[*found]]
+    # One position's hidden state is not stored.
+    assert np.abs(np.array([*found.values()]) - expected).mean() < 0.01 * expected.std()
 
 
 def test_sampling_keeps_its_distribution(drafting):

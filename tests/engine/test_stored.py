@@ -13,11 +13,10 @@ from glmtool.engine import cache, stored
 from glmtool.storage.disk import shelf as shelves
 from glmtool.storage.disk.shelf import Shelf
 from tests.conftest import Recorder
-from tests.support import mtp, portable
+from tests.support import portable
 from tests.support.decoding import Benches
 
 from .test_cache import TEXT, assert_as_cold, bench, path  # noqa: F401
-from .test_drafts import first_guesses
 
 
 @contextmanager
@@ -84,27 +83,6 @@ def test_a_damaged_entry_is_a_miss(bench, tmp_path):  # noqa: F811
         at = int(random.integers([8, 16, 60, len(data)][trial % 4]))
         data[at] ^= 1 << random.integers(8)
         victim.write_bytes(data[:at] if trial > 4 else data)
-
-
-@pytest.mark.parametrize("case", ["4.5", "5.3-flash"])
-def test_the_mtp_layers_cache_is_stored_too(tmp_path, monkeypatch, case):
-    model, judge = mtp.with_a_good_layer(tmp_path / "model", case)
-    monkeypatch.setattr(stored, "BLOCK_TOKENS", 32)
-    with Benches(model, mtp=True) as benches:
-        with process(benches, tmp_path / "cache", mtp=True) as first:
-            prompt = [*first.run(TEXT[:80]).sequence, *TEXT[80:90]]
-        with process(benches, tmp_path / "cache", mtp=True) as later:
-            found = first_guesses(later.drafter, monkeypatch)
-            generation = later.run(prompt)
-        with process(benches, tmp_path / "cache") as without:
-            assert_as_cold(benches, without.run(prompt))
-            without.run(TEXT[100:200])
-        with process(benches, tmp_path / "cache", mtp=True) as later:
-            assert later.run(TEXT[100:200], max_tokens=30).drafted_tokens > 5
-    assert generation.cached_tokens == 91
-    expected = judge(list(generation.sequence))[[*found]]
-    # One position's hidden state is not stored.
-    assert np.abs(np.array([*found.values()]) - expected).mean() < 0.01 * expected.std()
 
 
 @pytest.fixture
