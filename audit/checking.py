@@ -96,7 +96,11 @@ class Checker:
     def find_repairs(self, model: ModelFile) -> CheckedModel:
         """Run the quick rules. The result has their findings, and the metadata as repaired."""
         checked = CheckedModel(model, deep=self.deep, reporter=self.reporter)
-        if not checked.is_model:
+        if (projector := self.options.mmproj) and checked.is_model:
+            checked.projector = open_model(find_gguf(projector, None, self.reporter))
+        if checked.is_projector:
+            checked.unchecked.append("what it computes, and its fit to a model that is elsewhere.")
+        elif not checked.is_model:
             checked.unchecked.append("anything but its structure, since it holds no model's keys.")
         elif (source := self.options.source) is None:
             checked.unchecked.append("agreement with its checkpoint. --source compares them.")

@@ -65,6 +65,8 @@ class CheckedModel(ModelFile):
         self.header = model.header
         self.deep, self.reporter = deep, reporter
         self.reference: Reference | None = None
+        self.projector: ModelFile | None = None
+        """The one that the user has named."""
         self.findings: list[Finding] = []
         self.unchecked: list[str] = []
         self.answers: dict[object, Any] = {}

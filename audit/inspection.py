@@ -15,6 +15,7 @@ from ..eog.review import explain_stops
 from ..markup.derive import choose_format
 from ..markup.spelling import examples
 from ..modelfile.model_file import ModelFile, open_model
+from ..modelfile.projector import misfit, projector_kind, projectors_of
 from ..modelfile.resolve import find_gguf
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
 from ..storage.files import File
@@ -52,6 +53,17 @@ class ReplyMarkup:
     """True if the syntax of calls is glmtool's own, which the system message then describes."""
 
 
+@dataclass(frozen=True)
+class ProjectorSummary:
+    """A vision projector's design, its tower's sizes, and the width of the model that it is for."""
+
+    kind: str | None
+    layers: int | None
+    width: int | None
+    patch_size: int | None
+    model_width: int | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
     """What `inspect` reads from a GGUF's header."""
@@ -71,6 +83,10 @@ class Inspection:
     pre_tokenizer: str | None
     reply_format: str | None
     reply_markup: ReplyMarkup | None = None
+    projector: ProjectorSummary | None = None
+    """Set if this file is a projector."""
+    projector_file: str | None = None
+    """The projector beside this model that chat would use."""
     stop_tokens: tuple[StopSummary, ...]
     template: str | None
     tensors: tuple[TensorSummary, ...]
@@ -108,6 +124,7 @@ def inspect(
     template = header.get(Keys.Tokenizer.CHAT_TEMPLATE, str)
     stops = _stop_table(model, reporter)
     format = choose_format(model.template, model.vocab.added, [s.text for s in stops]).format
+    own = projectors_of(model) if model.is_local and model.is_model else []
     return Inspection(
         files=tuple(str(shard.file) for shard in model.shards),
         name=header.get(Keys.General.NAME, str),
@@ -123,6 +140,8 @@ def inspect(
         pre_tokenizer=header.get(Keys.Tokenizer.PRE, str),
         reply_format=format.name if template else None,
         reply_markup=ReplyMarkup(*examples(format), format.is_generic) if template else None,
+        projector=_projector_summary(model) if model.is_projector else None,
+        projector_file=next((str(each) for each in own if not misfit(model, each)), None),
         stop_tokens=stops,
         template=template,
         tensors=tensors,
@@ -163,6 +182,12 @@ def open_described(file: str | Path | File, revision: str | None, reporter: Repo
 def file_type_name(number: int | None) -> str | None:
     names = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
     return None if number is None else names.get(number) or f"type {number}"
+
+
+def _projector_summary(file: ModelFile) -> ProjectorSummary:
+    keys = Keys.ClipVision
+    sizes = (keys.BLOCK_COUNT, keys.EMBEDDING_LENGTH, keys.PATCH_SIZE, keys.PROJECTION_DIM)
+    return ProjectorSummary(projector_kind(file), *map(file.integer, sizes))
 
 
 def _stop_table(model: ModelFile, reporter: Reporter) -> tuple[StopSummary, ...]:

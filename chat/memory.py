@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from ..engine.tokens import token_array
 from ..markup.messages import ChatItem
+from ..markup.pictures import PICTURES
 from ..markup.splice import Written
 from .notebook import Notebook
 
@@ -92,6 +93,8 @@ def _extended(conversation: HistoryKey, message: ChatItem) -> HistoryKey:
     digest, defaults = conversation
     calls = [_without_defaults(c["function"], defaults) for c in message.get("tool_calls", ())]
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
+    for offset, picture in message.get(PICTURES, ()):
+        digest = _digest(digest, str(offset), picture.digest.hex())
     return HistoryKey(_digest(digest, message["role"], _canonical(calls), content), defaults)
 
 

@@ -14,6 +14,7 @@ from ..markup.formats import PLAIN
 from ..markup.grammar import Constraint
 from ..markup.grammar.builder import build_grammar
 from ..markup.messages import Message
+from ..markup.pictures import See
 from ..markup.prompt import Renderer
 from ..markup.reply import ReplyParser
 from ..markup.syntax import Format
@@ -45,6 +46,8 @@ class Setup:
     sampling: Sampling
     context_size: int
     parse_special: bool
+    see: See | None = None
+    """Set if the model has a projector."""
 
 
 class Planner:
@@ -68,7 +71,7 @@ class Planner:
         self._markers = {m: vocab.added[m] for m in format.markers if m in vocab.added}
         self._markup = renderer.tokens if renderer else vocab.control
         self.tokenizer = Tokenizer(model, vocab, self._markup, parse_special=parse_special)
-        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size, notebook)
+        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size, notebook, setup.see)
         # What a model writes between its role and its answer. The template puts it back.
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
 
@@ -166,6 +169,7 @@ class Planner:
             logit_bias=request.logit_bias,
             alternatives=request.alternatives,
             prompt_scores=[] if request.scores_prompt else None,
+            tiles=prompt.tiles,
             snapshots={len(prompt.ids) - UNSETTLED},
             # Templates may drop every thought after the user's message, so that checkpoint lasts.
             is_landmark=bool(prompt.messages) and prompt.messages[-1]["role"] == "user",

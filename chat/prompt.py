@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from ..engine import require_room
 from ..engine.tokenizer import Tokenizer
 from ..engine.tokens import Tokens, shared_length, token_array
+from ..engine.vision import PlacedTile, place_tiles
 from ..markup.mending import mended
 from ..markup.messages import ChatItem, Message, Prefill, read_messages
+from ..markup.pictures import Picture, See
 from ..markup.prefill import with_open_reply
 from ..markup.prompt import Renderer
 from ..markup.splice import Written
-from ..report import GlmtoolError, UnsupportedError
+from ..report import GlmtoolError, InputError, UnsupportedError
 from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .events import Reply
@@ -30,6 +33,7 @@ class Prompt:
     conversation: HistoryKey | None = None
     """The key under which the reply to this prompt will be remembered."""
     prefill: Prefill | None = None
+    tiles: Sequence[PlacedTile] = ()
     prefix_length: int = 0
     """How many tokens were put before a text that has no template."""
 
@@ -43,10 +47,12 @@ class Prompter:
         tokenizer: Tokenizer,
         context_size: int,
         notebook: Notebook | None,
+        see: See | None,
     ) -> None:
         """If `renderer` is None, the messages are joined into a text to continue."""
         self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
         self._memory, self._tool_order = ReplyMemory(notebook), ToolOrder(notebook)
+        self._see = see if renderer else None
         self.abandoned = AbandonedCalls()
 
     def from_messages(
@@ -58,7 +64,8 @@ class Prompter:
     ) -> Prompt:
         """`room` is the most tokens allowed. By default it is the context's size."""
         room, renderer = room or self._context_size, self._renderer
-        messages = read_messages(mended(self.abandoned.removed_from(history)))
+        see = self._see and cache(self._see)
+        messages = read_messages(mended(self.abandoned.removed_from(history), see), see)
         if renderer is None:
             if tools or any("tool_calls" in message for message in messages):
                 raise UnsupportedError(
@@ -83,7 +90,10 @@ class Prompter:
         )
         # As in transformers, a BOS is the template's to write. Adding one here could double it.
         ids = self._tokenizer.encode_prompt(parts, room)
-        return Prompt(ids, messages, None if prefill else conversation, prefill)
+        if ids[-1] < 0:
+            raise InputError("The prompt ends with an image, so there is nothing to continue.")
+        tiles = place_tiles(ids, [part for part in parts if isinstance(part, Picture)])
+        return Prompt(ids, messages, None if prefill else conversation, prefill, tiles)
 
     def from_text(self, text: str, room: int | None = None) -> Prompt:
         room = room or self._context_size

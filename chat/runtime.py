@@ -20,6 +20,7 @@ from ..storage.disk.shelf import Shelf
 from . import defaults
 from .notebook import Notebook
 from .planner import Planner, Setup
+from .seeing import choose_projector, load_vision
 
 
 class Runtime:
@@ -36,9 +37,10 @@ class Runtime:
         spare_slots: int = 0,
     ) -> None:
         trial.worker.start()  # it starts up, and then does the dry run, while the file is read
-        file = open_whole_model(fetch_gguf(path, reporter))
+        file = open_whole_model(fetch_gguf(path, reporter, mmproj=options.finds_projector))
         small = options.draft_model and open_whole_model(fetch_gguf(options.draft_model, reporter))
         shelf = options.cache_dir and Shelf(options.cache_dir, options.cache_bytes, reporter)
+        projector = choose_projector(file, options, reporter)
         loader = Loader(
             file,
             devices,
@@ -47,6 +49,7 @@ class Runtime:
             parallel=parallel,
             spare_slots=spare_slots,
             drafts=plan_drafts(file, small or None, options),
+            reserved=projector.memory if projector else 0,
         )
         if loader.drafts.small:
             require_same_vocabulary(file, loader.drafts.small)
@@ -62,6 +65,7 @@ class Runtime:
             self._context = context = loader.context(model, is_storable=bool(shelf))
             stack.callback(context.close)
             stop_ids = defaults.stop_ids(header, vocab, template, model, reporter)
+            vision = projector and load_vision(projector, context, options, stack, reporter)
             self.setup = Setup(
                 vocab=vocab,
                 template=template,
@@ -70,6 +74,7 @@ class Runtime:
                 sampling=sampling,
                 context_size=self._context.size,
                 parse_special=options.parse_special,
+                see=vision.see if vision else None,
             )
             drafter = load_drafter(loader.drafts, context, stop_ids, stack)
             store = notebook = None
@@ -88,9 +93,12 @@ class Runtime:
                 drafter=drafter,
                 longest_draft=loader.drafts.limit,
                 store=store,
+                vision=vision,
             )
             stack.callback(self.engine.cache.save_all)
             stack.callback(self.engine.cancel_all)
+            if vision and projector:
+                reporter.notice(f"Images are read by {projector.file.path.name}.")
             self._describe(model, loader, reporter)
             self._resources = stack.pop_all()
 

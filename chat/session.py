@@ -22,6 +22,7 @@ class Chat:
     `gpu_layers` is by default as many as fit, and `hardware` says more about what goes where.
     `lookup` drafts tokens from the context, which speeds up a reply that quotes it. `spec_type`,
     `draft_model` and `draft_max` choose other drafts. `cache_dir` keeps the cache on disk.
+    `mmproj` names the projector for images. By default the model's own is found, if `vision` is on.
 
     `template` is Jinja source that replaces the model's. A model with no template continues the
     messages' text. `format` names the reply format, which by default the template's markup decides.
@@ -40,6 +41,9 @@ class Chat:
         spec_type: str = "auto",
         draft_model: str | Path | None = None,
         draft_max: int | None = None,
+        mmproj: str | Path | None = None,
+        vision: bool = True,
+        image_max_tokens: int | None = None,
         cache_dir: str | Path | None = None,
         cache_size: int | str = "20G",
         template: str | None = None,
@@ -56,6 +60,9 @@ class Chat:
             spec_type=spec_type,
             draft_model=draft_model,
             draft_max=draft_max,
+            mmproj=mmproj,
+            vision=vision,
+            image_max_tokens=image_max_tokens,
             cache_dir=Path(cache_dir).expanduser() if cache_dir else None,
             cache_size=cache_size,
             template=template,
@@ -71,6 +78,11 @@ class Chat:
     @property
     def has_template(self) -> bool:
         return self._runtime.setup.template is not None
+
+    @property
+    def sees(self) -> bool:
+        """True if it has a projector, and so takes images."""
+        return self._runtime.setup.see is not None
 
     @property
     def format(self) -> str:

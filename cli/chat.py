@@ -32,6 +32,9 @@ class Question:
     messages: Annotated[
         Path | None, Flag("--messages FILE", "A history in OpenAI's shape. - is stdin.")
     ] = None
+    images: Annotated[
+        Sequence[Path], Flag("--image FILE", "Show this image with the question.", repeats=True)
+    ] = ()
     tools: Annotated[
         Path | None, Flag("--tools FILE", "Declare these tools. None is ever run.")
     ] = None
@@ -83,6 +86,7 @@ def chat(
     from ..chat import Chat
     from ..chat.request import ReplyKeywords, Request
     from ..markup.formats import named_format
+    from ..storage.image import data_url
     from . import inputs
     from .conversation import Conversation
 
@@ -104,20 +108,23 @@ def chat(
         thinking=thinking,
         template_arguments=template.arguments(),
     )
+    images = [data_url(path) for path in question.images]
     Request(**request)  # a mistake should not have to wait for a download
     named_format(options.format)
     options = template.applied_to(options)
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
     prompt = _prompt(question, awaits_reply, terminal)
-    path = gguf_path(name, named.revision, terminal)
+    path = gguf_path(name, named.revision, terminal, mmproj=options.finds_projector)
     options = with_draft_path(options, terminal)
     with Chat(path, **vars(options), **vars(devices), reporter=terminal) as loaded:
         display = _display(
             appearance, is_prose=loaded.has_template and request.get("schema") is None
         )
         conversation = Conversation(loaded, history, request, display, terminal)
-        if prompt is not None:
-            conversation.answer({"role": "user", "content": prompt})
+        for image in images:
+            conversation.attach_image(image)
+        if prompt is not None or (images and awaits_reply):
+            conversation.answer(conversation.question(prompt or ""))
         elif awaits_reply:
             conversation.answer()
         else:

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import Any
 
 from ..chat import Chat, Content, Reply, ToolCall
 from ..chat.request import ReplyKeywords
 from ..markup.messages import Message
+from ..markup.pictures import image_part
+from ..report import UnsupportedError
 from .display import PlainDisplay
 from .terminal import Terminal
 
@@ -25,9 +28,24 @@ class Conversation:
         self._new_display, self._terminal = new_display, terminal
         self._messages = list(opening)
         self._system = [message for message in opening[:1] if message["role"] == "system"]
+        self._attached: list[Any] = []
 
     def clear(self) -> None:
-        self._messages = list(self._system)
+        self._messages, self._attached = list(self._system), []
+
+    def attach_image(self, url: str) -> None:
+        """Show an image with the next question."""
+        if not self._chat.sees:
+            raise UnsupportedError(
+                "This model reads only text.", "If it has a projector, name that with --mmproj."
+            )
+        self._attached.append(image_part(url))
+
+    def question(self, text: str) -> Message:
+        """Return the user's message, with whatever has been attached since the last one."""
+        attached, self._attached = self._attached, []
+        content = [*attached, {"type": "text", "text": text}] if attached else text
+        return {"role": "user", "content": content}
 
     def answer(self, *news: Message) -> Sequence[ToolCall]:
         """Stream the reply. If Ctrl-C cuts it short, what was shown stays in the history."""

@@ -57,7 +57,7 @@ def _summary(result: "Conversion") -> list[str]:
     lines += [f"Parameters    {result.parameters:,}"] if result.parameters else []
     for stop in result.stop_tokens:
         lines.append(f"Stops on      {stop.text} ({stop.id}): {'; '.join(stop.reasons)}")
-    for file in result.files:
+    for file in filter(None, [*result.files, result.projector]):
         lines.append(f"Would write   {file.path}: {_contents(file)}")
         fallbacks = Counter((t.fallback_from, t.type) for t in file.tensors if t.fallback_from)
         for (wanted, given), count in fallbacks.items():

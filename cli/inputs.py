@@ -8,7 +8,9 @@ from typing import Any
 
 from ..chat.choice import schema_of
 from ..chat.request import ReplyKeywords
+from ..markup.mending import mended
 from ..markup.messages import read_messages
+from ..markup.pictures import Picture
 from ..markup.tools import read_tools
 from ..report import (
     InputError,
@@ -51,7 +53,7 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
     if not (isinstance(document, dict) and "messages" in document):
         messages = [document] if isinstance(document, dict) else document
         with located(path):
-            read_messages(messages)
+            _require_readable(messages)
         return messages, ReplyKeywords()
     given = (key for key, value in document.items() if value is not None)
     if unused := [excerpt(key) for key in given if key not in _REQUEST_KEYS]:
@@ -62,7 +64,7 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
         schema=schema_of(document.get("response_format") or {"type": "text"}),
     )
     with located(path):  # now, and not after the model has loaded
-        read_messages(document["messages"])
+        _require_readable(document["messages"])
         read_tools(options.get("tools", ()))
     return document["messages"], options
 
@@ -87,6 +89,15 @@ def read_schema(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a JSON Schema, which is an object.")
     return document
+
+
+def _require_readable(messages: Any) -> None:
+    """Images pass, since only the model can tell whether it reads them."""
+
+    def see(url: str) -> Picture:
+        return Picture(b"", b"", (), ())
+
+    read_messages(mended(messages, see), see)
 
 
 def _piped() -> bytes:

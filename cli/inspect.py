@@ -73,6 +73,12 @@ def _summary(found: "Inspection") -> list[str]:
     if markup := found.reply_markup:
         generic = " (generic: the system message teaches it)" * markup.is_generic
         facts |= {"A thought": markup.thought, "A call": markup.call and markup.call + generic}
+    facts["Projector"] = found.projector_file
+    if tower := found.projector:
+        facts["Projector"] = f"{tower.kind}, for a model of width {tower.model_width}"
+        facts["Tower"] = (
+            f"{tower.layers} layers of width {tower.width}, on patches of {tower.patch_size} pixels"
+        )
     stops = [
         (stop.text, str(stop.id), "yes" if stop.llama_cpp_stops else "NO", "; ".join(stop.sources))
         for stop in found.stop_tokens

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
@@ -12,6 +13,7 @@ from ..chat import ContextFullError, ToolCall
 from ..markup.messages import Message
 from ..report import GlmtoolError
 from ..storage.disk.places import state_folder
+from ..storage.image import data_url
 from .conversation import Conversation
 from .terminal import Terminal, write_aside
 
@@ -43,8 +45,10 @@ def converse(conversation: Conversation, terminal: Terminal) -> None:
                 case "/clear":
                     conversation.clear()
                     terminal.notice("The conversation starts over.")
+                case line if line.startswith("/image "):
+                    _attach_image(conversation, line.removeprefix("/image "), terminal)
                 case _:  # other words with a slash, such as /nothink, are for the model
-                    calls = _take_turn(conversation, [{"role": "user", "content": text}], terminal)
+                    calls = _take_turn(conversation, [conversation.question(text)], terminal)
                     while calls:
                         results = _ask_for_results(session, calls, conversation)
                         calls = _take_turn(conversation, results, terminal)
@@ -52,6 +56,13 @@ def converse(conversation: Conversation, terminal: Terminal) -> None:
             continue
         except EOFError:
             return
+
+
+def _attach_image(conversation: Conversation, name: str, terminal: Terminal) -> None:
+    try:
+        conversation.attach_image(data_url(Path(name.strip()).expanduser()))
+    except GlmtoolError as error:
+        terminal.error(str(error))
 
 
 def _take_turn(

@@ -67,16 +67,16 @@ def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
     return replace(options, draft_model=gguf_path(str(name), None, reporter)) if name else options
 
 
-def gguf_path(name: str, revision: str | None, reporter: Reporter) -> Path:
+def gguf_path(name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
     from ..modelfile.resolve import open_gguf_or_source
 
-    if isinstance(found := open_gguf_or_source(name, revision, reporter), Path):
+    if isinstance(found := open_gguf_or_source(name, revision, reporter, mmproj=mmproj), Path):
         return found
     from ..convert.cache import convert_once
 
     try:
-        return convert_once(found, reporter)
+        return convert_once(found, reporter, mmproj=mmproj)
     except NeedsOptionError as error:
         remedy = f"{error.remedy} That is an option of `glmtool convert`."
         raise NeedsOptionError(error.cause, remedy) from error

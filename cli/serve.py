@@ -38,7 +38,7 @@ def serve(
         ".gguf"
     )
     serve_model(
-        gguf_path(name, named.revision, terminal),
+        gguf_path(name, named.revision, terminal, mmproj=options.finds_projector),
         replace(server, alias=alias),
         with_draft_path(options, terminal),
         devices,

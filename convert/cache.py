@@ -16,6 +16,7 @@ from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
 from .deliver import deliver
 from .from_checkpoint import read_checkpoint
 from .plan import make_plan
+from .projector import PREFIX, has_projector, read_projector
 
 OUTPUT_VERSION = 1
 """Raise this whenever the same checkpoint converts to other bytes, so that caches are renewed."""
@@ -27,29 +28,40 @@ _SETTINGS_FILE = re.compile(
 
 
 def cached_conversion(
-    source: str | Path, *, revision: str | None = None, reporter: Reporter | None = None
+    source: str | Path,
+    *,
+    revision: str | None = None,
+    mmproj: bool = False,
+    reporter: Reporter | None = None,
 ) -> Path:
     """Return a GGUF of a folder or Hub id, in its own precision. The first call converts it.
 
     It is converted again when a file that the conversion reads changes, or `OUTPUT_VERSION` does.
-    The older file is then removed.
+    The older file is then removed. With `mmproj`, a model that sees gets its projector beside it.
     """
     reporter = reporter or Reporter()
-    return convert_once(open_source(source, revision, reporter), reporter)
+    return convert_once(open_source(source, revision, reporter), reporter, mmproj=mmproj)
 
 
-def convert_once(source: Source, reporter: Reporter) -> Path:
+def convert_once(source: Source, reporter: Reporter, *, mmproj: bool = False) -> Path:
     """Do the work of `cached_conversion` for a source that is already open."""
     checkpoint = open_checkpoint(SourceOptions(source=source.location), reporter, source)
     models, name = cache_folder() / "models", _file_name(checkpoint)
-    if path := next(models.glob(f"*/{name}"), None):  # another revision may have the same files
-        return path
     place = _origin(source) + (f"@{source.revision}" if source.is_remote else "")
-    path = models / f"{source.name}-{_digest(place)}" / name
-    plan = make_plan(read_checkpoint(checkpoint, ContentOptions(), reporter), [], reporter)
-    reporter.notice(f"Converting {source.location} once, to {path}.")
-    deliver(plan, WriteOptions(output=path, force=True), reporter)
-    for outdated in set(path.parent.glob("*.gguf")) - {path}:
+    # Another revision may have the same files.
+    path = next(models.glob(f"*/{name}"), models / f"{source.name}-{_digest(place)}" / name)
+    projector = path.with_name(PREFIX + name)
+    lacks_projector = mmproj and not projector.exists() and has_projector(checkpoint)
+    if path.exists() and not lacks_projector:
+        return path
+    model = read_checkpoint(checkpoint, ContentOptions(mmproj=mmproj), reporter)
+    contents = {} if path.exists() else {path: model}
+    contents |= {projector: read_projector(checkpoint, model, reporter)} if lacks_projector else {}
+    for output, content in contents.items():
+        plan = make_plan(content, [], reporter)
+        reporter.notice(f"Converting {source.location} once, to {output}.")
+        deliver(plan, WriteOptions(output=output, force=True), reporter)
+    for outdated in set(path.parent.glob("*.gguf")) - {path, projector}:
         outdated.unlink(missing_ok=True)
     return path
 

@@ -11,10 +11,11 @@ from ..system.resources import usable_cores
 from .checkpoint.checkpoint import open_checkpoint
 from .cluster import HandOff, hand_off_to_cluster
 from .content import ModelContent
-from .deliver import deliver
+from .deliver import deliver, first_path, require_deliverable
 from .from_checkpoint import read_checkpoint
 from .from_gguf import gguf_content
 from .mixes import Outputs, read_outputs
+from .projector import beside, plan_projector, read_projector
 from .result import Conversion
 from .search.saving import require_savable, save_recipe
 from .search.searching import plan_outputs
@@ -30,7 +31,10 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
     hand_off = hand_off_to_cluster(convert_checkpoint, options, reporter)
     writes_all = not (options.write.dry_run or options.write.share or hand_off)
     content = read_checkpoint(checkpoint, options.content, reporter, read_ahead=writes_all)
-    return _write(content, outputs, options, hand_off, reporter)
+    # Of several workers, only the first writes the projector.
+    sees = options.content.mmproj and (options.write.share or (1,))[0] == 1
+    projector = read_projector(checkpoint, content, reporter) if sees else None
+    return _write(content, outputs, options, hand_off, reporter, projector)
 
 
 def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
@@ -49,6 +53,7 @@ def _write(
     options: ConvertOptions | QuantizeOptions,
     hand_off: HandOff | None,
     reporter: Reporter,
+    projector: ModelContent | None = None,
 ) -> Conversion:
     search, write = options.search, options.write
     content = content.also_reading(input_paths(options))
@@ -63,4 +68,13 @@ def _write(
     )
     if recipe and not (write.dry_run or write.share):
         save_recipe(plan, recipe, write.force, reporter)
-    return deliver(plan, write, reporter, hand_off)
+    if projector is None:
+        return deliver(plan, write, reporter, hand_off)
+    its_plan, its_place = (
+        plan_projector(projector, outputs.mixes, reporter),
+        beside(first_path(plan, write), write),
+    )
+    if not write.dry_run:
+        require_deliverable(its_plan, its_place)
+    model, seeing = deliver(plan, write, reporter, hand_off), deliver(its_plan, its_place, reporter)
+    return replace(model, projector=seeing.files[0], written=model.written + seeing.written)

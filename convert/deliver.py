@@ -62,6 +62,10 @@ def require_deliverable(plan: Plan, options: WriteOptions) -> None:
         _check_destinations(plan, _share(outputs, None), [], options)
 
 
+def first_path(plan: Plan, options: WriteOptions) -> Path:
+    return next(iter(_name_outputs(plan, options.output)[0]))
+
+
 def _share(outputs: list[Files], part: Share | None) -> Files:
     """One worker's files: adjacent shards of each output, so that it reads each weight once."""
     worker, workers = part or (1, 1)

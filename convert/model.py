@@ -33,7 +33,7 @@ def read_model(
 ) -> CheckpointModel:
     config = checkpoint.config()
     family = find_family(config)
-    config = _text_config(config, family).with_defaults(family.defaults)
+    config = text_config(config, family)
     family.metadata(config)  # raises most refusals now, before any other file is read
     if family.add_version:
         config = family.add_version(config, checkpoint, options.chatglm_version, reporter)
@@ -50,8 +50,8 @@ def read_model(
 
     tensors = {}
     if weights is not None and not options.vocab_only:
-        if family.has_vision and weights.drop("visual."):
-            reporter.notice("Only the text model is converted. Vision is left out.")
+        if family.projector and weights.drop(family.projector.prefixes) and not options.mmproj:
+            reporter.notice("This model also sees. --mmproj writes the projector that images need.")
         tensors = dict(family.tensors(config, weights))
         weights.require_all_used()
     metadata = family.metadata(config)
@@ -65,12 +65,13 @@ def read_model(
     )
 
 
-def _text_config(config: Config, family: Family) -> Config:
-    if not family.has_vision:
-        return config
-    text = config.section("text_config")
-    tied = any(part.flag("tie_word_embeddings", False) for part in (config, text))
-    return config.with_values({**text.values, "tie_word_embeddings": tied})
+def text_config(config: Config, family: Family) -> Config:
+    """Return the text model's settings, with the family's defaults."""
+    if family.projector:
+        text = config.section("text_config")
+        tied = any(part.flag("tie_word_embeddings", False) for part in (config, text))
+        config = config.with_values({**text.values, "tie_word_embeddings": tied})
+    return config.with_defaults(family.defaults)
 
 
 def _with_embedding_rows(config: Config, family: Family, weights: Weights) -> Config:

@@ -37,6 +37,7 @@ def convert(
     revision: str | None = None,
     vocab_only: bool = False,
     mtp: bool = True,
+    mmproj: bool = False,
     base: str | Path | None = None,
     tokenizer: str | Path | None = None,
     pre_tokenizer: str | None = None,

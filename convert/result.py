@@ -56,6 +56,8 @@ class Conversion:
     files: tuple[OutputFile, ...]
     written: tuple[Path, ...] = ()
     """The files that this call wrote or found finished. With `part`, only its own."""
+    projector: OutputFile | None = None
+    """The file that `mmproj` asks for. It is not among `files`."""
 
 
 def describe(plan: Plan, outputs: Sequence[list[Path]], written: tuple[Path, ...]) -> Conversion:

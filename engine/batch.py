@@ -7,6 +7,7 @@ from ..native.context import BatchToken, Context
 from .drafts import Drafter, Wish
 from .generation import Generation
 from .slot import Slot
+from .vision import PlacedTile
 
 Running = Mapping[Generation, Slot]
 
@@ -19,6 +20,8 @@ class Share(NamedTuple):
 
     tokens: int
     draft: Sequence[int] = ()
+    tile: PlacedTile | None = None
+    """Set if the tokens are rows of this image, which then has the batch to itself."""
 
 
 class Batcher:
@@ -31,12 +34,13 @@ class Batcher:
         self._longest_draft = min(longest_draft, rollback) if needs_rollback else longest_draft
         self.prefill_rate: float | None = None
         """In tokens a second, once a prompt has been read."""
-        self._is_reading = False
+        self._is_reading = self._was_image = False
 
     def shares(self, running: Running, *, may_draft: bool) -> dict[Generation, Share]:
         self._is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in running.items())
         if self._is_reading:
-            return self._with_prompts(running)
+            return self._for_an_image(running) or self._with_prompts(running)
+        self._was_image = False
         wishes = self._wishes(running) if may_draft and self._longest_draft else ()
         drafts = self._drafter.draft(wishes, len(running)) if wishes else {}
         return {g: Share(1, drafts.get(slot.id, ())) for g, slot in running.items()}
@@ -63,6 +67,17 @@ class Batcher:
                 wishes.append(Wish(slot.id, sequence, limit, generation.sampling.is_seeded))
         return wishes
 
+    def _for_an_image(self, running: Running) -> dict[Generation, Share]:
+        """Images and text take turns, so that other replies go on between an image's tiles."""
+        waiting = [g for g, slot in running.items() if g.sequence[len(slot.tokens)] < 0]
+        self._was_image = bool(waiting) and (len(waiting) == len(running) or not self._was_image)
+        if not self._was_image:
+            return {}
+        done = len(running[waiting[0]].tokens)
+        tile = waiting[0].next_tile(done)
+        assert tile
+        return {waiting[0]: Share(min(tile.span.stop - done, self._context.batch_size), tile=tile)}
+
     def _with_prompts(self, running: Running) -> dict[Generation, Share]:
         """The shortest go first. Prefill is brief while a reply streams."""
         unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in running.items()}
@@ -75,6 +90,8 @@ class Batcher:
             done = len(running[generation].tokens)
             to_snapshots = (at - done for at in generation.snapshots if at > done)
             count = min(unread[generation], room, *to_snapshots)
+            if tile := generation.next_tile(done):
+                count = min(count, max(tile.span.start - done, 0))
             if generation.is_scoring_prompt:
                 count = min(count, 1 + spare_outputs)
                 spare_outputs -= max(count - 1, 0)
@@ -85,12 +102,13 @@ class Batcher:
 
 def entries_of(shares: Mapping[Generation, Share], running: Running) -> list[BatchToken]:
     entries = []
-    for generation, (count, draft) in shares.items():
+    for generation, (count, draft, _) in shares.items():
         slot, sequence = running[generation], generation.sequence
         # Even in the middle of a prompt: the logits show at once if it has overflowed.
         last, wants_all = len(slot.tokens) + count - 1, generation.is_scoring_prompt
+        lag = last - generation.position(last) if generation.tiles else 0
         for n in range(len(slot.tokens), last + 1):
-            entries.append(BatchToken(slot.id, n, sequence[n], wants_all or n == last))
+            entries.append(BatchToken(slot.id, n - lag, sequence[n], wants_all or n == last))
         for n, guess in enumerate(draft, last + 1):
-            entries.append(BatchToken(slot.id, n, guess, True))
+            entries.append(BatchToken(slot.id, n - lag, guess, True))
     return entries

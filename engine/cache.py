@@ -13,7 +13,7 @@ from .drafts import Drafter
 from .saving import Saver
 from .slot import Slot, Snapshot
 from .stored import Block, StateStore
-from .tokens import Tokens, shared_length, token_array
+from .tokens import Tokens, before_image, shared_length, token_array
 
 UNSETTLED = 8
 """The next prompt may differ from this one in this many final tokens, such as `<think>`."""
@@ -98,9 +98,9 @@ class Cache:
 
     def drop_guesses(self, slot: Slot) -> None:
         """Take back what the last batch read after the slot's own tokens."""
-        length = len(slot.tokens)
-        if not (self._memory.trim(slot.id, length) and self._memory.can_trim(slot.id, length)):
-            self._rewind(slot, length)
+        end = slot.position(len(slot.tokens))
+        if not (self._memory.trim(slot.id, end) and self._memory.can_trim(slot.id, end)):
+            self._rewind(slot, len(slot.tokens))
 
     def make_room(self) -> bool:
         """Drop the end of the idle conversation that is worth least. False if there is none."""
@@ -155,7 +155,8 @@ class Cache:
         return slot.inflation + own if own and not slot.is_superseded else 0
 
     def _reachable(self, slot: Slot, length: int) -> int:
-        if length == len(slot.tokens) or self._memory.can_trim(slot.id, length):
+        length = before_image(slot.tokens, length)
+        if length == len(slot.tokens) or self._memory.can_trim(slot.id, slot.position(length)):
             return length
         return max((c.length for c in slot.snapshots if c.length <= length), default=0)
 
@@ -182,14 +183,20 @@ class Cache:
 
     def _rewind(self, slot: Slot, length: int) -> None:
         """Cut a slot to `length` if possible, else to the last snapshot before it, else to 0."""
-        memory, length = self._memory, min(length, len(slot.tokens))
+        memory, length = self._memory, before_image(slot.tokens, min(length, len(slot.tokens)))
         if length < len(slot.tokens):
             self.saver.finish(slot)
         slot.snapshots = [c for c in slot.snapshots if c.length <= length]
-        if not (memory.can_trim(slot.id, length) and memory.trim(slot.id, length)):
+        if not (
+            memory.can_trim(slot.id, end := slot.position(length)) and memory.trim(slot.id, end)
+        ):
             self.saver.cancel(slot)
             last = slot.snapshots[-1] if slot.snapshots else None
-            if last and memory.restore(slot.id, last.state) and memory.trim(slot.id, last.length):
+            if (
+                last
+                and memory.restore(slot.id, last.state)
+                and memory.trim(slot.id, slot.position(last.length))
+            ):
                 length = last.length
             else:
                 memory.trim(slot.id, 0)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from ..native.context import Context
 from ..native.memory import CacheFullError
 from ..native.sampler import Sampler
-from ..report import LlamaError
+from ..report import GlmtoolError, LlamaError
 from .batch import Batcher, Share, entries_of
 from .cache import Cache, Match
 from .drafts import Drafter
@@ -14,7 +14,8 @@ from .generation import Ending, Generation
 from .room import require_room
 from .slot import Slot
 from .stored import StateStore
-from .tokens import shared_length
+from .tokens import past_image, shared_length
+from .vision import Vision
 
 _WORTH_WAITING_FOR = 32  # tokens of a prefix that another reply is about to compute
 _LONG_PREFILL = 1024
@@ -38,9 +39,10 @@ class Engine:
         drafter: Drafter | None = None,
         longest_draft: int = 0,
         store: StateStore | None = None,
+        vision: Vision | None = None,
     ) -> None:
         """`parallel` replies run at once, each in one of the context's slots. Others wait."""
-        self._context, self._drafter = context, drafter or Drafter()
+        self._context, self._drafter, self._vision = context, drafter or Drafter(), vision
         self.cache = Cache(context, self._drafter, store)
         self._batcher = Batcher(context, self._drafter, longest_draft)
         self._stop_ids, self._parallel = frozenset(stop_ids), parallel
@@ -65,7 +67,10 @@ class Engine:
             self._admit()
         if not self._running:  # a stored conversation is being loaded
             return []
-        if (shares := self._decode()) is None:
+        shares = self._batcher.shares(self._running, may_draft=not self._suspects)
+        if failed := self._encode_image(shares):
+            return failed
+        if (shares := self._decode(shares)) is None:
             return self._isolate()
         advanced, first = [], 0
         for generation, share in shares.items():
@@ -165,6 +170,7 @@ class Engine:
             wanted.add(parted_at)  # other prompts may diverge here too
         if length - cached >= _LONG_PREFILL:
             wanted.update(cached + (length - cached) * quarter // 4 for quarter in (2, 3))
+        generation.snapshots = {past_image(generation.sequence, at) for at in wanted}
 
     def _save_snapshot(self, generation: Generation, slot: Slot) -> None:
         is_last = len(slot.tokens) >= max(generation.snapshots)
@@ -176,17 +182,26 @@ class Engine:
             shared = min(shared_length(other.sequence, sequence), len(sequence) - 1)
             if shared >= usable + _WORTH_WAITING_FOR and shared > len(slot.tokens):
                 if self._context.model.needs_snapshots:
-                    other.snapshots.add(shared)
+                    other.snapshots.add(past_image(other.sequence, shared))
                 return True
         return False
 
-    def _decode(self) -> dict[Generation, Share] | None:
+    def _encode_image(self, shares: dict[Generation, Share]) -> list[Generation]:
+        """Encode the batch's image, if it has one. Returns its reply if that has failed."""
+        generation, (_, _, tile) = next(iter(shares.items()))
+        try:
+            if tile and self._vision:
+                self._vision.encoded(tile, generation.position(tile.span.start))
+        except GlmtoolError as error:
+            self._end(generation, Ending.FAILED, error)
+            return [generation]
+        return []
+
+    def _decode(self, shares: dict[Generation, Share]) -> dict[Generation, Share] | None:
         """Returns what each reply had of the batch, or None if its logits are not finite."""
-        shares = self._batcher.shares(self._running, may_draft=not self._suspects)
         while True:
-            entries, started = entries_of(shares, self._running), time.perf_counter()
             try:
-                self._context.decode(entries)
+                size, started = self._run(shares)
             except CacheFullError:
                 if not self.cache.make_room():
                     if not (any(s.draft for s in shares.values()) or self._set_newest_aside()):
@@ -194,8 +209,21 @@ class Engine:
                     shares = self._batcher.shares(self._running, may_draft=False)
                 continue
             is_finite = self._context.has_finite_logits()  # this also waits for a GPU
-            self._batcher.note_time(len(entries), time.perf_counter() - started)
+            self._batcher.note_time(size, time.perf_counter() - started)
             return shares if is_finite else None
+
+    def _run(self, shares: dict[Generation, Share]) -> tuple[int, float]:
+        """Returns the batch's size, and the time at which the model began it."""
+        generation, (count, _, tile) = next(iter(shares.items()))
+        if not (tile and self._vision):
+            entries, started = entries_of(shares, self._running), time.perf_counter()
+            self._context.decode(entries)
+            return len(entries), started
+        slot, started = self._running[generation], time.perf_counter()
+        rows, positions = self._vision.encoded(tile, generation.position(tile.span.start))
+        part = slice(done := len(slot.tokens) - tile.span.start, done + count)
+        self._context.decode_rows(slot.id, rows[part], positions[part])
+        return count, started
 
     def _take(self, generation: Generation, share: Share, first: int) -> bool:
         """Use a reply's entries of the batch, which begin at `first`. True if it has advanced."""
@@ -205,6 +233,8 @@ class Engine:
             for n in range(share.tokens):
                 generation.score_prompt(start + n, self._context.logits_view(first + n))
         slot.tokens += sequence[start : start + share.tokens]
+        if share.tile:  # text always follows an image
+            return False
         if len(slot.tokens) in generation.snapshots:
             self._save_snapshot(generation, slot)
         is_read = len(slot.tokens) == len(sequence)

@@ -57,5 +57,5 @@ def footprint(model: ModelFile, dry_run: DryRun) -> Footprint:
         elif layer < len(dense):
             (experts if re.search(EXPERTS, name) else dense)[layer] += tensor.size
             borrowed = max(borrowed, tensor.size)
-    dense[-1] += dry_run.draft_weights
+    dense[-1] += dry_run.companions
     return Footprint(dry_run=dry_run, dense=dense, experts=experts, borrowed=borrowed)

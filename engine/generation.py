@@ -1,7 +1,7 @@
 """One reply in progress."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
@@ -12,6 +12,7 @@ from ..native.sampler import Sampler
 from ..options.sampling import Sampling
 from .scores import Score, log_softmax, score
 from .tokens import Tokens
+from .vision import PlacedTile
 
 NextTokens = int | np.ndarray | None
 """The token that must come next, a mask of those that may, or None for any."""
@@ -53,6 +54,8 @@ class Generation:
     scores: list[Score] = field(default_factory=list)
     prompt_scores: list[Score] | None = None
     """If it is a list, it gains the score of each token of the prompt but the first."""
+    tiles: Sequence[PlacedTile] = ()
+    """The images in the prompt."""
     snapshots: set[int] = field(default_factory=set)
     """Positions in the prompt at which to save a snapshot, if the cache cannot be trimmed."""
     is_landmark: bool = False
@@ -96,6 +99,14 @@ class Generation:
     @property
     def tokens(self) -> Tokens:
         return self.sequence[self.prompt_tokens :]
+
+    def position(self, index: int) -> int:
+        """Return the position of a token, or of an image's first row."""
+        return index - sum(len(t.span) - t.positions for t in self.tiles if t.span.stop <= index)
+
+    def next_tile(self, index: int) -> PlacedTile | None:
+        """Return the first one that is not wholly before `index`."""
+        return next((tile for tile in self.tiles if tile.span.stop > index), None)
 
     def begin(self, sampler: Sampler) -> None:
         self.sampler, self._begun = sampler, time.perf_counter()

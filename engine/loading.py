@@ -51,8 +51,13 @@ class Loader:
         parallel: int = 1,
         spare_slots: int = 0,
         drafts: DraftPlan | None = None,
+        reserved: int = 0,
     ) -> None:
-        """`spare_slots` hold conversations that are not being answered."""
+        """`spare_slots` hold conversations that are not being answered.
+
+        `reserved` bytes are left free beside the output layer, for a projector.
+        """
+        self._reserved = reserved
         self._file, self._options, self._reporter = file, options, reporter
         self.drafts = drafts or DraftPlan()
         """`model` leaves out an optional MTP layer that does not fit."""
@@ -147,7 +152,8 @@ class Loader:
             small_model=drafts.small and str(drafts.small.path.absolute()),
         )
         sizes = worth_measuring(self._contexts)
-        return dry_run(self._file.path, self._options.hardware, sizes, work)
+        run, more = dry_run(self._file.path, self._options.hardware, sizes, work), self._reserved
+        return replace(run, weights=run.weights + more, companions=run.companions + more)
 
     def _fits_as_well(self, larger: Footprint, smaller: Footprint) -> bool:
         """True if the memory holds it, and it costs no context and no layer on a GPU."""
@@ -207,7 +213,7 @@ class Loader:
         counts = model.layers_by_device
         gpus = [gpu for gpu in devices.gpus() if gpu.name in counts] if self._gpus else []
         free = {gpu.name: gpu.free_memory for gpu in gpus}  # now that the weights are loaded
-        free["CPU"] = self._main_memory - model.cpu_bytes - self.footprint.dry_run.draft_weights
+        free["CPU"] = self._main_memory - model.cpu_bytes - self.footprint.dry_run.companions
         spans = zip(counts, pairwise(accumulate(counts.values(), initial=0)), strict=True)
         pools = [(free[device], slice(*span)) for device, span in spans if device in free]
         if any(gpu.is_integrated for gpu in gpus):

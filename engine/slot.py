@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .tokens import Tokens, token_array
+from .tokens import Tokens, position_at, token_array
 
 
 class Snapshot(NamedTuple):
@@ -29,3 +29,7 @@ class Slot:
     """True if its conversation has continued in another slot."""
     inflation: int = 0
     """The cache's GreedyDual clock when this slot was last used."""
+
+    def position(self, length: int) -> int:
+        """Return llama.cpp's position after this many of its tokens."""
+        return position_at(self.tokens, length)

@@ -18,7 +18,7 @@ from ..native.library import llama_version
 from ..storage.disk.shelf import VERSION, Part, Shelf, digest
 from .drafts import Drafter
 from .slot import Slot, Snapshot
-from .tokens import Tokens, shared_length, token_array
+from .tokens import Tokens, before_image, past_image, position_at, shared_length, token_array
 
 BLOCK_TOKENS = 256
 LEAST_STORED = 32
@@ -32,7 +32,11 @@ def state_identity(file: ModelFile, context: Context) -> str:
     """Digest all that a state depends on. llama.cpp would accept any other model's."""
     hardware = context.model.hardware
     types = (hardware.cache_type_k.lower(), hardware.cache_type_v.lower())
-    settings = (VERSION, llama_version(), types, hardware.flash_attention, file.fingerprint)
+    settings = (VERSION, llama_version(), types, hardware.flash_attention, file_identity(file))
+    return digest(repr(settings).encode())
+
+
+def file_identity(file: ModelFile) -> str:
     # The files' sizes and times are not enough: some systems give every file the same time.
     headers = (shard.file.read(0, shard.header.data_start) for shard in file.shards)
     samples = (
@@ -41,7 +45,7 @@ def state_identity(file: ModelFile, context: Context) -> str:
         )
         for tensor in file.tensors.values()
     )
-    return digest(repr(settings).encode(), *headers, *samples)
+    return digest(file.fingerprint.encode(), *headers, *samples)
 
 
 class _Head(NamedTuple):
@@ -74,16 +78,23 @@ class StateStore:
 
     def saving(self, slot: Slot) -> Iterator[None]:
         """Store the blocks that are not there yet, and pause after each."""
-        length, group, uses, now = len(slot.tokens), self._root, {}, time.time_ns()
-        if self.is_whole and not self._is_settled(slot):
+        length, group, uses, now = (
+            before_image(slot.tokens, len(slot.tokens)),
+            self._root,
+            {},
+            time.time_ns(),
+        )
+        if self.is_whole and not (length == len(slot.tokens) and self._is_settled(slot)):
             return
-        for start in range(0, length, size := length if self.is_whole else BLOCK_TOKENS):
-            tokens = slot.tokens[start : start + size]
+        end = 0
+        while (start := end) < length:
+            end = min(self._block_end(slot.tokens, start), length)
+            tokens = slot.tokens[start:end]
             name = f"{group}/{digest(group.encode(), tokens.tobytes())}"
             # A chain's end must be evicted before its beginning.
             uses[name] = now - 1000 * len(uses)
             if not self.shelf.has(name):
-                parts = self._parts(slot, range(start, start + len(tokens)))
+                parts = self._parts(slot, range(start, end))
                 self.shelf.write(name, parts, uses[name], self._beginnings_of(tokens, group))
                 yield
             group = name.partition("/")[2]
@@ -93,9 +104,7 @@ class StateStore:
         """Return the chain that holds the longest prefix, short of the prompt's last token."""
         chain, group, start = [], self._root, 0
         while True:
-            rest = prompt[
-                start : -1 if self.is_whole else min(start + BLOCK_TOKENS, len(prompt) - 1)
-            ]
+            rest = prompt[start : min(self._block_end(prompt, start), len(prompt) - 1)]
             found = (
                 Block(name, head.tokens, range(start, start + self._usable(head, rest)))
                 for name, head in self._heads_in(group)
@@ -124,19 +133,26 @@ class StateStore:
         (tokens, snapshots), (state, draft, *states) = _head(parts), parts[2:]
         start = block.usable.start
         span = range(len(slot.tokens), len(tokens) if self.is_whole else block.usable.stop)
-        if not self._memory.load(slot.id, state, span):
+        added = tokens[span.start - start : span.stop - start]
+        first = slot.position(span.start)
+        if not self._memory.load(
+            slot.id, state, range(first, first + position_at(added, len(added)))
+        ):
             self.shelf.remove(block.name)
             return False
         self._drafter.load(slot.id, draft, span)
-        slot.tokens += tokens[span.start - start : span.stop - start]
+        slot.tokens += added
         pairs = zip(snapshots, states, strict=True)
         slot.snapshots = [Snapshot(length, each, is_mark) for (length, is_mark), each in pairs]
         return True
 
     def _is_settled(self, slot: Slot) -> bool:
         """False if an interrupted step has left more in the slot than can be taken back."""
-        length = len(slot.tokens)
-        return self._memory.can_trim(slot.id, length) and self._memory.trim(slot.id, length)
+        end = slot.position(len(slot.tokens))
+        return self._memory.can_trim(slot.id, end) and self._memory.trim(slot.id, end)
+
+    def _block_end(self, tokens: Tokens, start: int) -> int:
+        return len(tokens) if self.is_whole else past_image(tokens, start + BLOCK_TOKENS)
 
     def _parts(self, slot: Slot, span: range) -> list[Part]:
         # The system prompt's, the start of the user's turn, and the last prompt's.
@@ -145,13 +161,13 @@ class StateStore:
         return [
             slot.tokens[span.start : span.stop].tobytes(),
             json.dumps([(each.length, each.is_landmark) for each in snapshots]).encode(),
-            self._memory.save(slot.id, span),
+            self._memory.save(slot.id, range(slot.position(span.start), slot.position(span.stop))),
             self._drafter.save(slot.id, span),
             *(each.state for each in snapshots),
         ]
 
     def _usable(self, head: _Head, prompt: Tokens) -> int:
-        shared = shared_length(head.tokens, prompt)
+        shared = before_image(prompt, shared_length(head.tokens, prompt))
         if not self.is_whole or shared == len(head.tokens):
             return shared
         return max((length for length, _ in head.snapshots if length <= shared), default=0)

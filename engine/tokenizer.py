@@ -3,14 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from cachetools import LRUCache
 
 from ..markup.guard import Guard, Segment
 from ..markup.prompt import protected_spellings
-from ..markup.splice import PromptPart, Written
+from ..markup.splice import PromptPart
 from ..native.model import Model
 from ..report import OptionError
 from ..vocab import Vocab
@@ -33,7 +33,7 @@ class Tokenizer:
         """`markup` holds the tokens that `encode` must never return."""
         self._model, self.vocab = model, vocab
         self._markup, self._parse_special = markup, parse_special
-        self.piece = cache(model.piece)
+        self.piece = lru_cache(2 * model.vocab_size)(model.piece)
         # llama.cpp matches user-defined tokens even in plain text. Each is cut before its end.
         matched = [text for text, token in markup.items() if token in model.tokenize(text)]
         cuts = (f"{re.escape(text[:-1])}(?={re.escape(text[-1])})" for text in matched if text[1:])
@@ -66,8 +66,7 @@ class Tokenizer:
             if isinstance(part, int):
                 ids.append(part)
             else:
-                is_written = isinstance(part, Written)
-                ids.extend(part.ids if is_written else self._recall(part, context_size))
+                ids.extend(self._recall(part, context_size) if isinstance(part, str) else part.ids)
         require_room(len(ids), context_size)
         return ids
 

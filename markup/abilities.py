@@ -107,6 +107,17 @@ class Abilities:
         *before, result = self._turn("value", result=_PROBE)
         return self._shows([*before, USER, result])
 
+    @cached_property
+    def image_placeholder(self) -> str | None:
+        """What the template writes for an image among the parts of a user's message."""
+        text = {"type": "text", "text": _PROBE}
+        shown = self.text(
+            [{"role": "user", "content": [text, {"type": "image"}, text]}], tools=None
+        )
+        between = "".join(shown.split(_PROBE)[1:-1]).strip()
+        # A template that takes no parts prints the list, and one for text may write a sentence.
+        return between if between and between[0] in "<[" and " " not in between else None
+
     def completed(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Give each reply an empty thought, if the template insists on one."""
         has_reply = any(message["role"] == "assistant" for message in messages)

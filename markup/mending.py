@@ -4,15 +4,19 @@ An agent sends its whole history with every request, so one refusal would end it
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from ..report import excerpt
+from ..report import GlmtoolError, LimitError, excerpt
 from ..storage.json_text import to_json
 from .messages import REASONING_FIELDS, TEXT_PARTS, read_call
+from .pictures import MAX_PICTURES, See, image_url_of
+
+_DROPPED_AT_ONCE = 16
 
 
 def in_place_of(kind: str) -> str:
-    return f"[Content of type {kind[:40]} is left out: this model reads only text.]\n"
+    return f"[Content of type {kind[:40]} is left out: this model cannot read it.]\n"
 
 
 def question_index(roles: Sequence[object]) -> int | None:
@@ -25,19 +29,56 @@ def question_index(roles: Sequence[object]) -> int | None:
     return spoken[-1] if last_two[-1:] == ["user"] and last_two[0] != "tool" else None
 
 
-def mended(messages: Any) -> Any:
+def mended(messages: Any, see: See | None = None) -> Any:
     """What has not even a message's shape is left for `read_messages` to name."""
     if not (isinstance(messages, list | tuple) and all(isinstance(m, Mapping) for m in messages)):
         return messages
     question = question_index([message.get("role") for message in messages])
-    drafts = (m if index == question else _with_text(m) for index, m in enumerate(messages))
+    readable = _Readable(messages, question, see)
+    drafts = (
+        m if index == question else _with_text(m, readable) for index, m in enumerate(messages)
+    )
     return list(_without_broken_calls(drafts))
 
 
-def _with_text(message: Mapping[str, Any]) -> Mapping[str, Any]:
+class _Readable:
+    """Decides, in their order, which of a history's images the model is shown."""
+
+    def __init__(self, messages: Sequence[Any], question: int | None, see: See | None) -> None:
+        counts = [
+            sum(image_url_of(part) is not None for part in _parts(m)) if see else 0
+            for m in messages
+        ]
+        if question is not None and counts[question] > MAX_PICTURES:
+            raise LimitError(
+                f"The message has {counts[question]:,} images, and the limit is {MAX_PICTURES}."
+            )
+        # The oldest go, and many at a time, since each time loses the cache from there on.
+        excess = max(sum(counts) - MAX_PICTURES, 0)
+        self._see, self._too_old = see, excess + -excess % _DROPPED_AT_ONCE
+
+    def __call__(self, url: str) -> bool:
+        self._too_old -= 1
+        with suppress(GlmtoolError):
+            return bool(self._see and self._too_old < 0 and self._see(url))
+        return False
+
+
+def _parts(message: Mapping[str, Any]) -> Sequence[Any]:
+    content = message.get("content")
+    return (
+        content if isinstance(content, list | tuple) and message.get("role") != "assistant" else ()
+    )
+
+
+def _with_text(message: Mapping[str, Any], readable: _Readable) -> Mapping[str, Any]:
     content = message.get("content")
     if isinstance(content, list | tuple):
-        content = list(map(_part, content))
+        urls = map(image_url_of, content if _parts(message) else [None] * len(content))
+        pairs = zip(content, urls, strict=True)
+        content = [
+            part if url is not None and readable(url) else _part(part) for part, url in pairs
+        ]
     elif not isinstance(content, str) and message.get("role") in ("tool", "function"):
         content = "" if content is None else to_json(content)
     odd = (name for name in REASONING_FIELDS if not isinstance(message.get(name, ""), str))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..report import InputError, excerpt
 from ..storage.json_text import require_plain, strict_loads
+from .pictures import PICTURES, See, image_url_of
 from .tools import is_tool_name
 
 Message = Mapping[str, Any]
@@ -31,8 +32,11 @@ class Prefill(NamedTuple):
         return "reasoning_content" if self.is_thought else "content"
 
 
-def read_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """Content becomes text and arguments a mapping. Empty fields go, and unknown ones stay."""
+def read_messages(messages: Sequence[Message], see: See | None = None) -> list[dict[str, Any]]:
+    """Content becomes text and arguments a mapping. Empty fields go, and unknown ones stay.
+
+    With `see`, images are taken out of the content into the field PICTURES.
+    """
     if not isinstance(messages, Sequence) or isinstance(messages, str):
         raise InputError(f"The messages must be a list, and are {excerpt(messages)}.")
     if not messages:
@@ -40,7 +44,7 @@ def read_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
     result = []
     for index, message in enumerate(messages):
         try:
-            result.append(_read_message(message))
+            result.append(_read_message(message, see))
         except ValueError as error:
             raise InputError(f"messages[{index}] cannot be used: {error}.") from None
     return result
@@ -51,10 +55,10 @@ def call_of(id: object, name: str, arguments: object) -> dict[str, Any]:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _read_message(given: Any) -> dict[str, Any]:
+def _read_message(given: Any, see: See | None) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise ValueError(f"it must have a role and a content, and is {excerpt(given)}")
-    message = {key: value for key, value in given.items() if value is not None}
+    message = {key: value for key, value in given.items() if value is not None and key != PICTURES}
     require_plain(message)
     role = message.get("role")
     if not (isinstance(role, str) and _ROLE.fullmatch(role)):
@@ -62,7 +66,7 @@ def _read_message(given: Any) -> dict[str, Any]:
     if "content" not in message and role not in ("assistant", "tool"):
         raise ValueError("it has no content")
     message["role"] = _SAME_ROLES.get(role, role)
-    message["content"] = _text(message.get("content", ""))
+    message |= _content(message.get("content", ""), see if role != "assistant" else None)
     reasonings = [message.pop(field, None) for field in REASONING_FIELDS]
     if reasoning := next(filter(None, reasonings), None):
         if not isinstance(reasoning, str):
@@ -80,20 +84,34 @@ def _read_message(given: Any) -> dict[str, Any]:
     return message
 
 
-def _text(content: Any) -> str:
+def _content(content: Any, see: See | None) -> ChatItem:
     if isinstance(content, str):
-        return content
+        return {"content": content}
     if not isinstance(content, list | tuple):
         raise ValueError(f"its content must be text or a list of parts, and is {excerpt(content)}")
-    return "".join(map(_part_text, content))
+    texts, pictures = [], []
+    for part in content:
+        if see and (url := image_url_of(part)) is not None:
+            pictures.append((sum(map(len, texts)), see(url)))
+        else:
+            texts.append(_part_text(part, sees=bool(see)))
+    return {"content": "".join(texts), **({PICTURES: pictures} if pictures else {})}
 
 
-def _part_text(part: Any) -> str:
+def unreadable(kind: str, *, sees: bool) -> str:
+    """Say why a part of this type cannot be given to the model."""
+    cause = f"it has a part of type {excerpt(kind)}, and this model reads only text"
+    if sees:
+        return f"{cause} and images in base64"
+    return cause + " without a projector (--mmproj)" * ("image" in kind)
+
+
+def _part_text(part: Any, *, sees: bool) -> str:
     if isinstance(part, str):
         return part
     kind = part.get("type") if isinstance(part, dict) else None
     if isinstance(kind, str) and kind not in TEXT_PARTS:
-        raise ValueError(f"it has a part of type {excerpt(kind)}, and this model reads only text")
+        raise ValueError(unreadable(kind, sees=sees))
     text = part.get(TEXT_PARTS[kind]) if isinstance(kind, str) else None
     if not isinstance(text, str):
         raise ValueError(f"a part of its content needs a type and a text, and is {excerpt(part)}")

@@ -12,6 +12,7 @@ from .effort import Efforts
 from .guard import Guard, Segment
 from .history import PLAINER, Plainness, Recaster
 from .messages import ChatItem, Prefill
+from .pictures import PICTURES, Gallery
 from .prefill import appended
 from .splice import PromptPart, Splicer, Written, find_marks, stub, with_marked_thought
 from .syntax import Format, looks_like_marker
@@ -60,7 +61,8 @@ class Renderer:
         """
         self._template, self.format, self._on_refusal = template, format, on_refusal
         self._recaster = Recaster(template, format)
-        self.efforts = Efforts(Abilities(template), format)
+        self._can = Abilities(template)
+        self.efforts = Efforts(self._can, format)
         self.tokens = markup_tokens(template, format, added)
         self._drops_old_thoughts = True
         self.splicer = Splicer(format, self.tokens)
@@ -83,9 +85,13 @@ class Renderer:
         With `open_reply`, it ends with the start of the assistant's turn. With `prefill`, it ends
         with that text of the last message.
         """
-        inputs = [self._template.sources, messages, tools, arguments]
+        texts = [{**message, PICTURES: None} for message in messages]
+        inputs = [self._template.sources, texts, tools, arguments]
         guard = Guard(self.tokens, self._protected, inputs)
-        glue, mark, end = (guard.unused_character() for _ in range(3))
+        glue, mark, end, picture = (guard.unused_character() for _ in range(4))
+        has_pictures = any(PICTURES in message for message in messages)
+        gallery = Gallery(picture, self._can.image_placeholder if has_pictures else None)
+        messages = list(map(gallery.marked, messages))
         declarations, variables = guard.protect(tools), guard.protect(arguments or {})
         rewrites = self._recaster.rewrites
         replies = {n: reply for n, reply in (written or {}).items() if not rewrites(messages[n])}
@@ -102,7 +108,9 @@ class Renderer:
                 glue=glue,
             )
             given = {**variables, "tools": declared}
-            return self._template.text(drafts, add_generation_prompt=open_reply, arguments=given)
+            drafts = list(map(gallery.as_parts, drafts))
+            text = self._template.text(drafts, add_generation_prompt=open_reply, arguments=given)
+            return gallery.without_placeholders(text)
 
         def prompt_of(drafts: list[ChatItem], plainness: Plainness) -> str:
             if not prefill:
@@ -145,7 +153,7 @@ class Renderer:
                 places.pop(index, None)
             parts, done = self.splicer.splice(segments, places, replies, mark)
             if done == spliced:
-                return parts
+                return [q for p in parts for q in (gallery.split(p) if isinstance(p, str) else [p])]
             spliced = done
 
     def _first_accepted(self, render: Callable[[Plainness], str]) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .guard import Segment
 from .messages import ChatItem
+from .pictures import Picture
 from .syntax import Format
 
 _MAX_OPENING = 32  # tokens from a turn's frame token to the end of the prompt
@@ -23,7 +24,7 @@ class Written(NamedTuple):
     has_thought: bool
 
 
-PromptPart = Segment | Written
+PromptPart = Segment | Written | Picture
 
 
 class Splicer:

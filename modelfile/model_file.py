@@ -96,6 +96,10 @@ class ModelFile:
         kind = self.header.get(Keys.General.TYPE, str) or "model"
         return self.has_metadata and kind == "model" and self.architecture not in _NO_MODELS
 
+    @property
+    def is_projector(self) -> bool:
+        return self.architecture == "clip"
+
     @cached_property
     def has_glm_vocabulary(self) -> bool:
         return is_glm_vocabulary(self.vocab)

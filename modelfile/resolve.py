@@ -9,6 +9,7 @@ from ..storage.files import File, LocalFile
 from ..storage.source import Folder, Source
 from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards
 from .names import HubName, parse_name
+from .projector import projector_in_repository
 
 
 def open_source(
@@ -47,9 +48,12 @@ def find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> Fil
     return LocalFile(target)
 
 
-def fetch_gguf(name: str | Path, reporter: Reporter) -> Path:
-    """Return a GGUF's path here. One on the Hub is first downloaded, with all of its shards."""
-    return _downloaded(find_gguf(name, None, reporter), reporter)
+def fetch_gguf(name: str | Path, reporter: Reporter, *, mmproj: bool = False) -> Path:
+    """Return a GGUF's path here. One on the Hub is first downloaded, with all of its shards.
+
+    With `mmproj`, so is its projector, if its repository has one.
+    """
+    return _downloaded(find_gguf(name, None, reporter), reporter, mmproj)
 
 
 def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Reporter) -> File:
@@ -63,7 +67,9 @@ def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Re
     return file if destination.dry_run else LocalFile(_downloaded(file, reporter))
 
 
-def open_gguf_or_source(name: str, revision: str | None, reporter: Reporter) -> Path | Source:
+def open_gguf_or_source(
+    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False
+) -> Path | Source:
     """Return a GGUF's path as `fetch_gguf` does, or open the checkpoint if the name is of one."""
     target = parse_name(name, revision)
     if isinstance(target, Path):
@@ -74,13 +80,15 @@ def open_gguf_or_source(name: str, revision: str | None, reporter: Reporter) -> 
     is_whole = not target.path or (repository.has(target.path) and "/" not in target.path)
     if is_whole and not target.names_gguf and not is_gguf_repository(repository):
         return repository
-    return _downloaded(find_in_repository(repository, target, reporter), reporter)
+    return _downloaded(find_in_repository(repository, target, reporter), reporter, mmproj)
 
 
-def _downloaded(file: File, reporter: Reporter) -> Path:
+def _downloaded(file: File, reporter: Reporter, mmproj: bool = False) -> Path:
     if isinstance(file, LocalFile):
         return file.path
     repository, shards = file.repository, require_all_shards(file)
+    if mmproj and (projector := projector_in_repository(file.file, repository.all_files())):
+        shards.append(projector)
     needs = {p: size for shard in shards for p, size in repository.room_to_fetch(shard).items()}
     require_room(f"Downloading {file}", needs)
     first, *_ = map(repository.path, shards)

@@ -20,7 +20,7 @@ from .model import Model
 from .observer import GraphCallback
 
 _NO_ROOM, _NO_MEMORY = 1, -2
-_FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
+FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
 _CACHED_LAYER = re.compile(r"layer +(\d+): dev =")
 _CACHE_SIZE = re.compile(r": size = +([\d.]+) MiB \(")
@@ -57,8 +57,8 @@ class Context:
         `outputs` is the most entries of a batch that may want logits. A GPU keeps room for them.
         `rollback` is the most guesses that a recurrent state must be able to give back.
         """
-        self.model, self.size, self.slots = model, size, slots
-        self._settings = {"threads": threads, "exact": exact, "is_storable": is_storable}
+        self.model, self.size, self.slots, self.threads = model, size, slots, threads
+        self._settings = {"exact": exact, "is_storable": is_storable}
         is_mtp = drafts_for is not None and drafts_for.model is model
         scratch, slots = slots, slots + (is_storable and not model.needs_snapshots)
         self._api = api = backend()
@@ -81,7 +81,7 @@ class Context:
             )
         parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
         parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
-        parameters.flash_attn_type = _FLASH_ATTENTION[hardware.flash_attention]
+        parameters.flash_attn_type = FLASH_ATTENTION[hardware.flash_attention]
         self._observer = observer
         if observer:
             parameters.cb_eval = ctypes.cast(
@@ -113,7 +113,7 @@ class Context:
     def for_drafts(self, small: Model | None = None) -> "Context":
         """Make a context like this one for a small model, or else for this model's MTP layer."""
         options: dict[str, Any] = {"slots": self.slots, "outputs": self.slots, **self._settings}
-        return Context(small or self.model, self.size, drafts_for=self, **options)
+        return Context(small or self.model, self.size, self.threads, drafts_for=self, **options)
 
     def close(self) -> None:
         if self.pointer:
@@ -134,19 +134,33 @@ class Context:
                 api.llama_batch_ext_set_output_logits(batch, index, True)
                 outputs += 1
         for index, row in enumerate(hidden):
-            data = row.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
-            api.llama_batch_ext_set_embd_state(batch, index, api.llama_embd(data, 1, row.size))
+            api.llama_batch_ext_set_embd_state(batch, index, self._embedding(row))
         if outputs > self.outputs:  # llama.cpp would end the process
             raise ValueError(f"{outputs} entries want logits, and only {self.outputs} may")
+        self._run(len(entries), outputs)
+
+    def decode_rows(self, slot: int, rows: np.ndarray, positions: np.ndarray) -> None:
+        """Read embeddings in the place of tokens. Each has four coordinates, as int32."""
+        api, batch = self._api, self._batch
+        api.llama_batch_ext_clear(batch)
+        for row, place in zip(rows, positions, strict=True):
+            index = api.llama_batch_ext_add_embd(batch, slot, self._embedding(row))
+            api.llama_batch_ext_set_pos(batch, index, place.ctypes.data_as(ctypes.POINTER(c_int32)))
+        self._run(len(rows), 0)
+
+    def _embedding(self, row: np.ndarray) -> Any:
+        return self._api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, row.size)
+
+    def _run(self, size: int, outputs: int) -> None:
         with captured_log() as log:
-            long = len(entries) >= _INTERRUPTIBLE_BATCH
+            long = size >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
         if self._observer:
             self._observer.raise_failure()
         if status == _NO_ROOM:
             raise CacheFullError(f"The cache of {self.size:,} tokens has no room left.")
         if status == _NO_MEMORY:
-            raise self._no_memory(f"a batch of {len(entries):,} tokens", log.cause)
+            raise self._no_memory(f"a batch of {size:,} tokens", log.cause)
         if status != 0:
             raise LlamaError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
         self._last_outputs = outputs

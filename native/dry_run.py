@@ -31,8 +31,8 @@ class DryRun:
     """For each of the contexts, each layer's cache. The output is the last layer."""
     compute: list[int]
     """For each of the contexts, the buffer in which a batch is computed."""
-    draft_weights: int = 0
-    """The part of the weights that is a small model's. Its cache counts as the output's."""
+    companions: int = 0
+    """The part of the weights that is a small model's or a projector's. They go with the output."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,7 @@ def _measure(
         contexts=list(contexts),
         caches=caches,
         compute=compute,
-        draft_weights=sum(each.weights for each in of_small.values()),
+        companions=sum(each.weights for each in of_small.values()),
     )
 
 

@@ -111,6 +111,12 @@ def ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama()._lib))
 
 
+@cache
+def log_callback() -> Any:
+    """For libmtmd, which has a log of its own."""
+    return llama().llama_log_callback(_on_log)
+
+
 def llama_version() -> str:
     return f"{_BINDING_VERSION} {llama().llama_version().decode()}"
 

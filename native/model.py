@@ -84,6 +84,7 @@ class Model:
         """How many layers each device holds. llama.cpp counts the output as a layer."""
         self._vocab = api.llama_model_get_vocab(self.pointer)
         self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
+        self.input_size: int = api.llama_model_n_embd_inp(self.pointer)
         self.hidden_size: int = api.llama_model_n_embd_out(self.pointer)
         self.trained_context: int = api.llama_model_n_ctx_train(self.pointer)
         self.window: int = api.llama_model_n_swa(self.pointer)
@@ -120,6 +121,8 @@ class Model:
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, which may begin or end inside a character."""
+        if token < 0:  # an image's row
+            return b""
         room = 64
         while True:
             buffer = ctypes.create_string_buffer(room)

@@ -79,7 +79,8 @@ class Sampler:
         for step in steps:
             api.llama_sampler_chain_add(self._chain, step)
         for token in prompt[max(len(prompt) - window, 0) :]:
-            self.accept(token)
+            if token >= 0:  # not an image's row
+                self.accept(token)
 
     def logits(self, index: int) -> np.ndarray:
         """The logits that `sample` will choose from. They may be changed in place."""

@@ -43,6 +43,9 @@ class RuleOptions(ReferenceOptions):
     ignore: Annotated[
         Sequence[str], Flag("--ignore ID", "Do not report this finding.", repeats=True)
     ] = ()
+    mmproj: Annotated[
+        str | Path | None, Flag("--mmproj FILE", "Its projector. Default: its own, beside it.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,6 +78,9 @@ class ContentOptions:
 
     vocab_only: Annotated[bool, Flag("--vocab-only", "Leave out the weights.")] = False
     mtp: Annotated[bool, Flag("--no-mtp", "Leave out the multi-token prediction layers.")] = True
+    mmproj: Annotated[bool, Flag("--mmproj", "Also write the projector, which images need.")] = (
+        False
+    )
     chatglm_version: Annotated[
         int | None, Flag("--chatglm-version N", "2 or 3, if the checkpoint does not show which.")
     ] = None
@@ -96,6 +99,8 @@ class ContentOptions:
     def __post_init__(self) -> None:
         if (version := self.chatglm_version) not in (None, 2, 3):
             raise OptionError(f"The ChatGLM version must be 2 or 3, and is {version}.")
+        if self.mmproj and self.vocab_only:
+            raise OptionError("--mmproj and --vocab-only contradict each other.", "Leave one out.")
 
 
 @dataclass(frozen=True, kw_only=True)

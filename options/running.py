@@ -62,6 +62,14 @@ class ChatOptions:
         int | None,
         Flag("--spec-draft-n-max --draft-max N", "The most tokens in a draft. Default: what pays."),
     ] = None
+    mmproj: Annotated[
+        str | Path | None,
+        Flag("-mm --mmproj FILE", "The projector, for images. Default: the model's own, if found."),
+    ] = None
+    vision: Annotated[bool, Flag("--no-mmproj", "Use no projector, even if one is found.")] = True
+    image_max_tokens: Annotated[
+        int | None, Flag("--image-max-tokens N", "Scale an image down to this many tokens.")
+    ] = None
     cache_dir: Annotated[
         Path | None, Flag("--cache-dir DIR", "Keep conversations here, to resume them quickly.")
     ] = None
@@ -82,6 +90,9 @@ class ChatOptions:
         require_between("The context", self.context, 0, MAX_TOKENS)
         require_between("The length of a draft", self.draft_max, 0, MOST_GUESSES)
         require_between("--cache-size", self.cache_bytes, 1, 1 << 62)
+        require_between("--image-max-tokens", self.image_max_tokens, 16, 1 << 16)
+        if self.mmproj and not self.vision:
+            raise OptionError("--mmproj and --no-mmproj contradict each other.", "Leave one out.")
         sources = draft_sources(self.spec_type)
         if "lookup" in sources and not self.lookup:
             raise OptionError(
@@ -91,6 +102,10 @@ class ChatOptions:
             raise OptionError("--spec-type draft needs a small model.", "Name one with -md.")
         if self.draft_model and not sources & {"auto", "draft", "none"}:
             raise OptionError(f"--spec-type {self.spec_type} would not use -md.", "Leave one out.")
+
+    @property
+    def finds_projector(self) -> bool:
+        return self.vision and not self.mmproj
 
     @property
     def cache_bytes(self) -> int:

@@ -28,6 +28,7 @@ def check(
     revision: str | None = None,
     deep: bool = False,
     ignore: Collection[str] = (),
+    mmproj: str | Path | None = None,
     reporter: Reporter | None = None,
 ) -> Report:
     """Look for faults in a GGUF, here or on the Hub. docs/findings.md lists them.
@@ -45,6 +46,7 @@ def repair(
     source: str | Path | None = None,
     source_revision: str | None = None,
     ignore: Collection[str] = (),
+    mmproj: str | Path | None = None,
     dry_run: bool = False,
     force: bool = False,
     reporter: Reporter | None = None,

@@ -57,7 +57,7 @@ def serve_model(
         is_loopback = ipaddress.ip_address(address).is_loopback
         if not (server.api_key or is_loopback):
             reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
-        path = fetch_gguf(path, reporter)
+        path = fetch_gguf(path, reporter, mmproj=options.finds_projector)
         runtime = Runtime(
             path, options, devices, reporter, parallel=server.parallel, spare_slots=_SPARE_SLOTS
         )

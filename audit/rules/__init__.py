@@ -17,7 +17,7 @@ folder.py is in none: it only names the findings of audit/manifest.py.
 from types import ModuleType
 
 from ..findings import Rule
-from . import loading, mathematics, source, stops, structure, template, vocabulary, weights
+from . import loading, mathematics, source, stops, structure, template, vision, vocabulary, weights
 
 
 def _rules_in(*modules: ModuleType, first: tuple[Rule, ...] = ()) -> tuple[Rule, ...]:
@@ -25,10 +25,11 @@ def _rules_in(*modules: ModuleType, first: tuple[Rule, ...] = ()) -> tuple[Rule,
     return tuple(dict.fromkeys((*first, *found)))
 
 
-FILE_RULES = _rules_in(structure)
+FILE_RULES = (*_rules_in(structure), vision.projector_keys, vision.projector_misfit)
 """These run on any GGUF, including an adapter or an importance matrix."""
-MODEL_RULES = _rules_in(
-    source, vocabulary, template, stops, mathematics, first=(mathematics.mtp_layers,)
+MODEL_RULES = (
+    *_rules_in(source, vocabulary, template, stops, mathematics, first=(mathematics.mtp_layers,)),
+    vision.rope_sections,
 )
 """These run on a model's metadata. The block count is repaired before the source's is compared."""
 SLOW_RULES = _rules_in(weights, loading)

@@ -7,6 +7,7 @@ import numpy as np
 from gguf import ExpertGatingFuncType, Keys
 
 from ...convert.families import families_of
+from ...modelfile.projector import lacks_rope_sections
 from ...storage.gguf.header import Value, as_typed
 from ..findings import WITH_SOURCE, CheckedModel, Fault, Faults, rule
 from ..values import brief
@@ -174,6 +175,7 @@ def hyperparameter(model: CheckedModel) -> Faults:
     """Another setting, such as the norms' epsilon or the experts' scale, is not the source's."""
     if model.reference:
         checked = set(map(model.key, _CHECKED_BY_OTHER_RULES))
+        checked |= {model.key(_ROPE.DIMENSION_SECTIONS)} if lacks_rope_sections(model) else set()
         rest = [key for key in model.reference.mathematics if key not in checked]
         yield from _against_source(model, rest)
 

@@ -53,6 +53,16 @@ class Checkpoint:
         file = "generation_config.json"
         return _config(next((s for s in self.sources if s.has(file)), self.model), file)
 
+    def image_processor(self) -> Config:
+        """transformers once kept these settings in a file of their own, and now nests them."""
+        own, shared = "preprocessor_config.json", "processor_config.json"
+        for source in self.sources:
+            if (nested := _config(source, shared).section("image_processor")).values:
+                return nested
+            if source.has(own):
+                return _config(source, own)
+        return _config(self.model, own)
+
     def templates(self) -> dict[str, str]:
         return next(filter(None, map(read_templates, self.sources)), {})
 

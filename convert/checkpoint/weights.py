@@ -38,17 +38,17 @@ class Weights:
         self._unused.discard(name)
         return self._tensors[name]
 
-    def drop(self, prefix: str) -> int:
+    def drop(self, prefix: str | tuple[str, ...]) -> int:
         """Drop the tensors whose names have this prefix, and return how many there were."""
         dropped = {name for name in self._unused if name.startswith(prefix)}
         self._unused -= dropped
         return len(dropped)
 
-    def require_all_used(self) -> None:
-        if self._unused:
+    def require_all_used(self, prefix: str | tuple[str, ...] = "") -> None:
+        if unused := [name for name in self._unused if name.startswith(prefix)]:
             raise MismatchError(
                 f"{self._location} has tensors with no place in the model that its "
-                f"config.json describes: {some_of(sorted(self._unused))}. "
+                f"config.json describes: {some_of(sorted(unused))}. "
                 "Leaving them out could change what it computes."
             )
 

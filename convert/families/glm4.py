@@ -1,11 +1,12 @@
-"""GLM-4-0414, GLM-Z1 and GLM-4.1V's text: a norm after each sublayer as well as before it."""
+"""GLM-4-0414, Z1, 4.1V and OCR: a norm after each sublayer as well as before it."""
 
 from dataclasses import replace
 
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
+from . import glm_vision
 from .glm import DEFAULTS
-from .parts import blocks
+from .parts import blocks, mtp
 from .parts.decoder import read_decoder
 from .parts.family import Family, Tensors
 from .parts.transforms import pairs_to_halves
@@ -16,6 +17,11 @@ _VISION_DEFAULTS = {
     "rms_norm_eps": 1e-5,
     "partial_rotary_factor": 1.0,
     "mrope_section": [8, 12, 12],
+}
+_OCR_DEFAULTS = {
+    "attention_bias": False,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
 }
 _NORMS = {
     **blocks.USUAL_NORMS,
@@ -34,6 +40,7 @@ def _tensors(config: Config, weights: Weights) -> Tensors:
         yield from blocks.norms(layer, model, _NORMS)
         yield from blocks.attention(layer, model, bias=bias, order=order)
         yield from blocks.fused_ffn(layer, model)
+        yield from mtp.tensors(layer, model)
 
 
 FAMILY = Family(
@@ -51,5 +58,13 @@ VISION = replace(
     classes=("Glm4vForConditionalGeneration",),
     model_type="glm4v",
     defaults=DEFAULTS | _VISION_DEFAULTS,
-    has_vision=True,
+    projector=glm_vision.GLM_4V,
+)
+OCR = replace(
+    VISION,
+    classes=("GlmOcrForConditionalGeneration",),
+    model_type="glm_ocr",
+    defaults={**VISION.defaults, **_OCR_DEFAULTS},
+    has_mtp=True,
+    projector=glm_vision.GLM_OCR,
 )

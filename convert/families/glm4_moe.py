@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...storage.gguf.header import Metadata
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
+from . import glm_vision
 from .parts import blocks, mtp
 from .parts.decoder import read_decoder
 from .parts.experts import read_experts
@@ -61,5 +62,5 @@ VISION = replace(
     classes=("Glm4vMoeForConditionalGeneration",),
     model_type="glm4v_moe",
     defaults=_DEFAULTS | _VISION_DEFAULTS,
-    has_vision=True,
+    projector=glm_vision.GLM_4V,
 )

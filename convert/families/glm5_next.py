@@ -5,7 +5,7 @@ from gguf import GGUFValueType, Keys
 from ...storage.gguf.header import Metadata, Typed
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
-from . import glm_dsa
+from . import glm_dsa, glm_vision
 from .parts import blocks, mtp
 from .parts.decoder import Decoder
 from .parts.experts import read_experts
@@ -111,7 +111,7 @@ FAMILY = Family(
     # transformers holds these in memory under other names than the released files have.
     renames={r"\.forget_gate\.": ".", r"\.(attn|ffn)_hc\.": r".hc_\1_"},
     has_mtp=True,
-    has_vision=True,
+    projector=glm_vision.GLM_5V,
     is_glm=True,
     assumed_keys=lambda file: {TYPES_KEY: True},
 )

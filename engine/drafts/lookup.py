@@ -58,7 +58,7 @@ class Lookup:
             self._next_search = len(sequence) + self._needed - length
             return []
         guesses = sequence[end : end + min(length - self._needed + _FIRST_DRAFT, limit)]
-        return list(takewhile(lambda token: token not in self._stop_ids, guesses))
+        return list(takewhile(lambda token: token >= 0 and token not in self._stop_ids, guesses))
 
     def judge(self, drafted: int, accepted: int) -> None:
         if 3 * accepted < drafted:

@@ -53,6 +53,6 @@ class SmallModelDrafter(NetworkDrafter):
 
     def _next_input(self, entry: BatchToken, previous_entry: int) -> Input:
         self._cached[entry.slot].append(entry.token)
-        # The larger model may have more rows of padding, and sample one.
-        is_known = entry.token < self._context.model.vocab_size
+        # It cannot read an image, and the larger model may sample a row of padding that it lacks.
+        is_known = 0 <= entry.token < self._context.model.vocab_size
         return Input(entry if is_known else entry._replace(token=0))

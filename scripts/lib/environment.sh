@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 venv=${GLMTOOL_VENV:-$root/.venv}
 llama_version=$(sed -n 's/.*"llama-cpp-python==\(.*\)".*/\1/p' "$root/pyproject.toml")
-short_build="-DLLAVA_BUILD=OFF \"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\""
+short_build="\"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\""
 
 say() { printf '%s\n' "$*" >&2; }
 fail() { say "error: $*"; exit 2; }
@@ -14,6 +14,7 @@ pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@" >&2 </dev/nul
 has_gpu() { nvidia-smi -L 2>/dev/null | grep '^GPU ' >/dev/null; }
 has_compiler() { have "${CXX:-c++}"; }
 has_llama() { compgen -G "$venv/lib/*/site-packages/llama_cpp_python-$llama_version.dist-info" >/dev/null; }
+has_mtmd() { compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*mtmd*" >/dev/null; }
 has_cuda_build() { has_llama && compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*ggml-cuda*" >/dev/null; }
 
 make_venv() {
@@ -38,8 +39,16 @@ build_llama() {
         say "warning: Building for the CPU, although there is an NVIDIA GPU. Install what is named above, then run scripts/build-cuda."
     fi
     has_compiler || fail "llama.cpp needs a C++ compiler. On Debian, install build-essential."
-    say "Building llama.cpp for the CPU, once. That takes about five minutes on two cores."
-    CMAKE_ARGS="$short_build ${CMAKE_ARGS:-}" pip install --quiet "llama-cpp-python==$llama_version" ||
+    say "Building llama.cpp for the CPU, once. That takes about seven minutes on two cores."
+    install_llama
+    has_mtmd && return
+    # pip keeps a wheel whatever flags built it, and this one cannot read images.
+    pip cache remove --quiet llama_cpp_python || true
+    install_llama --force-reinstall --no-deps
+}
+
+install_llama() {
+    CMAKE_ARGS="$short_build ${CMAKE_ARGS:-}" pip install --quiet "$@" "llama-cpp-python==$llama_version" ||
         fail "llama.cpp could not be built. pip's reason is above."
 }
 
@@ -50,7 +59,8 @@ install_project() {
     wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*} | cksum)"
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
-    has_llama || build_llama
+    # A build with no libmtmd does all but images, so only the tests have it made again.
+    if ! has_llama || { [ "$extra" = test ] && ! has_mtmd; }; then build_llama; fi
     say "Installing glmtool${extra:+ and its $extra dependencies}."
     if ! log=$(pip install --quiet --editable "$root${extra:+[$extra]}" 2>&1); then
         say "$log"

@@ -25,6 +25,10 @@ class Served(NamedTuple):
     defaults: Request
     """The values of the settings that a request leaves out."""
 
+    @property
+    def sees(self) -> bool:
+        return self.planner.setup.see is not None
+
 
 class Exchange(ABC):
     """A request that has been read and planned. It formats the response in its API's shape."""

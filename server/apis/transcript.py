@@ -1,10 +1,12 @@
 """Gather another API's blocks and tools into the messages and tools that the planner takes."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
 from ...markup.mending import in_place_of, question_index
-from ...markup.messages import call_of
+from ...markup.messages import call_of, unreadable
+from ...markup.pictures import image_part
 from ...report import excerpt
 from ...storage.json_text import to_json
 from ..errors import ApiError, unusable
@@ -16,7 +18,8 @@ _NEED_FIELDS = ("text", "input_text", "output_text", "thinking", "tool_use", "to
 class Transcript:
     """Builds a list of OpenAI-style messages from another API's blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, sees: bool) -> None:
+        self._sees, self._mark = sees, secrets.token_hex(16)
         self._messages: list[Json] = []
         self._refusals: dict[int, ApiError] = {}
         self._refusal: ApiError | None = None
@@ -24,13 +27,15 @@ class Transcript:
     def note_for(self, part: object, place: str) -> str:
         """Return the text to use for a part that is not text, in the next message that is added.
 
+        An image's URL stands between marks that no client can guess, until `messages` splits them.
         Only the user's newest message is refused for it: the rest comes back with every request.
         """
         kind = part.get("type") if isinstance(part, dict) else None
         if not isinstance(kind, str) or kind in _NEED_FIELDS:
             raise unusable(place, f"this part is misplaced or lacks a field: {excerpt(part)}")
-        cause = f"it has a part of type {excerpt(kind)}, and this model reads only text"
-        self._refusal = self._refusal or unusable(place, cause)
+        if self._sees and (url := _image_url(part)) is not None:
+            return self._mark + url + self._mark
+        self._refusal = self._refusal or unusable(place, unreadable(kind, sees=self._sees))
         return in_place_of(kind)
 
     def add(self, role: str, text: str) -> None:
@@ -61,9 +66,14 @@ class Transcript:
             raise self._refusals[question]
         texts = ("content", "reasoning_content")
         return [
-            {key: "".join(value) if key in texts else value for key, value in message.items()}
+            {key: self._joined(value) if key in texts else value for key, value in message.items()}
             for message in self._messages
         ]
+
+    def _joined(self, texts: list[str]) -> str | list[Any]:
+        pieces = "".join(texts).split(self._mark)
+        parts = [image_part(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+        return parts if pieces[1:] else pieces[0]
 
     def _reply(self) -> Json:
         """Return the open assistant message. Adjacent blocks join, as the cache saw one reply."""
@@ -71,6 +81,17 @@ class Transcript:
         if not self._messages or self._messages[-1]["role"] != "assistant":
             self.begin_reply()
         return self._messages[-1]
+
+
+def _image_url(part: object) -> str | None:
+    match part:
+        case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
+            return f"data:;base64,{data}"
+        case {"type": "image", "source": {"url": str(url)}}:
+            return url
+        case {"type": "input_image", "image_url": str(url)}:
+            return url
+    return None
 
 
 def function_of(name: str, tool: Mapping[str, Any], parameters: object) -> Json:

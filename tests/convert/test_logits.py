@@ -28,7 +28,9 @@ def as_transformers_4_wrote_it(config_file):
 
 def test_every_family_has_a_case():
     checked = {class_name for class_name, _ in CASES.values()} | {"ChatGLMModel"}
-    assert {family.classes[0] for family in FAMILIES} == checked
+    assert {family.classes[0] for family in FAMILIES} == checked - {
+        "Glm46VForConditionalGeneration"
+    }
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -39,7 +41,7 @@ def test_each_family_with_configs_of_both_versions(tmp_path, case, small_chunks,
     assert error(tmp_path, model) < 1e-4
     assert judges.stop_set(tmp_path / "model.gguf") == tiny_vocab.STOPS
     has_vision = hasattr(model.config, "vision_config")
-    assert any("Vision is left out" in notice for notice in reporter.notices) == has_vision
+    assert any("This model also sees" in notice for notice in reporter.notices) == has_vision
 
 
 @pytest.mark.parametrize("outtype", ["bf16", "q8_0"])

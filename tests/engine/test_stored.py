@@ -14,7 +14,6 @@ from glmtool.storage.disk import shelf as shelves
 from glmtool.storage.disk.shelf import Shelf
 from tests.conftest import Recorder
 from tests.support import portable
-from tests.support.decoding import Benches
 
 from .test_cache import TEXT, assert_as_cold, bench, path  # noqa: F401
 

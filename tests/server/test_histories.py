@@ -11,7 +11,7 @@ from tests.support.dialects import DIALECTS, NOW, WEATHER
 from .test_tool_loops import complete, logged
 
 HI, SUNNY = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Sunny"}
-NOTE = "is left out: this model reads only text"
+NOTE = "is left out: this model cannot read it"
 CUT_OFF = '{"city": "Par'
 
 

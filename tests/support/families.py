@@ -71,6 +71,10 @@ CASES = {
     "glm4 yarn": ("Glm4ForCausalLM", {"rope_scaling": YARN}),
     "glm4 yarn factor": ("Glm4ForCausalLM", {"rope_scaling": YARN | {"attention_factor": 1.5}}),
     "4.1v": ("Glm4vForConditionalGeneration", MROPE),
+    "ocr": (
+        "GlmOcrForConditionalGeneration",
+        MROPE | {"head_dim": 32, "rope_scaling": {"mrope_section": [4, 2, 2]}},
+    ),
     "4.5": (
         "Glm4MoeForCausalLM",
         EXPERTS | {"head_dim": 32, "use_qk_norm": True, "attention_bias": True},
@@ -81,6 +85,7 @@ CASES = {
     ),
     "4.5 yarn": ("Glm4MoeForCausalLM", EXPERTS | {"rope_scaling": YARN}),
     "4.5v": ("Glm4vMoeForConditionalGeneration", EXPERTS | MROPE),
+    "4.6v": ("Glm46VForConditionalGeneration", EXPERTS | MROPE | {"model_type": "glm4v_moe_text"}),
     "4.7-flash": ("Glm4MoeLiteForCausalLM", LATENT),
     "4.7-flash halves": (
         "Glm4MoeLiteForCausalLM",
@@ -103,6 +108,7 @@ CASES = {
         },
     ),
     "llama": ("LlamaForCausalLM", {"tie_word_embeddings": True}),
+    "smolvlm": ("Idefics3ForConditionalGeneration", {}),
     "llama biases": ("LlamaForCausalLM", {"attention_bias": True, "mlp_bias": True}),
     "llama3": ("LlamaForCausalLM", {"rope_scaling": LLAMA3, "head_dim": 32}),
     "qwen2": ("Qwen2ForCausalLM", {"rope_scaling": YARN}),

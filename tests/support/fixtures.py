@@ -47,3 +47,18 @@ def speaker(tmp_path_factory):
         tensor += random.normal(0, 0.3 if name == "lm_head.weight" else 0.003, tensor.shape)
     write_safetensors(source / "model.safetensors", tensors)
     return SimpleNamespace(source=source, path=convert(source, folder / "f16.gguf").files[0].path)
+
+
+@pytest.fixture(scope="session")
+def seer(tmp_path_factory):
+    """seer(case): a random model that sees, as transformers' model, its GGUF and its projector."""
+    from . import seeing
+
+    @cache
+    def make(case):
+        folder = tmp_path_factory.mktemp("seer")
+        model, done = seeing.converted(folder, case)
+        paths = {"path": done.files[0].path, "projector": done.projector.path}
+        return SimpleNamespace(source=folder / "source", model=model, **paths)
+
+    return make

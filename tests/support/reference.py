@@ -29,13 +29,17 @@ SIZES = {
     "eos_token_id": tiny_vocab.IDS["<|endoftext|>"],
 }
 _VISION = {
-    "depth": 1,
+    "depth": 2,
     "hidden_size": 32,
     "num_heads": 2,
-    "intermediate_size": 32,
+    "intermediate_size": 96,
     "out_hidden_size": 64,
-    "projection_intermediate_size": 32,
+    "projection_intermediate_size": 128,
+    "image_size": 56,
+    "rms_norm_eps": 1e-3,
+    "swiglu_limit": 1.5,
 }
+_SIGLIP = {"num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 14}
 
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)  # more would only wait for the cores that the other test workers hold
@@ -45,7 +49,8 @@ def random_model(case, **changes):
     class_name, settings = CASES[case]
     model_class, settings = getattr(transformers, class_name), deepcopy(SIZES | settings | changes)
     if class_name.endswith("ConditionalGeneration"):
-        settings = {"text_config": settings, "vision_config": dict(_VISION)}
+        vision = _VISION | (_SIGLIP if case == "smolvlm" else {})
+        settings = {"text_config": settings, "vision_config": vision}
     torch.manual_seed(0)
     model = model_class(model_class.config_class(**settings)).eval()
     for name, tensor in model.state_dict().items():  # the routers' biases are not parameters

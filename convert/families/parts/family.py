@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....modelfile.model_file import ModelFile
 from ....report import Reporter
@@ -16,6 +16,27 @@ Tensors = Iterator[tuple[str, LazyTensor]]
 """Tensors with their GGUF names, in the order that they are written."""
 
 USUAL_ENDS = ("model.embed_tokens", "lm_head")
+
+
+class VisionConfigs(NamedTuple):
+    """The settings that a projector is made from."""
+
+    text: Config
+    vision: Config
+    processor: Config
+    """How an image is scaled and normalised."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projector:
+    """How to convert a family's vision tower, and the layers that lead from it into the model."""
+
+    prefixes: tuple[str, ...]
+    """Its tensors' names begin with one of these."""
+    defaults: Mapping[str, Any]
+    processor_defaults: Mapping[str, Any]
+    metadata: Callable[[VisionConfigs], Metadata]
+    tensors: Callable[[VisionConfigs, Weights], Tensors]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +61,8 @@ class Family:
     vocab_key: str = "vocab_size"
     has_mtp: bool = False
     """True if layers for multi-token prediction may follow the last layer."""
-    has_vision: bool = False
-    """True if the text model's settings are in `text_config`. `visual.` tensors are dropped."""
+    projector: Projector | None = None
+    """For a model that sees. The text model's settings are then in `text_config`."""
     add_version: Callable[[Config, Checkpoint, int | None, Reporter], Config] | None = None
     """For releases that share a config: adds which one this is. The user may have stated it."""
     appended_tokens: Callable[[Config], tuple[str, ...]] = lambda config: ()

@@ -19,6 +19,7 @@ from . import (
     quantizing,
     releasing,
     searching,
+    seeing,
     serving,
 )
 from .measure import Target
@@ -52,6 +53,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "mtp": drafting.mtp,
     "small-model": drafting.small_model,
     "restart": serving.restart,
+    "image": seeing.image,
     "serve": serving.serve,
     "history": serving.history,
 }
@@ -81,7 +83,7 @@ def main() -> None:
     if (
         set(names)
         - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
-        - {"mtp", "small-model", "restart"}
+        - {"mtp", "small-model", "restart", "image"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

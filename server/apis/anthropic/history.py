@@ -15,8 +15,10 @@ _HOSTED_BLOCKS = ("redacted_thinking", "server_tool_use", "mcp_tool_use")
 _ERROR_LEAD = 40  # characters in which a result may already call itself an error
 
 
-def read_history(system: Any, messages: list[Any], toolbox: MessagesTools) -> list[Json]:
-    transcript = Transcript()
+def read_history(
+    system: Any, messages: list[Any], toolbox: MessagesTools, *, sees: bool
+) -> list[Json]:
+    transcript = Transcript(sees=sees)
     texts = (_text(transcript, block, "system") for block in _blocks(system or "", "system"))
     if text := "".join(_BILLING_HEADER.sub("", text) for text in texts):
         transcript.add("system", text)

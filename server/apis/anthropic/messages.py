@@ -21,7 +21,7 @@ _DELTAS = {
 
 
 def count_tokens(body: Any, served: Served) -> Json:
-    asked = read_request(body, served.defaults)
+    asked = read_request(body, served)
     return {"input_tokens": len(served.planner.prompt_ids(asked.messages, asked.request))}
 
 
@@ -30,7 +30,7 @@ class MessageExchange(BlockExchange):
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
-        messages, request, self.fields, self.left_out = read_request(body, served.defaults)
+        messages, request, self.fields, self.left_out = read_request(body, served)
         if messages and messages[-1].get("tool_calls"):
             raise unusable("messages", "the last one has a tool_use with no tool_result after it")
         self.turns = served.planner.plan(messages, request)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ....chat.request import Request
 from ....report import excerpt
 from ...errors import unusable
-from ..dialect import Json
+from ..dialect import Json, Served
 from ..fields import ChatFields, first_given
 from .history import read_history
 from .tools import MessagesTools
@@ -47,10 +47,10 @@ class MessagesRequest(NamedTuple):
     left_out: list[str]
 
 
-def read_request(body: Any, defaults: Request) -> MessagesRequest:
+def read_request(body: Any, served: Served) -> MessagesRequest:
     fields = _MessagesFields.model_validate(body)
     toolbox = MessagesTools(fields.tools or ())
-    messages = read_history(fields.system, fields.messages, toolbox)
+    messages = read_history(fields.system, fields.messages, toolbox, sees=served.sees)
     output = fields.output_config or _OutputConfig()
     choice, is_single = _tool_choice(fields.tool_choice)
     as_chat = {
@@ -61,7 +61,7 @@ def read_request(body: Any, defaults: Request) -> MessagesRequest:
         "response_format": output.format or fields.output_format,
         "reasoning_effort": first_given(_latest_effort(fields.messages), output.effort),
     }
-    request = fields.with_values(as_chat).request(defaults)
+    request = fields.with_values(as_chat).request(served.defaults)
     if any(map(_keeps_all_thoughts, (fields.context_management or _ContextManagement()).edits)):
         request = replace(request, thinking=replace(request.thinking, preserve=True))
     last = messages[-1] if messages else {}

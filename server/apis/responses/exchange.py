@@ -27,7 +27,7 @@ _ECHOED: Json = {
 
 
 def count_tokens(body: Any, served: Served) -> Json:
-    asked = read_request(body, served.defaults)
+    asked = read_request(body, served)
     ids = served.planner.prompt_ids(asked.messages, asked.request)
     return {"object": "response.input_tokens", "input_tokens": len(ids)}
 
@@ -37,7 +37,7 @@ class ResponseExchange(BlockExchange):
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()
-        messages, request, self.fields, self._toolbox = read_request(body, served.defaults)
+        messages, request, self.fields, self._toolbox = read_request(body, served)
         self.turns = served.planner.plan(messages, request)
         self.left_out = self._toolbox.left_out
         self._key, self._sequence = secrets.token_hex(12), count()

@@ -21,11 +21,11 @@ _HOSTED_ITEMS = (
 
 
 def read_history(
-    instructions: str | None, items: str | list[Any], toolbox: ResponsesTools
+    instructions: str | None, items: str | list[Any], toolbox: ResponsesTools, *, sees: bool
 ) -> list[Json]:
     if items == [] and not instructions:
         raise ApiError(400, "There is no input to reply to.", field="input")
-    transcript = Transcript()
+    transcript = Transcript(sees=sees)
     if instructions:
         transcript.add("system", instructions)
     if isinstance(items, str):

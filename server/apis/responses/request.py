@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from ....chat.request import Request
 from ....report import excerpt
 from ...errors import ApiError, unusable
-from ..dialect import Json
+from ..dialect import Json, Served
 from ..fields import ChatFields
 from .history import read_history
 from .tools import ResponsesTools, flat_name
@@ -41,7 +41,7 @@ class ResponsesRequest(NamedTuple):
     toolbox: ResponsesTools
 
 
-def read_request(body: Any, defaults: Request) -> ResponsesRequest:
+def read_request(body: Any, served: Served) -> ResponsesRequest:
     if name := next(filter(body.get, _NEED_STORAGE), None):
         message = (
             f"{name} is not supported, because this server stores nothing. "
@@ -50,7 +50,7 @@ def read_request(body: Any, defaults: Request) -> ResponsesRequest:
         raise ApiError(400, message, code="unsupported_parameter", field=name)
     fields, toolbox = _ResponsesFields.model_validate(body), ResponsesTools()
     toolbox.declare(fields.tools or (), "tools")
-    messages = read_history(fields.instructions, fields.input, toolbox)
+    messages = read_history(fields.instructions, fields.input, toolbox, sees=served.sees)
     as_chat = {
         "tools": toolbox.declared,
         "tool_choice": _tool_choice(fields.tool_choice, [*toolbox.declared, *toolbox.deferred]),
@@ -59,7 +59,7 @@ def read_request(body: Any, defaults: Request) -> ResponsesRequest:
         "response_format": fields.text and fields.text.format,
     }
     request = replace(
-        fields.with_values(as_chat).request(defaults), deferred_tools=toolbox.deferred
+        fields.with_values(as_chat).request(served.defaults), deferred_tools=toolbox.deferred
     )
     return ResponsesRequest(messages, request, fields, toolbox)
 

@@ -1,0 +1,75 @@
+"""Decide which projector a chat gets, if any, and load it."""
+
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from ..engine.stored import file_identity
+from ..engine.vision import Vision
+from ..modelfile.model_file import ModelFile, open_whole_model
+from ..modelfile.projector import lacks_rope_sections, misfit, projectors_of
+from ..modelfile.resolve import fetch_gguf
+from ..native.context import Context
+from ..native.projector import Projector, mtmd
+from ..options.running import ChatOptions
+from ..report import GlmtoolError, MismatchError, Reporter
+
+_COMPUTE_BYTES = 1 << 30  # set aside for encoding an image, since libmtmd has no dry run
+
+
+class ChosenProjector(NamedTuple):
+    """A projector that fits. One that was only found is left out if it does not load."""
+
+    file: ModelFile
+    is_required: bool
+
+    @property
+    def memory(self) -> int:
+        return self.file.header.file_size + _COMPUTE_BYTES
+
+
+def choose_projector(
+    model: ModelFile, options: ChatOptions, reporter: Reporter
+) -> ChosenProjector | None:
+    if options.mmproj:
+        named = open_whole_model(fetch_gguf(options.mmproj, reporter))
+        return ChosenProjector(_usable(model, named), is_required=True)
+    for found in projectors_of(model) if options.vision else ():
+        try:
+            return ChosenProjector(_usable(model, found), is_required=False)
+        except GlmtoolError as error:
+            reporter.warning(f"{found.path.name} is not used. {error}")
+    return None
+
+
+def load_vision(
+    chosen: ChosenProjector,
+    context: Context,
+    options: ChatOptions,
+    stack: ExitStack,
+    reporter: Reporter,
+) -> Vision | None:
+    """`stack` is given whatever must be closed."""
+    try:
+        projector = Projector(
+            chosen.file.path, context.model, context.threads, options.image_max_tokens
+        )
+    except GlmtoolError as error:
+        if chosen.is_required:
+            raise
+        reporter.warning(f"Images are off. {error}")
+        return None
+    identity = f"{file_identity(chosen.file)} {options.image_max_tokens}"
+    return Vision(stack.enter_context(closing(projector)), identity)
+
+
+def _usable(model: ModelFile, projector: ModelFile) -> ModelFile:
+    projector.require_whole()
+    if cause := misfit(model, projector):
+        raise MismatchError(f"{projector} does not fit {model}: {cause}.")
+    if lacks_rope_sections(model):
+        raise MismatchError(
+            f"{model} has no rope sections, so it cannot read images.",
+            "If it is a vision model, `glmtool check` says how to repair it.",
+        )
+    mtmd()
+    return projector

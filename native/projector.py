@@ -1,0 +1,132 @@
+"""libmtmd: lay an image out in a prompt, and encode it into rows that the model reads."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..report import InputError, LlamaError, SetupError, UnsupportedError
+from ..system.interrupt import deferred_interrupt
+from .context import FLASH_ATTENTION
+from .library import BINDING, backend, captured_log, log_callback
+from .model import Model
+
+_TEXT = 0  # mtmd_input_chunk_type
+
+
+@cache
+def mtmd() -> Any:
+    backend()
+    try:
+        from llama_cpp import mtmd_cpp
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise SetupError(
+            "This build of llama.cpp has no libmtmd, which reads images.",
+            f"Build it again: pip install --force-reinstall --no-deps --no-cache-dir {BINDING}, "
+            "or for CUDA, scripts/build-cuda.",
+        ) from error
+    mtmd_cpp.mtmd_log_set(log_callback(), ctypes.c_void_p())
+    return mtmd_cpp
+
+
+class Tile(NamedTuple):
+    """A part of an image that is encoded alone. With M-RoPE it has fewer positions than rows."""
+
+    rows: int
+    positions: int
+
+
+class Encoded(NamedTuple):
+    """A tile as the model reads it."""
+
+    rows: np.ndarray
+    positions: np.ndarray
+    """For each row, its four coordinates. A model without M-RoPE reads only the first."""
+
+
+class Projector:
+    """A vision encoder for one model. Any thread may lay out, and only one may encode."""
+
+    def __init__(self, path: Path, model: Model, threads: int, max_rows: int | None) -> None:
+        self._api = api = mtmd()
+        self._path, self._width = path, model.input_size
+        parameters = api.mtmd_context_params_default()
+        parameters.use_gpu = set(model.layers_by_device) != {"CPU"}
+        parameters.n_threads, parameters.print_timings, parameters.warmup = threads, False, False
+        parameters.flash_attn_type = FLASH_ATTENTION[model.hardware.flash_attention]
+        parameters.image_max_tokens = max_rows or -1
+        with captured_log() as log, deferred_interrupt():
+            self._pointer = api.mtmd_init_from_file(os.fsencode(path), model.pointer, parameters)
+        if not self._pointer:
+            raise LlamaError(f"llama.cpp cannot load the projector {path}: {log.cause}.")
+        sees = api.mtmd_support_vision(self._pointer)
+        if not sees or api.mtmd_decode_use_non_causal(self._pointer, None):
+            self.close()
+            cause = "its model attends both ways in an image" if sees else "it is not for images"
+            raise UnsupportedError(f"glmtool cannot run the projector {path}: {cause}.")
+
+    def close(self) -> None:
+        if self._pointer:
+            self._api.mtmd_free(self._pointer)
+            self._pointer = None
+
+    def layout(self, width: int, height: int) -> list[list[int] | Tile]:
+        """Return the markers and the tiles of an image of this size, in their order."""
+        api, chunks = self._api, self.prepare(width, height, None)
+        layout: list[list[int] | Tile] = []
+        for chunk in chunks:
+            if api.mtmd_input_chunk_get_type(chunk) == _TEXT:
+                count = ctypes.c_size_t()
+                tokens = api.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))
+                layout.append(tokens[: count.value])
+            else:
+                rows = api.mtmd_input_chunk_get_n_tokens(chunk)
+                layout.append(Tile(rows, api.mtmd_input_chunk_get_n_pos(chunk)))
+        return layout
+
+    def prepare(self, width: int, height: int, rgb: bytes | None) -> "Chunks":
+        """Scale, cut and normalise an image. With no pixels, only its layout is found."""
+        api, chunks = self._api, Chunks(self._api)
+        data = ctypes.cast(ctypes.c_char_p(rgb), ctypes.POINTER(ctypes.c_uint8))
+        bitmap, marker = api.mtmd_bitmap_init(width, height, data), api.mtmd_default_marker()
+        text = api.mtmd_input_text(marker, len(marker), False, True)
+        bitmaps = (api.mtmd_bitmap_p_ctypes * 1)(bitmap)
+        with captured_log() as log:
+            status = api.mtmd_tokenize(
+                self._pointer, chunks.pointer, ctypes.byref(text), bitmaps, 1
+            )
+        api.mtmd_bitmap_free(bitmap)
+        if status:
+            raise InputError(f"An image of {width} by {height} pixels cannot be read: {log.cause}.")
+        return chunks
+
+    def encode(self, chunks: "Chunks", tile: int, position: int) -> Encoded:
+        """`position` is that of the tile's first row."""
+        api = self._api
+        chunk = [each for each in chunks if api.mtmd_input_chunk_get_type(each) != _TEXT][tile]
+        with captured_log() as log, deferred_interrupt():
+            if api.mtmd_encode_chunk(self._pointer, chunk):
+                raise LlamaError(f"{self._path} failed to encode an image: {log.cause}.")
+        count = api.mtmd_input_chunk_get_n_tokens(chunk)
+        rows = np.ctypeslib.as_array(api.mtmd_get_output_embd(self._pointer), (count, self._width))
+        tokens = api.mtmd_input_chunk_get_tokens_image(chunk)
+        places = (api.mtmd_image_tokens_get_decoder_pos(tokens, position, n) for n in range(count))
+        return Encoded(rows.copy(), np.array([(p.t, p.y, p.x, p.z) for p in places], np.int32))
+
+
+class Chunks:
+    """A prepared image in libmtmd's memory, which is freed with this object."""
+
+    def __init__(self, api: Any) -> None:
+        self._api, self.pointer = api, api.mtmd_input_chunks_init()
+
+    def __iter__(self) -> Iterator[Any]:
+        count = self._api.mtmd_input_chunks_size(self.pointer)
+        return (self._api.mtmd_input_chunks_get(self.pointer, index) for index in range(count))
+
+    def __del__(self) -> None:
+        self._api.mtmd_input_chunks_free(self.pointer)

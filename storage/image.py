@@ -1,0 +1,77 @@
+"""Read an image's bytes into pixels. Every limit is checked before anything is decoded."""
+
+import base64
+import io
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from ..report import InputError, LimitError, excerpt, human_size, located
+from .disk.input import LocalFile
+
+MAX_BYTES = 20_000_000
+MAX_PIXELS = 50_000_000
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+
+
+class Pixels(NamedTuple):
+    """An upright image, as rows of red, green and blue bytes."""
+
+    width: int
+    height: int
+    rgb: bytes
+
+
+def data_url(path: Path) -> str:
+    """Return an image file as a message carries it. Its content says which format it has."""
+    file = LocalFile(path)
+    with located(path):
+        _require_size(file.size())
+        decode_image(data := file.read(0, file.size()))
+    return f"data:;base64,{base64.b64encode(data).decode()}"
+
+
+def image_bytes(url: str) -> bytes:
+    if not (head := _DATA_URL.match(url)):
+        raise InputError(
+            f"An image must be sent as base64 in a data URL, and this one is {excerpt(url, 60)}.",
+            "glmtool fetches no URL and opens no path that a message names.",
+        )
+    _require_size((len(url) - head.end()) * 3 // 4 - 2)
+    try:
+        return base64.b64decode(url[head.end() :] + "==")
+    except ValueError as error:
+        raise InputError(f"An image's base64 is damaged: {error}.") from None
+
+
+def decode_image(data: bytes) -> Pixels:
+    """An animation gives its first frame, and what is transparent becomes white."""
+    from PIL import Image, ImageOps  # slow to import
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image = ImageOps.exif_transpose(image)
+            if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them
+                image = image.point(lambda value: value / 257).convert("L")
+            if image.has_transparency_data:
+                white = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(white, image.convert("RGBA"))
+            return Pixels(*image.size, image.convert("RGB").tobytes())
+    except Image.DecompressionBombError:
+        raise LimitError(
+            f"An image has more than {MAX_PIXELS:,} pixels.", "Scale it down."
+        ) from None
+    except Image.UnidentifiedImageError:
+        raise InputError("An image is damaged, or is not a PNG, JPEG, WebP or GIF.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise InputError(f"An image is damaged: {error}.") from None
+
+
+def _require_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise LimitError(f"An image is larger than {human_size(MAX_BYTES)}.", "Scale it down.")

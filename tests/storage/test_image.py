@@ -1,0 +1,55 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from glmtool.report import GlmtoolError
+from glmtool.storage.image import MAX_BYTES, decode_image, image_bytes
+from tests.support.seeing import drawing, encoded, url
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "WEBP", "GIF"])
+def test_each_format_gives_the_picture(format):
+    width, height, rgb = decode_image(image_bytes(url(encoded(drawing(), format))))
+    pixels = np.frombuffer(rgb, np.uint8).reshape(height, width, 3).astype(int)
+    assert np.abs(pixels - np.asarray(drawing())).mean() < 3
+
+
+def test_a_photo_is_turned_upright():
+    (exif := Image.Exif())[0x0112] = 6
+    assert decode_image(encoded(Image.new("RGB", (30, 20)), "JPEG", exif=exif))[:2] == (20, 30)
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "expected"),
+    [("RGBA", (0, 0, 0, 0), 255), ("L", 7, 7), ("I;16", 100 * 257, 100), ("1", 1, 255)],
+)
+def test_other_modes_become_rgb(mode, colour, expected):
+    assert decode_image(encoded(Image.new(mode, (1, 1), colour))).rgb == bytes([expected] * 3)
+
+
+def png_that_claims(width, height):
+    data = encoded(Image.new("RGB", (1, 1)))
+    header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (url(encoded(drawing())[:200]), "damaged"),
+        (url(encoded(drawing(), "BMP")), "not a PNG"),
+        (url(png_that_claims(8000, 8000)), "50,000,000 pixels"),
+        (url(png_that_claims(80_000, 80_000)), "50,000,000 pixels"),
+        ("data:;base64," + "A" * (MAX_BYTES * 4 // 3 + 8), "larger than 20"),
+        ("data:;base64,é", "base64"),
+        ("http://127.0.0.1/a.png", "fetches no URL"),
+        ("a.png", "opens no path"),
+    ],
+    ids=range(8),
+)
+def test_refusals_name_their_cause(given, cause):
+    with pytest.raises(GlmtoolError, match=cause):
+        decode_image(image_bytes(given))
