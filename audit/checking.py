@@ -10,14 +10,13 @@ from ..convert.checkpoint.checkpoint import open_checkpoint
 from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.resolve import find_gguf
 from ..options.audit import CheckOptions, RuleOptions
-from ..options.convert import SourceOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter, excerpt, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.files import File
 from ..storage.gguf.names import SHARD_SUFFIX
 from ..storage.gguf.reader import NotGgufError
 from .findings import CheckedModel, Finding, Rule
-from .reference import read_reference
+from .reference import Reference, read_reference
 from .rules import FILE_RULES, MODEL_RULES, SLOW_RULES
 from .rules.folder import KINDS as FOLDER_KINDS
 from .rules.structure import HEADER_DAMAGED, NOT_GGUF
@@ -49,6 +48,8 @@ class Checker:
     options: RuleOptions
     reporter: Reporter
     deep: bool = False
+    reference: Reference | None = None
+    """What to compare with, if that is known already. Otherwise the options name it."""
 
     def __post_init__(self) -> None:
         if unknown := set(self.options.ignore) - {kind.id for kind in KINDS}:
@@ -102,10 +103,11 @@ class Checker:
             checked.unchecked.append("what it computes, and its fit to a model that is elsewhere.")
         elif not checked.is_model:
             checked.unchecked.append("anything but its structure, since it holds no model's keys.")
-        elif (source := self.options.source) is None:
+        elif self.reference:
+            checked.reference = self.reference
+        elif (origin := self.options.origin) is None:
             checked.unchecked.append("agreement with its checkpoint. --source compares them.")
         else:
-            origin = SourceOptions(source=source, revision=self.options.source_revision)
             checkpoint = open_checkpoint(origin, self.reporter)
             pre_tokenizer = checked.header.get(Keys.Tokenizer.PRE, str) or "default"
             checked.reference = read_reference(checkpoint, checked.rows, pre_tokenizer)

@@ -10,6 +10,7 @@ from ..engine.drafts.plan import plan_drafts, require_same_vocabulary
 from ..engine.loading import Loader
 from ..engine.stored import StateStore, state_identity
 from ..markup.formats import named_format
+from ..modelfile.adapter import require_adapter_of
 from ..modelfile.model_file import open_whole_model
 from ..modelfile.resolve import fetch_gguf
 from ..native import trial
@@ -41,6 +42,12 @@ class Runtime:
         small = options.draft_model and open_whole_model(fetch_gguf(options.draft_model, reporter))
         shelf = options.cache_dir and Shelf(options.cache_dir, options.cache_bytes, reporter)
         projector = choose_projector(file, options, reporter)
+        adapters = [
+            (open_whole_model(fetch_gguf(name, reporter)), scale)
+            for name, scale in options.adapters
+        ]
+        for adapter, _ in adapters:
+            require_adapter_of(file, adapter)
         loader = Loader(
             file,
             devices,
@@ -49,7 +56,8 @@ class Runtime:
             parallel=parallel,
             spare_slots=spare_slots,
             drafts=plan_drafts(file, small or None, options),
-            reserved=projector.memory if projector else 0,
+            reserved=(projector.memory if projector else 0)
+            + sum(adapter.header.file_size for adapter, _ in adapters),
         )
         if loader.drafts.small:
             require_same_vocabulary(file, loader.drafts.small)
@@ -64,6 +72,7 @@ class Runtime:
             model = stack.enter_context(closing(loader.model()))
             self._context = context = loader.context(model, is_storable=bool(shelf))
             stack.callback(context.close)
+            context.use_adapters([(model.load_adapter(each.path), n) for each, n in adapters])
             stop_ids = defaults.stop_ids(header, vocab, template, model, reporter)
             vision = projector and load_vision(projector, context, options, stack, reporter)
             self.setup = Setup(
@@ -80,7 +89,7 @@ class Runtime:
             store = notebook = None
             if shelf:
                 stack.callback(shelf.close)
-                identity = state_identity(file, context)
+                identity = state_identity(file, context, adapters)
                 store = StateStore(shelf, identity, context, drafter)
                 notebook = Notebook(
                     shelf, identity, template and template.sources, self.setup.format.name

@@ -23,6 +23,7 @@ class Chat:
     `lookup` drafts tokens from the context, which speeds up a reply that quotes it. `spec_type`,
     `draft_model` and `draft_max` choose other drafts. `cache_dir` keeps the cache on disk.
     `mmproj` names the projector for images. By default the model's own is found, if `vision` is on.
+    `lora` lists adapters' GGUFs, and `lora_scaled` pairs of one and its strength.
 
     `template` is Jinja source that replaces the model's. A model with no template continues the
     messages' text. `format` names the reply format, which by default the template's markup decides.
@@ -44,6 +45,8 @@ class Chat:
         mmproj: str | Path | None = None,
         vision: bool = True,
         image_max_tokens: int | None = None,
+        lora: Sequence[str | Path] = (),
+        lora_scaled: Sequence[str | tuple[str | Path, float]] = (),
         cache_dir: str | Path | None = None,
         cache_size: int | str = "20G",
         template: str | None = None,
@@ -63,6 +66,8 @@ class Chat:
             mmproj=mmproj,
             vision=vision,
             image_max_tokens=image_max_tokens,
+            lora=[lora] if isinstance(lora, str | Path) else lora,
+            lora_scaled=lora_scaled,
             cache_dir=Path(cache_dir).expanduser() if cache_dir else None,
             cache_size=cache_size,
             template=template,

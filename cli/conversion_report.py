@@ -68,7 +68,7 @@ def _summary(result: "Conversion") -> list[str]:
 def _contents(file: "OutputFile") -> str:
     size = f"{human_size(file.size)} ({file.size:,} bytes)"
     size += f" in {len(file.shards)} shards" if len(file.shards) > 1 else ""
-    if file.type is None:
+    if not file.tensors:
         return f"vocabulary only, {size}"
     bits = f"{file.bits_per_weight:.2f} bits a weight"
-    return f"{len(file.tensors)} tensors, {file.type}, {size}, {bits}"
+    return f"{len(file.tensors)} tensors, {file.type or 'copied'}, {size}, {bits}"

@@ -3,7 +3,7 @@
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
 from .flags import AsJson
-from .reporting import print_json, print_lines
+from .reporting import print_json, print_lines, print_paths
 from .terminal import Terminal
 
 
@@ -12,7 +12,8 @@ def release(
 ) -> bool:
     """Convert, check, verify and describe a ladder of types. Exits 1 at the first fault.
 
-    Without --text, quality is measured on a short built-in text.
+    A type that is over its limit is left out, and the exit status is 1 too. Without --text, quality
+    is measured on a short built-in text.
     """
     from ..release.gate import FaultError
     from ..release.releasing import make_release
@@ -24,6 +25,10 @@ def release(
         return False
     if as_json:
         print_json(result)
+    elif options.dry_run:
+        print_paths(result.files)
+    elif result.url:
+        print_lines([result.url])
     else:
         terminal.notice(f"The release in {options.folder} is ready. To upload it, run:")
         print_lines([result.upload_command])

@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 
 from ..options.declare import Flag, call_with, leaves, unwrap
 from ..report import GlmtoolError, OptionError
+from .llama_flags import translated
 from .terminal import LogLines, Terminal, prepare_streams, write_traceback
 
 FOUND_FAULTS, COULD_NOT, INTERRUPTED = 1, 2, 130
@@ -23,9 +24,19 @@ _REPEATED = "glmtool.repeated"
 
 
 class Command(TyperCommand):
-    """A command that notes which flags were repeated. typer keeps the last value, and is silent."""
+    """A command that reads llama.cpp's flags too, and notes which flags were repeated.
+
+    typer keeps the last value of those, and is silent.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = (each for each in self.params if not getattr(each, "is_flag", True))
+        with_value = {name for option in options for name in option.opts}
+        try:
+            args = list(translated(self.name or "", args, with_value))
+        except OptionError as error:
+            Terminal().error(str(error))
+            raise typer.Exit(COULD_NOT) from None
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         counts = Counter(parameter.name for parameter in given)
         ctx.meta[_REPEATED] = {name for name, count in counts.items() if count > 1}

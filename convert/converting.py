@@ -1,22 +1,34 @@
 """The verbs `convert` and `quantize`: read the source, plan the files, and write them."""
 
+import os
 from dataclasses import replace
+from functools import partial
 
 from ..modelfile.resolve import fetch_gguf
-from ..options.convert import ConvertOptions, QuantizeOptions
+from ..options.convert import COPY, ConvertOptions, QuantizeOptions
 from ..options.declare import input_paths
 from ..options.running import DeviceOptions
 from ..report import OptionError, Reporter
+from ..storage.disk.output import check_output, write_text
 from ..system.resources import usable_cores
+from .adapter import read_adapter
 from .checkpoint.checkpoint import open_checkpoint
 from .cluster import HandOff, hand_off_to_cluster
 from .content import ModelContent
 from .deliver import deliver, first_path, require_deliverable
 from .from_checkpoint import read_checkpoint
-from .from_gguf import gguf_content
-from .mixes import Outputs, read_outputs
+from .from_gguf import gguf_content, open_source_gguf
+from .gguf_changes import (
+    adjusted_imatrix,
+    for_the_model,
+    keys_without_layers,
+    pruned_layers,
+    read_settings,
+)
+from .mixes import Outputs, listed, read_outputs
+from .plan import Plan, plan_copy
 from .projector import beside, plan_projector, read_projector
-from .result import Conversion
+from .result import Conversion, recommended
 from .search.saving import require_savable, save_recipe
 from .search.searching import plan_outputs
 
@@ -29,6 +41,11 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
     elif origin.stream and not checkpoint.model.is_remote:
         reporter.notice(f"--stream has no effect, because {origin.source} is on this machine.")
     hand_off = hand_off_to_cluster(convert_checkpoint, options, reporter)
+    if options.as_adapter:
+        if any(mix.type.as_float is None for mix in outputs.mixes):
+            raise OptionError("An adapter is not quantised.", "Give --outtype f16, bf16 or f32.")
+        adapter = read_adapter(checkpoint, options.content, reporter)
+        return _write(adapter, outputs, options, hand_off, reporter)
     writes_all = not (options.write.dry_run or options.write.share or hand_off)
     content = read_checkpoint(checkpoint, options.content, reporter, read_ahead=writes_all)
     # Of several workers, only the first writes the projector.
@@ -38,12 +55,30 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
 
 
 def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
-    if not (outputs := read_outputs(options.types)).mixes:
+    changes, settings = options.changes, read_settings(options.changes)
+    copies = [name.lower() for name in listed(options.types.outtype)] == [COPY]
+    if not (copies or read_outputs(options.types).mixes):
         raise OptionError(
             "Name a type with --outtype, such as q4_k_m, or give a --target-size or a --recipe."
         )
     hand_off = hand_off_to_cluster(quantize_gguf, options, reporter)
-    content = gguf_content(fetch_gguf(options.source, reporter))
+    model = open_source_gguf(fetch_gguf(options.source, reporter))
+    pruned = pruned_layers(changes, model)
+    options, keys = (
+        for_the_model(options, model, pruned),
+        keys_without_layers(model, pruned) | settings,
+    )
+    model.apply(settings)  # llama.cpp is then tried on them
+    content = gguf_content(model, pruned)
+    content = replace(
+        content, metadata=content.metadata | keys, gguf=None if keys else content.gguf
+    )
+    if copies:
+        return _deliver(plan_copy(content, options.write.shards), options, hand_off, reporter)
+    outputs = read_outputs(options.types)
+    if (changes.include_weights or changes.exclude_weights) and not outputs.imatrix:
+        raise OptionError("--include-weights and --exclude-weights need an --imatrix.")
+    outputs = outputs._replace(adjust_imatrix=partial(adjusted_imatrix, changes, pruned))
     return _write(content, outputs, options, hand_off, reporter)
 
 
@@ -69,12 +104,34 @@ def _write(
     if recipe and not (write.dry_run or write.share):
         save_recipe(plan, recipe, write.force, reporter)
     if projector is None:
-        return deliver(plan, write, reporter, hand_off)
-    its_plan, its_place = (
-        plan_projector(projector, outputs.mixes, reporter),
-        beside(first_path(plan, write), write),
-    )
+        return _deliver(plan, options, hand_off, reporter)
+    its_plan = plan_projector(projector, outputs.mixes, reporter)
+    its_place = beside(first_path(plan, write), write)
     if not write.dry_run:
         require_deliverable(its_plan, its_place)
-    model, seeing = deliver(plan, write, reporter, hand_off), deliver(its_plan, its_place, reporter)
+    model = _deliver(plan, options, hand_off, reporter)
+    seeing = deliver(its_plan, its_place, reporter)
     return replace(model, projector=seeing.files[0], written=model.written + seeing.written)
+
+
+def _deliver(
+    plan: Plan,
+    options: ConvertOptions | QuantizeOptions,
+    hand_off: HandOff | None,
+    reporter: Reporter,
+) -> Conversion:
+    """Write the plan's files, and then any Modelfile. What that would refuse is refused first."""
+    write = options.write
+    if not options.modelfile:
+        return deliver(plan, write, reporter, hand_off)
+    from .ollama import MODELFILE, ollama_setup  # it renders the template
+
+    if any(len(layout.files) > 1 for layout in plan.layouts):
+        raise OptionError("Ollama cannot load a model in shards.", "Leave out --modelfile.")
+    setup, path = ollama_setup(plan.content, reporter), first_path(plan, write).with_name(MODELFILE)
+    if write.dry_run:
+        return deliver(plan, write, reporter, hand_off)
+    check_output(path, 0, write.force or write.resumes)
+    done = deliver(plan, write, reporter, hand_off)
+    write_text(path, setup.modelfile(os.path.relpath(recommended(done.files).path, path.parent)))
+    return replace(done, written=(*done.written, path))

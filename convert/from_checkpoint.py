@@ -20,7 +20,7 @@ from .checkpoint.templates import DEFAULT
 from .content import ModelContent
 from .general import ModelName, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
-from .overrides import apply_overrides, read_overrides
+from .overrides import read_overrides, with_corrections
 
 
 def read_checkpoint(
@@ -56,8 +56,7 @@ def read_checkpoint(
         **stop_metadata(stops, templates.values(), reporter),
         **template_metadata(templates),
     }
-    if overrides:
-        metadata = apply_overrides(metadata, overrides)
+    metadata = with_corrections(metadata, overrides, options.model_name)
     return ModelContent(
         architecture=model.architecture,
         metadata=metadata,

@@ -1,6 +1,7 @@
 """A GGUF, split or not and of any architecture, as the content of new ones."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from gguf import Keys
@@ -12,24 +13,34 @@ from ..report import InputError, LlamaError, OptionError
 from ..storage.gguf.header import Metadata, lay_out, stand_in
 from ..storage.gguf.names import model_stem
 from .content import ModelContent
+from .gguf_changes import without_layers
 
 _TYPE_ENDING = re.compile(rf"[-._]({'|'.join(FILE_TYPES)}|FP16|FP32)$", re.IGNORECASE)
 
 
-def gguf_content(path: Path) -> ModelContent:
+def untyped_stem(name: str) -> str:
+    return _TYPE_ENDING.sub("", model_stem(name))
+
+
+def open_source_gguf(path: Path) -> ModelFile:
     if path.is_dir():
         raise OptionError(
             f"{path} is a folder.", "`glmtool convert` quantises a checkpoint directly."
         )
-    model = open_whole_model(path)
-    header = model.header
-    tensors = model.lazy_tensors()
+    return open_whole_model(path)
+
+
+def gguf_content(model: ModelFile, pruned: Collection[int] = ()) -> ModelContent:
+    """The `pruned` layers are left out."""
+    path, header = model.path, model.header
+    tensors = without_layers(model.lazy_tensors(), pruned)
     architecture = header.get(Keys.General.ARCHITECTURE, str)
     if not (architecture and tensors):
         raise InputError(f"{path} holds no model's weights, so there is nothing to quantise.")
-    _require_safe_keys(model)
+    if not model.is_projector:
+        _require_safe_keys(model)
     metadata: Metadata = {**model.metadata}
-    stem = _TYPE_ENDING.sub("", model_stem(path.name))
+    stem = untyped_stem(path.name)
     return ModelContent(
         architecture=architecture,
         metadata=metadata,

@@ -15,7 +15,7 @@ from ..storage.tensor import LazyTensor
 from .checkpoint.config import Config
 from .checkpoint.templates import DEFAULT
 
-_HUB = "https://huggingface.co"
+HUB = "https://huggingface.co"
 _General = Keys.General
 _ENCODING = re.compile(r"b?fp?(8|16|32)", re.IGNORECASE)
 _VERSION = re.compile(r"v\d+(\.\d+)*", re.IGNORECASE)
@@ -110,7 +110,7 @@ def identity_metadata(
         _General.SIZE_LABEL: name.size_label,
         _General.FINETUNE: name.finetune,
         _General.VERSION: name.version,
-        _General.SOURCE_REPO_URL: repo_id and f"{_HUB}/{repo_id}",
+        _General.SOURCE_REPO_URL: repo_id and f"{HUB}/{repo_id}",
         **{key: ",".join(card.get(field, [])) for field, key in _CARD_TEXTS.items()},
     }
     lists = {
@@ -119,20 +119,20 @@ def identity_metadata(
     }
     return {
         **{key: text for key, text in texts.items() if text},
-        **_base_models(card.get("base_model", [])),
+        **base_models(card.get("base_model", [])),
         **{key: strings(dict.fromkeys(items)) for key, items in lists.items() if items},
     }
 
 
-def _base_models(references: list[str]) -> Metadata:
+def base_models(references: list[str]) -> Metadata:
     metadata: Metadata = {_General.BASE_MODEL_COUNT: len(references)} if references else {}
     for index, reference in enumerate(references):
-        repo_id = reference.removeprefix(f"{_HUB}/").rstrip("/")
+        repo_id = reference.removeprefix(f"{HUB}/").rstrip("/")
         owner, _, name = repo_id.rpartition("/")
         metadata[_General.BASE_MODEL_NAME.format(id=index)] = name
         if re.fullmatch(r"\w[\w.-]*", owner):  # trainers also write the path of a local folder
             metadata[_General.BASE_MODEL_ORGANIZATION.format(id=index)] = owner
-            metadata[_General.BASE_MODEL_REPO_URL.format(id=index)] = f"{_HUB}/{repo_id}"
+            metadata[_General.BASE_MODEL_REPO_URL.format(id=index)] = f"{HUB}/{repo_id}"
     return metadata
 
 

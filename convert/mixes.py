@@ -1,9 +1,11 @@
 """The outputs that were asked for, from the options and from a recipe."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ..measure.imatrix import Imatrix
 from ..options.convert import TypeOptions
 from ..quant.mix import Mix, Tuning, mix_of_bits, mix_of_size, read_tuning, usual_mix
 from ..report import OptionError
@@ -15,16 +17,17 @@ class Outputs(NamedTuple):
     mixes: list[Mix]
     """An empty list stands for the source's own precision."""
     imatrix: Path | None
+    adjust_imatrix: Callable[[Imatrix], Imatrix] = lambda imatrix: imatrix
 
 
 def read_outputs(options: TypeOptions) -> Outputs:
     tuning = read_tuning(
         options.tensor_types, options.output_tensor_type, options.token_embedding_type, options.pure
     )
-    names = _listed(options.outtype)
+    names = listed(options.outtype)
     named = [] if [name.lower() for name in names] == ["auto"] else list(map(usual_mix, names))
-    named += map(mix_of_size, _listed(options.target_size))
-    named += map(mix_of_bits, _listed(options.target_bpw))
+    named += map(mix_of_size, listed(options.target_size))
+    named += map(mix_of_bits, listed(options.target_bpw))
     mixes, imatrix = list(dict.fromkeys(named)), options.imatrix
     if options.recipe:
         from .recipe import read_recipe  # pydantic is slow to import
@@ -52,7 +55,7 @@ def read_outputs(options: TypeOptions) -> Outputs:
     return Outputs(mixes, imatrix)
 
 
-def _listed(given: object) -> list[str]:
+def listed(given: object) -> list[str]:
     """An option may be one value or a list, and each text may hold several, with commas."""
     items = given if isinstance(given, list | tuple) else [] if given in (None, "") else [given]
     return [part.strip() for item in items for part in str(item).split(",")]

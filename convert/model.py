@@ -36,7 +36,9 @@ def read_model(
     config = text_config(config, family)
     family.metadata(config)  # raises most refusals now, before any other file is read
     if family.add_version:
-        config = family.add_version(config, checkpoint, options.chatglm_version, reporter)
+        config = family.add_version(
+            config, checkpoint, options.chatglm_version or checkpoint.chatglm_version, reporter
+        )
     elif options.chatglm_version is not None:
         raise OptionError(f"{config.where} is not ChatGLM's, so it takes no --chatglm-version.")
 

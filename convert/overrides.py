@@ -37,7 +37,7 @@ _RESERVED = (
 _LISTS = ("general.tags", "general.languages")
 _COUNTS = (Keys.General.BASE_MODEL_COUNT, Keys.General.DATASET_COUNT)
 # The other keys describe tensors' shapes or the vocabulary, which a correction could only break.
-_TUNABLE = (
+TUNABLE = (
     *(".context_length", ".rope.freq_base", ".attention.layer_norm_rms_epsilon"),
     *(".rope.scaling.factor", ".rope.scaling.original_context_length", ".expert_weights_scale"),
 )
@@ -65,13 +65,18 @@ def read_overrides(path: Path) -> Config:
 
 def _unquoted(key: str, value: Any) -> Any:
     """People put numbers in quotes. That is unambiguous if the key can hold only a number."""
-    if isinstance(value, str) and (key in (*_SAMPLING, *_COUNTS) or key.endswith(_TUNABLE)):
+    if isinstance(value, str) and (key in (*_SAMPLING, *_COUNTS) or key.endswith(TUNABLE)):
         with suppress(ValueError):
             return strict_loads(value)
     return value
 
 
-def apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
+def with_corrections(metadata: Metadata, overrides: Config | None, name: str | None) -> Metadata:
+    metadata = _apply_overrides(metadata, overrides) if overrides else metadata
+    return metadata | ({Keys.General.NAME: name} if name else {})
+
+
+def _apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
     """The metadata with the corrections. A null removes a descriptive key."""
     result, given = dict(metadata), {}
     for key in overrides.values:
@@ -95,7 +100,7 @@ def _set_once(values: dict[str, Any], key: str, value: Any, where: object) -> No
 
 def _changes(key: str, metadata: Metadata, overrides: Config) -> dict[str, Value | None]:
     """The GGUF keys that one key of the file sets."""
-    tunable = [name for name in metadata if name.endswith(_TUNABLE)]
+    tunable = [name for name in metadata if name.endswith(TUNABLE)]
     if key in tunable:
         if overrides.get(key) is None:
             raise overrides.invalid(key, "a number")

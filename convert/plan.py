@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -29,7 +29,7 @@ class Layout:
     """The layout of one output, which is one file or several shards."""
 
     mix: Mix | None
-    """None when there are no tensors."""
+    """None for a vocabulary alone, and for a copy."""
     files: list[FileLayout]
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
     has_feedback: bool = False
@@ -92,7 +92,11 @@ class Plan:
         return [*self.content.inputs, *([self.imatrix.file] if self.imatrix else [])]
 
     def imatrix_digest(self) -> str:
-        return self.imatrix.file.sha256() if self.imatrix else ""
+        return (
+            self.imatrix.file.sha256() + "".join(sorted(self.imatrix.unused))
+            if self.imatrix
+            else ""
+        )
 
 
 def make_plan(
@@ -145,6 +149,16 @@ def make_plan(
             warn_of_large_shards(files, shards, reporter)
             layouts.append(Layout(mix, files, choice.fallbacks, has_feedback=bool(keys)))
     return Plan(content, layouts, coverage, imatrix, rounder=rounder)
+
+
+def plan_copy(content: ModelContent, shards: ShardOptions) -> Plan:
+    """Every tensor keeps its type."""
+    entries = (
+        TensorEntry(name, tensor.shape, tensor.type, byte_size(tensor.type, tensor.weights))
+        for name, tensor in content.tensors.items()
+    )
+    named = replace(content, file_name=lambda _: content.file_name("COPY"))
+    return Plan(named, [Layout(None, lay_out_files(content.metadata, entries, shards))])
 
 
 def warn_of_large_shards(

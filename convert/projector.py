@@ -14,7 +14,7 @@ from .content import ModelContent
 from .families import find_family
 from .families.parts.family import VisionConfigs
 from .model import text_config
-from .plan import Plan, make_plan
+from .plan import Plan, make_plan, plan_copy
 
 PREFIX = "mmproj-"
 
@@ -73,6 +73,8 @@ def read_projector(checkpoint: Checkpoint, model: ModelContent, reporter: Report
 
 def plan_projector(content: ModelContent, mixes: list[Mix], reporter: Reporter) -> Plan:
     """It is small, and sensitive. So it has the first float type that is asked for, or its own."""
+    if content.stored_types:
+        return plan_copy(content, UNSPLIT)
     return make_plan(content, [mix for mix in mixes if mix.type.as_float is not None][:1], reporter)
 
 

@@ -10,6 +10,8 @@ from ..eog import StopToken
 from ..quant.kernels import path_for
 from .plan import Layout, MixSearch, Plan
 
+_GOOD_BITS = 4.5  # a weight; below this, the divergence climbs steeply
+
 
 @dataclass(frozen=True)
 class OutputTensor:
@@ -58,6 +60,15 @@ class Conversion:
     """The files that this call wrote or found finished. With `part`, only its own."""
     projector: OutputFile | None = None
     """The file that `mmproj` asks for. It is not among `files`."""
+
+
+def recommended(files: Sequence[OutputFile]) -> OutputFile:
+    """Return the one that suits most people: Q4_K_M, or the smallest that is about as good."""
+    good = [file for file in files if (file.bits_per_weight or 0) >= _GOOD_BITS]
+    usual = [file for file in files if file.name == "Q4_K_M"]
+    return min(
+        usual or good or [max(files, key=lambda file: file.size)], key=lambda file: file.size
+    )
 
 
 def describe(plan: Plan, outputs: Sequence[list[Path]], written: tuple[Path, ...]) -> Conversion:

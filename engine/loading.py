@@ -55,7 +55,7 @@ class Loader:
     ) -> None:
         """`spare_slots` hold conversations that are not being answered.
 
-        `reserved` bytes are left free beside the output layer, for a projector.
+        `reserved` bytes are left free beside the output layer, for a projector and adapters.
         """
         self._reserved = reserved
         self._file, self._options, self._reporter = file, options, reporter

@@ -7,7 +7,7 @@ that cannot be cut, as a recurrent one, is a single block, with snapshots to go 
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -28,12 +28,15 @@ _USUAL_BYTES_PER_SECOND = 500e6
 _TIMED_BYTES = 4 << 20  # a smaller read shows only its overhead
 
 
-def state_identity(file: ModelFile, context: Context) -> str:
+def state_identity(
+    file: ModelFile, context: Context, adapters: Sequence[tuple[ModelFile, float]] = ()
+) -> str:
     """Digest all that a state depends on. llama.cpp would accept any other model's."""
     hardware = context.model.hardware
     types = (hardware.cache_type_k.lower(), hardware.cache_type_v.lower())
     settings = (VERSION, llama_version(), types, hardware.flash_attention, file_identity(file))
-    return digest(repr(settings).encode())
+    scaled = [(file_identity(adapter), scale) for adapter, scale in adapters]
+    return digest(repr((*settings, *scaled)).encode())
 
 
 def file_identity(file: ModelFile) -> str:

@@ -79,13 +79,14 @@ def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
     text = "".join(dataset.text for dataset in datasets) if datasets else TEXT
     with open_tokenizer(file) as (model, _):
         encoder, tokens = CorpusEncoder(file, model, parse_special=options.parse_special), []
+        skipped = options.from_chunk * options.chunk_size
         for where, messages, tools in dialogues:
-            if not options.chunks or len(tokens) < options.chunks * options.chunk_size:
+            if not options.chunks or len(tokens) < skipped + options.chunks * options.chunk_size:
                 with located(where):
                     tokens += encoder.conversation(messages, tools)
         tokens += encoder.text(text) if text else []
         origin = " with ".join(str(path) for path, _ in named if path) or "The built-in text"
-        return _cut_into_chunks(tokens, options, model.added_bos, origin)
+        return _cut_into_chunks(tokens[skipped:], options, model.added_bos, origin)
 
 
 def exchange_chunks(file: ModelFile, most: int) -> Chunks:

@@ -54,7 +54,8 @@ def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Covera
             f"{imatrix.file} was made for another model, of the same shape.",
             f"To use it anyway, run `glmtool edit --in-place --remove {MODEL}` on it.",
         )
-    return Coverage(importance, frozenset(with_unused))
+    used = {name: entry for name, entry in importance.items() if name not in imatrix.unused}
+    return Coverage(used, frozenset(with_unused) - imatrix.unused)
 
 
 def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:

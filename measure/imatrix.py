@@ -57,6 +57,8 @@ class Imatrix:
     """None in the legacy format."""
     model: str | None = None
     """The fingerprint of the weights that it was made for, if glmtool made it."""
+    unused: frozenset[str] = frozenset()
+    """The tensors whose entries the user does not want used."""
 
     @property
     def weight(self) -> int:
@@ -68,7 +70,7 @@ class Imatrix:
         values = {
             "file": self.file.name,
             "dataset": self.datasets and Path(self.datasets[0]).name,
-            "entries_count": len(self.tensors),
+            "entries_count": len(self.tensors) - len(self.unused),
             "chunks_count": min(max(self.chunks, 0), 2**32 - 1),
         }
         return {f"quantize.imatrix.{key}": value for key, value in values.items() if value}

@@ -68,7 +68,12 @@ def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Re
 
 
 def open_gguf_or_source(
-    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False
+    name: str | Path,
+    revision: str | None,
+    reporter: Reporter,
+    *,
+    mmproj: bool = False,
+    stream: bool = False,
 ) -> Path | Source:
     """Return a GGUF's path as `fetch_gguf` does, or open the checkpoint if the name is of one."""
     target = parse_name(name, revision)
@@ -76,7 +81,7 @@ def open_gguf_or_source(
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
             return _downloaded(find_gguf(name, revision, reporter), reporter)
         return open_source(name, revision, reporter)
-    repository = _open_repository(target, reporter)
+    repository = _open_repository(target, reporter, stream)
     is_whole = not target.path or (repository.has(target.path) and "/" not in target.path)
     if is_whole and not target.names_gguf and not is_gguf_repository(repository):
         return repository

@@ -115,6 +115,13 @@ class Context:
         options: dict[str, Any] = {"slots": self.slots, "outputs": self.slots, **self._settings}
         return Context(small or self.model, self.size, self.threads, drafts_for=self, **options)
 
+    def use_adapters(self, scaled: Sequence[tuple[Any, float]]) -> None:
+        adapters = (self._api.llama_adapter_lora_p_ctypes * len(scaled))(
+            *(each for each, _ in scaled)
+        )
+        scales = (ctypes.c_float * len(scaled))(*(scale for _, scale in scaled))
+        self._api.llama_set_adapters_lora(self.pointer, adapters, len(scaled), scales)
+
     def close(self) -> None:
         if self.pointer:
             self._api.llama_batch_ext_free(self._batch)

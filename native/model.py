@@ -108,6 +108,14 @@ class Model:
             self._api.llama_model_free(self.pointer)
             self.pointer = None
 
+    def load_adapter(self, path: Path) -> Any:
+        """Load a LoRA adapter for `Context.use_adapters`. It is freed with the model."""
+        with captured_log() as log, deferred_interrupt():
+            adapter = self._api.llama_adapter_lora_init(self.pointer, os.fsencode(path))
+        if not adapter:
+            raise LlamaError(f"llama.cpp cannot apply {path} to {self.path}: {log.cause}.")
+        return adapter
+
     def tokenize(self, text: str) -> list[int]:
         """The ids of plain text: no BOS is added, and a control token's spelling stays text."""
         data = text.encode(errors="replace")

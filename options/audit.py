@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from ..report import OptionError, excerpt
-from .convert import NewTemplate, Revision
+from .convert import Base, NewTemplate, Revision, SourceOptions
 from .declare import Flag
 from .measure import MaxKl
 from .output import Force
@@ -34,6 +34,15 @@ class ReferenceOptions:
     source_revision: Annotated[
         str | None, Flag("--source-revision REF", "The branch, tag or commit of the source.")
     ] = None
+    base: Base = None
+
+    @property
+    def origin(self) -> SourceOptions | None:
+        if self.source is None:
+            return None
+        return SourceOptions(
+            source=self.source, revision=self.source_revision, base=self.base, stream=True
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

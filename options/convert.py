@@ -1,7 +1,7 @@
 """The options of `convert` and `quantize`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +11,12 @@ from .output import WriteOptions
 from .running import GpuLayers
 from .search import Gptq, SearchOptions, TargetBits, TargetSizes
 
+COPY = "copy"
+"""llama-quantize's name for the type that changes no tensor."""
 Revision = Annotated[str | None, Flag("--revision REF", "The branch, tag or commit of a Hub id.")]
+Base = Annotated[
+    str | Path | None, Flag("--base SOURCE", "The base to merge an adapter into. Default: its own.")
+]
 Stream = Annotated[
     bool, Flag("--stream", "Read the weights from the Hub as needed, and store none.")
 ]
@@ -21,6 +26,10 @@ RecipeFile = Annotated[
 ImatrixFile = Annotated[
     Path | None, Flag("--imatrix FILE", "An importance matrix, from glmtool or llama.cpp.")
 ]
+Requantize = Annotated[
+    bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")
+]
+Modelfile = Annotated[bool, Flag("--modelfile", "Also write a Modelfile, for `ollama create`.")]
 NewTemplate = Annotated[
     Path | None, Flag("--chat-template --chat-template-file FILE", "Use this chat template.")
 ]
@@ -34,10 +43,7 @@ class SourceOptions:
         str | Path, Flag("SOURCE", "A checkpoint or a LoRA adapter: a folder, a Hub id or a link.")
     ]
     revision: Revision = None
-    base: Annotated[
-        str | Path | None,
-        Flag("--base SOURCE", "The base to merge an adapter into. Default: its own."),
-    ] = None
+    base: Base = None
     tokenizer: Annotated[
         str | Path | None, Flag("--tokenizer SOURCE", "Take the tokenizer from here.")
     ] = None
@@ -95,6 +101,7 @@ class ContentOptions:
     metadata: Annotated[
         Path | None, Flag("--metadata FILE", "A JSON object of GGUF keys to set.")
     ] = None
+    model_name: Annotated[str | None, Flag("--model-name NAME", "Its general.name.")] = None
 
     def __post_init__(self) -> None:
         if (version := self.chatglm_version) not in (None, 2, 3):
@@ -110,9 +117,58 @@ class ConvertOptions:
     origin: SourceOptions
     types: TypeOptions
     content: ContentOptions
+    as_adapter: Annotated[
+        bool,
+        Flag("--as-adapter", "Write a LoRA adapter as a GGUF of its own, and do not merge it."),
+    ] = False
+    modelfile: Modelfile = False
     search: SearchOptions
     gpu_layers: GpuLayers = None
     write: WriteOptions
+
+    def __post_init__(self) -> None:
+        content = replace(self.content, metadata=None, model_name=None, mtp=True)
+        is_plain = content == ContentOptions() and not (self.modelfile or self.origin.tokenizer)
+        if self.as_adapter and not is_plain:
+            raise OptionError(
+                "An adapter's GGUF has no vocabulary, template or projector.",
+                "Leave out --as-adapter, or the options for those.",
+            )
+        if self.modelfile and self.content.vocab_only:
+            raise OptionError(
+                "--modelfile and --vocab-only contradict each other.", "Leave one out."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GgufChanges:
+    """llama-quantize's options for what it takes from its source, and from the matrix."""
+
+    leave_output_tensor: Annotated[
+        bool, Flag("--leave-output-tensor", "Keep output.weight as it is.")
+    ] = False
+    keep_split: Annotated[bool, Flag("--keep-split", "Write the same shards as it has.")] = False
+    override_kv: Annotated[
+        Sequence[str],
+        Flag(
+            "--override-kv KEY=TYPE:VALUE", "Set a key to an int, float, bool or str.", repeats=True
+        ),
+    ] = ()
+    prune_layers: Annotated[
+        Sequence[int | str], Flag("--prune-layers N,N", "Leave out these layers.", repeats=True)
+    ] = ()
+    include_weights: Annotated[
+        Sequence[str],
+        Flag("--include-weights NAME", "Use the matrix only where a name has this.", repeats=True),
+    ] = ()
+    exclude_weights: Annotated[
+        Sequence[str],
+        Flag("--exclude-weights NAME", "Use no matrix where a name has this.", repeats=True),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        if self.include_weights and self.exclude_weights:
+            raise OptionError("Give --include-weights or --exclude-weights, not both.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,9 +180,9 @@ class QuantizeOptions:
         Flag("FILE", "A GGUF of any architecture, or any shard of one, here or on the Hub."),
     ]
     types: TypeOptions
-    allow_requantize: Annotated[
-        bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")
-    ] = False
+    allow_requantize: Requantize = False
+    changes: GgufChanges
+    modelfile: Modelfile = False
     search: SearchOptions
     gpu_layers: GpuLayers = None
     write: WriteOptions

@@ -48,6 +48,12 @@ class CorpusOptions(TextOptions):
         bool, Flag("--parse-special", "Let the text spell role and markup tokens.")
     ] = False
 
+    from_chunk: Annotated[int, Flag("--chunk --from-chunk N", "Skip the first N chunks.")] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("--from-chunk", self.from_chunk, 0)
+
     @property
     def paths(self) -> list[Path]:
         return [path for path in (self.text, self.messages) if path]

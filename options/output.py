@@ -66,6 +66,17 @@ class ShardOptions:
         return bool(self.max_size or self.split_max_tensors or self.no_tensor_first_split)
 
 
+@dataclass(frozen=True, kw_only=True)
+class GivenShards(ShardOptions):
+    """Shards that hold so many tensors each."""
+
+    counts: tuple[int, ...]
+
+    @property
+    def splits(self) -> bool:
+        return len(self.counts) > 1
+
+
 UNSPLIT = ShardOptions()
 
 

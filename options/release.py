@@ -1,69 +1,138 @@
 """The options of `release`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from .checks import parse_size
-from .convert import ImatrixFile, RecipeFile, Revision, Stream, TypeOptions
+from ..report import OptionError, excerpt
+from .convert import ContentOptions, Requantize, SourceOptions, TypeOptions
 from .declare import Flag
 from .measure import MaxKl, TextOptions
-from .output import EmptyFirstShard, Force, ShardOptions
-from .search import Gptq, SearchOptions, TargetBits, TargetSizes
+from .output import Force, ShardOptions
+from .search import SearchOptions
 
 LADDER = "q8_0,q6_k,q5_k_m,q4_k_m"
 SHARD_SIZE = "48G"  # the Hub has refused files over 50 GB
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseSource(SourceOptions):
+    """What a release is made from."""
+
+    source: Annotated[
+        str | Path, Flag("SOURCE", "A checkpoint, a LoRA adapter or a GGUF, here or on the Hub.")
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseTypes(TypeOptions):
+    """A release's ladder of types."""
+
+    outtype: Annotated[
+        str | Sequence[str] | None, Flag("--outtype TYPES", f"Default: {LADDER}.", repeats=True)
+    ] = None
+
+    def or_the_usual(self) -> TypeOptions:
+        is_named = self.outtype or self.recipe or self.target_size or self.target_bpw
+        return self if is_named else replace(self, outtype=LADDER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseShards(ShardOptions):
+    """Shards that the Hub takes."""
+
+    split_max_size: Annotated[
+        int | str | None, Flag("--split-max-size SIZE", "The largest shard.")
+    ] = SHARD_SIZE
+
+
+def _parse_limits(texts: Sequence[str]) -> dict[str, float]:
+    pairs = [each.partition("=")[::2] for text in texts for each in text.split(",")]
+    try:
+        return {name.strip(): float(limit) for name, limit in pairs}
+    except ValueError:
+        raise OptionError(
+            f"--max-kl-for takes NAME=N, such as q4_k_m=0.05, and got {excerpt(','.join(texts))}."
+        ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """How far each output may diverge from the baseline."""
+
+    max_kl: MaxKl = None
+    max_kl_for: Annotated[
+        Mapping[str, float] | None,
+        Flag("--max-kl-for NAME=N", "The limit for one output.", repeats=True, parse=_parse_limits),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if any(map(math.isnan, [self.max_kl or 0, *(self.max_kl_for or {}).values()])):
+            raise OptionError("A limit on the KL divergence must be a number.")
+
+    def of(self, output: str) -> float | None:
+        own = {name.lower(): limit for name, limit in (self.max_kl_for or {}).items()}
+        return own.get(output.lower(), self.max_kl)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publishing:
+    """How a release is described, and where it goes."""
+
+    repository: Annotated[
+        str | None, Flag("--repo ID", "Its repository on the Hub, for the card and the upload.")
+    ] = None
+    base_model: Annotated[
+        str | None, Flag("--base-model ID", "The Hub id of the source, if that is a local copy.")
+    ] = None
+    card_template: Annotated[
+        Path | None, Flag("--card-template FILE", "A Jinja template for the card's text.")
+    ] = None
+    upload: Annotated[bool, Flag("--upload", "Send it to --repo once it has passed.")] = False
+    private: Annotated[bool, Flag("--private", "Make the repository private, if it is new.")] = (
+        False
+    )
+
+    def __post_init__(self) -> None:
+        if self.upload and not self.hub_id:
+            raise OptionError("--upload needs a repository.", "Name it with --repo OWNER/NAME.")
+        if self.private and not self.upload:
+            raise OptionError("--private is for --upload.")
+        if self.base_model and not _HUB_ID.fullmatch(self.base_model):
+            raise OptionError(f"--base-model takes OWNER/NAME, and got {excerpt(self.base_model)}.")
+
+    @property
+    def hub_id(self) -> str | None:
+        """The repository, if it is named with its owner."""
+        return self.repository if _HUB_ID.fullmatch(self.repository or "") else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReleaseOptions:
     """What a release is made from, which types it has, and the limits that they must meet."""
 
-    source: Annotated[str | Path, Flag("SOURCE", "A checkpoint: a folder or a Hub id.")]
+    origin: ReleaseSource
     folder: Annotated[Path, Flag("DIR", "Where the release goes.")]
-    outtype: Annotated[
-        str | Sequence[str] | None, Flag("--outtype TYPES", f"Default: {LADDER}.", repeats=True)
-    ] = None
-    target_size: TargetSizes = None
-    target_bpw: TargetBits = None
-    gptq: Gptq = False
-    recipe: RecipeFile = None
+    types: ReleaseTypes
     baseline: Annotated[
         str | None, Flag("--baseline TYPE", "The type to measure against. Default: the source's.")
     ] = None
+    allow_requantize: Requantize = False
+    content: ContentOptions
     search: SearchOptions
-    imatrix: ImatrixFile = None
     evaluation: TextOptions
-    max_kl: MaxKl = None
-    split_max_size: Annotated[
-        int | str | None, Flag("--split-max-size SIZE", "The largest shard.")
-    ] = SHARD_SIZE
-    no_tensor_first_split: EmptyFirstShard = False
-    revision: Revision = None
-    stream: Stream = False
-    repository: Annotated[
-        str | None, Flag("--repo ID", "The repository in the upload command that is printed.")
-    ] = None
+    limits: Limits
+    shards: ReleaseShards
+    publishing: Publishing
+    dry_run: Annotated[
+        bool, Flag("--dry-run", "Do the early checks, list the files, and write nothing.")
+    ] = False
     force: Force = False
 
     def __post_init__(self) -> None:
-        parse_size("--split-max-size", self.split_max_size or 0)
-
-    @property
-    def shards(self) -> ShardOptions:
-        return ShardOptions(
-            split_max_size=self.split_max_size, no_tensor_first_split=self.no_tensor_first_split
-        )
-
-    @property
-    def types(self) -> TypeOptions:
-        is_named = self.recipe or self.target_size or self.target_bpw
-        return TypeOptions(
-            outtype=self.outtype or (None if is_named else LADDER),
-            target_size=self.target_size,
-            target_bpw=self.target_bpw,
-            gptq=self.gptq,
-            recipe=self.recipe,
-            imatrix=self.imatrix,
-        )
+        if self.content.vocab_only:
+            raise OptionError("A release needs its weights.", "Leave out --vocab-only.")

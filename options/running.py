@@ -1,7 +1,9 @@
 """The options of the verbs that load a model: its devices, its chat, and the server."""
 
+import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -70,6 +72,13 @@ class ChatOptions:
     image_max_tokens: Annotated[
         int | None, Flag("--image-max-tokens N", "Scale an image down to this many tokens.")
     ] = None
+    lora: Annotated[
+        Sequence[str | Path], Flag("--lora FILE", "Apply this adapter's GGUF.", repeats=True)
+    ] = ()
+    lora_scaled: Annotated[
+        Sequence[str | tuple[str | Path, float]],
+        Flag("--lora-scaled FILE:SCALE", "Apply an adapter at this strength.", repeats=True),
+    ] = ()
     cache_dir: Annotated[
         Path | None, Flag("--cache-dir DIR", "Keep conversations here, to resume them quickly.")
     ] = None
@@ -93,6 +102,7 @@ class ChatOptions:
         require_between("--image-max-tokens", self.image_max_tokens, 16, 1 << 16)
         if self.mmproj and not self.vision:
             raise OptionError("--mmproj and --no-mmproj contradict each other.", "Leave one out.")
+        _ = self.adapters
         sources = draft_sources(self.spec_type)
         if "lookup" in sources and not self.lookup:
             raise OptionError(
@@ -102,6 +112,11 @@ class ChatOptions:
             raise OptionError("--spec-type draft needs a small model.", "Name one with -md.")
         if self.draft_model and not sources & {"auto", "draft", "none"}:
             raise OptionError(f"--spec-type {self.spec_type} would not use -md.", "Leave one out.")
+
+    @property
+    def adapters(self) -> list[tuple[str | Path, float]]:
+        """Each adapter, with its scale."""
+        return [*((name, 1.0) for name in self.lora), *map(_with_scale, self.lora_scaled)]
 
     @property
     def finds_projector(self) -> bool:
@@ -153,6 +168,16 @@ class ServerOptions:
                     f"--allow-host takes one name, or * for any, and got {excerpt(given)}.",
                     "Repeat the option for more names.",
                 )
+
+
+def _with_scale(given: str | tuple[str | Path, float]) -> tuple[str | Path, float]:
+    name, scale = given.rpartition(":")[::2] if isinstance(given, str) else given
+    with suppress(ValueError):
+        if name and math.isfinite(float(scale)):
+            return name, float(scale)
+    raise OptionError(
+        f"--lora-scaled takes FILE:SCALE, such as a.gguf:0.5, and got {excerpt(given)}."
+    )
 
 
 def host_name(address: str) -> str:

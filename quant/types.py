@@ -26,6 +26,7 @@ FILE_TYPES = {
     if (name := known.name.removeprefix("MOSTLY_").removeprefix("ALL_")) not in ("GUESSED", "NVFP4")
 }
 _ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
+_ALIASES |= {str(kind.number): name for name, kind in FILE_TYPES.items()}
 # The others are for activations or integers, or need scales that are stored beside the tensor.
 TENSOR_TYPES = {
     kind.name: kind

@@ -1,16 +1,26 @@
 """Check and verify each model of a release, and stop at the first fault."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from ..audit.checking import check_file
-from ..audit.verification.verifying import verify_file
+from gguf import Keys
+
+from ..audit.checking import Checker
+from ..audit.findings import CheckedModel, Finding
+from ..audit.reference import Reference, read_reference
+from ..audit.rules import CHAT_RULES
+from ..audit.verification.verifying import SOURCE_STEPS, verify_against
+from ..convert.overrides import TUNABLE
 from ..measure.logits import Quality
-from ..options.audit import CheckOptions, ReferenceOptions, VerifyOptions
+from ..modelfile.model_file import EMBEDDING, ModelFile
+from ..options.audit import RuleOptions, VerifyOptions
 from ..options.measure import TextOptions
 from ..options.running import DeviceOptions
 from ..report import GlmtoolError, Reporter
+from ..storage.disk.input import LocalFile
+from .origin import Origin
 
 _LOGITS = ".baseline.logits"
 
@@ -25,41 +35,67 @@ class FaultError(GlmtoolError):
 class Gate:
     """What every model of a release must pass."""
 
-    reference: ReferenceOptions
+    origin: Origin
     passage: TextOptions
-    max_kl: float | None
     devices: DeviceOptions
     reporter: Reporter
 
-    def admit(self, models: Sequence[Path]) -> list[Quality | None]:
+    def try_chat_settings(self, vocabulary: ModelFile) -> None:
+        """Find now, in a file with no weights, the faults of the template and the stop tokens."""
+        checked = CheckedModel(vocabulary, deep=False, reporter=self.reporter)
+        Checker(RuleOptions(), self.reporter).apply(CHAT_RULES, checked)
+        self._judge(self.origin.name, (f for f in checked.findings if f.severity == "error"))
+
+    def admit(self, models: Sequence[Path], projector: Path | None) -> list[Quality | None]:
         """The first model is the baseline. All are checked before any is run, which is slower."""
-        for model in models:
-            self._check(model)
+        checker = Checker(RuleOptions(mmproj=projector), self.reporter, True, self._reference)
+        for path in filter(None, [*models, projector]):
+            self.reporter.notice(f"Checking {path.name}.")
+            self._judge(path, checker.report(LocalFile(path)).findings)
         baseline, *others = models
-        logits, reference = baseline.with_name(_LOGITS), vars(self.reference)
-        saving = VerifyOptions(save_logits=logits, force=True, **reference)
-        comparing = VerifyOptions(baseline=logits, max_kl=self.max_kl, **reference)
+        logits = baseline.with_name(_LOGITS)
+        saving, comparing = (
+            VerifyOptions(save_logits=logits, force=True),
+            VerifyOptions(baseline=logits),
+        )
         try:
             self._verify(baseline, saving, self.passage)
             return [None, *(self._verify(model, comparing, TextOptions()) for model in others)]
         finally:
             logits.unlink(missing_ok=True)
 
-    def _check(self, model: Path) -> None:
-        self.reporter.notice(f"Checking {model.name}.")
-        options = CheckOptions(deep=True, **vars(self.reference))
-        for finding in check_file(model, options, self.reporter).findings:
-            message = f"{model}: {finding.id}: {finding.evidence}"
+    @cached_property
+    def _reference(self) -> Reference | None:
+        """The checkpoint, as the publisher's options have corrected it."""
+        if (checkpoint := self.origin.checkpoint) is None:
+            return None
+        metadata, rows = self.origin.content.metadata, self.origin.content.tensors[EMBEDDING].rows
+        found = read_reference(checkpoint, rows, str(metadata.get(Keys.Tokenizer.PRE, "default")))
+        return replace(
+            found,
+            templates={
+                k: v for k, v in metadata.items() if k.startswith(Keys.Tokenizer.CHAT_TEMPLATE)
+            },
+            mathematics={
+                key: metadata[key] if key.endswith(TUNABLE) and key in metadata else value
+                for key, value in found.mathematics.items()
+            },
+        )
+
+    def _judge(self, subject: object, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            message = f"{subject}: {finding.id}: {finding.evidence}"
             if finding.severity == "error":
                 raise FaultError(message)
             self.reporter.warning(message)
 
     def _verify(self, model: Path, options: VerifyOptions, passage: TextOptions) -> Quality | None:
         self.reporter.notice(f"Verifying {model.name}.")
-        result = verify_file(model, options, passage, self.devices, self.reporter)
+        checkpoint = self.origin.checkpoint
+        result = verify_against(checkpoint, model, options, passage, self.devices, self.reporter)
         for step in result.steps:
             if step.status == "failed":
                 raise FaultError(f"{model}: {step.name}: {step.detail}")
-            if step.status == "skipped":
+            if step.status == "skipped" and (checkpoint or step.name not in SOURCE_STEPS):
                 self.reporter.warning(f"{model}: {step.name} was skipped. {step.detail}")
         return result.quality

@@ -1,42 +1,54 @@
 """manifest.json: what a release holds, and how it was made. docs/release.md has the fields."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from gguf import Keys
+
 from ..audit.manifest_format import VERSION, ListedFile
-from ..convert.content import ModelContent
 from ..convert.mixes import read_outputs
+from ..convert.result import OutputFile, recommended
 from ..measure.logits import Quality
+from ..modelfile.model_file import open_whole_model
+from ..native.dry_run import Workload, dry_run
+from ..options.hardware import DEFAULT_HARDWARE
 from ..options.release import ReleaseOptions
 from ..storage.disk.input import LocalFile
-from ..storage.source import Source
 from ..storage.text import read_text
 from .ladder import Ladder
+from .origin import Origin
+
+_USUAL_CONTEXT = 32768
 
 
 def manifest_fields(
     options: ReleaseOptions,
-    origin: Source,
-    content: ModelContent,
+    origin: Origin,
     ladder: Ladder,
-    qualities: Sequence[Quality | None],
+    qualities: Mapping[Path, Quality | None],
+    left_out: Sequence[OutputFile],
 ) -> dict[str, Any]:
     """Everything but the list of files."""
+    content, types, shards = origin.content, options.types.or_the_usual(), options.shards
+    trained = open_whole_model(ladder.models[0].path).integer(Keys.LLM.CONTEXT_LENGTH)
+    context = min(trained or _USUAL_CONTEXT, _USUAL_CONTEXT)
     return {
         "glmtool": version("glmtool"),
-        "source": {"name": origin.name, "repository": origin.repo_id, "commit": origin.commit},
+        "source": {"name": origin.name, "repository": origin.repository, "commit": origin.commit},
+        "repository": options.publishing.hub_id,
+        "base_model": origin.parents,
+        "base_model_relation": origin.relation if origin.parents else None,
         "options": {
-            "outtype": [
-                mix.name for mix in read_outputs(replace(options.types, recipe=None)).mixes
-            ],
-            "recipe": options.recipe and read_text(options.recipe),
-            "split_max_size": options.split_max_size,
-            "no_tensor_first_split": options.no_tensor_first_split,
-            "max_kl": options.max_kl,
+            "outtype": [mix.name for mix in read_outputs(replace(types, recipe=None)).mixes],
+            "recipe": types.recipe and read_text(types.recipe),
+            "split_max_size": shards.split_max_size,
+            "no_tensor_first_split": shards.no_tensor_first_split,
+            "max_kl": options.limits.max_kl,
+            "max_kl_for": dict(options.limits.max_kl_for or {}),
         },
         "evaluation": {
             "baseline": ladder.models[0].name,
@@ -47,6 +59,12 @@ def manifest_fields(
         "parameters": content.parameters,
         "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in content.stop_tokens],
         "imatrix": _imatrix_fields(ladder, options.search.calibrate),
+        "projector": ladder.projector and ladder.projector.path.name,
+        "recommended": recommended(ladder.models).name,
+        "memory_context": context,
+        "left_out": [
+            {"name": model.name, "quality": _plain(qualities[model.path])} for model in left_out
+        ],
         "models": [
             {
                 "name": model.name,
@@ -56,9 +74,10 @@ def manifest_fields(
                 "bits_per_weight": model.bits_per_weight,
                 "uses_imatrix": model in ladder.calibrated,
                 "gptq": model.gptq,
-                "quality": quality and asdict(quality),
+                "quality": _plain(qualities[model.path]),
+                "memory": _memory(model.path, context),
             }
-            for model, quality in zip(ladder.models, qualities, strict=True)
+            for model in ladder.models
         ],
     }
 
@@ -66,6 +85,16 @@ def manifest_fields(
 def manifest_text(fields: dict[str, Any], files: Sequence[ListedFile]) -> str:
     document = {"schema_version": VERSION, **fields, "files": [file.model_dump() for file in files]}
     return json.dumps(document, indent=2) + "\n"
+
+
+def _plain(quality: Quality | None) -> dict[str, Any] | None:
+    return quality and asdict(quality)
+
+
+def _memory(path: Path, context: int) -> int:
+    """What llama.cpp allocates for the weights, the cache and a batch."""
+    run = dry_run(path, DEFAULT_HARDWARE, [context], Workload(slots=1, outputs=1))
+    return int(run.weights + sum(run.caches[0]) + run.compute[0])
 
 
 def _imatrix_fields(ladder: Ladder, text: Path | None) -> dict[str, Any] | None:

@@ -37,6 +37,8 @@ def serve(
     mmproj: str | Path | None = None,
     vision: bool = True,
     image_max_tokens: int | None = None,
+    lora: Sequence[str | Path] = (),
+    lora_scaled: Sequence[str | tuple[str | Path, float]] = (),
     cache_dir: str | Path | None = None,
     cache_size: int | str = "20G",
     template: str | None = None,

@@ -27,6 +27,8 @@ def _rules_in(*modules: ModuleType, first: tuple[Rule, ...] = ()) -> tuple[Rule,
 
 FILE_RULES = (*_rules_in(structure), vision.projector_keys, vision.projector_misfit)
 """These run on any GGUF, including an adapter or an importance matrix."""
+CHAT_RULES = _rules_in(template, stops)
+"""These need only the vocabulary and the template."""
 MODEL_RULES = (
     *_rules_in(source, vocabulary, template, stops, mathematics, first=(mathematics.mtp_layers,)),
     vision.rope_sections,

@@ -27,7 +27,6 @@ from ...measure.statistics import Estimate
 from ...modelfile.model_file import ModelFile, open_model
 from ...modelfile.resolve import fetch_gguf
 from ...options.audit import VerifyOptions
-from ...options.convert import SourceOptions
 from ...options.declare import input_paths
 from ...options.measure import TextOptions
 from ...options.running import DeviceOptions
@@ -38,6 +37,7 @@ from . import oracle, rows, tokens
 from .outcome import StepResult, judged, skipped
 from .stopping import try_chat
 
+SOURCE_STEPS = (tokens.NAME, rows.NAME)
 _PROBE_TOKENS = 96
 
 
@@ -64,11 +64,20 @@ def verify_file(
     devices: DeviceOptions,
     reporter: Reporter,
 ) -> Verification:
+    checkpoint = options.origin and open_checkpoint(options.origin, reporter)
+    return verify_against(checkpoint, file, options, passage, devices, reporter)
+
+
+def verify_against(
+    checkpoint: Checkpoint | None,
+    file: str | Path,
+    options: VerifyOptions,
+    passage: TextOptions,
+    devices: DeviceOptions,
+    reporter: Reporter,
+) -> Verification:
+    """Do the work of `verify_file` with a source that is already open."""
     baseline, logits = options.baseline, options.logits
-    checkpoint = None
-    if options.source is not None:
-        origin = SourceOptions(source=options.source, revision=options.source_revision, stream=True)
-        checkpoint = open_checkpoint(origin, reporter)
     if logits:
         oracle.require_transformers(checkpoint)
     model = open_model(LocalFile(fetch_gguf(file, reporter)))
@@ -103,7 +112,7 @@ def _against(
     model: ModelFile, checkpoint: Checkpoint | None, reporter: Reporter
 ) -> list[StepResult]:
     if checkpoint is None:
-        return [skipped(name, "It needs --source.") for name in (tokens.NAME, rows.NAME)]
+        return [skipped(name, "It needs --source.") for name in SOURCE_STEPS]
     return [
         tokens.compare_token_ids(model, checkpoint.tokenizer),
         rows.compare_rows(model, checkpoint, reporter),

@@ -26,6 +26,8 @@ class Checkpoint:
     model: Source
     adapter: lora.Adapter | None = None
     chosen_tokenizer: Source | None = None
+    chatglm_version: int | None = None
+    """What the user has said of it, for whatever reads it again."""
 
     @property
     def source(self) -> Source:

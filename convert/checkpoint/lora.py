@@ -1,7 +1,7 @@
 """Match the tensors of a PEFT LoRA adapter to those of its base, and merge the two."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from ...report import InputError, NeedsOptionError, UnsupportedError, some_of
@@ -39,13 +39,7 @@ def merge(
     renames: Renames,
 ) -> dict[str, LazyTensor]:
     """The base's tensors with the adapter added. It may untie `ends`, the embedding and head."""
-    stored = find_tensors(adapter.source, ADAPTER_FILES)
-    parts = lazy_tensors({n: part for n, part in stored.items() if not _TRAINING_STATE.search(n)})
-    updates = dict(_updates(parts, base, base_config, adapter.config, renames))
-    if leftover := [tensor for name, tensor in parts.items() if ".lora_" in name]:
-        raise UnsupportedError(f"{leftover[0].origin} is not plain LoRA.", MERGE_WITH_PEFT)
-    # The rest is whole tensors: modules_to_save, trained biases and resized embeddings.
-    whole = unstack_experts({_target(name, renames): part for name, part in parts.items()})
+    updates, whole = read_changes(adapter, base, base_config, renames)
     tensors = dict(base)
     embedding, head = (f"{name}.weight" for name in ends)
     touched = {*whole, *updates}
@@ -55,13 +49,30 @@ def merge(
         # Training changed one end alone, so the other keeps the values that they shared.
         resized = embedding in whole and whole[embedding].shape != base[embedding].shape
         tensors.setdefault(head, whole[embedding] if resized else base[embedding])
-    if unknown := sorted(touched - tensors.keys()):
+    require_known(adapter, touched, tensors)
+    tensors |= whole
+    return tensors | {name: update.added_to(tensors[name]) for name, update in updates.items()}
+
+
+def read_changes(
+    adapter: Adapter, base: dict[str, LazyTensor], base_config: Config, renames: Renames
+) -> tuple[dict[str, LoraUpdate], dict[str, LazyTensor]]:
+    """Return the updates and the whole tensors of an adapter, by the names of the base's."""
+    stored = find_tensors(adapter.source, ADAPTER_FILES)
+    parts = lazy_tensors({n: part for n, part in stored.items() if not _TRAINING_STATE.search(n)})
+    updates = dict(_updates(parts, base, base_config, adapter.config, renames))
+    if leftover := [tensor for name, tensor in parts.items() if ".lora_" in name]:
+        raise UnsupportedError(f"{leftover[0].origin} is not plain LoRA.", MERGE_WITH_PEFT)
+    # The rest is whole tensors: modules_to_save, trained biases and resized embeddings.
+    return updates, unstack_experts({_target(name, renames): part for name, part in parts.items()})
+
+
+def require_known(adapter: Adapter, touched: Iterable[str], base: Container[str]) -> None:
+    if unknown := sorted(name for name in touched if name not in base):
         raise NeedsOptionError(
             f"{adapter.source.location} adapts {some_of(unknown)}, which its base does not have.",
             "Name the model that it was trained on with --base.",
         )
-    tensors |= whole
-    return tensors | {name: update.added_to(tensors[name]) for name, update in updates.items()}
 
 
 def _target(name: str, renames: Renames) -> str:

@@ -25,16 +25,32 @@ class LoraUpdate:
     magnitude: LazyTensor | None = None
     """For DoRA: the length of each merged row."""
 
-    def added_to(self, weight: LazyTensor) -> LazyTensor:
+    @property
+    def rank(self) -> int:
+        return self.a.shape[0]
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / (self.rank**0.5 if self.stabilised else self.rank)
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a tall matrix and a wide one, whose product is the change."""
+        a, b = _whole(self.a), _whole(self.b) * self.scale
+        return (a.T, b.T) if self.transposed else (b, a)
+
+    def require_fit(self, weight: LazyTensor) -> None:
         a, b, magnitude = self.a, self.b, self.magnitude
-        rank, shape = a.shape[0], weight.shape[:: -1 if self.transposed else 1]
+        shape = weight.shape[:: -1 if self.transposed else 1]
         if (b.shape[0], a.shape[1]) != shape or (magnitude and magnitude.shape != shape[:1]):
             raise NeedsOptionError(
                 f"{a.origin} and its other parts do not fit {weight.origin}, of shape "
                 f"{list(weight.shape)}.",
                 "Name the model that it was trained on with --base.",
             )
-        scale = self.alpha / (rank**0.5 if self.stabilised else rank)
+
+    def added_to(self, weight: LazyTensor) -> LazyTensor:
+        self.require_fit(weight)
+        a, b, magnitude, scale = self.a, self.b, self.magnitude, self.scale
 
         def read(start: int, stop: int) -> np.ndarray:
             if self.transposed:

@@ -30,7 +30,10 @@ def plan_outputs(
     allow_requantize: bool = False,
 ) -> Plan:
     """A dry run never runs the model, so its targets get the mixes that the rules suggest."""
-    mixes, imatrix = outputs.mixes, outputs.imatrix and read_imatrix(outputs.imatrix)
+    mixes, imatrix = (
+        outputs.mixes,
+        outputs.imatrix and outputs.adjust_imatrix(read_imatrix(outputs.imatrix)),
+    )
     targets = [mix for mix in mixes if mix.target]
     _require_sense(content, outputs, options)
     measures, rounds = bool(targets) and options.measure, any(mix.gptq for mix in mixes)

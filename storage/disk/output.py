@@ -124,7 +124,10 @@ def whole_file(
 
 
 def write_text(path: Path, text: str) -> None:
-    data = text.encode(errors="replace")
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     with whole_file(path, len(data), True) as file:
         file.write(0, data)
 

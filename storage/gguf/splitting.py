@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from gguf import GGUFValueType
 
-from ...options.output import ShardOptions
+from ...options.output import GivenShards, ShardOptions
 from ...report import LimitError
 from .header import ALIGNMENT, TensorInfo, Typed, Value, aligned, encode_header, entry_size
 from .names import MAX_SHARDS, SPLIT_COUNT, SPLIT_NO, SPLIT_TENSORS
@@ -52,6 +53,9 @@ def lay_out_files(
 def _groups(
     metadata: Mapping[str, Value], entries: list[TensorEntry], shards: ShardOptions
 ) -> Iterator[list[TensorEntry]]:
+    if isinstance(shards, GivenShards):
+        yield from (entries[a:b] for a, b in pairwise(accumulate(shards.counts, initial=0)))
+        return
     keys = _split_keys(0, 0, 0)
     empty = len(encode_header(keys, [])) + ALIGNMENT
     group, size, is_first = [], len(encode_header({**metadata, **keys}, [])) + ALIGNMENT, True

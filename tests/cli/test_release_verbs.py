@@ -101,8 +101,8 @@ def test_a_copy_of_the_release_script(speaker):
         done.stderr
     )
     assert run("check", "out")[0] == 0
-    assert run("release", speaker.source, "out", "--outtype", "q8_0", "--max-kl", -1)[0] == 1
-    assert run("check", "out")[0] == 1
+    limited = ["--outtype", "q8_0", "--max-kl-for", "Q8_0=-1", "--repo", "a/b"]
+    assert (run("release", speaker.source, "out", *limited)[0], run("check", "out")[0]) == (1, 0)
 
 
 def test_the_list_of_findings_is_current():

@@ -7,7 +7,6 @@ import shutil
 import numpy as np
 import peft
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 from glmtool.convert import cached_conversion, convert
@@ -18,28 +17,8 @@ from tests.support import judges, reference, tiny_vocab
 from tests.support.files import edit_json, write_json
 
 pytestmark = [pytest.mark.usefixtures("small_chunks"), pytest.mark.filterwarnings("ignore")]
-USUAL = {"r": 4, "lora_alpha": 6, "target_modules": ["q_proj", "v_proj", "down_proj"]}
 RANK, EXPERT_WIDTH = 3, 96  # with this width, no expert's matrix is square
 GROUPED, UNSLOTH = "grouped_by_expert", {"auto_mapping": {"unsloth_fixed": True}}
-
-
-@pytest.fixture
-def train(tmp_path):
-    """Saves a base in base/ and a random adapter on it in adapter/. Returns PEFT's model."""
-
-    def make(case="llama biases", rows=None, safe=True, base=None, **settings):
-        reference.saved(tmp_path / "base", case, **base or {})
-        base = reference.loaded(tmp_path / "base")
-        if rows:
-            base.resize_token_embeddings(rows, mean_resizing=False)
-        model = peft.get_peft_model(base, peft.LoraConfig(**USUAL | settings)).eval()
-        for parameter in model.parameters():
-            if parameter.requires_grad:
-                parameter.data += torch.randn_like(parameter) * 0.1
-        model.save_pretrained(tmp_path / "adapter", safe_serialization=safe)
-        return model
-
-    return make
 
 
 @pytest.mark.parametrize(

@@ -4,20 +4,23 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 import yaml
+from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from glmtool.audit.verification import stopping
+from glmtool.audit.verification import stopping, verifying
+from glmtool.audit.verification.outcome import judged
 from glmtool.convert import stream
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, check_folder, release
 from glmtool.report import GlmtoolError
 from glmtool.storage.disk.lock import locked_folder
 from tests.support import judges, tiny_vocab
-from tests.support.files import edit_json
+from tests.support.files import edit_json, write_json
 
 OPTIONS = {"outtype": "q8_0,q5_1", "context": 64, "chunks": 2, "split_max_size": "50K"}
 
@@ -126,8 +129,6 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
     monkeypatch.setattr(stopping, "_MAX_TOKENS", 4)
     with pytest.raises(FaultError, match=r"F32.*stopping"):
         release(tiny.source, "never-stops", **OPTIONS)
-    with pytest.raises(FaultError, match=r"Q5_1.*over the limit"):
-        release(speaker.source, "too-coarse", max_kl=1e-9, **OPTIONS | {"outtype": "q5_1"})
     assert not [*Path().glob("*/manifest.json"), *Path().glob("*/.baseline*")]
 
 
@@ -138,9 +139,18 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
         ({"outtype": "q9"}, "no output type"),
         ({"context": 9999}, "too short"),
         ({"recipe": "absent.toml"}, "absent.toml"),
+        ({"outtype": "iq1_s", "pure": True, "tensor_types": ["nothing=q8_0"]}, "matches no tensor"),
+        ({"max_kl_for": {"q4_km": 1}}, "measured are Q8_0"),
+        ({"card_template": "broken.jinja"}, "not a Jinja template"),
+        ({"chat_template": "no_tools.jinja"}, "template-"),
+        ({"upload": True}, "--repo"),
     ],
 )
 def test_bad_options_are_refused_before_converting(speaker, options, cause):
+    Path("broken.jinja").write_text("{% if %}")
+    Path("no_tools.jinja").write_text(
+        tiny_vocab.TEMPLATE + "{% if tools %}{{ tools.a.b }}{% endif %}"
+    )
     with pytest.raises(GlmtoolError, match=cause):
         release(speaker.source, "out", **options)
     assert not Path("out").exists()
@@ -167,3 +177,46 @@ def test_a_forced_release_that_fails_leaves_no_manifest(released, folder, monkey
     with pytest.raises(ZeroDivisionError):
         release(source, folder, force=True, **options)
     assert not (folder / "manifest.json").exists()
+
+
+def test_a_full_disk_is_refused_before_converting(speaker, monkeypatch):
+    room = 1.5 * speaker.path.stat().st_size  # for any one file, but not for all
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=int(room)))
+    with pytest.raises(GlmtoolError, match="The release needs"):
+        release(speaker.source, "out")
+    assert not Path("out").exists()
+
+
+def test_a_type_over_its_limit_is_left_out_and_the_others_are_kept(speaker):
+    with pytest.raises(FaultError, match=r"Q5_1.*over the limit of 1e-30"):
+        release(speaker.path, "out", max_kl=1e-30, max_kl_for={"q8_0": 1}, **OPTIONS)
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    assert [[each["name"] for each in manifest[key]] for key in ("models", "left_out")] == [
+        ["F16", "Q8_0"],
+        ["Q5_1"],
+    ]
+    assert all(report.findings == () for report in check_folder("out"))
+    assert "Q5_1" not in Path("out/README.md").read_text() and any(Path("out/.left-out").iterdir())
+
+
+def test_converts_options_reach_the_files_and_pass_the_gate(speaker):
+    write_json(Path("keys.json"), {"chatglm.context_length": 1024})
+    Path("card.jinja").write_text("Mine, for {{ manifest.architecture }}.\n\n{{ table }}")
+    corrections = {"metadata": "keys.json", "chat_template": "chat.jinja", "model_name": "New"}
+    options = {"outtype": "q8_0", "tensor_types": ["ffn_up=f16"], "context": 64, "chunks": 2}
+    Path("chat.jinja").write_text("{# new #}" + tiny_vocab.TEMPLATE)
+    made = release(speaker.source, "out", card_template="card.jinja", **options, **corrections)
+    keys = judges.metadata(made.files[-1])
+    assert (keys["chatglm.context_length"], keys["general.name"]) == (1024, "New")
+    assert ModelCard.load("out/README.md").text.strip().startswith("Mine, for chatglm.\n\n| File")
+
+
+def test_a_projector_is_released_and_checked(seer, monkeypatch):
+    monkeypatch.setattr(
+        verifying, "try_chat", lambda *_: judged("stopping", True, "Random weights.")
+    )
+    for source, folder in ((seer("4.1v").source, "first"), (seer("4.1v").path, "second")):
+        made = release(source, folder, outtype="q8_0", mmproj=True, context=64, chunks=2)
+        manifest = json.loads(made.manifest.read_text())
+        assert manifest["projector"] == seer("4.1v").projector.name == manifest["files"][-1]["name"]
+        assert ModelCard.load(f"{folder}/README.md").data.pipeline_tag == "image-text-to-text"

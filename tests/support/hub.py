@@ -114,13 +114,13 @@ class _Handler(Answering):
 
 
 @contextmanager
-def as_the_hub(monkeypatch, home):
+def as_the_hub(monkeypatch, home, server=Hub):
     """Serve, and point huggingface_hub at the server, in this process and in its children."""
     from huggingface_hub import constants
 
     from glmtool.storage.hub import retries
 
-    with serving() as hub:
+    with serving(server) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HOME", str(home))
         for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_CACHE"):

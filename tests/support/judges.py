@@ -30,14 +30,14 @@ def _loaded(path, **options):
         model.close()
 
 
-def logits(path, tokens):
-    return logits_and_stop_set(path, tokens)[0]
+def logits(path, tokens, **options):
+    return logits_and_stop_set(path, tokens, **options)[0]
 
 
-def logits_and_stop_set(path, tokens):
+def logits_and_stop_set(path, tokens, **options):
     """From one load, since a real vocabulary takes a second."""
     exact = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
-    with _loaded(path, n_ctx=256, logits_all=True, flash_attn=False, **exact) as model:
+    with _loaded(path, n_ctx=256, logits_all=True, flash_attn=False, **exact, **options) as model:
         model.eval(tokens)
         return np.array(model.scores[: len(tokens)]), _stop_set(model)
 

@@ -18,6 +18,10 @@ def harness():
     return _present(Path(sys.prefix, "lm-eval", "bin", "lm_eval"))
 
 
+def ollama():
+    return _present(Path(sys.prefix, "ollama", "bin", "ollama"))
+
+
 def run(program, *arguments):
     """Returns all that it printed."""
     if program.endswith(".py"):
