@@ -66,6 +66,8 @@ class Prompter:
         room, renderer = room or self._context_size, self._renderer
         see = self._see and cache(self._see)
         messages = read_messages(mended(self.abandoned.removed_from(history), see), see)
+        if request.system is not None and all(m["role"] != "system" for m in messages):
+            messages.insert(0, {"role": "system", "content": request.system})
         if renderer is None:
             if tools or any("tool_calls" in message for message in messages):
                 raise UnsupportedError(

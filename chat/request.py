@@ -35,6 +35,8 @@ class Request:
 
     sampling: Sampling | None = None
     max_tokens: int | None = None
+    system: str | None = None
+    """The system message for a history that has none."""
     stop: str | Sequence[str] = ()
     tools: Sequence[Mapping[str, Any]] = ()
     deferred_tools: Sequence[Mapping[str, Any]] = ()

@@ -108,6 +108,10 @@ class Runtime:
             stack.callback(self.engine.cancel_all)
             if vision and projector:
                 reporter.notice(f"Images are read by {projector.file.path.name}.")
+            self.whereabouts = loader.whereabouts(model)
+            working = loader.footprint.working_memory(context.size)
+            self.memory = int(loader.footprint.dry_run.weights + working)
+            """The bytes that its weights and its cache take, on all devices."""
             self._describe(model, loader, reporter)
             self._resources = stack.pop_all()
 
@@ -125,7 +129,7 @@ class Runtime:
         drafts = loader.drafts
         drafter = drafts.small.path.name if drafts.small else "Its MTP layer" * drafts.mtp
         reporter.notice(
-            f"Running {loader.whereabouts(model)}, with a context of {context}. "
+            f"Running {self.whereabouts}, with a context of {context}. "
             f"{drafter and f'{drafter} drafts. '}"
             f"The reply format is {self.setup.format.name}."
         )

@@ -2,23 +2,23 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from ..audit.workers import start_workers
-from ..options.checks import negative_is_none
 from ..options.declare import Flag
-from ..options.running import ChatOptions, DeviceOptions
+from ..options.running import ChatOptions, DeviceOptions, MaxTokens, SystemMessage
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from ..report import OptionError
+from ..report import OptionError, counted
 from .models import NamedModel, TemplateFlags, gguf_path, with_draft_path
 from .terminal import Terminal
 
 if TYPE_CHECKING:
     from .display import PlainDisplay
+    from .saved import Saved
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +26,11 @@ class Question:
     """What the model is asked, and what its reply may be."""
 
     prompt: Annotated[str | None, Flag("-p --prompt TEXT", "Answer this, and exit.")] = None
-    system: Annotated[
-        str | None, Flag("--system -sys --system-prompt TEXT", "A system message.")
-    ] = None
+    files: Annotated[
+        Sequence[Path],
+        Flag("-f --file FILE", "Add this file's text to the question. - is stdin.", repeats=True),
+    ] = ()
+    system: SystemMessage = None
     messages: Annotated[
         Path | None, Flag("--messages FILE", "A history in OpenAI's shape. - is stdin.")
     ] = None
@@ -45,15 +47,36 @@ class Question:
         Path | None, Flag("--schema --json-schema-file FILE", "Answer in this JSON Schema.")
     ] = None
     stop: Annotated[Sequence[str], Flag("--stop TEXT", "End the answer here.", repeats=True)] = ()
-    max_tokens: Annotated[
-        int | None,
-        Flag(
-            "-n --predict --n-predict N",
-            "The most tokens in a reply. -1: no limit.",
-            parse=negative_is_none,
-            default=-1,
-        ),
+    max_tokens: MaxTokens = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keeping:
+    """Which conversation goes on, and where it is kept."""
+
+    save: Annotated[
+        Path | None, Flag("--save PATH", "Write the conversation here after each reply.")
     ] = None
+    force: Annotated[bool, Flag("--force", "Let --save replace a file.")] = False
+    resume: Annotated[Path | None, Flag("--resume FILE", "Go on with a saved conversation.")] = None
+    continues: Annotated[bool, Flag("--continue", "Go on with the latest conversation.")] = False
+    keeps_latest: Annotated[
+        bool, Flag("--no-history", "Keep neither what you type, nor anything for --continue.")
+    ] = True
+
+    def earlier(self, question: Question) -> "Saved":
+        """Return the conversation that goes on, once it is sure that --save would lose nothing."""
+        from ..storage.disk.output import check_output
+        from .saved import Saved, read_latest, read_saved
+
+        if sum(map(bool, (self.resume, self.continues, question.messages))) > 1:
+            raise OptionError("Give only one of --resume, --continue and --messages.")
+        if self.save:
+            is_resumed = self.resume is not None and self.resume.resolve() == self.save.resolve()
+            check_output(self.save, 0, self.force or is_resumed)
+        if self.resume:
+            return read_saved(self.resume)
+        return read_latest() if self.continues else Saved()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +94,7 @@ def chat(
     terminal: Terminal,
     named: NamedModel,
     question: Question,
+    keeping: Keeping,
     thinking: Thinking,
     appearance: Appearance,
     template: TemplateFlags,
@@ -90,14 +114,16 @@ def chat(
     from . import inputs
     from .conversation import Conversation
 
-    name, tools, schema = named.name("chat"), question.tools, question.schema
+    earlier, tools, schema = keeping.earlier(question), question.tools, question.schema
+    name = earlier.model if earlier.model and not named.is_given else named.name("chat")
     history, in_file = (
         inputs.read_history(question.messages, terminal)
         if question.messages
-        else ([], ReplyKeywords())
+        else (earlier.messages, ReplyKeywords(tools=earlier.tools))
     )
     if question.system is not None:
-        history = [{"role": "system", "content": question.system}, *history]
+        is_replaced = bool(earlier.messages) and history[0]["role"] == "system"
+        history = [{"role": "system", "content": question.system}, *history[is_replaced:]]
     request = ReplyKeywords(
         sampling=sampling,
         max_tokens=question.max_tokens,
@@ -113,6 +139,10 @@ def chat(
     named_format(options.format)
     options = template.applied_to(options)
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
+    texts = [
+        inputs.read_piped_prompt() if file == inputs.STDIN else inputs.file_under_its_name(file)
+        for file in question.files
+    ]
     prompt = _prompt(question, awaits_reply, terminal)
     path = gguf_path(name, named.revision, terminal, mmproj=options.finds_projector)
     options = with_draft_path(options, terminal)
@@ -120,17 +150,30 @@ def chat(
         display = _display(
             appearance, is_prose=loaded.has_template and request.get("schema") is None
         )
-        conversation = Conversation(loaded, history, request, display, terminal)
+        anywhere = str(Path(name).absolute()) if Path(name).exists() else name
+        conversation = Conversation(
+            loaded,
+            replace(earlier, model=anywhere, messages=history),
+            request,
+            display,
+            terminal,
+            file=keeping.save,
+            keeps_latest=keeping.keeps_latest,
+        )
         for image in images:
             conversation.attach_image(image)
-        if prompt is not None or (images and awaits_reply):
+        for text in texts:
+            conversation.attach_text(text)
+        if prompt is not None or ((images or texts) and awaits_reply):
             conversation.answer(conversation.question(prompt or ""))
         elif awaits_reply:
             conversation.answer()
         else:
-            from .interactive import converse
+            from .interactive import Dialogue
 
-            converse(conversation, terminal)
+            if earlier.messages:
+                terminal.notice(f"Going on from {counted(len(earlier.messages), 'message')}.")
+            Dialogue(conversation, terminal).run()
 
 
 def _prompt(question: Question, awaits_reply: bool, terminal: Terminal) -> str | None:
@@ -142,10 +185,10 @@ def _prompt(question: Question, awaits_reply: bool, terminal: Terminal) -> str |
     if question.prompt is None and not awaits_reply:
         if question.messages == inputs.STDIN:
             raise OptionError("The last message needs no reply.", "Add a question with -p.")
-        return inputs.read_piped_prompt()
+        return inputs.read_piped_prompt(may_be_empty=bool(question.files))
     if inputs.input_is_waiting():
         given = "--messages" if question.prompt is None else "-p"
-        terminal.warning(f"Piped input is not read with {given}. Put all of the text in one.")
+        terminal.warning(f"Piped input is not read with {given}. To add it, pass -f -.")
     return question.prompt
 
 

@@ -28,15 +28,22 @@ from ..storage.text import decode_text, read_text
 STDIN = Path("-")
 _MAX_PIPED = 32_000_000
 _REQUEST_KEYS = ("messages", "tools", "tool_choice", "response_format", "model", "stream")
+_SAVED_KEYS = ("format", "version")
 
 
-def read_piped_prompt() -> str:
+def read_piped_prompt(*, may_be_empty: bool = False) -> str:
     text = decode_text(_piped(), "The piped input").removesuffix("\n")
-    if not text.strip():
+    if not (text.strip() or may_be_empty):
         raise OptionError(
             "There is no prompt.", "Give one with -p, pipe one in, or use a terminal."
         )
     return text
+
+
+def file_under_its_name(path: Path) -> str:
+    """The name lets a question tell several files apart."""
+    text = read_text(path).removesuffix("\n")
+    return f"{path}:\n{text}"
 
 
 def input_is_waiting() -> bool:
@@ -53,10 +60,10 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
     if not (isinstance(document, dict) and "messages" in document):
         messages = [document] if isinstance(document, dict) else document
         with located(path):
-            _require_readable(messages)
+            require_readable(messages)
         return messages, ReplyKeywords()
     given = (key for key, value in document.items() if value is not None)
-    if unused := [excerpt(key) for key in given if key not in _REQUEST_KEYS]:
+    if unused := [excerpt(key) for key in given if key not in _REQUEST_KEYS + _SAVED_KEYS]:
         reporter.warning(f"These keys of {path} are not used: {some_of(unused, 20)}.")
     options = ReplyKeywords(
         tools=document.get("tools") or [],
@@ -64,7 +71,7 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
         schema=schema_of(document.get("response_format") or {"type": "text"}),
     )
     with located(path):  # now, and not after the model has loaded
-        _require_readable(document["messages"])
+        require_readable(document["messages"])
         read_tools(options.get("tools", ()))
     return document["messages"], options
 
@@ -91,7 +98,7 @@ def read_schema(path: Path) -> dict[str, Any]:
     return document
 
 
-def _require_readable(messages: Any) -> None:
+def require_readable(messages: Any) -> None:
     """Images pass, since only the model can tell whether it reads them."""
 
     def see(url: str) -> Picture:

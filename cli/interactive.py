@@ -1,8 +1,8 @@
 """Chat at a terminal."""
 
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
@@ -11,89 +11,104 @@ from prompt_toolkit.output import create_output
 
 from ..chat import ContextFullError, ToolCall
 from ..markup.messages import Message
-from ..report import GlmtoolError
+from ..report import GlmtoolError, counted
 from ..storage.disk.places import state_folder
-from ..storage.image import data_url
 from .conversation import Conversation
+from .slash import KEYS, Commands, completer, read_command
 from .terminal import Terminal, write_aside
 
-_HELP = (
-    "Enter sends, Alt-Enter adds a line, Ctrl-C stops a reply. "
-    "/clear starts over, and /exit or Ctrl-D leaves."
-)
 
+class Dialogue:
+    """Reads the user's lines until they leave. Each is a command or a question."""
 
-def converse(conversation: Conversation, terminal: Terminal) -> None:
-    session: PromptSession[str] = PromptSession(
-        history=_history(),
-        key_bindings=_keys(),
-        prompt_continuation="  ",
-        multiline=True,
-        output=create_output(sys.stderr),  # stdout holds only the replies
-    )
-    terminal.notice(_HELP)
-    while True:
+    def __init__(self, conversation: Conversation, terminal: Terminal) -> None:
+        self._conversation, self._terminal = conversation, terminal
+        self._commands = Commands(conversation, terminal, self._confirms)
+        self._output = create_output(sys.stderr)  # stdout holds only the replies
+        self._session: PromptSession[str] = PromptSession(
+            history=_history() if conversation.keeps_latest else InMemoryHistory(),
+            key_bindings=_keys(),
+            completer=completer(),
+            complete_while_typing=False,
+            reserve_space_for_menu=4,
+            prompt_continuation="  ",
+            multiline=True,
+            output=self._output,
+        )
+
+    def run(self) -> None:
+        self._terminal.notice(f"{KEYS} /help lists the commands.")
+        while True:
+            try:
+                self._take(self._session.prompt("> "))
+            except GlmtoolError as error:
+                self._terminal.error(str(error))
+            except KeyboardInterrupt:
+                continue
+            except EOFError:
+                return
+
+    def _take(self, text: str) -> None:
+        conversation, calls = self._conversation, ()
+        match read_command(text):
+            case ("/exit", _):
+                raise EOFError
+            case ("/retry", _):
+                calls = self._reply(conversation.answer_again)
+            case (name, argument):
+                self._commands.run(name, argument)
+            case None if text.strip():
+                question = conversation.question(text)
+                calls = self._reply(partial(conversation.answer, question), is_new_question=True)
+            case None:
+                pass
+        while calls:
+            results = self._ask_for_results(calls)
+            calls = self._reply(partial(conversation.answer, *results))
+
+    def _reply(
+        self,
+        answer: Callable[[], Sequence[ToolCall]],
+        *,
+        is_new_question: bool = False,
+    ) -> Sequence[ToolCall]:
+        conversation = self._conversation
         try:
-            text = session.prompt("> ")
-            match text.strip():
-                case "":
-                    pass
-                case "/exit" | "/quit":
-                    return
-                case "/help":
-                    terminal.notice(_HELP)
-                case "/clear":
-                    conversation.clear()
-                    terminal.notice("The conversation starts over.")
-                case line if line.startswith("/image "):
-                    _attach_image(conversation, line.removeprefix("/image "), terminal)
-                case _:  # other words with a slash, such as /nothink, are for the model
-                    calls = _take_turn(conversation, [conversation.question(text)], terminal)
-                    while calls:
-                        results = _ask_for_results(session, calls, conversation)
-                        calls = _take_turn(conversation, results, terminal)
+            calls = answer()
         except KeyboardInterrupt:
-            continue
-        except EOFError:
-            return
-
-
-def _attach_image(conversation: Conversation, name: str, terminal: Terminal) -> None:
-    try:
-        conversation.attach_image(data_url(Path(name.strip()).expanduser()))
-    except GlmtoolError as error:
-        terminal.error(str(error))
-
-
-def _take_turn(
-    conversation: Conversation, news: Sequence[Message], terminal: Terminal
-) -> Sequence[ToolCall]:
-    try:
-        calls = conversation.answer(*news)
-    except KeyboardInterrupt:
-        write_aside(f"[stopped; {conversation.statistics()}]\n\n")
-    except ContextFullError as error:
-        terminal.error(f"{error} /clear starts over.")
-    except GlmtoolError as error:
-        terminal.error(str(error))
-    else:
+            write_aside(f"[stopped; {conversation.statistics()}]\n\n")
+            return ()
+        except ContextFullError as error:
+            if self._makes_room(has_new_question=is_new_question):
+                return self._reply(answer, is_new_question=is_new_question)
+            raise ContextFullError(f"{error} /clear starts over.") from None
         write_aside(f"[{conversation.statistics()}]\n\n")
+        if conversation.was_cut_short and self._makes_room(has_new_question=False):
+            return self._reply(conversation.answer_again)
         return calls
-    return ()
 
+    def _makes_room(self, *, has_new_question: bool) -> bool:
+        count = self._conversation.oldest_turns(has_new_question=has_new_question)
+        offer = f"The context is full. Drop the oldest {counted(count, 'turn')}, and go on?"
+        if agreed := bool(count) and self._confirms(offer):
+            self._conversation.drop_turns(count)
+        return agreed
 
-def _ask_for_results(
-    session: PromptSession[str], calls: Sequence[ToolCall], conversation: Conversation
-) -> list[Message]:
-    """Nothing is ever run: the user plays each tool."""
-    try:
-        return [
-            {"role": "tool", "tool_call_id": c.id, "content": session.prompt(f"{c.name} returns> ")}
-            for c in calls
-        ]
-    except KeyboardInterrupt:
-        conversation.drop_calls()
-        raise
+    def _confirms(self, question: str) -> bool:
+        answer = PromptSession[str](output=self._output).prompt(f"{question} [y/N] ")
+        return answer.strip().lower() in ("y", "yes")
+
+    def _ask_for_results(self, calls: Sequence[ToolCall]) -> list[Message]:
+        """Nothing is ever run: the user plays each tool."""
+        ask = self._session.prompt
+        try:
+            return [
+                {"role": "tool", "tool_call_id": call.id, "content": ask(f"{call.name} returns> ")}
+                for call in calls
+            ]
+        except (KeyboardInterrupt, EOFError):
+            self._conversation.drop_calls()
+            raise
 
 
 def _keys() -> KeyBindings:

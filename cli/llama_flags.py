@@ -51,7 +51,7 @@ _MEANINGS = {
     "chat": _RUNNING,
     "serve": {
         **_RUNNING,
-        **dict.fromkeys(("--metrics", "--slots", "--webui", "--no-webui", "-np -1"), ""),
+        **dict.fromkeys(("--metrics", "--slots", "--webui", "-np -1"), ""),
         "--sleep-idle-seconds VALUE": "--keep-alive VALUE",
     },
 }
@@ -66,9 +66,7 @@ _RUNNING_ADVICE = {
     "--context-shift --keep": "A full context is an error. Give a larger -c.",
     "--grammar --grammar-file": "Constrain a reply with a JSON Schema, or with a tool.",
     "--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx "
-    "--override-kv": (
-        "Change the key in the file, with `glmtool edit --set`."
-    ),
+    "--override-kv": ("Change the key in the file, with `glmtool edit --set`."),
     "-dev --device -mg --main-gpu": "Choose GPUs with CUDA_VISIBLE_DEVICES or --tensor-split.",
     "-fit --fit": "A model is placed to fit, unless -ngl, --n-cpu-moe or -ot says where.",
     "-cram --cache-ram": "Conversations stay in the context, and in --cache-dir.",

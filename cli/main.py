@@ -16,9 +16,13 @@ from .verb import Command, as_command
 VERBS = (
     *("convert", "quantize", "imatrix", "split", "merge"),
     *("inspect", "check", "repair", "edit", "diff", "verify", "release"),
-    *("chat", "serve", "doctor"),
+    *("pull", "list", "rm", "chat", "serve", "doctor"),
 )
-_MODULES = {"split": "sharding", "merge": "sharding"}
+_MODULES = {
+    **dict.fromkeys(("split", "merge"), "sharding"),
+    **dict.fromkeys(("pull", "list", "rm"), "library"),
+}
+_NEED_NO_ARGUMENT = ("list", "serve", "doctor")
 
 
 def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
@@ -32,9 +36,9 @@ def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
     app.callback()(_root)
     for verb in verbs:
         module = import_module(f".{_MODULES.get(verb, verb)}", __package__)
-        app.command(cls=Command, no_args_is_help=verb != "doctor")(
-            as_command(getattr(module, verb))
-        )
+        function = getattr(module, verb, None) or getattr(module, f"{verb}_")  # list is a builtin
+        add = app.command(verb, cls=Command, no_args_is_help=verb not in _NEED_NO_ARGUMENT)
+        add(as_command(function))
     return app
 
 

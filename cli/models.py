@@ -26,6 +26,10 @@ class NamedModel:
     ] = None
     revision: Revision = None
 
+    @property
+    def is_given(self) -> bool:
+        return self.model is not None or self.model_option is not None
+
     def name(self, verb: str) -> str:
         name = self.model or self.model_option
         if not name or (self.model and self.model_option):
@@ -69,8 +73,12 @@ def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
 
 def gguf_path(name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
+    from ..modelfile.choices import chosen_model
     from ..modelfile.resolve import open_gguf_or_source
 
+    if not (revision or Path(name).exists()) and (pulled := chosen_model(name)):
+        reporter.notice(f"Using {pulled.name}, which `glmtool pull` chose.")
+        return pulled.path
     if isinstance(found := open_gguf_or_source(name, revision, reporter, mmproj=mmproj), Path):
         return found
     from ..convert.cache import convert_once

@@ -37,7 +37,8 @@ def _with_positional(options: QuantizeOptions, rest: list[str]) -> QuantizeOptio
     """With no OUT, the file has llama-quantize's name, beside its source."""
     from ..quant.types import parse_file_type
 
-    threads = int(rest.pop()) if rest[1:] and rest[-1].isdecimal() and _is_type(rest[-2]) else 0
+    has_threads = rest[1:] and rest[-1].isdecimal() and (rest[2:] or _is_type(rest[-2]))
+    threads = int(rest.pop()) if has_threads else 0
     *output, kind = rest
     if output[1:] or options.types.outtype or (output and options.write.output):
         raise OptionError("Give IN.gguf [OUT.gguf] TYPE [THREADS], or else -o and --outtype.")

@@ -1,8 +1,12 @@
 """A reply at a terminal: the answer as live Markdown, and each call as a panel."""
 
 import json
+import os
+import sys
+import termios
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.markdown import Markdown
@@ -11,15 +15,10 @@ from rich.segment import Segment, SegmentLines
 from rich.text import Text
 
 from ..chat import ToolCall
+from ..markup.markdown import MARKDOWN
 from .display import PlainDisplay
 from .terminal import legible, printable
 
-# With these rules on, a model's <tags>, &entities; and link definitions would vanish or change.
-_PARSER = (
-    MarkdownIt("commonmark", {"html": False})
-    .enable(["table", "strikethrough"])
-    .disable(["entity", "reference", "image"])
-)
 _LOOK_BACK = 2000  # characters: a long block with no blank line is not parsed again for each line
 
 
@@ -30,6 +29,7 @@ class RichDisplay(PlainDisplay):
         super().__init__(show_reasoning=show_reasoning)
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._live: Live | None = None
+        self._quiet = ExitStack()
         self._source = ""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -50,6 +50,7 @@ class RichDisplay(PlainDisplay):
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
+            self._quiet.enter_context(_without_echo())
             self._live.start()
         if "\n" in text and "\n\n" in self._source[-_LOOK_BACK:]:
             self._print_finished_blocks()
@@ -57,7 +58,7 @@ class RichDisplay(PlainDisplay):
     def _print_finished_blocks(self) -> None:
         lines = self._source.split("\n")
         # The unfinished line may still turn out to be one more item of the list above it.
-        tokens = _PARSER.parse("\n".join(lines[:-1]))
+        tokens = MARKDOWN.parse("\n".join(lines[:-1]))
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
         if len(starts) > 1:
             finished, self._source = "\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :])
@@ -66,7 +67,8 @@ class RichDisplay(PlainDisplay):
     def _end_text(self) -> None:
         if live := self._live:
             finished, self._source, self._live = self._source, "", None
-            live.stop()
+            with self._quiet:
+                live.stop()
             self._console.print(_markdown(finished))
 
     def _call(self, call: ToolCall) -> None:
@@ -80,9 +82,31 @@ class RichDisplay(PlainDisplay):
         self._console.print(Panel(body, title=title, title_align="left", expand=False))
 
 
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """An echoed ^C or Enter moves the cursor, and the live block's first line would then stay."""
+    # A job in the background that changed the terminal would be stopped.
+    if not _is_in_the_foreground():
+        yield
+        return
+    before = termios.tcgetattr(sys.stdout)
+    quiet = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    termios.tcsetattr(sys.stdout, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdout, termios.TCSANOW, before)
+
+
+def _is_in_the_foreground() -> bool:
+    with suppress(OSError):  # it is not this process's terminal
+        return os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp()
+    return False
+
+
 def _markdown(source: str) -> Markdown:
     markdown = Markdown("", hyperlinks=False)
-    markdown.parsed = _PARSER.parse(source)
+    markdown.parsed = MARKDOWN.parse(source)
     for token in markdown.parsed:
         for child in token.children or ():
             if child.type == "softbreak":  # a model's line break is meant

@@ -1,14 +1,21 @@
 """glmtool serve"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 from ..audit.workers import start_workers
+from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from .models import NamedModel, TemplateFlags, gguf_path, with_draft_path
 from .terminal import Terminal, write_result
+
+_MoreModels = Annotated[
+    Sequence[str], Flag("[MORE]...", "More models. A request's `model` chooses.", repeats=True)
+]
 
 
 def serve(
@@ -20,26 +27,26 @@ def serve(
     options: ChatOptions,
     devices: DeviceOptions,
     sampling: Sampling,
+    more: _MoreModels = (),
 ) -> None:
-    """Serve a model to coding agents, over OpenAI's and Anthropic's APIs.
+    """Serve models to coding agents, over OpenAI's and Anthropic's APIs, and on a web page.
 
-    It prints its URL when it is ready. The options for thinking and sampling are defaults, which a
-    request can override.
+    With no MODEL it serves the whole library. It prints its URL when it is ready. -n, --system and
+    the options for thinking and sampling are defaults, which a request can override.
     """
     start_workers()
-    from ..server.serving import serve_model
+    from ..server.serving import require_shareable, serve_model
 
-    name, options, arguments = (
-        named.name("serve"),
-        template.applied_to(options),
-        template.arguments(),
-    )
-    alias = server.alias or Path(name.removesuffix("?download=true")).absolute().name.removesuffix(
-        ".gguf"
-    )
+    options, arguments = template.applied_to(options), template.arguments()
+    names = _models_among([named.name("serve"), *more]) if named.is_given else []
+    if len(names) != 1:
+        require_shareable(options)  # a mistake should not have to wait for a download
+    elif not server.alias:
+        file_name = Path(names[0].removesuffix("?download=true")).absolute().name
+        server = replace(server, alias=file_name.removesuffix(".gguf"))
     serve_model(
-        gguf_path(name, named.revision, terminal, mmproj=options.finds_projector),
-        replace(server, alias=alias),
+        [gguf_path(n, named.revision, terminal, mmproj=options.finds_projector) for n in names],
+        server,
         with_draft_path(options, terminal),
         devices,
         sampling,
@@ -48,3 +55,11 @@ def serve(
         on_ready=lambda url: write_result(f"{url}\n"),
         reporter=terminal,
     )
+
+
+def _models_among(names: list[str]) -> list[str]:
+    """A shell's *.gguf also gives projectors, matrices and later shards."""
+    from ..modelfile.projector import is_model_name
+
+    models = [name for name in names if not Path(name).is_file() or is_model_name(Path(name).name)]
+    return models or names

@@ -62,12 +62,12 @@ def read_adapter(
     list(family.tensors(config, base := _Tracer({})))
     updates, whole = lora.read_changes(adapter, base.taken, config, family.renames)
     # PEFT also saves the frozen weights of an embedding or a head that it adapts.
-    whole = {
-        name: tensor
+    changed = [
+        name
         for name, tensor in whole.items()
-        if not (name in updates and name in base.taken and tensor.shape == base.taken[name].shape)
-    }
-    if others := [*whole, *(name for name, update in updates.items() if update.magnitude)]:
+        if name not in updates or tensor.shape != base.taken.get(name, tensor).shape
+    ]
+    if others := [*changed, *(name for name, update in updates.items() if update.magnitude)]:
         raise UnsupportedError(
             f"{source.location} changes {some_of(others, 3)} by more than two factors, "
             "which is all that a LoRA GGUF holds.",

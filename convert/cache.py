@@ -5,18 +5,20 @@ import os
 import re
 from pathlib import Path
 
+from ..modelfile.library import conversions_folder, projector_of_conversion, pulled_type
+from ..modelfile.projector import PREFIX
 from ..modelfile.resolve import open_source
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
+from ..quant.mix import Mix
 from ..report import Reporter
-from ..storage.disk.places import cache_folder
 from ..storage.source import Folder, Source
 from .checkpoint.checkpoint import Checkpoint, open_checkpoint
 from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
 from .deliver import deliver
 from .from_checkpoint import read_checkpoint
 from .plan import make_plan
-from .projector import PREFIX, has_projector, read_projector
+from .projector import has_projector, read_projector
 
 OUTPUT_VERSION = 1
 """Raise this whenever the same checkpoint converts to other bytes, so that caches are renewed."""
@@ -46,32 +48,50 @@ def cached_conversion(
 def convert_once(source: Source, reporter: Reporter, *, mmproj: bool = False) -> Path:
     """Do the work of `cached_conversion` for a source that is already open."""
     checkpoint = open_checkpoint(SourceOptions(source=source.location), reporter, source)
-    models, name = cache_folder() / "models", _file_name(checkpoint)
+    return convert_into_cache(checkpoint, None, reporter, mmproj=mmproj)
+
+
+def convert_into_cache(
+    checkpoint: Checkpoint, mix: Mix | None, reporter: Reporter, *, mmproj: bool
+) -> Path:
+    """With no mix, the file has the checkpoint's own precision."""
+    source, models, stem = checkpoint.source, conversions_folder(), _file_stem(checkpoint)
     place = _origin(source) + (f"@{source.revision}" if source.is_remote else "")
+    ending = f"-{mix.name}.gguf" if mix else ".gguf"
     # Another revision may have the same files.
-    path = next(models.glob(f"*/{name}"), models / f"{source.name}-{_digest(place)}" / name)
-    projector = path.with_name(PREFIX + name)
+    found = models.glob(f"*/{stem}{ending}")
+    path = next(found, models / f"{source.name}-{_digest(place)}" / (stem + ending))
+    projector = projector_of_conversion(path)
     lacks_projector = mmproj and not projector.exists() and has_projector(checkpoint)
     if path.exists() and not lacks_projector:
         return path
     model = read_checkpoint(checkpoint, ContentOptions(mmproj=mmproj), reporter)
-    contents = {} if path.exists() else {path: model}
-    contents |= {projector: read_projector(checkpoint, model, reporter)} if lacks_projector else {}
-    for output, content in contents.items():
-        plan = make_plan(content, [], reporter)
+    plans = {} if path.exists() else {path: make_plan(model, [mix] if mix else [], reporter)}
+    if lacks_projector:
+        plans[projector] = make_plan(read_projector(checkpoint, model, reporter), [], reporter)
+    for output, plan in plans.items():
         reporter.notice(f"Converting {source.location} once, to {output}.")
         deliver(plan, WriteOptions(output=output, force=True), reporter)
-    for outdated in set(path.parent.glob("*.gguf")) - {path, projector}:
-        outdated.unlink(missing_ok=True)
+    _remove_outdated(path)
     return path
 
 
-def _file_name(checkpoint: Checkpoint) -> str:
+def _remove_outdated(path: Path) -> None:
+    """Remove older files of the same type, and then any projector that is left without a model."""
+    for older in set(path.parent.glob("*.gguf")) - {path}:
+        if not older.name.startswith(PREFIX) and pulled_type(older) == pulled_type(path):
+            older.unlink(missing_ok=True)
+    in_use = set(map(projector_of_conversion, path.parent.glob("v*.gguf")))
+    for projector in set(path.parent.glob(f"{PREFIX}*.gguf")) - in_use:
+        projector.unlink(missing_ok=True)
+
+
+def _file_stem(checkpoint: Checkpoint) -> str:
     inputs = [
         (_origin(source), [(file, source.file_fingerprint(file)) for file in _inputs(source)])
         for source in checkpoint.sources
     ]
-    return f"v{OUTPUT_VERSION}-{_digest(repr(inputs))}.gguf"
+    return f"v{OUTPUT_VERSION}-{_digest(repr(inputs))}"
 
 
 def _inputs(source: Source) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gguf import Keys
 
+from ..modelfile.projector import PREFIX
 from ..options.output import UNSPLIT, WriteOptions
 from ..quant.mix import Mix
 from ..report import Reporter, UnsupportedError
@@ -15,8 +16,6 @@ from .families import find_family
 from .families.parts.family import VisionConfigs
 from .model import text_config
 from .plan import Plan, make_plan, plan_copy
-
-PREFIX = "mmproj-"
 
 
 def has_projector(checkpoint: Checkpoint) -> bool:

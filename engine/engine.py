@@ -57,6 +57,11 @@ class Engine:
     def is_idle(self) -> bool:
         return not (self._running or self._waiting)
 
+    @property
+    def queue(self) -> tuple[int, int]:
+        """How many replies are running, and how many wait."""
+        return len(self._running), len(self._waiting)
+
     def start(self, generation: Generation) -> None:
         require_room(len(generation.sequence), self._context.size)
         self._waiting.append(generation)

@@ -84,7 +84,9 @@ class GoTemplate:
                 return _text(text)
             before, _, described = line[0].partition("{")
             each = "json ." if '"function"' in described else "json .Function"
-            listing = "{{ range $n, $_ := .Tools }}{{ if $n }}\n{{ end }}{{ " + each + " }}{{ end }}"
+            listing = (
+                "{{ range $n, $_ := .Tools }}{{ if $n }}\n{{ end }}{{ " + each + " }}{{ end }}"
+            )
             return _text(text[: line.start()] + before) + listing + _text(text[line.end() :])
 
         first, second, _ = self._between([SYSTEM, USER], tools, self._teaching)
@@ -133,7 +135,7 @@ class GoTemplate:
         def start(**arguments: bool) -> str:
             if role == "tool":
                 return self._after_calls([], **arguments)[-1]
-            return self._between([USER], **arguments)[-1]
+            return self._between([USER], (), None, **arguments)[-1]
 
         on, off = start(), start(enable_thinking=False)
         if thought := self._thought:
@@ -152,7 +154,7 @@ class GoTemplate:
             {"role": "tool", "tool_call_id": c["id"], "content": "ProbeResult"} for c in calls
         ]
         caller = {"role": "assistant", "content": "", "tool_calls": calls}
-        text = self._render([USER, caller, *results, *later], _TOOLS, **arguments)
+        text = self._render([USER, caller, *results, *later], _TOOLS, None, **arguments)
         first, *rest = _PROBES.split(text.rpartition(_VALUE)[2])
         return [first.removeprefix(_end_of_call(self._own_calls)), *rest]
 

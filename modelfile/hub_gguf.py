@@ -24,13 +24,14 @@ _NOT_A_MODEL = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_TYPE_AT_THE_END = re.compile(r"(?i)(?<![^-./])(UD-)?([IT]?Q|B?F|MXFP)\d\w*$")
 _CHECKPOINT_WEIGHTS = re.compile(r".*\.safetensors(\.index\.json)?|(pytorch|adapter)_model.*")
 
 
 def is_gguf_repository(repository: Source) -> bool:
     """True if it has a model's GGUF and no checkpoint. A config.json is common in both kinds."""
     has_weights = any(map(_CHECKPOINT_WEIGHTS.fullmatch, repository.files()))
-    return not has_weights and bool(_models(repository.all_files()))
+    return not has_weights and bool(models_among(repository.all_files()))
 
 
 def find_in_repository(repository: Source, name: HubName, reporter: Reporter) -> HubFile:
@@ -42,10 +43,10 @@ def find_in_repository(repository: Source, name: HubName, reporter: Reporter) ->
         wanted = ""  # a link to the card or the config stands for the repository
     elif name.path and (inside := [file for file in files if file.startswith(f"{wanted}/")]):
         files, wanted = inside, ""
-    elif name.path and name.names_gguf and model_stem(wanted) not in _models(files):
+    elif name.path and name.names_gguf and model_stem(wanted) not in models_among(files):
         raise NotFoundError(f"{name.repo_id} has no file {wanted}.")
     first, *_ = choose_gguf(files, wanted, name.repo_id)
-    if not wanted and (count := len(_models(files))) > 1:
+    if not wanted and (count := len(models_among(files))) > 1:
         reporter.notice(
             f"{name.repo_id} has {count} models. Using {model_stem(first)}. "
             f"For another, write {name.repo_id}:TYPE."
@@ -65,8 +66,9 @@ def require_all_shards(file: HubFile) -> list[str]:
 
 def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
     """Return the files of the model whose name ends in `label`. With none, take the default."""
-    if not (models := _models(files)):
-        remedy = f"If it is a checkpoint, run `glmtool convert {repo_id}`."
+    if not (models := models_among(files)):
+        command = f"pull {repo_id}:{label}" if label else f"convert {repo_id}"
+        remedy = f"If it is a checkpoint, run `glmtool {command}`."
         raise NotFoundError(f"{repo_id} has no GGUF of a model.", remedy)
     matches = (_ending_in(each, models) for each in ([label] if label else DEFAULT_TYPES))
     found = next(filter(None, matches), [] if label else list(models))
@@ -82,7 +84,25 @@ def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
     return whole or models[found[0]]
 
 
-def _models(files: Iterable[str]) -> dict[str, list[str]]:
+def label_of(stem: str, files: Iterable[str]) -> str:
+    """Return the ending that names this model among the files: its type, if that is enough."""
+    stems, kind = list(models_among(files)), _TYPE_AT_THE_END.search(stem)
+    starts = [0, *(found.end() for found in re.finditer(r"[-./]", stem))]
+    longest_first = [stem[at:] for at in starts if not kind or at <= kind.start()]
+    return next((end for end in reversed(longest_first) if _ending_in(end, stems) == [stem]), stem)
+
+
+def whole_files(files: list[str]) -> list[str]:
+    """Of one model's files, return those that make it whole, or none if a shard is missing."""
+    for file in sorted(files, key=len):
+        count = int(split[1]) if (split := SHARD_SUFFIX.search(file)) else 0
+        needed = [shard_name(file, index, count) for index in range(count)] or [file]
+        if set(needed) <= set(files):
+            return needed
+    return []
+
+
+def models_among(files: Iterable[str]) -> dict[str, list[str]]:
     """Group the GGUFs by model, leaving out projectors, matrices and draft models."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):

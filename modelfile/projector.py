@@ -12,6 +12,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.gguf.names import SHARD_SUFFIX, model_stem
 from .model_file import ModelFile, open_model
 
+PREFIX = "mmproj-"
 _GLM_KINDS = ("glm4v", "glm5v")
 _NEEDS_SECTIONS = ("glm4", "glm4moe")  # llama.cpp aborts on an image in one that has none
 _TYPE = re.compile(
@@ -64,7 +65,7 @@ def projectors_of(model: ModelFile) -> list[ModelFile]:
     ]
     paths = {path.name: path for each in folders for path in _ggufs(each)}
     own = _words(model.path.name) | _words(_name_of(model))
-    is_alone = all(_words(name) <= own for name in paths if _is_model_name(name))
+    is_alone = all(_words(name) <= own for name in paths if is_model_name(name))
     found = []
     for projector in _opened(paths[name] for name in best_first(filter(is_projector_name, paths))):
         in_file_name, in_header = _words(projector.path.name), _words(_name_of(projector))
@@ -77,7 +78,7 @@ def projectors_of(model: ModelFile) -> list[ModelFile]:
 
 def models_of(projector: ModelFile) -> Iterator[ModelFile]:
     """Yield each model beside a projector that would take it for its own."""
-    paths = (path for path in _ggufs(projector.path.parent) if _is_model_name(path.name))
+    paths = (path for path in _ggufs(projector.path.parent) if is_model_name(path.name))
     for model in _opened(paths):
         if model.is_model and any(each.path == projector.path for each in projectors_of(model)):
             yield model
@@ -96,7 +97,7 @@ def best_first(names: Iterable[str]) -> list[str]:
     )
 
 
-def _is_model_name(name: str) -> bool:
+def is_model_name(name: str) -> bool:
     is_later_shard = SHARD_SUFFIX.search(name) and "-00001-of-" not in name
     return not (is_projector_name(name) or is_later_shard or "imatrix" in name.lower())
 

@@ -8,6 +8,7 @@ from ..storage.disk.output import require_room
 from ..storage.files import File, LocalFile
 from ..storage.source import Folder, Source
 from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards
+from .library import conversions, find_listed, library
 from .names import HubName, parse_name
 from .projector import projector_in_repository
 
@@ -40,7 +41,7 @@ def open_source(
 
 def find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> File:
     """Find a GGUF here or on the Hub, without downloading it."""
-    target = parse_name(name, revision)
+    target = _listed_or_parsed(name, revision)
     if isinstance(target, HubName):
         return find_in_repository(_open_repository(target, reporter), target, reporter)
     if revision is not None:
@@ -58,10 +59,10 @@ def fetch_gguf(name: str | Path, reporter: Reporter, *, mmproj: bool = False) ->
 
 def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Reporter) -> File:
     """Find a GGUF whose metadata is to change. A dry run needs only its header from the Hub."""
-    if destination.in_place and isinstance(parse_name(name, None), HubName):
+    if destination.in_place and _listed_or_parsed(name, None) != Path(name).expanduser():
         raise OptionError(
             f"{name} is not a file on this machine, so it cannot be changed in place.",
-            "For a GGUF on the Hub, write a copy with -o.",
+            "For a GGUF on the Hub or in the library, write a copy with -o.",
         )
     file = find_gguf(name, None, reporter)
     return file if destination.dry_run else LocalFile(_downloaded(file, reporter))
@@ -76,7 +77,7 @@ def open_gguf_or_source(
     stream: bool = False,
 ) -> Path | Source:
     """Return a GGUF's path as `fetch_gguf` does, or open the checkpoint if the name is of one."""
-    target = parse_name(name, revision)
+    target = _listed_or_parsed(name, revision)
     if isinstance(target, Path):
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
             return _downloaded(find_gguf(name, revision, reporter), reporter)
@@ -86,6 +87,21 @@ def open_gguf_or_source(
     if is_whole and not target.names_gguf and not is_gguf_repository(repository):
         return repository
     return _downloaded(find_in_repository(repository, target, reporter), reporter, mmproj)
+
+
+def _listed_or_parsed(name: str | Path, revision: str | None) -> Path | HubName:
+    """The library answers for what is neither a path here nor a GGUF that the Hub has."""
+    target = parse_name(name, revision)
+    if revision is not None or not isinstance(name, str) or name.lower().endswith(".gguf"):
+        return target
+    if isinstance(target, HubName):
+        is_typed = target.label and not target.revision
+        listed = is_typed and find_listed(f"{target.repo_id}:{target.label}", conversions())
+    else:
+        listed = not (target.exists() or name.startswith((".", "/"))) and find_listed(
+            name, library()
+        )
+    return listed.path if listed else target
 
 
 def _downloaded(file: File, reporter: Reporter, mmproj: bool = False) -> Path:

@@ -1,5 +1,6 @@
 """Checks and parsers that several groups of options share."""
 
+import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -8,6 +9,7 @@ from ..report import OptionError, excerpt
 
 MAX_TOKENS = 1 << 30
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+_DURATION = re.compile(r"(-?\d{1,9}(?:\.\d{1,9})?) ?([smh]?)", re.IGNORECASE | re.ASCII)
 
 
 def require_between(what: str, value: float | None, low: float, high: float) -> None:
@@ -32,6 +34,16 @@ def parse_size(flag: str, size: int | str) -> int:
     number, unit, is_binary = found.groups()
     scale = (1024 if is_binary else 1000) ** ("kmgt".index(unit.lower()) + 1) if unit else 1
     return int(Decimal(number) * scale)
+
+
+def parse_duration(flag: str, duration: float | str) -> float:
+    """A time in seconds. As in Ollama and llama.cpp, a negative one is for ever."""
+    if not (found := _DURATION.fullmatch(str(duration).strip())):
+        raise OptionError(
+            f"{flag} takes a time such as 90s, 10m or 2h, and got {excerpt(duration)}."
+        )
+    seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2].lower(), 1)
+    return math.inf if seconds < 0 else seconds
 
 
 def negative_is_none(limit: int) -> int | None:

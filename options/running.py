@@ -10,7 +10,7 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from ..report import OptionError, excerpt
-from .checks import MAX_TOKENS, parse_size, require_between
+from .checks import MAX_TOKENS, negative_is_none, parse_duration, parse_size, require_between
 from .declare import Flag
 from .drafts import MOST_GUESSES, SOURCES, draft_sources
 from .hardware import DEFAULT_HARDWARE, Hardware
@@ -20,6 +20,18 @@ _HOST_NAME = re.compile(r"[\w.:-]+|\*")
 GpuLayers = Annotated[
     int | None,
     Flag("-ngl --gpu-layers --n-gpu-layers N", "Layers on the GPU. Default: as many as fit."),
+]
+SystemMessage = Annotated[
+    str | None, Flag("--system -sys --system-prompt TEXT", "A system message.")
+]
+MaxTokens = Annotated[
+    int | None,
+    Flag(
+        "-n --predict --n-predict N",
+        "The most tokens in a reply. -1: no limit.",
+        parse=negative_is_none,
+        default=-1,
+    ),
 ]
 
 
@@ -144,7 +156,23 @@ class ServerOptions:
         Sequence[str],
         Flag("--allow-host NAME", "Answer to this name, besides localhost. *: any.", repeats=True),
     ] = ()
-    alias: Annotated[str | None, Flag("-a --alias NAME", "The model's name in /v1/models.")] = None
+    alias: Annotated[
+        str | Sequence[str] | None,
+        Flag("-a --alias NAME", "A model's name: the next one's, or NAME=MODEL.", repeats=True),
+    ] = None
+    keep_alive: Annotated[
+        float | str | None,
+        Flag(
+            "--keep-alive TIME",
+            "Unload a model that is idle for so long. -1: never. Default: 15m, or never for one.",
+        ),
+    ] = None
+    models_max: Annotated[
+        int, Flag("--models-max N", "The most models in memory at once. 0: all that fit.")
+    ] = 4
+    page: Annotated[bool, Flag("--no-page --no-webui", "Serve no web page at /.")] = True
+    system: SystemMessage = None
+    max_tokens: MaxTokens = None
     parallel: Annotated[int, Flag("-np --parallel N", "Requests decoded at once.")] = 4
     max_queue: Annotated[int, Flag("--max-queue N", "Requests that may wait. More get 429.")] = 64
     max_body_size: Annotated[
@@ -157,9 +185,11 @@ class ServerOptions:
         require_between("The number of parallel requests", self.parallel, 1, 128)
         require_between("The queue's length", self.max_queue, 0, 1 << 20)
         require_between("The limit on a body's size", self.max_body_size, 1, 1 << 32)
+        require_between("--models-max", self.models_max, 0, 1 << 20)
+        _ = self.idle_seconds(has_one_model=True)
         if self.api_key is not None and not self.api_key.strip():
             raise OptionError("The API key is empty.", "Give one, or leave the option out.")
-        for field in ("cors_origins", "allowed_hosts"):
+        for field in ("cors_origins", "allowed_hosts", "alias"):
             if isinstance(value := getattr(self, field), str):  # one value, and not its letters
                 object.__setattr__(self, field, (value,))
         for given in self.allowed_hosts:
@@ -168,6 +198,10 @@ class ServerOptions:
                     f"--allow-host takes one name, or * for any, and got {excerpt(given)}.",
                     "Repeat the option for more names.",
                 )
+
+    def idle_seconds(self, *, has_one_model: bool) -> float:
+        usual = -1 if has_one_model else "15m"
+        return parse_duration("--keep-alive", usual if self.keep_alive is None else self.keep_alive)
 
 
 def _with_scale(given: str | tuple[str | Path, float]) -> tuple[str | Path, float]:

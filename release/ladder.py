@@ -138,7 +138,7 @@ def _own_corpus(outputs: Outputs, options: ReleaseOptions) -> CorpusOptions | No
 
 def _by_name(content: ModelContent, outputs: Outputs, options: ReleaseOptions) -> dict[str, Mix]:
     """The baseline is first. Of two mixes with one name, the later one counts."""
-    stated = content.stored_types and content.metadata.get(Keys.General.FILE_TYPE)
+    stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
     own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
     first = [options.baseline or own, *([_CALIBRATED_ON] if _own_corpus(outputs, options) else [])]
     return {mix.name: mix for mix in (*map(usual_mix, first), *outputs.mixes)}

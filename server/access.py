@@ -10,9 +10,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ..options.running import ServerOptions, host_name
 from ..report import excerpt
 from .errors import ApiError
+from .page import ASSETS
 from .routes import error_response
 
-_OPEN_PATHS = ("/health", "/v1/health")
+_OPEN_PATHS = ("/health", "/v1/health", *ASSETS)  # the page asks for the key itself
 _WEB_ORIGINS = ("http:", "https:", "null")  # desktop apps send others, such as vscode-file://
 
 

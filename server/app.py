@@ -1,45 +1,61 @@
 """Build the ASGI application: its routes, its error handler and its middleware."""
 
+import asyncio
 import time
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from ..modelfile.library import Listed
 from ..options.running import ServerOptions
+from ..report import GlmtoolError
 from .access import AccessControl
 from .apis import anthropic
 from .apis.dialect import Json
-from .errors import ApiError
+from .errors import ApiError, refusal
+from .page import add_page
 from .responding import Endpoint, Service, json_response
 from .routes import DIALECTS, PREFIXES, error_response, is_anthropic
+from .status import Metrics, model_state, status_document
 
 
 def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    name, context_size = service.served.name, service.served.planner.setup.context_size
-    created = int(time.time())
-    model = {
-        "id": name,
-        "object": "model",
-        "created": created,
-        "owned_by": "glmtool",
-        "max_model_len": context_size,
-    }
-    for_anthropic = anthropic.model_document(name, created, context_size)
+    created, metrics = int(time.time()), Metrics(service)
+
+    def described(model: Listed, request: Request) -> Json:
+        context_size = model_state(service, model)["context"]
+        if is_anthropic(request.scope):
+            return anthropic.model_document(model.name, created, context_size)
+        owned = {"id": model.name, "object": "model", "created": created, "owned_by": "glmtool"}
+        return {**owned, "max_model_len": context_size}
 
     async def health() -> Json:
         return {"status": "ok"}
 
     async def models(request: Request) -> Response:
+        await asyncio.to_thread(service.catalogue.refresh)
+        data = [described(model, request) for model in service.catalogue.models]
         if is_anthropic(request.scope):
-            page = {"data": [for_anthropic], "has_more": False, "first_id": name, "last_id": name}
+            first, last = (data[at]["id"] if data else None for at in (0, -1))
+            page = {"data": data, "has_more": False, "first_id": first, "last_id": last}
             return json_response(page)
-        return json_response({"object": "list", "data": [model]})
+        return json_response({"object": "list", "data": data})
 
-    async def one_model(request: Request) -> Response:
-        return json_response(for_anthropic if is_anthropic(request.scope) else model)
+    async def one_model(request: Request, name: str) -> Response:
+        return json_response(described(await service.model_named(name), request))
+
+    @app.get("/status")
+    async def status() -> Response:
+        await asyncio.to_thread(service.catalogue.refresh)
+        return json_response(status_document(service))
+
+    @app.get("/metrics")
+    async def prometheus() -> Response:
+        return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     for prefix in PREFIXES:
         app.get(f"{prefix}/health")(health)
@@ -47,7 +63,11 @@ def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> 
         app.get(f"{prefix}/models/{{name:path}}")(one_model)
         for path, dialect in DIALECTS.items():
             app.routes.append(Route(prefix + path, Endpoint(service, dialect), methods=["POST"]))
+    if options.page:
+        add_page(app, service.admission)
     app.add_exception_handler(HTTPException, _no_such_route)
+    for kind in (ApiError, GlmtoolError):
+        app.add_exception_handler(kind, _refused)
     app.add_middleware(AccessControl, options=options, is_loopback=is_loopback)
     if origins := list(options.cors_origins):
         app.add_middleware(
@@ -60,3 +80,7 @@ async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     message = f"{error.detail}: {request.method} {request.scope['path']}."
     return error_response(request.scope, ApiError(error.status_code, message))
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    return error_response(request.scope, refusal(error))

@@ -1,9 +1,8 @@
 """The log's lines for a request: what was ignored, its outcome, and where it missed the cache."""
 
-from ..chat.turn import Turn
 from ..report import excerpt
+from .activity import Outcome
 from .apis.dialect import Exchange
-from .errors import ApiError
 
 _MAX_LINE = 2000
 _MAX_OMISSIONS = 16
@@ -24,15 +23,13 @@ def omission_lines(exchange: Exchange) -> list[str]:
     ]
 
 
-def outcome_line(path: str, turn: Turn, error: ApiError | None) -> str:
-    usage = turn.usage
-    outcome = (
-        f"{error.status} ({error})" if error else f"200 {turn.reply and turn.reply.finish_reason}"
-    )
-    diverged = f", diverged in {place}" if (place := turn.divergence()) else ""
+def outcome_line(outcome: Outcome) -> str:
+    usage = outcome.usage
+    diverged = f", diverged in {outcome.diverged_in}" if outcome.diverged_in else ""
     reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
     return (
-        f"{path} {outcome}: prompt {usage.prompt_tokens:,} ({usage.cached_tokens:,} reused"
-        f"{diverged}), reply {usage.completion_tokens:,}{reasoning}, "
+        f"{outcome.path} {outcome.result}: prompt {usage.prompt_tokens:,} "
+        f"({usage.cached_tokens:,} reused{diverged}), "
+        f"reply {usage.completion_tokens:,}{reasoning}, "
         f"{usage.tokens_per_second:.1f} tokens/s"
     )

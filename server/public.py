@@ -15,14 +15,19 @@ from .serving import serve_model
 
 @calls(serve_model)
 def serve(
-    path: str | Path,
+    path: str | Path | Sequence[str | Path],
     *,
     host: str = "127.0.0.1",
     port: int = 8080,
     api_key: str | None = None,
     cors_origins: Sequence[str] = (),
     allowed_hosts: Sequence[str] = (),
-    alias: str | None = None,
+    alias: str | Sequence[str] | None = None,
+    keep_alive: float | str | None = None,
+    models_max: int = 4,
+    page: bool = True,
+    system: str | None = None,
+    max_tokens: int | None = None,
     parallel: int = 4,
     max_queue: int = 64,
     max_body_size: int = 32_000_000,
@@ -53,7 +58,9 @@ def serve(
 ) -> None:
     """Serve a GGUF over OpenAI's and Anthropic's APIs, until SIGTERM, SIGHUP or `stop`.
 
-    `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `sampling`,
-    `thinking` and `template_arguments` are defaults that a request can override. The rest are the
-    command's options: see docs/serve.md.
+    `path` may be a list of GGUFs, which load on demand. An empty list is the whole library.
+
+    `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `system`,
+    `max_tokens`, `sampling`, `thinking` and `template_arguments` are defaults that a request can
+    override. The rest are the command's options: see docs/serve.md.
     """

@@ -2,19 +2,25 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from ..modelfile.library import Listed
 from ..report import Reporter
+from .activity import Activity
 from .admission import Admission, parse_body
-from .apis.dialect import Dialect, Exchange, Json, Served
+from .apis.dialect import Dialect, Exchange, Json
+from .catalogue import Catalogue
 from .errors import ApiError, refusal
+from .loaded import LoadedModel
 from .log import omission_lines, one_line, outcome_line
-from .worker import EngineThread, ReplyJob
+from .pool import Pool
+from .worker import ReplyJob
 
 KEEP_ALIVE_SECONDS = 5.0
 _CLIENT_LEFT = 499  # as nginx logs it
@@ -28,12 +34,16 @@ _STREAM_HEADERS = [
 
 @dataclass(kw_only=True)
 class Service:
-    """The model, the engine's thread and the limits that all requests share."""
+    """The models, the limits and the record that all requests share."""
 
-    served: Served
-    worker: EngineThread
+    catalogue: Catalogue
+    pool: Pool
     reporter: Reporter
     admission: Admission
+    activity: Activity = field(default_factory=Activity)
+
+    async def model_named(self, name: object) -> Listed:
+        return self.catalogue.find(name) or await asyncio.to_thread(self.catalogue.require, name)
 
 
 def json_response(document: Json, status: int = 200) -> Response:
@@ -53,11 +63,15 @@ class Endpoint:
         try:
             async with admission.while_open():
                 body = await admission.read_body(request)
-            with admission.place():
+            with admission.place(), ExitStack() as in_use:
                 async with admission.while_open():
-                    planned = await self._plan(body)
+                    document = await asyncio.to_thread(parse_body, body)
+                    model = await service.model_named(document.get("model"))
+                    place = in_use.enter_context(service.pool.using(model))
+                    loaded = await service.pool.wait_for(place)
+                    planned = await self._plan(document, loaded)
                 if isinstance(planned, Exchange):
-                    await self._answer(planned, request, send)
+                    await self._answer(planned, loaded, request, send)
                 else:
                     await json_response(planned)(scope, receive, send)
         except ClientDisconnect:
@@ -68,20 +82,22 @@ class Endpoint:
             response = json_response(self._dialect.error_document(refused), refused.status)
             await response(scope, receive, send)
 
-    async def _plan(self, body: bytearray) -> Exchange | Json:
-        worker, served = self._service.worker, self._service.served
-        planned = await worker.plan(lambda: self._dialect.read(parse_body(body), served))
+    async def _plan(self, document: Json, loaded: LoadedModel) -> Exchange | Json:
+        worker = loaded.worker
+        planned = await worker.plan(partial(self._dialect.read, document, loaded.served))
         if isinstance(planned, Exchange):
             for turn in planned.turns:
                 await worker.compile_grammar(turn)
         return planned
 
-    async def _answer(self, exchange: Exchange, request: Request, send: Send) -> None:
-        service, job = self._service, ReplyJob(exchange.turns, streams=exchange.streams)
+    async def _answer(
+        self, exchange: Exchange, loaded: LoadedModel, request: Request, send: Send
+    ) -> None:
+        worker, job = loaded.worker, ReplyJob(exchange.turns, streams=exchange.streams)
         for note in omission_lines(exchange):
             self._note_once(note)
         watcher = asyncio.create_task(_watch(request.receive, job))
-        service.worker.submit(job)
+        worker.submit(job)
         error = None
         try:
             if exchange.streams:
@@ -99,13 +115,16 @@ class Endpoint:
                 await response(request.scope, request.receive, send)
         finally:
             watcher.cancel()
-            service.worker.cancel(job)
-            service.worker.later(partial(self._log, request.scope["path"], job, error))
+            worker.cancel(job)
+            worker.later(partial(self._log, loaded.served.name, request.scope["path"], job, error))
 
-    def _log(self, path: str, job: ReplyJob, error: ApiError | None) -> None:
+    def _log(self, model: str, path: str, job: ReplyJob, error: ApiError | None) -> None:
+        service = self._service
+        prefix = f"{model} " if len(service.catalogue.models) > 1 else ""
         for turn in job.turns:
-            for line in (*turn.recoveries, outcome_line(path, turn, error)):
-                self._service.reporter.notice(one_line(line))
+            outcome = service.activity.record(model, path, turn, error)
+            for line in (*turn.recoveries, outcome_line(outcome)):
+                service.reporter.notice(one_line(prefix + line))
 
 
 async def _stream(exchange: Exchange, job: ReplyJob, send: Send) -> None:

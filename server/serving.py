@@ -6,8 +6,8 @@ import resource
 import signal
 import socket
 import threading
-from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -16,18 +16,17 @@ import uvicorn
 
 from ..chat import Sampling, Thinking
 from ..chat.request import Request
-from ..chat.runtime import Runtime
 from ..modelfile.resolve import fetch_gguf
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
-from ..report import GlmtoolError, Reporter
+from ..report import GlmtoolError, OptionError, Reporter, some_of
 from .admission import Admission
-from .apis.dialect import Served
 from .app import make_app
+from .catalogue import Catalogue
 from .connection import Connection
+from .loaded import Settings
+from .pool import Pool
 from .responding import Service
-from .worker import EngineThread
 
-_SPARE_SLOTS = 4
 _STACK_SIZE = 16 << 20  # llguidance recurses deeply, and some systems give a thread only 2 MB
 _OPEN_FILES = 10_240  # the most that macOS allows
 _GRACE_SECONDS = 3
@@ -35,7 +34,7 @@ _IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they
 
 
 def serve_model(
-    path: str | Path,
+    path: str | Path | Sequence[str | Path],
     server: ServerOptions,
     options: ChatOptions,
     devices: DeviceOptions,
@@ -47,8 +46,22 @@ def serve_model(
     *,
     reporter: Reporter,
 ) -> None:
+    names = [path] if isinstance(path, str | Path) else list(path)
+    if len(names) != 1:
+        require_shareable(options)
     defaults = Request(
-        sampling=sampling, thinking=thinking, template_arguments=template_arguments or {}
+        sampling=sampling,
+        max_tokens=server.max_tokens,
+        system=server.system,
+        thinking=thinking,
+        template_arguments=template_arguments or {},
+    )
+    settings = Settings(
+        options=options,
+        devices=devices,
+        parallel=server.parallel,
+        defaults=defaults,
+        reporter=reporter,
     )
     with ExitStack() as stack:
         # A port that is in use should fail now, and not after a load that may take minutes.
@@ -57,16 +70,17 @@ def serve_model(
         is_loopback = ipaddress.ip_address(address).is_loopback
         if not (server.api_key or is_loopback):
             reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
-        path = fetch_gguf(path, reporter, mmproj=options.finds_projector)
-        runtime = Runtime(
-            path, options, devices, reporter, parallel=server.parallel, spare_slots=_SPARE_SLOTS
-        )
-        stack.callback(runtime.close)
+        paths = [fetch_gguf(name, reporter, mmproj=options.finds_projector) for name in names]
+        catalogue = Catalogue(list(dict.fromkeys(paths)), server.alias or ())
         stack.callback(threading.stack_size, threading.stack_size(_STACK_SIZE))
-        worker = stack.enter_context(closing(EngineThread(runtime)))
+        stack.callback(gc.unfreeze)
+        pool = Pool(settings, server.models_max, server.idle_seconds(has_one_model=len(names) == 1))
+        stack.callback(pool.close)
+        if len(names) == 1:
+            pool.load_now(catalogue.models[0])
         service = Service(
-            served=Served(server.alias or path.stem, runtime.planner, defaults),
-            worker=worker,
+            catalogue=catalogue,
+            pool=pool,
             reporter=reporter,
             admission=Admission(server.parallel + server.max_queue, server.max_body_size),
         )
@@ -83,15 +97,21 @@ def serve_model(
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
         def announce() -> None:
-            reporter.notice(f"Serving {service.served.name} at {url}/v1.")
+            offered = some_of([model.name for model in catalogue.models])
+            page = f" To chat, open {url} in a browser." * server.page
+            reporter.notice(f"Serving {offered} at {url}/v1.{page}")
             if on_ready:
                 on_ready(url)
 
-        gc.freeze()  # or each full collection would walk the whole vocabulary
-        stack.callback(gc.unfreeze)
         _allow_many_connections()
         _listen(listener, config.backlog)
         _Server(config, service, announce, stop or threading.Event()).run([listener])
+
+
+def require_shareable(options: ChatOptions) -> None:
+    given = {"-md": options.draft_model, "--mmproj": options.mmproj, "--lora": options.adapters}
+    if flag := next((flag for flag, value in given.items() if value), None):
+        raise OptionError(f"{flag} is for one model.", "Name only that model, or leave it out.")
 
 
 class _Server(uvicorn.Server):
@@ -109,6 +129,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        self._service.pool.start()
         self._announce()
 
     async def on_tick(self, counter: int) -> bool:
@@ -117,7 +138,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Otherwise uvicorn would wait for uploads and replies that may take minutes.
         self._service.admission.close()
-        self._service.worker.stop()
+        self._service.pool.stop()
         await super().shutdown(sockets)
 
     @contextmanager

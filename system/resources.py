@@ -1,5 +1,6 @@
 """The cores and the memory that this process may use."""
 
+import ctypes
 import math
 import os
 import platform
@@ -36,6 +37,23 @@ def _performance_cores() -> int | None:
 
 def available_memory() -> int:
     return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
+
+
+def spare_memory() -> int:
+    """What is available beside this process's mapped weights, which the system counts as free."""
+    own = psutil.Process().memory_info()
+    unmapped = psutil.virtual_memory().available - getattr(own, "shared", 0)
+    return max(min([unmapped, *(limit - own.rss for limit in _container_limit("memory.max"))]), 0)
+
+
+def resident_memory() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what is freed for this process, unless it is told to hand that back."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _container_limit(name: str) -> list[int]:

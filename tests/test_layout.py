@@ -73,6 +73,7 @@ def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
     subprocess.run(command, check=True, env=os.environ | {"CC": "false"})  # the C is optional
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     expected = {f"glmtool/{path.relative_to(ROOT)}" for path in SOURCES}
+    expected |= {f"glmtool/{path.relative_to(ROOT)}" for path in ROOT.glob("server/page/*.*")}
     assert {name for name in names if ".dist-info/" not in name and name[-4:] != ".pyi"} == expected
 
 

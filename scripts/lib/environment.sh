@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 venv=${GLMTOOL_VENV:-$root/.venv}
 llama_version=$(sed -n 's/.*"llama-cpp-python==\(.*\)".*/\1/p' "$root/pyproject.toml")
+wheels=${GLMTOOL_WHEELS:-https://abetlen.github.io/llama-cpp-python/whl}
 short_build="\"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\""
 
 say() { printf '%s\n' "$*" >&2; }
@@ -30,7 +31,41 @@ make_venv() {
     fail "Python 3.11 or newer was not found. Install it, or set PYTHON to its path."
 }
 
-build_llama() {
+# cuda_wheels: the newest kind of wheel that the driver can run, for each cuBLAS that is installed.
+cuda_wheels() {
+    local driver kind taken=''
+    driver=$(nvidia-smi | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\)\.\([0-9]\).*/\1\2/p')
+    for kind in 132 130 125 124 123 122 121 118; do
+        [ "$kind" -le "${driver:-0}" ] && [ "${kind%?}" != "$taken" ] || continue
+        taken=${kind%?}
+        if "$venv/bin/python" -c "import ctypes; ctypes.CDLL('libcublas.so.$taken')" 2>/dev/null; then
+            echo "cu$kind"
+        fi
+    done
+}
+
+# try_wheels KIND...: installs the first of the binding's makers' wheels that works on this machine.
+try_wheels() {
+    local kind fault binding=llama-cpp-python==$llama_version
+    [ "$wheels" != none ] && [ -z "${CMAKE_ARGS:-}" ] || return 1
+    for kind in "$@"; do
+        say "Looking for a prebuilt llama.cpp for $kind."
+        pip install --quiet --no-index --find-links "$wheels/$kind/llama-cpp-python/" --no-deps \
+            --only-binary :all: --retries 1 --timeout 10 "$binding" 2>/dev/null || continue
+        pip install --quiet "$binding" || fail "The binding's dependencies could not be installed."
+        if fault=$("$venv/bin/python" -P "$root/scripts/lib/prove_llama.py" "$kind" 2>&1); then
+            say "Using the prebuilt llama.cpp for $kind."
+            return
+        fi
+        say "The prebuilt llama.cpp for $kind does not work here: $(tail -n1 <<<"${fault:-it crashes.}")"
+        pip uninstall --quiet --yes llama-cpp-python
+    done
+    return 1
+}
+
+get_llama() {
+    # shellcheck disable=SC2046
+    has_gpu && try_wheels $(cuda_wheels) && return
     if has_gpu; then
         if "$root/scripts/build-cuda" --check; then
             "$root/scripts/build-cuda"
@@ -38,6 +73,7 @@ build_llama() {
         fi
         say "warning: Building for the CPU, although there is an NVIDIA GPU. Install what is named above, then run scripts/build-cuda."
     fi
+    try_wheels "$([ "$(uname)" = Darwin ] && echo metal || echo cpu)" && return
     has_compiler || fail "llama.cpp needs a C++ compiler. On Debian, install build-essential."
     say "Building llama.cpp for the CPU, once. That takes about seven minutes on two cores."
     install_llama
@@ -59,8 +95,13 @@ install_project() {
     wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*} | cksum)"
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
-    # A build with no libmtmd does all but images, so only the tests have it made again.
-    if ! has_llama || { [ "$extra" = test ] && ! has_mtmd; }; then build_llama; fi
+    # The tests compare with programs that are built from the same source. They also need libmtmd,
+    # without which a build does all but images.
+    if [ "$extra" = test ]; then
+        { has_llama && has_mtmd; } || wheels=none get_llama
+    else
+        has_llama || get_llama
+    fi
     say "Installing glmtool${extra:+ and its $extra dependencies}."
     if ! log=$(pip install --quiet --editable "$root${extra:+[$extra]}" 2>&1); then
         say "$log"

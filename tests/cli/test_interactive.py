@@ -1,13 +1,18 @@
 """At a pseudo-terminal."""
 
+import io
+import json
 import os
+from pathlib import Path
 
 import pexpect
+import pyte
 import pytest
 
 from tests.conftest import GLMTOOL
 from tests.support import dialects
 from tests.support.files import write_json
+from tests.support.seeing import noise
 
 UP, LEFT, PASTE, END_PASTE = "\x1b[A", "\x1b[D", "\x1b[200~", "\x1b[201~"
 READY = "\x1b[?2004h"  # the line editor turns bracketed paste on
@@ -80,13 +85,70 @@ def test_ctrl_c_stops_the_reply_and_not_the_program(start):
     leave(child, "\x04")
 
 
-def test_a_full_context_can_be_cleared(start):
-    child = start("-c", "10")
+def test_a_full_context_offers_to_drop_the_oldest_turns(start):
+    child = start("-c", "10", "--save", "all.json")
     type_in(child, "A\r", "Paris")
-    type_in(child, "A\r", "prompt is too long.*/clear")
-    type_in(child, "/clear\r", "starts over")
-    type_in(child, "A\r", "Paris")
+    type_in(child, "A\r", "Drop the oldest 1 turn")
+    child.send("n\r")
+    child.expect("prompt is too long.*/clear")
+    type_in(child, "A\r", "Drop the oldest 1 turn")
+    child.send("y\r")
+    child.expect(r"Paris.*prompt 6 ")
     leave(child, "\x04")
+    assert contents("all.json") == ["A", "Paris", "A", "Paris"]
+
+
+def contents(path):
+    return [message["content"] for message in json.loads(Path(path).read_text())["messages"]]
+
+
+def test_commands_change_the_conversation_and_never_reach_the_model(start):
+    Path("a note.txt").write_text("Hello\n")
+    child = start("--temp", "0")
+    type_in(child, "/sa\t", "ve")
+    child.send(" kept.json\r")
+    child.expect("Saved to kept.json")
+    type_in(child, "/retyr\r", r"no command /retyr\. Did you mean /retry")
+    type_in(child, "/undo\r", "nothing to undo")
+    type_in(child, "/file a\\ note.txt\r", "next question")
+    type_in(child, "A\r", "Paris.*tokens/s")
+    type_in(child, "/set temp warm\r", "takes a number")
+    type_in(child, "/set max-tokens 1\r", "is set")
+    type_in(child, "/set\r", r"temp +0\.0.*max-tokens +1")
+    type_in(child, "/usr/bin A\r", r"\[1 tokens")
+    type_in(child, "/set max-tokens default\r", "is set")
+    type_in(child, "/retry\r", "Paris.*tokens/s")
+    assert contents("kept.json") == ["a note.txt:\nHello\n\nA", "Paris", "/usr/bin A", "Paris"]
+    type_in(child, "/undo\r", "taken back")
+    type_in(child, "/clear\r", "kept.json keeps the earlier one")
+    type_in(child, "A\r", "Paris.*tokens/s")
+    type_in(child, "/image kept.json\r", "not a PNG")
+    type_in(child, "/load kept.json\r", "Loaded 2 messages")
+    type_in(child, "/help\r", "/image FILE")
+    leave(child, "/exit\r")
+    assert len(contents("kept.json")) == 2
+
+
+def test_an_image_goes_with_the_next_question(start, seer):
+    noise(0).save("noise.png")
+    child = start("-n", "1", "--save", "seen.json", model=seer("4.5v").path)
+    type_in(child, "/image noise.png\r", "next question")
+    type_in(child, "Hello\r", "tokens/s")
+    leave(child, "\x04")
+    assert [part["type"] for part in contents("seen.json")[0]] == ["image_url", "text"]
+
+
+def test_ctrl_c_leaves_the_first_line_on_the_screen_once(start, tmp_path):
+    own = dialects.DIALECTS["own"]
+    endless = {"<think>": "</think>¦First"}  # and then spaces, which leave the line as it is
+    model = dialects.speaker(tmp_path / "speaker", own, " ", endless, context=1 << 20)
+    child, screen = start("-c", "200000", model=model), pyte.Screen(80, 24)
+    child.logfile_read = shown = io.StringIO()
+    type_in(child, "Hi\r", "First")
+    child.sendintr()
+    child.expect("stopped")
+    pyte.Stream(screen).feed(shown.getvalue())
+    assert "".join(screen.display).count("First") == 1
 
 
 def test_the_user_plays_the_tool(start, tmp_path):

@@ -44,7 +44,7 @@ def test_their_flags_become_ours(given, meant):
         ("serve a.gguf --chat-template chatml", "--chat-template-file"),
         ("imatrix -m a.gguf --output-format dat", "written as GGUF"),
         ("release a b --cluster c", "release the GGUF"),
-        ("quantize in.gguf q9_k 8", "no output type"),
+        ("quantize in.gguf out.gguf q9_k 8", "no output type"),
         ("quantize in.gguf q8_0 --override-kv a=int:-1", "not negative"),
         ("quantize in.gguf q8_0 --prune-layers 9", "no such layer"),
         ("quantize in.gguf q4_0 --imatrix m.gguf --include-weights atn", "'atn' in its name"),

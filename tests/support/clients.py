@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import subprocess
 import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ import uvicorn.server
 from pydantic import BaseModel
 
 from glmtool.server import serve
+from tests.conftest import GLMTOOL
 
 # Each new one would read the system's certificates again.
 HTTP = httpx2.Client(timeout=60)
@@ -43,6 +45,19 @@ def served(path, reporter, **options):
     finally:
         stop.set()
         thread.join()
+
+
+@contextmanager
+def command(*arguments, key="-"):
+    """`glmtool serve` in a process of its own, with OpenAI's client for it."""
+    line = [GLMTOOL, "serve", "--port", 0, "-t", 1, *arguments]
+    with subprocess.Popen(list(map(str, line)), stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().strip()
+            assert url
+            yield server, openai.OpenAI(base_url=f"{url}/v1", api_key=key, **_OPTIONS)
+        finally:
+            server.terminate()
 
 
 def _strict(kind, client, path):

@@ -33,7 +33,7 @@ def usage_document(usage: Usage) -> Json:
     }
 
 
-def model_document(name: str, created: int, context_size: int) -> Json:
+def model_document(name: str, created: int, context_size: int | None) -> Json:
     return {
         "type": "model",
         "id": name,

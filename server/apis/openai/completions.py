@@ -13,6 +13,7 @@ from ....engine.scores import Score
 from ....engine.tokenizer import Tokenizer
 from ...errors import unusable
 from ..dialect import Json, Served
+from ..fields import first_given
 from .choices import MAX_ALTERNATIVES, MAX_CHOICES, ChoiceFields
 from .logprobs import TextLogprobs
 from .wire import ChoiceExchange
@@ -73,10 +74,11 @@ class CompletionExchange(ChoiceExchange):
     def __init__(self, body: Any, served: Served) -> None:
         self.fields = fields = _CompletionFields.model_validate(body)
         planner, count = served.planner, fields.n or 1
+        limit = first_given(served.defaults.max_tokens, _DEFAULT_TOKENS)
         if count * len(fields.prompt) > MAX_CHOICES:
             raise unusable("prompt", f"the prompts times n are over the limit of {MAX_CHOICES}")
         request = replace(
-            fields.request(replace(served.defaults, max_tokens=_DEFAULT_TOKENS)),
+            fields.request(replace(served.defaults, max_tokens=limit)),
             logit_bias=fields.biases(planner.tokenizer),
             alternatives=fields.logprobs,
             scores_prompt=bool(fields.echo) and fields.logprobs is not None,

@@ -1,0 +1,56 @@
+"""The web page: its files, and the route that turns a reply's Markdown into safe HTML."""
+
+import asyncio
+from importlib.resources import files
+
+import nh3
+from fastapi import FastAPI, Request, Response
+
+from ...markup.markdown import MARKDOWN
+from ..admission import Admission, parse_body
+from ..errors import ApiError
+from ..responding import json_response
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+ASSETS = {
+    "/" if file.name == "index.html" else f"/page/{file.name}": file
+    for file in files(__name__).iterdir()
+    if file.name.rpartition(".")[2] in _TYPES
+}
+_HEADERS = {
+    # Even markup that got past the sanitiser could run no script, and reach no other host.
+    "content-security-policy": "default-src 'self'; img-src 'self' data:; object-src 'none'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-cache",
+}
+MAX_MARKDOWN = 200_000
+
+_SANITISER = nh3.Cleaner(
+    attributes={"a": {"href", "title"}, "ol": {"start"}, "code": {"class"}},
+    set_tag_attribute_values={"a": {"target": "_blank"}},
+    url_schemes={"http", "https", "mailto"},
+)
+
+
+def add_page(app: FastAPI, admission: Admission) -> None:
+    async def asset(request: Request) -> Response:
+        file = ASSETS[request.scope["path"]]
+        return Response(file.read_bytes(), 200, _HEADERS, _TYPES[file.name.rpartition(".")[2]])
+
+    @app.post("/page/markdown")
+    async def markdown(request: Request) -> Response:
+        async with admission.while_open():
+            body = await admission.read_body(request)
+        return json_response({"html": await asyncio.to_thread(_rendered, body)})
+
+    for path in ASSETS:
+        app.get(path)(asset)
+
+
+def _rendered(body: bytearray) -> str:
+    text = parse_body(body).get("text")
+    if not isinstance(text, str) or len(text) > MAX_MARKDOWN:
+        raise ApiError(400, f"text must be a string of at most {MAX_MARKDOWN:,} characters.")
+    return _SANITISER.clean(MARKDOWN.render(text.encode(errors="replace").decode()))

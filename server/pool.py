@@ -1,0 +1,159 @@
+"""Load models when requests need them, and unload them when they are idle or in the way."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..modelfile.library import Listed
+from .errors import ApiError, failure
+from .loaded import LoadedModel, Settings, collect_garbage, free_memory, needed_for
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Place:
+    """A model that is loaded or wanted, and the requests that use it."""
+
+    model: Listed
+    loaded: LoadedModel | None = None
+    loading: asyncio.Task[None] | None = None
+    users: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+    is_unused: asyncio.Event = field(default_factory=asyncio.Event)
+    expiry: asyncio.TimerHandle | None = None
+
+
+class Pool:
+    """The loaded models. While the event loop runs, only it may call these methods.
+
+    A model that must go takes no new request, and finishes those that it has. The new ones wait
+    for it to be loaded again, in their turn, so a busy model cannot starve another.
+    """
+
+    def __init__(self, settings: Settings, most: int, idle_seconds: float) -> None:
+        self._settings, self._most, self._idle_seconds = settings, most or math.inf, idle_seconds
+        self._current: dict[Path, Place] = {}
+        self._in_memory: list[Place] = []
+        self._one_at_a_time = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "glmtool-loader")
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def places(self) -> list[Place]:
+        return list(dict.fromkeys([*self._in_memory, *self._current.values()]))
+
+    def load_now(self, model: Listed) -> None:
+        """Load a model before the event loop starts. A failure is the caller's."""
+        self._current[model.path] = place = Place(model)
+        self._open(place)
+
+    def start(self) -> None:
+        for place in self._in_memory:
+            self._begin_idling(place)
+
+    @contextmanager
+    def using(self, model: Listed) -> Iterator[Place]:
+        """Keep a model from being unloaded. `wait_for` then gives it."""
+        place = self._current.get(model.path) or self._wanted(model)
+        place.users += 1
+        place.is_unused.clear()
+        if place.expiry:
+            place.expiry.cancel()
+        try:
+            yield place
+        finally:
+            place.users -= 1
+            place.last_used = time.monotonic()
+            if not place.users:
+                self._begin_idling(place)
+
+    async def wait_for(self, place: Place) -> LoadedModel:
+        if place.loading:
+            await asyncio.shield(place.loading)  # other requests wait for it too
+        assert place.loaded
+        return place.loaded
+
+    def stop(self) -> None:
+        """End every reply with an error, and return at once."""
+        for place in self.places:
+            if loaded := place.loaded:
+                loaded.worker.stop()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        for place in list(self._in_memory):
+            self._taken_from(place).close()
+
+    def _wanted(self, model: Listed) -> Place:
+        self._current[model.path] = place = Place(model)
+        place.loading = self._spawn(self._load(place))
+        return place
+
+    async def _load(self, place: Place) -> None:
+        try:
+            async with self._one_at_a_time:
+                needed = await self._off_the_loop(needed_for, place.model)
+                while self._in_memory and (cause := self._lack_of_room(needed)):
+                    least_missed = min(self._in_memory, key=lambda p: (p.users > 0, p.last_used))
+                    await self._unload(least_missed, f"{cause} for {place.model.name}")
+                self._settings.reporter.notice(f"Loading {place.model.name}.")
+                await self._off_the_loop(self._open, place)
+        except Exception as error:
+            del self._current[place.model.path]  # the next request tries again
+            message = f"{place.model.name} could not be loaded. {failure(error)}"
+            raise ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, message, code="model_failed") from None
+        if not place.users:
+            self._begin_idling(place)
+
+    def _lack_of_room(self, needed: int) -> str | None:
+        if len(self._in_memory) >= self._most:
+            return "to stay within --models-max and make room"
+        return "to free memory" if needed > free_memory(self._settings) else None
+
+    async def _unload(self, place: Place, why: str) -> None:
+        del self._current[place.model.path]
+        while place.users:
+            await place.is_unused.wait()
+        if place.expiry:
+            place.expiry.cancel()
+        await self._off_the_loop(self._taken_from(place).close)
+        await self._off_the_loop(collect_garbage)
+        self._settings.reporter.notice(f"Unloaded {place.model.name}, {why}.")
+
+    def _begin_idling(self, place: Place) -> None:
+        place.is_unused.set()
+        if place.loaded and self._idle_seconds < math.inf:
+            later = asyncio.get_running_loop().call_later
+            place.expiry = later(self._idle_seconds, lambda: self._spawn(self._expire(place)))
+
+    async def _expire(self, place: Place) -> None:
+        last_used = place.last_used
+        async with self._one_at_a_time:
+            if place.loaded and not place.users and place.last_used == last_used:
+                await self._unload(place, "which was idle")
+
+    def _open(self, place: Place) -> None:
+        place.loaded = LoadedModel(place.model, self._settings)
+        self._in_memory.append(place)
+
+    def _taken_from(self, place: Place) -> LoadedModel:
+        loaded, place.loaded = place.loaded, None
+        self._in_memory.remove(place)
+        assert loaded
+        return loaded
+
+    async def _off_the_loop(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.wrap_future(self._thread.submit(work, *arguments))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))  # the loop holds a task only weakly
+        task.add_done_callback(self._tasks.discard)
+        return task

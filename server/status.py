@@ -1,0 +1,90 @@
+"""Describe the server: its models for clients, its state for the page, and its metrics."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ..modelfile.library import Listed
+from ..system.resources import resident_memory, spare_memory
+from .apis.dialect import Json
+from .responding import Service
+
+# Each is a metric's name, with the field of a model's totals or state that it shows, and its help.
+_COUNTERS = {
+    "llamacpp:prompt_tokens_total": ("read", "Prompt tokens that were computed."),
+    "llamacpp:prompt_tokens_cached_total": ("cached", "Prompt tokens that the cache held."),
+    "llamacpp:prompt_seconds_total": ("reading_seconds", "Time spent on prompts."),
+    "llamacpp:tokens_predicted_total": ("written", "Tokens of replies."),
+    "llamacpp:tokens_predicted_seconds_total": ("writing_seconds", "Time spent on replies."),
+    "llamacpp:spec_decode_num_accepted_tokens_total": ("drafted", "Reply tokens from drafts."),
+}
+_GAUGES = {
+    "llamacpp:prompt_tokens_seconds": ("read_rate", "Prompt tokens a second, on average."),
+    "llamacpp:predicted_tokens_seconds": ("write_rate", "Reply tokens a second, on average."),
+    "llamacpp:requests_processing": ("running", "Replies in progress."),
+    "llamacpp:requests_deferred": ("waiting", "Requests that wait for a place or for a load."),
+    "glmtool:model_loaded": ("is_loaded", "1 if the model is in memory."),
+    "glmtool:model_memory_bytes": ("memory", "What its weights and its cache take."),
+}
+
+
+def model_state(service: Service, model: Listed) -> Json:
+    """What only a load can tell, such as the context, is None until then."""
+    places = [place for place in service.pool.places if place.model.path == model.path]
+    runtime = next((place.loaded.runtime for place in places if place.loaded), None)
+    running, waiting = runtime.engine.queue if runtime else (0, 0)
+    return {
+        "name": model.name,
+        "state": "loaded" if runtime else "loading" if places else "unloaded",
+        "context": runtime and runtime.setup.context_size,
+        "sees": runtime and runtime.setup.see is not None,
+        "where": runtime and runtime.whereabouts,
+        "memory": runtime.memory if runtime else 0,
+        "running": running,
+        "waiting": waiting + sum(place.users for place in places if not place.loaded),
+    }
+
+
+def status_document(service: Service) -> Json:
+    return {
+        "schema_version": 1,
+        "models": [model_state(service, model) for model in service.catalogue.models],
+        "memory": {"resident": resident_memory(), "free": spare_memory()},
+        "recent": [asdict(outcome) for outcome in reversed(service.activity.recent.copy())],
+    }
+
+
+class Metrics(Collector):
+    """Prometheus's view of a server. Each sample is labelled with its model."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._registry = service, CollectorRegistry()
+        self._registry.register(self)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        values = {model.name: self._values(model) for model in self._service.catalogue.models}
+        for kind, metrics in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
+            for name, (field, help) in metrics.items():
+                family = kind(name, help, labels=["model"])
+                for model, own in values.items():
+                    family.add_metric([model], own.get(field, 0))
+                yield family
+        yield GaugeMetricFamily("process_resident_memory_bytes", "In bytes.", resident_memory())
+
+    def _values(self, model: Listed) -> Json:
+        totals = self._service.activity.totals.get(model.name, Counter()).copy()
+        state = model_state(self._service, model)
+        return {
+            **totals,
+            **state,
+            "is_loaded": state["state"] == "loaded",
+            "read_rate": totals["read"] / (totals["reading_seconds"] or 1),
+            "write_rate": totals["written"] / (totals["writing_seconds"] or 1),
+        }

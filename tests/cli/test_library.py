@@ -1,0 +1,129 @@
+"""pull, list and rm, against a stand-in for the Hub."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pexpect
+import pytest
+
+from glmtool.convert import convert, pulling
+from glmtool.engine.capacity import Capacity, memory_needed
+from glmtool.modelfile.hub_gguf import label_of
+from glmtool.modelfile.library import library
+from glmtool.report import LimitError
+from tests.conftest import GLMTOOL
+from tests.support.hub import as_the_hub
+
+GB = 10**9
+
+
+@pytest.fixture(scope="module")
+def ggufs(tmp_path_factory, speaker):
+    folder = tmp_path_factory.mktemp("ggufs")
+    convert(speaker.source, folder / "talk-{FTYPE}.gguf", outtype="f16,q4_0")
+    convert(speaker.source, folder / "talk-Q8_0.gguf", outtype="q8_0", split_max_tensors=8)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch, tmp_path, speaker, ggufs):
+    with as_the_hub(monkeypatch, tmp_path / "home") as hub:
+        hub.repositories = {"me/talk-GGUF": {"main": ggufs}, "me/talk": {"main": speaker.source}}
+        yield hub
+
+
+def names():
+    return [model.name for model in library()]
+
+
+def test_a_repository_gives_its_best_quantised_file_and_its_bare_name_then_runs_that(glmtool, hub):
+    done = glmtool("pull", "me/talk-GGUF")
+    assert done.stdout == "me/talk-GGUF:Q8_0\n" and "best quantised type that fits" in done.stderr
+    (listed,) = json.loads(glmtool("list", "--json").stdout)["models"]
+    assert len(listed["files"]) == len(hub.downloads) == 2
+    assert "me/talk-GGUF:Q8_0" in glmtool("list").stdout
+    hub.repositories.clear()
+    assert glmtool("chat", "me/talk-GGUF", "-p", "Hi").stdout == "Paris\n"
+
+
+def test_a_checkpoint_is_converted_to_each_type_without_keeping_its_weights(glmtool, hub):
+    for kind in ("q4_0", "Q8_0"):
+        assert glmtool("pull", f"me/talk:{kind}").stdout == f"me/talk:{kind.upper()}\n"
+    assert "model.safetensors" not in hub.downloads
+    assert glmtool("chat", "me/talk", "-p", "Hi").stdout == "Paris\n"
+    assert names() == ["me/talk:F16", "me/talk:Q4_0", "me/talk:Q8_0"]
+    assert "could be me/talk:F16" in glmtool("inspect", "talk").stderr
+
+
+def test_every_verb_takes_a_listed_name(glmtool, speaker):
+    shutil.copytree(speaker.source, "mine")
+    assert glmtool("pull", "mine:f16").stdout == "mine:F16\n"
+    assert glmtool("pull", "me/talk:q8_0").returncode == 0
+    Path("text.txt").write_text("Hello Paris. " * 200)
+    short = "-c 64 --chunks 2"
+    for line in (
+        "inspect talk",
+        "check me/talk:Q8_0",
+        "diff talk:q8_0 me/talk:q8_0",
+        "edit talk --set general.name=New -o edited.gguf",
+        "repair talk --dry-run",
+        "quantize mine:F16 q4.gguf q4_0",
+        "split talk --split-max-tensors 8 -o part.gguf",
+        f"imatrix mine:F16 -f text.txt {short}",
+        f"verify talk --baseline mine:F16 {short}",
+        f"release mine:F16 out --outtype q8_0 {short} --dry-run",
+        "chat talk -md mine:F16 -p Hi",
+    ):
+        done = glmtool(*line.split())
+        assert done.returncode == 0, (line, done.stderr)
+    assert "in place" in glmtool("edit", "talk", "--set", "general.name=x", "--in-place").stderr
+
+
+def test_rm_asks_and_touches_only_what_is_listed(glmtool, tmp_path):
+    for name in ("me/talk-GGUF:q8_0", "me/talk-GGUF:q4_0", "me/talk:q4_0"):
+        glmtool("pull", name)
+    Path("own.gguf").write_text("mine")
+    files = lambda: {p for p in tmp_path.rglob("*") if p.is_file() and ".locks" not in p.parts}  # noqa: E731
+    before = files()
+    assert "--yes" in glmtool("rm", "talk").stderr
+    assert "has no model" in glmtool("rm", "-y", "talk", "own.gguf").stderr
+    assert "could be" in glmtool("rm", "-y", "talk-GGUF").stderr
+    child = pexpect.spawn(str(GLMTOOL), ["rm", "talk", "talk-GGUF:Q8_0"], encoding="utf-8")
+    for answer in ("", "y"):
+        child.expect(r"\[y/N\]")
+        assert files() == before
+        child.sendline(answer)
+    child.expect(pexpect.EOF)
+    assert names() == ["me/talk-GGUF:Q4_0", "me/talk:Q4_0"]
+    assert len(before - files()) == 4  # two shards, each a link and its bytes
+    assert glmtool("rm", "--yes", *names()).returncode == 0
+    assert "empty" in glmtool("list").stderr and Path("own.gguf").exists()
+
+
+SIZES = {"BF16": 60 * GB, "Q8_0": 32 * GB, "Q5_K_M": 21 * GB, "Q4_K_M": 18 * GB, "Q2_K": 11 * GB}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "main", "kind"),
+    [(0, 128, "Q8_0"), (0, 26, "Q5_K_M"), (24, 64, "Q4_K_M"), (16, 64, "Q8_0"), (8, 8, "Q2_K")],
+)
+def test_the_best_type_that_fits(monkeypatch, reporter, gpu, main, kind):
+    monkeypatch.setattr(pulling, "capacity", lambda: Capacity(gpu * GB, main * GB))
+    assert pulling._best_that_fits(SIZES, "a/b", reporter) == kind
+
+
+def test_a_checkpoint_gets_the_type_that_fits_or_is_refused(monkeypatch, reporter):
+    best = pulling.pull_model("me/talk", reporter)
+    monkeypatch.setattr(pulling, "capacity", lambda: Capacity(0, memory_needed(best.size) - 1))
+    smaller = pulling.pull_model("me/talk", reporter)
+    assert best.name == "me/talk:Q8_0" and smaller.size < best.size
+    monkeypatch.setattr(pulling, "capacity", lambda: Capacity(0, 1000))
+    with pytest.raises(LimitError, match="all the same, write me/talk:Q"):
+        pulling.pull_model("me/talk", reporter)
+
+
+def test_a_label_names_one_file():
+    stems = ["m-Q4_K_M", "m-UD-Q4_K_M", "a.Q8_0", "b.Q8_0", "Q6_K/m-Q6_K", "model"]
+    labels = [label_of(stem, [f"{each}.gguf" for each in stems]) for stem in stems]
+    assert labels == ["Q4_K_M", "UD-Q4_K_M", "a.Q8_0", "b.Q8_0", "Q6_K", "model"]
