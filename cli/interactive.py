@@ -14,7 +14,7 @@ from ..markup.messages import Message
 from ..report import GlmtoolError, counted
 from ..storage.disk.places import state_folder
 from .conversation import Conversation
-from .slash import KEYS, Commands, completer, read_command
+from .slash import KEYS, CommandCompleter, Commands, read_command
 from .terminal import Terminal, write_aside
 
 
@@ -28,7 +28,7 @@ class Dialogue:
         self._session: PromptSession[str] = PromptSession(
             history=_history() if conversation.keeps_latest else InMemoryHistory(),
             key_bindings=_keys(),
-            completer=completer(),
+            completer=CommandCompleter(),
             complete_while_typing=False,
             reserve_space_for_menu=4,
             prompt_continuation="  ",

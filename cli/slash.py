@@ -1,10 +1,17 @@
 """The commands of a chat at a terminal, which begin with a slash."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from prompt_toolkit.completion import Completer, NestedCompleter, PathCompleter, WordCompleter
+from prompt_toolkit.completion import (
+    CompleteEvent,
+    Completer,
+    Completion,
+    PathCompleter,
+    WordCompleter,
+)
+from prompt_toolkit.document import Document
 
 from ..report import OptionError, counted, nearest
 from ..storage.image import data_url
@@ -34,13 +41,20 @@ _FOR_THE_MODEL = ("/nothink", "/no_think", "/think")
 _COMMAND = re.compile(r"(/[\w?-]+)(?:\s+(.*?))?\s*", re.DOTALL)  # and /usr/bin is none
 
 
-def completer() -> Completer:
-    paths = PathCompleter(expanduser=True)
-    after: dict[str, Completer | None] = {
-        name: paths if usage.endswith("FILE") else None for name, usage in _USAGES.items()
-    }
-    after["/set"] = WordCompleter([*SETTINGS, "system"], sentence=True)
-    return NestedCompleter(after)
+class CommandCompleter(Completer):
+    """Completes a command's name, and then its file or its setting."""
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterable[Completion]:
+        name, has_argument, argument = document.text_before_cursor.partition(" ")
+        if not has_argument and name.startswith("/"):
+            return WordCompleter(list(_USAGES), WORD=True).get_completions(document, complete_event)
+        if _USAGES.get(name, "").endswith("FILE"):
+            inner: Completer = PathCompleter(expanduser=True)
+        else:
+            inner = WordCompleter([*SETTINGS, "system"] if name == "/set" else [], sentence=True)
+        return inner.get_completions(Document(argument), complete_event)
 
 
 def read_command(text: str) -> tuple[str, str] | None:
