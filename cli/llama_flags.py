@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from ..report import OptionError
 
@@ -55,6 +56,7 @@ _MEANINGS = {
         "--sleep-idle-seconds VALUE": "--keep-alive VALUE",
     },
 }
+_TAKE_LISTS = ("--in-file", "--lora", "--lora-scaled")  # with commas between the files
 _ONE_MACHINE = "Run `glmtool convert` with it, and then release the GGUF that it wrote."
 _RUNNING_ADVICE = {
     "-hff --hf-file": "Name the file after the repository: owner/repo:NAME.gguf.",
@@ -122,6 +124,8 @@ def translated(verb: str, arguments: list[str], with_value: Collection[str]) -> 
             yield from (value if word == "VALUE" else word for word in meanings[key].split())
         elif flag == "--lora-scaled" and rest[1:] and re.fullmatch(r"-?[\d.]+", rest[1]):
             yield from (flag, f"{rest.pop(0)}:{rest.pop(0)}")  # its older form
+        elif flag in _TAKE_LISTS and rest and not Path(rest[0].rsplit(":", 1)[0]).exists():
+            yield from (word for value in rest.pop(0).split(",") for word in (flag, value))
         elif flag in with_value and rest:
             yield from (flag, rest.pop(0))
         else:

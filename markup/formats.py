@@ -107,7 +107,7 @@ DERIVED = "derived"
 
 def with_generic_calls(format: Format) -> Format:
     """Give a format JSON in tags, the syntax of calls that most models have seen."""
-    return replace(format, calls=_JSON_IN_TAGS, is_generic=True)
+    return replace(format, calls=_JSON_IN_TAGS, is_generic=True, tool_prompt=None)
 
 
 GENERIC = with_generic_calls(replace(THINK, name="generic"))

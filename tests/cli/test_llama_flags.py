@@ -69,10 +69,11 @@ def test_quantize_takes_its_arguments_by_position(glmtool, inputs):
 
 def tensors_in(folder, known):
     return {
-        (path.name, name): (tensor.tensor_type, tensor.data)
+        (path.name, name): (tensor.tensor_type, np.squeeze(tensor.data))
         for path in Path(folder).glob("*.gguf")
         if path.name not in known
         for name, tensor in judges.tensors(path).items()
+        if not name.endswith((".in_sum", ".stats"))  # only llama-imatrix's statistics read these
     }
 
 
@@ -98,7 +99,7 @@ def tensors_in(folder, known):
         "split --merge part-00001-of-00002.gguf whole.gguf",
         "imatrix -m in.gguf -f text.txt -ngl 99 -c 64 --chunks 3 --chunk 1 --output-frequency 20 "
         "--parse-special --no-ppl",
-        "imatrix --in-file m.gguf --in-file m2.gguf -o sum.gguf",
+        "imatrix -m in.gguf --in-file m.gguf,m2.gguf -o sum.gguf",
     ],
 )
 def test_both_tools_give_the_same_tensors(glmtool, inputs, monkeypatch, tmp_path, line):
@@ -119,7 +120,7 @@ def test_both_tools_give_the_same_tensors(glmtool, inputs, monkeypatch, tmp_path
     }
     for key, (_, data) in ours.items():
         np.testing.assert_allclose(
-            data, theirs[key][1], rtol=0.02 * (verb == "imatrix"), err_msg=str(key)
+            data, theirs[key][1], rtol=1e-3 * (verb == "imatrix"), err_msg=str(key)
         )
 
 

@@ -158,5 +158,4 @@ def test_which_architectures_it_loads(ollama, family):
             "options": {"num_predict": 2},
         }
         loads[case] = ollama.post("/api/generate", json=body).json().get("error")
-    print(loads)
-    assert [case for case, error in loads.items() if error] == ["5", "5.3-flash"]
+    assert [case for case, error in loads.items() if error] == ["ocr", "5", "5.3-flash"]

@@ -87,10 +87,9 @@ def test_smolvlm_describes_a_drawing_and_remembers_it(serving):
         cached_conversion("HuggingFaceTB/SmolVLM-256M-Instruct", mmproj=True), threads=2
     )
     options = BRIEF | {"max_tokens": 30}
-    history = [asking(drawing("red"), "What shape is this, and what colour?")]
+    history = [asking(drawing("red"), "What is in this picture?")]
     first = client.chat.completions.create(messages=history, **options)
     answer = first.choices[0].message.content
-    print(answer)
     assert "red" in answer.lower() and "circle" in answer.lower()
     history += [{"role": "assistant", "content": answer}, asking("What colour is the background?")]
     second = client.chat.completions.create(messages=history, **options)
