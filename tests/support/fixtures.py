@@ -52,6 +52,7 @@ def speaker(tmp_path_factory):
 @pytest.fixture(scope="session")
 def seer(tmp_path_factory):
     """seer(case): a random model that sees, as transformers' model, its GGUF and its projector."""
+    pytest.importorskip("torch")  # scripts/gpu-check runs without it
     from . import seeing
 
     @cache

@@ -56,6 +56,7 @@ GLM_FAMILIES = {
     "glm": ("glm", _HEADS),
     "glm4": ("glm4", _HEADS),
     "4.1v": ("4.1v", _HEADS | _SECTIONS),
+    "ocr": ("ocr", _HEADS | _SECTIONS),
     "4.5": ("4.5", _HEADS),
     "4.5v": ("4.5v", _HEADS | _SECTIONS),
     "4.7-flash": ("4.7-flash", _LATENT),
