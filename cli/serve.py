@@ -10,7 +10,7 @@ from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from .models import NamedModel, TemplateFlags, gguf_path, with_draft_path
+from .models import NamedModel, TemplateFlags, pulled_or_gguf_path, with_draft_path
 from .terminal import Terminal, write_result
 
 _MoreModels = Annotated[
@@ -44,8 +44,9 @@ def serve(
     elif not server.alias:
         file_name = Path(names[0].removesuffix("?download=true")).absolute().name
         server = replace(server, alias=file_name.removesuffix(".gguf"))
+    sees = options.finds_projector
     serve_model(
-        [gguf_path(n, named.revision, terminal, mmproj=options.finds_projector) for n in names],
+        [pulled_or_gguf_path(name, named.revision, terminal, mmproj=sees) for name in names],
         server,
         with_draft_path(options, terminal),
         devices,

@@ -28,6 +28,8 @@ _LICENCE = {
 _UNTRUE_TAGS = (
     "safetensors",
     "transformers",
+    "transformers.js",
+    "onnx",
     "pytorch",
     "peft",
     "lora",

@@ -100,7 +100,7 @@ def verify(
     hardware: Hardware | None = None,
     reporter: Reporter | None = None,
 ) -> Verification:
-    """Run a GGUF, and compare it with its checkpoint. docs/verify.md describes the steps.
+    """Run a GGUF, and compare it with its checkpoint. docs/check.md describes the steps.
 
     `baseline` is a GGUF, or logits that `save_logits` wrote. With no baseline, the logits that are
     saved are the file's own. `text` is the path of what both are run on.

@@ -46,10 +46,10 @@ class Catalogue:
         if not isinstance(name, str):
             return None
         wanted = name.casefold()
-        if by_alias := [model for model in self.models if model.name.casefold() == wanted]:
-            return by_alias[0]
-        found = find_listed(wanted.removesuffix(".gguf"), self._models)
-        return found and self._with_alias(found)
+        found = next((model for model in self.models if model.name.casefold() == wanted), None)
+        found = found or find_listed(wanted.removesuffix(".gguf"), self._models)
+        is_removed = self._is_library and found and not found.path.exists()
+        return self._with_alias(found) if found and not is_removed else None
 
     def require(self, name: object) -> Listed:
         """Look again for a name that `find` does not know. With one model, any name is its own."""

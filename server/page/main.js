@@ -98,8 +98,8 @@ function showView() {
 await refresh().catch(report);
 conversations = (await allConversations().catch(report)) ?? [];
 conversations.sort((one, other) => other.changed - one.changed);
-const wasOpen = sessionStorage.getItem(OPEN);
-open(wasOpen ? conversations.find(({ id }) => id === wasOpen) : conversations[0]);
+// A new tab starts a new conversation, so that two tabs do not overwrite one.
+open(conversations.find(({ id }) => id === sessionStorage.getItem(OPEN)));
 showView();
 
 byId("new").onclick = () => openInChat(blank());

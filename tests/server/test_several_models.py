@@ -11,6 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from glmtool.convert import cached_conversion
+from glmtool.modelfile.library import library, remove, require_listed
 from glmtool.report import GlmtoolError
 from glmtool.server import pool, serve
 from tests.support import dialects
@@ -140,6 +141,10 @@ def test_the_library_is_served_and_may_grow(serving, models, monkeypatch, tmp_pa
         assert says(client, "anything") == "red"
         cached_conversion(models[1].with_suffix(""))
         assert [says(client, name) for name in ("green", "red:f16")] == ["green", "red"]
+        cached_conversion(models[2].with_suffix(""))
+        remove(require_listed("green", library()))
+        with pytest.raises(openai.NotFoundError, match="has blue:F16 and red:F16"):
+            says(client, "green")
 
 
 @pytest.mark.parametrize(
