@@ -1,14 +1,14 @@
 """glmtool chat"""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from ..audit.workers import start_workers
-from ..options.declare import Flag
+from ..options.declare import Flag, input_paths
 from ..options.running import ChatOptions, DeviceOptions, MaxTokens, SystemMessage
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
@@ -64,14 +64,16 @@ class Keeping:
         bool, Flag("--no-history", "Keep neither what you type, nor anything for --continue.")
     ] = True
 
-    def earlier(self, question: Question) -> "Saved":
+    def earlier(self, question: Question, inputs: Iterable[Path]) -> "Saved":
         """Return the conversation that goes on, once it is sure that --save would lose nothing."""
-        from ..storage.disk.output import check_output
+        from ..storage.disk.input import LocalFile
+        from ..storage.disk.output import check_output, require_apart
         from .saved import Saved, read_latest, read_saved
 
         if sum(map(bool, (self.resume, self.continues, question.messages))) > 1:
             raise OptionError("Give only one of --resume, --continue and --messages.")
         if self.save:
+            require_apart([self.save], [LocalFile(path) for path in inputs if path.is_file()])
             is_resumed = self.resume is not None and self.resume.resolve() == self.save.resolve()
             check_output(self.save, 0, self.force or is_resumed)
         if self.resume:
@@ -114,7 +116,12 @@ def chat(
     from . import inputs
     from .conversation import Conversation
 
-    earlier, tools, schema = keeping.earlier(question), question.tools, question.schema
+    model = Path(named.model or named.model_option or "")
+    read = [
+        model,
+        *(Path(p) for group in (question, template, options) for p in input_paths(group)),
+    ]
+    earlier, tools, schema = keeping.earlier(question, read), question.tools, question.schema
     name = earlier.model if earlier.model and not named.is_given else named.name("chat")
     history, in_file = (
         inputs.read_history(question.messages, terminal)
@@ -140,7 +147,7 @@ def chat(
     options = template.applied_to(options)
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
     texts = [
-        inputs.read_piped_prompt() if file == inputs.STDIN else inputs.file_under_its_name(file)
+        inputs.read_piped_file() if file == inputs.STDIN else inputs.file_under_its_name(file)
         for file in question.files
     ]
     prompt = _prompt(question, awaits_reply, terminal)

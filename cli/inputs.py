@@ -40,6 +40,12 @@ def read_piped_prompt(*, may_be_empty: bool = False) -> str:
     return text
 
 
+def read_piped_file() -> str:
+    if not (text := read_piped_prompt(may_be_empty=True)).strip():
+        raise InputError("-f - reads the piped input, and that is empty.")
+    return text
+
+
 def file_under_its_name(path: Path) -> str:
     """The name lets a question tell several files apart."""
     text = read_text(path).removesuffix("\n")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..options.output import RewriteOptions
-from ..report import NotFoundError, OptionError, Reporter
+from ..report import NotFoundError, OptionError, Reporter, nearest
 from ..storage.disk.output import require_room
 from ..storage.files import File, LocalFile
 from ..storage.source import Folder, Source
@@ -81,6 +81,9 @@ def open_gguf_or_source(
     if isinstance(target, Path):
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
             return _downloaded(find_gguf(name, revision, reporter), reporter)
+        names = () if target.exists() else [model.name for model in library()]
+        if hint := nearest(str(name), names, 0.3):
+            raise NotFoundError(f"{name} does not exist, and is not in the library.", hint)
         return open_source(name, revision, reporter)
     repository = _open_repository(target, reporter, stream)
     is_whole = not target.path or (repository.has(target.path) and "/" not in target.path)

@@ -71,6 +71,8 @@ def serve_model(
         if not (server.api_key or is_loopback):
             reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
         paths = [fetch_gguf(name, reporter, mmproj=options.finds_projector) for name in names]
+        for missing in (each for each in paths if paths[1:] and not each.exists()):
+            reporter.warning(f"{missing} does not exist, so requests for it will fail.")
         catalogue = Catalogue(list(dict.fromkeys(paths)), server.alias or ())
         stack.callback(threading.stack_size, threading.stack_size(_STACK_SIZE))
         stack.callback(gc.unfreeze)

@@ -77,6 +77,7 @@ def test_every_verb_takes_a_listed_name(glmtool, speaker):
     ):
         done = glmtool(*line.split())
         assert done.returncode == 0, (line, done.stderr)
+    assert "Did you mean me/talk:Q8_0?" in glmtool("chat", "tallk", "-p", "Hi").stderr
     assert "in place" in glmtool("edit", "talk", "--set", "general.name=x", "--in-place").stderr
 
 

@@ -65,3 +65,9 @@ def test_what_cannot_be_resumed_says_why(glmtool, change, cause):
     Path("saved.json").write_text(json.dumps(VERSION_1 | change))
     done = glmtool("chat", "--resume", "saved.json", "-p", "Hi")
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_save_never_replaces_an_input(glmtool, speaker):
+    Path("a.txt").write_text("one")
+    done = glmtool("chat", speaker.path, "-f", "a.txt", "--save", "./a.txt", "--force")
+    assert done.returncode == 2 and Path("a.txt").read_text() == "one"
