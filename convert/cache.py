@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ..modelfile.library import conversions_folder, projector_of_conversion, pulled_type
-from ..modelfile.projector import PREFIX
+from ..modelfile.projector import PREFIX, text_only_on_failure
 from ..modelfile.resolve import open_source
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
@@ -15,6 +15,7 @@ from ..report import Reporter
 from ..storage.source import Folder, Source
 from .checkpoint.checkpoint import Checkpoint, open_checkpoint
 from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
+from .content import ModelContent
 from .deliver import deliver
 from .from_checkpoint import read_checkpoint
 from .plan import make_plan
@@ -66,12 +67,17 @@ def convert_into_cache(
     if path.exists() and not lacks_projector:
         return path
     model = read_checkpoint(checkpoint, ContentOptions(mmproj=mmproj), reporter)
-    plans = {} if path.exists() else {path: make_plan(model, [mix] if mix else [], reporter)}
-    if lacks_projector:
-        plans[projector] = make_plan(read_projector(checkpoint, model, reporter), [], reporter)
-    for output, plan in plans.items():
+
+    def write(content: ModelContent, mixes: list[Mix], output: Path) -> None:
+        plan = make_plan(content, mixes, reporter)
         reporter.notice(f"Converting {source.location} once, to {output}.")
         deliver(plan, WriteOptions(output=output, force=True), reporter)
+
+    if not path.exists():
+        write(model, [mix] if mix else [], path)
+    if lacks_projector:
+        with text_only_on_failure(reporter):
+            write(read_projector(checkpoint, model, reporter), [], projector)
     _remove_outdated(path)
     return path
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from gguf import Keys
 
-from ..report import GlmtoolError, excerpt
+from ..report import GlmtoolError, Reporter, excerpt
 from ..storage.disk.input import LocalFile
 from ..storage.gguf.names import SHARD_SUFFIX, model_stem
 from .model_file import ModelFile, open_model
@@ -89,6 +89,15 @@ def projector_in_repository(model_file: str, files: Iterable[str]) -> str | None
     own = _words(PurePosixPath(model_file).name)
     candidates = best_first(filter(is_projector_name, files))
     return next((f for f in candidates if _words(PurePosixPath(f).name) <= own), None)
+
+
+@contextmanager
+def text_only_on_failure(reporter: Reporter) -> Iterator[None]:
+    """A projector that the user did not name must not keep its model from running."""
+    try:
+        yield
+    except GlmtoolError as error:
+        reporter.warning(f"{error.cause} Without its projector, the model reads only text.")
 
 
 def best_first(names: Iterable[str]) -> list[str]:

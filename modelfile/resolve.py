@@ -10,7 +10,7 @@ from ..storage.source import Folder, Source
 from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards
 from .library import conversions, find_listed, library
 from .names import HubName, parse_name
-from .projector import projector_in_repository
+from .projector import projector_in_repository, text_only_on_failure
 
 
 def open_source(
@@ -110,12 +110,18 @@ def _listed_or_parsed(name: str | Path, revision: str | None) -> Path | HubName:
 def _downloaded(file: File, reporter: Reporter, mmproj: bool = False) -> Path:
     if isinstance(file, LocalFile):
         return file.path
-    repository, shards = file.repository, require_all_shards(file)
+    repository = file.repository
+    path = _first_of_fetched(repository, require_all_shards(file))
     if mmproj and (projector := projector_in_repository(file.file, repository.all_files())):
-        shards.append(projector)
-    needs = {p: size for shard in shards for p, size in repository.room_to_fetch(shard).items()}
-    require_room(f"Downloading {file}", needs)
-    first, *_ = map(repository.path, shards)
+        with text_only_on_failure(reporter):
+            _first_of_fetched(repository, [projector])
+    return path
+
+
+def _first_of_fetched(repository: Source, files: list[str]) -> Path:
+    needs = {p: size for file in files for p, size in repository.room_to_fetch(file).items()}
+    require_room(f"Downloading {repository.describe(files[0])}", needs)
+    first, *_ = map(repository.path, files)
     return first
 
 

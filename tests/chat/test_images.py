@@ -1,5 +1,6 @@
 """transformers is the oracle for what a model computes after an image."""
 
+import json
 import shutil
 import sys
 
@@ -13,6 +14,7 @@ from glmtool.engine import Generation
 from glmtool.native import projector
 from glmtool.report import GlmtoolError, LlamaError
 from tests.support import judges, peers, seeing
+from tests.support.files import edit_json
 from tests.support.seeing import BEGIN, END, EXACT, asking, noise
 
 FAMILIES = ["4.1v", "4.5v", "4.6v", "ocr", "5.3-flash"]
@@ -140,6 +142,14 @@ def test_a_checkpoint_is_converted_with_its_projector(seer, glmtool):
     noise(0).save("a.png")
     done = glmtool("chat", seer("ocr").source, "--image", "a.png", "-p", "Hello", "-n", "1")
     assert done.returncode == 0 and "Images are read by mmproj-" in done.stderr
+
+
+def test_a_tower_that_cannot_be_converted_leaves_the_text(seer, glmtool, tmp_path):
+    config = shutil.copytree(seer("4.1v").source, tmp_path / "source") / "config.json"
+    vision = json.loads(config.read_text())["vision_config"]
+    edit_json(config, vision_config=vision | {"depth": vision["depth"] + 1})
+    done = glmtool("chat", config.parent, "-p", "Hello", "-n", "1")
+    assert done.returncode == 0 and "the model reads only text" in done.stderr
 
 
 @pytest.mark.peer
