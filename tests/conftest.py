@@ -25,8 +25,11 @@ except ImportError:  # scripts/gpu-check runs without it
 
 GLMTOOL = Path(sys.executable).with_name("glmtool")
 
-# A shell starts a background job with Ctrl-C ignored, and our children would inherit that.
+# A shell starts a background job with Ctrl-C ignored, and nohup ignores a hang-up.
+# Our children would inherit both.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 # At the usual 700, each real vocabulary or index has the collector walk all of torch many times.
 gc.set_threshold(200_000)
 

@@ -1,4 +1,7 @@
-"""The manual's links lead somewhere, and its start pages print what they show."""
+"""The manual's links lead somewhere, and its start pages print what they show.
+
+Rounding differs between CPUs, so a page may only show a reply that has no near tie in it.
+"""
 
 import os
 import re

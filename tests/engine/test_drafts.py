@@ -30,15 +30,20 @@ def drafting(tmp_path_factory):
 def first_guesses(drafter, monkeypatch):
     """Collects the logits of each draft's first guess, by position."""
     found, context, guess = {}, drafter._context, drafter._guess
-    decode, fresh = context.decode, []
+    decode, starts = context.decode, set()
+
+    def guessing(wishes, lengths):
+        starts.clear()
+        starts.update(len(wish.sequence) - 1 for wish in wishes)
+        return guess(wishes, lengths)
 
     def decoding(entries, hidden):
         decode(entries, hidden)
-        if entries[-1].wants_logits and fresh and fresh.pop():
+        if entries[-1].wants_logits and entries[-1].position in starts:
             found[entries[-1].position] = context.logits(len(entries) - 1)
 
     monkeypatch.setattr(context, "decode", decoding)
-    monkeypatch.setattr(drafter, "_guess", lambda *given: fresh.append(True) or guess(*given))
+    monkeypatch.setattr(drafter, "_guess", guessing)
     return found
 
 

@@ -143,7 +143,7 @@ def test_the_library_is_served_and_may_grow(serving, models, monkeypatch, tmp_pa
         assert [says(client, name) for name in ("green", "red:f16")] == ["green", "red"]
         cached_conversion(models[2].with_suffix(""))
         remove(require_listed("green", library()))
-        with pytest.raises(openai.NotFoundError, match="has blue:F16 and red:F16"):
+        with pytest.raises(openai.NotFoundError, match="has blue:F16, red:F16"):
             says(client, "green")
 
 
