@@ -8,7 +8,7 @@ from .messages import ChatItem
 from .spelling import EXAMPLE, spell_calls
 from .syntax import Format
 
-_GO_ON = "Unless you need another tool, now answer my question in plain text."
+_GO_ON = "Unless you need another tool, use that result to answer my question in plain text."
 
 
 def tool_description(format: Format, tools: Sequence[ChatItem]) -> str:
