@@ -13,7 +13,7 @@ from ..convert.model import read_model
 from ..eog.rules import StopToken, source_stops
 from ..markup.template import Template
 from ..options.convert import ContentOptions
-from ..report import GlmtoolError, Reporter
+from ..report import GlmtoolError, Quiet
 from ..storage.gguf.header import Metadata, layer_of
 from ..vocab import Vocab, has_tokenizer, read_vocab
 from ..vocab.settings import read_settings
@@ -56,7 +56,7 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
     checkpoint.config()
     templates = template_metadata(checkpoint.templates())
     reference = Reference(checkpoint=checkpoint, templates=templates)
-    quiet, appended, unchecked = Reporter(), (), reference.unchecked
+    quiet, appended, unchecked = Quiet(), (), reference.unchecked
     try:
         # An adapter changes no setting, and reading one would need its base's weights.
         model = read_model(

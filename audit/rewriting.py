@@ -11,7 +11,9 @@ from ..options.output import RewriteOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
 from ..storage.disk.input import LocalFile
-from ..storage.disk.output import check_output, record_of, require_apart, whole_file
+from ..storage.disk.output import check_output, whole_file
+from ..storage.disk.ownership import require_apart, require_no_links
+from ..storage.disk.resume import discard_record
 from ..storage.disk.room import nearest_existing, require_room
 from ..storage.gguf.header import Typed, encode_header
 from ..storage.gguf.names import shard_paths
@@ -37,7 +39,7 @@ def rewrite(
         )
     if output is not None and model.gap:
         raise NotFoundError(f"{first.file} is part of a split model, and {model.gap}.")
-    path, *places = [_behind_link(model.path)] if output is None else _output_paths(model, output)
+    path, *places = [model.path] if output is None else _output_paths(model, output)
     header = encode_header(metadata, first.header.tensors, first.header.alignment)
     data = max(first.header.file_size - first.header.data_start, 0)
     in_place, inputs = output is None, [*model.local_files, *map(LocalFile, also_read)]
@@ -47,7 +49,7 @@ def rewrite(
         for shard, place in zip(others, places, strict=False)
         if not _holds(place, shard.local)
     }
-    require_apart([path, *pending], inputs, in_place=in_place)
+    require_apart([] if in_place else [path, *pending], inputs)
     sizes = {
         place: 0 if _is_same_disk(place, file) else file.size() for place, file in pending.items()
     }
@@ -55,9 +57,10 @@ def rewrite(
         place: check_output(place, size, replace)
         for place, size in {path: len(header) + data, **sizes}.items()
     }
+    require_no_links([path, *pending] if pending else [])
     require_room(f"Writing {path}", needs)
     if not in_place:
-        record_of(path).unlink(missing_ok=True)
+        discard_record(path)
     with (
         reporter.progress(f"Writing {path.name}", data) as advance,
         whole_file(path, len(header) + data, replace, inputs, in_place=in_place) as file,
@@ -73,12 +76,6 @@ def rewrite(
         for place, shard in pending.items():
             _link_or_copy(shard, place, replace, reporter)
     return (path, *places)
-
-
-def _behind_link(path: Path) -> Path:
-    """In the Hub's cache a blob is named by its hash, so there the link itself is replaced."""
-    target = path.resolve()
-    return target if path.is_symlink() and target.parent.name != "blobs" else path
 
 
 def _output_paths(model: ModelFile, output: str | Path) -> list[Path]:

@@ -55,7 +55,8 @@ class Keeping:
     """Which conversation goes on, and where it is kept."""
 
     save: Annotated[
-        Path | None, Flag("--save PATH", "Write the conversation here after each reply.")
+        Path | None,
+        Flag("--save PATH", "Write the conversation here after each reply.", writes=True),
     ] = None
     force: Annotated[bool, Flag("--force", "Let --save replace a file.")] = False
     resume: Annotated[Path | None, Flag("--resume FILE", "Go on with a saved conversation.")] = None
@@ -67,7 +68,8 @@ class Keeping:
     def earlier(self, question: Question, inputs: Iterable[Path]) -> "Saved":
         """Return the conversation that goes on, once it is sure that --save would lose nothing."""
         from ..storage.disk.input import LocalFile
-        from ..storage.disk.output import check_output, require_apart
+        from ..storage.disk.output import check_output
+        from ..storage.disk.ownership import require_apart
         from .saved import Saved, read_latest, read_saved
 
         if sum(map(bool, (self.resume, self.continues, question.messages))) > 1:

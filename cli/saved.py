@@ -51,11 +51,8 @@ def read_saved(path: Path) -> Saved:
 
 def write_saved(path: Path, saved: Saved) -> None:
     """Only its owner can read a new file."""
-    with suppress(OSError):  # the write explains it
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)
     document = {"format": _FORMAT, "version": _VERSION, **asdict(saved)}
-    write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n", True, private=True)
 
 
 def read_latest() -> Saved:

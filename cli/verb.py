@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ..options.declare import Flag, call_with, leaves, unwrap
+from ..options.declare import Flag, call_with, is_input, leaves, unwrap
 from ..report import GlmtoolError, OptionError
 from .llama_flags import translated
 from .terminal import LogLines, Terminal, prepare_streams, write_traceback
@@ -54,7 +54,7 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
         with _running(debug) as terminal:
             for each, flag in flags.items():
                 if each.name in _context.meta[_REPEATED] and not flag.repeats:
-                    _report_repeat(flag, typed.get(each.name), terminal)
+                    _report_repeat(each, flag, typed.get(each.name), terminal)
             values = {
                 each.name: _field_value(each, flag, typed[each.name])
                 for each, flag in flags.items()
@@ -72,10 +72,10 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
     return command
 
 
-def _report_repeat(flag: Flag, last: object, terminal: Terminal) -> None:
+def _report_repeat(field: Parameter, flag: Flag, last: object, terminal: Terminal) -> None:
     """A script may override its own default with a later flag, but no file may go unread."""
     *names, _ = flag.usage.split()
-    if flag.names_input:
+    if is_input(field):
         raise OptionError(
             f"{max(names, key=len)} is given twice, and takes one file.", "Leave one out."
         )

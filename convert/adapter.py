@@ -100,6 +100,7 @@ def read_adapter(
         tensors=dict(pair for each in adapted.items() for pair in _factors(*each, tracer.updates)),
         file_name=lambda kind: name.file_name(f"{kind}-LoRA"),
         fingerprint=" ".join(each.fingerprint() for each in checkpoint.sources),
+        source_files=[file for each in checkpoint.sources for file in each.model_files()],
         inputs=[file for each in checkpoint.sources for file in each.inputs.values()],
     )
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
-from ..storage.disk.input import LocalFile
+from ..storage.disk.input import LocalFile, sample_of
 from ..storage.gguf.header import Metadata
 from ..storage.tensor import LazyTensor
 
@@ -24,7 +25,9 @@ class ModelContent:
     """Gives the conventional file name for a type's name."""
     stop_tokens: Sequence[StopToken] = ()
     fingerprint: str
-    """A text that changes when the source does."""
+    """A text that changes when the source's commit does, or its files' sizes or times."""
+    source_files: Sequence[LocalFile]
+    """The source's own files, unless a commit on the Hub stands for them."""
     inputs: Sequence[LocalFile]
     """The files on this machine that it is read from."""
     stored_types: dict[str, GGMLQuantizationType] | None = None
@@ -35,6 +38,11 @@ class ModelContent:
     def also_reading(self, paths: Iterable[Path]) -> Self:
         """Count these files among its inputs too, so that no output replaces them."""
         return replace(self, inputs=[*self.inputs, *map(LocalFile, paths)])
+
+    @cached_property
+    def sample(self) -> str:
+        """A hash that tells the source from another with the same `fingerprint`."""
+        return sample_of(self.source_files)
 
     @property
     def parameters(self) -> int:

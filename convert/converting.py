@@ -8,14 +8,15 @@ from ..modelfile.resolve import fetch_gguf
 from ..options.convert import COPY, ConvertOptions, QuantizeOptions
 from ..options.declare import input_paths
 from ..options.running import DeviceOptions
-from ..report import OptionError, Reporter
-from ..storage.disk.output import check_output, write_text
+from ..report import OptionError, Quiet, Reporter
+from ..storage.disk.output import require_text_writable, write_text
+from ..storage.disk.ownership import Ledger, require_apart
 from ..system.resources import usable_cores
 from .adapter import read_adapter
 from .checkpoint.checkpoint import open_checkpoint
 from .cluster import HandOff, hand_off_to_cluster
 from .content import ModelContent
-from .deliver import deliver, first_path, require_deliverable
+from .deliver import deliver, first_path, output_paths, require_deliverable
 from .from_checkpoint import read_checkpoint
 from .from_gguf import gguf_content, open_source_gguf
 from .gguf_changes import (
@@ -101,6 +102,8 @@ def _write(
     plan = plan_outputs(
         content, outputs, search, write, devices, reporter, allow_requantize=requantises
     )
+    if recipe:
+        require_apart([*output_paths(plan, write), recipe], ())
     if recipe and not (write.dry_run or write.share):
         save_recipe(plan, recipe, write.force, reporter)
     if projector is None:
@@ -129,9 +132,14 @@ def _deliver(
     if any(len(layout.files) > 1 for layout in plan.layouts):
         raise OptionError("Ollama cannot load a model in shards.", "Leave out --modelfile.")
     setup, path = ollama_setup(plan.content, reporter), first_path(plan, write).with_name(MODELFILE)
+    recipes = filter(None, [options.search.save_recipe])
+    require_apart([*output_paths(plan, write), *recipes, path], plan.inputs)
     if write.dry_run:
         return deliver(plan, write, reporter, hand_off)
-    check_output(path, 0, write.force or write.resumes)
+    planned = recommended(deliver(plan, replace(write, dry_run=True), Quiet()).files)
+    text = setup.modelfile(os.path.relpath(planned.path, path.parent))
+    ledger = Ledger(path.parent) if write.resumes else None  # only a run that resumes comes back
+    require_text_writable(path, text, write.force, ledger)
     done = deliver(plan, write, reporter, hand_off)
-    write_text(path, setup.modelfile(os.path.relpath(recommended(done.files).path, path.parent)))
+    write_text(path, text, write.force, ledger=ledger)
     return replace(done, written=(*done.written, path))

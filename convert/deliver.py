@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ..options.output import WriteOptions
 from ..report import GlmtoolError, OptionError, Reporter
-from ..storage.disk.output import check_output, record_of, require_apart
-from ..storage.disk.resume import SOURCE, Resumable
+from ..storage.disk.output import check_output
+from ..storage.disk.ownership import require_apart
+from ..storage.disk.resume import CONTENT, SOURCE, Resumable, discard_record
 from ..storage.disk.room import require_room
 from ..storage.gguf.names import shard_paths
 from ..storage.gguf.splitting import FileLayout
@@ -50,7 +51,7 @@ def deliver(
             if pending and hand_off:
                 _hand_off(hand_off, outputs, pending, resumables)
             elif pending:
-                _fetch_and_write(plan, outputs, pending, options, reporter)
+                _fetch_and_write(plan, outputs, pending, resumables, options, reporter)
     return describe(plan, [list(files) for files in outputs], tuple(ours))
 
 
@@ -62,8 +63,12 @@ def require_deliverable(plan: Plan, options: WriteOptions) -> None:
         _check_destinations(plan, _share(outputs, None), [], options)
 
 
+def output_paths(plan: Plan, options: WriteOptions) -> list[Path]:
+    return [path for files in _name_outputs(plan, options.output) for path in files]
+
+
 def first_path(plan: Plan, options: WriteOptions) -> Path:
-    return next(iter(_name_outputs(plan, options.output)[0]))
+    return output_paths(plan, options)[0]
 
 
 def _share(outputs: list[Files], part: Share | None) -> Files:
@@ -83,7 +88,7 @@ def _hand_off(
     count = max(map(len, outputs))
     parts = [(worker, count) for worker in range(1, count + 1)]
     unfinished = [part for part in parts if pending.keys() & _share(outputs, part)]
-    hand_off(unfinished, [each.record.absolute() for each in resumables])
+    hand_off(unfinished, [each.record.path.absolute() for each in resumables])
     if absent := [path for path in pending if not path.exists()]:
         raise GlmtoolError(
             f"The workers finished, and {absent[0]} is not here.", "Is the disk shared?"
@@ -91,12 +96,17 @@ def _hand_off(
 
 
 def _fetch_and_write(
-    plan: Plan, outputs: list[Files], files: Files, options: WriteOptions, reporter: Reporter
+    plan: Plan,
+    outputs: list[Files],
+    files: Files,
+    resumables: list[Resumable],
+    options: WriteOptions,
+    reporter: Reporter,
 ) -> None:
     for source, file in _needed(plan, files):
         source.path(file)
     for path in () if options.resumes else files:
-        record_of(path).unlink(missing_ok=True)
+        discard_record(path)
     with ExitStack() as stack:
         rounded: Rounded = {}
         for layout, paths in zip(plan.layouts, outputs, strict=True):
@@ -106,8 +116,8 @@ def _fetch_and_write(
             plan,
             files,
             rounded,
-            replace=options.force or options.resumes,
-            one_by_one=options.resumes,
+            force=options.force,
+            records={path: each.record for each in resumables for path in each.files},
             threads=options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
             reporter=reporter,
         )
@@ -130,7 +140,7 @@ def _check_destinations(
     for resumable in resumables:
         finished, outdated = resumable.survey()
         files = {path: layout for path, layout in files.items() if path not in finished}
-        needs[resumable.record] = -sum(outdated.values())
+        needs[resumable.record.path] = -sum(outdated.values())
         removed += len(outdated)
     for path, layout in files.items():
         needs[path] = layout.size + check_output(path, 0, options.force or options.resumes)
@@ -147,7 +157,7 @@ def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list
     return [
         Resumable(
             files,
-            identity(plan.content.fingerprint, files, importance),
+            identity(plan.content.fingerprint, plan.content.sample, files, importance),
             force=options.force,
             is_shared=bool(options.share or options.cluster),
             inputs=plan.inputs,
@@ -156,7 +166,9 @@ def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list
     ]
 
 
-def identity(source: str, files: Mapping[Path, FileLayout], more: str = "") -> dict[str, str]:
+def identity(
+    source: str, sample: str, files: Mapping[Path, FileLayout], more: str = ""
+) -> dict[str, str]:
     """What the resume record holds. The headers reflect every option but an imatrix's values."""
     options = hashlib.sha256(more.encode())
     for layout in files.values():
@@ -164,6 +176,7 @@ def identity(source: str, files: Mapping[Path, FileLayout], more: str = "") -> d
     is_commit = len(source) == 40 and source.isalnum()  # kept as it is, to be named in a refusal
     return {
         SOURCE: source if is_commit else hashlib.sha256(os.fsencode(source)).hexdigest(),
+        CONTENT: sample,
         "the options": options.hexdigest(),
         "glmtool's version": version("glmtool"),
     }

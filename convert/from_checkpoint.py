@@ -10,6 +10,7 @@ from ..markup.template import Template
 from ..markup.template_files import read_template_file
 from ..options.convert import ContentOptions
 from ..report import NeedsOptionError, Reporter
+from ..storage.disk.input import LocalFile
 from ..storage.gguf.header import Metadata
 from ..storage.read_ahead import reading_ahead
 from ..storage.tensor import LazyTensor
@@ -57,22 +58,24 @@ def read_checkpoint(
         **template_metadata(templates),
     }
     metadata = with_corrections(metadata, overrides, options.model_name)
+    nested = _nested_shards(model.tensors)
+    stamps = [*(s.fingerprint() for s in checkpoint.sources), *(repr(f.stamp()) for f in nested)]
     return ModelContent(
         architecture=model.architecture,
         metadata=metadata,
         tensors=model.tensors,
         file_name=name.as_in(metadata).file_name,
         stop_tokens=stops,
-        fingerprint=_fingerprint(checkpoint, model.tensors),
+        fingerprint=" ".join(stamps),
+        source_files=[*(file for s in checkpoint.sources for file in s.model_files()), *nested],
         inputs=[file for source in checkpoint.sources for file in source.inputs.values()],
     )
 
 
-def _fingerprint(checkpoint: Checkpoint, tensors: Mapping[str, LazyTensor]) -> str:
-    """A text that changes when the source files do, including shards in a subfolder."""
+def _nested_shards(tensors: Mapping[str, LazyTensor]) -> list[LocalFile]:
+    """Return the weights that a checkpoint on this machine keeps in a subfolder."""
     files = dict.fromkeys(extent[:2] for tensor in tensors.values() for extent in tensor.extents)
-    below = [s.local(file).stamp() for s, file in files if "/" in file and not s.is_remote]
-    return " ".join([*(source.fingerprint() for source in checkpoint.sources), *map(repr, below)])
+    return [source.local(file) for source, file in files if "/" in file and not source.is_remote]
 
 
 def _find_stops(

@@ -47,6 +47,7 @@ def gguf_content(model: ModelFile, pruned: Collection[int] = ()) -> ModelContent
         tensors=tensors,
         file_name=lambda outtype: f"{stem}-{outtype}.gguf",
         fingerprint=model.fingerprint,
+        source_files=model.local_files,
         inputs=model.local_files,
         gguf=model.path,
         stored_types={name: tensor.type for name, tensor in tensors.items()},

@@ -12,7 +12,7 @@ from ..markup.derive import choose_format
 from ..markup.formats import GLM_4_5, GLM_4_7, with_generic_calls
 from ..markup.go_template import GoTemplate, has_json_calls
 from ..modelfile.model_file import open_whole_model
-from ..report import OptionError, Reporter, UnsupportedError, excerpt
+from ..report import OptionError, Quiet, Reporter, UnsupportedError, excerpt
 from ..storage.gguf.header import as_typed, stand_in
 from .content import ModelContent
 from .general import SAMPLING_TYPES
@@ -53,7 +53,7 @@ def ollama_setup(content: ModelContent, reporter: Reporter) -> OllamaSetup:
     with stand_in(content.metadata, []) as path:
         model = open_whole_model(path)
         vocab, template = model.vocab, model.template
-        stops = [stop.text for stop in explain_stops(model.header, vocab, template, Reporter())]
+        stops = [stop.text for stop in explain_stops(model.header, vocab, template, Quiet())]
     sampling = {
         setting.field.replace("repetition", "repeat"): round(
             as_typed(content.metadata[key]).value, 6

@@ -11,7 +11,7 @@ from ..modelfile.names import HubName, parse_name
 from ..modelfile.resolve import open_gguf_or_source, open_source
 from ..options.convert import ContentOptions, SourceOptions
 from ..quant.mix import usual_mix
-from ..report import LimitError, NotFoundError, OptionError, Reporter, human_size
+from ..report import LimitError, NotFoundError, OptionError, Quiet, Reporter, human_size
 from ..storage.source import Source
 from .cache import convert_into_cache
 from .checkpoint.checkpoint import Checkpoint, open_checkpoint
@@ -71,7 +71,7 @@ def _gguf_sizes(repository: Source) -> dict[str, int]:
 
 
 def _planned_sizes(checkpoint: Checkpoint) -> dict[str, int]:
-    quiet = Reporter()  # the conversion says the same later
+    quiet = Quiet()  # the conversion says the same later
     content = read_checkpoint(checkpoint, ContentOptions(), quiet)
     plan = make_plan(content, list(map(usual_mix, _OUR_TYPES)), quiet)
     return {kind: layout.size for kind, layout in zip(_OUR_TYPES, plan.layouts, strict=True)}

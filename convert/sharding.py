@@ -10,8 +10,10 @@ from ..modelfile.resolve import fetch_gguf
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
 from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
-from ..storage.disk.output import check_output, record_of, require_apart, whole_file
-from ..storage.disk.resume import Resumable
+from ..storage.disk.input import sample_of
+from ..storage.disk.output import check_output, whole_file
+from ..storage.disk.ownership import Ledger, require_apart
+from ..storage.disk.resume import Resumable, discard_record
 from ..storage.disk.room import require_room
 from ..storage.gguf.names import SPLIT_COUNT, model_stem, shard_paths
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
@@ -37,16 +39,19 @@ def split_model(
         zip(shard_paths(_named(model, destination.output), len(layouts)), layouts, strict=True)
     )
     resumable = Resumable(
-        files, identity(model.fingerprint, files), force=destination.force, inputs=model.local_files
+        files,
+        identity(model.fingerprint, sample_of(model.local_files), files),
+        force=destination.force,
+        inputs=model.local_files,
     )
     finished, outdated = resumable.survey()
     needs = {path: layout.size for path, layout in files.items() if path not in finished}
     reclaimed = sum(outdated.values())
-    require_room(f"Writing {len(needs)} shards", {**needs, resumable.record: -reclaimed})
+    require_room(f"Writing {len(needs)} shards", {**needs, resumable.record.path: -reclaimed})
     if not destination.dry_run:
         with resumable.claimed() as finished:
             pending = {path: layout for path, layout in files.items() if path not in finished}
-            _write(model, pending, True, reporter)
+            _write(model, pending, destination.force, reporter, resumable.record)
     return tuple(files)
 
 
@@ -58,7 +63,7 @@ def merge_shards(file: str | Path, destination: OutputOptions, reporter: Reporte
     require_apart([path], model.local_files)
     check_output(path, layout.size, destination.force)
     if not destination.dry_run:
-        record_of(path).unlink(missing_ok=True)
+        discard_record(path)
         _write(model, {path: layout}, destination.force, reporter)
     return path
 
@@ -76,7 +81,11 @@ def _layouts(model: ModelFile, shards: ShardOptions) -> list[FileLayout]:
 
 
 def _write(
-    model: ModelFile, files: Mapping[Path, FileLayout], force: bool, reporter: Reporter
+    model: ModelFile,
+    files: Mapping[Path, FileLayout],
+    force: bool,
+    reporter: Reporter,
+    record: Ledger | None = None,
 ) -> None:
     total = sum(model.tensors[name].size for layout in files.values() for name in layout.tensors)
     with reporter.progress("Copying the tensors", total) as advance:
@@ -85,6 +94,6 @@ def _write(
             runs = [
                 Run(t.shard.local, t.start, t.size, layout.start(n)) for n, t in tensors.items()
             ]
-            with whole_file(path, layout.size, force, model.local_files) as output:
+            with whole_file(path, layout.size, force, model.local_files, ledger=record) as output:
                 output.write(0, layout.header)
                 copy_runs(runs, output, advance)

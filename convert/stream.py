@@ -13,6 +13,7 @@ from ..quant.encode import encode_rows
 from ..quant.kernels import LANES
 from ..report import Advance, Reporter
 from ..storage.disk.output import Output, whole_file
+from ..storage.disk.ownership import Ledger
 from ..storage.gguf.header import byte_size
 from ..storage.gguf.splitting import FileLayout
 from ..storage.hub.prefetch import Prefetcher
@@ -80,24 +81,25 @@ def write_plan(
     layouts: Mapping[Path, FileLayout],
     rounded: Rounded,
     *,
-    replace: bool,
-    one_by_one: bool,
+    force: bool,
+    records: Mapping[Path, Ledger],
     threads: int,
     reporter: Reporter,
 ) -> None:
-    """Write these of the plan's files. With `one_by_one`, a failure keeps those that are full."""
+    """Write these of the plan's files. A failure keeps those that are full and have a record."""
     label = next(iter(layouts)).name if len(layouts) == 1 else f"{len(layouts)} files"
     with ExitStack() as stack:
         total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
         homes: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
         for path, layout in layouts.items():
-            opening = whole_file(path, layout.size, replace, plan.inputs)
-            file = _File(opening, layout, rounded.get(path, {}), advance, is_early=one_by_one)
+            record = records.get(path)
+            opening = whole_file(path, layout.size, force, plan.inputs, ledger=record)
+            file = _File(opening, layout, rounded.get(path, {}), advance, is_early=bool(record))
             stack.push(file.stack)
             for name in layout.tensors:
                 homes[name].append(file)
-            if not (one_by_one and layout.tensors):
+            if not (record and layout.tensors):
                 file.open()
         tensors = {name: tensor for name, tensor in plan.content.tensors.items() if homes[name]}
         schedule = (extent.span() for tensor in tensors.values() for extent in tensor.all_extents)

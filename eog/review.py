@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..markup.template import Template
-from ..report import Reporter
+from ..report import Quiet, Reporter
 from ..storage.gguf.reader import Header
 from ..vocab import Vocab
 from . import glm
@@ -63,5 +63,5 @@ def chat_stops(
     """The ids that the file stops on, and those that its maker left out. Chat stops on both."""
     # Ask llama.cpp only about added tokens: it also stops on an ordinary one that spells `</s>`.
     known = {*stored_stops(header, vocab), *filter(is_eog, vocab.added.values())}
-    found = find_stop_tokens(vocab, template, {}, Reporter())
+    found = find_stop_tokens(vocab, template, {}, Quiet())
     return known, [stop.id for stop in found if stop.id not in known]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..markup.template import Template, TemplateError
-from ..report import InputError, OptionError, Reporter, excerpt
+from ..report import InputError, OptionError, Quiet, Reporter, excerpt
 from ..vocab import Vocab
 from . import glm
 from .probes import inside_turn, turn_enders
@@ -49,7 +49,7 @@ def find_stop_tokens(
 
 def evident_stops(vocab: Vocab, template: Template | None) -> list[StopToken]:
     """The stop tokens that a GGUF's template and vocabulary call for, whatever its keys say."""
-    stops = find_stop_tokens(vocab, template, {}, Reporter(), with_eos=False)
+    stops = find_stop_tokens(vocab, template, {}, Quiet(), with_eos=False)
     if glm.EOS in vocab.added and glm.is_glm_vocabulary(vocab):
         return [StopToken(vocab.added[glm.EOS], glm.EOS, ("GLM's EOS",)), *stops]
     return stops
@@ -70,7 +70,7 @@ def source_stops(
             ids[role] = vocab.tokens.index(token)
     vocab = replace(vocab, roles=ids)
     template = template and replace(template, control=vocab.control, variables=vocab.role_spellings)
-    return find_stop_tokens(vocab, template, configs, Reporter())
+    return find_stop_tokens(vocab, template, configs, Quiet())
 
 
 def find_token(vocab: Vocab, token: str | int, option: str) -> int:

@@ -12,7 +12,8 @@ from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import MismatchError, OptionError, Reporter
 from ..storage.disk.input import LocalFile
-from ..storage.disk.output import check_output, require_apart
+from ..storage.disk.output import check_output
+from ..storage.disk.ownership import require_apart
 from .calibration_run import (
     Collected,
     make_job,

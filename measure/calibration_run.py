@@ -13,7 +13,7 @@ from ..native.observer import Observer
 from ..options.measure import CHUNK_TOKENS
 from ..options.running import DeviceOptions
 from ..report import ExistsError, GlmtoolError, Reporter
-from ..storage.disk.output import RECORD_SUFFIX
+from ..storage.disk.resume import RECORD_SUFFIX
 from ..storage.gguf.header import Metadata, Typed, encode_header, strings
 from ..storage.gguf.reader import read_header
 from .corpus import Chunks

@@ -16,7 +16,7 @@ from ..modelfile.model_file import ModelFile
 from ..native.model import Model
 from ..options.measure import CHUNK_TOKENS, CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
-from ..report import GlmtoolError, InputError, Reporter, UnsupportedError, located
+from ..report import GlmtoolError, InputError, Quiet, UnsupportedError, located
 from .datasets import read_dataset
 from .exchanges import EXCHANGES
 from .runner import open_tokenizer
@@ -57,7 +57,7 @@ class CorpusEncoder:
                 "The model has no chat template, so conversations cannot be rendered."
             )
         header, vocab, added = self._file.header, self._file.vocab, self._file.vocab.added
-        stops = explain_stops(header, vocab, template, Reporter())
+        stops = explain_stops(header, vocab, template, Quiet())
         format = choose_format(template, added, [stop.text for stop in stops]).format
         renderer = Renderer(template, format, added, parse_special=self._parse_special)
         return renderer, self._tokenizer(renderer.tokens)

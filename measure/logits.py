@@ -13,7 +13,8 @@ import numpy as np
 
 from ..report import DamagedError, InputError, Reporter
 from ..storage.disk.input import LocalFile
-from ..storage.disk.output import Inputs, whole_file
+from ..storage.disk.output import whole_file
+from ..storage.disk.ownership import Inputs
 from .corpus import Chunks
 from .runner import Runner
 from .statistics import Estimate, Mean, log_probabilities

@@ -10,7 +10,7 @@ from ..native.observer import Observer
 from ..options.running import DeviceOptions
 from ..quant import kernels
 from ..quant.distortion import PROBE_GAIN, PROBE_TYPE, rounded
-from ..report import InputError, Reporter
+from ..report import InputError, Quiet
 from ..storage.disk.output import Output
 from ..storage.gguf.header import byte_size
 from ..storage.tensor import LazyTensor
@@ -67,7 +67,7 @@ class Prober:
 
     def _run(self, observer: Observer | None) -> np.ndarray:
         size = len(self._tokens)
-        with running(self._copy, self._devices, size, Reporter(), observer=observer) as runner:
+        with running(self._copy, self._devices, size, Quiet(), observer=observer) as runner:
             return np.array(list(map(log_probabilities, runner.logits(self._tokens, _UNSCORED))))
 
     def _write(self, names: Sequence[str], *, disturbed: bool) -> None:

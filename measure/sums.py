@@ -10,7 +10,8 @@ from gguf import GGMLQuantizationType
 from ..native.observer import Product
 from ..options.output import UNSPLIT
 from ..report import DamagedError, MismatchError
-from ..storage.disk.output import Inputs, whole_file
+from ..storage.disk.output import whole_file
+from ..storage.disk.ownership import Inputs
 from ..storage.gguf.header import Metadata
 from ..storage.gguf.splitting import TensorEntry, lay_out_files
 from .imatrix import COUNTS, SUMS, Imatrix

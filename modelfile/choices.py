@@ -16,7 +16,7 @@ _VERSION = 1
 
 def remember_choice(repo_id: str, listed_name: str) -> None:
     chosen = {**_read(), repo_id.casefold(): listed_name}
-    write_text(_path(), json.dumps({"version": _VERSION, "chosen": chosen}, indent=2) + "\n")
+    write_text(_path(), json.dumps({"version": _VERSION, "chosen": chosen}, indent=2) + "\n", True)
 
 
 def chosen_model(name: str) -> Listed | None:

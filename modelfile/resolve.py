@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..options.output import RewriteOptions
 from ..report import NotFoundError, OptionError, Reporter, nearest
-from ..storage.disk.output import require_room
+from ..storage.disk.room import require_room
 from ..storage.files import File, LocalFile
 from ..storage.source import Folder, Source
 from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards

@@ -102,7 +102,9 @@ class VerifyOptions(ReferenceOptions):
     ] = None
     save_logits: Annotated[
         Path | None,
-        Flag("--save-logits PATH", "Save the baseline's logits, or else the file's own."),
+        Flag(
+            "--save-logits PATH", "Save the baseline's logits, or else the file's own.", writes=True
+        ),
     ] = None
     max_kl: MaxKl = None
     logits: Annotated[

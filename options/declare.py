@@ -1,5 +1,6 @@
 """How a field becomes a flag, and how a public function's keywords become groups of options."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
@@ -20,7 +21,7 @@ class Flag:
 
     `usage` is the flag's names and then its value, as in "-o --outfile PATH". With no value it is
     a switch, which gives the opposite of the field's default. With no name it is an argument.
-    A value called FILE is a file that the verb reads, and no output may replace it.
+    A field that can hold a `Path` is an input, which no output may replace, unless it `writes`.
     """
 
     usage: str
@@ -31,11 +32,7 @@ class Flag:
     default: Any = None
     """What is typed by default, where `parse` makes that differ from the field's default."""
     environment: str | None = None
-
-    @property
-    def names_input(self) -> bool:
-        """True if its value is called FILE."""
-        return self.usage.endswith(" FILE")
+    writes: bool = False
 
 
 def unwrap(parameter: Parameter) -> tuple[Any, Flag | None]:
@@ -51,14 +48,25 @@ def leaves(target: Callable[..., Any], whole: Sequence[str] = ()) -> Iterator[Pa
         yield from leaves(parameter.annotation, whole) if is_group else [parameter]
 
 
+def is_input(parameter: Parameter) -> bool:
+    """True if a field may name a file that its verb reads."""
+    kind, flag = unwrap(parameter)
+    return flag is not None and not flag.writes and _admits_path(kind)
+
+
 def input_paths(group: Any) -> Iterator[Path]:
     """The files that a group's options name for the verb to read, in the groups inside it too."""
     for name, parameter in signature(type(group)).parameters.items():
-        value, flag = getattr(group, name), unwrap(parameter)[1]
-        if is_dataclass(value):
+        if is_dataclass(value := getattr(group, name)):
             yield from input_paths(value)
-        elif value and flag and flag.names_input:
-            yield from value if flag.repeats else [value]
+        elif value and is_input(parameter):
+            named = [value] if isinstance(value, str | Path) else value
+            paths = (Path(each).expanduser() for each in named if isinstance(each, str | Path))
+            yield from (path for path in paths if os.access(path, os.F_OK) and not path.is_dir())
+
+
+def _admits_path(kind: Any) -> bool:
+    return kind is Path or any(map(_admits_path, get_args(kind)))
 
 
 def call_with(target: Callable[..., T], values: Mapping[str, Any]) -> T:

@@ -63,9 +63,9 @@ class CorpusOptions(TextOptions):
 class ImatrixOptions:
     """The options of `imatrix`."""
 
-    output: Annotated[Path, Flag("-o --outfile --output PATH", "The matrix to write.")] = Path(
-        "imatrix.gguf"
-    )
+    output: Annotated[
+        Path, Flag("-o --outfile --output PATH", "The matrix to write.", writes=True)
+    ] = Path("imatrix.gguf")
     corpus: CorpusOptions
     merge: Annotated[
         Sequence[Path], Flag("--merge --in-file FILE", "Add this matrix.", repeats=True)

@@ -21,7 +21,9 @@ class OutputOptions:
 
     output: Annotated[
         str | Path | None,
-        Flag("-o --outfile PATH", "A file, or a folder for files with the usual names."),
+        Flag(
+            "-o --outfile PATH", "A file, or a folder for files with the usual names.", writes=True
+        ),
     ] = None
     dry_run: Annotated[bool, Flag("--dry-run", "Say what would be done, and write nothing.")] = (
         False

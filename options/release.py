@@ -116,7 +116,7 @@ class ReleaseOptions:
     """What a release is made from, which types it has, and the limits that they must meet."""
 
     origin: ReleaseSource
-    folder: Annotated[Path, Flag("DIR", "Where the release goes.")]
+    folder: Annotated[Path, Flag("DIR", "Where the release goes.", writes=True)]
     types: ReleaseTypes
     baseline: Annotated[
         str | None, Flag("--baseline TYPE", "The type to measure against. Default: the source's.")

@@ -92,7 +92,8 @@ class ChatOptions:
         Flag("--lora-scaled FILE:SCALE", "Apply an adapter at this strength.", repeats=True),
     ] = ()
     cache_dir: Annotated[
-        Path | None, Flag("--cache-dir DIR", "Keep conversations here, to resume them quickly.")
+        Path | None,
+        Flag("--cache-dir DIR", "Keep conversations here, to resume them quickly.", writes=True),
     ] = None
     cache_size: Annotated[
         int | str, Flag("--cache-size SIZE", "The most that --cache-dir may hold.")

@@ -42,11 +42,14 @@ class SearchOptions:
         bool, Flag("--no-measure", "Choose a target's mix by rule, without probing the model.")
     ] = True
     save_recipe: Annotated[
-        Path | None, Flag("--save-recipe PATH", "Write the mixes that were found as a recipe.")
+        Path | None,
+        Flag("--save-recipe PATH", "Write the mixes that were found as a recipe.", writes=True),
     ] = None
     work_dir: Annotated[
         Path | None,
-        Flag("--work-dir DIR", "For measurements and scratch files. Default: the cache."),
+        Flag(
+            "--work-dir DIR", "For measurements and scratch files. Default: the cache.", writes=True
+        ),
     ] = None
 
     def __post_init__(self) -> None:

@@ -14,14 +14,13 @@ from ..convert.mixes import Outputs
 from ..convert.projector import plan_projector
 from ..convert.search.saving import copy_imatrix, require_savable, save_recipe
 from ..convert.search.searching import plan_outputs
-from ..convert.search.space import Quiet
 from ..measure.calibrating import compute_imatrix
 from ..options.measure import CorpusOptions, ImatrixOptions
 from ..options.output import UNSPLIT, WriteOptions
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
 from ..quant.mix import Mix, usual_mix
-from ..report import Reporter
+from ..report import Quiet, Reporter
 from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
 from .origin import Origin

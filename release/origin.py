@@ -20,7 +20,7 @@ from ..modelfile.projector import misfit, projectors_of
 from ..modelfile.resolve import open_gguf_or_source
 from ..options.convert import ContentOptions
 from ..options.release import ReleaseOptions
-from ..report import NotFoundError, OptionError, Reporter
+from ..report import NotFoundError, OptionError, Quiet, Reporter
 from ..storage.gguf.header import Metadata, as_typed
 from ..storage.source import Folder, Source
 
@@ -76,7 +76,7 @@ def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) 
     parents, relation = [source.repo_id] if source.repo_id else [], "quantized"
     if not parents:  # the Hub does not know this model, so its own parents are the nearest
         base = checkpoint.model.repo_id
-        stated = read_card(source, Reporter()).get("base_model_relation", [""])[0]
+        stated = read_card(source, Quiet()).get("base_model_relation", [""])[0]
         parents = [base] if base else _parents_in(content.metadata)
         relation = (
             stated if stated in _RELATIONS and not base else "merge" if parents[1:] else "finetune"

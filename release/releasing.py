@@ -20,8 +20,9 @@ from ..options.release import Limits, ReleaseOptions
 from ..options.running import DeviceOptions
 from ..report import ExistsError, OptionError, Reporter, UnsupportedError, excerpt, some_of
 from ..storage.disk.input import LocalFile
-from ..storage.disk.lock import locked_folder
-from ..storage.disk.output import partial_of, require_apart, write_bytes, write_text
+from ..storage.disk.lock import locked_folder, remove_all_abandoned
+from ..storage.disk.output import write_bytes, write_text
+from ..storage.disk.ownership import require_apart
 from ..storage.gguf.header import stand_in
 from .card import CARD, CHART, card_of, chart_of, read_card_template
 from .gate import FaultError, Gate
@@ -72,8 +73,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     with locked_folder(folder):
         if options.force:  # the files that it lists are about to go
             (folder / MANIFEST).unlink(missing_ok=True)
-        for name in (*_OWN_FILES, *origin.licences):
-            partial_of(folder / name).unlink(missing_ok=True)  # left by a run that was killed
+        remove_all_abandoned(folder)
         ladder = write_ladder(origin, outputs, options, devices, reporter)
         if strays := unlisted_files(folder, [path.name for path in ladder.paths]):
             raise ExistsError(f"{folder} also has {some_of(strays)}, which is not of this release.")
@@ -165,12 +165,12 @@ def _describe(
 ) -> None:
     """The manifest comes last, since it says that the release is whole."""
     folder, files = options.folder, list_files(ladder.paths, reporter)
-    write_text(folder / SUMS, sums_text(files))
+    write_text(folder / SUMS, sums_text(files), True)
     if chart := chart_of(fields):
-        write_text(folder / CHART, chart)
+        write_text(folder / CHART, chart, True)
     for name, data in licences.items():
         if options.force or not (folder / name).exists():
-            write_bytes(folder / name, data)
+            write_bytes(folder / name, data, True)
     for name, text in texts.items():
         ours, shown = folder / f".{name}", folder / name
         unedited = [text.encode(errors="replace"), *([ours.read_bytes()] if ours.exists() else [])]
@@ -179,6 +179,6 @@ def _describe(
                 f"{shown} was edited, and is kept. The new one is {ours.name}, beside it."
             )
         else:
-            write_text(shown, text)
-        write_text(ours, text)
-    write_text(folder / MANIFEST, manifest_text(fields, files))
+            write_text(shown, text, True)
+        write_text(ours, text, True)
+    write_text(folder / MANIFEST, manifest_text(fields, files), True)

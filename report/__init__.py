@@ -57,6 +57,16 @@ class Reporter:
         yield lambda note: None
 
 
+class Quiet(Reporter):
+    """Says nothing. It is for work that is tried or repeated, whose real run says it all."""
+
+    def notice(self, message: str) -> None:
+        pass
+
+    def warning(self, message: str) -> None:
+        pass
+
+
 def human_size(size: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:

@@ -53,6 +53,10 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """A text that changes when the files do."""
 
+    def model_files(self) -> list[LocalFile]:
+        """The weights, configs, tokenizer and card, if they are in a folder of the user's."""
+        return []
+
     def file_fingerprint(self, file: str) -> str:
         """A text that changes when this one file does. Nothing is fetched."""
         status = self.path(file).stat()
@@ -121,11 +125,15 @@ class Folder(Source):
         return self.root / file
 
     def fingerprint(self) -> str:
-        names = self.files() + self.files("additional_chat_templates")
-        stats = {
-            name: self.local(name).path.stat() for name in names if _MODEL_FILE.fullmatch(name)
-        }
+        stats = {name: self.local(name).path.stat() for name in self._model_names()}
         return repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
+
+    def model_files(self) -> list[LocalFile]:
+        return list(map(self.local, self._model_names()))
+
+    def _model_names(self) -> list[str]:
+        names = self.files() + self.files("additional_chat_templates")
+        return list(filter(_MODEL_FILE.fullmatch, names))
 
 
 class Extent(NamedTuple):

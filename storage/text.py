@@ -1,31 +1,34 @@
 """Read a small file, and decode text as people save it."""
 
 import json
+import os
 from pathlib import Path
 
-from ..report import DiskError, InputError, LimitError, human_size
+from ..report import DiskError, InputError, LimitError, NotFoundError, human_size
 
 MAX_SMALL_FILE = 256_000_000
 LFS_POINTER = b"version https://git-lfs"
 
 
-def read_text(path: Path) -> str:
-    return decode_text(read_small_file(path), path)
+def read_text(path: Path, limit: int = MAX_SMALL_FILE) -> str:
+    return decode_text(read_small_file(path, limit), path)
 
 
-def read_small_file(path: Path) -> bytes:
+def read_small_file(path: Path, limit: int = MAX_SMALL_FILE) -> bytes:
     """The path may also be a pipe, as a shell's <(command) is."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_SMALL_FILE + 1)
+            _require_within(os.fstat(stream.fileno()).st_size, limit, path)
+            data = stream.read(limit + 1)
+    except FileNotFoundError as error:
+        raise NotFoundError(f"Cannot read {path}: {error.strerror}.") from error
     except OSError as error:
         raise DiskError(f"Cannot read {path}: {error.strerror}.") from error
-    return checked_small_file(data, path)
+    return checked_small_file(data, path, limit)
 
 
-def checked_small_file(data: bytes, where: object) -> bytes:
-    if len(data) > MAX_SMALL_FILE:
-        raise LimitError(f"{where} is over the limit of {human_size(MAX_SMALL_FILE)}.")
+def checked_small_file(data: bytes, where: object, limit: int = MAX_SMALL_FILE) -> bytes:
+    _require_within(len(data), limit, where)
     refuse_lfs_pointer(data, where)
     return data
 
@@ -53,3 +56,8 @@ def refuse_lfs_pointer(start: bytes, where: object) -> None:
             f"{where} is a Git LFS pointer, not the file itself.",
             "Run `git lfs pull` in its folder.",
         )
+
+
+def _require_within(size: int, limit: int, where: object) -> None:
+    if size > limit:
+        raise LimitError(f"{where} is over the limit of {human_size(limit)}.")

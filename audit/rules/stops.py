@@ -5,7 +5,7 @@ from ...eog.review import extra_stops, missing_stops, wrong_stops
 from ...eog.rules import evident_stops
 from ...eog.slots import stop_changes, stored_stops
 from ...markup.template import Template
-from ...report import GlmtoolError, Reporter, some_of
+from ...report import GlmtoolError, Quiet, some_of
 from ..findings import CheckedModel, Fault, Faults, once, rule
 
 _ADD = "Name the model's own: `glmtool edit --add-stop TOKEN`, or `glmtool repair --source`."
@@ -33,7 +33,7 @@ def _removal(model: CheckedModel, unwanted: list[int], evidence: str) -> Fault:
     if not kept:
         others = _source_stops(model) or evident_stops(vocab, _usable_template(model))
         kept = [stop.id for stop in others]
-    changes = stop_changes(kept, vocab, model.templates.values(), Reporter())
+    changes = stop_changes(kept, vocab, model.templates.values(), Quiet())
     return Fault(evidence, changes if kept else None)
 
 
@@ -65,7 +65,7 @@ def stop_missing(model: CheckedModel) -> Faults:
     missing, complete = missing_stops(header, vocab, template, _source_stops(model))
     if not missing:
         return
-    changes = stop_changes(complete, vocab, model.templates.values(), Reporter())
+    changes = stop_changes(complete, vocab, model.templates.values(), Quiet())
     reached, stored = llama_cpp_stops(model.changed(changes)), stored_stops(header, vocab)
     if gained := [stop for stop in missing if stop.id in reached or stop.id not in stored]:
         told = "; nor on ".join(f"{vocab.label(stop.id)}, {stop.reasons[0]}" for stop in gained[:5])

@@ -21,7 +21,7 @@ from ...modelfile.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
 from ...quant.gptq.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
 from ...quant.types import FLOATS
-from ...report import GlmtoolError, Reporter, some_of
+from ...report import GlmtoolError, Quiet, Reporter, some_of
 from ...storage.tensor import LazyTensor
 from ...system.threads import run_all
 from ..reference import lost_tensors
@@ -61,7 +61,7 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
             return skipped(NAME, "No tensor of this architecture can be matched by name.")
     else:
         has_mtp = any(".nextn." in name for name in ours)
-        theirs = read_model(checkpoint, ContentOptions(mtp=has_mtp), Reporter()).tensors
+        theirs = read_model(checkpoint, ContentOptions(mtp=has_mtp), Quiet()).tensors
         if lost := lost_tensors((n for n in theirs if _is_needed(n, theirs)), ours, sys.maxsize):
             return judged(NAME, False, f"It lacks the source's {some_of(lost)}.")
         theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written

@@ -32,7 +32,8 @@ from ...options.measure import TextOptions
 from ...options.running import DeviceOptions
 from ...report import MismatchError, OptionError, Reporter
 from ...storage.disk.input import LocalFile
-from ...storage.disk.output import check_output, require_apart
+from ...storage.disk.output import check_output
+from ...storage.disk.ownership import require_apart
 from . import oracle, rows, tokens
 from .outcome import StepResult, judged, skipped
 from .stopping import try_chat

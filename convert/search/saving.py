@@ -6,7 +6,8 @@ from ...measure.imatrix import Imatrix
 from ...options.output import WriteOptions
 from ...report import Reporter
 from ...storage.disk.input import LocalFile
-from ...storage.disk.output import Inputs, check_output, require_apart, whole_file, write_text
+from ...storage.disk.output import check_output, require_text_writable, whole_file, write_text
+from ...storage.disk.ownership import Inputs, require_apart
 from ..plan import Plan
 
 
@@ -22,10 +23,10 @@ def save_recipe(plan: Plan, path: Path, force: bool, reporter: Reporter) -> None
     name = plan.imatrix and plan.imatrix.file.name
     text = recipe_text([layout.mix for layout in plan.layouts if layout.mix], name)
     # A run that resumes finds the recipe that it wrote before. Any other file is the user's.
-    check_output(path, 0, force or (path.is_file() and path.read_bytes() == text.encode()))
+    require_text_writable(path, text, force)
     if plan.imatrix:
         copy_imatrix(plan.imatrix, path.with_name(plan.imatrix.file.name), replace=force)
-    write_text(path, text)
+    write_text(path, text, force)
     reporter.notice(f"Wrote the recipe {path}{f', and {name} beside it' if name else ''}.")
 
 

@@ -8,12 +8,12 @@ from ...options.running import DeviceOptions
 from ...options.search import SearchOptions
 from ...quant.mix import Mix
 from ...quant.sensitivity import prior_costs
-from ...report import OptionError, Reporter
+from ...report import OptionError, Quiet, Reporter
 from ..content import ModelContent
 from ..deliver import require_deliverable
 from ..mixes import Outputs
 from ..plan import MixSearch, Plan, make_plan
-from .space import MixSpace, Quiet
+from .space import MixSpace
 
 Found = dict[Mix, tuple[Mix, MixSearch]]
 """For each target, the mix that was chosen."""

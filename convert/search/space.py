@@ -15,7 +15,7 @@ from ...quant.mix import Mix, Tuning, usual_mix
 from ...quant.roles import Role, allowed_types, role_of
 from ...quant.sensitivity import Costs
 from ...quant.types import FLOATS
-from ...report import OptionError, Reporter, human_size
+from ...report import OptionError, Quiet, human_size
 from ...storage.gguf.header import aligned, byte_size, layer_of
 from ..choose import Types, float_type, source_precision
 from ..content import ModelContent
@@ -25,13 +25,6 @@ _STOCK = ("Q2_K", "IQ3_S", "IQ3_M", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "Q4_
 _STOCK += ("Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0")
 _STOCK_WITH_IMATRIX = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "IQ3_XXS", "IQ3_XS")
 _IMATRIX_KEYS_SIZE = 1024  # at most, in a header
-
-
-class Quiet(Reporter):
-    """Plans are tried here many times. The final one says what there is to say."""
-
-    def warning(self, message: str) -> None:
-        pass
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from ...options.output import WriteOptions
 from ...options.running import DeviceOptions
 from ...options.search import SearchOptions
 from ...quant.mix import usual_mix
-from ...report import OptionError, Reporter
+from ...report import OptionError, Quiet, Reporter
 from ...storage.disk.lock import locked_folder
 from ...storage.disk.output import write_text
 from ...storage.disk.places import cache_folder
@@ -32,7 +32,7 @@ from ..content import ModelContent
 from ..deliver import deliver
 from ..plan import Plan, make_plan
 from .measurements import Measurements, read_measurements
-from .space import Quiet, unquantised_type
+from .space import unquantised_type
 
 HELD_OUT_CHUNKS, _UNSEEN_CHUNKS = 4, 2
 
@@ -101,7 +101,7 @@ class Workspace:
     def save(self) -> None:
         for file in self.content.inputs:
             file.require_unchanged()
-        write_text(self._record, self.measurements.model_dump_json())
+        write_text(self._record, self.measurements.model_dump_json(), True)
 
     @cached_property
     def copy(self) -> ModelFile:
@@ -151,10 +151,8 @@ class Workspace:
         key = digest(kinds, "unseen", layout.has_feedback) if unseen else digest(kinds)
         if key not in trials:
             baseline, file = self._baseline, self._write(plan, "trial", Quiet())
-            with running(file, self.devices, baseline.chunks.shape[1], Reporter()) as runner:
-                quality = measure(
-                    runner, baseline, Reporter(), self.unseen_count if unseen else None
-                )
+            with running(file, self.devices, baseline.chunks.shape[1], Quiet()) as runner:
+                quality = measure(runner, baseline, Quiet(), self.unseen_count if unseen else None)
             file.path.unlink()
             trials[key] = quality.kl_divergence if quality else sys.float_info.max
             self.save()
@@ -169,10 +167,8 @@ class Workspace:
         if (path := self.folder / "held-out.logits").exists():
             return read_logits(path)
         chunks, inputs = self.chunks(held_out=True), self.content.inputs
-        with running(self._model, self.devices, chunks.shape[1], Reporter()) as runner:
-            return save_logits(
-                runner, chunks, path, force=False, inputs=inputs, reporter=Reporter()
-            )
+        with running(self._model, self.devices, chunks.shape[1], Quiet()) as runner:
+            return save_logits(runner, chunks, path, force=False, inputs=inputs, reporter=Quiet())
 
     def _own_text(self) -> Chunks:
         if not self.measurements.own_text:

@@ -6,17 +6,20 @@ import os
 import resource
 import stat
 import weakref
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from ...report import Advance, ChangedError, DiskError
+from ...report import Advance, ChangedError, DiskError, NotFoundError
 
 _READS_AHEAD = 6
 _HASHED_AT_ONCE = 1 << 20
+_SPOT = 4096
+_SPOTS_A_FILE, _SPOTS_IN_ALL, _FEWEST_SPOTS = 256, 2048, 16
 _MOST_OPEN_FILES = 10240  # macOS allows no more
 
 
@@ -67,7 +70,7 @@ class LocalFile:
     def size(self) -> int:
         return self._opened.status.st_size
 
-    def stamp(self) -> object:
+    def stamp(self) -> tuple[int, int]:
         """A value that tells this version of the file from another, also in a later run."""
         return _stamp(self._opened.status)
 
@@ -92,6 +95,13 @@ class LocalFile:
             digest.update(piece := self.read(start, _HASHED_AT_ONCE))
             advance(len(piece))
         return digest.hexdigest()
+
+    def checksum(self) -> int:
+        """A CRC-32 of the whole file, which finds damage several times as fast as a hash."""
+        crc = 0
+        for start in range(0, self.size(), _HASHED_AT_ONCE):
+            crc = zlib.crc32(self.read(start, _HASHED_AT_ONCE), crc)
+        return crc
 
     def require_unchanged(self) -> None:
         """Refuse a file that was written to or replaced since it was opened.
@@ -125,8 +135,28 @@ class LocalFile:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise NotFoundError(f"Cannot read {self}: {error.strerror}.") from error
         except OSError as error:
             raise DiskError(f"Cannot read {self}: {error.strerror}.") from error
+
+
+def sample_of(files: Sequence[LocalFile]) -> str:
+    """Hash the files' sizes, and evenly spaced pieces that include each one's start and end.
+
+    It tells apart files of one size and time without reading them. Up to 1 MB of each is read, and
+    less where there are many, so a small file is hashed whole.
+    """
+    spots = min(_SPOTS_A_FILE, max(_SPOTS_IN_ALL // max(len(files), 1), _FEWEST_SPOTS))
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(b"%d " % (size := file.size()))
+        if size <= _SPOTS_A_FILE * _SPOT:
+            digest.update(file.read(0, size))
+            continue
+        for index in range(spots):
+            digest.update(file.read((size - _SPOT) * index // (spots - 1), _SPOT))
+    return digest.hexdigest()[:32]
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:

@@ -1,24 +1,31 @@
-"""Write a file so that it appears whole or not at all."""
+"""Write a file so that it appears whole or not at all, and only where `ownership` allows."""
 
 import ctypes
 import errno
 import fcntl
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...report import DiskError, ExistsError, OptionError
-from ..gguf.names import model_stem
+from ...report import DiskError
 from .input import LocalFile
-from .lock import busy, try_lock
+from .lock import claimed, partials_of
+from .ownership import (
+    Inputs,
+    Ledger,
+    destination,
+    require_apart,
+    require_no_model,
+    require_replaceable,
+)
 from .room import nearest_existing, require_room
 
-RECORD_SUFFIX = ".resume"
-
-Inputs = Collection[LocalFile]
-"""The files that an output is made from."""
+_WORTH_WRITING_BACK = 16 << 20
+_WRITE_BACK_SECONDS = 0.1
 
 
 class Output:
@@ -44,92 +51,84 @@ class Output:
             self.write(offset, rest)
 
 
-def partial_of(path: Path) -> Path:
-    """The file while it is written. The name is fixed, so a run reclaims what a killed one left."""
-    return path.with_name(path.name + ".partial")
-
-
-def record_of(path: Path) -> Path:
-    """The path of a file's resume record. A writer that does not resume must remove it."""
-    return path.with_name(f".{model_stem(path.name)}{RECORD_SUFFIX}")
-
-
-def require_apart(outputs: Iterable[Path], inputs: Inputs, *, in_place: bool = False) -> None:
-    """Refuse an output, or its partial file or record, that is an input under any name or link."""
-    by_inode = {_inode(file.path): file for file in inputs}
-    for output in outputs:
-        for path in (*([] if in_place else [output]), partial_of(output), record_of(output)):
-            if (inode := _inode(path)) and inode in by_inode:
-                raise OptionError(
-                    f"Writing {output} would replace its input, {by_inode[inode]}.",
-                    "Choose another path.",
-                )
-
-
-def _inode(path: Path) -> tuple[int, int] | None:
-    try:
-        status = Path(os.path.realpath(path)).stat()  # new/../x will be x once new is made
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
-
-
-def check_output(path: Path, size: int, replace: bool) -> int:
+def check_output(path: Path, size: int, force: bool, ledger: Ledger | None = None) -> int:
     """Refuse now what would fail after the work. Returns how much more room it will take."""
-    if path.exists() and not path.is_file():
-        raise OptionError(f"{path} is not a regular file.", "Choose another path with -o.")
-    if path.exists() and not replace:
-        raise ExistsError(f"{path} already exists.", "Pass --force to replace it.")
-    folder = nearest_existing(path.parent)
+    require_replaceable(path, force, ledger)
+    folder = nearest_existing((target := destination(path)).parent)
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise DiskError(f"Cannot write {path}: {folder} is not a folder that you can write to.")
-    with suppress(FileNotFoundError):
-        size -= partial_of(path).stat().st_size
+    for partial in partials_of(target):
+        with suppress(FileNotFoundError):
+            size -= partial.stat().st_size
     require_room(str(path), {folder: size})
     return size
 
 
 @contextmanager
 def whole_file(
-    path: Path, size: int, replace: bool, inputs: Inputs = (), *, in_place: bool = False
+    path: Path,
+    size: int,
+    force: bool,
+    inputs: Inputs = (),
+    *,
+    ledger: Ledger | None = None,
+    in_place: bool = False,
+    private: bool = False,
 ) -> Iterator[Output]:
-    """Fill PATH.partial, then rename it. Any exception removes it and leaves PATH as it was.
+    """Fill a partial file, sync it, and rename it. Any exception leaves `path` as it was.
 
-    It is not renamed if one of `inputs` has changed. Only `in_place` lets PATH be one of them.
-    With `replace` the data reaches the disk first, so that a power cut cannot lose both files.
-    Otherwise it is left to the system, as cp leaves it: waiting would double a 16-bit conversion.
+    It is not renamed if one of `inputs` has changed. Only `in_place` lets `path` be one of them.
+    With a `ledger`, it may replace a file that the ledger owns, and is then in the ledger itself.
+    A `private` file can be read by its owner alone.
     """
-    require_apart([path], inputs, in_place=in_place)
-    check_output(path, size, replace)
-    partial = partial_of(path)
+    require_apart([] if in_place else [path], inputs)
+    check_output(path, size, force, ledger)
+    target = destination(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(partial, path) as descriptor:
-            try:
-                _reserve(descriptor, size)
-                yield Output(descriptor)
-                if replace:
-                    _inherit_owner_and_mode(descriptor, path)
-                    sync(descriptor)
-                os.close(os.dup(descriptor))  # a network disk reports a failed write on close
-                for file in inputs:
-                    file.require_unchanged()
-                check_output(path, 0, replace)  # it may have appeared meanwhile
-                partial.replace(path)
-            except BaseException:
-                partial.unlink(missing_ok=True)
-                raise
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The file that it replaces may be private, so its mode is not widened meanwhile.
+        with claimed(target, 0o600 if private or target.exists() else 0o666) as partial:
+            _reserve(partial.descriptor, size)
+            with _writing_back(partial.descriptor, size):
+                yield Output(partial.descriptor)
+            _inherit_owner_and_mode(partial.descriptor, target, 0o700 if private else 0o7777)
+            sync(partial.descriptor)
+            for file in inputs:
+                file.require_unchanged()
+            require_replaceable(path, force, ledger)  # it may have appeared meanwhile
+            if ledger:
+                ledger.add(path, partial.path)
+            partial.path.replace(target)
     except OSError as error:
         raise DiskError(f"Cannot write {path}: {error.strerror}. Nothing was kept.") from error
 
 
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode(errors="replace"))
+def require_text_writable(path: Path, text: str, force: bool, ledger: Ledger | None = None) -> None:
+    """Refuse now what `write_text` would refuse after the work."""
+    if not holds(path, text.encode(errors="replace")):
+        require_no_model(path)
+        check_output(path, 0, force, ledger)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with whole_file(path, len(data), True) as file:
+def write_text(
+    path: Path, text: str, force: bool, *, ledger: Ledger | None = None, private: bool = False
+) -> None:
+    write_bytes(path, text.encode(errors="replace"), force, ledger=ledger, private=private)
+
+
+def write_bytes(
+    path: Path, data: bytes, force: bool, *, ledger: Ledger | None = None, private: bool = False
+) -> None:
+    """Write a small file that is not a model. One that already has these bytes is left alone."""
+    if holds(path, data):
+        return
+    require_no_model(path)
+    with whole_file(path, len(data), force, ledger=ledger, private=private) as file:
         file.write(0, data)
+
+
+def holds(path: Path, data: bytes) -> bool:
+    return path.is_file() and LocalFile(path).read(0, len(data) + 1) == data
 
 
 def sync(descriptor: int) -> None:
@@ -140,37 +139,38 @@ def sync(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-def _inherit_owner_and_mode(descriptor: int, replaced: Path) -> None:
+@contextmanager
+def _writing_back(descriptor: int, size: int) -> Iterator[None]:
+    """Send the data to the disk while it is being written, so that the last sync is short."""
+    if size < _WORTH_WRITING_BACK:
+        yield
+        return
+    is_done = threading.Event()
+
+    def write_back() -> None:
+        while not is_done.wait(_WRITE_BACK_SECONDS):
+            os.fsync(descriptor)
+
+    with ThreadPoolExecutor(1, "glmtool-write-back") as thread:
+        writing = thread.submit(write_back)
+        try:
+            yield
+        finally:
+            is_done.set()
+    writing.result()  # the system reports a failed write only once
+
+
+def _inherit_owner_and_mode(descriptor: int, replaced: Path, allowed: int) -> None:
     with suppress(FileNotFoundError):
         status = replaced.stat()
         for owner in ((-1, status.st_gid), (status.st_uid, -1)):
             with suppress(OSError):  # only root may give a file away
                 os.fchown(descriptor, *owner)
-        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
-
-
-@contextmanager
-def _locked(partial: Path, path: Path) -> Iterator[int]:
-    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    try:
-        # The last holder may have renamed the file between our open and our lock.
-        if not (try_lock(descriptor) and _is_named(descriptor, partial)):
-            raise busy(path)
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _is_named(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode) & allowed)
 
 
 def _reserve(descriptor: int, size: int) -> None:
     """Claim the space now. Writes into it are also faster than writes into a hole."""
-    os.ftruncate(descriptor, 0)
     os.ftruncate(descriptor, size)
     # Not posix_fallocate: where the file system cannot do this, glibc writes to every block.
     fallocate = getattr(ctypes.CDLL(None, use_errno=True), "fallocate", None)

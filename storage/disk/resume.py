@@ -1,8 +1,8 @@
 """A model's files that are written over several runs, or by several machines.
 
-A hidden record beside them says what they are made from. Older files of the name are removed before
-it is written, and a file gets its name only once it is on the disk. So while the record matches,
-each file that exists is finished.
+A hidden record beside them says what they are made from, and is also their ledger. Older files of
+the name are removed before it is begun, and a file gets its name only once it is on the disk. So
+while the record matches, each file that exists and is unchanged is finished.
 """
 
 import fcntl
@@ -13,20 +13,34 @@ import random
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ...report import ChangedError, ExistsError, GlmtoolError, some_of
+from ...report import BusyError, ChangedError, ExistsError, GlmtoolError, some_of
 from ..gguf.names import model_stem
 from ..gguf.splitting import FileLayout
 from .input import LocalFile
-from .lock import busy, try_lock
-from .output import Inputs, check_output, record_of, require_apart, sync
+from .lock import busy, final_name, locked, remove_abandoned, try_lock
+from .output import check_output, sync
+from .ownership import Inputs, Ledger, require_apart, require_no_links
 
-RECORD_VERSION = 1
-SOURCE = "the source"
+RECORD_VERSION = 2
+RECORD_SUFFIX = ".resume"
+SOURCE, CONTENT = "the source", "the source's content"
 _SHARD_PATTERN = "-" + "[0-9]" * 5 + "-of-" + "[0-9]" * 5 + ".gguf"
 _TRIES = 240  # half a minute, for a slow shared disk
+
+
+def record_of(path: Path) -> Ledger:
+    """Return the resume record of a model's file, whether it exists or not."""
+    return Ledger(path.parent, f".{model_stem(path.name)}{RECORD_SUFFIX}")
+
+
+def discard_record(path: Path) -> None:
+    """Remove a file's resume record. A writer that does not resume must, as it makes it untrue."""
+    if (record := record_of(path)).heading():
+        record.path.unlink(missing_ok=True)
 
 
 class Resumable:
@@ -49,101 +63,115 @@ class Resumable:
         self._identity = {"version": RECORD_VERSION, **identity}
         self._first = first = next(iter(files))
         self.record = record_of(first)
-        leftovers = self._existing(".partial")
-        require_apart([*files, *self._existing(), *leftovers], inputs)
+        require_apart([*dict.fromkeys([*files, *self._existing()]), self.record.path], inputs)
 
     def survey(self) -> tuple[set[Path], dict[Path, int]]:
         """The files that are finished, and the sizes of older ones that would have to go."""
         existing: dict[Path, int] = {}
         for path in self._existing():
             with suppress(FileNotFoundError):  # another worker may be starting again
-                existing[path] = path.stat().st_size
-        recorded = self._recorded()
+                existing[path] = path.lstat().st_size
         for path in self.files:
             check_output(path, 0, True)
-        if recorded == self._identity:
-            finished = {path for path in existing if self._is_as_planned(path)}
+        if not (self._force and self.record.path.is_file()) or self.record.path.is_symlink():
+            self.record.require_usable()
+        if not (changes := self._changes()):
+            finished = {path for path in existing if self._is_finished(path)}
             changed = [path.name for path in existing if path not in finished]
             if changed and not self._force:
                 raise ChangedError(
                     f"{some_of(changed)} changed after it was written.",
                     "Pass --force to replace it.",
                 )
-            starts_over = self._force and len(finished) == len(self.files) and not self._is_shared
-            return (set(), existing) if starts_over else (finished, {})
-        if existing and not self._force:
-            raise self._refusal(min(existing), recorded)
+            if not (self._force and len(finished) == len(self.files) and not self._is_shared):
+                return finished, {}
+        elif existing and not self._force:
+            raise self._refusal(min(existing), changes)
+        require_no_links(existing)
         return set(), existing
 
     @contextmanager
     def claimed(self) -> Iterator[set[Path]]:
         """Keep out any run that would write other bytes. Yields the files that are finished."""
-        self.record.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.record, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        try:
-            yield self._join(descriptor) if self._is_shared else self._take(descriptor)
-        finally:
-            os.close(descriptor)
-
-    def _take(self, descriptor: int) -> set[Path]:
-        if not try_lock(descriptor, fcntl.LOCK_EX):
-            raise busy(self._first)
-        return self._begin(descriptor)
+        self.record.path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.record.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        with ExitStack() as stack:
+            stack.callback(os.close, descriptor)
+            if self._is_shared:
+                yield self._join(descriptor)
+            else:
+                stack.enter_context(locked(descriptor, self.record.path, self._first))
+                yield self._begin(descriptor)
 
     def _join(self, descriptor: int) -> set[Path]:
         """Workers start together. Whichever finds itself alone writes the record for the rest."""
         for _ in range(_TRIES):
-            if try_lock(descriptor, fcntl.LOCK_SH) and self._recorded() == self._identity:
+            if try_lock(descriptor, fcntl.LOCK_SH) is not False and not self._changes():
                 return self.survey()[0]
             try_lock(descriptor, fcntl.LOCK_UN)
-            if try_lock(descriptor, fcntl.LOCK_EX):
-                self._begin(descriptor)
-            else:
+            try:
+                with locked(descriptor, self.record.path, self._first):
+                    self._begin(descriptor)
+            except BusyError:
                 time.sleep(random.uniform(0, 0.25))
         raise busy(self._first)
 
     def _begin(self, descriptor: int) -> set[Path]:
         finished, outdated = self.survey()
-        if outdated or self._recorded() != self._identity:
+        if outdated or self._changes():
+            for partial in self._existing(".*.partial"):
+                if final_name(partial.name):
+                    remove_abandoned(partial)
             os.ftruncate(descriptor, 0)
             sync(descriptor)
-            for path in (*outdated, *self._existing(".partial")):
+            for path in outdated:
                 path.unlink(missing_ok=True)
-            _sync_folder(self.record.parent)
-            os.pwrite(descriptor, json.dumps(self._identity).encode(), 0)
+            _sync_folder(self.record.path.parent)
+            os.pwrite(descriptor, json.dumps(self._identity).encode() + b"\n", 0)
             sync(descriptor)
+            self.record = record_of(self._first)
+        elif (self.record.heading() or {}).get("version") == 1:
+            for path in self.files:  # its writer had one name for a partial file
+                if self._is_as_planned(path, partial := path.with_name(f"{path.name}.partial")):
+                    partial.unlink()
         return finished
 
     def _existing(self, suffix: str = "") -> list[Path]:
         """The model's files on disk, with any shards left from another split of the same name."""
-        pattern = glob.escape(model_stem(self._first.name)) + _SHARD_PATTERN + suffix
-        ours = (path.with_name(path.name + suffix) for path in self.files)
-        return sorted({*self._first.parent.glob(pattern), *filter(Path.exists, ours)})
+        shards = glob.escape(model_stem(self._first.name)) + _SHARD_PATTERN
+        patterns = (glob.escape(self._first.name) + suffix, shards + suffix)
+        beside = self._first.parent.glob("*")  # this also finds a link that leads nowhere
+        return sorted(path for path in beside if any(fnmatchcase(path.name, p) for p in patterns))
 
-    def _recorded(self) -> dict[str, object]:
-        try:
-            recorded = json.loads(LocalFile(self.record).read(0, 4096))
-        except (GlmtoolError, ValueError, RecursionError):
-            return {}
-        return recorded if isinstance(recorded, dict) else {}
+    def _changes(self) -> list[str]:
+        """Name the parts of the identity in which the record differs."""
+        recorded = dict(self.record.heading() or {})
+        if recorded.get("version") == 1:  # it has no sample of the content
+            recorded |= {"version": RECORD_VERSION, CONTENT: self._identity.get(CONTENT)}
+        return [key for key, value in self._identity.items() if recorded.get(key) != value]
 
-    def _is_as_planned(self, path: Path) -> bool:
-        file, layout = LocalFile(path), self.files.get(path)
-        if layout is None or file.size() != layout.size:
+    def _is_finished(self, path: Path) -> bool:
+        """A file has no receipt if version 1 wrote it, or if a network disk lost the line."""
+        is_intact = self.record.vouches_for(path) or not self.record.knows(path)
+        return is_intact and self._is_as_planned(path, path)
+
+    def _is_as_planned(self, path: Path, written: Path) -> bool:
+        file, layout = LocalFile(written), self.files.get(path)
+        if layout is None or not written.is_file() or file.size() != layout.size:
             return False
         return file.read(0, len(layout.header)) == layout.header
 
-    def _refusal(self, path: Path, recorded: Mapping[str, object]) -> GlmtoolError:
-        if recorded.get("version") != RECORD_VERSION:
+    def _refusal(self, path: Path, changes: list[str]) -> GlmtoolError:
+        if "version" in changes:
             return ExistsError(f"{path} already exists.", "Pass --force to replace it.")
-        changed = [key for key, value in self._identity.items() if recorded.get(key) != value]
-        hint = ""
-        if SOURCE in changed and re.fullmatch("[0-9a-f]{40}", commit := str(recorded.get(SOURCE))):
+        commit, hint = str((self.record.heading() or {}).get(SOURCE)), ""
+        if SOURCE in changes and re.fullmatch("[0-9a-f]{40}", commit):
             hint = f" To go on from the same commit, pass --revision {commit}."
-        elif SOURCE in changed:
+        elif SOURCE in changes and CONTENT not in changes:
             hint = " A copy of a folder counts as changed, unless it kept the files' times (cp -p)."
+        named = [key for key in changes if key != CONTENT or SOURCE not in changes]
         return ChangedError(
-            f"{path} cannot be resumed, because {' and '.join(changed)} changed since it was "
+            f"{path} cannot be resumed, because {' and '.join(named)} changed since it was "
             f"written.{hint} --force removes every shard and starts again."
         )
 

@@ -12,7 +12,7 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from tqdm import tqdm
 
-from ...report import Advance, Reporter
+from ...report import Advance, Quiet, Reporter
 from ..source import Source
 from .failures import FAILURES, explain
 from .prefetch import Remote
@@ -77,7 +77,7 @@ class HubRepository(Source):
         if self._is_here(file):
             return self._snapshot / file
         size, wanted = self.size(file), self.describe(file)
-        reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Reporter()
+        reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Quiet()
         download = partial(hub.hf_hub_download, self.location, file, revision=self.commit)
         with reporter.progress(f"Downloading {file}", size) as advance, self._explained(wanted):
             bar = _bar_reporting_to(advance)

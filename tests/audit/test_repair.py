@@ -149,12 +149,14 @@ def test_in_place_keeps_the_alignment_the_mode_and_a_link(tiny, faulty, tmp_path
     assert repair(link, in_place=True).written == ()
 
 
-def test_a_blob_in_the_hubs_cache_stays_as_it_is(faulty, tmp_path):
-    (tmp_path / "blobs").mkdir()
-    blob = faulty.rename(tmp_path / "blobs" / "abc")
-    faulty.symlink_to(blob)
-    repair(faulty, in_place=True)
-    assert (check(faulty).passes(), check(blob).passes()) == (True, False)
+def test_a_file_of_the_hubs_cache_is_not_repaired_in_place(faulty, tmp_path):
+    (blobs := tmp_path / "models--a--b" / "blobs").mkdir(parents=True)
+    blob, link = faulty.rename(blobs / "abc"), tmp_path / "link.gguf"
+    link.symlink_to(blob)
+    before = blob.read_bytes()
+    with pytest.raises(GlmtoolError, match="Write a copy"):
+        repair(link, in_place=True)
+    assert link.is_symlink() and blob.read_bytes() == before
 
 
 def test_a_kill_while_copying_leaves_the_old_file(faulty):

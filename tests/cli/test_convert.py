@@ -80,7 +80,7 @@ number, encode = int(sys.argv.pop()), stream.encode_rows
 
 def encode_and_signal(*arguments):
     stream.encode_rows = lambda *arguments: time.sleep(0.2) or encode(*arguments)
-    assert os.path.exists("a.gguf.partial")
+    assert any(name.endswith(".partial") for name in os.listdir())
     os.kill(os.getpid(), number)
     return encode(*arguments)
 

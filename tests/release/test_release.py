@@ -20,7 +20,7 @@ from glmtool.release import FaultError, check_folder, release
 from glmtool.report import GlmtoolError
 from glmtool.storage.disk.lock import locked_folder
 from tests.support import judges, tiny_vocab
-from tests.support.files import edit_json, write_json
+from tests.support.files import abandoned_name, edit_json, write_json
 
 OPTIONS = {"outtype": "q8_0,q5_1", "context": 64, "chunks": 2, "split_max_size": "50K"}
 
@@ -165,7 +165,7 @@ def test_the_same_command_finishes_a_release_that_was_killed_at_its_end(
     order = ["SHA256SUMS", "README.md", ".README.md", "manifest.json"]
     for unwritten in order[order.index(name) :]:
         (folder / unwritten).unlink()
-    (folder / f"{name}.partial").write_text("half")
+    (folder / abandoned_name(name)).write_text("half")
     release(source, folder, reporter=reporter, **options)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == expected
     assert not any("edited" in warning for warning in reporter.warnings)

@@ -128,17 +128,7 @@ def hard_link(file):
     return "link.gguf"
 
 
-def partial_file(file):
-    Path("new.gguf.partial").hardlink_to(file)
-    return "new.gguf"
-
-
-def resume_record(file):
-    Path(".new.resume").hardlink_to(file)
-    return "new.gguf"
-
-
-@pytest.mark.parametrize("name", [same_path, symbolic_link, hard_link, partial_file, resume_record])
+@pytest.mark.parametrize("name", [same_path, symbolic_link, hard_link])
 @pytest.mark.parametrize(
     ("verb", "file"),
     [
@@ -166,15 +156,8 @@ def test_no_output_is_an_input_under_any_name(inputs, verb, file, name):
 @pytest.mark.parametrize(
     "write",
     [
-        lambda: quantize(Path("m.gguf").rename("o.gguf.partial"), "o.gguf", outtype="q8_0"),
-        lambda: split(
-            Path("m.gguf").rename("o-00001-of-00009.gguf.partial"), "o.gguf", split_max_tensors=15
-        ),
-        lambda: edit(
-            "m.gguf",
-            in_place=True,
-            values=NAME,
-            chat_template=Path("c.jinja").rename("m.gguf.partial"),
+        lambda: quantize(
+            Path("m.gguf").rename(".o.resume"), "o.gguf", outtype="q8_0", resume=True, force=True
         ),
         lambda: imatrix(
             "m.gguf", "o.gguf", text=Path("t.txt").rename(".o.gguf.resume"), force=True

@@ -7,11 +7,12 @@ import pytest
 from glmtool.report import GlmtoolError
 from glmtool.storage.disk.output import whole_file
 from glmtool.storage.disk.room import require_room
+from tests.support.files import abandoned_name
 
 
 def test_the_file_appears_only_when_it_is_whole(tmp_path):
     path = tmp_path / "new" / "folder" / "a.gguf"
-    with whole_file(path, 6, replace=False) as output:
+    with whole_file(path, 6, force=False) as output:
         output.write(4, b"ef")
         output.write(0, b"ab")
         assert not path.exists()
@@ -23,7 +24,7 @@ def test_the_file_appears_only_when_it_is_whole(tmp_path):
 def test_a_failure_keeps_the_old_file_and_nothing_else(tmp_path, failure):
     path = tmp_path / "a.gguf"
     path.write_bytes(b"old")
-    with pytest.raises(failure), whole_file(path, 3, replace=True) as output:
+    with pytest.raises(failure), whole_file(path, 3, force=True) as output:
         output.write(0, b"new")
         raise failure
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == {path: b"old"}
@@ -31,21 +32,21 @@ def test_a_failure_keeps_the_old_file_and_nothing_else(tmp_path, failure):
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
     path = tmp_path / "a.gguf"
-    with pytest.raises(GlmtoolError, match="--force"), whole_file(path, 3, replace=False):
+    with pytest.raises(GlmtoolError, match="--force"), whole_file(path, 3, force=False):
         path.write_bytes(b"theirs")
     assert path.read_bytes() == b"theirs"
 
 
 def test_what_a_killed_run_left_is_reclaimed(tmp_path):
-    (tmp_path / "a.gguf.partial").write_bytes(b"stale bytes")
-    with whole_file(tmp_path / "a.gguf", 2, replace=False):
+    (tmp_path / abandoned_name("a.gguf")).write_bytes(b"stale bytes")
+    with whole_file(tmp_path / "a.gguf", 2, force=False):
         pass
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"\0\0"]
 
 
 def test_a_second_writer_is_refused_and_harms_nothing(tmp_path):
     path = tmp_path / "a.gguf"
-    with whole_file(path, 2, replace=True) as output:
+    with whole_file(path, 2, force=True) as output:
         output.write(0, b"ok")
         with pytest.raises(GlmtoolError, match="Another process"), whole_file(path, 2, True):
             pass
@@ -56,7 +57,7 @@ def test_too_little_room_is_refused_with_both_numbers(tmp_path):
     size = 2 * shutil.disk_usage(tmp_path).total
     with (
         pytest.raises(GlmtoolError, match=rf"{size:,} bytes.*[\d,]+ bytes\) free"),
-        whole_file(tmp_path / "a.gguf", size, replace=False),
+        whole_file(tmp_path / "a.gguf", size, force=False),
     ):
         pass
     assert not list(tmp_path.iterdir())
@@ -79,6 +80,6 @@ def test_where_the_system_can_flush_the_drive_itself_it_is_asked_to(tmp_path, mo
     commands = []
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)  # macOS's number
     monkeypatch.setattr(fcntl, "fcntl", lambda _, command: commands.append(command))
-    with whole_file(tmp_path / "a.gguf", 1, replace=True):
+    with whole_file(tmp_path / "a.gguf", 1, force=True):
         pass
     assert commands == [51]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 
 import numpy as np
@@ -50,3 +51,17 @@ def write_shards(folder, weight_map, make_tensor):
         names = [name for name, home in weight_map.items() if home == file]
         write_safetensors(folder / file, {name: make_tensor(name) for name in names})
     write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})
+
+
+def abandoned_name(name):
+    """The name of the partial file that a killed writer of `name` leaves."""
+    return f"{name}.0123abcd-1.partial"
+
+
+def with_other_weights(path):
+    """Negate the weights in the last half of a file, and keep its size and its time."""
+    status, data = path.stat(), bytearray(path.read_bytes())
+    start = len(data) - len(data) // 8 * 4
+    data[start + 3 :: 4] = bytes(byte ^ 0x80 for byte in data[start + 3 :: 4])
+    path.write_bytes(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
