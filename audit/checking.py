@@ -7,8 +7,8 @@ from pathlib import Path
 from gguf import Keys
 
 from ..convert.checkpoint.checkpoint import open_checkpoint
+from ..library.resolve import find_gguf
 from ..modelfile.model_file import ModelFile, open_model
-from ..modelfile.resolve import find_gguf
 from ..options.audit import CheckOptions, RuleOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter, excerpt, some_of
 from ..storage.disk.input import LocalFile

@@ -13,9 +13,9 @@ from gguf import Keys
 
 from ..eog.rules import find_token
 from ..eog.slots import stop_changes, stored_stops
+from ..library.resolve import fetch_to_rewrite
 from ..markup.template_files import read_template_file
 from ..modelfile.model_file import ModelFile
-from ..modelfile.resolve import fetch_to_rewrite
 from ..options.audit import EditOptions, RuleOptions
 from ..options.declare import input_paths
 from ..options.output import RewriteOptions

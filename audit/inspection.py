@@ -12,11 +12,11 @@ from gguf import Keys, LlamaFileType
 
 from ..eog import llama_cpp_stops
 from ..eog.review import explain_stops
+from ..library.resolve import find_gguf
 from ..markup.derive import choose_format
 from ..markup.spelling import examples
 from ..modelfile.model_file import ModelFile, open_model
 from ..modelfile.projector import misfit, projector_kind, projectors_of
-from ..modelfile.resolve import find_gguf
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
 from ..storage.files import File
 from ..storage.gguf.header import Typed, type_name

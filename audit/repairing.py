@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from ..library.resolve import fetch_to_rewrite
 from ..modelfile.model_file import open_model
-from ..modelfile.resolve import fetch_to_rewrite
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
 from ..report import Reporter

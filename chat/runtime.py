@@ -9,10 +9,10 @@ from ..engine.drafts.loading import load_drafter
 from ..engine.drafts.plan import plan_drafts, require_same_vocabulary
 from ..engine.loading import Loader
 from ..engine.stored import StateStore, state_identity
+from ..library.resolve import fetch_gguf
 from ..markup.formats import named_format
 from ..modelfile.adapter import require_adapter_of
 from ..modelfile.model_file import open_whole_model
-from ..modelfile.resolve import fetch_gguf
 from ..native import trial
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions

@@ -13,7 +13,7 @@ from ..options.running import ChatOptions, DeviceOptions, MaxTokens, SystemMessa
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from ..report import OptionError, counted
-from .models import NamedModel, TemplateFlags, pulled_or_gguf_path, with_draft_path
+from .models import NamedModel, TemplateFlags, runnable_path, with_draft_path
 from .terminal import Terminal
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def chat(
         for file in question.files
     ]
     prompt = _prompt(question, awaits_reply, terminal)
-    path = pulled_or_gguf_path(name, named.revision, terminal, mmproj=options.finds_projector)
+    path = runnable_path(name, named.revision, terminal, mmproj=options.finds_projector)
     options = with_draft_path(options, terminal)
     with Chat(path, **vars(options), **vars(devices), reporter=terminal) as loaded:
         display = _display(

@@ -28,7 +28,7 @@ def pull(terminal: Terminal, name: _Name, vision: _Vision = True) -> None:
 
 def list_(terminal: Terminal, as_json: AsJson = False) -> None:
     """List the library: the GGUFs in the Hub's cache, and the checkpoints that were converted."""
-    from ..modelfile.library import library
+    from ..library.listing import library
 
     models = library()
     if as_json:
@@ -51,7 +51,7 @@ def list_(terminal: Terminal, as_json: AsJson = False) -> None:
 
 def rm(terminal: Terminal, names: _Names, yes: _Yes = False) -> None:
     """Remove models from the library. It deletes only what `list` shows, and asks first."""
-    from ..modelfile.library import library, remove, require_listed
+    from ..library.listing import library, remove, require_listed
 
     listed = library()
     models = list(dict.fromkeys(require_listed(name, listed) for name in names))

@@ -69,17 +69,15 @@ def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
     """-md takes whatever MODEL does."""
     name = options.draft_model
     return (
-        replace(options, draft_model=pulled_or_gguf_path(str(name), None, reporter))
-        if name
-        else options
+        replace(options, draft_model=runnable_path(str(name), None, reporter)) if name else options
     )
 
 
-def pulled_or_gguf_path(
+def runnable_path(
     name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False
 ) -> Path:
     """To chat, a repository's bare name means the type that `pull` chose for it."""
-    from ..modelfile.choices import chosen_model
+    from ..library.choices import chosen_model
 
     if not (revision or Path(name).exists()) and (pulled := chosen_model(name)):
         reporter.notice(f"Using {pulled.name}, which `glmtool pull` chose.")
@@ -89,7 +87,7 @@ def pulled_or_gguf_path(
 
 def gguf_path(name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
-    from ..modelfile.resolve import open_gguf_or_source
+    from ..library.resolve import open_gguf_or_source
 
     if isinstance(found := open_gguf_or_source(name, revision, reporter, mmproj=mmproj), Path):
         return found

@@ -10,7 +10,7 @@ from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from .models import NamedModel, TemplateFlags, pulled_or_gguf_path, with_draft_path
+from .models import NamedModel, TemplateFlags, runnable_path, with_draft_path
 from .terminal import Terminal, write_result
 
 _MoreModels = Annotated[
@@ -46,7 +46,7 @@ def serve(
         server = replace(server, alias=file_name.removesuffix(".gguf"))
     sees = options.finds_projector
     serve_model(
-        [pulled_or_gguf_path(name, named.revision, terminal, mmproj=sees) for name in names],
+        [runnable_path(name, named.revision, terminal, mmproj=sees) for name in names],
         server,
         with_draft_path(options, terminal),
         devices,

@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from ..modelfile.library import conversions_folder, projector_of_conversion, pulled_type
+from ..library.listing import conversions_folder, projector_of_conversion, pulled_type
+from ..library.resolve import open_source
 from ..modelfile.projector import PREFIX, text_only_on_failure
-from ..modelfile.resolve import open_source
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
 from ..quant.mix import Mix

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
-from ..modelfile.resolve import fetch_gguf
+from ..library.resolve import fetch_gguf
 from ..options.convert import COPY, ConvertOptions, QuantizeOptions
 from ..options.declare import input_paths
 from ..options.running import DeviceOptions

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..engine.capacity import capacity, memory_needed
-from ..modelfile.choices import remember_choice
-from ..modelfile.hub_gguf import is_gguf_repository, label_of, models_among, whole_files
-from ..modelfile.library import Listed, by_path
-from ..modelfile.names import HubName, parse_name
-from ..modelfile.resolve import open_gguf_or_source, open_source
+from ..library.choices import remember_choice
+from ..library.hub_gguf import is_gguf_repository, label_of, models_among, whole_files
+from ..library.listing import Listed, by_path
+from ..library.names import HubName, parse_name
+from ..library.resolve import open_gguf_or_source, open_source
 from ..options.convert import ContentOptions, SourceOptions
 from ..quant.mix import usual_mix
 from ..report import LimitError, NotFoundError, OptionError, Quiet, Reporter, human_size

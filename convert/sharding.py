@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ..library.resolve import fetch_gguf
 from ..modelfile.model_file import ModelFile, open_whole_model
-from ..modelfile.resolve import fetch_gguf
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
 from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs

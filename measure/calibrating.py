@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..library.resolve import fetch_gguf
 from ..modelfile.model_file import ModelFile
-from ..modelfile.resolve import fetch_gguf
 from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import MismatchError, OptionError, Reporter

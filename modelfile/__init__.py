@@ -1,3 +1,3 @@
-"""Open a GGUF as one model, and find the files that a user's name for a model stands for."""
+"""Open a GGUF as one model."""
 
 __all__: list[str] = []

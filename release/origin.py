@@ -15,9 +15,9 @@ from ..convert.from_gguf import gguf_content, untyped_stem
 from ..convert.general import HUB, base_models
 from ..convert.projector import read_projector
 from ..eog.review import explain_stops
+from ..library.resolve import open_gguf_or_source
 from ..modelfile.model_file import open_whole_model
 from ..modelfile.projector import misfit, projectors_of
-from ..modelfile.resolve import open_gguf_or_source
 from ..options.convert import ContentOptions
 from ..options.release import ReleaseOptions
 from ..report import NotFoundError, OptionError, Quiet, Reporter

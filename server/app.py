@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from ..modelfile.library import Listed
+from ..library.listing import Listed
 from ..options.running import ServerOptions
 from ..report import GlmtoolError
 from .access import AccessControl

@@ -5,7 +5,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
 
-from ..modelfile.library import Listed, by_path, find_listed, library
+from ..library.listing import Listed, by_path, find_listed, library
 from ..report import NotFoundError, OptionError, excerpt, some_of
 from .errors import ApiError
 

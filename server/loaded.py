@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..chat.request import Request
 from ..chat.runtime import Runtime
 from ..engine.capacity import capacity, memory_needed
-from ..modelfile.library import Listed
+from ..library.listing import Listed
 from ..modelfile.model_file import open_whole_model
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..modelfile.library import Listed
+from ..library.listing import Listed
 from .errors import ApiError, failure
 from .loaded import LoadedModel, Settings, collect_garbage, free_memory, needed_for
 

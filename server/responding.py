@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..modelfile.library import Listed
+from ..library.listing import Listed
 from ..report import Reporter
 from .activity import Activity
 from .admission import Admission, parse_body

@@ -16,7 +16,7 @@ import uvicorn
 
 from ..chat import Sampling, Thinking
 from ..chat.request import Request
-from ..modelfile.resolve import fetch_gguf
+from ..library.resolve import fetch_gguf
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..report import GlmtoolError, OptionError, Reporter, some_of
 from .admission import Admission

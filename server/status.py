@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..modelfile.library import Listed
+from ..library.listing import Listed
 from ..system.resources import resident_memory, spare_memory
 from .apis.dialect import Json
 from .responding import Service

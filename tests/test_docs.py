@@ -14,7 +14,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from glmtool.modelfile.resolve import open_source
+from glmtool.library.resolve import open_source
 from glmtool.report import HubError, Reporter
 
 from .support.real import ROOT

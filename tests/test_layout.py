@@ -20,6 +20,7 @@ LAYERS = [
     "convert",
     "measure",
     "quant",
+    "library",
     "engine",
     "modelfile",
     "eog",

@@ -11,6 +11,7 @@ import numpy as np
 from gguf import Keys
 
 from ...convert.checkpoint.checkpoint import Checkpoint, open_checkpoint
+from ...library.resolve import fetch_gguf
 from ...measure.corpus import text_chunks
 from ...measure.logits import (
     MAGIC,
@@ -25,7 +26,6 @@ from ...measure.runner import Runner, open_tokenizer, read_runnable, running, wh
 from ...measure.sample_text import TEXT
 from ...measure.statistics import Estimate
 from ...modelfile.model_file import ModelFile, open_model
-from ...modelfile.resolve import fetch_gguf
 from ...options.audit import VerifyOptions
 from ...options.declare import input_paths
 from ...options.measure import TextOptions

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...modelfile.resolve import open_source
+from ...library.resolve import open_source
 from ...options.convert import SourceOptions
 from ...report import GlmtoolError, NeedsOptionError, NotFoundError, OptionError, Reporter
 from ...storage.source import Source

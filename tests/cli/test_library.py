@@ -9,8 +9,8 @@ import pytest
 
 from glmtool.convert import convert, pulling
 from glmtool.engine.capacity import Capacity, memory_needed
-from glmtool.modelfile.hub_gguf import label_of
-from glmtool.modelfile.library import library
+from glmtool.library.hub_gguf import label_of
+from glmtool.library.listing import library
 from glmtool.report import LimitError
 from tests.conftest import GLMTOOL
 from tests.support.hub import as_the_hub

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from glmtool.convert import cached_conversion
-from glmtool.modelfile.library import library, remove, require_listed
+from glmtool.library.listing import library, remove, require_listed
 from glmtool.report import GlmtoolError
 from glmtool.server import pool, serve
 from tests.support import dialects

@@ -10,7 +10,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import file_download
 
-from glmtool.modelfile.resolve import open_source
+from glmtool.library.resolve import open_source
 from glmtool.report import DiskError, HubError
 
 from .conftest import REPO

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from glmtool.convert import convert
-from glmtool.modelfile.resolve import open_source
+from glmtool.library.resolve import open_source
 from glmtool.report import HubError
 from glmtool.storage.hub import prefetch
 from glmtool.storage.source import Folder

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from gguf import Keys, LlamaFileType
 
+from ..modelfile.model_file import open_model
+from ..modelfile.projector import PREFIX, is_projector_name, projector_in_repository
 from ..report import GlmtoolError, NotFoundError, OptionError, excerpt, nearest, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.disk.places import cache_folder
 from ..storage.gguf.names import model_stem
 from .hub_gguf import label_of, models_among, whole_files
-from .model_file import open_model
-from .projector import PREFIX, is_projector_name, projector_in_repository
 
 _REPOSITORY = re.compile(r"https://[^/]+/([^/]+/[^/]+)")
 

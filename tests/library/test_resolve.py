@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from glmtool.modelfile.resolve import fetch_gguf, find_gguf, open_gguf_or_source, open_source
+from glmtool.library.resolve import fetch_gguf, find_gguf, open_gguf_or_source, open_source
 from glmtool.report import NotFoundError, OptionError
 
 from .conftest import QUANTS, SHARDS, SOURCE

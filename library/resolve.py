@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from ..modelfile.projector import projector_in_repository, text_only_on_failure
 from ..options.output import RewriteOptions
 from ..report import NotFoundError, OptionError, Reporter, nearest
 from ..storage.disk.room import require_room
 from ..storage.files import File, LocalFile
 from ..storage.source import Folder, Source
 from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards
-from .library import conversions, find_listed, library
+from .listing import conversions, find_listed, library
 from .names import HubName, parse_name
-from .projector import projector_in_repository, text_only_on_failure
 
 
 def open_source(

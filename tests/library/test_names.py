@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from glmtool.modelfile.hub_gguf import choose_gguf
-from glmtool.modelfile.names import HubName, parse_name
+from glmtool.library.hub_gguf import choose_gguf
+from glmtool.library.names import HubName, parse_name
 from glmtool.report import NotFoundError, OptionError
 
 SITE = "https://huggingface.co"

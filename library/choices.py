@@ -9,7 +9,7 @@ from ..storage.disk.output import write_text
 from ..storage.disk.places import cache_folder
 from ..storage.json_text import parse_object
 from ..storage.text import read_text
-from .library import Listed, library
+from .listing import Listed, library
 
 _VERSION = 1
 
