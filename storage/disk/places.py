@@ -13,5 +13,17 @@ def state_folder() -> Path:
     return _folder("XDG_STATE_HOME", ".local/state")
 
 
+def conversations_folder() -> Path:
+    """Return the folder that has a file for each conversation of `glmtool chat`."""
+    return state_folder() / "conversations"
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make a folder, and any that is missing above it, so that only its owner can look inside."""
+    for each in reversed([folder, *folder.parents]):
+        if not each.is_dir():
+            each.mkdir(mode=0o700, exist_ok=True)
+
+
 def _folder(variable: str, under_home: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / under_home) / "glmtool"
