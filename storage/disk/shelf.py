@@ -8,6 +8,7 @@ was written under another name, does not read. Its modification time is when it 
 import hashlib
 import os
 import re
+import stat
 import struct
 import tempfile
 import threading
@@ -38,6 +39,11 @@ def digest(*parts: Part) -> str:
     for part in parts:
         found.update(hashlib.sha256(part).digest())
     return found.hexdigest()[:32]
+
+
+def stored_files(folder: Path) -> list[Path]:
+    """Return a cache folder's entries and half-written ones, without any other file or link."""
+    return [path for path in _named_as_ours(folder) if _is_ours(path)]
 
 
 class Shelf:
@@ -156,6 +162,33 @@ class Shelf:
         if cause not in self._warnings:
             self._warnings.add(cause)
             self._reporter.warning(f"{cause} Replies go on, and what is not stored is read again.")
+
+
+def _named_as_ours(folder: Path) -> Iterator[Path]:
+    for group in folder.glob("*"):
+        if _DIGEST.fullmatch(group.name) and not group.is_symlink():
+            with suppress(OSError):
+                yield from (path for path in group.iterdir() if _OURS.fullmatch(path.name))
+
+
+def _is_ours(path: Path) -> bool:
+    """True if it begins as an entry does, or with the zeros or the nothing that a crash leaves."""
+    with suppress(OSError), _open(path) as file:
+        start = file.read(len(_MAGIC))
+        return _MAGIC.startswith(start) or not any(start)
+    return False
+
+
+def _open(path: Path) -> BinaryIO:
+    """Open a regular file of this user's, and never through a link."""
+    status = path.lstat()
+    if (
+        path.parent.is_symlink()
+        or not stat.S_ISREG(status.st_mode)
+        or status.st_uid != os.geteuid()
+    ):
+        raise FileNotFoundError(path)
+    return path.open("rb")
 
 
 def _checksum(name: str, part: Part) -> int:
