@@ -30,7 +30,7 @@ from .mixes import Outputs, listed, read_outputs
 from .plan import Plan, plan_copy
 from .projector import beside, plan_projector, read_projector
 from .result import Conversion, recommended
-from .search.saving import require_savable, save_recipe
+from .search.saving import recipe_paths, require_savable, save_recipe
 from .search.searching import plan_outputs
 
 
@@ -103,7 +103,7 @@ def _write(
         content, outputs, search, write, devices, reporter, allow_requantize=requantises
     )
     if recipe:
-        require_apart([*output_paths(plan, write), recipe], ())
+        require_apart([*output_paths(plan, write), *recipe_paths(plan, recipe)], ())
     if recipe and not (write.dry_run or write.share):
         save_recipe(plan, recipe, write.force, reporter)
     if projector is None:

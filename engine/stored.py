@@ -11,11 +11,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from gguf import Keys
 
 from ..modelfile.model_file import ModelFile
 from ..native.context import Context
 from ..native.library import llama_version
 from ..storage.disk.shelf import VERSION, Part, Shelf, digest
+from ..storage.gguf.header import aligned
 from .drafts import Drafter
 from .slot import Slot, Snapshot
 from .tokens import Tokens, before_image, past_image, position_at, shared_length, token_array
@@ -23,6 +25,7 @@ from .tokens import Tokens, before_image, past_image, position_at, shared_length
 BLOCK_TOKENS = 256
 LEAST_STORED = 32
 _SAMPLE_BYTES = 4096
+_CONTEXT_STEP = 256  # llama.cpp rounds a context up to this
 _MAX_HEAD_TOKENS = 4 << 20
 _USUAL_BYTES_PER_SECOND = 500e6
 _TIMED_BYTES = 4 << 20  # a smaller read shows only its overhead
@@ -36,7 +39,15 @@ def state_identity(
     types = (hardware.cache_type_k.lower(), hardware.cache_type_v.lower())
     settings = (VERSION, llama_version(), types, hardware.flash_attention, file_identity(file))
     scaled = [(file_identity(adapter), scale) for adapter, scale in adapters]
-    return digest(repr((*settings, *scaled)).encode())
+    return digest(repr((*settings, *scaled, *_rope_choice(file, context.size))).encode())
+
+
+def _rope_choice(file: ModelFile, size: int) -> list[bool]:
+    """A LongRoPE model rotates every key by other factors if the context is past its original."""
+    if not any(name.endswith("rope_factors_long.weight") for name in file.tensors):
+        return []
+    original = file.integer(Keys.Rope.SCALING_ORIG_CTX_LEN) or file.integer(Keys.LLM.CONTEXT_LENGTH)
+    return [aligned(size, _CONTEXT_STEP) > (original or 0)]
 
 
 def file_identity(file: ModelFile) -> str:

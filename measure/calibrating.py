@@ -1,6 +1,8 @@
 """The verb `imatrix`."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +12,18 @@ from ..library.resolve import fetch_gguf
 from ..modelfile.model_file import ModelFile
 from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
-from ..report import MismatchError, OptionError, Reporter
+from ..report import DiskError, MismatchError, OptionError, Reporter
 from ..storage.disk.input import LocalFile
+from ..storage.disk.lock import claimed
 from ..storage.disk.output import check_output
 from ..storage.disk.ownership import require_apart
 from .calibration_run import (
     Collected,
+    checks_of,
     make_job,
     metadata_of,
     progress_path,
+    remove_record,
     resumed,
     run,
     saved_progress,
@@ -72,15 +77,29 @@ def compute_imatrix(
             reporter.notice(f"Keeping {path}, which is finished.")
             return _describe(path, finished, finished.chunks, file)
     check_output(path, 0, force)
-    if job:
-        progress = resumed(record, job, force, reporter)
-        run(job, progress, record, devices, reporter)
-    for other in others:
-        progress.sums.add(other)
-    metadata = metadata_of(job, progress, others)
-    progress.sums.write(path, metadata, force, inputs)
-    record.unlink(missing_ok=True)
+    with _only_writer(path):
+        if job:
+            progress = resumed(record, job, force, reporter)
+            run(job, progress, record, devices, reporter)
+        for other in others:
+            progress.sums.add(other)
+        checks = checks_of(job, progress) if job and not others else {}
+        progress.sums.write(path, metadata_of(job, progress, others) | checks, force, inputs)
+        if job:
+            remove_record(record)
     return _describe(path, progress, progress.chunks + sum(o.chunks for o in others), file)
+
+
+@contextmanager
+def _only_writer(path: Path) -> Iterator[None]:
+    """Refuse a second run on the same output now, and not when the two first collide."""
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(claimed(path.with_name(f".{path.name}")))
+        except OSError as error:
+            raise DiskError(f"Cannot write {path}: {error.strerror}.") from error
+        yield
 
 
 def _describe(path: Path, progress: Collected, chunks: int, file: ModelFile | None) -> Calibration:

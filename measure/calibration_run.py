@@ -1,11 +1,15 @@
 """One run over the chunks, and its progress on disk."""
 
 import hashlib
+import os
 import time
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
+import numpy as np
 from gguf import GGUFValueType, Keys
 
 from ..modelfile.model_file import EMBEDDING, ModelFile
@@ -13,9 +17,11 @@ from ..native.observer import Observer
 from ..options.measure import CHUNK_TOKENS
 from ..options.running import DeviceOptions
 from ..report import ExistsError, GlmtoolError, Reporter
+from ..storage.disk.input import sample_of
+from ..storage.disk.ownership import Ledger
 from ..storage.disk.resume import RECORD_SUFFIX
 from ..storage.gguf.header import Metadata, Typed, encode_header, strings
-from ..storage.gguf.reader import read_header
+from ..storage.gguf.reader import Header, read_header
 from .corpus import Chunks
 from .coverage import OUTPUT, weights_fingerprint
 from .imatrix import CHUNK_COUNT, CHUNK_SIZE, DATASETS, MODEL, Imatrix, read_imatrix
@@ -24,6 +30,7 @@ from .statistics import Mean, log_probabilities
 from .sums import Sums
 
 _FORMAT, _RUN, _SURPRISE = "glmtool.imatrix.version", "glmtool.imatrix.run", "glmtool.imatrix.nll"
+_SAMPLE, _CHECKSUM = "glmtool.imatrix.sample", "glmtool.imatrix.checksum"
 _FORMAT_VERSION = 1
 _WORK_PER_SAVE = 50  # so that saving takes a fiftieth of the time
 
@@ -35,6 +42,10 @@ class Collected:
     sums: Sums = field(default_factory=Sums)
     surprise: Mean = field(default_factory=Mean)
     chunks: int = 0
+
+    def checksum(self) -> int:
+        figures = np.array([*astuple(self.surprise), self.chunks], "<f8")
+        return zlib.crc32(figures.tobytes(), self.sums.checksum())
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,8 @@ class CalibrationJob:
     """The fingerprint of its weights."""
     digest: bytes
     """A hash of everything that decides the result, except the tokens."""
+    sample: str
+    """A hash of pieces from all over the model's files."""
 
     def run_digest(self, done: int) -> str:
         return hashlib.sha256(self.digest + self.chunks[:done].tobytes()).hexdigest()
@@ -64,32 +77,67 @@ def make_job(
     for tensor in file.tensors.values():
         digest.update(tensor.shard.file.read(tensor.start, min(tensor.size, 1024)))
     model = weights_fingerprint(file.lazy_tensors())
-    return CalibrationJob(file, chunks, weights, datasets, model, digest.digest())
+    return CalibrationJob(
+        file, chunks, weights, datasets, model, digest.digest(), sample_of(file.local_files)
+    )
 
 
 def saved_progress(path: Path, job: CalibrationJob, chunks: int | None = None) -> Collected | None:
-    """The progress saved at `path`, or None if another job wrote that file."""
+    """Return the progress saved at `path`, or None if it is damaged or another job's."""
     try:
         header, saved = read_header(path), read_imatrix(path)
     except GlmtoolError:
         return None
-    is_ours = header.get(_RUN, str) == job.run_digest(saved.chunks)
-    if not is_ours or saved.chunks > len(job.chunks) or chunks not in (None, saved.chunks):
+    if not _is_of(job, header) or chunks not in (None, saved.chunks):
         return None
     progress = Collected(surprise=Mean(*header.get_list(_SURPRISE, float)), chunks=saved.chunks)
     progress.sums.add(saved)
-    return progress
+    return progress if header.get(_CHECKSUM, int) in (None, progress.checksum()) else None
+
+
+def _is_of(job: CalibrationJob, header: Header) -> bool:
+    """An earlier glmtool wrote no sample and no checksum."""
+    done = header.get(CHUNK_COUNT, int) or 0
+    return (
+        done <= len(job.chunks)
+        and header.get(_RUN, str) == job.run_digest(done)
+        and header.get(_SAMPLE, str) in (None, job.sample)
+    )
 
 
 def resumed(record: Path, job: CalibrationJob, force: bool, reporter: Reporter) -> Collected:
-    if progress := saved_progress(record, job):
-        reporter.notice(f"Going on after chunk {progress.chunks:,} of {len(job.chunks):,}.")
-    elif record.exists() and not force:
+    """Return the progress in the record beside an output. A damaged record counts as none."""
+    if (header := _our_record(record)) and not (force or _is_of(job, header)):
         raise ExistsError(
             f"{record} holds an unfinished run with another model, text or options.",
             "Repeat that command, or pass --force to start again.",
         )
+    return _going_on(saved_progress(record, job), job, reporter)
+
+
+def _going_on(progress: Collected | None, job: CalibrationJob, reporter: Reporter) -> Collected:
+    if progress:
+        reporter.notice(f"Going on after chunk {progress.chunks:,} of {len(job.chunks):,}.")
     return progress or Collected()
+
+
+def _our_record(record: Path) -> Header | None:
+    """Return a record's header. Whatever else has its name is refused, even with --force."""
+    if not os.path.lexists(record):
+        return None
+    with suppress(GlmtoolError):
+        if not record.is_symlink() and (header := read_header(record)).get(_RUN, str):
+            return header
+    raise ExistsError(
+        f"glmtool needs the name {record}, and what is there is damaged or not its own.",
+        "Move it away, or choose another output.",
+    )
+
+
+def remove_record(record: Path) -> None:
+    with suppress(ExistsError):
+        if _our_record(record):
+            record.unlink()
 
 
 def run(
@@ -98,7 +146,9 @@ def run(
     record: Path,
     devices: DeviceOptions,
     reporter: Reporter,
+    ledger: Ledger | None = None,
 ) -> None:
+    """Run the chunks that are left. The record is known by a `ledger`, or else by its header."""
     observer, todo = Observer(job.weights, progress.sums.see), job.chunks[progress.chunks :]
     next_save = 0.0
     with (
@@ -111,9 +161,9 @@ def run(
             progress.chunks += 1
             if (started := time.monotonic()) >= next_save:
                 progress.sums.require_finite()
-                progress.sums.write(
-                    record, metadata_of(job, progress, []), True, job.file.local_files
-                )
+                metadata = metadata_of(job, progress, []) | checks_of(job, progress)
+                is_ours = not ledger and _our_record(record) is not None
+                progress.sums.write(record, metadata, is_ours, job.file.local_files, ledger)
                 next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
             step(f"perplexity {progress.surprise.as_perplexity():.3f}")
     progress.sums.require_finite()
@@ -138,15 +188,20 @@ def metadata_of(
     return metadata
 
 
+def checks_of(job: CalibrationJob, progress: Collected) -> Metadata:
+    """Return the keys by which a later run notices other weights, or damage."""
+    return {_SAMPLE: job.sample, _CHECKSUM: progress.checksum()}
+
+
 def write_imatrix(
-    job: CalibrationJob, path: Path, devices: DeviceOptions, reporter: Reporter
+    job: CalibrationJob, path: Path, ledger: Ledger, devices: DeviceOptions, reporter: Reporter
 ) -> None:
-    """Run the whole job, from where an earlier run of it stopped."""
+    """Run the whole job in a work folder, from where an earlier run of it stopped."""
     record = progress_path(path)
-    collected = resumed(record, job, True, reporter)
-    run(job, collected, record, devices, reporter)
-    collected.sums.write(path, metadata_of(job, collected, []), True, job.file.local_files)
-    record.unlink(missing_ok=True)
+    collected = _going_on(saved_progress(record, job), job, reporter)
+    run(job, collected, record, devices, reporter, ledger)
+    collected.sums.write(path, metadata_of(job, collected, []), False, job.file.local_files, ledger)
+    ledger.remove(record)
 
 
 def progress_path(matrix: Path) -> Path:

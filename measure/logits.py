@@ -14,7 +14,7 @@ import numpy as np
 from ..report import DamagedError, InputError, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.output import whole_file
-from ..storage.disk.ownership import Inputs
+from ..storage.disk.ownership import Inputs, Ledger
 from .corpus import Chunks
 from .runner import Runner
 from .statistics import Estimate, Mean, log_probabilities
@@ -78,12 +78,19 @@ def read_logits(path: Path) -> SavedLogits:
 
 
 def save_logits(
-    runner: Runner, chunks: Chunks, path: Path, *, force: bool, inputs: Inputs, reporter: Reporter
+    runner: Runner,
+    chunks: Chunks,
+    path: Path,
+    *,
+    force: bool,
+    inputs: Inputs,
+    reporter: Reporter,
+    ledger: Ledger | None = None,
 ) -> SavedLogits:
     saved = SavedLogits(LocalFile(path), chunks, runner.vocab_size)
     record, offset = np.zeros(1, saved.record), saved.offset(0)
     with (
-        whole_file(path, saved.offset(len(chunks)), force, inputs) as file,
+        whole_file(path, saved.offset(len(chunks)), force, inputs, ledger=ledger) as file,
         reporter.steps("Running the baseline", len(chunks)) as step,
     ):
         count, size = chunks.shape

@@ -12,12 +12,23 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from ..native.trace import compute
+from ..report import DamagedError
 from ..storage.tensor import LazyTensor
 from ..system.threads import run_all
 from .schedule import Schedule
 
 _ELEMENTS = {GGMLQuantizationType.F32: np.float32, GGMLQuantizationType.I32: np.int32}
 _ROWS_AT_ONCE = 1024
+_LARGEST = 1e15  # so that a row's sum of squares fits in F32
+
+
+def require_in_range(values: np.ndarray, what: str) -> None:
+    """Refuse activations that are not finite, or whose squares would not be."""
+    if values.size and not -_LARGEST < values.min() <= values.max() < _LARGEST:
+        raise DamagedError(
+            f"{what} overflows on this text, so the model cannot be calibrated.",
+            "Run `glmtool check --deep` on it.",
+        )
 
 
 class Usage(NamedTuple):
@@ -84,7 +95,7 @@ class Replay:
 
     def _multiply(self, product: int) -> None:
         """BLAS is faster than ggml at this, and reads each weight once for all chunks."""
-        tensor = self._weights(self._schedule.products[product])
+        tensor = self._weights(name := self._schedule.products[product])
         inputs, outputs = self.rows(self._schedule.source(product, 1)), self.rows(product)
         height = outputs.shape[1]
 
@@ -98,7 +109,9 @@ class Replay:
 
         def multiply(task: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
             weights, taken, put = task
-            outputs[put] = inputs[taken] @ weights.T
+            with np.errstate(all="ignore"):
+                outputs[put] = results = inputs[taken] @ weights.T
+            require_in_range(results, f"The output of {name}")
 
         run_all(multiply, tasks(), self._threads)
 

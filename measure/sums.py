@@ -1,5 +1,6 @@
 """The sums of squared inputs, and llama.cpp's GGUF format for them."""
 
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from ..native.observer import Product
 from ..options.output import UNSPLIT
 from ..report import DamagedError, MismatchError
 from ..storage.disk.output import whole_file
-from ..storage.disk.ownership import Inputs
+from ..storage.disk.ownership import Inputs, Ledger
 from ..storage.gguf.header import Metadata
 from ..storage.gguf.splitting import TensorEntry, lay_out_files
 from .imatrix import COUNTS, SUMS, Imatrix
@@ -79,7 +80,21 @@ class Sums:
                     "Run `glmtool check --deep` on it.",
                 )
 
-    def write(self, path: Path, metadata: Metadata, replace: bool, inputs: Inputs) -> None:
+    def checksum(self) -> int:
+        crc = 0
+        for name, tally in sorted(self.tallies.items()):
+            for part in (name.encode(), *(each.astype("<f4").tobytes() for each in tally)):
+                crc = zlib.crc32(part, crc)
+        return crc
+
+    def write(
+        self,
+        path: Path,
+        metadata: Metadata,
+        replace: bool,
+        inputs: Inputs,
+        ledger: Ledger | None = None,
+    ) -> None:
         arrays: dict[str, np.ndarray] = {}
         for name, (squares, counts) in sorted(self.tallies.items()):
             arrays |= {name + SUMS: squares, name + COUNTS: counts[:, None]}
@@ -87,7 +102,7 @@ class Sums:
             TensorEntry(n, a.shape, GGMLQuantizationType.F32, a.nbytes) for n, a in arrays.items()
         )
         (layout,) = lay_out_files(metadata, entries, UNSPLIT)
-        with whole_file(path, layout.size, replace, inputs) as file:
+        with whole_file(path, layout.size, replace, inputs, ledger=ledger) as file:
             file.write(0, layout.header)
             for name, array in arrays.items():
                 file.write(layout.start(name), np.ascontiguousarray(array, "<f4").data)

@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ..quant.gptq.evidence import Pool, Samples
 from ..storage.tensor import LazyTensor
-from .replay import Replay, Usage
+from .replay import Replay, Usage, require_in_range
 from .schedule import Schedule, Stage
 
 Weights = Callable[[str], LazyTensor]
@@ -65,6 +66,10 @@ class StageInputs:
         schedule, original, rounded = twins.schedule, twins.original, twins.rounded
         source, chunks = schedule.source(stage.place, 1), len(schedule.trace.inputs)
         self._original, self._rounded = original.rows(source), rounded.rows(source)
+        for values in (self._original, self._rounded):
+            require_in_range(values, f"The input of {stage.weights[0]}")
+        for addend, replay in product(stage.addends, (original, rounded)):
+            require_in_range(replay.rows(addend), f"The residual stream at {stage.weights[0]}")
         self._usages = list(
             zip(original.usages(stage.place), rounded.usages(stage.place), strict=True)
         )
@@ -78,6 +83,11 @@ class StageInputs:
     @property
     def matrices(self) -> int:
         return len(self._usages)
+
+    @property
+    def unused_matrices(self) -> int:
+        """The number of experts that no token of the calibration reached."""
+        return sum(not (ours.inputs < self._first_held_out).any() for _, ours in self._usages)
 
     def of(self, matrix: int) -> Split:
         """A token that only the rounded model sends to an expert has no gap."""

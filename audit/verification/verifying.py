@@ -1,9 +1,8 @@
 """The verb `verify`."""
 
 import math
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +32,8 @@ from ...options.running import DeviceOptions
 from ...report import MismatchError, OptionError, Reporter
 from ...storage.disk.input import LocalFile
 from ...storage.disk.output import check_output
-from ...storage.disk.ownership import require_apart
+from ...storage.disk.ownership import require_apart, require_no_model
+from ...storage.disk.work import scratch_file
 from . import oracle, rows, tokens
 from .outcome import StepResult, judged, skipped
 from .stopping import try_chat
@@ -89,7 +89,7 @@ def verify_against(
     quality, perplexity = None, None
     wants_perplexity = baseline is None and not options.save_logits and passage != TextOptions()
     chunks = text_chunks(model, passage) if wants_perplexity else None
-    with _baseline(model, options, passage, devices, reporter) as saved:
+    with _baseline(model, checkpoint, options, passage, devices, reporter) as saved:
         chunks = saved.chunks if saved else chunks
         size = max(_PROBE_TOKENS, 0 if chunks is None else chunks.shape[1])
         with running(model, devices, size, reporter, exact=logits and chunks is None) as runner:
@@ -123,6 +123,7 @@ def _against(
 @contextmanager
 def _baseline(
     model: ModelFile,
+    checkpoint: Checkpoint | None,
     options: VerifyOptions,
     passage: TextOptions,
     devices: DeviceOptions,
@@ -142,16 +143,18 @@ def _baseline(
     other = read_runnable(path)
     inputs = [*model.local_files, *other.local_files, *map(LocalFile, input_paths(passage))]
     if keep:
-        require_apart([keep], inputs)
+        sources = checkpoint.sources if checkpoint else ()
+        theirs = (file for each in sources for file in (*each.model_files(), *each.inputs.values()))
+        require_apart([keep], [*inputs, *theirs])
+        require_no_model(keep)
         check_output(keep, 0, force)
     chunks = text_chunks(other, passage)
     if _vocab_size(other) != _vocab_size(model) or not np.array_equal(
         chunks, text_chunks(model, passage)
     ):
         raise MismatchError(f"{path} has another vocabulary, so it cannot be the baseline.")
-    with tempfile.TemporaryDirectory(prefix="glmtool-") as scratch:
+    with nullcontext(keep) if keep else scratch_file("baseline.logits") as place:
         with running(other, devices, chunks.shape[1], reporter) as runner:
-            place = keep or Path(scratch, "baseline.logits")
             saved = save_logits(
                 runner, chunks, place, force=force, inputs=inputs, reporter=reporter
             )

@@ -17,6 +17,7 @@ _OPERATIONS_A_SECOND = 60e9
 _WEIGHTS_A_SECOND = 6e6
 _SQUARES = 5  # of a matrix's width: H, its factors and their copies
 _PROGRAM = 300_000_000
+_ADVISED_SHARE = 0.95  # of the free memory, which may be a little less on the next run
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ class Cost:
             f"and {human_size(scratch)} of scratch disk."
         )
 
-    def require_memory(self) -> None:
+    def require_memory(self, shorter: Mapping[int, int]) -> None:
+        """`shorter` gives the chunks that are run for each smaller --calibration-chunks."""
         if (needed := self.memory(self.chunks)) > (free := available_memory()):
-            most = next((n for n in range(self.chunks, 1, -1) if self.memory(n) <= free), None)
+            fitting = (n for n, run in shorter.items() if self.memory(run) <= _ADVISED_SHARE * free)
+            most = max(fitting, default=None)
             raise OptionError(
                 f"--gptq needs {human_size(needed)} of memory for this model and text, and "
                 f"{human_size(free)} is free.",

@@ -1,6 +1,5 @@
 """Rounding with error feedback, for each output of one model on one text."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,16 +18,16 @@ from ...quant.gptq.formats import FORMATS, VERSION_KEY
 from ...quant.kernels import require_kernels
 from ...quant.types import FLOATS
 from ...report import some_of
-from ...storage.disk.lock import locked_folder
 from ...storage.disk.room import require_room
+from ...storage.disk.work import work_folder
 from ...storage.gguf.header import Metadata, lay_out, stand_in
 from ...storage.tensor import LazyTensor
 from ...system.resources import usable_cores
 from ..choose import Types
 from ..plan import Layout
-from ..search.workspace import Workspace, digest
+from ..search.workspace import Workspace, digest, unseen_among
 from .cost import Cost
-from .store import VERSION, Store
+from .store import VERSION, Store, file_names
 from .sweep import sweep
 
 _TEXT_AN_EXCHANGE = 3  # chunks, so that the exchanges never outweigh a short text
@@ -54,8 +53,12 @@ class FeedbackRounder:
 
     @cached_property
     def cost(self) -> Cost:
-        chunks = self._calibrating + len(self._exchanges) + self._judging
+        chunks = self._with_exchanges(self._workspace.chunk_count)
         return Cost(self._outline, self._content.tensors, chunks, self._threads)
+
+    def require_memory(self) -> None:
+        counts = range(2, self._workspace.chunk_count)
+        self.cost.require_memory({count: self._with_exchanges(count) for count in counts})
 
     def keys(self, types: Types) -> Metadata:
         if not any(kind in FORMATS for kind in self._stored_types(types).values()):
@@ -95,10 +98,10 @@ class FeedbackRounder:
     def rounded(self, layout: Layout) -> Iterator[Mapping[str, LazyTensor]]:
         assert layout.mix
         workspace, types = self._workspace, self._stored_types(layout.types)
-        store = Store(folder := self._folder(layout.mix.name, types), self._content, types)
-        with locked_folder(folder):
+        with work_folder(self._folder(layout.mix.name, types), file_names(types)) as work:
+            store = Store(work, self._content, types)
             if lacking := sum(map(store.size, filter(store.lacks, types))):
-                require_room(f"Rounding {layout.mix.name}", {folder: lacking})
+                require_room(f"Rounding {layout.mix.name}", {work.folder: lacking})
                 sweep(
                     layout.mix.name,
                     self._schedule(self._chunks()),
@@ -110,7 +113,12 @@ class FeedbackRounder:
                 )
             yield store.tensors
             if not self._keeps:
-                shutil.rmtree(folder)
+                work.clear()
+
+    def _with_exchanges(self, count: int) -> int:
+        """Count the chunks that are run for a text of so many, which is at most this one's."""
+        calibrating = count - unseen_among(count)
+        return count + min(len(self._exchanges), calibrating // _TEXT_AN_EXCHANGE)
 
     def _chunks(self) -> Chunks:
         """Those that are calibrated on, and then those that judge each tensor."""
@@ -124,7 +132,9 @@ class FeedbackRounder:
 
     def _folder(self, output: str, types: Types) -> Path:
         names = [(name, kind.name) for name, kind in types.items()]
-        return self._workspace.folder / f"rounded-{VERSION}-{digest(output, names)}"
+        # The number of threads sets the tiles, and so the order of the sums.
+        key = digest(VERSION, output, names, self._threads)
+        return self._workspace.home / f"{self._workspace.name}-rounded-{key}"
 
     @cached_property
     def _outline(self) -> Schedule:

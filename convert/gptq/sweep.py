@@ -32,7 +32,7 @@ def sweep(
         with store.writing(name) as output:
             Job(tensors[name], store.types[name], output).round_plainly(threads)
     layers = [each for each in _layers(schedule) if each[0].place >= twins.rounded.position]
-    worse = []
+    worse, with_unused = [], []
     with blas_threads(1), reporter.steps(f"Rounding {label}", len(layers)) as step:
         for stages in layers:
             twins.advance(stages[0].place)
@@ -40,8 +40,16 @@ def sweep(
             for stage in stages:
                 if todo := {name: tensors[name] for name in stage.weights if store.lacks(name)}:
                     twins.advance(stage.place)
-                    worse += round_stage(todo, StageInputs(twins, stage), store, threads)
+                    inputs = StageInputs(twins, stage)
+                    worse += round_stage(todo, inputs, store, threads)
+                    with_unused += todo if inputs.unused_matrices else ()
+                    del inputs  # it is as large as the hidden states
             step("")
+    if with_unused:
+        reporter.notice(
+            f"In {label}, some experts of {some_of(with_unused, 2)} never fired, so they gain "
+            "little from --gptq. More text, or more kinds of text, would reach them."
+        )
     if worse:
         reporter.notice(
             f"In {label}, {some_of(worse, 2)}: plain rounding, which did better on held-out text."

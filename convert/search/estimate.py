@@ -34,7 +34,7 @@ def estimate(space: MixSpace, workspace: Workspace, options: SearchOptions, targ
     return (
         f"Measuring will run {tokens:,} tokens, in about {counted(math.ceil(minutes), 'minute')} "
         f"on {counted(cores, 'core')}, or less with a GPU or earlier measurements. It needs up to "
-        f"{human_size(scratch)} of scratch disk in {workspace.folder.parent}. It is that fast with "
+        f"{human_size(scratch)} of scratch disk in {workspace.home}. It is that fast with "
         f"{human_size(copy)} of free memory. With less, each run reads the weights from the disk."
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ...quant.sensitivity import Group
-from ...report import InputError, located
+from ...report import located
 from ...storage.json_text import parse_object
 from ...storage.text import read_text
 from ...storage.validation import require_version, validated
@@ -31,12 +31,7 @@ class Measurements(BaseModel, extra="forbid"):
 
 
 def read_measurements(path: Path) -> Measurements:
-    if not path.exists():
-        return Measurements()
-    try:
-        document = parse_object(read_text(path), path)
-        require_version(document.get("version"), VERSION, path)
-        with located(str(path)):
-            return validated(Measurements, document)
-    except InputError as error:
-        raise InputError(error.cause, "Delete it to measure again.") from None
+    document = parse_object(read_text(path), path)
+    require_version(document.get("version"), VERSION, path)
+    with located(str(path)):
+        return validated(Measurements, document)

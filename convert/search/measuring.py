@@ -1,8 +1,12 @@
 """Probe a model's tensors, and work out what each type would cost them."""
 
+import math
+
 import numpy as np
+from gguf import GGMLQuantizationType
 
 from ...measure.activations import InputProfiles
+from ...measure.corpus import Chunks
 from ...measure.imatrix import Importance
 from ...measure.probing import Prober, probe_tokens
 from ...quant.distortion import PROBE_TYPE, Distortion, distortion
@@ -10,24 +14,19 @@ from ...quant.sensitivity import Costs, measured_costs, most_probes, next_group
 from ...storage.tensor import LazyTensor
 from ...system.resources import usable_cores
 from ...system.threads import run_all
+from .measurements import Measurements
 from .space import MixSpace
 from .workspace import Workspace
 
 _SAMPLED_WEIGHTS, _LEAST_ROWS, _SAMPLED_EXPERTS = 1 << 16, 32, 4
+_TOLERANCE = 1e-4
 
 
 def measure_costs(space: MixSpace, workspace: Workspace) -> Costs:
     """Only what the workspace's measurements lack is run."""
-    known, names, tensors = workspace.measurements, space.probed, space.content.tensors
+    known, names = workspace.measurements, space.probed
     if names and (not known.distortions or next_group(names, known.groups)):
-        importance, devices = space.coverage.importance, workspace.devices
-        prober = Prober(
-            workspace.copy,
-            {name: tensors[name] for name in names},
-            importance,
-            probe_tokens(workspace.chunks()),
-            devices,
-        )
+        prober = _prober(space, workspace, workspace.chunks())
         if not known.distortions:
             known.distortions = _distortions(space, prober.inputs, workspace)
             workspace.save()
@@ -43,23 +42,55 @@ def measure_costs(space: MixSpace, workspace: Workspace) -> Costs:
     return measured_costs(space.roles, known.groups, distortions)
 
 
+def are_repeatable(
+    known: Measurements, space: MixSpace, workspace: Workspace, chunks: Chunks
+) -> bool:
+    """Measure one type's distortions and one probe again, and compare them with these.
+
+    They depend on every probed tensor, on its importance and on the text.
+    """
+    if any(
+        known.distortions.get(name, {}).keys()
+        != {k.name for k in (*space.choices[name], PROBE_TYPE)}
+        for name in space.probed
+    ):
+        return False
+    prober, pairs = _prober(space, workspace, chunks), []
+    for name in space.probed:
+        found = _distortions_of(name, [PROBE_TYPE], space, prober.inputs)
+        pairs += zip(found[PROBE_TYPE.name], known.distortions[name][PROBE_TYPE.name], strict=False)
+    pairs += [(prober.divergence(group), kl) for group, kl in [*known.groups.items()][:1]]
+    return all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs)
+
+
+def _prober(space: MixSpace, workspace: Workspace, chunks: Chunks) -> Prober:
+    tensors = {name: space.content.tensors[name] for name in space.probed}
+    importance = space.coverage.importance
+    return Prober(workspace.copy, tensors, importance, probe_tokens(chunks), workspace.devices)
+
+
 def _distortions(
     space: MixSpace, inputs: InputProfiles, workspace: Workspace
 ) -> dict[str, dict[str, list[float]]]:
     found: dict[str, dict[str, list[float]]] = {name: {} for name in space.probed}
 
     def judge(name: str) -> None:
-        samples, profile = (
-            _samples(space.content.tensors[name], space.coverage.importance.get(name)),
-            inputs.of(name),
-        )
-        for kind in (*space.choices[name], PROBE_TYPE):
-            each = [distortion(rows, kind, columns, profile) for rows, columns in samples]
-            found[name][kind.name] = np.mean(each, axis=0).tolist()
+        found[name] = _distortions_of(name, [*space.choices[name], PROBE_TYPE], space, inputs)
         step("")
 
     with workspace.reporter.steps("Trying each type", len(found)) as step:
         run_all(judge, iter(found), workspace.devices.threads or usable_cores())
+    return found
+
+
+def _distortions_of(
+    name: str, kinds: list[GGMLQuantizationType], space: MixSpace, inputs: InputProfiles
+) -> dict[str, list[float]]:
+    samples = _samples(space.content.tensors[name], space.coverage.importance.get(name))
+    profile, found = inputs.of(name), {}
+    for kind in kinds:
+        each = [distortion(rows, kind, columns, profile) for rows, columns in samples]
+        found[kind.name] = np.mean(each, axis=0).tolist()
     return found
 
 

@@ -7,10 +7,10 @@ from functools import partial
 from ...options.output import UNSPLIT
 from ...quant.mix import Mix, Target, usual_mix
 from ...quant.sensitivity import Costs
-from ...report import OptionError
+from ...report import DamagedError, OptionError
 from ..plan import Layout, MixSearch
 from .space import MixSpace
-from .workspace import Workspace
+from .workspace import NOT_FINITE, Workspace
 
 _INPUT_FACTOR, _HEAD_FACTOR = 4, 2
 _TUNED_AT = "Q4_K_M"
@@ -50,6 +50,11 @@ def refine(
     if chosen.gptq:
         least, its_divergence = (
             workspace.try_out(whole.plan(mix), unseen=True) for mix in (chosen, nearest.mix)
+        )
+    if least == NOT_FINITE:
+        raise DamagedError(
+            f"The logits of the best mix for {wanted.name} are not finite, so it overflows.",
+            "Give a larger size, and run `glmtool check --deep` on the model.",
         )
     return chosen, MixSearch(limit, least, nearest.mix.name, nearest.size, its_divergence)
 

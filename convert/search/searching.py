@@ -62,6 +62,7 @@ def plan_outputs(
     from ..gptq.rounder import FeedbackRounder
     from .estimate import estimate
     from .measuring import measure_costs
+    from .migration import adopt_earlier_measurements
     from .refining import refine
     from .workspace import Workspace
 
@@ -85,8 +86,9 @@ def plan_outputs(
     else:
         require_deliverable(plan(space, found, Quiet()), write)
         if rounder:
-            rounder.cost.require_memory()
+            rounder.require_memory()
         with workspace.opened():
+            adopt_earlier_measurements(workspace)
             workspace.chunks()  # the model's own text is written while its working copy exists
             if calibrates:
                 space = MixSpace(content, write.shards, workspace.imatrix, rounder=rounder)

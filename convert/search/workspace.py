@@ -1,7 +1,6 @@
 """The folder in which one model is calibrated and measured on one text."""
 
 import hashlib
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...measure.calibration_run import make_job, write_imatrix
+from ...measure.calibration_run import make_job, progress_path, write_imatrix
 from ...measure.corpus import Chunks, corpus_chunks
 from ...measure.coverage import weights_fingerprint
 from ...measure.imatrix import Imatrix, read_imatrix
@@ -18,23 +17,29 @@ from ...measure.logits import SavedLogits, measure, read_logits, save_logits
 from ...measure.own_text import OWN_CHUNKS, write_own_text
 from ...measure.runner import read_runnable, running
 from ...modelfile.model_file import ModelFile, open_whole_model
+from ...native.library import llama_version
 from ...options.output import WriteOptions
 from ...options.running import DeviceOptions
 from ...options.search import SearchOptions
 from ...quant.mix import usual_mix
 from ...report import OptionError, Quiet, Reporter
-from ...storage.disk.lock import locked_folder
 from ...storage.disk.output import write_text
-from ...storage.disk.places import cache_folder
+from ...storage.disk.work import WorkFolder, search_folder, work_folder
 from ...storage.gguf.header import encode_header, stand_in
-from ..cache import OUTPUT_VERSION
 from ..content import ModelContent
 from ..deliver import deliver
+from ..gptq.store import VERSION as GPTQ_VERSION
 from ..plan import Plan, make_plan
 from .measurements import Measurements, read_measurements
+from .saving import copy_imatrix
 from .space import unquantised_type
 
+VERSION = 1
+"""Raise this when the same inputs would be calibrated or measured differently."""
 HELD_OUT_CHUNKS, _UNSEEN_CHUNKS = 4, 2
+RECORD, _LOGITS = "measurements.json", "held-out.logits"
+NOT_FINITE = sys.float_info.max
+"""The KL divergence of a trial whose logits are not finite."""
 
 
 class Workspace:
@@ -56,7 +61,7 @@ class Workspace:
         With `rounds`, the text is also for rounding with error feedback.
         """
         self.content, self.devices, self.reporter = content, devices, reporter
-        self._imatrix, self._holds_out = imatrix, holds_out
+        self.given_imatrix, self._holds_out = imatrix, holds_out
         self._text: Chunks | None = None
         if options.corpus:
             with stand_in(content.metadata, []) as path:
@@ -74,34 +79,62 @@ class Workspace:
         self.dataset = options.calibrate.name if options.calibrate else "the model's own text"
         tokens = b"" if self._text is None else self._text.tobytes()
         self.text_digest = digest(tokens, self.dataset, self.chunk_count, holds_out)
-        model = (
-            encode_header(content.metadata, []),
-            content.fingerprint,
-            list(content.tensors),
-            OUTPUT_VERSION,
-        )
-        name = digest(*model, self.text_digest, imatrix and imatrix.file.sha256())
-        home = options.work_dir or cache_folder() / "search"
-        self.folder = home / Path(content.file_name(name)).stem
-        self._scratch, self._record = self.folder / "scratch", self.folder / "measurements.json"
+        self.home, self._is_in_cache = options.work_dir or search_folder(), not options.work_dir
+        self._work: WorkFolder | None = None
 
     @cached_property
-    def measurements(self) -> Measurements:
-        """They are first read while the folder is locked."""
-        return read_measurements(self._record)
+    def name(self) -> str:
+        """The folder's name, which holds a hash of all that decides what is in it."""
+        content, imatrix = self.content, self.given_imatrix
+        key = digest(
+            (VERSION, GPTQ_VERSION, llama_version(), self.devices.gpu_layers),
+            encode_header(content.metadata, []),
+            (content.fingerprint, content.sample, _sample_of_rows(content)),
+            self.text_digest,
+            imatrix and (imatrix.file.sha256(), sorted(imatrix.unused)),
+        )
+        return Path(content.file_name(key)).stem
+
+    @cached_property
+    def imatrix_name(self) -> str:
+        """A GGUF's header names its imatrix, so the name must not depend on this machine."""
+        return f"imatrix-{digest(self.text_digest, weights_fingerprint(self.content.tensors))}.gguf"
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        with locked_folder(self.folder):
+        """Lock the folder. Whatever runs the model, or reads what is kept, needs that."""
+        names = (RECORD, _LOGITS, self.imatrix_name, progress_path(Path(self.imatrix_name)).name)
+        with work_folder(self.home / self.name, names) as self._work:
+            if not self._is_in_cache:
+                self.reporter.notice(
+                    f"The work is kept in {self.home / self.name}*, which is safe to delete later."
+                )
             try:
                 yield
             finally:
-                shutil.rmtree(self._scratch, ignore_errors=True)
+                self._work = None
+
+    @property
+    def has_measurements(self) -> bool:
+        return self._folder.is_intact(self._path(RECORD))
+
+    @cached_property
+    def measurements(self) -> Measurements:
+        return read_measurements(self._path(RECORD)) if self.has_measurements else Measurements()
 
     def save(self) -> None:
         for file in self.content.inputs:
             file.require_unchanged()
-        write_text(self._record, self.measurements.model_dump_json(), True)
+        text = self.measurements.model_dump_json()
+        write_text(self._path(RECORD), text, False, ledger=self._folder)
+
+    def adopt(self, measurements: Measurements, imatrix: Imatrix | None) -> None:
+        """Keep measurements that were made elsewhere, and the imatrix that was made for them."""
+        if imatrix and not self.given_imatrix:
+            path = self._path(self.imatrix_name)
+            copy_imatrix(imatrix, path, replace=False, ledger=self._folder)
+        self.measurements = measurements
+        self.save()
 
     @cached_property
     def copy(self) -> ModelFile:
@@ -117,27 +150,27 @@ class Workspace:
     @property
     def unseen_count(self) -> int:
         """The first so many held-out chunks are kept from error feedback too."""
-        return min(self.held_out_count, _UNSEEN_CHUNKS)
+        return unseen_among(self.chunk_count) if self._holds_out else 0
 
-    def chunks(self, *, held_out: bool = False) -> Chunks:
-        """The chunks for calibrating, or else the others, which come from all over the text."""
-        text = self._own_text() if self._text is None else self._text
-        count = self.held_out_count
+    def chunks(self, *, held_out: bool = False, own_text: Chunks | None = None) -> Chunks:
+        """The chunks for calibrating, or else the others, which come from all over the text.
+
+        `own_text` stands in for the text that the model would write.
+        """
+        text = own_text if self._text is None else self._text
+        text, count = self._own_text() if text is None else text, self.held_out_count
         picked = [(2 * index + 1) * len(text) // (2 * count) for index in range(count)]
         return text[picked] if held_out else np.delete(text, picked, axis=0)
 
     @cached_property
     def imatrix(self) -> Imatrix:
-        if self._imatrix:
-            return self._imatrix
-        # A GGUF's header names its matrix, so the name must not depend on this machine.
-        name = digest(self.text_digest, weights_fingerprint(self.content.tensors))
-        path = self.folder / f"imatrix-{name}.gguf"
-        if not path.exists():
+        if self.given_imatrix:
+            return self.given_imatrix
+        if not self._folder.is_intact(path := self._path(self.imatrix_name)):
             job = make_job(
                 self._model, self.chunks(), [self.dataset], process_output=self._holds_out
             )
-            write_imatrix(job, path, self.devices, self.reporter)
+            write_imatrix(job, path, self._folder, self.devices, self.reporter)
         return read_imatrix(path)
 
     def try_out(self, plan: Plan, *, unseen: bool = False) -> float:
@@ -154,9 +187,17 @@ class Workspace:
             with running(file, self.devices, baseline.chunks.shape[1], Quiet()) as runner:
                 quality = measure(runner, baseline, Quiet(), self.unseen_count if unseen else None)
             file.path.unlink()
-            trials[key] = quality.kl_divergence if quality else sys.float_info.max
+            trials[key] = quality.kl_divergence if quality else NOT_FINITE
             self.save()
         return trials[key]
+
+    @property
+    def _folder(self) -> WorkFolder:
+        assert self._work, "The workspace is not open."
+        return self._work
+
+    def _path(self, name: str) -> Path:
+        return self._folder.folder / name
 
     @cached_property
     def _model(self) -> ModelFile:
@@ -164,11 +205,19 @@ class Workspace:
 
     @cached_property
     def _baseline(self) -> SavedLogits:
-        if (path := self.folder / "held-out.logits").exists():
+        if self._folder.is_intact(path := self._path(_LOGITS)):
             return read_logits(path)
         chunks, inputs = self.chunks(held_out=True), self.content.inputs
         with running(self._model, self.devices, chunks.shape[1], Quiet()) as runner:
-            return save_logits(runner, chunks, path, force=False, inputs=inputs, reporter=Quiet())
+            return save_logits(
+                runner,
+                chunks,
+                path,
+                force=False,
+                inputs=inputs,
+                reporter=Quiet(),
+                ledger=self._folder,
+            )
 
     def _own_text(self) -> Chunks:
         if not self.measurements.own_text:
@@ -178,10 +227,23 @@ class Workspace:
         return np.array(self.measurements.own_text, np.int32)
 
     def _write(self, plan: Plan, name: str, reporter: Reporter) -> ModelFile:
-        path = self._scratch / f"{name}.gguf"
-        path.unlink(missing_ok=True)
+        path = self._folder.scratch(f"{name}.gguf")
         deliver(plan, WriteOptions(output=path, threads=self.devices.threads), reporter)
         return read_runnable(path)
+
+
+def unseen_among(chunks: int) -> int:
+    """Count the chunks of a text that error feedback is not calibrated on."""
+    return min(chunks // 2, _UNSEEN_CHUNKS)
+
+
+def _sample_of_rows(content: ModelContent) -> str:
+    """Hash a row of each tensor, since pruning or an adapter changes them and not their files."""
+    found = hashlib.sha256()
+    for name, tensor in content.tensors.items():
+        found.update(repr((name, tensor.shape, tensor.type.name)).encode())
+        found.update(tensor.read(tensor.rows // 2, tensor.rows // 2 + 1).tobytes())
+    return found.hexdigest()
 
 
 def digest(*parts: object) -> str:

@@ -24,16 +24,12 @@ class Samples(NamedTuple):
     """The same gap in what its result is added to."""
 
     def tempered(self) -> Self:
-        """Scale the rows in place, so that the median is 1 long and no token outweighs the rest.
-
-        A token whose values have overflowed counts for nothing.
-        """
-        arrays = [array for array in self if array is not None]
-        lengths, *others = (np.sqrt(np.einsum("ij,ij->i", each, each)) for each in arrays)
-        is_sound = np.isfinite(sum(others, lengths)) & (lengths > 0)
+        """Scale the rows in place, so that the median is 1 long and none outweighs the rest."""
+        lengths = np.sqrt(np.einsum("ij,ij->i", self.inputs, self.inputs))
+        is_sound = lengths > 0
         median = np.median(lengths[is_sound]) if is_sound.any() else 1
         divisors = np.where(is_sound, np.maximum(median, lengths / _LONGEST), 1)
-        for array in arrays:
+        for array in (array for array in self if array is not None):
             array[~is_sound] = 0
             array /= divisors[:, None]
         return self

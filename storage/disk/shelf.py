@@ -5,6 +5,7 @@ each part's size and CRC-32, and the parts. The name seeds each CRC, so a file t
 was written under another name, does not read. Its modification time is when it was last used.
 """
 
+import errno
 import hashlib
 import os
 import re
@@ -78,9 +79,7 @@ class Shelf:
 
     def read(self, name: str, count: int | None = None) -> list[bytes] | None:
         """Return the first `count` parts, or all. A damaged entry is removed."""
-        with suppress(OSError), (self._folder / name).open("rb") as file:
-            if os.fstat(file.fileno()).st_uid != os.geteuid():
-                return None
+        with suppress(OSError), _open(self._folder / name) as file:
             with suppress(ValueError, struct.error):
                 return list(_parts(file, name, count))
             self.remove(name)
@@ -107,14 +106,16 @@ class Shelf:
         def touch_all() -> None:
             for name, used in uses.items():
                 with suppress(OSError):
-                    os.utime(self._folder / name, ns=(used, used))
+                    if _is_ours(path := self._folder / name):
+                        os.utime(path, ns=(used, used))
 
         self._later(touch_all)
 
     def remove(self, name: str) -> None:
         with suppress(OSError):
-            (path := self._folder / name).unlink()
-            path.parent.rmdir()
+            if _is_ours(path := self._folder / name):
+                path.unlink()
+                path.parent.rmdir()
 
     def close(self) -> None:
         """Wait for the writes."""
@@ -152,11 +153,9 @@ class Shelf:
         self._room = min(self._size - total, slack)
 
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
-        """Yield only files of ours, since the folder may hold others."""
-        for group in filter(lambda path: _DIGEST.fullmatch(path.name), self._folder.iterdir()):
+        for path in stored_files(self._folder):
             with suppress(OSError):
-                for path in filter(lambda path: _OURS.fullmatch(path.name), group.iterdir()):
-                    yield f"{group.name}/{path.name}", path.stat()
+                yield f"{path.parent.name}/{path.name}", path.lstat()
 
     def _warn(self, cause: str) -> None:
         if cause not in self._warnings:
@@ -172,21 +171,18 @@ def _named_as_ours(folder: Path) -> Iterator[Path]:
 
 
 def _is_ours(path: Path) -> bool:
-    """True if it begins as an entry does, or with the zeros or the nothing that a crash leaves."""
-    with suppress(OSError), _open(path) as file:
+    """True of an entry, even a damaged one, and of the zeros or the nothing that a crash leaves."""
+    with suppress(OSError, ValueError, struct.error), _open(path) as file:
         start = file.read(len(_MAGIC))
-        return _MAGIC.startswith(start) or not any(start)
+        return _MAGIC.startswith(start) or not any(start) or bool(_table(file))
     return False
 
 
 def _open(path: Path) -> BinaryIO:
     """Open a regular file of this user's, and never through a link."""
     status = path.lstat()
-    if (
-        path.parent.is_symlink()
-        or not stat.S_ISREG(status.st_mode)
-        or status.st_uid != os.geteuid()
-    ):
+    is_plain = stat.S_ISREG(status.st_mode) and not path.parent.is_symlink()
+    if not is_plain or status.st_uid != os.geteuid():
         raise FileNotFoundError(path)
     return path.open("rb")
 
@@ -197,6 +193,8 @@ def _checksum(name: str, part: Part) -> int:
 
 def _write_entry(path: Path, name: str, parts: Sequence[Part], used: int) -> None:
     """There is no sync, since the checksums find what a power cut leaves."""
+    if path.parent.is_symlink() or (os.path.lexists(path) and not _is_ours(path)):
+        raise FileExistsError(errno.EEXIST, "a file or a link that is not glmtool's is in the way")
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(0o700, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
@@ -211,15 +209,22 @@ def _write_entry(path: Path, name: str, parts: Sequence[Part], used: int) -> Non
         Path(partial).unlink(missing_ok=True)
 
 
-def _parts(file: BinaryIO, name: str, count: int | None) -> Iterator[bytes]:
-    magic, version, total = _HEADER.unpack(file.read(_HEADER.size))
-    file_size = os.fstat(file.fileno()).st_size
-    if (magic, version) != (_MAGIC, VERSION) or total * _ROW.size > file_size:
+def _table(file: BinaryIO) -> list[tuple[int, int]]:
+    """Return each part's size and checksum. The sizes must add up to the file's."""
+    file.seek(0)
+    *_, total = _HEADER.unpack(file.read(_HEADER.size))
+    if total * _ROW.size > (file_size := os.fstat(file.fileno()).st_size):
         raise ValueError
     table = list(_ROW.iter_unpack(file.read(total * _ROW.size)))
     if file.tell() + sum(size for size, _ in table) != file_size:
         raise ValueError
-    for size, checksum in table[:count]:
+    return table
+
+
+def _parts(file: BinaryIO, name: str, count: int | None) -> Iterator[bytes]:
+    if _HEADER.unpack(file.read(_HEADER.size))[:2] != (_MAGIC, VERSION):
+        raise ValueError
+    for size, checksum in _table(file)[:count]:
         if _checksum(name, part := file.read(size)) != checksum:
             raise ValueError
         yield part

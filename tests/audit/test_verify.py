@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from glmtool.audit.verification import stopping
+from glmtool.audit.verification import stopping, verifying
 from glmtool.audit.verification.tokens import compare_token_ids
 from glmtool.convert import convert, quantize
 from glmtool.measure.sample_text import TEXT
 from glmtool.modelfile.model_file import open_whole_model
 from glmtool.release import verify
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, OptionError
 from glmtool.storage.source import Folder
 from tests.support import judges, published, real, synthetic
 from tests.support.files import edit_json
@@ -135,6 +135,27 @@ def test_the_figures_are_those_of_llama_cpps_own_logits(family):
     assert alone.quality is None and alone.perplexity == pytest.approx(quality.perplexity)
     again = verify(quantised, baseline="kept", max_kl=quality.kl_divergence / 2)
     assert again.quality == quality and "over the limit" in failures(again)["baseline"]
+
+
+def test_saved_logits_replace_no_source_and_no_model(checkpoint):
+    path, other = (convert(checkpoint, name).files[0].path for name in ("a.gguf", "b.gguf"))
+    for victim in (checkpoint / "config.json", other):
+        before = victim.read_bytes()
+        with pytest.raises(OptionError):
+            verify(path, source=checkpoint, save_logits=victim, force=True, **SHORT)
+        assert victim.read_bytes() == before
+
+
+def test_the_baselines_logits_wait_in_the_cache(speaker, tmp_path, monkeypatch):
+    places, measure = [], verifying.measure
+
+    def noted(runner, saved, reporter):
+        places.append(saved.file.path)
+        return measure(runner, saved, reporter)
+
+    monkeypatch.setattr(verifying, "measure", noted)
+    verify(speaker.path, baseline=speaker.path, **SHORT)
+    assert places[0].parent.parent == tmp_path / "cache/scratch" and not places[0].parent.exists()
 
 
 def test_a_baseline_that_does_not_fit(speaker, tmp_path):

@@ -15,7 +15,7 @@ from glmtool.measure.corpus import exchange_chunks
 from glmtool.measure.sample_text import TEXT
 from glmtool.modelfile.model_file import open_whole_model
 from glmtool.release import check, check_folder, edit, release
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, OptionError
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
 from tests.convert.test_search import WIDE
@@ -86,7 +86,7 @@ def test_a_killed_run_resumes_at_its_last_layer(checkpoint, tmp_path, stages, mo
     (resumed,) = convert(checkpoint, "resumed.gguf", outtype="q4_1", **QUICK).files
     assert stages == everything[everything.index("blk.1.ffn_down.weight") :] and min(starts) > 0
     assert resumed.path.read_bytes() == whole.path.read_bytes()
-    assert not list(tmp_path.rglob("rounded-*"))
+    assert not list(tmp_path.rglob("*rounded-*"))
 
 
 def test_a_tensor_that_feedback_makes_worse_is_rounded_plainly(checkpoint, monkeypatch, reporter):
@@ -178,11 +178,22 @@ def test_refusals_come_before_any_rounding(checkpoint, stages, options, cause):
     assert not stages and not list(Path().rglob("*.gguf"))
 
 
-def test_a_text_too_long_for_the_memory_is_refused_with_one_that_fits(checkpoint, monkeypatch):
+def test_a_text_too_long_for_the_memory_is_refused_with_one_that_fits(speaker, monkeypatch):
+    """The speaker has a template, so the built-in exchanges take memory too."""
     monkeypatch.setattr(cost.Cost, "memory", lambda self, chunks: 1000 * chunks)
-    monkeypatch.setattr(cost, "available_memory", lambda: 2500)
-    with pytest.raises(GlmtoolError, match="--calibration-chunks 2"):
-        convert(checkpoint, outtype="q4_0", **QUICK | {"calibration_chunks": 4})
+    monkeypatch.setattr(cost, "available_memory", lambda: 5500)
+    options = QUICK | {"outtype": "q4_0", "calibration_chunks": 8}
+    with pytest.raises(OptionError) as refusal:
+        convert(speaker.source, **options)
+    advised = int(re.findall(r"\d+", refusal.value.remedy)[0])
+    convert(speaker.source, **options | {"calibration_chunks": advised})
+    assert advised == 4
+
+
+def test_experts_that_never_fired_are_named(family, reporter):
+    Path("text.txt").write_text("~" * 2000)
+    convert(family("4.5").source, outtype="q4_0", reporter=reporter, **QUICK)
+    assert any("_exps" in notice and "never fired" in notice for notice in reporter.notices)
 
 
 def test_a_damaged_weight_is_named(tmp_path):

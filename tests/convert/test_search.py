@@ -14,7 +14,7 @@ from glmtool.measure import probing, runner
 from glmtool.measure.sample_text import TEXT
 from glmtool.quant.sensitivity import Costs
 from glmtool.release import check, check_folder, imatrix, release
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, OptionError
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
 from tests.support import judges, reference, synthetic
@@ -132,13 +132,7 @@ def test_a_killed_search_resumes_and_another_size_probes_nothing(wide, tmp_path,
     assert resumed.path.read_bytes() == whole.path.read_bytes()
     runs.clear()
     convert(wide, "other.gguf", target_bpw=6, **QUICK)
-    assert probing.PROBE_TOKENS not in runs and not list(tmp_path.rglob("scratch"))
-
-    (record,) = (tmp_path / "cache").rglob("measurements.json")
-    for content, cause in [('{"version": 2}', "version 2"), ("{", "Delete it")]:
-        record.write_text(content)
-        with pytest.raises(GlmtoolError, match=cause):
-            convert(wide, "refused.gguf", target_bpw=5, **QUICK)
+    assert probing.PROBE_TOKENS not in runs and not list(tmp_path.rglob("*.glmtool-*.gguf"))
 
 
 def test_a_resumed_run_replaces_only_its_own_recipe(wide):
@@ -149,6 +143,16 @@ def test_a_resumed_run_replaces_only_its_own_recipe(wide):
     with pytest.raises(GlmtoolError, match="already exists"):
         convert(wide, **options)
     assert Path("r.toml").read_text() == "# mine"
+
+
+def test_a_forced_recipe_replaces_no_model_and_no_input(wide):
+    whole = convert(wide, "saved/m.gguf").files[0].path
+    matrix, before = imatrix(whole, "m.gguf", text="text.txt", chunks=2).path, whole.read_bytes()
+    options = {"outtype": "q4_0", "imatrix": matrix, "force": True}
+    for output, recipe in [("a", "saved/r.toml"), ("b/m.gguf", "b/r.toml"), ("c", "d/m.gguf")]:
+        with pytest.raises(OptionError):
+            quantize(whole, output, save_recipe=recipe, **options)
+    assert whole.read_bytes() == before
 
 
 def test_changed_weights_are_measured_again(wide, runs):

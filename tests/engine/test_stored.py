@@ -4,18 +4,36 @@ import errno
 import os
 import shutil
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType
 
 from glmtool.chat import Chat, Hardware
+from glmtool.chat.notebook import Notebook
 from glmtool.engine import cache, stored
+from glmtool.engine.drafts import Drafter
+from glmtool.engine.tokens import token_array
+from glmtool.modelfile.model_file import open_whole_model
 from glmtool.storage.disk import shelf as shelves
 from glmtool.storage.disk.shelf import Shelf
+from glmtool.storage.gguf.header import lay_out, stand_in
 from tests.conftest import Recorder
 from tests.support import portable
 
 from .test_cache import TEXT, assert_as_cold, bench, path  # noqa: F401
+
+F32 = GGMLQuantizationType.F32
+PINNED = {
+    "23494ce6ba788dcffda0cca81ec25d27/d77580ab1c1a2a9897b80e3a824100b1": (
+        "676c6d63616368650100000001000000030000000000000028aa2c3e5b315d"
+    ),
+    "c2ecf62a4f864cef96714e0973427276/66535aa05dd856716655c74b21fab0f6": (
+        "676c6d6361636865010000000400000008000000000000009dbd7ff60200000000000000c7413fe2"
+        "0200000000000000748ec5910000000000000000a524935601000000020000005b5d6b76"
+    ),
+}
 
 
 @contextmanager
@@ -129,8 +147,8 @@ def test_the_least_recently_used_go_first_and_other_files_stay(plain, tmp_path):
     cached_tokens(plain, folder, "a" * 600)
     size = int(2.5 * sum(each.stat().st_size for each in entries(folder)))
     left = entries(folder)[0].with_suffix(".killed.partial")
-    for other in (left, folder / "notes.txt"):
-        other.write_text("Mine")
+    for other, text in ((left, "glmcache, cut short"), (folder / "notes.txt", "Mine")):
+        other.write_text(text)
         os.utime(other, (0, 0))
     for letter in "bac":
         cached_tokens(plain, folder, letter * 600, cache_size=size)
@@ -138,6 +156,62 @@ def test_the_least_recently_used_go_first_and_other_files_stay(plain, tmp_path):
     assert (left.exists(), (folder / "notes.txt").exists()) == (False, True)
     assert cached_tokens(plain, folder, "a" * 600) > 600
     assert cached_tokens(plain, folder, "b" * 600) == 256
+
+
+def test_files_and_links_with_an_entrys_name_are_left_alone(tmp_path):
+    folder, (a, b, c) = tmp_path / "cache", (letter * 32 for letter in "abc")
+    with closing(Shelf(elsewhere := tmp_path / "elsewhere", 999, Recorder())) as shelf:
+        shelf.write(f"{b}/{a}", [b"theirs"], 0)
+    (folder / a).mkdir(parents=True)
+    (folder / a / a).write_text("Mine")
+    (folder / a / b).symlink_to(elsewhere / b / a)
+    (folder / b).symlink_to(elsewhere / b)
+    names = [f"{a}/{a}", f"{a}/{b}", f"{b}/{a}"]
+    before = [((folder / name).read_bytes(), (folder / name).stat()[-2]) for name in names]
+    with closing(Shelf(folder, 100, Recorder())) as shelf:
+        assert not any(map(shelf.read, names))
+        shelf.touch(dict.fromkeys(names, 10**10))
+        for name in (*names, f"{b}/{b}", f"{c}/{a}", f"{c}/{b}"):
+            shelf.write(name, [bytes(60)], 2 * 10**18)
+    assert [((folder / name).read_bytes(), (folder / name).stat()[-2]) for name in names] == before
+    assert len(shelves.stored_files(folder)) == len(entries(elsewhere)) == 1
+
+
+@contextmanager
+def described(keys, tensor):
+    """A file with one tensor of zeros, and a fixed time."""
+    with stand_in(
+        {"general.architecture": "llama"} | keys, lay_out([(tensor, (32,), F32)])
+    ) as file:
+        os.utime(file, ns=(0, 0))
+        yield open_whole_model(file)
+
+
+def context_of(size):
+    return SimpleNamespace(size=size, model=SimpleNamespace(hardware=Hardware()))
+
+
+def test_a_context_that_makes_longrope_use_other_factors_is_a_miss():
+    keys = {"llama.rope.scaling.original_context_length": 4096}
+    with described(keys, "rope_factors_long.weight") as file:
+        short, usual, long = (stored.state_identity(file, context_of(n)) for n in (512, 4096, 4097))
+    assert short == usual != long
+
+
+def test_the_keys_and_the_format_are_those_of_version_1(tmp_path, monkeypatch):
+    """If this fails, every user's stored conversations would be read again."""
+    monkeypatch.setattr(stored, "llama_version", lambda: "b1")
+    with described({}, "output_norm.weight") as file:
+        identity = stored.state_identity(file, context_of(512), [(file, 0.5)])
+    context = SimpleNamespace(
+        memory=SimpleNamespace(save=lambda *_: b"kv"), model=SimpleNamespace(needs_snapshots=False)
+    )
+    slot = SimpleNamespace(id=0, tokens=token_array([1, 2]), snapshots=[], position=int)
+    with closing(Shelf(folder := tmp_path / "cache", 999, Recorder())) as shelf:
+        list(stored.StateStore(shelf, identity, context, Drafter()).saving(slot))
+        Notebook(shelf, identity, "template", "format").put(b"key", [1])
+    found = {str(each.relative_to(folder)): each.read_bytes().hex() for each in entries(folder)}
+    assert found == PINNED
 
 
 def test_a_full_disk_is_one_warning(plain, tmp_path, reporter, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from glmtool.chat import Hardware
 from glmtool.convert import convert, quantize
 from glmtool.measure import calibration_run as job
 from glmtool.measure.sample_text import TEXT
+from glmtool.modelfile.model_file import open_whole_model
 from glmtool.release import edit, imatrix
-from glmtool.report import GlmtoolError, Reporter
+from glmtool.report import BusyError, ExistsError, GlmtoolError, Reporter
 from tests.convert.test_mtp import add_mtp_shard
 from tests.support import judges, published, real, reference, synthetic
 
@@ -124,6 +126,59 @@ def test_an_interrupted_run_goes_on_to_the_same_bytes(family, monkeypatch, tmp_p
     assert not list(tmp_path.glob(".*.resume"))
     with pytest.raises(GlmtoolError, match="already exists"):
         imatrix(path, "m.gguf", **SHORT | {"chunks": 5})
+
+
+def interrupted(path):
+    with pytest.raises(KeyboardInterrupt):
+        imatrix(path, "m.gguf", reporter=Impatient(2), **SHORT)
+    return Path(".m.gguf.resume")
+
+
+def test_damaged_sums_are_never_used(family):
+    path = family("4.5").path
+    expected = imatrix(path, "whole.gguf", **SHORT).path.read_bytes()
+    for damaged in (interrupted(path), Path("m.gguf")):
+        damaged.write_bytes(damaged.read_bytes()[:-2000] + bytes(2000))
+        if damaged.name == "m.gguf":
+            with pytest.raises(ExistsError):
+                imatrix(path, "m.gguf", **SHORT)
+        else:
+            assert imatrix(path, "m.gguf", **SHORT).path.read_bytes() == expected
+
+
+def test_progress_is_not_used_for_weights_that_differ_inside_a_tensor(family):
+    interrupted(path := Path(shutil.copy(family("4.5").path, "model.gguf")))
+    tensor = open_whole_model(path).tensors["blk.0.ffn_up.weight"]
+    with path.open("r+b") as file:
+        file.seek(tensor.start + tensor.size // 2)
+        file.write(bytes(tensor.size // 2))
+    with pytest.raises(ExistsError):
+        imatrix(path, "m.gguf", **SHORT)
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_users_file_under_the_records_name_is_left_alone(family, is_link):
+    path, record = family("4.5").path, Path(".m.gguf.resume")
+    other = imatrix(path, "other.gguf", **SHORT).path
+    if is_link:
+        record.symlink_to("mine.txt")
+    record.write_text("Mine")
+    with pytest.raises(ExistsError):
+        imatrix(path, "m.gguf", force=True, **SHORT)
+    imatrix(None, "m.gguf", merge=[other])
+    assert (record.read_text(), record.is_symlink()) == ("Mine", is_link)
+
+
+def test_a_second_run_on_one_output_is_refused_at_once(family):
+    path = family("4.5").path
+
+    class Meddling(Impatient):
+        def steps(self, label, total):
+            with pytest.raises(BusyError):
+                imatrix(path, "m.gguf", **SHORT)
+            return super().steps(label, total)
+
+    assert imatrix(path, "m.gguf", reporter=Meddling(None), **SHORT).path.exists()
 
 
 def test_merging_adds_sums_and_counts(family):

@@ -54,7 +54,6 @@ AWKWARD = {
     "dead columns": lambda inputs: inputs * (np.arange(WIDTH) % 3 == 0),
     "one live column": lambda inputs: inputs * (np.arange(WIDTH) == 7),
     "tiny": lambda inputs: inputs * np.float32(1e-18),
-    "overflowed": lambda inputs: np.where(inputs > 5, np.float32("inf"), inputs),
     "not a number": lambda inputs: inputs * np.float32("nan"),
 }
 
