@@ -1,4 +1,4 @@
-"""Our quantisers, built from c/. They give the bytes that ggml's give."""
+"""Our quantisers, built from c/. They give ggml's bytes, except where zeros.py says otherwise."""
 
 from typing import Any
 

@@ -9,6 +9,8 @@ from gguf import GGMLQuantizationType, quants
 from ..native.rows import from_float32, to_float32
 from ..report import SetupError
 from ..storage.gguf.header import byte_size
+from .known_answers import GGML_CHECKSUMS, checksum, noise
+from .zeros import iq3_s_by_ggml, without_empty_groups
 
 try:
     from . import _kernels  # pyright: ignore[reportMissingModuleSource]
@@ -18,16 +20,21 @@ except ImportError:  # it is optional, so that a machine with no C compiler can 
 LANES = 16
 """The widest path encodes this many rows at once, so a multiple of it leaves no lane idle."""
 COPY, GGML = "copied", "ggml"
+KernelAlphabet = tuple[int, int, int, bytes, bytes, bytes, bool]
 
 _building = threading.Lock()
 
 
 def path_for(source: GGMLQuantizationType, target: GGMLQuantizationType) -> str:
-    """The code that will encode the rows: COPY, GGML, or one of our paths, such as AVX2."""
+    """The code that will encode the rows: COPY, GGML, or one of our paths, such as AVX2.
+
+    It is the widest path that gives ggml's bytes for a sample, on this processor.
+    """
     if source == target:
         return COPY
     has_kernel = _kernels and _kernels.supports(GGMLQuantizationType.F32, target)
-    return next(iter(_kernels.paths()), GGML) if _kernels and has_kernel else GGML
+    paths = _kernels.paths() if _kernels and has_kernel else ()
+    return next((path for path in paths if _encodes_as_ggml(path, target)), GGML)
 
 
 def encode(
@@ -44,7 +51,10 @@ def encode(
     path = path or path_for(source, target)
     if path == COPY:
         return rows
+    importance = None if importance is None else without_empty_groups(importance)
     if _kernels is None or path == GGML:
+        if target == GGMLQuantizationType.IQ3_S:
+            return iq3_s_by_ggml(to_float32(rows, source), importance)
         return from_float32(to_float32(rows, source), target, importance)
     encoded = np.empty(byte_size(target, rows.size), np.uint8)
     with _building:
@@ -62,7 +72,7 @@ def require_kernels() -> None:
 
 
 def round_group(
-    alphabet: tuple[int, int, int, bytes, bytes, bytes, bool],
+    alphabet: KernelAlphabet,
     targets: np.ndarray,
     feedback: np.ndarray,
     costs: np.ndarray,
@@ -71,11 +81,46 @@ def round_group(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's levels, scale and offset in its best attempt. _kernels.pyi has the arguments."""
     assert _kernels
+    *wider, narrowest = _kernels.paths()
+    path = next((each for each in wider if _rounds_alike(each, narrowest, alphabet)), narrowest)
+    levels, chosen = _round_on(path, alphabet, targets, feedback, costs, scales, offsets)
     rows = np.arange(targets.shape[1])
-    levels, chosen = np.empty_like(targets), np.empty(len(rows), np.int32)
-    arrays = targets, feedback, costs, scales, offsets, levels, chosen
-    _kernels.round_group(_kernels.paths()[0], alphabet, *arrays)
     return levels, scales[chosen, rows], offsets[chosen, rows]
+
+
+def _round_on(
+    path: str, alphabet: KernelAlphabet, targets: np.ndarray, *others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    assert _kernels
+    feedback, costs, scales, offsets = others
+    levels, chosen = np.empty_like(targets), np.empty(targets.shape[1], np.int32)
+    _kernels.round_group(path, alphabet, targets, feedback, costs, scales, offsets, levels, chosen)
+    return levels, chosen
+
+
+@cache
+def _encodes_as_ggml(path: str, target: GGMLQuantizationType) -> bool:
+    def on_path(
+        rows: np.ndarray, source: GGMLQuantizationType, importance: np.ndarray | None
+    ) -> np.ndarray:
+        return encode(rows, source, target, importance, path)
+
+    return checksum(on_path, target) == GGML_CHECKSUMS[target.name]
+
+
+@cache
+def _rounds_alike(path: str, other: str, alphabet: KernelAlphabet) -> bool:
+    """Whether two paths round a sample alike. ggml has no error feedback to compare them with."""
+    columns, rows, attempts = 32, 2 * LANES, 6
+    sample = (
+        noise(columns, rows),
+        np.tril(noise(columns, columns), -1) / columns,
+        np.abs(noise(columns)),
+        noise(attempts, rows) ** 2 / 4 + 1 / 128,
+        noise(rows, attempts).T.copy() / 8,
+    )
+    found, expected = (_round_on(each, alphabet, *sample) for each in (path, other))
+    return all(map(np.array_equal, found, expected))
 
 
 @cache

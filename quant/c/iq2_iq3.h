@@ -10,7 +10,7 @@ typedef struct {
     Floats unit;
     Ints multiples[16];  // a group's scale is unit * (2 * multiple + 1)
     Ints indices[64], signs[32];
-    Mask is_live[16], is_zero;
+    Mask is_zero;
 } GridBlock;
 
 INLINE void fit_grid_block(const Block *block, GridSearch search, GridBlock *out) {
@@ -27,7 +27,7 @@ INLINE void fit_grid_block(const Block *block, GridSearch search, GridBlock *out
                 : base_weight + x[i] * x[i];
         GridFit fit;
         fit_magnitudes(search, block->lattice, x, weight, &fit);
-        scales[g] = fit.scale, out->is_live[g] = fit.is_live;
+        scales[g] = fit.scale;
         for (int k = 0; k < tuples; k++)
             out->indices[g * tuples + k] = fit.points[k] >> INDEX_SHIFT;
         for (int i = 0; i < count / 8; i++) out->signs[g * count / 8 + i] = fit.signs[i];
@@ -102,16 +102,7 @@ static void encode_iq3_xxs(const Block *block) {
     clear_rows(bytes, 98, fit.is_zero);
 }
 
-// ggml does not step past a group of zeros when it writes IQ3_S's indices and signs, so those of
-// the later groups land too early. The same bytes need the same slip.
-INLINE void close_gaps(Ints *bytes, int size, const Mask *is_live) {
-    for (int g = 7; g >= 0; g--) {
-        if (!any(~is_live[g])) continue;
-        for (int i = g * size; i < 8 * size; i++)
-            bytes[i] = pick_ints(is_live[g], bytes[i], i < 7 * size ? bytes[i + size] : ints(0));
-    }
-}
-
+// Unlike ggml, this keeps the groups that follow a group of zeros in their places.
 static void encode_iq3_s(const Block *block) {
     const GridSearch search = {
         IQ3_S, .count = 32, .trials = 19, .nudge = 0.2f, .negligible = FLT_TRUE_MIN,
@@ -125,6 +116,4 @@ static void encode_iq3_s(const Block *block) {
     put_in_order(bytes + 66, fit.indices, 64, 1, 8);
     for (int k = 0; k < 32; k++) bytes[74 + k] = fit.signs[k];
     put_in_order(bytes + 106, fit.multiples, 8, 4, 0);
-    close_gaps(bytes + 2, 8, fit.is_live);
-    close_gaps(bytes + 74, 4, fit.is_live);
 }

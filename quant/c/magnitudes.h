@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     Floats scale;
     Ints points[MOST_TUPLES], signs[4];
-    Mask was_off_grid[MOST_TUPLES], is_live;
+    Mask was_off_grid[MOST_TUPLES];
 } GridFit;
 
 INLINE int tuple_count(GridSearch search) {
@@ -163,5 +163,4 @@ INLINE void fit_magnitudes(
         fit->signs[i] &= group.is_live & (search.has_even_signs ? 127 : 255);
     }
     fit->scale = pick(group.is_live, magnitude(fit->scale), floats(0));
-    fit->is_live = group.is_live;
 }

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from gguf import GGMLQuantizationType, quants
 
+from ..kernels import KernelAlphabet
+
 _EVEN, _UNEVEN, _GRID = range(3)  # Spacing, in c/kernels.h
-KernelAlphabet = tuple[int, int, int, bytes, bytes, bytes, bool]
 
 
 @dataclass(frozen=True)

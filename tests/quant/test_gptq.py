@@ -47,6 +47,13 @@ def test_each_type_beats_ggmls_rounding_on_unseen_inputs(kind):
     assert ours < 0.6 * unseen.error(rows, ALL, plainly(rows, kind, inputs))
 
 
+def test_a_group_of_zeros_leaves_the_rest_of_an_iq3_s_block_in_place():
+    rows, kind = normal(16, WIDTH), gguf.GGMLQuantizationType.IQ3_S
+    rows[:, 32:64] = 0
+    found = with_feedback(rows, kind, samples(normal(4000, WIDTH, seed=1)))
+    assert np.linalg.norm(found - rows) < 0.2 * np.linalg.norm(rows)
+
+
 AWKWARD = {
     "none": lambda inputs: inputs[:0],
     "zeros": lambda inputs: 0 * inputs,

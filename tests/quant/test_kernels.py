@@ -1,6 +1,7 @@
 """Our kernels against ggml's, on every path that this processor can run."""
 
 import platform
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glmtool.convert import convert
-from glmtool.quant import _kernels, kernels
+from glmtool.native.rows import to_float32
+from glmtool.quant import _kernels, kernels, known_answers, zeros
+from glmtool.quant.gptq.formats import FORMATS
 from tests.support import judges
 from tests.support.files import bfloat16
 
@@ -51,10 +54,15 @@ def widened(stored):
 
 
 def assert_ggmls_bytes(stored, source, target, importance=None):
-    expected = judges.ggml_quantized(widened(stored), target, importance)
+    """They differ only where zeros lead ggml astray, which has tests of its own below."""
+    seen = None if importance is None else zeros.without_empty_groups(importance)
+    expected = judges.ggml_quantized(values := widened(stored), target, seen)
+    compared = slice(None)
+    if target == Type.IQ3_S:
+        compared = values.reshape(-1, 8, 32).any(axis=2).all(axis=1).repeat(110)
     for path in _kernels.paths():
         encoded = kernels.encode(stored, source, target, importance, path)
-        assert encoded.tobytes() == expected.tobytes(), path
+        assert encoded[compared].tobytes() == expected[compared].tobytes(), path
 
 
 @on_x86
@@ -138,3 +146,119 @@ def test_without_the_extension_ggml_writes_the_same_file(checkpoint, monkeypatch
     (slow,) = convert(checkpoint, "slow.gguf", outtype="q5_0").files
     assert fast.path.read_bytes() == slow.path.read_bytes()
     assert [file.tensors[0].encoder for file in (fast, slow)] == [_kernels.paths()[0], "ggml"]
+
+
+def error_of(rows, kind, importance, path):
+    encoded = kernels.encode(rows, Type.F32, kind, importance, path).reshape(len(rows), -1)
+    return np.linalg.norm(to_float32(encoded, kind) - rows) / np.linalg.norm(rows)
+
+
+def paths_of(name):
+    """ggml takes seconds to build the tables of IQ1 and IQ2."""
+    return [*_kernels.paths(), *([] if name.startswith(("IQ1", "IQ2")) else [kernels.GGML])]
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_a_group_of_zeros_leaves_the_rest_of_its_block_right(name):
+    rows = np.random.default_rng(0).normal(size=(8, 512)).astype(np.float32)
+    holed, ones = rows.copy(), np.ones(512, np.float32)
+    for row, start in enumerate(range(0, 256, 32)):
+        holed[row, start : start + 32] = holed[row, 256 + start : 320] = 0
+    for path in paths_of(name):
+        for importance in [ones] if name in NEED_IMPORTANCE else [ones, None]:
+            usual = error_of(rows, Type[name], importance, path)
+            assert error_of(holed, Type[name], importance, path) < 1.15 * usual, path
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+@pytest.mark.parametrize("unseen", [slice(32, 96), slice(None)], ids=["some", "all"])
+def test_weights_are_kept_where_the_calibration_gave_no_input(name, unseen):
+    rows = np.random.default_rng(0).normal(size=(8, 512)).astype(np.float32)
+    ones, importance = np.ones((2, 512), np.float32)
+    importance[unseen] = 0
+    for path in paths_of(name):
+        usual = error_of(rows, Type[name], ones, path)
+        assert error_of(rows, Type[name], importance, path) < 1.05 * usual, path
+
+
+@on_x86
+@pytest.mark.parametrize("importance", [None, np.linspace(1, 9, 512, dtype=np.float32)])
+def test_iq3_s_with_groups_of_zeros_is_the_same_without_the_extension(importance):
+    random = np.random.default_rng(0)
+    groups = random.normal(size=(64 * 16, 32)) * (random.random((64 * 16, 1)) < 0.4)
+    rows = np.float32(groups).reshape(64, 512)
+    paths = paths_of("IQ3_S")
+    assert (
+        len({kernels.encode(rows, Type.F32, Type.IQ3_S, importance, p).data.hex() for p in paths})
+        == 1
+    )
+
+
+@on_x86
+@pytest.mark.parametrize("name", ["F32", "F16", "BF16", *QUANTISED])
+def test_the_recorded_answers_are_ggmls_and_every_path_gives_them(name):
+    def by_ggml(rows, source, importance):
+        return judges.ggml_quantized(widened(rows), Type[name], importance)
+
+    assert known_answers.GGML_CHECKSUMS[name] == known_answers.checksum(by_ggml, Type[name])
+    assert all(kernels._encodes_as_ggml(path, Type[name]) for path in _kernels.paths())
+
+
+@pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.name)
+def test_every_path_rounds_alike(kind):
+    alphabet, paths = FORMATS[kind].alphabet.for_kernel, _kernels.paths()
+    assert all(kernels._rounds_alike(path, paths[-1], alphabet) for path in paths)
+
+
+@pytest.fixture
+def with_a_faulty_path(monkeypatch):
+    """Offers a first path that gets its last lane wrong, before the paths that are given."""
+    real = _kernels.paths()[0]
+
+    def encode(path, rows, source, encoded, *rest):
+        _kernels.encode(real if path == "faulty" else path, rows, source, encoded, *rest)
+        if path == "faulty":
+            encoded.reshape(len(rows), -1)[15::16, -1] ^= 1
+
+    def round_group(path, *arguments):
+        _kernels.round_group(real if path == "faulty" else path, *arguments)
+        if path == "faulty":
+            arguments[-2][:, 15::16] = 0
+
+    def offer(*others):
+        changed = {"encode": encode, "round_group": round_group}
+        faulty = SimpleNamespace(
+            **vars(_kernels) | changed | {"paths": lambda: ("faulty", *others)}
+        )
+        monkeypatch.setattr(kernels, "_kernels", faulty)
+
+    return offer
+
+
+@on_x86
+@pytest.mark.parametrize("name", ["F16", "Q4_K", "IQ3_S"])
+@pytest.mark.parametrize("others", [_kernels.paths(), ()], ids=["next path", "ggml"])
+def test_a_path_that_differs_from_ggml_is_passed_over(with_a_faulty_path, name, others):
+    rows, kind = np.random.default_rng(0).normal(size=(16, 256)).astype(np.float32), Type[name]
+    with_a_faulty_path(*others)
+    encoded = kernels.encode(rows, Type.F32, kind)
+    assert encoded.tobytes() == judges.ggml_quantized(rows, kind).tobytes()
+    assert kernels.path_for(Type.F32, kind) == (*others, kernels.GGML)[0]
+
+
+@pytest.mark.parametrize("name", ["Q4_K", "IQ4_XS", "IQ3_S", "IQ2_XS"])
+def test_a_path_that_rounds_differently_is_passed_over(with_a_faulty_path, name):
+    targets = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32) * 9
+    ones = np.ones((32, 32), np.float32)
+    scales = ones[0, :16][None]
+    arguments = (
+        FORMATS[Type[name]].alphabet.for_kernel,
+        targets,
+        0 * ones,
+        ones[0],
+        scales,
+        0 * scales,
+    )
+    expected = kernels.round_group(*arguments)[0]
+    with_a_faulty_path(*_kernels.paths())
+    assert (kernels.round_group(*arguments)[0] == expected).all()
