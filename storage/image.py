@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import struct
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from .disk.input import LocalFile
 MAX_BYTES = 20_000_000
 MAX_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_COMPRESSED_METADATA = (b"zTXt", b"iTXt", b"iCCP")
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 
 
@@ -69,7 +72,24 @@ def decode_image(data: bytes) -> Pixels:
     except Image.UnidentifiedImageError:
         raise InputError("An image is damaged, or is not a PNG, JPEG, WebP or GIF.") from None
     except Exception as error:  # Pillow's decoders raise many kinds
+        # It refuses metadata that inflates past 1 MB, and that limit is the whole process's.
+        if len(bare := _without_compressed_metadata(data)) < len(data):
+            return decode_image(bare)
         raise InputError(f"An image is damaged: {error}.") from None
+
+
+def _without_compressed_metadata(data: bytes) -> bytes:
+    """Remove a PNG's texts and colour profile, which its pixels do not need."""
+    if not data.startswith(_PNG_SIGNATURE):
+        return data
+    kept, start = bytearray(_PNG_SIGNATURE), len(_PNG_SIGNATURE)
+    while start + 8 <= len(data):
+        size, kind = struct.unpack_from(">I4s", data, start)
+        end = start + size + 12  # with its size, its kind and its checksum
+        if kind not in _COMPRESSED_METADATA:
+            kept += data[start:end]
+        start = end
+    return bytes(kept + data[start:])
 
 
 def _require_size(size: int) -> None:

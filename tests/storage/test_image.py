@@ -3,9 +3,9 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, InputError
 from glmtool.storage.image import MAX_BYTES, decode_image, image_bytes
 from tests.support.seeing import drawing, encoded, url
 
@@ -53,3 +53,16 @@ def png_that_claims(width, height):
 def test_refusals_name_their_cause(given, cause):
     with pytest.raises(GlmtoolError, match=cause):
         decode_image(image_bytes(given))
+
+
+@pytest.mark.parametrize("kind", ["zTXt", "iTXt", "iCCP"])
+def test_large_metadata_is_no_damage(kind):
+    text, info = "x" * 1_200_000, PngImagePlugin.PngInfo()
+    if kind != "iCCP":
+        (info.add_text if kind == "zTXt" else info.add_itxt)("workflow", text, zip=True)
+    (exif := Image.Exif())[0x0112] = 6
+    profile = text.encode() if kind == "iCCP" else None
+    data = encoded(drawing(), pnginfo=info, icc_profile=profile, exif=exif)
+    assert decode_image(data) == decode_image(encoded(drawing(), exif=exif))
+    with pytest.raises(InputError):
+        decode_image(data[:-200])
