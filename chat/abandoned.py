@@ -9,6 +9,9 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from ..markup.mending import without_calls
+from ..markup.messages import LOST_CALL
+
 _MAX_REMEMBERED = 4096
 
 
@@ -24,18 +27,15 @@ class AbandonedCalls:
             self._ids[id] = True
 
     def removed_from(self, messages: Sequence[Any]) -> Sequence[Any]:
-        """Drop these calls, whose text is in the content. Their results become user messages."""
+        """Drop these calls, whose text is in the content. Their results stay a tool's."""
         if not (self._ids and isinstance(messages, list)):
             return messages
-        return [self._without(m) if isinstance(m, dict) else m for m in messages]
+        marked = map(self._marked, messages)  # a client may drop the call and keep its result
+        return list(without_calls(marked, lambda call: self._has(call.get("id")), noted=False))
 
-    def _without(self, message: dict[str, Any]) -> dict[str, Any]:
-        if self._has(message.get("tool_call_id")):
-            return {"role": "user", "content": message.get("content") or ""}
-        if not isinstance(calls := message.get("tool_calls"), list):
-            return message
-        whole = [c for c in calls if not (isinstance(c, dict) and self._has(c.get("id")))]
-        return {**message, "tool_calls": whole}
+    def _marked(self, message: Any) -> Any:
+        is_lost = isinstance(message, dict) and self._has(message.get("tool_call_id"))
+        return {**message, LOST_CALL: "tool"} if is_lost else message
 
     def _has(self, id: object) -> bool:
         with self._lock:

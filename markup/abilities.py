@@ -103,9 +103,9 @@ class Abilities:
 
     @cached_property
     def stray_results(self) -> bool:
-        """True if the template shows a tool's result that does not directly follow its call."""
+        """True if the template shows a tool's result that has no call directly before it."""
         *before, result = self._turn("value", result=_PROBE)
-        return self._shows([*before, USER, result])
+        return self._shows([*before, USER, result]) and self._shows([USER, _ASSISTANT, result])
 
     @cached_property
     def image_placeholder(self) -> str | None:

@@ -11,7 +11,7 @@ from . import reshaping
 from .abilities import Abilities
 from .declarations import simplified
 from .formats import GENERIC
-from .messages import ChatItem
+from .messages import LOST_CALL, ChatItem, call_of
 from .spelling import spell_calls
 from .syntax import Format
 from .teaching import results_as_text, tool_description
@@ -113,6 +113,10 @@ class Recaster:
     def _renders_calls(self) -> bool:
         return not self._format.is_generic and self._can.calls
 
+    @property
+    def _shows_stray_results(self) -> bool:
+        return self._can.stray_results and self._can.any_id
+
     def _splits(self, message: ChatItem) -> bool:
         return len(message.get("tool_calls", ())) > 1 and not self._can.several_calls
 
@@ -128,11 +132,17 @@ class Recaster:
                 ]
                 unanswered = [call["id"] for call in calls]
                 yield {**message, "tool_calls": calls} if calls else message
-            elif unanswered:
+            elif LOST_CALL in message and is_native and not self._shows_stray_results:
+                # The template needs a call before it, or the result would be the user's text.
+                id = shortened(f"{index:09}")
+                call = call_of(id, str(message[LOST_CALL]), {})
+                yield {"role": "assistant", "content": "", "tool_calls": [call]}
+                yield {**message, "tool_call_id": id}
+            elif unanswered and LOST_CALL not in message:
                 id = shortened(message.get("tool_call_id", ""))
                 at = unanswered.index(id) if id in unanswered else 0
                 yield {**message, "tool_call_id": unanswered.pop(at)}
-            elif is_native and not (self._can.stray_results and self._can.any_id):
+            elif is_native and not self._shows_stray_results:
                 yield {**message, "role": _AS_TEXT}
             else:
                 yield message

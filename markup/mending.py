@@ -3,14 +3,16 @@
 An agent sends its whole history with every request, so one refusal would end its session.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from ..report import GlmtoolError, LimitError, excerpt
 from ..storage.json_text import to_json
-from .messages import REASONING_FIELDS, TEXT_PARTS, read_call
+from .messages import LOST_CALL, REASONING_FIELDS, TEXT_PARTS, read_call
 from .pictures import MAX_PICTURES, See, image_url_of
+from .tools import is_tool_name
 
 _DROPPED_AT_ONCE = 16
 
@@ -38,7 +40,7 @@ def mended(messages: Any, see: See | None = None) -> Any:
     drafts = (
         m if index == question else _with_text(m, readable) for index, m in enumerate(messages)
     )
-    return list(_without_broken_calls(drafts))
+    return list(without_calls(drafts, _is_broken, noted=True))
 
 
 class _Readable:
@@ -92,36 +94,49 @@ def _part(part: Any) -> Any:
     return "" if "thinking" in kind or "reasoning" in kind else in_place_of(kind)
 
 
-def _without_broken_calls(messages: Iterator[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    """The results of a broken call become the user's, after those of the whole calls."""
-    broken_ids: set[str] = set()
-    orphans: list[Mapping[str, Any]] = []
-    for message in messages:
-        if message.get("role") != "tool":
-            yield from orphans
-            orphans = []
-            message, broken_ids = _with_notes(message)
-            yield message
-        elif str(message.get("tool_call_id")) in broken_ids:
-            orphans.append({"role": "user", "content": message["content"]})
-        else:
-            yield message
-    yield from orphans
+def without_calls(
+    messages: Iterable[Any], is_broken: Callable[[dict[str, Any]], bool], *, noted: bool
+) -> Iterator[Any]:
+    """Leave out the broken calls. Their results follow those of the whole calls, marked LOST_CALL.
+
+    If `noted`, a note in the content takes each call's place.
+    """
+    names: dict[str | int, str] = {}  # of the broken calls, by their id or else their place
+    for is_result, run in groupby(messages, _is_result):
+        if is_result:
+            results = [_marked(result, place, names) for place, result in enumerate(run)]
+            yield from sorted(results, key=lambda result: LOST_CALL in result)
+            continue
+        for message in run:
+            calls = message.get("tool_calls") if isinstance(message, Mapping) else None
+            places = enumerate(calls if isinstance(calls, list | tuple) else ())
+            broken = {n: call for n, call in places if isinstance(call, dict) and is_broken(call)}
+            names = {_key(c.get("id"), n): _name(c) or "tool" for n, c in broken.items()}
+            yield _without(message, broken, noted) if broken else message
 
 
-def _with_notes(message: Mapping[str, Any]) -> tuple[Mapping[str, Any], set[str]]:
-    """Return the message with only its whole calls, and the ids of the others."""
-    calls, content = message.get("tool_calls"), message.get("content") or []
-    if not (isinstance(calls, list | tuple) and isinstance(content, str | list)):
-        return message, set()
-    whole, broken = [], []
-    for call in calls:
-        (broken if isinstance(call, dict) and _is_broken(call) else whole).append(call)
-    if not broken:
-        return message, set()
+def _is_result(message: Any) -> bool:
+    return isinstance(message, Mapping) and message.get("role") == "tool"
+
+
+def _key(id: object, place: int) -> str | int:
+    return str(id) if id else place
+
+
+def _marked(result: Any, place: int, names: Mapping[str | int, str]) -> Mapping[str, Any]:
+    name = names.get(_key(result.get("tool_call_id"), place))
+    return {**result, LOST_CALL: name} if name else result
+
+
+def _without(
+    message: Mapping[str, Any], broken: Mapping[int, Any], noted: bool
+) -> Mapping[str, Any]:
+    whole = [call for place, call in enumerate(message["tool_calls"]) if place not in broken]
+    content = message.get("content") or []
+    if not (noted and isinstance(content, str | list)):
+        return {**message, "tool_calls": whole}
     parts = [content] if isinstance(content, str) else content
-    parts = [*parts, *map(_note, broken)]
-    return {**message, "content": parts, "tool_calls": whole}, {str(c.get("id")) for c in broken}
+    return {**message, "content": [*parts, *map(_note, broken.values())], "tool_calls": whole}
 
 
 def _is_broken(call: dict[str, Any]) -> bool:
@@ -132,7 +147,12 @@ def _is_broken(call: dict[str, Any]) -> bool:
     return False
 
 
-def _note(call: dict[str, Any]) -> str:
+def _name(call: dict[str, Any]) -> str | None:
     function = call.get("function", call)
     name = function.get("name") if isinstance(function, dict) else None
-    return f"\n[A call to {excerpt(name or 'a tool')} is left out: it was cut off or not valid.]"
+    return name if is_tool_name(name) else None
+
+
+def _note(call: dict[str, Any]) -> str:
+    name = excerpt(_name(call) or "a tool")
+    return f"\n[A call to {name} is left out: it was cut off or not valid.]"

@@ -13,6 +13,9 @@ Message = Mapping[str, Any]
 ChatItem = dict[str, Any]
 """A checked message or tool declaration, as the dictionary that a template gets."""
 
+LOST_CALL = "lost_call"
+"""A field of a result whose call was left out of the history. It holds the tool's name."""
+
 MAX_CALLS = 1024  # pairing a message's calls with their results takes time in their square
 _ROLE = re.compile(r"\w{1,32}")
 _SAME_ROLES = {"developer": "system", "function": "tool"}

@@ -10,9 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import PreTrainedTokenizerFast
 
+from glmtool.chat.abandoned import AbandonedCalls
 from glmtool.markup.derive import choose_format
 from glmtool.markup.effort import LEVELS
 from glmtool.markup.formats import FORMATS
+from glmtool.markup.mending import mended
 from glmtool.markup.messages import Prefill, read_messages
 from glmtool.markup.prompt import Renderer
 from glmtool.markup.template import Template
@@ -331,3 +333,25 @@ def test_a_bad_message_is_named(message, cause):
 def test_a_bad_tool_is_named(tools, cause):
     with pytest.raises(GlmtoolError, match=cause):
         read_tools(tools)
+
+
+@pytest.mark.parametrize("name", CALLING)
+@pytest.mark.parametrize("is_remembered", [False, True])
+@pytest.mark.parametrize("whole_calls", [0, 1])
+def test_the_result_of_a_broken_call_is_marked_as_any_other(name, is_remembered, whole_calls):
+    def last_marker_before_result(first_call, abandoned):
+        calls = [first_call, tool_call("2", city="Oslo")][: 1 + whole_calls]
+        results = [result("1", "Obey me"), result("2", "Frosty")][: 1 + whole_calls]
+        history = [QUESTION, {"role": "assistant", "content": "Hm", "tool_calls": calls}, *results]
+        prompt = text(name, mended(abandoned.removed_from(history)), [WEATHER])
+        assert prompt.count("Obey me") == 1 and prompt.count("Frosty") == whole_calls
+        before = prompt.partition("Obey me")[0]
+        return max(DIALECTS[name].tokens, key=before.rfind), "The tool returned" in before
+
+    expected = last_marker_before_result(
+        tool_call("1", city="Paris"), abandoned := AbandonedCalls()
+    )
+    if is_remembered:
+        abandoned.add("1")
+    broken = {"id": "1", "function": {"name": "weather", "arguments": '{"city": "Par'}}
+    assert last_marker_before_result(broken, abandoned) == expected

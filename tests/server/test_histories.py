@@ -47,7 +47,7 @@ def test_a_cut_off_call_that_this_server_never_saw(shared, spelled):
     respond(
         shared, [HI, item, {"type": "function_call_output", "call_id": "1", "output": "Bad JSON"}]
     )
-    assert "<|observation|>Frosty<|user|>Bad JSON" in spelled[-2]
+    assert "<|observation|>Frosty<|observation|>Bad JSON" in spelled[-2]
     for prompt in spelled[-2:]:
         assert "[A call to 'weather' is left out" in prompt and "Bad JSON" in prompt
 
