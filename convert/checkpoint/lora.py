@@ -10,7 +10,8 @@ from ...storage.tensor import LazyTensor
 from .config import Config
 from .dequantise import lazy_tensors
 from .lora_config import MERGE_WITH_PEFT
-from .lora_experts import find_parameter, is_grouped, split_by_expert
+from .lora_experts import count_experts, find_parameter, split_by_expert
+from .lora_layout import is_grouped
 from .lora_update import LoraUpdate
 from .names import Renames, plain_name
 from .shards import ADAPTER_FILES, find_tensors
@@ -88,6 +89,7 @@ def _updates(
 ) -> Iterator[tuple[str, LoraUpdate]]:
     """Yields each update with the name of its weight, and removes its factors from `parts`."""
     pairs = [(n.removesuffix(end), end) for n in parts for end in _FACTORS if n.endswith(end)]
+    stacks: dict[tuple[str, int], dict[str, LoraUpdate]] = {}
     for module, ending in pairs:
         a, b = parts.pop(module + ending), parts.pop(module + _FACTORS[ending], None)
         if not (b and a.weights and len(a.shape) == 2 and b.shape[1:] == a.shape[:1]):
@@ -105,10 +107,14 @@ def _updates(
             magnitude=None if transposed or is_stack else parts.pop(magnitude, None),
         )
         if is_stack:
-            grouped = is_grouped(config, parameter, base_config.get("model_type"))
-            yield from split_by_expert(update, base, target, parameter, grouped)
+            stacks.setdefault((parameter, count_experts(a, base, target)), {})[target] = update
         else:
             yield f"{target}.weight", update
+    for (parameter, experts), layers in stacks.items():
+        factors = [update.b for update in layers.values()]
+        grouped = is_grouped(config, parameter, base_config.get("model_type"), factors, experts)
+        for target, update in layers.items():
+            yield from split_by_expert(update, base, target, parameter, grouped)
 
 
 def _alpha(config: Config, module: str, parameter: str) -> float:

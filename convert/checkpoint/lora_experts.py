@@ -1,7 +1,6 @@
 """LoRA on stacked experts, where one pair of factors holds the updates of a whole layer's experts.
 
-A's rows are one expert's after another. PEFT interleaves the experts in B's columns, and Unsloth
-before 2026.9.6 grouped them as in A. The shapes are the same, so only the config tells which.
+A's rows are one expert's after another. lora_layout.py tells the order of B's columns.
 """
 
 import re
@@ -9,20 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 
-from ...report import InputError, NeedsOptionError, UnsupportedError, excerpt
+from ...report import NeedsOptionError, UnsupportedError
 from ...storage.tensor import LazyTensor
 from .config import Config
 from .lora_config import MERGE_WITH_PEFT
 from .lora_update import LoraUpdate
 from .stacked import PARTS
 
-_LAYOUT, _DETAIL = "lora_B_layout", "unsloth_fused_expert_lora"
-_INTERLEAVED, _GROUPED = "rank_major", "grouped_by_expert"
-_SET_LAYOUT = (
-    f'Set {_LAYOUT} to "{_INTERLEAVED}" if it was trained in PEFT\'s order, or to "{_GROUPED}".'
-)
-# Unsloth trained these with code of its own before it recorded the layout. The list cannot grow.
-_GROUPED_BY_OLD_UNSLOTH = ("glm4_moe", "glm4_moe_lite")
 _FIRST_UNTRANSPOSED_PEFT = (0, 19, 1)
 
 
@@ -48,46 +40,20 @@ def find_parameter(
     return parameters[flipped if transposed else shape], transposed
 
 
-def is_grouped(config: Config, parameter: str, model_type: object) -> bool:
-    """True if each expert's columns of B are side by side, and False if they are interleaved."""
-    origin = config.section("auto_mapping")
-    # Unsloth also records the layout in auto_mapping, in case its later edit of the file fails.
-    layouts = _stated_layouts(config, parameter) or _stated_layouts(origin, parameter)
-    if len(layouts) > 1:
-        cause = f"{config.where} gives {parameter} two different values of {_LAYOUT}."
-        raise InputError(cause, "Keep only the one that it was trained with.")
-    if layouts:
-        return layouts == {_GROUPED}
-    is_old_unsloth = bool(origin.get("unsloth_fixed") or config.get("unsloth_fixed"))
-    if is_old_unsloth and model_type not in _GROUPED_BY_OLD_UNSLOTH:
-        raise UnsupportedError(
-            f"{config.where} is from Unsloth and has no {_LAYOUT}, so the order of the experts in "
-            f"lora_B is unknown for a model of type {excerpt(model_type)}.",
-            _SET_LAYOUT,
-        )
-    return is_old_unsloth
-
-
-def _stated_layouts(record: Config, parameter: str) -> set[str]:
-    detail = record.section(_DETAIL)
-    if detail.get("lora_A_layout", _GROUPED) != _GROUPED:
-        raise detail.unsupported("lora_A_layout", f"only {_GROUPED} is known")
-    places = (record, detail, detail.section("parameters").section(parameter))
-    for place in places:
-        if place.get(_LAYOUT) not in (None, _INTERLEAVED, _GROUPED):
-            raise place.unsupported(_LAYOUT, f"only {_INTERLEAVED} and {_GROUPED} are known")
-    return {place.get(_LAYOUT) for place in places} - {None}
+def count_experts(a: LazyTensor, base: Mapping[str, LazyTensor], experts: str) -> int:
+    """Count the base's experts in one layer. The factor must have the same rank for each."""
+    total = next(n for n in count() if f"{experts}.{n}.down_proj.weight" not in base)
+    if a.shape[0] % total:
+        raise NeedsOptionError(f"{a.origin} is not for {total} experts.", "Check --base.")
+    return total
 
 
 def split_by_expert(
     update: LoraUpdate, base: Mapping[str, LazyTensor], experts: str, parameter: str, grouped: bool
 ) -> Iterator[tuple[str, LoraUpdate]]:
     """Yields the update of each matrix of each expert, with the name of its weight."""
-    total = next(n for n in count() if f"{experts}.{n}.down_proj.weight" not in base)
-    rank, remainder = divmod(update.a.shape[0], total)
-    if remainder:
-        raise NeedsOptionError(f"{update.a.origin} is not for {total} experts.", "Check --base.")
-    parts = PARTS[parameter]
+    total = count_experts(update.a, base, experts)
+    rank, parts = update.rank // total, PARTS[parameter]
     height = (update.a.shape[1] if update.transposed else update.b.shape[0]) // len(parts)
     for expert in range(total):
         ranks = slice(expert * rank, (expert + 1) * rank) if grouped else slice(expert, None, total)

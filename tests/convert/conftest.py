@@ -1,6 +1,7 @@
 import pytest
 
 from glmtool.convert import stream
+from tests.support.files import edit_json
 
 
 @pytest.fixture
@@ -30,6 +31,8 @@ def train(tmp_path):
             if parameter.requires_grad:
                 parameter.data += torch.randn_like(parameter) * 0.1
         model.save_pretrained(tmp_path / "adapter", safe_serialization=safe)
+        # Random factors, unlike trained ones, do not show how stacked experts are laid out.
+        edit_json(tmp_path / "adapter" / "adapter_config.json", lora_B_layout="rank_major")
         return model
 
     return make

@@ -7,11 +7,12 @@ import shutil
 import numpy as np
 import peft
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from glmtool.convert import cached_conversion, convert
 from glmtool.convert.checkpoint.lora_config import read_adapter_config
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, NeedsOptionError
 from glmtool.storage.source import Folder
 from tests.support import judges, reference, tiny_vocab
 from tests.support.files import edit_json, write_json
@@ -83,8 +84,8 @@ def weights(path):
     return np.concatenate([tensor.data.ravel() for tensor in judges.tensors(path).values()])
 
 
-def grouped(a, b):
-    return a, b.unflatten(1, (RANK, -1)).mT.flatten(1)
+def grouped(a, b, rank=RANK):
+    return a, b.unflatten(1, (rank, -1)).mT.flatten(1)
 
 
 def only_down_grouped(a, b):
@@ -104,10 +105,10 @@ def detail(**layouts):
 
 @pytest.fixture
 def train_experts(train):
-    def make(case="4.7-flash", width=EXPERT_WIDTH):
+    def make(case="4.7-flash", width=EXPERT_WIDTH, rank=RANK):
         targets = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
         base = {"moe_intermediate_size": width}
-        return train(case, base=base, r=RANK, target_modules=[], target_parameters=targets)
+        return train(case, base=base, r=rank, target_modules=[], target_parameters=targets)
 
     return make
 
@@ -125,13 +126,13 @@ def test_expert_factors_are_read_as_their_writer_laid_them_out(train_experts, tm
         (only_down_grouped, UNSLOTH | detail(down_proj=GROUPED, gate_up_proj="rank_major")),
         (lambda *pair: pair, UNSLOTH | {"lora_B_layout": "rank_major"}),
         (lambda *pair: pair, stamped),
-        (transposed, {"peft_version": "0.18.1"}),
+        (transposed, {"peft_version": "0.18.1", "lora_B_layout": "rank_major"}),
         (lambda *pair: grouped(*transposed(*pair)), UNSLOTH | {"peft_version": "0.18.1"}),
     ]
     for number, (change, settings) in enumerate(writers):
         folder = shutil.copytree(tmp_path / "adapter", tmp_path / str(number))
         rewrite_expert_factors(folder, change)
-        edit_json(folder / "adapter_config.json", **settings)
+        edit_json(folder / "adapter_config.json", **{"lora_B_layout": None} | settings)
         found = weights(convert(folder, outtype="f32").files[0].path)
         assert np.allclose(found, expected, atol=1e-6), settings
 
@@ -139,25 +140,61 @@ def test_expert_factors_are_read_as_their_writer_laid_them_out(train_experts, tm
 def test_an_unknown_or_ambiguous_expert_layout_is_refused(train_experts, tmp_path):
     train_experts("5")
     file = tmp_path / "adapter" / "adapter_config.json"
+    edit_json(file, "lora_B_layout")
     original = json.loads(file.read_text())
     for settings, cause in [
         ({"lora_B_layout": "diagonal"}, "lora_B_layout in .* is 'diagonal'"),
         ({"lora_B_layout": [GROUPED]}, "lora_B_layout in .* is \\["),
-        (detail(down_proj="mixed"), "lora_B_layout in down_proj .* is 'mixed'"),
+        (
+            detail(down_proj="mixed", gate_up_proj=GROUPED),
+            "in down_proj .* is 'mixed'",
+        ),
         ({"unsloth_fused_expert_lora": {"lora_A_layout": "rank_major"}}, "lora_A_layout in"),
         ({"lora_B_layout": GROUPED} | detail(down_proj="rank_major"), "two different values"),
-        (UNSLOTH, "from Unsloth and has no lora_B_layout.*glm_moe_dsa"),
+        (UNSLOTH, "has no lora_B_layout"),
     ]:
         write_json(file, original | settings)
         with pytest.raises(GlmtoolError, match=cause):
             convert(tmp_path / "adapter")
 
 
+def test_an_unstated_layout_that_the_factors_do_not_show_is_refused(train_experts, tmp_path):
+    train_experts()
+    edit_json(tmp_path / "adapter" / "adapter_config.json", "lora_B_layout")
+    with pytest.raises(NeedsOptionError, match="lora_B_layout"):
+        convert(tmp_path / "adapter")
+
+
+def test_an_unstated_layout_is_detected_in_trained_factors(train_experts, tmp_path):
+    model = train_experts(rank=12)
+    trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
+    for name, factor in trained.items():
+        if ".lora_B." in name:
+            factor.data.zero_()  # as training begins
+    optimizer = torch.optim.AdamW(trained.values(), lr=1e-3)
+    tokens = torch.randint(300, (4, 32), generator=torch.Generator().manual_seed(0))
+    for _ in range(8):
+        optimizer.zero_grad()
+        model(input_ids=tokens, labels=tokens).loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder := tmp_path / "adapter")
+    assert reference.error(folder, model.merge_and_unload()) < 1e-4
+    expected = weights(folder / "model.gguf")
+
+    edit_json(folder / "adapter_config.json", **UNSLOTH)  # which suggests the other order
+    with pytest.raises(NeedsOptionError, match="lora_B_layout"):
+        convert(folder)
+    edit_json(folder / "adapter_config.json", "auto_mapping")
+    rewrite_expert_factors(folder, lambda a, b: grouped(a, b, 12))
+    assert np.allclose(weights(convert(folder, outtype="f32").files[0].path), expected, atol=1e-6)
+
+
 def test_square_expert_factors_from_unsloth_on_peft_0_19_1(train_experts, tmp_path):
     merged = train_experts(width=32).merge_and_unload()
     assert merged.config.hidden_size == 2 * 32
     rewrite_expert_factors(tmp_path / "adapter", grouped)
-    edit_json(tmp_path / "adapter" / "adapter_config.json", peft_version="0.19.1", **UNSLOTH)
+    file = tmp_path / "adapter" / "adapter_config.json"
+    edit_json(file, "lora_B_layout", peft_version="0.19.1", **UNSLOTH)
     assert reference.error(tmp_path / "adapter", merged) < 1e-4
 
 
