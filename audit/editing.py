@@ -24,6 +24,7 @@ from ..storage.gguf.header import SCALAR_CODES, Typed
 from ..storage.gguf.names import LAYOUT_KEYS
 from ..storage.gguf.reader import damaged
 from .checking import Checker
+from .findings import Finding
 from .inspection import no_such_key, open_described
 from .rewriting import rewrite
 from .values import Change, changes_between
@@ -71,7 +72,11 @@ def edit_file(
         stops = [*stored_stops(model.header, model.vocab), *added]
         model.apply(stop_changes(stops, model.vocab, model.templates.values(), reporter))
     changes = tuple(changes_between(before, model.header.metadata))
-    _warn_of_new_faults(Checker(RuleOptions(), reporter), model)
+    for finding in _new_findings(Checker(RuleOptions(), reporter), model):
+        cause = f"The edit brings a fault, {finding.id}: {finding.evidence}"
+        if finding.severity == "error" and not (destination.force or destination.dry_run):
+            raise OptionError(cause, "To write it all the same, pass --force.")
+        reporter.warning(cause)
     if destination.dry_run or not (changes or destination.output is not None):
         return Edit(changes, ())
     written = rewrite(
@@ -87,12 +92,12 @@ def _replace_template(model: ModelFile, path: Path) -> None:
     model.apply(model.template_changes({Keys.Tokenizer.CHAT_TEMPLATE: source}))
 
 
-def _warn_of_new_faults(checker: Checker, model: ModelFile) -> None:
-    if findings := checker.examine(model).findings:
-        unedited = ModelFile(model.shards, model.gap)
-        known = {finding.id for finding in checker.examine(unedited).findings}
-        for finding in (finding for finding in findings if finding.id not in known):
-            checker.reporter.warning(f"The edit brings a fault, {finding.id}: {finding.evidence}")
+def _new_findings(checker: Checker, model: ModelFile) -> list[Finding]:
+    if not (findings := checker.examine(model).findings):
+        return []
+    unedited = ModelFile(model.shards, model.gap)
+    known = {finding.id for finding in checker.examine(unedited).findings}
+    return [finding for finding in findings if finding.id not in known]
 
 
 def _typed(key: str, value: Any, old: Typed | None) -> Typed:

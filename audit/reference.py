@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from gguf import Keys
 
 from ..convert.checkpoint.checkpoint import Checkpoint
+from ..convert.checkpoint.completeness import find_gaps
 from ..convert.families.parts.decoder import MAX_VOCAB
 from ..convert.general import template_metadata
 from ..convert.model import read_model
@@ -57,6 +58,8 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
     templates = template_metadata(checkpoint.templates())
     reference = Reference(checkpoint=checkpoint, templates=templates)
     quiet, appended, unchecked = Quiet(), (), reference.unchecked
+    if files := [gap.source.describe(gap.file) for gap in find_gaps(checkpoint)]:
+        unchecked.append(f"anything in {', '.join(files)}, which the cache lacks.")
     try:
         # An adapter changes no setting, and reading one would need its base's weights.
         model = read_model(

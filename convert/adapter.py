@@ -27,7 +27,7 @@ from .families import find_family
 from .families.parts.transforms import stack
 from .general import ModelName, identity_metadata
 from .model import text_config
-from .overrides import read_overrides, with_corrections
+from .overrides import gives_licence, read_overrides, with_corrections
 
 
 class _Tracer(PlaceholderWeights):
@@ -82,7 +82,9 @@ def read_adapter(
     tracer = _Tracer(updates)
     adapted = {name: each for name, each in family.tensors(config, tracer) if each.all_extents}
     require_applied(source.location, family.architecture, adapted, is_tied)
-    name, card = ModelName.parse(source.name, None), read_card(source, reporter)
+    overrides = options.metadata and read_overrides(options.metadata)
+    name = ModelName.parse(source.name, None)
+    card = read_card(source, reporter, needs_licence=not gives_licence(overrides))
     card |= {"base_model": [base_id]} if (base_id := checkpoint.model.repo_id) else {}
     metadata: Metadata = {
         Keys.General.ARCHITECTURE: family.architecture,
@@ -94,9 +96,7 @@ def read_adapter(
     }
     return ModelContent(
         architecture=family.architecture,
-        metadata=with_corrections(
-            metadata, options.metadata and read_overrides(options.metadata), options.model_name
-        ),
+        metadata=with_corrections(metadata, overrides, options.model_name),
         tensors=dict(pair for each in adapted.items() for pair in _factors(*each, tracer.updates)),
         file_name=lambda kind: name.file_name(f"{kind}-LoRA"),
         fingerprint=" ".join(each.fingerprint() for each in checkpoint.sources),

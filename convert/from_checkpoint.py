@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gguf import Keys
 
-from ..eog import StopToken, find_stop_tokens, stop_metadata
+from ..eog import StopToken, find_stop_tokens, require_end_of_turn, stop_metadata
 from ..markup.template import Template
 from ..markup.template_files import read_template_file
 from ..options.convert import ContentOptions
@@ -17,11 +17,12 @@ from ..storage.tensor import LazyTensor
 from ..vocab import Vocab, has_tokenizer, read_vocab
 from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
+from .checkpoint.completeness import require_complete
 from .checkpoint.templates import DEFAULT
 from .content import ModelContent
 from .general import ModelName, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
-from .overrides import read_overrides, with_corrections
+from .overrides import gives_licence, read_overrides, with_corrections
 
 
 def read_checkpoint(
@@ -30,7 +31,10 @@ def read_checkpoint(
     """With `read_ahead`, the disk fetches the first tensors while the vocabulary is read."""
     chosen = options.chat_template and read_template_file(options.chat_template)
     overrides = options.metadata and read_overrides(options.metadata)
+    has_licence = gives_licence(overrides)
     model = read_model(checkpoint, options, reporter)
+    require_complete(checkpoint, options, has_licence)
+    card = read_card(checkpoint.source, reporter, needs_licence=not has_licence)
     with reading_ahead(model.tensors.values() if read_ahead else ()):
         vocab = read_vocab(
             checkpoint.tokenizer,
@@ -50,7 +54,7 @@ def read_checkpoint(
     name = ModelName.parse(source.name, size_label(model.tensors))
     metadata: Metadata = {
         Keys.General.ARCHITECTURE: model.architecture,
-        **identity_metadata(name, source.repo_id, read_card(source, reporter)),
+        **identity_metadata(name, source.repo_id, card),
         **sampling_metadata(checkpoint.generation_config(), reporter),
         **model.metadata,
         **vocab.metadata(),
@@ -89,6 +93,8 @@ def _find_stops(
     template = Template(jinja, origin, vocab.control, vocab.role_spellings) if jinja else None
     if template and options.chat_template:  # a chosen template must render; the model's need not
         template.text([{"role": "user", "content": "Hello"}])
+    if template and not options.eog:
+        require_end_of_turn(template)
     configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
     stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)
     if not stops:

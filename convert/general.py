@@ -146,6 +146,9 @@ def sampling_metadata(generation: Config, reporter: Reporter) -> Metadata:
             reporter.warning(
                 f"{generation.invalid(setting.field, setting.expected)} It is left out."
             )
+    # Publishers who state a temperature often leave do_sample out, so only a stated false counts.
+    if not generation.flag("do_sample", True):
+        metadata[_General.SAMPLING_TEMP] = Typed(_FLOAT, 0.0)
     return metadata
 
 

@@ -71,6 +71,11 @@ def _unquoted(key: str, value: Any) -> Any:
     return value
 
 
+def gives_licence(overrides: Config | None) -> bool:
+    """True if the corrections state the licence, or with a null that there is none."""
+    return overrides is not None and Keys.General.LICENSE in overrides.values
+
+
 def with_corrections(metadata: Metadata, overrides: Config | None, name: str | None) -> Metadata:
     metadata = _apply_overrides(metadata, overrides) if overrides else metadata
     return metadata | ({Keys.General.NAME: name} if name else {})

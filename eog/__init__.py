@@ -4,8 +4,14 @@ rules.py finds a model's stop tokens, slots.py stores them in a GGUF, upstream.p
 llama.cpp makes of that, and review.py judges the stop tokens that a GGUF already has.
 """
 
-from .rules import StopToken, find_stop_tokens
+from .rules import StopToken, find_stop_tokens, require_end_of_turn
 from .slots import stop_metadata
 from .upstream import llama_cpp_stops
 
-__all__ = ["StopToken", "find_stop_tokens", "llama_cpp_stops", "stop_metadata"]
+__all__ = [
+    "StopToken",
+    "find_stop_tokens",
+    "llama_cpp_stops",
+    "require_end_of_turn",
+    "stop_metadata",
+]

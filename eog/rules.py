@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..markup.template import Template, TemplateError
-from ..report import InputError, OptionError, Quiet, Reporter, excerpt
+from ..report import InputError, NeedsOptionError, OptionError, Quiet, Reporter, excerpt
 from ..vocab import Vocab
 from . import glm
 from .probes import inside_turn, turn_enders
@@ -38,13 +38,24 @@ def find_stop_tokens(
     found = [*(_from_tokenizer(vocab) if with_eos else ()), *_from_glm_roles(vocab)]
     found += [(find_token(vocab, token, "--eog"), "--eog") for token in chosen]
     if template:
-        found += _from_template(vocab, template, reporter)
+        found += _from_template(vocab, template, Quiet() if chosen else reporter)
     for where, config in configs.items():
         found += _from_config(vocab, config, where, reporter)
     reasons: dict[int, dict[str, None]] = {}
     for token, reason in found:
         reasons.setdefault(token, {})[reason] = None
     return [StopToken(token, vocab.tokens[token], tuple(why)) for token, why in reasons.items()]
+
+
+def require_end_of_turn(template: Template) -> None:
+    """Refuse a template that cannot be rendered to show what ends a turn."""
+    try:
+        turn_enders(template)
+    except TemplateError as error:
+        raise NeedsOptionError(
+            f"{error} So its end of turn is unknown.",
+            "Name that token with --eog, or give another template with --chat-template.",
+        ) from error
 
 
 def evident_stops(vocab: Vocab, template: Template | None) -> list[StopToken]:

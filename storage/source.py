@@ -33,6 +33,8 @@ class Source(ABC):
     is_remote = False
     streams = False
     """True if its weights are read by ranges, and never stored."""
+    unlisted_folder: Path | None = None
+    """Where its files are cached, if the Hub could not say which others it has."""
 
     @abstractmethod
     def files(self, folder: str = "") -> list[str]:
@@ -52,6 +54,10 @@ class Source(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A text that changes when the files do."""
+
+    def may_lack(self, file: str) -> bool:
+        """True if the file is not among `files`, and yet may be part of the model."""
+        return False
 
     def model_files(self) -> list[LocalFile]:
         """The weights, configs, tokenizer and card, if they are in a folder of the user's."""

@@ -41,3 +41,5 @@ class VocabDraft:
     """The tokens that the tokenizer puts before and after any text."""
     add_space_prefix: bool = False
     nfc: bool = False
+    normalises: bool = False
+    """True if a SentencePiece model changes spaces or characters before it splits a text."""

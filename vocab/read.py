@@ -24,6 +24,7 @@ _FILES = ("tokenizer.json", "tokenizer.model")
 # llama.cpp joins SentencePiece pieces into any token that they spell, the best score first.
 # With this score `eop` cannot come before the pieces of "people".
 _ADDED_SCORE = -1e9
+_PROMPT_ROLES = ("bos_token", "eos_token")
 
 
 def has_tokenizer(source: Source) -> bool:
@@ -78,13 +79,16 @@ def read_vocab(
     if borrower:
         settings = read_settings(borrower).over(settings)
     draft, where = _read_draft(source, appended, reporter)
-    _add_tokens(draft, settings, reporter)
+    _add_tokens(draft, settings)
     _check_ids(draft, rows, where)
     ids = {text: token for token, text in draft.tokens.items()}
     for text in settings.special & ids.keys():
         if draft.types.get(ids[text]) != TokenType.UNKNOWN:
             draft.types[ids[text]] = TokenType.CONTROL
     roles = draft.roles | _role_ids(settings, ids, source, reporter)
+    splitter = _pre_tokenizer(draft, pre_tokenizer, unrecognised, ids, where)
+    if pre_tokenizer is None and unrecognised is None:
+        _require_same_ids(draft, settings, splitter, where)
 
     def adds(role: str, by_default: str | None) -> bool:
         stated = settings.config.get(f"add_{role}")
@@ -97,7 +101,7 @@ def read_vocab(
     has_scores = draft.model == SENTENCEPIECE
     return Vocab(
         model=draft.model,
-        pre_tokenizer=_pre_tokenizer(draft, pre_tokenizer, unrecognised, ids, where),
+        pre_tokenizer=splitter,
         tokens=[draft.tokens.get(token) or filler(token, ids) for token in every_row],
         types=[types.get(token, unused) for token in every_row],
         scores=[draft.scores.get(token, _ADDED_SCORE) for token in every_row] if has_scores else [],
@@ -121,7 +125,7 @@ def _read_draft(
         if looks_like_ranks(data):
             draft = read_ranks(data, where)
         elif not (data.lstrip().startswith(b"{") or file.endswith(".json")):
-            draft = read_sentencepiece(data, where, appended, reporter)
+            draft = read_sentencepiece(data, where, appended)
         else:
             document = parse_object(decode_text(data, where), where)
             with expecting_layout(where):
@@ -138,16 +142,32 @@ def _read_draft(
     )
 
 
-def _add_tokens(draft: VocabDraft, settings: TokenizerSettings, reporter: Reporter) -> None:
+def _add_tokens(draft: VocabDraft, settings: TokenizerSettings) -> None:
     added = [*settings.added, *draft.added]  # where they disagree, the tokenizer's own file wins
     for token in added:
         is_new = draft.tokens.get(token.id) != token.text
         draft.tokens[token.id] = token.text
         if is_new or draft.types.get(token.id) not in (TokenType.UNKNOWN, TokenType.CONTROL):
             draft.types[token.id] = TokenType.CONTROL if token.special else TokenType.USER_DEFINED
-    if stripping := sorted({token.text for token in added if token.strips_spaces}):
-        reporter.warning(
-            f"The tokenizer drops the spaces beside {some_of(stripping)}, and llama.cpp will not."
+
+
+def _require_same_ids(
+    draft: VocabDraft, settings: TokenizerSettings, name: str, where: str
+) -> None:
+    """Refuse a tokenizer that alters a text in a way that llama.cpp does not."""
+    added = {token.text: token for token in (*settings.added, *draft.added)}
+    # Padding and the like are never in a prompt.
+    unused = {text for role, text in settings.roles.items() if role not in _PROMPT_ROLES}
+    unused -= {settings.roles.get(role) for role in _PROMPT_ROLES}
+    stripping = [
+        text for text, token in added.items() if token.strips_spaces and text not in unused
+    ]
+    if stripping or draft.normalises:
+        step = f"drops the spaces beside {some_of(stripping)}" if stripping else "normalises text"
+        raise NeedsOptionError(
+            f"{where} {step}, and llama.cpp does not, so some text would get other ids than in "
+            "training.",
+            f"To convert it all the same, pass --pre-tokenizer {name}.",
         )
 
 
@@ -184,8 +204,8 @@ def _pre_tokenizer(
     draft: VocabDraft, named: str | None, unrecognised: str | None, ids: dict[str, int], where: str
 ) -> str:
     if draft.model == SENTENCEPIECE:
-        if named is not None:
-            raise OptionError(f"{where} is SentencePiece, which takes no --pre-tokenizer.")
+        if named not in (None, "default"):
+            raise OptionError(f"{where} is SentencePiece, which takes no --pre-tokenizer {named}.")
         return "default"
     if named is not None:
         require_known_to_llama_cpp(named)

@@ -5,25 +5,18 @@ from typing import Any
 
 from gguf import TokenType
 
-from ..report import DamagedError, Reporter, UnsupportedError
+from ..report import DamagedError, UnsupportedError
 from .draft import VocabDraft
 from .vocab import SENTENCEPIECE
 
 
-def read_sentencepiece(
-    data: bytes, where: str, appended: Sequence[str], reporter: Reporter
-) -> VocabDraft:
+def read_sentencepiece(data: bytes, where: str, appended: Sequence[str]) -> VocabDraft:
     model = _parse(data, where)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
         raise UnsupportedError(
             f"{where} is not a SentencePiece BPE model with byte fallback, which is the kind "
             "that llama.cpp tokenizes correctly for these architectures."
-        )
-    if normalizer.precompiled_charsmap or normalizer.remove_extra_whitespaces:
-        reporter.warning(
-            f"{where} normalises text and llama.cpp will not, so repeated spaces and unusual "
-            "characters may get other ids."
         )
     pieces = dict(enumerate(model.pieces))
     roles = {"bos_token": trainer.bos_id, "eos_token": trainer.eos_id, "unk_token": trainer.unk_id}
@@ -33,6 +26,7 @@ def read_sentencepiece(
     begins_with_bos = "bos_token" in roles and not appended
     return VocabDraft(
         model=SENTENCEPIECE,
+        normalises=bool(normalizer.precompiled_charsmap or normalizer.remove_extra_whitespaces),
         tokens={token: piece.piece for token, piece in pieces.items()} | controls,
         types={token: TokenType(piece.type) for token, piece in pieces.items()}
         | dict.fromkeys(controls, TokenType.CONTROL),

@@ -143,20 +143,15 @@ def token_id_range(model: CheckedModel) -> Faults:
 
 @rule("merges-missing", "error", WITH_SOURCE)
 def merges_missing(model: CheckedModel) -> Faults:
-    """A BPE vocabulary has no merges, so llama.cpp cannot load it. Without a source, `repair`
-    derives them from the tokens' order, which is exact for GLM."""
+    """A BPE vocabulary has no merges, so llama.cpp cannot load it. For GLM, `repair` needs no
+    source, since they follow from the tokens' order."""
     vocab, header, theirs = model.vocab, model.header, _source_vocab(model)
     needs_merges = vocab.model == BYTE_LEVEL and header.get(_KEYS.PRE, str) != "kimi-k2"
     if not (needs_merges and vocab.tokens) or model.first_merge is not None:
         return
-    merges, caveat = theirs.merges if theirs else _derived(vocab), None
-    if not (theirs or model.has_glm_vocabulary):
-        caveat = (
-            "The merges were derived from the tokens' order, so some text may be split differently "
-            "than in training. --source gives the model's own."
-        )
+    merges = theirs.merges if theirs else model.has_glm_vocabulary and _derived(vocab)
     changes = {_KEYS.MERGES: strings(merges)} if merges else None
-    yield Fault("Its BPE vocabulary has no merges.", changes, caveat=caveat)
+    yield Fault("Its BPE vocabulary has no merges.", changes)
 
 
 def _derived(vocab: Vocab) -> list[str]:

@@ -58,6 +58,11 @@ class HubRepository(Source):
     def has(self, file: str) -> bool:
         return file in self._listing
 
+    def may_lack(self, file: str) -> bool:
+        # Whoever asked the Hub for a file that it did not have left a note of that in the cache.
+        lookup = partial(hub.try_to_load_from_cache, self.location, file, revision=self.commit)
+        return bool(self.unlisted_folder) and lookup() is None
+
     def size(self, file: str) -> int:
         return self._listing[file].size
 
@@ -134,10 +139,7 @@ class HubRepository(Source):
     def _list_files(self) -> Listing:
         if (listing := cached_listing(self.location, self._snapshot.name)) is not None:
             return listing
-        self._reporter.warning(
-            f"The Hub could not list {self.location}, so only its cached files are used. "
-            "Stop tokens or a template in a file that was never downloaded will be missed."
-        )
+        self.unlisted_folder = self._snapshot
         return downloaded_files(self._snapshot)
 
     @contextmanager

@@ -3,7 +3,7 @@ import pytest
 
 from glmtool.convert import quantize
 from glmtool.release import diff, edit
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, OptionError
 from tests.support import judges, published, tiny_vocab
 from tests.support.published import TEMPLATE, at
 
@@ -63,7 +63,16 @@ def test_a_template_and_a_stop_token(tiny, tmp_path):
     assert judges.stop_set(path) == {*tiny_vocab.STOPS, tiny_vocab.IDS["<|system|>"]}
 
 
-def test_an_edit_that_breaks_the_file_earns_a_warning(tiny, reporter):
+def test_an_edit_that_breaks_the_file_must_be_forced(tiny, tmp_path):
+    before = (path := published.copy(tiny.path, tmp_path / "a.gguf", {})).read_bytes()
+    with pytest.raises(OptionError, match="--force"):
+        edit(path, in_place=True, remove=["chatglm.block_count"])
+    assert path.read_bytes() == before
+    edit(path, in_place=True, remove=["chatglm.block_count"], force=True)
+    assert "chatglm.block_count" not in judges.metadata(path)
+
+
+def test_a_dry_run_of_it_earns_a_warning(tiny, reporter):
     edit(tiny.path, dry_run=True, remove=["chatglm.block_count"], reporter=reporter)
     (warning,) = reporter.warnings
     assert "load-refused" in warning and "chatglm.block_count" in warning

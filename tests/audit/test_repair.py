@@ -111,10 +111,19 @@ def test_glms_merges_come_back_with_no_source(checkpoint, tmp_path, is_real):
         "", pat_str=tiny_vocab.PATTERN, mergeable_ranks=ranks, special_tokens={}
     )
     ids = judges.token_ids(path, judges.TEXTS) if is_real else small.encode_batch(judges.TEXTS)
-    edit(path, in_place=True, remove=["tokenizer.ggml.merges"])
+    edit(path, in_place=True, remove=["tokenizer.ggml.merges"], force=True)
     (finding,) = repair(path, in_place=True).repaired
     assert (finding.id, finding.caveat) == ("merges-missing", None)
     assert judges.token_ids(path, judges.TEXTS) == ids
+
+
+def test_another_familys_merges_are_not_guessed(tiny, tmp_path):
+    def renamed(tokens):
+        return [token.replace("<|observation|>", "<|tool|>") for token in tokens]
+
+    changes = {"tokenizer.ggml.merges": None, "tokenizer.ggml.tokens": renamed}
+    result = repair(published.copy(tiny.path, tmp_path / "a.gguf", changes), dry_run=True)
+    assert "merges-missing" in [finding.id for finding in result.remaining]
 
 
 @pytest.fixture

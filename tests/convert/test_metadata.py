@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from glmtool.chat.defaults import model_sampling
 from glmtool.convert import cached_conversion, convert
 from glmtool.convert.general import ModelName
+from glmtool.report import NeedsOptionError, Quiet
 from glmtool.storage.gguf.reader import read_header
 from tests.support import judges, real
 from tests.support.files import edit_json, write_json
@@ -66,8 +68,31 @@ def test_the_model_card(checkpoint, newline):
     assert "general.base_model.1.repo_url" not in stored
 
 
-def test_a_broken_card_or_sampling_value_is_only_a_warning(checkpoint, reporter):
-    (checkpoint / "README.md").write_text("---\nlicense: [\n---\n")
+@pytest.mark.parametrize("card", [b"---\nlicense: [\n---\n", b"---\nlicense: mit\n---\n\xe9"])
+def test_a_licence_that_cannot_be_read_must_be_given(checkpoint, card):
+    (checkpoint / "README.md").write_bytes(card)
+    write_json(Path("other.json"), {"general.finetune": "Chat"})
+    for options in ({}, {"metadata": "other.json"}):
+        with pytest.raises(NeedsOptionError, match="--metadata"):
+            convert(checkpoint, **options)
+    write_json(Path("keys.json"), {"general.license": "mit"})
+    assert metadata(checkpoint, metadata="keys.json")["general.license"] == "mit"
+
+
+def test_a_card_with_no_yaml_may_have_any_encoding(checkpoint):
+    (checkpoint / "README.md").write_text("# 模型", "gbk")
+    assert "general.license" not in metadata(checkpoint)
+
+
+@pytest.mark.parametrize(("do_sample", "expected"), [(False, 0), (True, 0.5), (None, 0.5)])
+def test_a_model_that_does_not_sample_is_greedy(checkpoint, do_sample, expected):
+    write_json(checkpoint / "generation_config.json", {"do_sample": do_sample, "temperature": 0.5})
+    path = convert(checkpoint, modelfile=True).files[0].path
+    assert model_sampling(read_header(path), Quiet()).temperature == expected
+    assert f"PARAMETER temperature {expected:.1f}\n" in Path("Modelfile").read_text()
+
+
+def test_a_bad_sampling_value_is_only_a_warning(checkpoint, reporter):
     defaults = {"temperature": 1, "top_k": 20, "top_p": "high", "repetition_penalty": 1.5}
     write_json(checkpoint / "generation_config.json", defaults)
     stored = metadata(checkpoint, reporter=reporter)
@@ -76,8 +101,7 @@ def test_a_broken_card_or_sampling_value_is_only_a_warning(checkpoint, reporter)
         "general.sampling.top_k": 20,
         "general.sampling.penalty_repeat": 1.5,
     }
-    assert "README.md" in reporter.warnings[0]
-    assert "top_p" in reporter.warnings[1]
+    assert "top_p" in reporter.warnings[0]
 
 
 NAMED = [{"name": "default", "template": "D"}, {"name": "tool_use", "template": "T"}]

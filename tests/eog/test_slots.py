@@ -2,7 +2,7 @@ import pytest
 
 from glmtool.convert import convert
 from glmtool.eog.slots import KNOWN_SPELLINGS
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, NeedsOptionError
 from tests.support import judges, tiny_vocab
 from tests.support.files import edit_json
 
@@ -60,3 +60,15 @@ def test_a_model_that_could_never_stop_is_refused(checkpoint):
     (checkpoint / "tokenizer_config.json").unlink()
     with pytest.raises(GlmtoolError, match="names no stop token"):
         convert(checkpoint)
+
+
+@pytest.mark.parametrize("template", ["{% if %}", "{{ raise_exception('No') }}"])
+def test_an_unknown_end_of_turn_must_be_given(checkpoint, tmp_path, template, reporter):
+    (checkpoint / "chat_template.jinja").write_text(template)
+    with pytest.raises(NeedsOptionError, match=r"--eog.*--chat-template"):
+        convert(checkpoint)
+    (tmp_path / "t.jinja").write_text(tiny_vocab.TEMPLATE)
+    for given in ({"eog": ["<|user|>"]}, {"chat_template": tmp_path / "t.jinja"}):
+        path = convert(checkpoint, force=True, reporter=reporter, **given).files[0].path
+        assert judges.metadata(path)["tokenizer.ggml.eos_token_ids"] == [END, USER, OBSERVATION]
+    assert not reporter.warnings

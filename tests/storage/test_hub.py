@@ -1,12 +1,18 @@
 """The command, against a stand-in for the Hub."""
 
+import shutil
 import socket
+from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
+from huggingface_hub import constants
 
 from glmtool.convert import convert
-from tests.support import judges, synthetic
+from glmtool.release import check
+from glmtool.report import NeedsOptionError
+from tests.support import judges, synthetic, tiny_vocab
 from tests.support.files import edit_json, write_json, write_safetensors
 
 from .conftest import REPO
@@ -77,6 +83,53 @@ def test_offline_uses_the_cache_or_names_what_it_lacks(hub, glmtool):
     glmtool("convert", REPO)
     hub.repositories.clear()
     assert glmtool("convert", REPO, "--force", env=offline).returncode == 0
+
+
+@pytest.fixture
+def unlisted(hub, checkpoint, monkeypatch):
+    """A snapshot as another program leaves it, with no listing, and the Hub out of reach."""
+    cached = Path(constants.HF_HUB_CACHE, "models--" + REPO.replace("/", "--"))
+    snapshot = shutil.copytree(checkpoint, cached / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(snapshot.name)
+    for name, text in (("generation_config.json", "{}"), ("README.md", "")):
+        (snapshot / name).write_text(text)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    return snapshot
+
+
+@pytest.mark.parametrize(
+    ("file", "option", "value"),
+    [
+        ("generation_config.json", "eog", ["<|user|>"]),
+        ("chat_template.jinja", "chat_template", "t.jinja"),
+        ("tokenizer_config.json", "tokenizer", "tiny-glm"),
+        ("README.md", "metadata", "keys.json"),
+    ],
+)
+def test_a_small_file_that_the_hub_may_have_must_be_supplied(unlisted, file, option, value):
+    Path("t.jinja").write_text(tiny_vocab.TEMPLATE)
+    write_json(Path("keys.json"), {"general.license": "mit"})
+    assert convert(REPO, dry_run=True).files
+    (unlisted / file).unlink()
+    with pytest.raises(NeedsOptionError) as refusal:
+        convert(REPO)
+    assert "--" + option.replace("_", "-") in refusal.value.remedy
+    assert str(unlisted) in refusal.value.remedy
+    assert convert(REPO, "a.gguf", **{option: value}).written
+    assert convert(unlisted, "b.gguf").written
+
+    # transformers notes each file that the Hub did not have.
+    write_json(unlisted.parents[1] / ".no_exist" / unlisted.name / file, "")
+    assert convert(REPO, "c.gguf").written
+
+
+def test_a_gguf_needs_no_listing(unlisted, checkpoint, reporter):
+    convert(checkpoint, unlisted / "tiny-F32.gguf")
+    (unlisted / "generation_config.json").unlink()
+    report = check(f"{REPO}:F32", source=REPO, reporter=reporter)
+    assert not report.findings and not reporter.warnings
+    assert any("generation_config.json" in what for what in report.unchecked)
 
 
 def test_a_pasted_link(hub, glmtool, tmp_path):

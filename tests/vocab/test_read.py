@@ -2,8 +2,9 @@ import pytest
 from gguf import TokenType
 from hypothesis import given
 from hypothesis import strategies as st
+from sentencepiece import sentencepiece_model_pb2
 
-from glmtool.report import GlmtoolError, Reporter
+from glmtool.report import GlmtoolError, NeedsOptionError, Reporter
 from glmtool.storage.source import Folder
 from glmtool.vocab import read_vocab
 from glmtool.vocab.bpe import derive_merges
@@ -91,14 +92,35 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, file, content, cause):
         read(tmp_path)
 
 
-def test_what_llama_cpp_cannot_follow_is_a_warning(tmp_path, reporter):
+def test_a_tokenizer_that_drops_spaces_needs_the_users_word(tmp_path):
     added = tiny_vocab.tokenizer_json()["added_tokens"]
     added[0]["rstrip"] = True
     edit_json(tiny_vocab.write(tmp_path) / "tokenizer.json", added_tokens=added)
-    edit_json(tmp_path / "tokenizer_config.json", pad_token="<pad>")
+    with pytest.raises(NeedsOptionError, match="--pre-tokenizer glm4"):
+        read(tmp_path)
+    assert read(tmp_path, pre_tokenizer="glm4") == read(tmp_path, unrecognised="default")
+    edit_json(
+        tmp_path / "tokenizer_config.json", eos_token="<|user|>", pad_token=added[0]["content"]
+    )
+    assert read(tmp_path).pre_tokenizer == "glm4"
+
+
+def test_sentencepiece_that_normalises_needs_the_users_word(tmp_path):
+    model = sentencepiece_model_pb2.ModelProto()
+    model.trainer_spec.model_type, model.trainer_spec.byte_fallback = model.trainer_spec.BPE, True
+    model.pieces.add(piece="a")
+    (tmp_path / "tokenizer.model").write_bytes(
+        model.SerializeToString()
+    )  # it joins spaces by default
+    with pytest.raises(NeedsOptionError, match="--pre-tokenizer default"):
+        read(tmp_path)
+    assert read(tmp_path, pre_tokenizer="default").tokens[0] == "a"
+
+
+def test_a_role_outside_the_vocabulary_is_a_warning(tmp_path, reporter):
+    edit_json(tiny_vocab.write(tmp_path) / "tokenizer_config.json", pad_token="<pad>")
     assert "pad_token" not in read(tmp_path, reporter=reporter).roles
-    assert "spaces beside <|endoftext|>" in reporter.warnings[0]
-    assert "'<pad>' as its pad_token" in reporter.warnings[1]
+    assert "'<pad>' as its pad_token" in reporter.warnings[0]
 
 
 @given(st.text("YWJj= 01\n\r", max_size=40))
