@@ -72,10 +72,11 @@ def edit_file(
         stops = [*stored_stops(model.header, model.vocab), *added]
         model.apply(stop_changes(stops, model.vocab, model.templates.values(), reporter))
     changes = tuple(changes_between(before, model.header.metadata))
+    spares_original = destination.dry_run or not destination.in_place
     for finding in _new_findings(Checker(RuleOptions(), reporter), model):
         cause = f"The edit brings a fault, {finding.id}: {finding.evidence}"
-        if finding.severity == "error" and not (destination.force or destination.dry_run):
-            raise OptionError(cause, "To write it all the same, pass --force.")
+        if finding.severity == "error" and not (spares_original or destination.force):
+            raise OptionError(cause, "Write a copy with -o, or pass --force.")
         reporter.warning(cause)
     if destination.dry_run or not (changes or destination.output is not None):
         return Edit(changes, ())

@@ -107,7 +107,7 @@ def test_a_call_that_is_cut_off_does_not_stay_in_the_history(shared, streamed):
     if streamed:
         history += answered(reply, "That is not JSON.", is_error=True)
         without_it = [history[0], {"role": "assistant", "content": reply.content[::2]}]
-        without_it += [{"role": "user", "content": "Error: That is not JSON."}]
+        without_it += history[-1:]
         count = for_messages(shared).messages.count_tokens
         assert count(model="", messages=history) == count(model="", messages=without_it)
 
