@@ -9,7 +9,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.text import read_small_file
 from ..system.resources import usable_cores
 from .findings import Fault, Finding
-from .manifest_format import ListedFile, read_listed_files
+from .manifest_format import ListedFile, read_manifest
 from .rules import folder as findings
 from .rules.folder import MANIFEST, SUMS
 
@@ -32,14 +32,14 @@ def sums_text(files: Sequence[ListedFile]) -> str:
     return "".join(f"{file.sha256}  {file.name}\n" for file in files)
 
 
-def unlisted_files(folder: Path, names: Sequence[str]) -> list[str]:
+def _unlisted_files(folder: Path, names: Sequence[str]) -> list[str]:
     found = (path.name for pattern in ("*.gguf", "*.partial") for path in folder.glob(pattern))
     return sorted(name for name in found if name not in names and not name.startswith("."))
 
 
 def hold_to_manifest(folder: Path, reporter: Reporter) -> Iterator[Finding]:
     try:
-        listed = read_listed_files(folder / MANIFEST)
+        listed = read_manifest(folder / MANIFEST).files
     except GlmtoolError as error:
         yield findings.MANIFEST_UNUSABLE.finding(Fault(str(error)))
         return
@@ -56,7 +56,7 @@ def hold_to_manifest(folder: Path, reporter: Reporter) -> Iterator[Finding]:
         yield findings.FILE_MISSING.finding(Fault(f"It lacks {SUMS}."))
     elif read_small_file(folder / SUMS).split() != sums_text(listed).encode().split():
         yield findings.FILE_CHANGED.finding(Fault(f"{SUMS} does not agree with {MANIFEST}."))
-    if strays := unlisted_files(folder, [file.name for file in listed]):
+    if strays := _unlisted_files(folder, [file.name for file in listed]):
         yield findings.FILE_UNLISTED.finding(
             Fault(f"The manifest does not list {some_of(strays)}.")
         )

@@ -1,4 +1,4 @@
-"""The part of manifest.json that is read back: its version and its list of files."""
+"""The part of manifest.json that is read back: its version and its lists of files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -21,14 +21,25 @@ class ListedFile(BaseModel, frozen=True):
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
-class _Manifest(BaseModel):
+class Manifest(BaseModel):
     """The other fields are for people and their scripts, and are not read."""
 
+    glmtool: str | None = None
+    """The version that wrote it."""
     files: Annotated[list[ListedFile], Field(min_length=1)]
+    """The GGUFs."""
+    other_files: list[ListedFile] | None = None
+    """The card and the other small files. The first releases did not list them."""
+    edited_files: list[str] = []
+    """The names of those that the publisher had edited."""
+
+    @property
+    def all_files(self) -> list[ListedFile]:
+        return [*self.files, *(self.other_files or ())]
 
 
-def read_listed_files(path: Path) -> list[ListedFile]:
+def read_manifest(path: Path) -> Manifest:
     document = parse_object(read_text(path), path)
     require_version(document.get("schema_version"), VERSION, path)
     with located(path):
-        return validated(_Manifest, document).files
+        return validated(Manifest, document)

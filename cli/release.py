@@ -30,6 +30,9 @@ def release(
     elif result.url:
         print_lines([result.url])
     else:
-        terminal.notice(f"The release in {options.folder} is ready. To upload it, run:")
+        terminal.notice(
+            f"The release in {options.folder} is ready. Run the same command with --upload, or for "
+            "a new repository run:"
+        )
         print_lines([result.upload_command])
     return True

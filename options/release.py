@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from ..report import OptionError, excerpt
+from .checks import require_one_of
 from .convert import ContentOptions, Requantize, SourceOptions, TypeOptions
 from .declare import Flag
 from .measure import MaxKl, TextOptions
@@ -16,6 +17,7 @@ from .search import SearchOptions
 
 LADDER = "q8_0,q6_k,q5_k_m,q4_k_m"
 SHARD_SIZE = "48G"  # the Hub has refused files over 50 GB
+RELATIONS = ("quantized", "finetune", "merge", "adapter")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -89,13 +91,17 @@ class Publishing:
     base_model: Annotated[
         str | None, Flag("--base-model ID", "The Hub id of the source, if that is a local copy.")
     ] = None
+    base_model_relation: Annotated[
+        str | None,
+        Flag(
+            "--base-model-relation KIND", f"What it is to its base model: {', '.join(RELATIONS)}."
+        ),
+    ] = None
     card_template: Annotated[
         Path | None, Flag("--card-template FILE", "A Jinja template for the card's text.")
     ] = None
     upload: Annotated[bool, Flag("--upload", "Send it to --repo once it has passed.")] = False
-    private: Annotated[bool, Flag("--private", "Make the repository private, if it is new.")] = (
-        False
-    )
+    private: Annotated[bool, Flag("--private", "Upload only to a private repository.")] = False
 
     def __post_init__(self) -> None:
         if self.upload and not self.hub_id:
@@ -104,6 +110,8 @@ class Publishing:
             raise OptionError("--private is for --upload.")
         if self.base_model and not _HUB_ID.fullmatch(self.base_model):
             raise OptionError(f"--base-model takes OWNER/NAME, and got {excerpt(self.base_model)}.")
+        if self.base_model_relation:
+            require_one_of("--base-model-relation", self.base_model_relation, RELATIONS)
 
     @property
     def hub_id(self) -> str | None:

@@ -191,15 +191,12 @@ def _method(manifest: Fields) -> list[str]:
         ]
     if projector := manifest["projector"]:
         paragraphs.append(f"Images need the projector [{_text(projector)}]({quote(projector)}).")
-    if matrix:
-        users = [_text(model["name"]) for model in manifest["models"] if model["uses_imatrix"]]
-        text = (
-            f", from {matrix['chunks']:,} chunks of {_text(matrix['text'])}"
-            if matrix["text"]
-            else ""
-        )
-        made = f"the importance matrix {_text(matrix['file'])}{text}"
-        paragraphs += [f"Quantised with {made}: {', '.join(users)}."] if users else []
+    for name in dict.fromkeys(filter(None, (model["imatrix"] for model in manifest["models"]))):
+        users = [_text(model["name"]) for model in manifest["models"] if model["imatrix"] == name]
+        made = f"the importance matrix {_text(name)}"
+        if matrix and matrix["file"] == name and matrix["text"]:
+            made += f", from {matrix['chunks']:,} chunks of {_text(matrix['text'])}"
+        paragraphs.append(f"Quantised with {made}: {', '.join(users)}.")
     if rounded := [_text(model["name"]) for model in manifest["models"] if model["gptq"]]:
         paragraphs.append(f"Rounded with error feedback (GPTQ): {', '.join(rounded)}.")
     return paragraphs

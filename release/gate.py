@@ -20,6 +20,7 @@ from ..options.measure import TextOptions
 from ..options.running import DeviceOptions
 from ..report import GlmtoolError, Reporter
 from ..storage.disk.input import LocalFile
+from ..storage.disk.lock import claimed
 from .origin import Origin
 
 _LOGITS = ".baseline.logits"
@@ -53,16 +54,15 @@ class Gate:
             self.reporter.notice(f"Checking {path.name}.")
             self._judge(path, checker.report(LocalFile(path)).findings)
         baseline, *others = models
-        logits = baseline.with_name(_LOGITS)
-        saving, comparing = (
-            VerifyOptions(save_logits=logits, force=True),
-            VerifyOptions(baseline=logits),
-        )
-        try:
-            self._verify(baseline, saving, self.passage)
-            return [None, *(self._verify(model, comparing, TextOptions()) for model in others)]
-        finally:
-            logits.unlink(missing_ok=True)
+        # Under a partial file's name they are in no one's way, and are removed after a kill.
+        with claimed(baseline.with_name(_LOGITS)) as (logits, _):
+            saving = VerifyOptions(save_logits=logits, force=True)
+            comparing = VerifyOptions(baseline=logits)
+            try:
+                self._verify(baseline, saving, self.passage)
+                return [None, *(self._verify(each, comparing, TextOptions()) for each in others)]
+            finally:
+                logits.unlink(missing_ok=True)
 
     @cached_property
     def _reference(self) -> Reference | None:

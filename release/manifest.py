@@ -1,6 +1,8 @@
 """manifest.json: what a release holds, and how it was made. docs/release.md has the fields."""
 
 import json
+import re
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -23,6 +25,7 @@ from .ladder import Ladder
 from .origin import Origin
 
 _USUAL_CONTEXT = 32768
+_IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
 
 
 def manifest_fields(
@@ -44,7 +47,7 @@ def manifest_fields(
         "base_model_relation": origin.relation if origin.parents else None,
         "options": {
             "outtype": [mix.name for mix in read_outputs(replace(types, recipe=None)).mixes],
-            "recipe": types.recipe and read_text(types.recipe),
+            "recipe": types.recipe and _without_paths(read_text(types.recipe)),
             "split_max_size": shards.split_max_size,
             "no_tensor_first_split": shards.no_tensor_first_split,
             "max_kl": options.limits.max_kl,
@@ -72,7 +75,8 @@ def manifest_fields(
                 "files": [path.name for path in model.shards],
                 "size": model.size,
                 "bits_per_weight": model.bits_per_weight,
-                "uses_imatrix": model in ladder.calibrated,
+                "uses_imatrix": model.path in ladder.calibrated,
+                "imatrix": ladder.calibrated.get(model.path),
                 "gptq": model.gptq,
                 "quality": _plain(qualities[model.path]),
                 "memory": _memory(model.path, context),
@@ -82,9 +86,28 @@ def manifest_fields(
     }
 
 
-def manifest_text(fields: dict[str, Any], files: Sequence[ListedFile]) -> str:
-    document = {"schema_version": VERSION, **fields, "files": [file.model_dump() for file in files]}
+def manifest_text(
+    fields: dict[str, Any],
+    ggufs: Sequence[ListedFile],
+    others: Sequence[ListedFile],
+    edited: Sequence[str],
+) -> str:
+    document = {
+        "schema_version": VERSION,
+        **fields,
+        "files": [file.model_dump() for file in ggufs],
+        "other_files": [file.model_dump() for file in others],
+        "edited_files": edited,
+    }
     return json.dumps(document, indent=2) + "\n"
+
+
+def _without_paths(recipe: str) -> str:
+    """Name a recipe's matrix by its file alone, since its folder says where the publisher works."""
+    if not (imatrix := tomllib.loads(recipe).get("imatrix")):
+        return recipe
+    line = f"imatrix = {json.dumps(Path(imatrix).name, ensure_ascii=False)}"
+    return _IMATRIX_LINE.sub(lambda _: line, recipe, count=1)
 
 
 def _plain(quality: Quality | None) -> dict[str, Any] | None:

@@ -13,22 +13,20 @@ from ..convert.content import ModelContent
 from ..convert.from_checkpoint import read_checkpoint
 from ..convert.from_gguf import gguf_content, untyped_stem
 from ..convert.general import HUB, base_models
+from ..convert.overrides import TUNABLE, read_overrides, with_corrections
 from ..convert.projector import read_projector
 from ..eog.review import explain_stops
 from ..library.resolve import open_gguf_or_source
 from ..modelfile.model_file import open_whole_model
 from ..modelfile.projector import misfit, projectors_of
 from ..options.convert import ContentOptions
-from ..options.release import ReleaseOptions
-from ..report import NotFoundError, OptionError, Quiet, Reporter
+from ..options.release import RELATIONS, ReleaseOptions
+from ..report import NeedsOptionError, NotFoundError, OptionError, Quiet, Reporter
 from ..storage.gguf.header import Metadata, as_typed
-from ..storage.source import Folder, Source
+from ..storage.source import Source
+from .licences import licences_in, licences_of_gguf, snapshot_of
 
 _General = Keys.General
-_LICENCE = re.compile(
-    r"((model[-_])?licen[cs]e|notice|copying)([-_]model)?(\.(md|txt))?", re.IGNORECASE
-)
-_RELATIONS = ("finetune", "merge", "adapter", "quantized")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +44,8 @@ class Origin:
     """By the name of each file."""
     parents: list[str]
     """The Hub ids of the models that it comes from."""
-    relation: str = "quantized"
+    relation: str | None
+    """What it is to them, in the Hub's terms. None until that is known."""
 
 
 def open_origin(options: ReleaseOptions, reporter: Reporter) -> Origin:
@@ -60,6 +59,7 @@ def open_origin(options: ReleaseOptions, reporter: Reporter) -> Origin:
         origin = _of_checkpoint(found, options, reporter)
     if publishing.base_model:
         origin = replace(origin, parents=[publishing.base_model], relation="quantized")
+    origin = replace(origin, relation=_relation(origin, publishing.base_model_relation))
     lineage = _lineage(origin, publishing.hub_id)
     content, projector = origin.content, origin.projector
     return replace(
@@ -79,7 +79,7 @@ def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) 
         stated = read_card(source, Quiet()).get("base_model_relation", [""])[0]
         parents = [base] if base else _parents_in(content.metadata)
         relation = (
-            stated if stated in _RELATIONS and not base else "merge" if parents[1:] else "finetune"
+            stated if stated in RELATIONS and not base else "merge" if parents[1:] else "finetune"
         )
     return Origin(
         name=source.name,
@@ -88,41 +88,88 @@ def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) 
         content=content,
         projector=read_projector(checkpoint, content, reporter) if options.content.mmproj else None,
         checkpoint=checkpoint,
-        licences=_licences(source) or _licences(checkpoint.model),
+        licences=licences_in(source) or licences_in(checkpoint.model),
         parents=parents,
         relation=relation,
     )
 
 
 def _of_gguf(path: Path, options: ReleaseOptions, reporter: Reporter) -> Origin:
-    named = options.origin
-    if replace(options.content, mmproj=False) != ContentOptions() or named.base or named.tokenizer:
+    named, others = options.origin, replace(options.content, metadata=None, model_name=None)
+    if replace(others, mmproj=False) != ContentOptions() or named.base or named.tokenizer:
         raise OptionError(
-            f"{path} is a GGUF, so the options for a checkpoint's content do not apply.",
+            f"{path} is a GGUF, so of the options for a checkpoint's content only --metadata, "
+            "--model-name and --mmproj apply.",
             "Change it first, with `glmtool edit`.",
         )
-    model, folder, projector = open_whole_model(path), Folder(path.parent), None
+    model, snapshot, projector = open_whole_model(path), snapshot_of(path), None
     stops = explain_stops(model.header, model.vocab, model.template, reporter)
-    content = replace(gguf_content(model), stop_tokens=stops)
+    content = _corrected(replace(gguf_content(model), stop_tokens=stops), options.content)
     if options.content.mmproj:
         if not (own := [each for each in projectors_of(model) if not misfit(model, each)]):
             raise NotFoundError(f"No projector that belongs to {path} is beside it.")
         projector = replace(gguf_content(own[0]), file_name=lambda _: own[0].path.name)
-    stated = _hub_id(content.metadata, _General.SOURCE_REPO_URL)
+    name, stated = untyped_stem(path.name), _hub_id(content.metadata, _General.SOURCE_REPO_URL)
+    parents = [stated] if stated else _parents_in(content.metadata)
     return Origin(
-        name=untyped_stem(path.name),
-        repository=folder.repo_id,
-        commit=folder.commit,
+        name=name,
+        repository=snapshot and snapshot.repo_id,
+        commit=snapshot and snapshot.commit,
         content=content,
         projector=projector,
         checkpoint=None,
-        licences=_licences(folder),
-        parents=[stated] if stated else _parents_in(content.metadata),
+        licences=licences_of_gguf(path, reporter),
+        parents=parents,
+        relation="quantized" if stated else _evident_relation(name, content.metadata, parents),
     )
 
 
-def _licences(source: Source) -> dict[str, bytes]:
-    return {name: source.read_bytes(name) for name in source.files() if _LICENCE.fullmatch(name)}
+def _corrected(content: ModelContent, options: ContentOptions) -> ModelContent:
+    """Apply --metadata and --model-name to a GGUF's keys."""
+    overrides, before = options.metadata and read_overrides(options.metadata), content.metadata
+    numbers = {key: as_typed(value).value for key, value in before.items() if key.endswith(TUNABLE)}
+    after = with_corrections(before | numbers, overrides, options.model_name)
+    same = {key: before[key] for key, number in numbers.items() if after[key] == number}
+    # The source's own file can stand in for the model only while it computes the same.
+    gguf = content.gguf if len(same) == len(numbers) else None
+    return replace(content, metadata=after | same, gguf=gguf)
+
+
+def _evident_relation(name: str, metadata: Metadata, parents: list[str]) -> str | None:
+    """Tell what a GGUF is to its `general.base_model`, if its names show that.
+
+    llama.cpp's converter puts a model's parents there, and many quantisers put the model itself.
+    """
+    if len(parents) != 1:
+        return "merge" if parents else None
+    own, tuning = (
+        _letters(str(as_typed(metadata.get(key, "")).value))
+        for key in (_General.NAME, _General.FINETUNE)
+    )
+    parent = _letters(parents[0].partition("/")[2])
+    if _letters(name) == parent and own in ("", parent):
+        return "quantized"
+    return "finetune" if tuning and _letters(name) == parent + tuning else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _relation(origin: Origin, given: str | None) -> str | None:
+    if given and not origin.parents:
+        raise OptionError(
+            f"{origin.name} names no base model, so --base-model-relation does not apply.",
+            "Name one with --base-model.",
+        )
+    if origin.parents and not (given or origin.relation):
+        raise NeedsOptionError(
+            f"{origin.name} names {origin.parents[0]} as its base model, and does not say whether "
+            "it is that model or was trained from it.",
+            "If the Hub has this very model, name it with --base-model. "
+            "Otherwise pass --base-model-relation finetune.",
+        )
+    return given.lower() if given else origin.relation
 
 
 def _hub_id(metadata: Metadata, key: str) -> str | None:

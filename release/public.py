@@ -178,6 +178,7 @@ def release(
     stream: bool = False,
     repository: str | None = None,
     base_model: str | None = None,
+    base_model_relation: str | None = None,
     card_template: str | Path | None = None,
     upload: bool = False,
     private: bool = False,
@@ -190,7 +191,7 @@ def release(
 ) -> Release:
     """Convert to a ladder of types, check and verify each, and describe them in `folder`.
 
-    The same call keeps the files that an earlier one finished. Raises FaultError at the first
-    fault, and the folder then has no manifest. It also does if a type is over its limit, but only
-    after the release of the others is finished.
+    Files that an earlier call finished are kept, and so are the other types that it released.
+    Raises FaultError at the first fault, and the folder then has no manifest. It also does if a
+    type is over its limit, but only after the release of the others is finished.
     """

@@ -1,15 +1,14 @@
 """The verb `release`."""
 
-import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..audit.manifest import list_files, sums_text, unlisted_files
+from ..audit.manifest import list_files, sums_text
 from ..audit.rules.folder import MANIFEST, SUMS
 from ..convert import OutputFile
-from ..convert.mixes import read_outputs
+from ..convert.mixes import Outputs, read_outputs
 from ..convert.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
 from ..convert.result import recommended
 from ..measure.corpus import corpus_chunks, text_chunks
@@ -18,22 +17,21 @@ from ..modelfile.model_file import open_whole_model
 from ..options.declare import input_paths
 from ..options.release import Limits, ReleaseOptions
 from ..options.running import DeviceOptions
-from ..report import ExistsError, OptionError, Reporter, UnsupportedError, excerpt, some_of
+from ..report import OptionError, Quiet, Reporter, UnsupportedError, excerpt, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import locked_folder, remove_all_abandoned
-from ..storage.disk.output import write_bytes, write_text
 from ..storage.disk.ownership import require_apart
 from ..storage.gguf.header import stand_in
 from .card import CARD, CHART, card_of, chart_of, read_card_template
+from .earlier import remove_unplanned
+from .folder import ReleaseFolder
 from .gate import FaultError, Gate
-from .ladder import MATRIX, Ladder, plan_ladder, write_ladder
+from .ladder import Ladder, write_ladder
 from .manifest import manifest_fields, manifest_text
+from .migration import migrated_ledger
 from .origin import Origin, open_origin
-
-_EDITABLE = (CARD, MODELFILE, TEMPLATE, PARAMS)
-# Each editable file has a hidden copy, to tell whether it has been edited.
-_OWN_FILES = (MANIFEST, SUMS, CHART, MATRIX, *_EDITABLE, *(f".{name}" for name in _EDITABLE))
-_LEFT_OUT = ".left-out"
+from .planning import LadderPlan, plan_ladder
+from .uploading import open_repository, outdated_files, upload, upload_command
 
 
 @dataclass(frozen=True)
@@ -49,59 +47,107 @@ class Release:
 
 
 def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Reporter) -> Release:
-    folder, publishing = options.folder, options.publishing
+    path, publishing = options.folder, options.publishing
     outputs = read_outputs(options.types.or_the_usual())
-    if folder.is_dir() and Path(options.origin.source).expanduser().resolve() == folder.resolve():
-        raise OptionError(f"{folder} is the checkpoint itself.", "Give the release another folder.")
+    if path.is_dir() and Path(options.origin.source).expanduser().resolve() == path.resolve():
+        raise OptionError(f"{path} is the checkpoint itself.", "Give the release another folder.")
     template = publishing.card_template and read_card_template(publishing.card_template)
-    if publishing.upload:
-        from ..storage.hub.upload import require_login  # huggingface_hub is slow to import
-
-        require_login(str(publishing.hub_id))
+    destination = open_repository(publishing) if publishing.upload else None
     origin = open_origin(options, reporter)
-    origin = replace(origin, content=origin.content.also_reading(input_paths(options)))
-    require_apart((folder / name for name in _OWN_FILES), origin.content.inputs)
-    named = [LocalFile(path).opened() for path in input_paths(options)]  # each is read repeatedly
+    inputs = [*input_paths(options), *filter(None, [outputs.imatrix])]
+    origin = replace(origin, content=origin.content.also_reading(inputs))
+    named = [LocalFile(each).opened() for each in inputs]  # each is read repeatedly
     gate = Gate(origin, options.evaluation, devices, reporter)
     _try_texts(origin, options, gate)
-    planned, ollama = plan_ladder(origin, outputs, options, devices), _for_ollama(origin, reporter)
-    _require_known_outputs(options.limits, planned)
-    upload = ["hf", "upload", publishing.repository or f"{origin.name}-GGUF", str(folder), "."]
-    result = Release(folder / MANIFEST, shlex.join([*upload, "--exclude", ".*"]))
-    if options.dry_run:
-        return replace(result, files=tuple(path for file in planned for path in file.shards))
-    with locked_folder(folder):
-        if options.force:  # the files that it lists are about to go
-            (folder / MANIFEST).unlink(missing_ok=True)
-        remove_all_abandoned(folder)
-        ladder = write_ladder(origin, outputs, options, devices, reporter)
-        if strays := unlisted_files(folder, [path.name for path in ladder.paths]):
-            raise ExistsError(f"{folder} also has {some_of(strays)}, which is not of this release.")
-        (folder / MANIFEST).unlink(missing_ok=True)
-        models = [model.path for model in ladder.models]
-        qualities = dict(
-            zip(models, gate.admit(models, ladder.projector and ladder.projector.path), strict=True)
-        )
-        missed = _set_aside_misses(ladder, qualities, options.limits)
-        ladder = replace(ladder, models=[model for model in ladder.models if model not in missed])
-        fields = manifest_fields(options, origin, ladder, qualities, list(missed))
-        for file in named:
-            file.require_unchanged()
-        texts = {CARD: card_of(fields, origin.content.metadata, template, bool(ollama))}
-        texts |= _ollama_files(ollama, recommended(ladder.models)) if ollama else {}
-        _describe(options, fields, ladder, texts, origin.licences, reporter)
-        if missed:
-            raise FaultError(
-                f"{' '.join(missed.values())} The release in {folder} is whole without what is "
-                f"over its limit, which is in {_LEFT_OUT}.",
-                "Nothing was uploaded. Leave that out, or raise its limit." * publishing.upload,
-            )
-        if publishing.upload:
-            from ..storage.hub.upload import upload_folder
+    ollama = _for_ollama(origin, reporter)
+    with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
+        folder = ReleaseFolder(path, ledger, force=options.force)
+        plan = plan_ladder(origin, outputs, options, devices, folder)
+        _require_known_outputs(options.limits, plan.models)
+        texts = _text_names(plan.models, ollama, origin.licences)
+        _require_writable(folder, plan, texts, origin, options)
+        names = [*(each.name for each in plan.paths), *texts]
+        if destination and (outdated := outdated_files(destination, folder, names)):
+            reporter.notice(f"The upload will remove {some_of(outdated)}, of the last release.")
+        if options.dry_run:
+            return _result(options, origin, plan.paths, names)
+        with locked_folder(path):
+            remove_all_abandoned(path)
+            ladder = _write(origin, outputs, plan, options, devices, folder, reporter)
+            qualities = _admit(gate, ladder)
+            missed = _set_aside_misses(folder, ladder, qualities, options.limits)
+            ladder = replace(ladder, models=[m for m in ladder.models if m not in missed])
+            fields = manifest_fields(options, origin, ladder, qualities, list(missed))
+            for file in named:
+                file.require_unchanged()
+            texts = {CARD: card_of(fields, origin.content.metadata, template, bool(ollama))}
+            texts |= _ollama_files(ollama, recommended(ladder.models)) if ollama else {}
+            names = _describe(folder, fields, ladder, texts, origin.licences, reporter)
+            if missed:
+                raise FaultError(
+                    f"{' '.join(missed.values())} The rest of {path} is a whole release.",
+                    "Nothing was uploaded. Leave that out, or raise its limit." * publishing.upload,
+                )
+            url = upload(publishing, folder, names, reporter) if publishing.upload else None
+    return replace(_result(options, origin, ladder.paths, names), url=url)
 
-            url = upload_folder(folder, str(publishing.hub_id), private=publishing.private)
-            result = replace(result, url=url)
-    return replace(result, files=tuple(ladder.paths))
+
+def _result(
+    options: ReleaseOptions, origin: Origin, ggufs: Sequence[Path], names: Sequence[str]
+) -> Release:
+    repository = options.publishing.repository or f"{origin.name}-GGUF"
+    command = upload_command(repository, options.folder, names)
+    return Release(options.folder / MANIFEST, command, tuple(ggufs))
+
+
+def _text_names(
+    models: Sequence[OutputFile], ollama: OllamaSetup | None, licences: Mapping[str, bytes]
+) -> list[str]:
+    """Name the small files that a release of these models may have."""
+    names = [CARD, *([CHART] if models[1:] else []), *licences, SUMS, MANIFEST]
+    local = [MODELFILE] if any(len(model.shards) == 1 for model in models) else []
+    return [*names, *([TEMPLATE, PARAMS, *local] if ollama else [])]
+
+
+def _require_writable(
+    folder: ReleaseFolder,
+    plan: LadderPlan,
+    texts: Sequence[str],
+    origin: Origin,
+    options: ReleaseOptions,
+) -> None:
+    written = [*(folder.path / name for name in texts), *plan.written, folder.ledger.path]
+    require_apart([*written, *filter(None, [options.search.save_recipe])], origin.content.inputs)
+    folder.require_writable(texts, origin.licences)
+    plan.require_free(folder)
+
+
+def _write(
+    origin: Origin,
+    outputs: Outputs,
+    plan: LadderPlan,
+    options: ReleaseOptions,
+    devices: DeviceOptions,
+    folder: ReleaseFolder,
+    reporter: Reporter,
+) -> Ladder:
+    """Write the GGUFs. The last manifest stays for as long as its files do."""
+    if options.force:
+        folder.remove_manifest()
+        remove_unplanned(folder, plan.files, origin.content)
+    if kept := [str(model.file.name) for model in plan.kept]:
+        reporter.notice(
+            f"Keeping {', '.join(kept)} from the last release. To drop a type, delete its files."
+        )
+    ladder = write_ladder(origin, outputs, plan, options, devices, folder, reporter)
+    folder.remove_manifest()
+    return ladder
+
+
+def _admit(gate: Gate, ladder: Ladder) -> dict[Path, Quality | None]:
+    models = [model.path for model in ladder.models]
+    qualities = gate.admit(models, ladder.projector and ladder.projector.path)
+    return dict(zip(models, qualities, strict=True))
 
 
 def _try_texts(origin: Origin, options: ReleaseOptions, gate: Gate) -> None:
@@ -138,7 +184,7 @@ def _ollama_files(setup: OllamaSetup, model: OutputFile) -> dict[str, str]:
 
 
 def _set_aside_misses(
-    ladder: Ladder, qualities: Mapping[Path, Quality | None], limits: Limits
+    folder: ReleaseFolder, ladder: Ladder, qualities: Mapping[Path, Quality | None], limits: Limits
 ) -> dict[OutputFile, str]:
     """Move each model that is over its limit out of the release, and return why."""
     missed = {}
@@ -146,39 +192,31 @@ def _set_aside_misses(
         quality, limit = qualities[model.path], limits.of(str(model.name))
         if quality and limit is not None and not quality.kl_divergence <= limit:
             missed[model] = (
-                f"{model.name} diverges by {quality.kl_divergence:.3g}, "
-                f"over the limit of {limit:g}."
+                f"{model.name} diverges by {quality.kl_divergence:.3g}, over the limit of "
+                f"{limit:g}, and is left out. Its files are in {folder.set_aside(model.shards)}."
             )
-            (aside := model.path.with_name(_LEFT_OUT)).mkdir(exist_ok=True)
-            for shard in model.shards:
-                shard.replace(aside / shard.name)
     return missed
 
 
 def _describe(
-    options: ReleaseOptions,
+    folder: ReleaseFolder,
     fields: dict[str, Any],
     ladder: Ladder,
     texts: Mapping[str, str],
     licences: Mapping[str, bytes],
     reporter: Reporter,
-) -> None:
-    """The manifest comes last, since it says that the release is whole."""
-    folder, files = options.folder, list_files(ladder.paths, reporter)
-    write_text(folder / SUMS, sums_text(files), True)
-    if chart := chart_of(fields):
-        write_text(folder / CHART, chart, True)
-    for name, data in licences.items():
-        if options.force or not (folder / name).exists():
-            write_bytes(folder / name, data, True)
-    for name, text in texts.items():
-        ours, shown = folder / f".{name}", folder / name
-        unedited = [text.encode(errors="replace"), *([ours.read_bytes()] if ours.exists() else [])]
-        if shown.exists() and shown.read_bytes() not in unedited and not options.force:
-            reporter.warning(
-                f"{shown} was edited, and is kept. The new one is {ours.name}, beside it."
-            )
-        else:
-            write_text(shown, text, True)
-        write_text(ours, text, True)
-    write_text(folder / MANIFEST, manifest_text(fields, files), True)
+) -> list[str]:
+    """Write the small files, and return the names of all of the release's files.
+
+    The manifest comes last, since it says that the release is whole.
+    """
+    folder.note(ladder.paths)
+    ggufs = list_files(ladder.paths, reporter)
+    texts = {SUMS: sums_text(ggufs), **texts, **({CHART: c} if (c := chart_of(fields)) else {})}
+    small = {name: text.encode(errors="replace") for name, text in texts.items()} | dict(licences)
+    written = [folder.write(name, data, reporter) for name, data in small.items()]
+    folder.remove_other_texts(written)
+    edited = list(filter(folder.is_edited, small))
+    manifest = manifest_text(fields, ggufs, list_files(written, Quiet()), edited)
+    folder.write(MANIFEST, manifest.encode(), reporter)
+    return [*(file.name for file in ggufs), *small, MANIFEST]

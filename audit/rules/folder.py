@@ -20,8 +20,8 @@ FILE_CHANGED = FindingKind(
 )
 FILE_UNLISTED = FindingKind(
     "file-unlisted",
-    "error",
+    "warning",
     "The folder has a GGUF, or a half-written one, that the manifest does not list.",
-    "Remove it, or it will be uploaded with the rest.",
+    "It is no part of the release, and `release` does not upload it. Move it away.",
 )
 KINDS = (MANIFEST_UNUSABLE, FILE_MISSING, FILE_CHANGED, FILE_UNLISTED)

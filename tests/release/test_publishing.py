@@ -6,13 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import ModelCard
 
 from glmtool.release import release
 from glmtool.report import GlmtoolError
 from tests.support import judges
-from tests.support.hub import as_the_hub
-from tests.support.upload_hub import TOKEN, UploadHub
+from tests.support.upload_hub import TOKEN
 
 OPTIONS = {"outtype": "q8_0,q4_k_m,q4_0", "context": 64, "chunks": 2, "repository": "me/model-GGUF"}
 CARD = """---
@@ -26,14 +25,12 @@ base_model: a/b
 
 
 @pytest.fixture
-def hub(monkeypatch, tmp_path, speaker):
-    with as_the_hub(monkeypatch, tmp_path / "home", UploadHub) as hub:
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-        source = shutil.copytree(speaker.source, tmp_path / "source")
-        (source / "README.md").write_text(CARD)
-        (source / "LICENSE.txt").write_bytes(b"Terms \xa9\r\n")
-        hub.repositories["zai/model"] = {"main": source}
-        yield hub
+def hub(hub, tmp_path, speaker):
+    source = shutil.copytree(speaker.source, tmp_path / "source")
+    (source / "README.md").write_text(CARD)
+    (source / "LICENSE.txt").write_bytes(b"Terms \xa9\r\n")
+    hub.repositories["zai/model"] = {"main": source}
+    return hub
 
 
 def test_the_card_and_the_files_say_where_they_are_from(hub, glmtool):
@@ -48,7 +45,7 @@ def test_the_card_and_the_files_say_where_they_are_from(hub, glmtool):
         "pipeline_tag": "text-generation",
         "tags": ["gguf", "glmtool", "code"],
     }
-    assert Path("out/LICENSE.txt").read_bytes() == b"Terms \xa9\r\n" and not hub.created
+    assert Path("out/LICENSE.txt").read_bytes() == b"Terms \xa9\r\n" and not hub.targets
     keys = judges.metadata(made.files[-1])
     assert keys["general.base_model.0.repo_url"].endswith("/zai/model")
     assert (keys["general.base_model.count"], keys["general.quantized_by"]) == (1, "me")
@@ -69,7 +66,9 @@ def test_an_upload_needs_a_token_first_and_goes_on_after_a_failure(hub, monkeypa
     hub.room = 2
     with pytest.raises(GlmtoolError, match="goes on from here"):
         release("zai/model", "out", upload=True, **OPTIONS)
-    assert len(hub.blobs) == 2 and not hub.committed
+    assert len(hub.blobs) == 2 and not hub.targets["me/model-GGUF"].files
     hub.room = 2
     assert release("zai/model", "out", upload=True, **OPTIONS).url == f"{hub.url}/me/model-GGUF"
-    assert hub.committed == {path.name: path.read_bytes() for path in Path("out").glob("[!.]*")}
+    assert hub.targets["me/model-GGUF"].files == {
+        path.name: path.read_bytes() for path in Path("out").glob("[!.]*")
+    }

@@ -103,13 +103,14 @@ def test_check_holds_a_folder_to_its_manifest(folder, damage, id):
 
 def test_a_second_run_keeps_the_files_and_an_edited_card(released, folder, reporter):
     _, source, options = released
-    manifest = (folder / "manifest.json").read_text()
+    models = json.loads((folder / "manifest.json").read_text())["models"]
     (folder / "README.md").write_text("Mine")
     max(folder.glob("*Q5_1*.gguf")).unlink()
     before = {path: path.stat().st_ino for path in folder.glob("*.gguf")}
     release(source, folder, reporter=reporter, **options)
     assert before == {path: path.stat().st_ino for path in before}
-    assert (folder / "manifest.json").read_text() == manifest
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert (manifest["models"], manifest["edited_files"]) == (models, ["README.md"])
     assert (folder / "README.md").read_text() == "Mine" and "is kept" in reporter.warnings[-1]
 
 
@@ -156,18 +157,18 @@ def test_bad_options_are_refused_before_converting(speaker, options, cause):
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("name", ["SHA256SUMS", "README.md", ".README.md", "manifest.json"])
+@pytest.mark.parametrize("name", ["SHA256SUMS", "README.md", "manifest.json"])
 def test_the_same_command_finishes_a_release_that_was_killed_at_its_end(
     released, folder, reporter, name
 ):
     _, source, options = released
-    expected = {path.name: path.read_bytes() for path in folder.iterdir()}
-    order = ["SHA256SUMS", "README.md", ".README.md", "manifest.json"]
+    expected = {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+    order = ["SHA256SUMS", "README.md", "manifest.json"]
     for unwritten in order[order.index(name) :]:
         (folder / unwritten).unlink()
     (folder / abandoned_name(name)).write_text("half")
     release(source, folder, reporter=reporter, **options)
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == expected
+    assert {path.name: path.read_bytes() for path in folder.glob("[!.]*")} == expected
     assert not any("edited" in warning for warning in reporter.warnings)
 
 

@@ -1,0 +1,138 @@
+"""The GGUFs that are in a release's folder already: which stay, go or are refused."""
+
+import os
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from gguf import Keys
+
+from ..convert import OutputFile
+from ..convert.content import ModelContent
+from ..convert.deliver import identity
+from ..modelfile.model_file import open_whole_model
+from ..quant.types import parse_file_type
+from ..report import ChangedError, ExistsError
+from ..storage.disk.ownership import require_no_links
+from ..storage.disk.resume import CONTENT, SOURCE, record_of
+from ..storage.gguf.names import model_stem
+from ..storage.gguf.reader import read_header
+from .folder import ReleaseFolder
+
+_IMATRIX_KEY = "quantize.imatrix.file"
+_LABEL = "GLMTOOLLABEL"  # stands for a type, to find its place in a file's name
+
+
+class KeptModel(NamedTuple):
+    """A type that an earlier run released, and that this one does not name."""
+
+    file: OutputFile
+    imatrix: str | None
+    """The name of the importance matrix that it was quantised with."""
+
+
+def require_free(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> None:
+    """Refuse a file of the user's, or a changed one, under the name of a planned GGUF."""
+    for file in planned:
+        record, stem = record_of(file.path), model_stem(file.path.name)
+        present = [path for path in folder.path.glob("*.gguf") if model_stem(path.name) == stem]
+        if folder.force:
+            require_no_links([*present, record.path])
+            continue
+        record.require_usable()
+        for path in present:
+            witness = record if record.knows(path) else folder.ledger
+            if not record.heading():
+                raise ExistsError(f"{path} already exists.", "Pass --force to replace it.")
+            if witness.knows(path) and not witness.vouches_for(path):
+                raise _changed(path)
+
+
+def require_calibrated(planned: Iterable[OutputFile]) -> None:
+    """Refuse a quantised type that is there already, and was made with no importance matrix."""
+    for file in planned:
+        is_made = parse_file_type(file.type).as_float is None and file.path.is_file()
+        if is_made and not read_header(file.path).get(_IMATRIX_KEY, str):
+            raise ChangedError(
+                f"{file.path} was made without --calibrate.",
+                "Delete its files to have it made again, or leave its type out of --outtype.",
+            )
+
+
+def kept_models(
+    folder: ReleaseFolder, planned: Sequence[OutputFile], content: ModelContent
+) -> list[KeptModel]:
+    """Return the released types that stay without being named. Under --force, none does."""
+    if folder.force:
+        return []
+    if os.path.lexists(baseline := planned[0].path) and record_of(baseline).heading():
+        _require_made_from(baseline, content)
+    kept = []
+    for _, group in groupby(_unplanned(folder, planned), lambda path: model_stem(path.name)):
+        shards = list(group)
+        for path in shards:
+            if not folder.ledger.vouches_for(path):
+                raise _changed(path)
+        kept.append(_read_back(shards, content))
+    return sorted(kept, key=lambda model: -model.file.size)
+
+
+def remove_unplanned(
+    folder: ReleaseFolder, planned: Sequence[OutputFile], content: ModelContent
+) -> None:
+    """Remove what earlier runs released, if it is unchanged, not planned and not an input."""
+    inputs = {file.path.resolve() for file in content.inputs}
+    for path in [*_unplanned(folder, planned), *folder.imatrices]:
+        if path.resolve() not in inputs:
+            folder.ledger.remove(path)
+
+
+def _unplanned(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> list[Path]:
+    stems = {model_stem(file.path.name) for file in planned}
+    return [path for path in folder.released if model_stem(path.name) not in stems]
+
+
+def _read_back(shards: list[Path], content: ModelContent) -> KeptModel:
+    model = open_whole_model(shards[0])
+    if model.is_projector:
+        raise ExistsError(
+            f"{model.path} is the last release's projector, which this command does not make.",
+            "Give the same --mmproj and --baseline to keep it, or delete it.",
+        )
+    _require_made_from(model.path, content)
+    kind = parse_file_type(model.header.get(Keys.General.FILE_TYPE, int)).name
+    before, _, after = content.file_name(_LABEL).partition(_LABEL)
+    whole_name = f"{model_stem(model.path.name)}.gguf"
+    if not (whole_name.startswith(before) and whole_name.endswith(after)):
+        raise ExistsError(
+            f"{model.path} was released under another name than this command gives.",
+            "Choose another folder, or pass --force to replace the earlier release.",
+        )
+    file = OutputFile(
+        path=model.path,
+        type=kind,
+        size=sum(path.stat().st_size for path in shards),
+        tensors=(),
+        name=whole_name.removeprefix(before).removesuffix(after),
+        bits_per_weight=8 * sum(t.info.size for t in model.tensors.values()) / content.parameters,
+        shards=tuple(shards),
+        gptq=any(key.startswith("glmtool.gptq.") for key in model.metadata),
+    )
+    return KeptModel(file, model.header.get(_IMATRIX_KEY, str))
+
+
+def _require_made_from(path: Path, content: ModelContent) -> None:
+    wanted = identity(content.fingerprint, content.sample, {})
+    found = {CONTENT: wanted[CONTENT], **(record_of(path).heading() or {})}  # version 1 has none
+    if any(found.get(key) != wanted[key] for key in (SOURCE, CONTENT)):
+        raise ChangedError(
+            f"{path} was made from another source, or from this one before it changed.",
+            "Choose another folder, or pass --force to replace the earlier release.",
+        )
+
+
+def _changed(path: Path) -> ChangedError:
+    return ChangedError(
+        f"{path} changed after it was written.", "Delete it, or pass --force to start again."
+    )

@@ -1,0 +1,113 @@
+"""A release's folder: which of its files are ours, and writing those that describe the GGUFs."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..audit.rules.folder import MANIFEST
+from ..convert.ollama import MODELFILE, PARAMS, TEMPLATE
+from ..report import Reporter
+from ..storage.disk.output import holds, write_bytes
+from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable
+from ..storage.disk.resume import record_of
+from .card import CARD, CHART
+from .licences import is_licence
+
+LEFT_OUT = ".left-out"
+_EDITABLE = (CARD, CHART, MODELFILE, TEMPLATE, PARAMS)
+_IMATRIX = re.compile(r"imatrix(-[0-9a-f]+)?\.gguf")
+
+
+class ReleaseFolder:
+    """The folder's ledger has a receipt for each text, imatrix, and GGUF that passed the gate."""
+
+    def __init__(self, path: Path, ledger: Ledger, *, force: bool) -> None:
+        self.path, self.ledger, self.force = path, ledger, force
+
+    @property
+    def released(self) -> list[Path]:
+        """The GGUFs that an earlier run released, and that are still here."""
+        return [path for path in self._known() if record_of(path).heading() and _is_model(path)]
+
+    @property
+    def imatrices(self) -> list[Path]:
+        """The importance matrices that earlier runs made, and that are still here."""
+        return [path for path in self._known() if _IMATRIX.fullmatch(path.name)]
+
+    def is_edited(self, name: str) -> bool:
+        """True if the user has changed a text that we wrote, and that is theirs to edit."""
+        path = self.path / name
+        is_editable = _is_editable(name) and not self.force and self.ledger.knows(path)
+        return is_editable and path.is_file() and not (path.is_symlink() or self.ledger.owns(path))
+
+    def require_writable(self, names: Iterable[str], known: Mapping[str, bytes]) -> None:
+        """Refuse now what `write` would refuse. `known` has the texts that are ready already."""
+        self.ledger.require_usable()
+        for name in names:
+            require_no_links([path := self.path / name])
+            if not (self.is_edited(name) or (name in known and holds(path, known[name]))):
+                require_no_model(path)
+                require_replaceable(path, self.force, self.ledger)
+
+    def write(self, name: str, data: bytes, reporter: Reporter) -> Path:
+        """Write a text, unless the user has edited it."""
+        require_no_links([path := self.path / name])
+        if not self.is_edited(name):
+            write_bytes(path, data, self.force, ledger=self.ledger)
+            if self.force:  # a file that had these bytes already was not written
+                self.note([path])
+        elif not holds(path, data):
+            reporter.warning(
+                f"{path} was edited, and is kept. For a new one, move it away and release again."
+            )
+        return path
+
+    def note(self, paths: Iterable[Path]) -> None:
+        """Record files that another step wrote."""
+        for path in paths:
+            if not self.ledger.vouches_for(path):
+                self.ledger.add(path)
+
+    def remove_manifest(self) -> None:
+        """Mark the release as unfinished."""
+        if not self.ledger.remove(path := self.path / MANIFEST):
+            require_no_links([path])
+            require_replaceable(path, self.force, self.ledger)
+            path.unlink()
+
+    def remove_other_texts(self, current: Iterable[Path]) -> None:
+        """Remove our unchanged texts that the release no longer has."""
+        for path in {*self._known()} - {*current}:
+            if _is_editable(path.name):
+                self.ledger.remove(path)
+
+    def set_aside(self, shards: Iterable[Path]) -> Path:
+        """Move a model to .left-out, unless something of the user's is in the way.
+
+        Returns the folder that it is then in. In neither is it part of the release.
+        """
+        aside = self.path / LEFT_OUT
+        moves = {shard: aside / shard.name for shard in shards}
+        if any(map(Path.is_symlink, [aside, *moves, *moves.values()])) or aside.is_file():
+            return self.path
+        for shard, place in moves.items():
+            is_ours = record_of(shard).owns(place) or (self.force and place.is_file())
+            if place.exists() and not is_ours:
+                return self.path
+        aside.mkdir(exist_ok=True)
+        for shard, place in moves.items():
+            shard.replace(place)
+        return aside
+
+    def _known(self) -> list[Path]:
+        paths = (self.path / known.name for known in self.ledger.paths)
+        return sorted(filter(os.path.lexists, paths))
+
+
+def _is_editable(name: str) -> bool:
+    return name in _EDITABLE or is_licence(name)
+
+
+def _is_model(path: Path) -> bool:
+    return path.suffix == ".gguf" and not _IMATRIX.fullmatch(path.name)

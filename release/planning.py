@@ -1,0 +1,179 @@
+"""Find which GGUFs a release will have, before any is written."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gguf import Keys
+
+from ..convert import OutputFile
+from ..convert.choose import source_precision
+from ..convert.content import ModelContent
+from ..convert.deliver import deliver
+from ..convert.mixes import Outputs
+from ..convert.plan import Layout
+from ..convert.projector import plan_projector
+from ..convert.search.searching import plan_outputs
+from ..measure.calibration_run import progress_path
+from ..options.measure import CorpusOptions
+from ..options.output import UNSPLIT, WriteOptions
+from ..options.release import ReleaseOptions
+from ..options.running import DeviceOptions
+from ..quant.mix import Mix, usual_mix
+from ..report import Quiet, Reporter
+from ..storage.disk.input import LocalFile
+from ..storage.disk.ownership import require_no_links, require_replaceable
+from ..storage.disk.resume import record_of
+from ..storage.disk.room import require_room
+from ..storage.gguf.header import as_typed
+from .earlier import KeptModel, kept_models, require_calibrated, require_free
+from .folder import ReleaseFolder
+from .origin import Origin
+
+CALIBRATED_ON = "Q8_0"
+MATRIX = "imatrix.gguf"
+
+
+@dataclass(frozen=True)
+class LadderPlan:
+    """The GGUFs that a release will have. A search's sizes and matrix are not known yet."""
+
+    named: list[OutputFile]
+    """The types that were asked for. The baseline is first."""
+    kept: list[KeptModel]
+    projector: OutputFile | None
+    imatrix: Path | None
+    """Where calibration will write, unless a search does the calibrating."""
+    earlier_imatrices: list[Path]
+    """The matrices of earlier runs that the models were or may be quantised with."""
+    has_baseline: bool
+    """True if an earlier run released this very baseline."""
+
+    @property
+    def models(self) -> list[OutputFile]:
+        return [*self.named, *(model.file for model in self.kept)]
+
+    @property
+    def files(self) -> list[OutputFile]:
+        """What this run writes, or finds finished."""
+        return [*self.named, *filter(None, [self.projector])]
+
+    @property
+    def written(self) -> list[Path]:
+        return [*shards_of(self.files), *filter(None, [self.imatrix])]
+
+    @property
+    def paths(self) -> list[Path]:
+        imatrices = dict.fromkeys(filter(None, [self.imatrix, *self.earlier_imatrices]))
+        return [*shards_of([*self.models, self.projector]), *imatrices]
+
+    def require_free(self, folder: ReleaseFolder) -> None:
+        """Refuse what is in the way of a later pass now, and not after the first."""
+        require_free(folder, self.files)
+        for path in self.earlier_imatrices:
+            require_replaceable(path, folder.force, folder.ledger)
+        if self.imatrix:
+            require_no_links([self.imatrix, progress_path(self.imatrix)])
+            first_pass = [self.named[0], *(f for f in self.named if f.name == CALIBRATED_ON)]
+            if not folder.force:
+                require_calibrated(file for file in self.named if file not in first_pass)
+            # A killed run may have left a matrix with no receipt. Calibration knows its own, and
+            # with the first pass done it refuses another at once.
+            if not all(path.exists() for path in shards_of(first_pass)):
+                require_replaceable(self.imatrix, folder.force, folder.ledger)
+                require_replaceable(progress_path(self.imatrix), folder.force)
+
+
+def plan_ladder(
+    origin: Origin,
+    outputs: Outputs,
+    options: ReleaseOptions,
+    devices: DeviceOptions,
+    folder: ReleaseFolder,
+) -> LadderPlan:
+    """Find the files that it will have, and refuse now what making them would refuse."""
+    write, quiet = replace(write_options(options, devices), dry_run=True), Quiet()
+    mixes = list(mixes_by_name(origin.content, outputs, options).values())
+    plan = plan_outputs(
+        origin.content,
+        outputs._replace(mixes=mixes),
+        options.search,
+        write,
+        devices,
+        quiet,
+        allow_requantize=options.allow_requantize,
+    )
+    named, projector = (
+        list(deliver(plan, write, quiet).files),
+        deliver_projector(origin, mixes, write, quiet),
+    )
+    planned = [*named, *filter(None, [projector])]
+    present = sum(path.stat().st_size for path in shards_of(planned) if path.is_file())
+    require_room("The release", {options.folder: sum(file.size for file in planned) - present})
+    kept = kept_models(folder, planned, origin.content)
+    imatrix = options.folder / MATRIX if own_corpus(outputs, options) else None
+    used = {*(model.imatrix for model in kept), imatrix and imatrix.name}
+    searches = not (imatrix or outputs.imatrix) and any(mix.target or mix.gptq for mix in mixes)
+    earlier = [
+        path
+        for path in ([] if options.force else folder.imatrices)
+        if path.name in used or is_same(path, outputs.imatrix) or (searches and path.name != MATRIX)
+    ]
+    has_baseline = not options.force and _is_released(named[0], plan.layouts[0], folder)
+    return LadderPlan(named, kept, projector, imatrix, earlier, has_baseline)
+
+
+def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) -> bool:
+    """Compare a baseline of floats, which no matrix changes, with the files that are there."""
+    is_recorded = bool(record_of(baseline.path).heading())
+    return (
+        is_recorded
+        and usual_mix(baseline.type).type.as_float is not None
+        and all(
+            folder.ledger.vouches_for(path)
+            and LocalFile(path).read(0, len(file.header)) == file.header
+            for path, file in zip(baseline.shards, layout.files, strict=True)
+        )
+    )
+
+
+def is_same(path: Path, other: Path | None) -> bool:
+    return other is not None and path.resolve() == other.resolve()
+
+
+def shards_of(files: Iterable[OutputFile | None]) -> list[Path]:
+    return [shard for file in files if file for shard in file.shards]
+
+
+def write_options(options: ReleaseOptions, devices: DeviceOptions) -> WriteOptions:
+    return WriteOptions(
+        output=f"{options.folder}/",
+        shards=options.shards,
+        resume=True,
+        force=options.force,
+        threads=devices.threads,
+    )
+
+
+def own_corpus(outputs: Outputs, options: ReleaseOptions) -> CorpusOptions | None:
+    """A search and error feedback calibrate for themselves, to hold some of the text out."""
+    return None if any(mix.target or mix.gptq for mix in outputs.mixes) else options.search.corpus
+
+
+def mixes_by_name(
+    content: ModelContent, outputs: Outputs, options: ReleaseOptions
+) -> dict[str, Mix]:
+    """The baseline is first. Of two mixes with one name, the later one counts."""
+    stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
+    own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
+    first = [options.baseline or own, *([CALIBRATED_ON] if own_corpus(outputs, options) else [])]
+    return {mix.name: mix for mix in (*map(usual_mix, first), *outputs.mixes)}
+
+
+def deliver_projector(
+    origin: Origin, mixes: list[Mix], write: WriteOptions, reporter: Reporter
+) -> OutputFile | None:
+    if origin.projector is None:
+        return None
+    plan = plan_projector(origin.projector, mixes, reporter)
+    return deliver(plan, replace(write, shards=UNSPLIT), reporter).files[0]
