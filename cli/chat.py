@@ -1,7 +1,8 @@
 """glmtool chat"""
 
+import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,22 +11,25 @@ from typing import TYPE_CHECKING, Annotated
 from ..audit.workers import start_workers
 from ..options.declare import Flag, input_paths
 from ..options.running import ChatOptions, DeviceOptions, MaxTokens, SystemMessage
-from ..options.sampling import Sampling
+from ..options.sampling import Sampling, with_defaults
 from ..options.thinking import Thinking
 from ..report import OptionError, counted
-from .models import NamedModel, TemplateFlags, runnable_path, with_draft_path
+from .models import NamedModel, TemplateFlags, with_draft_path
 from .terminal import Terminal
 
 if TYPE_CHECKING:
     from .display import PlainDisplay
     from .saved import Saved
+    from .saving import Saver
 
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
     """What the model is asked, and what its reply may be."""
 
-    prompt: Annotated[str | None, Flag("-p --prompt TEXT", "Answer this, and exit.")] = None
+    prompt: Annotated[
+        str | None, Flag("-p --prompt TEXT", "Answer this, after any piped input, and exit.")
+    ] = None
     files: Annotated[
         Sequence[Path],
         Flag("-f --file FILE", "Add this file's text to the question. - is stdin.", repeats=True),
@@ -51,7 +55,7 @@ class Question:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Keeping:
+class HistoryOptions:
     """Which conversation goes on, and where it is kept."""
 
     save: Annotated[
@@ -59,28 +63,24 @@ class Keeping:
         Flag("--save PATH", "Write the conversation here after each reply.", writes=True),
     ] = None
     force: Annotated[bool, Flag("--force", "Let --save replace a file.")] = False
-    resume: Annotated[Path | None, Flag("--resume FILE", "Go on with a saved conversation.")] = None
+    resume: Annotated[
+        Path | None,
+        Flag("--resume ID|FILE", "Go on with a conversation of `glmtool history`, or a saved one."),
+    ] = None
     continues: Annotated[bool, Flag("--continue", "Go on with the latest conversation.")] = False
-    keeps_latest: Annotated[
-        bool, Flag("--no-history", "Keep neither what you type, nor anything for --continue.")
+    keeps_history: Annotated[
+        bool, Flag("--no-history", "Keep neither what you type, nor this conversation.")
     ] = True
 
-    def earlier(self, question: Question, inputs: Iterable[Path]) -> "Saved":
-        """Return the conversation that goes on, once it is sure that --save would lose nothing."""
-        from ..storage.disk.input import LocalFile
-        from ..storage.disk.output import check_output
-        from ..storage.disk.ownership import require_apart
-        from .saved import Saved, read_latest, read_saved
+    def earlier(self, question: Question, saver: "Saver") -> "Saved":
+        """Return the conversation that goes on. It is empty if none does."""
+        from .saved import Saved
 
         if sum(map(bool, (self.resume, self.continues, question.messages))) > 1:
             raise OptionError("Give only one of --resume, --continue and --messages.")
-        if self.save:
-            require_apart([self.save], [LocalFile(path) for path in inputs if path.is_file()])
-            is_resumed = self.resume is not None and self.resume.resolve() == self.save.resolve()
-            check_output(self.save, 0, self.force or is_resumed)
         if self.resume:
-            return read_saved(self.resume)
-        return read_latest() if self.continues else Saved()
+            return saver.open(self.resume)
+        return saver.open_latest() if self.continues else Saved()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ def chat(
     terminal: Terminal,
     named: NamedModel,
     question: Question,
-    keeping: Keeping,
+    keeping: HistoryOptions,
     thinking: Thinking,
     appearance: Appearance,
     template: TemplateFlags,
@@ -117,14 +117,17 @@ def chat(
     from ..storage.image import data_url
     from . import inputs
     from .conversation import Conversation
+    from .model_record import choose_model, warn_of_differences
+    from .saved import Saved
+    from .saving import Saver
 
-    model = Path(named.model or named.model_option or "")
-    read = [
-        model,
-        *(Path(p) for group in (question, template, options) for p in input_paths(group)),
-    ]
-    earlier, tools, schema = keeping.earlier(question, read), question.tools, question.schema
-    name = earlier.model if earlier.model and not named.is_given else named.name("chat")
+    saver = Saver(terminal, keeps_history=keeping.keeps_history)
+    earlier, tools, schema = keeping.earlier(question, saver), question.tools, question.schema
+    name = named.name("chat") if named.is_given or not earlier.model else earlier.model
+    read = [path for group in (question, template, options) for path in input_paths(group)]
+    saver.protect([*read, Path("/dev/stdin"), *_paths_of(name, options.draft_model)])
+    if keeping.save:
+        saver.file = saver.file_at(keeping.save, keeping.force)
     history, in_file = (
         inputs.read_history(question.messages, terminal)
         if question.messages
@@ -133,10 +136,11 @@ def chat(
     if question.system is not None:
         is_replaced = bool(earlier.messages) and history[0]["role"] == "system"
         history = [{"role": "system", "content": question.system}, *history[is_replaced:]]
+    limit = question.max_tokens
     request = ReplyKeywords(
-        sampling=sampling,
-        max_tokens=question.max_tokens,
-        stop=question.stop,
+        sampling=with_defaults(sampling, in_file.get("sampling") or Sampling()),
+        max_tokens=in_file.get("max_tokens") if limit is None else limit,
+        stop=question.stop or in_file.get("stop", ()),
         tools=inputs.read_tool_file(tools) if tools else in_file.get("tools", ()),
         tool_choice=question.tool_choice or in_file.get("tool_choice", "auto"),
         schema=inputs.read_schema(schema) if schema else in_file.get("schema"),
@@ -148,27 +152,28 @@ def chat(
     named_format(options.format)
     options = template.applied_to(options)
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
-    texts = [
-        inputs.read_piped_file() if file == inputs.STDIN else inputs.file_under_its_name(file)
-        for file in question.files
-    ]
-    prompt = _prompt(question, awaits_reply, terminal)
-    path = runnable_path(name, named.revision, terminal, mmproj=options.finds_projector)
-    options = with_draft_path(options, terminal)
+    texts = inputs.read_files(question.files, terminal)
+    is_taken = inputs.names_stdin(
+        [*read, *question.files, question.messages, tools, schema, keeping.resume]
+    )
+    prompt = _prompt(question, terminal, awaits_reply=awaits_reply, is_stdin_taken=is_taken)
+    path, options, record = choose_model(
+        name,
+        named,
+        with_draft_path(options, terminal),
+        template.arguments(),
+        earlier.answered_by,
+        terminal,
+    )
+    request["template_arguments"] = record.template_arguments
     with Chat(path, **vars(options), **vars(devices), reporter=terminal) as loaded:
+        record = record if loaded.sees else replace(record, projector=None)
+        warn_of_differences(earlier.answered_by, record, terminal)
         display = _display(
             appearance, is_prose=loaded.has_template and request.get("schema") is None
         )
-        anywhere = str(Path(name).absolute()) if Path(name).exists() else name
-        conversation = Conversation(
-            loaded,
-            replace(earlier, model=anywhere, messages=history),
-            request,
-            display,
-            terminal,
-            file=keeping.save,
-            keeps_latest=keeping.keeps_latest,
-        )
+        opening = Saved(model=record.model.name, answered_by=record, messages=history)
+        conversation = Conversation(loaded, opening, request, display, terminal, saver)
         for image in images:
             conversation.attach_image(image)
         for text in texts:
@@ -183,22 +188,32 @@ def chat(
             if earlier.messages:
                 terminal.notice(f"Going on from {counted(len(earlier.messages), 'message')}.")
             Dialogue(conversation, terminal).run()
+    saver.require_saved()
 
 
-def _prompt(question: Question, awaits_reply: bool, terminal: Terminal) -> str | None:
-    """The text of -p, or else piped input, unless the history already asks something."""
+def _paths_of(*names: str | Path | None) -> Iterator[Path]:
+    """Yield what models' names may be on this machine. FOLDER:Q8_0 is made from FOLDER."""
+    for name in map(str, filter(None, names)):
+        yield from (Path(each).expanduser() for each in (name, name.rpartition(":")[0]) if each)
+
+
+def _prompt(
+    question: Question, terminal: Terminal, *, awaits_reply: bool, is_stdin_taken: bool
+) -> str | None:
+    """Return the piped input and the text of -p. None leaves it to the history or the terminal."""
     from . import inputs
 
-    if sys.stdin and sys.stdin.isatty():
+    if os.isatty(0):
         return question.prompt
-    if question.prompt is None and not awaits_reply:
-        if question.messages == inputs.STDIN:
-            raise OptionError("The last message needs no reply.", "Add a question with -p.")
-        return inputs.read_piped_prompt(may_be_empty=bool(question.files))
-    if inputs.input_is_waiting():
-        given = "--messages" if question.prompt is None else "-p"
-        terminal.warning(f"Piped input is not read with {given}. To add it, pass -f -.")
-    return question.prompt
+    if piped := "" if is_stdin_taken else inputs.read_piped_text(terminal):
+        return f"{piped}\n\n{question.prompt}" if question.prompt else piped
+    if question.prompt is not None or awaits_reply:
+        return question.prompt
+    if question.files:
+        return ""
+    if question.messages:
+        raise OptionError("The last message needs no reply.", "Add a question with -p.")
+    raise OptionError("There is no prompt.", "Give one with -p, pipe one in, or use a terminal.")
 
 
 def _display(appearance: Appearance, *, is_prose: bool) -> Callable[[], "PlainDisplay"]:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from ..chat import Chat, Content, Reply, ToolCall
 from ..chat.request import ReplyKeywords
 from ..markup.messages import Message
 from ..markup.pictures import image_part
-from ..report import GlmtoolError, OptionError, UnsupportedError
+from ..report import OptionError, UnsupportedError
 from .display import PlainDisplay
-from .saved import Saved, write_latest, write_saved
+from .saved import Saved
+from .saving import Saver
 from .terminal import Terminal
 
 
@@ -25,13 +26,10 @@ class Conversation:
         options: ReplyKeywords,
         new_display: Callable[[], PlainDisplay],
         terminal: Terminal,
-        *,
-        file: Path | None,
-        keeps_latest: bool,
+        saver: Saver,
     ) -> None:
-        self._chat, self._model, self.options = chat, opening.model, options
-        self._new_display, self._terminal = new_display, terminal
-        self.file, self.keeps_latest = file, keeps_latest
+        self._chat, self._opening, self.options = chat, opening, options
+        self._new_display, self._terminal, self.saver = new_display, terminal, saver
         self._has_answered = False
         self.was_cut_short = False
         """True if the last reply filled the context."""
@@ -99,21 +97,13 @@ class Conversation:
         self.messages[-1] = {key: value for key, value in reply.items() if key != "tool_calls"}
         self.save()
 
-    def save(self) -> None:
+    @property
+    def saved(self) -> Saved:
         messages, tools = [*self.system, *self.messages], self.options.get("tools", ())
-        saved = Saved(model=self._model, messages=messages, tools=tools)
-        if self.keeps_latest and self.messages:
-            write_latest(saved)
-        if self.file:
-            write_saved(self.file, saved)
+        return replace(self._opening, messages=messages, tools=tools)
 
-    def save_as(self, path: Path) -> None:
-        before, self.file = self.file, path
-        try:
-            self.save()
-        except GlmtoolError:
-            self.file = before
-            raise
+    def save(self) -> None:
+        self.saver.save(self.saved)
 
     def statistics(self) -> str:
         usage = self._chat.last_usage
@@ -135,6 +125,8 @@ class Conversation:
         has_results = bool(history) and history[-1]["role"] == "tool"
         if has_results and self._has_answered and options.get("tool_choice") != "none":
             options = options | ReplyKeywords(tool_choice="auto")  # or it would call for ever
+        if self._has_answered and not self._chat.has_template:
+            self._dropped = len(history) - 1  # a base model continues each text alone
         events = self._chat.stream([*self.system, *history[self._dropped :]], **options)
         shown, reply = [], None
         try:
@@ -144,8 +136,7 @@ class Conversation:
                     reply = event if isinstance(event, Reply) else None
                     display.show(event)
         finally:
-            # A base model has no turns: each text that it is given stands alone.
-            if self._chat.has_template and (shown or reply):
+            if shown or reply:
                 cut = {"role": "assistant", "content": "".join(shown)}
                 self.messages, self._has_answered = (
                     [*history, reply.message if reply else cut],

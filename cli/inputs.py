@@ -1,8 +1,10 @@
 """What `chat` reads besides its model: piped text, and files of messages, tools and schemas."""
 
-import fcntl
-import sys
-import termios
+import errno
+import os
+import select
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,11 @@ from ..markup.mending import mended
 from ..markup.messages import read_messages
 from ..markup.pictures import Picture
 from ..markup.tools import read_tools
+from ..options.checks import negative_is_none
+from ..options.sampling import RANGES, Sampling
 from ..report import (
     InputError,
     LimitError,
-    OptionError,
     Reporter,
     excerpt,
     human_size,
@@ -26,42 +29,53 @@ from ..storage.json_text import parse_json_lines
 from ..storage.text import decode_text, read_text
 
 STDIN = Path("-")
-_MAX_PIPED = 32_000_000
-_REQUEST_KEYS = ("messages", "tools", "tool_choice", "response_format", "model", "stream")
-_SAVED_KEYS = ("format", "version")
+_MAX_TEXT = 32_000_000  # more than any context holds
+_SECONDS_TO_NOTICE = 1
+_UNREADABLE = (errno.EBADF, errno.EINVAL, errno.ENOTCONN)
+_LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
+_WHOLE_NUMBERS = ("top_k", "repeat_last_n", "seed", *_LIMIT_KEYS)
+_REQUEST_KEYS = ("messages", "tools", "tool_choice", "response_format", "model", "stream", "stop")
+_SAVED_KEYS = ("format", "version", "id", "answered_by")
+_KNOWN_KEYS = (*_REQUEST_KEYS, *RANGES, *_LIMIT_KEYS, *_SAVED_KEYS)
 
 
-def read_piped_prompt(*, may_be_empty: bool = False) -> str:
+def read_piped_text(reporter: Reporter) -> str:
+    """Read stdin to its end. The text is empty if there is only white space."""
+    if not (os.isatty(0) or select.select([0], [], [], _SECONDS_TO_NOTICE)[0]):
+        reporter.notice("Waiting for piped input. If there is none, add </dev/null.")
     text = decode_text(_piped(), "The piped input").removesuffix("\n")
-    if not (text.strip() or may_be_empty):
-        raise OptionError(
-            "There is no prompt.", "Give one with -p, pipe one in, or use a terminal."
-        )
-    return text
-
-
-def read_piped_file() -> str:
-    if not (text := read_piped_prompt(may_be_empty=True)).strip():
-        raise InputError("-f - reads the piped input, and that is empty.")
-    return text
+    return text if text.strip() else ""
 
 
 def file_under_its_name(path: Path) -> str:
-    """The name lets a question tell several files apart."""
-    text = read_text(path).removesuffix("\n")
+    """Return a file's text after its name, which lets a question tell several files apart."""
+    text = read_text(path, _MAX_TEXT).removesuffix("\n")
     return f"{path}:\n{text}"
 
 
-def input_is_waiting() -> bool:
-    """Check without reading: stdin may never end, or may belong to a shell loop around us."""
-    try:
-        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
-    except OSError:
-        return False
+def read_files(paths: Iterable[Path], reporter: Reporter) -> list[str]:
+    """Return the text that each -f adds to the question."""
+    texts: list[str] = []
+    for path in paths:
+        texts.append(read_piped_text(reporter) if path == STDIN else file_under_its_name(path))
+        if not texts[-1]:
+            raise InputError("-f - reads the piped input, and that is empty.")
+        if sum(map(len, texts)) > _MAX_TEXT:
+            raise LimitError(f"Together, the files are over the limit of {human_size(_MAX_TEXT)}.")
+    return texts
+
+
+def names_stdin(paths: Iterable[Path | None]) -> bool:
+    """True if one of the paths is -, or leads to what stdin reads, as /dev/stdin does."""
+    for path in filter(None, paths):
+        with suppress(OSError):
+            if path == STDIN or os.path.samestat(path.stat(), os.fstat(0)):
+                return True
+    return False
 
 
 def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywords]:
-    """Read the messages. A whole request's tools, tool_choice and schema are returned too."""
+    """Read the messages. A whole request's tools, schema and settings are returned too."""
     document: Any = _read_json(path)
     if not (isinstance(document, dict) and "messages" in document):
         messages = [document] if isinstance(document, dict) else document
@@ -69,7 +83,7 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
             require_readable(messages)
         return messages, ReplyKeywords()
     given = (key for key, value in document.items() if value is not None)
-    if unused := [excerpt(key) for key in given if key not in _REQUEST_KEYS + _SAVED_KEYS]:
+    if unused := [excerpt(key) for key in given if key not in _KNOWN_KEYS]:
         reporter.warning(f"These keys of {path} are not used: {some_of(unused, 20)}.")
     options = ReplyKeywords(
         tools=document.get("tools") or [],
@@ -79,6 +93,7 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
     with located(path):  # now, and not after the model has loaded
         require_readable(document["messages"])
         read_tools(options.get("tools", ()))
+        options |= _settings(document)
     return document["messages"], options
 
 
@@ -113,11 +128,43 @@ def require_readable(messages: Any) -> None:
     read_messages(mended(messages, see), see)
 
 
+def _settings(request: dict[str, Any]) -> ReplyKeywords:
+    numbers = {key: n for key in (*RANGES, *_LIMIT_KEYS) if (n := request.get(key)) is not None}
+    for key, number in numbers.items():
+        if type(number) is not int and (key in _WHOLE_NUMBERS or type(number) is not float):
+            kind = "a whole number" if key in _WHOLE_NUMBERS else "a number"
+            raise InputError(f"{key} must be {kind}, and is {excerpt(number)}.")
+    stop = request.get("stop") or []
+    stops = stop if isinstance(stop, list) else [stop]
+    if not all(isinstance(each, str) for each in stops):
+        raise InputError(f"stop must be text or a list of texts, and is {excerpt(stop)}.")
+    limit = next((numbers[key] for key in _LIMIT_KEYS if key in numbers), -1)
+    return ReplyKeywords(
+        sampling=Sampling(**{key: numbers[key] for key in RANGES if key in numbers}),
+        max_tokens=negative_is_none(limit),
+        stop=stops,
+    )
+
+
 def _piped() -> bytes:
-    data = sys.stdin.buffer.read(_MAX_PIPED + 1) if sys.stdin else b""
-    if len(data) > _MAX_PIPED:
-        raise LimitError(f"The piped input is over the limit of {human_size(_MAX_PIPED)}.")
-    return data
+    data = bytearray()
+    while piece := _next_piped():
+        data += piece
+        if len(data) > _MAX_TEXT:
+            raise LimitError(f"The piped input is over the limit of {human_size(_MAX_TEXT)}.")
+    return bytes(data)
+
+
+def _next_piped() -> bytes:
+    while True:
+        try:
+            return os.read(0, 1 << 20)
+        except BlockingIOError:  # a parent may leave the pipe non-blocking
+            select.select([0], [], [])
+        except OSError as error:
+            if error.errno not in _UNREADABLE:
+                raise
+            return b""  # nohup, for one, opens stdin only for writing
 
 
 def _read_json(path: Path) -> Any:

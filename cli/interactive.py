@@ -1,19 +1,23 @@
 """Chat at a terminal."""
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.history import FileHistory, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
 from ..chat import ContextFullError, ToolCall
 from ..markup.messages import Message
 from ..report import GlmtoolError, counted
-from ..storage.disk.places import state_folder
+from ..storage.disk.places import make_private_folder
 from .conversation import Conversation
+from .history_files import typed_lines_path
 from .slash import KEYS, CommandCompleter, Commands, read_command
 from .terminal import Terminal, write_aside
 
@@ -25,8 +29,9 @@ class Dialogue:
         self._conversation, self._terminal = conversation, terminal
         self._commands = Commands(conversation, terminal, self._confirms)
         self._output = create_output(sys.stderr)  # stdout holds only the replies
+        keeps_lines = conversation.saver.keeps_history
         self._session: PromptSession[str] = PromptSession(
-            history=_history() if conversation.keeps_latest else InMemoryHistory(),
+            history=_TypedLines(typed_lines_path()) if keeps_lines else InMemoryHistory(),
             key_bindings=_keys(),
             completer=CommandCompleter(),
             complete_while_typing=False,
@@ -125,11 +130,17 @@ def _keys() -> KeyBindings:
     return keys
 
 
-def _history() -> History:
-    path = state_folder() / "history"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)  # it holds all that the user typed
-    except OSError:
-        return InMemoryHistory()
-    return FileHistory(path)
+class _TypedLines(FileHistory):
+    """The lines that were typed, in a private file. If that fails, they last until the exit."""
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return super().load_history_strings()
+        return ()
+
+    def store_string(self, string: str) -> None:
+        path = Path(os.fsdecode(self.filename))
+        with suppress(OSError):
+            make_private_folder(path.parent)
+            path.touch(mode=0o600)  # each time, since `history --delete` may have removed it
+            super().store_string(string)

@@ -16,13 +16,13 @@ from .verb import Command, as_command
 VERBS = (
     *("convert", "quantize", "imatrix", "split", "merge"),
     *("inspect", "check", "repair", "edit", "diff", "verify", "release"),
-    *("pull", "list", "rm", "chat", "serve", "doctor"),
+    *("pull", "list", "rm", "chat", "history", "serve", "doctor"),
 )
 _MODULES = {
     **dict.fromkeys(("split", "merge"), "sharding"),
     **dict.fromkeys(("pull", "list", "rm"), "library"),
 }
-_NEED_NO_ARGUMENT = ("list", "serve", "doctor")
+_NEED_NO_ARGUMENT = ("list", "history", "serve", "doctor")
 
 
 def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:

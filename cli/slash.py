@@ -13,12 +13,13 @@ from prompt_toolkit.completion import (
 )
 from prompt_toolkit.document import Document
 
-from ..report import OptionError, counted, nearest
+from ..report import ChangedError, ExistsError, OptionError, counted, nearest
 from ..storage.image import data_url
 from .conversation import Conversation
 from .inputs import file_under_its_name
+from .model_record import warn_of_differences
 from .reporting import table
-from .saved import read_saved
+from .saved import ConversationFile
 from .settings import SETTINGS, described, with_setting
 from .terminal import Terminal
 
@@ -30,7 +31,7 @@ _COMMANDS = {
     "/undo": "Take back the last question and its reply.",
     "/set [NAME VALUE]": "Show the settings, or change one, such as temp, think or system.",
     "/save FILE": "Save the conversation, now and after each reply.",
-    "/load FILE": "Go on with a saved conversation.",
+    "/load FILE": "Go on with a saved conversation, or with an ID of `glmtool history`.",
     "/clear": "Start over.",
     "/help": "Show this.",
     "/exit": "Leave.",
@@ -79,15 +80,18 @@ class Commands:
         self, conversation: Conversation, terminal: Terminal, confirms: Callable[[str], bool]
     ) -> None:
         self._conversation, self._say, self._confirms = conversation, terminal.notice, confirms
+        self._terminal, self._saver = terminal, conversation.saver
 
     def run(self, name: str, argument: str) -> None:
         conversation = self._conversation
         match name:
             case "/file":
                 conversation.attach_text(file_under_its_name(_path(argument)))
+                self._saver.protect([_path(argument)])
                 self._say("The file will go with the next question.")
             case "/image":
                 conversation.attach_image(data_url(_path(argument)))
+                self._saver.protect([_path(argument)])
                 self._say("The image will go with the next question.")
             case "/undo":
                 conversation.undo()
@@ -99,8 +103,10 @@ class Commands:
             case "/load":
                 self._load(_path(argument))
             case "/clear":
+                file = self._saver.file
+                self._saver.start_over()
                 conversation.start_from(conversation.system)
-                self._say(f"The conversation starts over.{self._leave_file()}")
+                self._say(f"The conversation starts over.{self._note_on_leaving(file)}")
             case _:
                 for line in (*table(list(_COMMANDS.items())), KEYS):
                     self._say(line)
@@ -122,22 +128,27 @@ class Commands:
         self._say(f"{name} is set.")
 
     def _save(self, path: Path) -> None:
-        is_another = path.exists() and path != self._conversation.file
-        if not is_another or self._confirms(f"{path} exists. Replace it?"):
-            self._conversation.save_as(path)
-            self._say(f"Saved to {path}, as each further reply will be.")
+        saver, saved = self._saver, self._conversation.saved
+        try:
+            saver.save_as(saver.file_at(path, force=False), saved)
+        except (ExistsError, ChangedError):
+            if not self._confirms(f"{path} exists. Replace it?"):
+                return
+            saver.save_as(ConversationFile(path, replaces=True), saved)
+        self._say(f"Saved to {path}, as each further reply will be.")
 
     def _load(self, path: Path) -> None:
-        saved, conversation = read_saved(path), self._conversation
+        file, conversation = self._saver.file, self._conversation
+        saved = self._saver.open(path)
         conversation.start_from(saved.messages)
         conversation.options["tools"] = saved.tools or conversation.options.get("tools", ())
-        left = self._leave_file() if path != conversation.file else ""
-        self._say(f"Loaded {counted(len(saved.messages), 'message')}.{left}")
+        warn_of_differences(saved.answered_by, conversation.saved.answered_by, self._terminal)
+        self._say(f"Loaded {counted(len(saved.messages), 'message')}.{self._note_on_leaving(file)}")
 
-    def _leave_file(self) -> str:
-        """Another conversation must not replace the one that was saved."""
-        file, self._conversation.file = self._conversation.file, None
-        return f" {file} keeps the earlier one, and /save names a file for this." if file else ""
+    def _note_on_leaving(self, file: ConversationFile | None) -> str:
+        if not file or self._saver.file:
+            return ""
+        return f" {file.path} keeps the earlier one, and /save names a file for this."
 
 
 def _path(argument: str) -> Path:

@@ -19,7 +19,6 @@ def test_one_answer_goes_to_stdout_alone(script, glmtool):
 def test_piped_input_is_the_prompt(script, glmtool):
     path = script({("\n", "Paris", "<|assistant|>"): ("123", "<|user|>")})
     assert glmtool("chat", path, "-n", 5, stdin="Paris\n").stdout == "123\n"
-    assert "not read with -p" in glmtool("chat", path, "-n", 1, "-p", "Hi", stdin="Paris").stderr
 
 
 @pytest.mark.parametrize("has_template", [True, False])

@@ -1,7 +1,6 @@
 """At a pseudo-terminal."""
 
 import io
-import json
 import os
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 
 from tests.conftest import GLMTOOL
 from tests.support import dialects
+from tests.support.chatting import contents, kept, mode
 from tests.support.files import write_json
 from tests.support.seeing import noise
 
@@ -98,10 +98,6 @@ def test_a_full_context_offers_to_drop_the_oldest_turns(start):
     assert contents("all.json") == ["A", "Paris", "A", "Paris"]
 
 
-def contents(path):
-    return [message["content"] for message in json.loads(Path(path).read_text())["messages"]]
-
-
 def test_commands_change_the_conversation_and_never_reach_the_model(start):
     Path("a note.txt").write_text("Hello\n")
     child = start("--temp", "0")
@@ -127,6 +123,21 @@ def test_commands_change_the_conversation_and_never_reach_the_model(start):
     type_in(child, "/help\r", "/image FILE")
     leave(child, "/exit\r")
     assert len(contents("kept.json")) == 2
+    assert kept() == [["A", "Paris"], ["a note.txt:\nHello\n\nA", "Paris"]]
+
+
+def test_save_replaces_no_input_and_no_edit(start):
+    Path("note.txt").write_text("Hello")
+    child = start("--save", "saved.json")
+    type_in(child, "/file note.txt\r", "next question")
+    type_in(child, "/save note.txt\r", "error")
+    type_in(child, "A\r", "Paris.*tokens/s")
+    Path("saved.json").write_text("mine")
+    (typed := Path("state/glmtool/history")).unlink()
+    type_in(child, "QA\r", "Paris.*warning.*tokens/s")
+    type_in(child, "\x04", pexpect.EOF)
+    assert (child.wait(), mode(typed), len(kept()[0])) == (2, 0o600, 4)
+    assert [Path(name).read_text() for name in ("note.txt", "saved.json")] == ["Hello", "mine"]
 
 
 def test_an_image_goes_with_the_next_question(start, seer):
