@@ -100,7 +100,7 @@ def write_ladder(
     if not imatrix and (made := plans[-1].imatrix):
         imatrix, chunks = options.folder / made.file.name, made.chunks
         require_no_links([imatrix])
-        copy_imatrix(made, imatrix, replace=options.force)
+        copy_imatrix(made, imatrix, replace=options.force, ledger=folder.ledger)
         folder.note([imatrix])
     if search.save_recipe:
         save_recipe(plans[-1], search.save_recipe, options.force, reporter)
