@@ -17,6 +17,7 @@ from ..native import trial
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
+from ..storage.disk.guard import FileGuard
 from ..storage.disk.shelf import Shelf
 from . import defaults
 from .notebook import Notebook
@@ -67,11 +68,17 @@ class Runtime:
         template = template and replace(template, origin=origin)
         format = named_format(options.format)
         sampling = defaults.model_sampling(header, reporter)
+        files = filter(
+            None, [file, small or None, projector and projector.file, *(a for a, _ in adapters)]
+        )
+        self._guard = guard = FileGuard([shard for each in files for shard in each.local_files])
 
-        with ExitStack() as stack:
+        with ExitStack() as stack, guard.reading():
+            stack.callback(guard.close)
             model = stack.enter_context(closing(loader.model()))
             self._context = context = loader.context(model, is_storable=bool(shelf))
             stack.callback(context.close)
+            guard.interrupt = self.interrupt
             context.use_adapters([(model.load_adapter(each.path), n) for each, n in adapters])
             stop_ids = defaults.stop_ids(header, vocab, template, model, reporter)
             vision = projector and load_vision(projector, context, options, stack, reporter)
@@ -103,6 +110,7 @@ class Runtime:
                 longest_draft=loader.drafts.limit,
                 store=store,
                 vision=vision,
+                guard=guard,
             )
             stack.callback(self.engine.cache.save_all)
             stack.callback(self.engine.cancel_all)
@@ -114,6 +122,11 @@ class Runtime:
             """The bytes that its weights and its cache take, on all devices."""
             self._describe(model, loader, reporter)
             self._resources = stack.pop_all()
+
+    @property
+    def is_outdated(self) -> bool:
+        """True if one of its files has been changed, replaced or removed since it was loaded."""
+        return self._guard.is_outdated
 
     def interrupt(self) -> None:
         """Abort the engine's current step before closing. Any thread may call this."""

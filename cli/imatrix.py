@@ -7,7 +7,7 @@ from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import some_of
 from .flags import AsJson
-from .models import NamedModel, gguf_path
+from .models import NamedModel, runnable_path
 from .reporting import print_json, print_paths
 from .terminal import Terminal
 
@@ -27,7 +27,7 @@ def imatrix(
     from ..measure.calibrating import compute_imatrix
 
     is_named = named.model or named.model_option
-    path = gguf_path(named.name("imatrix"), named.revision, terminal) if is_named else None
+    path = runnable_path(named.name("imatrix"), named.revision, terminal) if is_named else None
     result = compute_imatrix(path, options, devices, terminal)
     if as_json:
         print_json(result)

@@ -1,18 +1,24 @@
 """glmtool pull, list and rm"""
 
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 from ..options.declare import Flag
 from ..report import OptionError, human_size
 from .flags import AsJson
+from .models import converting_with_no_options
 from .reporting import print_json, print_lines, table
 from .terminal import Terminal, write_aside
 
+if TYPE_CHECKING:
+    from ..library.listing import LibraryModel
+
 _Name = Annotated[str, Flag("NAME[:TYPE]", "A repository of GGUFs, or a checkpoint to convert.")]
 _Vision = Annotated[bool, Flag("--no-mmproj", "Leave out the projector, which reads images.")]
-_Names = Annotated[Sequence[str], Flag("NAME...", "Models, as `list` names them.", repeats=True)]
+_Names = Annotated[
+    Sequence[str], Flag("NAME...", "What to remove, as `list` names it.", repeats=True)
+]
 _Yes = Annotated[bool, Flag("-y --yes", "Do not ask.")]
 
 
@@ -21,47 +27,79 @@ def pull(terminal: Terminal, name: _Name, vision: _Vision = True) -> None:
 
     With no type, it takes the best one that fits in this machine's memory.
     """
-    from ..convert.pulling import pull_model
+    from ..convert.cache import ConversionCache
+    from ..library.pulling import pull_model
 
-    print_lines([pull_model(name, terminal, mmproj=vision).name])
+    with converting_with_no_options():
+        model = pull_model(name, ConversionCache(terminal), terminal, mmproj=vision)
+    print_lines([str(model.name)])
 
 
 def list_(terminal: Terminal, as_json: AsJson = False) -> None:
-    """List the library: the GGUFs in the Hub's cache, and the checkpoints that were converted."""
+    """List the library's models, and then all else of glmtool's that takes disk space."""
+    from ..library.leftovers import leftovers
     from ..library.listing import library
 
-    models = library()
+    models = list(map(_model_fields, library()))
+    fields = ("name", "size", "files", "description")
+    others = [{field: getattr(each, field) for field in fields} for each in leftovers()]
     if as_json:
-        fields = ("name", "size", "files", "projector", "is_converted")
-        print_json({"models": [{key: getattr(m, key) for key in fields} for m in models]})
-    elif models:
-        rows = [
-            [
-                model.name,
-                human_size(model.size),
-                "converted" if model.is_converted else "downloaded",
-                "text, images" if model.projector else "text",
-            ]
-            for model in models
-        ]
-        print_lines(table([["NAME", "SIZE", "SOURCE", "READS"], *rows], right=[1]))
+        print_json({"models": models, "leftovers": others})
+        return
+    if models:
+        print_lines(_model_table(models))
     else:
         terminal.notice("The library is empty. `glmtool pull NAME` adds a model.")
+    if others:
+        rows = [[each["name"], human_size(each["size"]), each["description"]] for each in others]
+        print_lines(
+            [*[""] * bool(models), *table([["ALSO ON DISK", "SIZE", ""], *rows], right=[1])]
+        )
 
 
 def rm(terminal: Terminal, names: _Names, yes: _Yes = False) -> None:
-    """Remove models from the library. It deletes only what `list` shows, and asks first."""
-    from ..library.listing import library, remove, require_listed
+    """Remove models, or other files that `list` shows. It deletes nothing else, and asks first."""
+    from ..library.leftovers import Leftover
+    from ..library.removing import find_removable, remove_model
 
-    listed = library()
-    models = list(dict.fromkeys(require_listed(name, listed) for name in names))
+    found = find_removable(names)
     if not (yes or sys.stdin.isatty()):
         raise OptionError("`glmtool rm` asks first, and this is no terminal.", "Pass --yes.")
-    for model in models:
-        what = f"{model.name} ({human_size(model.size)})"
-        if yes or _confirms(f"Remove {what}?"):
-            remove(model)
-            terminal.notice(f"Removed {what}.")
+    for each in found:
+        size = each.size if isinstance(each, Leftover) else each.stored.size
+        what = f"{each.name} ({human_size(size)})"
+        if not (yes or _confirms(f"Remove {what}?")):
+            continue
+        kept = each.remove() if isinstance(each, Leftover) else remove_model(each)
+        terminal.notice(f"Removed the name {each.name}. {kept}" if kept else f"Removed {what}.")
+
+
+def _model_fields(model: "LibraryModel") -> dict[str, Any]:
+    from ..library.conversions import Converted
+
+    stored = model.stored
+    return {
+        "name": str(model.name),
+        "size": stored.size,
+        "files": stored.files,
+        "projector": stored.projector,
+        "is_converted": isinstance(stored, Converted),
+        "state": "damaged" if stored.is_damaged() else "outdated" if stored.is_outdated() else "ok",
+    }
+
+
+def _model_table(models: list[dict[str, Any]]) -> Iterable[str]:
+    rows = [
+        [
+            model["name"],
+            human_size(model["size"]),
+            "converted" if model["is_converted"] else "downloaded",
+            "text, images" if model["projector"] else "text",
+            "" if model["state"] == "ok" else f"{model['state']}: pull it again",
+        ]
+        for model in models
+    ]
+    return table([["NAME", "SIZE", "SOURCE", "READS", ""], *rows], right=[1])
 
 
 def _confirms(question: str) -> bool:

@@ -26,7 +26,7 @@ _RUNNING = {
     "--reasoning on": "--think",
     "--reasoning off": "--no-think",
     "--no-mmproj-auto": "--no-mmproj",
-    "--slot-save-path VALUE": "--cache-dir VALUE",
+    "--slot-save-path VALUE": "",  # llama-server stores nothing there until a client asks
 }
 _MEANINGS = {
     "convert": {

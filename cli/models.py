@@ -1,13 +1,18 @@
 """How `chat`, `serve` and `imatrix` are told their model, and its template."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from ..options.convert import Revision
 from ..options.declare import Flag
 from ..options.running import ChatOptions
 from ..report import NeedsOptionError, OptionError, Reporter
+
+if TYPE_CHECKING:
+    from ..library.listing import LibraryModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,25 +81,31 @@ def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
 def runnable_path(
     name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False
 ) -> Path:
-    """To chat, a repository's bare name means the type that `pull` chose for it."""
-    from ..library.choices import chosen_model
-
-    if not (revision or Path(name).exists()) and (pulled := chosen_model(name)):
-        reporter.notice(f"Using {pulled.name}, which `glmtool pull` chose.")
-        return pulled.path
-    return gguf_path(name, revision, reporter, mmproj=mmproj)
-
-
-def gguf_path(name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
-    from ..library.resolve import open_gguf_or_source
+    found = runnable_model(name, revision, reporter, mmproj=mmproj)
+    return found if isinstance(found, Path) else found.path
 
-    if isinstance(found := open_gguf_or_source(name, revision, reporter, mmproj=mmproj), Path):
+
+def runnable_model(
+    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool
+) -> "LibraryModel | Path":
+    """Do as `runnable_path` does, but return the library's model if the name is one of its own."""
+    from ..library.resolve import open_to_run
+    from ..storage.source import Source
+
+    if not isinstance(found := open_to_run(name, revision, reporter, mmproj=mmproj), Source):
         return found
-    from ..convert.cache import convert_once
+    from ..convert.cache import ConversionCache
 
+    with converting_with_no_options():
+        return ConversionCache(reporter).get(found, mmproj=mmproj)
+
+
+@contextmanager
+def converting_with_no_options() -> Iterator[None]:
+    """Say whose option it is, when a verb that has none of them converts a checkpoint."""
     try:
-        return convert_once(found, reporter, mmproj=mmproj)
+        yield
     except NeedsOptionError as error:
         remedy = f"{error.remedy} That is an option of `glmtool convert`."
         raise NeedsOptionError(error.cause, remedy) from error

@@ -10,7 +10,7 @@ from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from .models import NamedModel, TemplateFlags, runnable_path, with_draft_path
+from .models import NamedModel, TemplateFlags, runnable_model, with_draft_path
 from .terminal import Terminal, write_result
 
 _MoreModels = Annotated[
@@ -35,18 +35,17 @@ def serve(
     the options for thinking and sampling are defaults, which a request can override.
     """
     start_workers()
-    from ..server.serving import require_shareable, serve_model
+    from ..server.serving import require_servable, serve_model
 
     options, arguments = template.applied_to(options), template.arguments()
     names = _models_among([named.name("serve"), *more]) if named.is_given else []
-    if len(names) != 1:
-        require_shareable(options)  # a mistake should not have to wait for a download
-    elif not server.alias:
+    require_servable(server, options, len(names))
+    if len(names) == 1 and not server.alias:
         file_name = Path(names[0].removesuffix("?download=true")).absolute().name
         server = replace(server, alias=file_name.removesuffix(".gguf"))
     sees = options.finds_projector
     serve_model(
-        [runnable_path(name, named.revision, terminal, mmproj=sees) for name in names],
+        [runnable_model(name, named.revision, terminal, mmproj=sees) for name in names],
         server,
         with_draft_path(options, terminal),
         devices,

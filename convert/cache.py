@@ -1,18 +1,31 @@
 """Convert a checkpoint once, and find the file again."""
 
-import hashlib
-import os
+import math
 import re
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..library.listing import conversions_folder, projector_of_conversion, pulled_type
+from ..library.adding import name_conversion
+from ..library.conversions import (
+    conversion_path,
+    conversions_folder,
+    is_damaged,
+    origin_of,
+    projector_path,
+)
+from ..library.listing import LibraryModel, pin_present_names
 from ..library.resolve import open_source
-from ..modelfile.projector import PREFIX, text_only_on_failure
+from ..modelfile.projector import text_only_on_failure
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
-from ..quant.mix import Mix
-from ..report import Reporter
-from ..storage.source import Folder, Source
+from ..quant.mix import Mix, usual_mix
+from ..report import BusyError, Quiet, Reporter
+from ..storage.disk.input import sample_of
+from ..storage.disk.lock import locked_folder, remove_all_abandoned
+from ..storage.disk.ownership import Ledger, require_no_link_above, require_no_links
+from ..storage.source import Source
 from .checkpoint.checkpoint import Checkpoint, open_checkpoint
 from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
 from .content import ModelContent
@@ -20,9 +33,6 @@ from .deliver import deliver
 from .from_checkpoint import read_checkpoint
 from .plan import make_plan
 from .projector import has_projector, read_projector
-
-OUTPUT_VERSION = 1
-"""Raise this whenever the same checkpoint converts to other bytes, so that caches are renewed."""
 
 _SETTINGS_FILE = re.compile(
     r"\w*config\.json|(added_tokens|special_tokens_map)\.json"
@@ -39,65 +49,112 @@ def cached_conversion(
 ) -> Path:
     """Return a GGUF of a folder or Hub id, in its own precision. The first call converts it.
 
-    It is converted again when a file that the conversion reads changes, or `OUTPUT_VERSION` does.
-    The older file is then removed. With `mmproj`, a model that sees gets its projector beside it.
+    It is converted again if it is damaged, if a file that the conversion reads has changed, or if
+    glmtool now writes other bytes. The older file is then removed. With `mmproj`, a model that sees
+    gets its projector beside it.
     """
     reporter = reporter or Reporter()
-    return convert_once(open_source(source, revision, reporter), reporter, mmproj=mmproj)
+    return ConversionCache(reporter).get(open_source(source, revision, reporter), mmproj=mmproj)
 
 
-def convert_once(source: Source, reporter: Reporter, *, mmproj: bool = False) -> Path:
-    """Do the work of `cached_conversion` for a source that is already open."""
-    checkpoint = open_checkpoint(SourceOptions(source=source.location), reporter, source)
-    return convert_into_cache(checkpoint, None, reporter, mmproj=mmproj)
+@dataclass(frozen=True)
+class ConversionCache:
+    """Converts checkpoints into the library."""
 
+    reporter: Reporter
 
-def convert_into_cache(
-    checkpoint: Checkpoint, mix: Mix | None, reporter: Reporter, *, mmproj: bool
-) -> Path:
-    """With no mix, the file has the checkpoint's own precision."""
-    source, models, stem = checkpoint.source, conversions_folder(), _file_stem(checkpoint)
-    place = _origin(source) + (f"@{source.revision}" if source.is_remote else "")
-    ending = f"-{mix.name}.gguf" if mix else ".gguf"
-    # Another revision may have the same files.
-    found = models.glob(f"*/{stem}{ending}")
-    path = next(found, models / f"{source.name}-{_digest(place)}" / (stem + ending))
-    projector = projector_of_conversion(path)
-    lacks_projector = mmproj and not projector.exists() and has_projector(checkpoint)
-    if path.exists() and not lacks_projector:
+    def get(self, source: Source, *, mmproj: bool) -> Path:
+        """Return a checkpoint's GGUF in its own precision. If that is here, nothing is written."""
+        checkpoint = self._open(source)
+        path = conversion_path(source, _key(checkpoint), "")
+        if _lacking(checkpoint, path, mmproj):
+            self._add(checkpoint, None, path, mmproj)
         return path
-    model = read_checkpoint(checkpoint, ContentOptions(mmproj=mmproj), reporter)
 
-    def write(content: ModelContent, mixes: list[Mix], output: Path) -> None:
-        plan = make_plan(content, mixes, reporter)
-        reporter.notice(f"Converting {source.location} once, to {output}.")
-        deliver(plan, WriteOptions(output=output, force=True), reporter)
+    def pull(self, source: Source, kind: str, *, mmproj: bool) -> LibraryModel:
+        mix, checkpoint = usual_mix(kind), self._open(source)
+        return self._add(
+            checkpoint, mix, conversion_path(source, _key(checkpoint), mix.name), mmproj
+        )
 
-    if not path.exists():
-        write(model, [mix] if mix else [], path)
-    if lacks_projector:
-        with text_only_on_failure(reporter):
-            write(read_projector(checkpoint, model, reporter), [], projector)
-    _remove_outdated(path)
-    return path
+    def sizes(self, source: Source, types: Sequence[str]) -> dict[str, int]:
+        quiet = Quiet()  # the conversion says the same later
+        content = read_checkpoint(self._open(source), ContentOptions(), quiet)
+        plan = make_plan(content, list(map(usual_mix, types)), quiet)
+        return {kind: layout.size for kind, layout in zip(types, plan.layouts, strict=True)}
+
+    def _open(self, source: Source) -> Checkpoint:
+        return open_checkpoint(SourceOptions(source=source.location), self.reporter, source)
+
+    def _add(
+        self, checkpoint: Checkpoint, mix: Mix | None, path: Path, mmproj: bool
+    ) -> LibraryModel:
+        """Of two that want the same file, the second waits and then finds it made."""
+        pin_present_names()
+        reporter = self.reporter
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked_folder(path.parent))
+            except BusyError:
+                reporter.notice(f"Waiting for another conversion of {checkpoint.source.location}.")
+                stack.enter_context(locked_folder(path.parent, patience=math.inf))
+            stack.callback(_remove_if_empty, path.parent)
+            remove_all_abandoned(path.parent)
+            if lacking := [p for p in _lacking(checkpoint, path, mmproj) if not self._reuse(p)]:
+                model = read_checkpoint(checkpoint, ContentOptions(mmproj=mmproj), reporter)
+                if path in lacking:
+                    self._write(checkpoint, model, [mix] if mix else [], path)
+                if (projector := projector_path(path)) in lacking:
+                    with text_only_on_failure(reporter):
+                        seeing = read_projector(checkpoint, model, reporter)
+                        self._write(checkpoint, seeing, [], projector)
+            return name_conversion(path, checkpoint.source, reporter)
+
+    def _reuse(self, path: Path) -> bool:
+        """Clear a file's place, and link another revision's copy there if there is one."""
+        (ledger := Ledger(path.parent)).require_usable()
+        require_no_links([path])
+        if path.exists():
+            require_no_link_above([path], conversions_folder())
+            self.reporter.notice(f"{path} is damaged, and is made again.")
+            path.unlink()
+        for other in conversions_folder().glob(f"*/{path.name}"):
+            if Ledger(other.parent).owns(other):
+                with suppress(OSError):  # the disk has no hard links
+                    path.hardlink_to(other)
+                    ledger.add(path)
+                    return True
+        return False
+
+    def _write(
+        self, checkpoint: Checkpoint, content: ModelContent, mixes: list[Mix], path: Path
+    ) -> None:
+        plan = make_plan(content, mixes, self.reporter)
+        self.reporter.notice(f"Converting {checkpoint.source.location} once, to {path}.")
+        deliver(plan, WriteOptions(output=path), self.reporter)
+        Ledger(path.parent).add(path)
 
 
-def _remove_outdated(path: Path) -> None:
-    """Remove older files of the same type, and then any projector that is left without a model."""
-    for older in set(path.parent.glob("*.gguf")) - {path}:
-        if not older.name.startswith(PREFIX) and pulled_type(older) == pulled_type(path):
-            older.unlink(missing_ok=True)
-    in_use = set(map(projector_of_conversion, path.parent.glob("v*.gguf")))
-    for projector in set(path.parent.glob(f"{PREFIX}*.gguf")) - in_use:
-        projector.unlink(missing_ok=True)
+def _lacking(checkpoint: Checkpoint, path: Path, mmproj: bool) -> list[Path]:
+    """Return those of a conversion's files that are missing or damaged."""
+    projector = projector_path(path)
+    lacks_projector = mmproj and is_damaged(projector) and has_projector(checkpoint)
+    return [*[path] * is_damaged(path), *[projector] * lacks_projector]
 
 
-def _file_stem(checkpoint: Checkpoint) -> str:
-    inputs = [
-        (_origin(source), [(file, source.file_fingerprint(file)) for file in _inputs(source)])
-        for source in checkpoint.sources
-    ]
-    return f"v{OUTPUT_VERSION}-{_digest(repr(inputs))}"
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _key(checkpoint: Checkpoint) -> str:
+    """Return a text that changes with any file that a conversion reads."""
+    parts = []
+    for source in checkpoint.sources:
+        files = _inputs(source)
+        sample = None if source.is_remote else sample_of(list(map(source.local, files)))
+        parts.append((origin_of(source), [(f, source.file_fingerprint(f)) for f in files], sample))
+    return repr(parts)
 
 
 def _inputs(source: Source) -> list[str]:
@@ -113,11 +170,3 @@ def _inputs(source: Source) -> list[str]:
             shards = index.get("weight_map")
             files |= {weights, *map(str, shards.values() if isinstance(shards, dict) else ())}
     return sorted(filter(source.has, files))
-
-
-def _origin(source: Source) -> str:
-    return str(source.root.resolve()) if isinstance(source, Folder) else source.location
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

@@ -7,6 +7,7 @@ from ..native.context import Context
 from ..native.memory import CacheFullError
 from ..native.sampler import Sampler
 from ..report import GlmtoolError, LlamaError
+from ..storage.disk.guard import FileGuard
 from .batch import Batcher, Share, entries_of
 from .cache import Cache, Match
 from .drafts import Drafter
@@ -40,9 +41,11 @@ class Engine:
         longest_draft: int = 0,
         store: StateStore | None = None,
         vision: Vision | None = None,
+        guard: FileGuard | None = None,
     ) -> None:
         """`parallel` replies run at once, each in one of the context's slots. Others wait."""
         self._context, self._drafter, self._vision = context, drafter or Drafter(), vision
+        self._guard = guard or FileGuard()
         self.cache = Cache(context, self._drafter, store)
         self._batcher = Batcher(context, self._drafter, longest_draft)
         self._stop_ids, self._parallel = frozenset(stop_ids), parallel
@@ -68,6 +71,10 @@ class Engine:
 
     def step(self) -> list[Generation]:
         """Decode one batch. Returns the replies that gained tokens or ended."""
+        with self._guard.reading():
+            return self._step()
+
+    def _step(self) -> list[Generation]:
         if self._waiting:
             self._admit()
         if not self._running:  # a stored conversation is being loaded
@@ -77,6 +84,7 @@ class Engine:
             return failed
         if (shares := self._decode(shares)) is None:
             return self._isolate()
+        self._guard.require_unchanged()
         advanced, first = [], 0
         for generation, share in shares.items():
             if share.tokens and self._take(generation, share, first):

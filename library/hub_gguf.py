@@ -106,9 +106,13 @@ def models_among(files: Iterable[str]) -> dict[str, list[str]]:
     """Group the GGUFs by model, leaving out projectors, matrices and draft models."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
-        if file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(file):
+        if is_model_file(file):
             models.setdefault(model_stem(file), []).append(file)
     return models
+
+
+def is_model_file(file: str) -> bool:
+    return file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(file)
 
 
 def _ending_in(label: str, stems: Iterable[str]) -> list[str]:

@@ -1,149 +1,139 @@
-"""The models on this machine: the GGUFs in the Hub's cache, and glmtool's own conversions."""
+"""The library: every model in the two caches, under a name that means only that model."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gguf import Keys, LlamaFileType
-
-from ..modelfile.model_file import open_model
-from ..modelfile.projector import PREFIX, is_projector_name, projector_in_repository
-from ..report import GlmtoolError, NotFoundError, OptionError, excerpt, nearest, some_of
-from ..storage.disk.input import LocalFile
+from ..report import DamagedError, NotFoundError, OptionError, excerpt, nearest, some_of
+from ..storage.disk.lock import locked_folder
 from ..storage.disk.places import cache_folder
 from ..storage.gguf.names import model_stem
-from .hub_gguf import label_of, models_among, whole_files
+from .conversions import conversions
+from .downloads import Downloaded, downloads
+from .names import ModelName
+from .record import Pin, Record, read_record, write_record
+from .stored import StoredModel
 
-_REPOSITORY = re.compile(r"https://[^/]+/([^/]+/[^/]+)")
+_PATIENCE = 60
 
 
-@dataclass(frozen=True, kw_only=True)
-class Listed:
-    """A model in the library."""
+@dataclass(frozen=True)
+class LibraryModel:
+    """A model in the library. Several names may mean the same files."""
 
-    name: str
-    """owner/repo:TYPE, or folder:TYPE for a checkpoint on this machine."""
-    files: tuple[Path, ...]
-    projector: Path | None = None
-    is_converted: bool = False
-    """True if it is in glmtool's cache, and false if it is in the Hub's."""
+    name: ModelName
+    stored: StoredModel
+    is_chosen: bool = False
+    """True if its name without the label means it, even beside other types."""
+    checkpoint: str | None = None
+    """The folder on this machine that it was converted from, if that is known."""
 
     @property
     def path(self) -> Path:
-        return self.files[0]
+        return self.stored.path
+
+    def answers_to(self, text: str) -> bool:
+        """True for its name without the owner or the label, and for its file's stem."""
+        names = [self.name, self.name._replace(origin=self.name.origin.rpartition("/")[2])]
+        if isinstance(self.stored, Downloaded) and not self.name.revision:
+            names.append(ModelName(model_stem(self.path.name), "", ""))
+        return any(name.is_spelled(text) or name.bare.is_spelled(text) for name in names)
 
     @property
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in self.files)
+    def renewal_advice(self) -> str:
+        """What to say of a conversion that is outdated."""
+        return (
+            f"An older glmtool made {self.name}, and this one would make it differently. "
+            f"`glmtool pull {self.name}` renews it."
+        )
 
-    @property
-    def shorter_names(self) -> set[str]:
-        """It also answers to its file's stem, and to its name without the owner or the type."""
-        names = {self.name, self.name.partition(":")[0]}
-        names |= {name.partition("/")[2] for name in names}
-        return {name.casefold() for name in (*names, model_stem(self.path.name)) if name}
-
-
-def conversions_folder() -> Path:
-    return cache_folder() / "models"
-
-
-def library() -> list[Listed]:
-    return sorted([*_downloads(), *conversions()], key=lambda model: model.name.casefold())
+    def require_sound(self) -> None:
+        if self.stored.is_damaged():
+            raise DamagedError(
+                f"{self.name} is damaged: {self.path} is not as it was stored.",
+                f"`glmtool pull {self.name}` makes it again.",
+            )
 
 
-def find_listed(name: str, models: Sequence[Listed]) -> Listed | None:
-    """A whole name wins over a shorter one. A name that fits several models is an error."""
-    wanted = name.casefold()
-    found = [model for model in models if model.name.casefold() == wanted]
-    found = found or [model for model in models if wanted in model.shorter_names]
-    if len(found) > 1:
+def library(record: Record | None = None) -> list[LibraryModel]:
+    """List the library. A model that the record does not name gets the plainest free name."""
+    record = read_record() if record is None else record
+    found = {stored.place: stored for stored in (*conversions(), *downloads())}
+    models = [
+        LibraryModel(pin.name, found[pin.file], record.is_chosen(pin.name), pin.checkpoint)
+        for pin in record.pins.values()
+        if pin.file in found
+    ]
+    named = {model.stored.content for model in models}
+    for stored in found.values():
+        if (content := stored.content) not in named:
+            name = free_name(open_names(stored, models), models)
+            models.append(LibraryModel(name, stored, record.is_chosen(name)))
+            named.add(content)
+    return sorted(models, key=lambda model: model.name.key)
+
+
+@contextmanager
+def changing_names(new: Path | None = None) -> Iterator[Record]:
+    """Lock the record, and write it back. Every name is pinned first, so that no other moves.
+
+    `new` is a file that has just been added, and has yet to be named.
+    """
+    with locked_folder(cache_folder(), patience=_PATIENCE):
+        _pin_all(record := read_record(), new)
+        write_record(record)  # a kill from here on must not move a name either
+        yield record
+        _pin_all(record)
+        write_record(record)
+
+
+def pin_present_names() -> None:
+    """Keep every name as it is. Call this before a file is added that could claim one."""
+    with changing_names():
+        pass
+
+
+def open_names(stored: StoredModel, models: Sequence[LibraryModel]) -> list[ModelName]:
+    """Return the names that a model may take. Folders of one name are told apart by a hash."""
+    plain, *others = names = stored.possible_names()
+    if "/" in plain.origin:
+        return names
+    beside = {m.name.bare.key for m in models if m.path.parent == stored.path.parent}
+    elsewhere = {m.name.bare.key for m in models if m.path.parent != stored.path.parent}
+    return others if plain.bare.key in elsewhere or others[0].bare.key in beside else names
+
+
+def free_name(names: Sequence[ModelName], models: Iterable[LibraryModel]) -> ModelName:
+    taken = {model.name.key for model in models}
+    return next((name for name in names if name.key not in taken), names[-1])
+
+
+def matching(text: str, models: Iterable[LibraryModel]) -> list[LibraryModel]:
+    """Return the models that a text could mean. A whole name wins, and then a chosen type."""
+    found = [model for model in models if model.answers_to(text)]
+    if whole := [model for model in found if model.name.is_spelled(text)]:
+        return whole
+    is_one_model = len({model.name.bare.key for model in found}) == 1
+    return [model for model in found if model.is_chosen and is_one_model] or found
+
+
+def find_model(text: str, models: Iterable[LibraryModel]) -> LibraryModel | None:
+    """Return the model that a text means. A text that fits several is an error."""
+    if len(found := matching(text, models)) > 1:
         raise OptionError(
-            f"{excerpt(name)} could be {some_of([model.name for model in found], 20)}.",
+            f"{excerpt(text)} could be {some_of([str(model.name) for model in found], 20)}.",
             "Give the whole name.",
         )
     return found[0] if found else None
 
 
-def require_listed(name: str, models: Sequence[Listed]) -> Listed:
-    if model := find_listed(name, models):
-        return model
-    hint = nearest(name, [model.name for model in models]) or "`glmtool list` shows those here."
-    raise NotFoundError(f"The library has no model {excerpt(name)}.", hint.strip())
+def not_listed(text: str, names: Iterable[object]) -> NotFoundError:
+    hint = nearest(text, map(str, names)) or "`glmtool list` shows those here."
+    return NotFoundError(f"The library has no model {excerpt(text)}.", hint)
 
 
-def conversions() -> list[Listed]:
-    """Of two with one name, such as two revisions, the older is named for its folder."""
-    found: dict[str, Listed] = {}
-    paths = (path for path in conversions_folder().glob("*/v*.gguf") if path.is_file())
-    for path in sorted(paths, key=lambda path: -path.stat().st_mtime):
-        origin, kind = _origin_and_type(path)
-        name = f"{origin}:{kind}"
-        name = f"{path.parent.name}:{kind}" if name.casefold() in found else name
-        projector = projector_of_conversion(path)
-        found[name.casefold()] = Listed(
-            name=name,
-            files=(path,),
-            projector=projector if projector.exists() else None,
-            is_converted=True,
-        )
-    return list(found.values())
-
-
-def pulled_type(path: Path) -> str:
-    """A conversion is VERSION-DIGEST-TYPE.gguf. One in its checkpoint's precision has no type."""
-    return "".join(path.stem.split("-")[2:])
-
-
-def projector_of_conversion(path: Path) -> Path:
-    """Every type of one checkpoint shares a projector."""
-    version, _, rest = path.stem.partition("-")
-    return path.with_name(f"{PREFIX}{version}-{rest.partition('-')[0]}.gguf")
-
-
-def remove(model: Listed) -> None:
-    """Delete a model's files, and its projector if no other model uses that."""
-    others = {other.projector for other in library() if other.path != model.path}
-    files = [*model.files, *({model.projector} - others)]
-    if model.is_converted:
-        for file in filter(None, files):
-            file.unlink()
-        with suppress(OSError):  # it holds other types
-            model.path.parent.rmdir()
-    else:
-        from ..storage.hub.stored import remove_downloads
-
-        remove_downloads(filter(None, files))
-
-
-def _downloads() -> Iterator[Listed]:
-    from ..storage.hub.stored import downloaded_ggufs  # huggingface_hub is slow to import
-
-    for repo_id, paths, all_files in downloaded_ggufs():
-        for stem, files in models_among(paths).items():
-            if files := whole_files(files):
-                projector = projector_in_repository(files[0], filter(is_projector_name, paths))
-                yield Listed(
-                    name=f"{repo_id}:{label_of(stem, all_files)}",
-                    files=tuple(paths[file] for file in files),
-                    projector=paths.get(projector or ""),
-                )
-
-
-def _origin_and_type(path: Path) -> tuple[str, str]:
-    """A damaged file is listed too, so that it can be removed."""
-    folder, kind = path.parent.name.rpartition("-")[0], pulled_type(path)
-    with suppress(GlmtoolError, ValueError):
-        header = open_model(LocalFile(path)).header
-        url = _REPOSITORY.fullmatch(header.get(Keys.General.SOURCE_REPO_URL, str) or "")
-        own = LlamaFileType(header.get(Keys.General.FILE_TYPE, int)).name.partition("_")[2]
-        return url[1] if url else folder, kind or own
-    return folder, kind or "damaged"
-
-
-def by_path(paths: Iterable[Path]) -> list[Listed]:
-    """Describe any GGUFs. Those outside the library are named for their files."""
-    listed = {model.path: model for model in library()}
-    return [listed.get(path) or Listed(name=model_stem(path.name), files=(path,)) for path in paths]
+def _pin_all(record: Record, new: Path | None = None) -> None:
+    for model in library(record):
+        if model.path != new:
+            record.pin(Pin(model.name, model.stored.place, model.checkpoint))

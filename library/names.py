@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 from ..report import OptionError
@@ -13,12 +13,50 @@ _ID = r"(?!(?:datasets|spaces|buckets|collections)/)(?P<id>\w[\w.-]*/\w[\w.-]*?)
 _LABEL = r":(?P<label>[\w./-]+)"
 _REVISION = r"refs/pr/\d+|[^/:]+"
 # A mistyped path such as out/model.gguf is reported as missing, and is not sent to the Hub.
-_SHORT = rf"{_ID}(?:(?<!(?i:\.gguf))(?<!\.logits)|{_LABEL})"
+_SHORT = rf"{_ID}(?:@(?P<revision>[^:]+))?(?:(?<!(?i:\.gguf))(?<!\.logits)|{_LABEL})"
 # A revision may contain slashes, unless a file's name follows it.
 _URI_REVISION = rf"(?:{_REVISION})(?=/.+\.[A-Za-z]+$)|[^:]+"
 _URI = rf"hf://(?:models/)?{_ID}(?:@(?P<revision>{_URI_REVISION}))?(?:{_LABEL}|/(?P<path>.+))?"
 _PAGE = rf"/(?P<view>tree|blob|resolve|raw|commit)/(?P<revision>{_REVISION})(?:/(?P<path>.*))?"
 _LINK = rf"/{_ID}(?:\.git)?(?:{_LABEL}|{_PAGE})?/?"
+_COMMIT = re.compile("[0-9a-f]{40}")
+SHORT_HASH = 7
+MAIN = "main"
+
+
+class ModelName(NamedTuple):
+    """A name in the library, which is written ORIGIN[@REVISION]:LABEL."""
+
+    origin: str
+    """owner/repo, or the name of a checkpoint's folder."""
+    revision: str
+    """A branch, a tag or a short hash. The main branch has none, nor the first folder."""
+    label: str
+    """Its type, or as much of the end of its file's name as tells it from the others."""
+
+    def __str__(self) -> str:
+        at, colon = "@" * bool(self.revision), ":" * bool(self.label)
+        return f"{self.origin}{at}{self.revision}{colon}{self.label}"
+
+    @classmethod
+    def on_the_hub(cls, repo_id: str, revision: str | None, label: str) -> Self:
+        revision = "" if revision in (None, MAIN) else str(revision)
+        return cls(
+            repo_id, revision[:SHORT_HASH] if _COMMIT.fullmatch(revision) else revision, label
+        )
+
+    @property
+    def bare(self) -> Self:
+        """The name without its label, which all types of one model share."""
+        return self._replace(label="")
+
+    @property
+    def key(self) -> str:
+        """What two spellings of one name have in common. Letter case counts only in a revision."""
+        return str(ModelName(self.origin.casefold(), self.revision, self.label.casefold()))
+
+    def is_spelled(self, text: str) -> bool:
+        return text.casefold() == str(self).casefold() and self.revision in text
 
 
 class HubName(NamedTuple):
@@ -49,6 +87,11 @@ def parse_name(name: str | Path, revision: str | None, *, hub_only: bool = False
     return HubName(
         parts["id"], revision or parts.get("revision") or None, inside, parts.get("label", "")
     )
+
+
+def printable(name: str) -> str:
+    """Escape the bytes of a file's name that are not UTF-8, so that it can be sent anywhere."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _match(text: str) -> re.Match[str] | None:

@@ -1,16 +1,23 @@
-"""Turn the name that a user gives for a model into files. Every verb starts here."""
+"""Turn the name that a user gives for a model into files. Every verb starts here.
 
+A path that exists wins. Then the library answers, and the Hub is asked only for what it lacks.
+"""
+
+from contextlib import suppress
 from pathlib import Path
 
-from ..modelfile.projector import projector_in_repository, text_only_on_failure
 from ..options.output import RewriteOptions
-from ..report import NotFoundError, OptionError, Reporter, nearest
-from ..storage.disk.room import require_room
-from ..storage.files import File, LocalFile
+from ..report import DiskError, NotFoundError, OptionError, Reporter, nearest
+from ..storage.files import File, HubFile, LocalFile
+from ..storage.gguf.names import model_stem
 from ..storage.source import Folder, Source
-from .hub_gguf import find_in_repository, is_gguf_repository, require_all_shards
-from .listing import conversions, find_listed, library
-from .names import HubName, parse_name
+from .adding import keep_meaning
+from .conversions import Converted, conversions_folder
+from .downloads import Downloaded
+from .fetching import download, download_projector, open_repository
+from .hub_gguf import find_in_repository, is_gguf_repository
+from .listing import LibraryModel, find_model, library, matching
+from .names import MAIN, HubName, ModelName, parse_name
 
 
 def open_source(
@@ -28,7 +35,7 @@ def open_source(
             raise OptionError(f"{name} names a GGUF.", "Give a checkpoint's folder or Hub id.")
         if "/" in target.path:
             raise OptionError(f"{name} is not a link to the top of a model's repository.")
-        repository = _open_repository(target, reporter, stream)
+        repository = open_repository(target.repo_id, target.revision, reporter, stream=stream)
         if target.path and not repository.has(target.path):
             raise NotFoundError(f"{target.repo_id} has no file {target.path}.")
         return repository
@@ -41,12 +48,8 @@ def open_source(
 
 def find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> File:
     """Find a GGUF here or on the Hub, without downloading it."""
-    target = _listed_or_parsed(name, revision)
-    if isinstance(target, HubName):
-        return find_in_repository(_open_repository(target, reporter), target, reporter)
-    if revision is not None:
-        raise OptionError(f"{name} is a file, and --revision applies to Hub ids only.")
-    return LocalFile(target)
+    found = _find_gguf(name, revision, reporter)
+    return LocalFile(found.path) if isinstance(found, LibraryModel) else found
 
 
 def fetch_gguf(name: str | Path, reporter: Reporter, *, mmproj: bool = False) -> Path:
@@ -54,18 +57,24 @@ def fetch_gguf(name: str | Path, reporter: Reporter, *, mmproj: bool = False) ->
 
     With `mmproj`, so is its projector, if its repository has one.
     """
-    return _downloaded(find_gguf(name, None, reporter), reporter, mmproj)
+    return path_of(fetch_model(name, reporter, mmproj=mmproj))
+
+
+def fetch_model(name: str | Path, reporter: Reporter, *, mmproj: bool) -> LibraryModel | Path:
+    """Do as `fetch_gguf` does, but return the library's model if the name is one of its own."""
+    return _fetched(_find_gguf(name, None, reporter), name, reporter, mmproj)
 
 
 def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Reporter) -> File:
     """Find a GGUF whose metadata is to change. A dry run needs only its header from the Hub."""
-    if destination.in_place and _listed_or_parsed(name, None) != Path(name).expanduser():
+    if destination.in_place and not _is_users_file(name):
         raise OptionError(
-            f"{name} is not a file on this machine, so it cannot be changed in place.",
+            f"{name} is not a file of your own, so it cannot be changed in place.",
             "For a GGUF on the Hub or in the library, write a copy with -o.",
         )
-    file = find_gguf(name, None, reporter)
-    return file if destination.dry_run else LocalFile(_downloaded(file, reporter))
+    if destination.dry_run:
+        return find_gguf(name, None, reporter)
+    return LocalFile(fetch_gguf(name, reporter))
 
 
 def open_gguf_or_source(
@@ -76,59 +85,135 @@ def open_gguf_or_source(
     mmproj: bool = False,
     stream: bool = False,
 ) -> Path | Source:
-    """Return a GGUF's path as `fetch_gguf` does, or open the checkpoint if the name is of one."""
-    target = _listed_or_parsed(name, revision)
+    """Open a model to make others from. A checkpoint's name means it, and not its conversion."""
+    found = _find(name, revision, reporter, stream=stream, prefers_checkpoint=True)
+    return found if isinstance(found, Source) else path_of(_fetched(found, name, reporter, mmproj))
+
+
+def open_to_run(
+    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool
+) -> LibraryModel | Path | Source:
+    """Open a model to run it. A checkpoint is returned if no type of it has been pulled."""
+    found = _find(name, revision, reporter, stream=False, prefers_checkpoint=False)
+    return found if isinstance(found, Source) else _fetched(found, name, reporter, mmproj)
+
+
+def path_of(model: LibraryModel | Path) -> Path:
+    return model if isinstance(model, Path) else model.path
+
+
+def _find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> LibraryModel | File:
+    target = parse_name(name, revision)
+    if model := _in_library(name, target, revision):
+        return _announced(model, name, reporter)
+    if isinstance(target, HubName):
+        repository = open_repository(target.repo_id, target.revision, reporter)
+        return _in_repository(repository, target, reporter)
+    if revision is not None:
+        raise OptionError(f"{name} is not a Hub id, and --revision applies only to those.")
+    return LocalFile(target)
+
+
+def _find(
+    name: str | Path,
+    revision: str | None,
+    reporter: Reporter,
+    *,
+    stream: bool,
+    prefers_checkpoint: bool,
+) -> LibraryModel | File | Source:
+    """Find a GGUF or a checkpoint."""
+    target = parse_name(name, revision)
+    if model := _in_library(name, target, revision):
+        stored = model.stored
+        # A conversion that nobody pulled is only a cache of its checkpoint, which may have changed.
+        if not (
+            _is_bare(target)
+            and isinstance(stored, Converted)
+            and (prefers_checkpoint or not stored.pulled_type)
+        ):
+            return _announced(model, name, reporter)
     if isinstance(target, Path):
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
-            return _downloaded(find_gguf(name, revision, reporter), reporter)
-        names = () if target.exists() else [model.name for model in library()]
+            return _find_gguf(name, revision, reporter)
+        names = () if target.exists() else [str(model.name) for model in library()]
         if hint := nearest(str(name), names, 0.3):
             raise NotFoundError(f"{name} does not exist, and is not in the library.", hint)
         return open_source(name, revision, reporter)
-    repository = _open_repository(target, reporter, stream)
+    repository = open_repository(target.repo_id, target.revision, reporter, stream=stream)
     is_whole = not target.path or (repository.has(target.path) and "/" not in target.path)
     if is_whole and not target.names_gguf and not is_gguf_repository(repository):
         return repository
-    return _downloaded(find_in_repository(repository, target, reporter), reporter, mmproj)
+    return _in_repository(repository, target, reporter)
 
 
-def _listed_or_parsed(name: str | Path, revision: str | None) -> Path | HubName:
-    """The library answers for what is neither a path here nor a GGUF that the Hub has."""
-    target = parse_name(name, revision)
-    if revision is not None or not isinstance(name, str) or name.lower().endswith(".gguf"):
-        return target
+def _in_library(
+    name: str | Path, target: Path | HubName, revision: str | None
+) -> LibraryModel | None:
+    """The main branch, when it is spelled out, is whatever the Hub has there now."""
     if isinstance(target, HubName):
-        is_typed = target.label and not target.revision
-        listed = is_typed and find_listed(f"{target.repo_id}:{target.label}", conversions())
+        if target.path or target.revision == MAIN:
+            return None
+        wanted = ModelName.on_the_hub(target.repo_id, target.revision, target.label)
+        found = matching(str(wanted), library())
+        return found[0] if len(found) == 1 else None
+    is_path = not isinstance(name, str) or name.startswith((".", "/", "~")) or target.exists()
+    if is_path or revision is not None or str(name).lower().endswith(".gguf"):
+        return None
+    return find_model(str(name), library())
+
+
+def _in_repository(repository: Source, target: HubName, reporter: Reporter) -> LibraryModel | File:
+    """The library may have the file that the Hub's listing leads to, under another spelling."""
+    file = find_in_repository(repository, target, reporter)
+    bare = ModelName.on_the_hub(target.repo_id, target.revision, "")
+    for model in () if target.revision == MAIN else library():
+        stored = model.stored
+        is_same_file = isinstance(stored, Downloaded) and stored.stem == model_stem(file.file)
+        if is_same_file and model.name.bare.key == bare.key:
+            return _announced(model, target.repo_id, reporter)
+    return file
+
+
+def _announced(model: LibraryModel, typed: str | Path, reporter: Reporter) -> LibraryModel:
+    if isinstance(stored := model.stored, Downloaded):
+        reporter.notice(f"Using the library's {model.name}, from commit {stored.commit[:7]}.")
+    elif stored.is_outdated():
+        reporter.warning(model.renewal_advice)
+    elif not model.name.is_spelled(str(typed)):
+        reporter.notice(f"Using the library's {model.name}.")
+    return model
+
+
+def _fetched(
+    found: LibraryModel | File, typed: str | Path, reporter: Reporter, mmproj: bool
+) -> LibraryModel | Path:
+    if isinstance(found, LocalFile):
+        return found.path
+    target = parse_name(typed, None)
+    if isinstance(found, HubFile):
+        model = download(found, reporter, mmproj=mmproj, is_pulled=False)
     else:
-        listed = not (target.exists() or name.startswith((".", "/"))) and find_listed(
-            name, library()
-        )
-    return listed.path if listed else target
+        (model := found).require_sound()
+        if mmproj and isinstance(target, HubName) and not model.is_chosen:
+            download_projector(model, reporter)
+    if isinstance(model, LibraryModel):
+        is_bare = _is_bare(target) if isinstance(target, HubName) else ":" not in str(typed)
+        with suppress(DiskError, OSError):  # a cache that is read-only can still be run
+            keep_meaning(model, is_bare=is_bare)
+    return model
 
 
-def _downloaded(file: File, reporter: Reporter, mmproj: bool = False) -> Path:
-    if isinstance(file, LocalFile):
-        return file.path
-    repository = file.repository
-    path = _first_of_fetched(repository, require_all_shards(file))
-    if mmproj and (projector := projector_in_repository(file.file, repository.all_files())):
-        with text_only_on_failure(reporter):
-            _first_of_fetched(repository, [projector])
-    return path
+def _is_bare(target: Path | HubName) -> bool:
+    """True for a repository with no type or file."""
+    return isinstance(target, HubName) and not (target.label or target.path)
 
 
-def _first_of_fetched(repository: Source, files: list[str]) -> Path:
-    needs = {p: size for file in files for p, size in repository.room_to_fetch(file).items()}
-    require_room(f"Downloading {repository.describe(files[0])}", needs)
-    first, *_ = map(repository.path, files)
-    return first
-
-
-def _open_repository(name: HubName, reporter: Reporter, stream: bool = False) -> Source:
-    from ..storage.hub.repository import HubRepository  # huggingface_hub is slow to import
-
-    return HubRepository(name.repo_id, name.revision, reporter, stream=stream)
+def _is_users_file(name: str | Path) -> bool:
+    target = parse_name(name, None)
+    if isinstance(target, HubName) or _in_library(name, target, None):
+        return False
+    return conversions_folder().resolve() not in target.resolve().parents
 
 
 def _snapshot(folder: Path, revision: str | None) -> Path:

@@ -65,10 +65,13 @@ def projectors_of(model: ModelFile) -> list[ModelFile]:
     ]
     paths = {path.name: path for each in folders for path in _ggufs(each)}
     own = _words(model.path.name) | _words(_name_of(model))
-    is_alone = all(_words(name) <= own for name in paths if is_model_name(name))
+    others = [_words(name) for name in paths if is_model_name(name)]
+    is_alone = all(words <= own for words in others)
     found = []
     for projector in _opened(paths[name] for name in best_first(filter(is_projector_name, paths))):
         in_file_name, in_header = _words(projector.path.name), _words(_name_of(projector))
+        if not in_file_name <= own and any(in_file_name <= words for words in others):
+            continue  # it is named for another version of this model
         if any(words and words <= own for words in (in_file_name, in_header)) or (
             is_alone and not in_file_name
         ):

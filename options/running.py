@@ -149,6 +149,9 @@ class ServerOptions:
     api_key: Annotated[
         str | None, Flag("--api-key KEY", "Require this key.", environment="GLMTOOL_API_KEY")
     ] = None
+    no_api_key: Annotated[
+        bool, Flag("--no-api-key", "Listen beyond this machine without a key, open to anyone.")
+    ] = False
     cors_origins: Annotated[
         Sequence[str],
         Flag("--cors-origin ORIGIN", "Let this origin's web pages call.", repeats=True),
@@ -190,6 +193,8 @@ class ServerOptions:
         _ = self.idle_seconds(has_one_model=True)
         if self.api_key is not None and not self.api_key.strip():
             raise OptionError("The API key is empty.", "Give one, or leave the option out.")
+        if self.api_key and self.no_api_key:
+            raise OptionError("--api-key and --no-api-key contradict each other.", "Leave one out.")
         for field in ("cors_origins", "allowed_hosts", "alias"):
             if isinstance(value := getattr(self, field), str):  # one value, and not its letters
                 object.__setattr__(self, field, (value,))

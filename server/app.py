@@ -1,6 +1,5 @@
 """Build the ASGI application: its routes, its error handler and its middleware."""
 
-import asyncio
 import time
 
 from fastapi import FastAPI, Request, Response
@@ -9,12 +8,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from ..library.listing import Listed
 from ..options.running import ServerOptions
 from ..report import GlmtoolError
 from .access import AccessControl
 from .apis import anthropic
 from .apis.dialect import Json
+from .catalogue import OfferedModel
 from .errors import ApiError, refusal
 from .page import add_page
 from .responding import Endpoint, Service, json_response
@@ -26,19 +25,19 @@ def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> 
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created, metrics = int(time.time()), Metrics(service)
 
-    def described(model: Listed, request: Request) -> Json:
+    def described(model: OfferedModel, name: str, request: Request) -> Json:
         context_size = model_state(service, model)["context"]
         if is_anthropic(request.scope):
-            return anthropic.model_document(model.name, created, context_size)
-        owned = {"id": model.name, "object": "model", "created": created, "owned_by": "glmtool"}
+            return anthropic.model_document(name, created, context_size)
+        owned = {"id": name, "object": "model", "created": created, "owned_by": "glmtool"}
         return {**owned, "max_model_len": context_size}
 
     async def health() -> Json:
         return {"status": "ok"}
 
     async def models(request: Request) -> Response:
-        await asyncio.to_thread(service.catalogue.refresh)
-        data = [described(model, request) for model in service.catalogue.models]
+        await service.refresh()
+        data = [described(m, name, request) for m in service.catalogue.models for name in m.names]
         if is_anthropic(request.scope):
             first, last = (data[at]["id"] if data else None for at in (0, -1))
             page = {"data": data, "has_more": False, "first_id": first, "last_id": last}
@@ -46,15 +45,17 @@ def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> 
         return json_response({"object": "list", "data": data})
 
     async def one_model(request: Request, name: str) -> Response:
-        return json_response(described(await service.model_named(name), request))
+        model = await service.model_named(name)
+        return json_response(described(model, name if name in model.names else model.name, request))
 
     @app.get("/status")
     async def status() -> Response:
-        await asyncio.to_thread(service.catalogue.refresh)
+        await service.refresh()
         return json_response(status_document(service))
 
     @app.get("/metrics")
     async def prometheus() -> Response:
+        await service.refresh()
         return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     for prefix in PREFIXES:

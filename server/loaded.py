@@ -3,16 +3,26 @@
 import gc
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
+from gguf import Keys
 
 from ..chat.request import Request
 from ..chat.runtime import Runtime
-from ..engine.capacity import capacity, memory_needed
-from ..library.listing import Listed
+from ..engine.capacity import Capacity, capacity, memory_needed
+from ..engine.context_size import LEAST_CONTEXT
+from ..library.listing import LibraryModel
 from ..modelfile.model_file import open_whole_model
+from ..modelfile.projector import projectors_of
+from ..native.dry_run import Workload, dry_run
+from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
 from ..system.resources import return_freed_memory
 from .apis.dialect import Served
+from .catalogue import OfferedModel
 from .worker import EngineThread
 
 _SPARE_SLOTS = 4
@@ -32,7 +42,7 @@ class Settings:
 class LoadedModel:
     """Making one loads the model. Both that and `close` take long, so no event loop calls them."""
 
-    def __init__(self, model: Listed, settings: Settings) -> None:
+    def __init__(self, model: OfferedModel, settings: Settings) -> None:
         with ExitStack() as stack:
             self.runtime = Runtime(
                 model.path,
@@ -61,14 +71,32 @@ def collect_garbage() -> None:
     return_freed_memory()
 
 
-def needed_for(model: Listed) -> int:
-    """Raises an error for a damaged file, so that no other model is unloaded for its sake."""
-    shards = open_whole_model(model.path).shards
-    projector = model.projector.stat().st_size if model.projector else 0
-    return memory_needed(sum(shard.header.file_size for shard in shards) + projector)
+class Need(NamedTuple):
+    """The memory that a model takes, in bytes."""
+
+    least: int
+    """Its weights and its cache, by llama.cpp's dry run."""
+    usual: int
 
 
-def free_memory(settings: Settings) -> int:
-    """Only a GPU's memory counts where there is one, since a model that overflows it is slow."""
-    free = capacity(settings.devices.gpu_layers)
-    return free.gpu or free.main
+def need_of(model: OfferedModel, settings: Settings) -> Need:
+    """Raises an error for a file that cannot load, so that no other model is unloaded for it."""
+    if isinstance(model.source, LibraryModel):
+        model.source.require_sound()
+    file, context = open_whole_model(model.path), settings.options.context
+    trained = file.integer(Keys.LLM.CONTEXT_LENGTH) or LEAST_CONTEXT
+    context = min(trained, LEAST_CONTEXT) if context is None else context or trained
+    least = _least_memory(model.path, file.fingerprint, settings.devices.hardware, context)
+    files = [file, *projectors_of(file)[: settings.options.finds_projector]]
+    weights = sum(shard.header.file_size for each in files for shard in each.shards)
+    return Need(least, max(least, memory_needed(weights)))
+
+
+def free_memory(settings: Settings) -> Capacity:
+    return capacity(settings.devices.gpu_layers)
+
+
+@cached(LRUCache(64), key=lambda *arguments: repr(arguments))
+def _least_memory(path: Path, _version: str, hardware: Hardware, context: int) -> int:
+    run = dry_run(path, hardware, [context], Workload(slots=1, outputs=1))
+    return int(run.weights + sum(run.caches[0]))

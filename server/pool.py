@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,9 +11,10 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..library.listing import Listed
+from ..report import human_size
+from .catalogue import OfferedModel
 from .errors import ApiError, failure
-from .loaded import LoadedModel, Settings, collect_garbage, free_memory, needed_for
+from .loaded import LoadedModel, Settings, collect_garbage, free_memory, need_of
 
 T = TypeVar("T")
 
@@ -22,13 +23,15 @@ T = TypeVar("T")
 class Place:
     """A model that is loaded or wanted, and the requests that use it."""
 
-    model: Listed
+    model: OfferedModel
     loaded: LoadedModel | None = None
     loading: asyncio.Task[None] | None = None
     users: int = 0
     last_used: float = field(default_factory=time.monotonic)
     is_unused: asyncio.Event = field(default_factory=asyncio.Event)
     expiry: asyncio.TimerHandle | None = None
+    retired: str = ""
+    """Why it takes no more requests, and goes once it has finished those that it has."""
 
 
 class Pool:
@@ -44,24 +47,29 @@ class Pool:
         self._in_memory: list[Place] = []
         self._one_at_a_time = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "glmtool-loader")
+        self._is_alone = True
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def places(self) -> list[Place]:
         return list(dict.fromkeys([*self._in_memory, *self._current.values()]))
 
-    def load_now(self, model: Listed) -> None:
+    def load_now(self, model: OfferedModel) -> None:
         """Load a model before the event loop starts. A failure is the caller's."""
         self._current[model.path] = place = Place(model)
         self._open(place)
 
-    def start(self) -> None:
+    def start(self, offered: Sequence[OfferedModel]) -> None:
+        self.keep_only(offered)
         for place in self._in_memory:
             self._begin_idling(place)
 
     @contextmanager
-    def using(self, model: Listed) -> Iterator[Place]:
+    def using(self, model: OfferedModel) -> Iterator[Place]:
         """Keep a model from being unloaded. `wait_for` then gives it."""
+        place = self._current.get(model.path)
+        if place and place.loaded and place.loaded.runtime.is_outdated:
+            self._retire(place, "whose file changed")
         place = self._current.get(model.path) or self._wanted(model)
         place.users += 1
         place.is_unused.clear()
@@ -81,6 +89,12 @@ class Pool:
         assert place.loaded
         return place.loaded
 
+    def keep_only(self, offered: Sequence[OfferedModel]) -> None:
+        """Let go of the models that have left the library."""
+        self._is_alone, paths = len(offered) == 1, {model.path for model in offered}
+        for place in [place for path, place in self._current.items() if path not in paths]:
+            self._retire(place, "which was removed or replaced")
+
     def stop(self) -> None:
         """End every reply with an error, and return at once."""
         for place in self.places:
@@ -92,7 +106,7 @@ class Pool:
         for place in list(self._in_memory):
             self._taken_from(place).close()
 
-    def _wanted(self, model: Listed) -> Place:
+    def _wanted(self, model: OfferedModel) -> Place:
         self._current[model.path] = place = Place(model)
         place.loading = self._spawn(self._load(place))
         return place
@@ -100,26 +114,51 @@ class Pool:
     async def _load(self, place: Place) -> None:
         try:
             async with self._one_at_a_time:
-                needed = await self._off_the_loop(needed_for, place.model)
-                while self._in_memory and (cause := self._lack_of_room(needed)):
+                need = await self._off_the_loop(need_of, place.model, self._settings)
+                self._require_possible(need.least)
+                while self._in_memory and (cause := self._lack_of_room(need.usual)):
                     least_missed = min(self._in_memory, key=lambda p: (p.users > 0, p.last_used))
                     await self._unload(least_missed, f"{cause} for {place.model.name}")
                 self._settings.reporter.notice(f"Loading {place.model.name}.")
                 await self._off_the_loop(self._open, place)
         except Exception as error:
-            del self._current[place.model.path]  # the next request tries again
-            message = f"{place.model.name} could not be loaded. {failure(error)}"
-            raise ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, message, code="model_failed") from None
+            self._withdraw(place)  # the next request tries again
+            failed = failure(error)
+            message = f"{place.model.name} could not be loaded. {failed}"
+            raise ApiError(failed.status, message, code=failed.code or "model_failed") from None
         if not place.users:
             self._begin_idling(place)
 
+    def _require_possible(self, least: int) -> None:
+        """A model that is served alone may overflow the memory, and is then read from the disk."""
+        held = sum(place.loaded.runtime.memory for place in self._in_memory if place.loaded)
+        if not self._is_alone and least > (most := sum(free_memory(self._settings)) + held):
+            raise ApiError(
+                HTTPStatus.INSUFFICIENT_STORAGE,
+                f"It needs {human_size(least)} of memory, and there is {human_size(most)} with no "
+                "other model. Take a smaller type or context, or serve it alone.",
+                code="model_too_large",
+            )
+
     def _lack_of_room(self, needed: int) -> str | None:
+        """Only a GPU's memory counts where there is one, as a model that overflows it is slow."""
         if len(self._in_memory) >= self._most:
             return "to stay within --models-max and make room"
-        return "to free memory" if needed > free_memory(self._settings) else None
+        free = free_memory(self._settings)
+        return "to free memory" if needed > (free.gpu or free.main) else None
+
+    def _retire(self, place: Place, why: str) -> None:
+        self._withdraw(place)
+        place.retired = why
+        if place.loaded and not place.users:
+            self._spawn(self._expire(place))
+
+    def _withdraw(self, place: Place) -> None:
+        if self._current.get(place.model.path) is place:
+            del self._current[place.model.path]
 
     async def _unload(self, place: Place, why: str) -> None:
-        del self._current[place.model.path]
+        self._withdraw(place)
         while place.users:
             await place.is_unused.wait()
         if place.expiry:
@@ -130,15 +169,16 @@ class Pool:
 
     def _begin_idling(self, place: Place) -> None:
         place.is_unused.set()
-        if place.loaded and self._idle_seconds < math.inf:
+        seconds = 0 if place.retired else self._idle_seconds
+        if place.loaded and seconds < math.inf:
             later = asyncio.get_running_loop().call_later
-            place.expiry = later(self._idle_seconds, lambda: self._spawn(self._expire(place)))
+            place.expiry = later(seconds, lambda: self._spawn(self._expire(place)))
 
     async def _expire(self, place: Place) -> None:
         last_used = place.last_used
         async with self._one_at_a_time:
             if place.loaded and not place.users and place.last_used == last_used:
-                await self._unload(place, "which was idle")
+                await self._unload(place, place.retired or "which was idle")
 
     def _open(self, place: Place) -> None:
         place.loaded = LoadedModel(place.model, self._settings)

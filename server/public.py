@@ -20,6 +20,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8080,
     api_key: str | None = None,
+    no_api_key: bool = False,
     cors_origins: Sequence[str] = (),
     allowed_hosts: Sequence[str] = (),
     alias: str | Sequence[str] | None = None,

@@ -10,12 +10,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..library.listing import Listed
 from ..report import Reporter
 from .activity import Activity
 from .admission import Admission, parse_body
 from .apis.dialect import Dialect, Exchange, Json
-from .catalogue import Catalogue
+from .catalogue import Catalogue, OfferedModel
 from .errors import ApiError, refusal
 from .loaded import LoadedModel
 from .log import omission_lines, one_line, outcome_line
@@ -42,8 +41,18 @@ class Service:
     admission: Admission
     activity: Activity = field(default_factory=Activity)
 
-    async def model_named(self, name: object) -> Listed:
-        return self.catalogue.find(name) or await asyncio.to_thread(self.catalogue.require, name)
+    async def model_named(self, name: object) -> OfferedModel:
+        if model := self.catalogue.find(name):
+            return model
+        try:
+            return await asyncio.to_thread(self.catalogue.require, name)
+        finally:
+            self.pool.keep_only(self.catalogue.models)
+
+    async def refresh(self) -> None:
+        """Notice what has been pulled or removed."""
+        await asyncio.to_thread(self.catalogue.refresh)
+        self.pool.keep_only(self.catalogue.models)
 
 
 def json_response(document: Json, status: int = 200) -> Response:
@@ -69,9 +78,9 @@ class Endpoint:
                     model = await service.model_named(document.get("model"))
                     place = in_use.enter_context(service.pool.using(model))
                     loaded = await service.pool.wait_for(place)
-                    planned = await self._plan(document, loaded)
+                    planned = await self._plan(document, model, loaded)
                 if isinstance(planned, Exchange):
-                    await self._answer(planned, loaded, request, send)
+                    await self._answer(planned, model.name, loaded, request, send)
                 else:
                     await json_response(planned)(scope, receive, send)
         except ClientDisconnect:
@@ -82,16 +91,18 @@ class Endpoint:
             response = json_response(self._dialect.error_document(refused), refused.status)
             await response(scope, receive, send)
 
-    async def _plan(self, document: Json, loaded: LoadedModel) -> Exchange | Json:
-        worker = loaded.worker
-        planned = await worker.plan(partial(self._dialect.read, document, loaded.served))
+    async def _plan(
+        self, document: Json, model: OfferedModel, loaded: LoadedModel
+    ) -> Exchange | Json:
+        worker, served = loaded.worker, loaded.served._replace(name=model.name)
+        planned = await worker.plan(partial(self._dialect.read, document, served))
         if isinstance(planned, Exchange):
             for turn in planned.turns:
                 await worker.compile_grammar(turn)
         return planned
 
     async def _answer(
-        self, exchange: Exchange, loaded: LoadedModel, request: Request, send: Send
+        self, exchange: Exchange, name: str, loaded: LoadedModel, request: Request, send: Send
     ) -> None:
         worker, job = loaded.worker, ReplyJob(exchange.turns, streams=exchange.streams)
         for note in omission_lines(exchange):
@@ -116,7 +127,7 @@ class Endpoint:
         finally:
             watcher.cancel()
             worker.cancel(job)
-            worker.later(partial(self._log, loaded.served.name, request.scope["path"], job, error))
+            worker.later(partial(self._log, name, request.scope["path"], job, error))
 
     def _log(self, model: str, path: str, job: ReplyJob, error: ApiError | None) -> None:
         service = self._service

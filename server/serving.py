@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -16,7 +17,8 @@ import uvicorn
 
 from ..chat import Sampling, Thinking
 from ..chat.request import Request
-from ..library.resolve import fetch_gguf
+from ..library.listing import LibraryModel
+from ..library.resolve import fetch_model
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..report import GlmtoolError, OptionError, Reporter, some_of
 from .admission import Admission
@@ -34,7 +36,7 @@ _IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they
 
 
 def serve_model(
-    path: str | Path | Sequence[str | Path],
+    path: str | Path | Sequence[str | Path | LibraryModel],
     server: ServerOptions,
     options: ChatOptions,
     devices: DeviceOptions,
@@ -47,8 +49,7 @@ def serve_model(
     reporter: Reporter,
 ) -> None:
     names = [path] if isinstance(path, str | Path) else list(path)
-    if len(names) != 1:
-        require_shareable(options)
+    require_servable(server, options, len(names))
     defaults = Request(
         sampling=sampling,
         max_tokens=server.max_tokens,
@@ -68,12 +69,10 @@ def serve_model(
         listener = stack.enter_context(_bind(server.host, server.port))
         address, port = listener.getsockname()[:2]
         is_loopback = ipaddress.ip_address(address).is_loopback
-        if not (server.api_key or is_loopback):
-            reporter.warning(f"Anyone who can reach {address} can use the model. Set --api-key.")
-        paths = [fetch_gguf(name, reporter, mmproj=options.finds_projector) for name in names]
-        for missing in (each for each in paths if paths[1:] and not each.exists()):
-            reporter.warning(f"{missing} does not exist, so requests for it will fail.")
-        catalogue = Catalogue(list(dict.fromkeys(paths)), server.alias or ())
+        fetch = partial(fetch_model, reporter=reporter, mmproj=options.finds_projector)
+        sources = [name if isinstance(name, LibraryModel) else fetch(name) for name in names]
+        catalogue = Catalogue(sources, server.alias or ())
+        _warn_of_faults(catalogue, names, reporter)
         stack.callback(threading.stack_size, threading.stack_size(_STACK_SIZE))
         stack.callback(gc.unfreeze)
         pool = Pool(settings, server.models_max, server.idle_seconds(has_one_model=len(names) == 1))
@@ -110,10 +109,26 @@ def serve_model(
         _Server(config, service, announce, stop or threading.Event()).run([listener])
 
 
-def require_shareable(options: ChatOptions) -> None:
+def require_servable(server: ServerOptions, options: ChatOptions, models: int) -> None:
+    """Refuse options that cannot hold, before any download. 0 `models` is the whole library."""
+    address = _address(server.host, server.port)[-1][0]
+    if not (server.api_key or server.no_api_key or ipaddress.ip_address(address).is_loopback):
+        raise OptionError(
+            f"Anyone who can reach {server.host} could use the server, since it has no key.",
+            "Set --api-key or GLMTOOL_API_KEY. If that is what you want, pass --no-api-key.",
+        )
     given = {"-md": options.draft_model, "--mmproj": options.mmproj, "--lora": options.adapters}
-    if flag := next((flag for flag, value in given.items() if value), None):
+    if models != 1 and (flag := next((flag for flag, value in given.items() if value), None)):
         raise OptionError(f"{flag} is for one model.", "Name only that model, or leave it out.")
+
+
+def _warn_of_faults(catalogue: Catalogue, names: Sequence[object], reporter: Reporter) -> None:
+    for model in catalogue.models:
+        if isinstance(source := model.source, Path):
+            if names[1:] and not source.exists():
+                reporter.warning(f"{source} does not exist, so requests for it will fail.")
+        elif not names and source.stored.is_outdated():  # a name has had its warning
+            reporter.warning(source.renewal_advice)
 
 
 class _Server(uvicorn.Server):
@@ -131,7 +146,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        self._service.pool.start()
+        self._service.pool.start(self._service.catalogue.models)
         self._announce()
 
     async def on_tick(self, counter: int) -> bool:
@@ -169,15 +184,22 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    listener = None
+def _address(host: str, port: int) -> tuple[Any, ...]:
+    """Look a host up as `socket.getaddrinfo` does, and prefer IPv4."""
     try:
         choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, kind, protocol, _, address = min(choices, key=lambda c: c[0] != socket.AF_INET)
+    except (OSError, UnicodeError) as error:
+        raise _cannot_listen(f"{host}:{port}", error) from error
+    return min(choices, key=lambda choice: choice[0] != socket.AF_INET)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    (family, kind, protocol, _, address), listener = _address(host, port), None
+    try:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-    except (OSError, UnicodeError) as error:
+    except OSError as error:
         if listener:
             listener.close()
         raise _cannot_listen(f"{host}:{port}", error) from error

@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..library.listing import Listed
 from ..system.resources import resident_memory, spare_memory
 from .apis.dialect import Json
+from .catalogue import OfferedModel
 from .responding import Service
 
 # Each is a metric's name, with the field of a model's totals or state that it shows, and its help.
@@ -32,7 +32,7 @@ _GAUGES = {
 }
 
 
-def model_state(service: Service, model: Listed) -> Json:
+def model_state(service: Service, model: OfferedModel) -> Json:
     """What only a load can tell, such as the context, is None until then."""
     places = [place for place in service.pool.places if place.model.path == model.path]
     runtime = next((place.loaded.runtime for place in places if place.loaded), None)
@@ -78,7 +78,7 @@ class Metrics(Collector):
                 yield family
         yield GaugeMetricFamily("process_resident_memory_bytes", "In bytes.", resident_memory())
 
-    def _values(self, model: Listed) -> Json:
+    def _values(self, model: OfferedModel) -> Json:
         totals = self._service.activity.totals.get(model.name, Counter()).copy()
         state = model_state(self._service, model)
         return {

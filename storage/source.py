@@ -77,6 +77,9 @@ class Source(ABC):
         """The file on this machine. Every read of it goes through this one object."""
         return self.inputs.get(file) or self.inputs.setdefault(file, LocalFile(self.path(file)))
 
+    def renew_if_damaged(self, file: str) -> None:  # noqa: B027
+        """Fetch a file again if the copy on this machine is not what the source has."""
+
     def room_to_fetch(self, file: str) -> dict[Path, int]:
         """Where the file will go and its size, if it is not yet on this machine."""
         return {}

@@ -14,6 +14,7 @@ from glmtool.report import Reporter
 
 from .support import forking, scripted, synthetic, tiny_vocab
 from .support.fixtures import family, seer, speaker, tiny  # noqa: F401
+from .support.words import words  # noqa: F401
 
 try:
     from hypothesis import settings

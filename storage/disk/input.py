@@ -103,6 +103,16 @@ class LocalFile:
             crc = zlib.crc32(self.read(start, _HASHED_AT_ONCE), crc)
         return crc
 
+    def is_modified(self) -> bool:
+        """True if its size or its time has changed since it was opened."""
+        return _stamp(os.fstat(self.descriptor)) != self.stamp()
+
+    def is_replaced(self) -> bool:
+        """True if its path now leads to another file, or to none."""
+        with suppress(OSError):
+            return not os.path.samestat(self._opened.status, self.path.stat())
+        return True
+
     def require_unchanged(self) -> None:
         """Refuse a file that was written to or replaced since it was opened.
 

@@ -161,9 +161,15 @@ def require_replaceable(path: Path, force: bool, ledger: Ledger | None = None) -
     raise ExistsError(f"{path} {state}.", "Pass --force to replace it.")
 
 
+def is_gguf(path: Path) -> bool:
+    with suppress(GlmtoolError):
+        return LocalFile(path).read(0, 4) == b"GGUF"
+    return False
+
+
 def require_no_model(path: Path) -> None:
     """Refuse to write text over a GGUF, which no user means even with --force."""
-    if path.is_file() and LocalFile(path).read(0, 4) == b"GGUF":
+    if is_gguf(path):
         raise OptionError(f"{path} is a GGUF, and text would replace it.", "Choose another path.")
 
 
@@ -191,6 +197,17 @@ def require_no_links(paths: Iterable[Path]) -> None:
             f"{link} is a link, and glmtool neither replaces a link nor deletes what it leads to.",
             "Remove it, or choose another path.",
         )
+
+
+def require_no_link_above(paths: Iterable[Path], root: Path) -> None:
+    """Refuse to delete files under `root` that are reached through a link to a folder."""
+    for path in paths:
+        folders = (folder for folder in path.parents if root in folder.parents)
+        if link := next(filter(Path.is_symlink, folders), None):
+            raise OptionError(
+                f"{path} lies behind the link {link}, and glmtool follows no link to delete.",
+                "Remove the link or the file yourself.",
+            )
 
 
 def _inode(path: Path) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
 """A repository on the Hugging Face Hub, pinned to one commit and fetched file by file."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from tqdm import tqdm
 
-from ...report import Advance, Quiet, Reporter
+from ...report import Advance, DamagedError, Quiet, Reporter
+from ..disk.input import LocalFile
 from ..source import Source
 from .failures import FAILURES, explain
 from .prefetch import Remote
@@ -25,8 +27,10 @@ from .snapshot import (
     downloaded_files,
     link_unchanged_files,
 )
+from .stored import blob_of
 
 _WORTH_A_PROGRESS_BAR = 20_000_000
+_SHA256_DIGITS = 64
 
 
 class HubRepository(Source):
@@ -81,9 +85,35 @@ class HubRepository(Source):
     def path(self, file: str) -> Path:
         if self._is_here(file):
             return self._snapshot / file
+        return self._download(file)
+
+    def renew_if_damaged(self, file: str) -> None:
+        if not os.path.lexists(entry := self._snapshot / file) or self._is_sound(file):
+            return
+        if entry.is_symlink() and not blob_of(entry):
+            raise DamagedError(
+                f"{entry} is a link to a file that is not the Hub's {file}.",
+                "Remove the link, with `glmtool rm`, and pull again.",
+            )
+        self._reporter.notice(f"{self.describe(file)} is damaged here, and is downloaded again.")
+        self._download(file, force=True)
+
+    def _is_sound(self, file: str) -> bool:
+        """The blob of a large file is named by its SHA-256."""
+        entry = LocalFile(self._snapshot / file)
+        if not self._is_here(file) or entry.size() != self.size(file):
+            return False
+        if not (blob := blob_of(entry.path)) or len(blob.name) != _SHA256_DIGITS:
+            return True
+        with self._reporter.progress(f"Checking {file}", entry.size()) as advance:
+            return entry.sha256(advance) == blob.name
+
+    def _download(self, file: str, *, force: bool = False) -> Path:
         size, wanted = self.size(file), self.describe(file)
         reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Quiet()
-        download = partial(hub.hf_hub_download, self.location, file, revision=self.commit)
+        download = partial(
+            hub.hf_hub_download, self.location, file, revision=self.commit, force_download=force
+        )
         with reporter.progress(f"Downloading {file}", size) as advance, self._explained(wanted):
             bar = _bar_reporting_to(advance)
             return Path(self._retrier.run(lambda: download(tqdm_class=bar), wanted))

@@ -7,8 +7,10 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from glmtool.convert import convert, pulling
+from glmtool.convert import convert
+from glmtool.convert.cache import ConversionCache
 from glmtool.engine.capacity import Capacity, memory_needed
+from glmtool.library import pulling
 from glmtool.library.hub_gguf import label_of
 from glmtool.library.listing import library
 from glmtool.report import LimitError
@@ -34,7 +36,7 @@ def hub(monkeypatch, tmp_path, speaker, ggufs):
 
 
 def names():
-    return [model.name for model in library()]
+    return [str(model.name) for model in library()]
 
 
 def test_a_repository_gives_its_best_quantised_file_and_its_bare_name_then_runs_that(glmtool, hub):
@@ -115,13 +117,15 @@ def test_the_best_type_that_fits(monkeypatch, reporter, gpu, main, kind):
 
 
 def test_a_checkpoint_gets_the_type_that_fits_or_is_refused(monkeypatch, reporter):
-    best = pulling.pull_model("me/talk", reporter)
-    monkeypatch.setattr(pulling, "capacity", lambda: Capacity(0, memory_needed(best.size) - 1))
-    smaller = pulling.pull_model("me/talk", reporter)
-    assert best.name == "me/talk:Q8_0" and smaller.size < best.size
+    best = pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
+    monkeypatch.setattr(
+        pulling, "capacity", lambda: Capacity(0, memory_needed(best.stored.size) - 1)
+    )
+    smaller = pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
+    assert str(best.name) == "me/talk:Q8_0" and smaller.stored.size < best.stored.size
     monkeypatch.setattr(pulling, "capacity", lambda: Capacity(0, 1000))
     with pytest.raises(LimitError, match="all the same, write me/talk:Q"):
-        pulling.pull_model("me/talk", reporter)
+        pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
 
 
 def test_a_label_names_one_file():

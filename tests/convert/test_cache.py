@@ -10,7 +10,8 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from glmtool.convert import cache, cached_conversion, convert
-from glmtool.convert.cache import OUTPUT_VERSION
+from glmtool.library import conversions
+from glmtool.library.conversions import OUTPUT_VERSION
 from glmtool.report import GlmtoolError
 from glmtool.storage.source import Folder
 from tests.support import judges, synthetic
@@ -95,7 +96,7 @@ def test_a_new_output_version_replaces_only_this_models_files(checkpoint, tmp_pa
     other = cached_conversion(synthetic.checkpoint(tmp_path / "other"))
     first = cached_conversion(checkpoint)
     first.with_name("0123456789ab.gguf").touch()  # the first release wrote no version in the name
-    monkeypatch.setattr(cache, "OUTPUT_VERSION", OUTPUT_VERSION + 1)
+    monkeypatch.setattr(conversions, "OUTPUT_VERSION", OUTPUT_VERSION + 1)
     second = cached_conversion(checkpoint)
     assert second != first and set(tmp_path.glob("cache/**/*.gguf")) == {second, other}
 
@@ -119,7 +120,7 @@ def test_shards_of_equal_size_each_need_room(commit, checkpoint, monkeypatch):
 
 
 RECORDED = (
-    1,
+    2,
     {"f32": "4ae3cf04ea575407", "bf16": "877dcafcff5f62f9", "original": "5dbaf94cc33d86f3"},
 )
 
@@ -147,6 +148,6 @@ def test_the_output_version_is_raised_when_the_output_changes(tmp_path):
         for folder in folders
     }
     assert (OUTPUT_VERSION, digests) == RECORDED, (
-        "If the converter's output has changed, raise OUTPUT_VERSION in convert/cache.py, or users "
-        f"will keep their old files. Then set RECORDED to that number and {digests}."
+        "If the converter's output has changed, raise OUTPUT_VERSION in library/conversions.py, or "
+        f"users will keep their old files. Then set RECORDED to that number and {digests}."
     )

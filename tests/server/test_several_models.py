@@ -1,46 +1,40 @@
 """One server with several models, which it loads and unloads as requests come."""
 
+import fcntl
+import os
 import random
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from glmtool.chat import Chat
 from glmtool.convert import cached_conversion
-from glmtool.library.listing import library, remove, require_listed
-from glmtool.report import GlmtoolError
+from glmtool.engine.capacity import Capacity
+from glmtool.library.listing import find_model, library
+from glmtool.library.removing import remove_model
+from glmtool.release import edit
+from glmtool.report import ChangedError, GlmtoolError, OptionError
 from glmtool.server import pool, serve
-from tests.support import dialects
 from tests.support.clients import HTTP, command, message, respond
 from tests.support.conversations import QUESTION
 from tests.support.hub import as_the_hub
+from tests.support.words import WORDS as NAMES
+from tests.support.words import says
 
-NAMES = ("red", "green", "blue")
 
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    """Each says its own name. After a question that ends in !, it goes on for ever."""
-    folder, then = tmp_path_factory.mktemp("models"), {"!¦<|assistant|>¦<think>": "z", "z": "z"}
-
-    def make(name):
-        reply, own = f"</think>¦{name}¦<|user|>", dialects.DIALECTS["own"]
-        path = dialects.speaker(folder / name, own, reply, then, context=1 << 22)
-        return path.rename(folder / f"{name}.gguf")
-
-    return list(map(make, NAMES))
+@pytest.fixture
+def models(words):
+    return [words[name].path for name in NAMES]
 
 
 def ask(client, model, messages=(QUESTION,), **options):
     return client.chat.completions.create(model=model, messages=messages, **options)
-
-
-def says(client, model):
-    return ask(client, model).choices[0].message.content
 
 
 def status(client):
@@ -101,10 +95,12 @@ def test_a_model_is_not_unloaded_under_a_reply(serving, models):
 
 
 def test_the_least_recently_used_goes_when_memory_is_short(serving, models, monkeypatch):
-    client, free = serving(models, context=512), iter([1 << 40, 0, 1 << 40])
-    monkeypatch.setattr(pool, "free_memory", lambda _: next(free))
-    for name in ("red", "green", "red", "blue"):
+    client = serving(models, context=512)
+    for name in ("red", "green", "red"):
         says(client, name)
+    free = iter([1 << 20, 1 << 20, 1 << 40])
+    monkeypatch.setattr(pool, "free_memory", lambda _: Capacity(0, next(free)))
+    says(client, "blue")
     assert loaded(client) == {"red", "blue"}
 
 
@@ -138,11 +134,11 @@ def test_the_library_is_served_and_may_grow(serving, models, monkeypatch, tmp_pa
             serve([], port=0)
         cached_conversion(models[0].with_suffix(""))
         client = serving([], context=512)
-        assert says(client, "anything") == "red"
+        assert says(client, None) == "red"
         cached_conversion(models[1].with_suffix(""))
         assert [says(client, name) for name in ("green", "red:f16")] == ["green", "red"]
         cached_conversion(models[2].with_suffix(""))
-        remove(require_listed("green", library()))
+        remove_model(find_model("green", library()))
         with pytest.raises(openai.NotFoundError, match="has blue:F16, red:F16"):
             says(client, "green")
 
@@ -180,3 +176,79 @@ def test_metrics_count_what_usage_says(serving, models):
     assert green["llamacpp:prompt_tokens_total"] == 2 * usages[0].prompt_tokens - cached
     assert green["llamacpp:tokens_predicted_total"] == 2 * usages[0].completion_tokens
     assert green["llamacpp:predicted_tokens_seconds"] > 0 and green["glmtool:model_loaded"] == 1
+
+
+def test_every_alias_of_a_model_works(serving, models):
+    client = serving(models, alias=["a=red", "b=red"], context=512)
+    assert [says(client, name) for name in ("a", "b", "red")] == ["red"] * 3
+    assert [model.id for model in client.models.list()] == ["a", "b", "green", "blue"]
+    assert [
+        model.id for model in serving(models[0], alias=["a", "b"], context=512).models.list()
+    ] == ["a", "b"]
+
+
+def test_a_file_that_is_overwritten_fails_its_replies_and_is_loaded_again(models):
+    mine = shutil.copy(models[0], "mine.gguf")
+    with command(mine, models[1], "-c", 200_000) as (server, client):
+        endless = ask(client, "mine", [{"role": "user", "content": "Go!"}], stream=True)
+        next(endless), next(endless)
+        with Path(mine).open("wb") as file:  # as cp does
+            with pytest.raises(openai.APIError, match="was written to"):
+                list(endless)
+            with pytest.raises(openai.InternalServerError):
+                says(client, "mine")
+            assert says(client, "green") == "green"
+            file.write(models[2].read_bytes())
+        assert says(client, "mine") == "blue"
+        shutil.copy(models[0], mine)
+        assert says(client, "mine") == "red"
+        Path(shutil.copy(models[1], "new")).replace(mine)
+        assert says(client, "mine") == "green" and server.poll() is None
+
+
+def test_a_change_is_noticed_where_the_system_gives_no_lease(serving, models, monkeypatch):
+    monkeypatch.delattr(fcntl, "F_SETLEASE")
+    client = serving(mine := shutil.copy(models[0], "mine.gguf"), context=512)
+    with Chat(mine, context=512) as chat:
+        assert says(client, "mine") == "red"
+        shutil.copy(models[1], mine)
+        assert says(client, "mine") == "green"
+        with pytest.raises(ChangedError):
+            chat.reply([QUESTION])
+
+
+def test_a_model_that_can_never_fit_or_load_unloads_no_other(serving, models, monkeypatch):
+    huge = shutil.copy(models[1], "huge.gguf")  # its context takes over 200 MB
+    monkeypatch.setattr("glmtool.server.loaded.capacity", lambda _: Capacity(0, 10**8))
+    small = edit(models[0], "small.gguf", values={"chatglm.context_length": 512}).written[0]
+    odd = edit(small, "odd.gguf", values={"general.architecture": "odd"}).written[0]
+    client = serving([small, huge, odd], context=0, models_max=1)
+    assert says(client, "small") == "red"
+    for name, code in (("odd", "model_failed"), ("huge", "model_too_large")):
+        with pytest.raises(openai.InternalServerError) as refused:
+            says(client, name)
+        assert (loaded(client), refused.value.code) == ({"small"}, code)
+
+
+def test_a_file_name_that_is_not_utf_8_breaks_no_route(serving, models):
+    client = serving([shutil.copy(models[0], os.fsdecode(b"caf\xe9.gguf")), models[1]], context=512)
+    assert HTTP.get(client.base_url.join("/metrics")).status_code == 200
+    assert says(client, next(iter(client.models.list())).id) == "red"
+
+
+def test_other_machines_are_admitted_without_a_key_only_on_request(models, monkeypatch):
+    def never(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr("glmtool.server.serving._bind", never)
+    with pytest.raises(OptionError):
+        serve(models[0], host="0.0.0.0")
+    for options in ({"api_key": "k"}, {"no_api_key": True}):
+        with pytest.raises(InterruptedError):
+            serve(models[0], host="0.0.0.0", **options)
+
+
+def test_slot_save_path_stores_nothing(models):
+    with command(models[0], "--slot-save-path", "slots", "-c", 512) as (_, client):
+        ask(client, "red", [{"role": "user", "content": "Hello there. " * 20}])
+    assert not Path("slots").exists()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import sparse, synthetic
 
-from .measure import GLMTOOL, Target, race
+from .measure import GLMTOOL, Target, race, synced_copy
 
 
 def startup(options: argparse.Namespace, scratch: Path) -> list[Target]:
@@ -37,11 +37,11 @@ def bf16(options: argparse.Namespace, scratch: Path) -> list[Target]:
     out = scratch / "out"
     commands = {
         "glmtool bf16": [GLMTOOL, "convert", folder, "-o", out],
-        "cp": ["cp", "-r", folder, out],
+        "cp, then sync": synced_copy(folder, out),
     }
     ours, copy = race(commands, out, options.runs).values()
     return [
-        Target("bf16: time against cp", ours.seconds / copy.seconds, "x", at_most=1.3),
+        Target("bf16: time against a synced cp", ours.seconds / copy.seconds, "x", at_most=1.3),
         Target("bf16: peak memory", ours.peak_gb, "GB", at_most=1),
     ]
 

@@ -65,6 +65,11 @@ def peer_program(llama_cpp: Path, name: str) -> Path:
     return build / "bin" / name
 
 
+def synced_copy(source: Path, folder: Path) -> Command:
+    """A copy that is on the disk when it ends, as each of our outputs is."""
+    return ["sh", "-c", 'cp -r "$0" "$1" && find "$1" -type f -exec sync {} +', source, folder]
+
+
 def measure(command: Command) -> Measured:
     run = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True)
     if run.returncode:

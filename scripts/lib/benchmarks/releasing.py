@@ -12,7 +12,7 @@ from glmtool.release import edit, imatrix, verify
 from glmtool.system.resources import decode_threads
 from tests.support import published, real, synthetic
 
-from .measure import GLMTOOL, Target, measure, peer_program, race
+from .measure import GLMTOOL, Target, measure, peer_program, race, synced_copy
 
 _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _OPEN = "import sys, gguf; gguf.GGUFReader(sys.argv[1])"
@@ -36,7 +36,7 @@ def gate(options: argparse.Namespace, scratch: Path) -> list[Target]:
     }
     inspecting, checking, opening = race(reading, out, options.runs, before=warm).values()
     edit(right, in_place=True, remove=[published.EOM, published.ALL_IDS])
-    writing = {"repair": [GLMTOOL, "repair", right, "-o", out], "cp": ["cp", right, out]}
+    writing = {"repair": [GLMTOOL, "repair", right, "-o", out], "cp": synced_copy(right, out)}
     repairing, copying = race(writing, out, options.runs, before=warm).values()
     speed_up = opening.seconds / inspecting.seconds
     return [

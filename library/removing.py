@@ -1,0 +1,70 @@
+"""The verb `rm`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..report import ChangedError, some_of
+from ..storage.disk.lock import locked_folder, remove_all_abandoned
+from ..storage.disk.ownership import Ledger, require_no_link_above
+from .conversions import Converted, conversions_folder, unused_projectors
+from .downloads import downloads
+from .leftovers import Leftover, leftovers
+from .listing import LibraryModel, changing_names, find_model, library, not_listed
+from .stored import StoredModel
+
+
+def find_removable(names: Sequence[str]) -> list[LibraryModel | Leftover]:
+    """Return what each name means. One that means nothing is an error, before any is removed."""
+    models, others = library(), {each.name: each for each in leftovers()}
+    found = []
+    for name in names:
+        if not (each := others.get(name) or find_model(name, models)):
+            raise not_listed(name, [*(model.name for model in models), *others])
+        found += [] if each in found else [each]
+    return found
+
+
+def remove_model(model: LibraryModel) -> str | None:
+    """Remove a name and its files. If their bytes stay on the disk, returns a sentence on why."""
+    stored = model.stored
+    with changing_names() as record:
+        if not (same := [m for m in library(record) if m.stored.content == stored.content]):
+            return None  # another `rm` was faster
+        if model.name not in (each.name for each in same):
+            raise ChangedError(f"{model.name} was pulled or removed meanwhile.", "Look again.")
+        others = [str(each.name) for each in same if each.name != model.name]
+        targets = [file.resolve() for file in stored.files if file.is_symlink()]
+        if isinstance(stored, Converted):
+            _remove_conversion(model.path)
+        elif not others:
+            _remove_download(stored)
+        record.forget(model.name)
+    if others:
+        return f"Its files stay, as {some_of(others)}."
+    kept = [str(target) for target in targets if target.exists()]
+    return f"It was a link, and {some_of(kept)} stays." if kept else None
+
+
+def _remove_conversion(path: Path) -> None:
+    require_no_link_above([path], conversions_folder())
+    with locked_folder(folder := path.parent):
+        path.unlink(missing_ok=True)
+        for projector in unused_projectors(folder):
+            projector.unlink()
+        remove_all_abandoned(folder)
+        if list(folder.iterdir()) == [(ledger := Ledger(folder)).path] and ledger.heading():
+            ledger.path.unlink()
+        with suppress(OSError):  # it holds other types
+            folder.rmdir()
+
+
+def _remove_download(stored: StoredModel) -> None:
+    """Remove it from each commit that has the same files, with a projector that no other uses."""
+    from ..storage.hub.stored import remove_downloads  # huggingface_hub is slow to import
+
+    found = list(downloads())
+    copies = [each for each in found if each.content == stored.content]
+    used = {each.projector for each in found if each not in copies}
+    projectors = filter(None, {copy.projector for copy in copies} - used)
+    remove_downloads({*(file for copy in copies for file in copy.files), *projectors})
