@@ -50,7 +50,7 @@ def history(
         raise OptionError("To delete, give --delete with either IDs or --all.")
     paths = [require_kept(name) for name in dict.fromkeys(ids)] or conversation_paths()
     if delete:
-        _delete(paths, terminal, everything=everything)
+        delete_conversations(paths, terminal, everything=everything)
     elif as_json:
         print_json({"conversations": [_as_json(path, whole=bool(ids)) for path in paths]})
     elif ids:
@@ -63,7 +63,8 @@ def history(
         terminal.notice("There are no conversations. `glmtool chat MODEL` begins one.")
 
 
-def _delete(paths: Sequence[Path], terminal: Terminal, *, everything: bool) -> None:
+def delete_conversations(paths: Sequence[Path], terminal: Terminal, *, everything: bool) -> None:
+    """Delete conversations. With `everything`, the lines that were typed go too."""
     from ..storage.disk.lock import remove_all_abandoned
 
     count = 0

@@ -2,16 +2,20 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ..options.declare import Flag
 from ..report import OptionError, human_size
 from .flags import AsJson
+from .history import delete_conversations
+from .history_files import conversation_paths
 from .models import converting_with_no_options
 from .reporting import print_json, print_lines, table
 from .terminal import Terminal, write_aside
 
 if TYPE_CHECKING:
+    from ..library.leftovers import Leftover
     from ..library.listing import LibraryModel
 
 _Name = Annotated[str, Flag("NAME[:TYPE]", "A repository of GGUFs, or a checkpoint to convert.")]
@@ -37,12 +41,11 @@ def pull(terminal: Terminal, name: _Name, vision: _Vision = True) -> None:
 
 def list_(terminal: Terminal, as_json: AsJson = False) -> None:
     """List the library's models, and then all else of glmtool's that takes disk space."""
-    from ..library.leftovers import leftovers
     from ..library.listing import library
 
     models = list(map(_model_fields, library()))
     fields = ("name", "size", "files", "description")
-    others = [{field: getattr(each, field) for field in fields} for each in leftovers()]
+    others = [{field: getattr(each, field) for field in fields} for each in _leftovers(terminal)]
     if as_json:
         print_json({"models": models, "leftovers": others})
         return
@@ -62,7 +65,7 @@ def rm(terminal: Terminal, names: _Names, yes: _Yes = False) -> None:
     from ..library.leftovers import Leftover
     from ..library.removing import find_removable, remove_model
 
-    found = find_removable(names)
+    found = find_removable(names, _leftovers(terminal))
     if not (yes or sys.stdin.isatty()):
         raise OptionError("`glmtool rm` asks first, and this is no terminal.", "Pass --yes.")
     for each in found:
@@ -72,6 +75,18 @@ def rm(terminal: Terminal, names: _Names, yes: _Yes = False) -> None:
             continue
         kept = each.remove() if isinstance(each, Leftover) else remove_model(each)
         terminal.notice(f"Removed the name {each.name}. {kept}" if kept else f"Removed {what}.")
+
+
+def _leftovers(terminal: Terminal) -> list["Leftover"]:
+    from ..library.leftovers import Leftover, leftovers
+
+    paths = conversation_paths()
+    description = "your conversations, which `glmtool history` lists"
+    remove = partial(delete_conversations, paths, terminal, everything=True)
+    return [
+        *leftovers(),
+        *[Leftover("history:chat", description, tuple(paths), remove)] * bool(paths),
+    ]
 
 
 def _model_fields(model: "LibraryModel") -> dict[str, Any]:

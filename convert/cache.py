@@ -21,10 +21,10 @@ from ..modelfile.projector import text_only_on_failure
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
 from ..quant.mix import Mix, usual_mix
-from ..report import BusyError, Quiet, Reporter
+from ..report import BusyError, ExistsError, Quiet, Reporter
 from ..storage.disk.input import sample_of
 from ..storage.disk.lock import locked_folder, remove_all_abandoned
-from ..storage.disk.ownership import Ledger, require_no_link_above, require_no_links
+from ..storage.disk.ownership import Ledger, is_gguf, require_no_link_above, require_no_links
 from ..storage.source import Source
 from .checkpoint.checkpoint import Checkpoint, open_checkpoint
 from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
@@ -115,6 +115,8 @@ class ConversionCache:
         (ledger := Ledger(path.parent)).require_usable()
         require_no_links([path])
         if path.exists():
+            if not (ledger.knows(path) or is_gguf(path)):
+                raise ExistsError(f"{path} is not a file that glmtool wrote.", "Move it away.")
             require_no_link_above([path], conversions_folder())
             self.reporter.notice(f"{path} is damaged, and is made again.")
             path.unlink()

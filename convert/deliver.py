@@ -4,14 +4,17 @@ import hashlib
 import os
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from importlib.metadata import version
 from pathlib import Path
 
+from gguf import GGMLQuantizationType
+
+from ..library.conversions import OUTPUT_VERSION
 from ..options.output import WriteOptions
-from ..report import GlmtoolError, OptionError, Reporter
+from ..quant.types import FLOATS
+from ..report import GlmtoolError, OptionError, Reporter, some_of
 from ..storage.disk.output import check_output
 from ..storage.disk.ownership import require_apart
-from ..storage.disk.resume import CONTENT, SOURCE, Resumable, discard_record
+from ..storage.disk.resume import CONTENT, CONVERTER, SOURCE, Resumable, discard_record
 from ..storage.disk.room import require_room
 from ..storage.gguf.names import shard_paths
 from ..storage.gguf.splitting import FileLayout
@@ -47,6 +50,7 @@ def deliver(
             finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
             if kept := finished & ours.keys():
                 reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
+                _name_outdated(plan, resumables, kept, reporter)
             pending = {path: layout for path, layout in ours.items() if path not in finished}
             if pending and hand_off:
                 _hand_off(hand_off, outputs, pending, resumables)
@@ -69,6 +73,21 @@ def output_paths(plan: Plan, options: WriteOptions) -> list[Path]:
 
 def first_path(plan: Plan, options: WriteOptions) -> Path:
     return output_paths(plan, options)[0]
+
+
+def _name_outdated(
+    plan: Plan, resumables: list[Resumable], kept: set[Path], reporter: Reporter
+) -> None:
+    """The writer of version 1 records lost weights in IQ3_S, and where an imatrix had zeros."""
+    for layout, resumable in zip(plan.layouts, resumables, strict=True):
+        kinds = set(layout.types.values())
+        differs = GGMLQuantizationType.IQ3_S in kinds or plan.imatrix is not None
+        older = [p.name for p in resumable.files if p in kept and not resumable.record.knows(p)]
+        if differs and older and kinds - {*FLOATS}:
+            reporter.warning(
+                f"An older glmtool made {some_of(older)}, and this one may round it better. "
+                "To make it again, delete it."
+            )
 
 
 def _share(outputs: list[Files], part: Share | None) -> Files:
@@ -178,7 +197,7 @@ def identity(
         SOURCE: source if is_commit else hashlib.sha256(os.fsencode(source)).hexdigest(),
         CONTENT: sample,
         "the options": options.hexdigest(),
-        "glmtool's version": version("glmtool"),
+        CONVERTER: f"output {OUTPUT_VERSION}",
     }
 
 

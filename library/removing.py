@@ -1,6 +1,6 @@
 """The verb `rm`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,14 +9,16 @@ from ..storage.disk.lock import locked_folder, remove_all_abandoned
 from ..storage.disk.ownership import Ledger, require_no_link_above
 from .conversions import Converted, conversions_folder, unused_projectors
 from .downloads import downloads
-from .leftovers import Leftover, leftovers
+from .leftovers import Leftover
 from .listing import LibraryModel, changing_names, find_model, library, not_listed
 from .stored import StoredModel
 
 
-def find_removable(names: Sequence[str]) -> list[LibraryModel | Leftover]:
+def find_removable(
+    names: Sequence[str], leftovers: Iterable[Leftover]
+) -> list[LibraryModel | Leftover]:
     """Return what each name means. One that means nothing is an error, before any is removed."""
-    models, others = library(), {each.name: each for each in leftovers()}
+    models, others = library(), {each.name: each for each in leftovers}
     found = []
     for name in names:
         if not (each := others.get(name) or find_model(name, models)):

@@ -99,7 +99,8 @@ def claimed(path: Path, mode: int = 0o666) -> Iterator[Partial]:
             break
         try:
             # Two that start at the same instant see each other here, and both try again.
-            if try_lock(descriptor) is not False and partials_of(path) == [own]:
+            is_locked = try_lock(descriptor) is not False and _is_named(descriptor, own)
+            if is_locked and partials_of(path) == [own]:
                 yield Partial(own, descriptor)
                 return
         finally:

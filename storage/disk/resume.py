@@ -27,7 +27,7 @@ from .ownership import Inputs, Ledger, require_apart, require_no_links
 
 RECORD_VERSION = 2
 RECORD_SUFFIX = ".resume"
-SOURCE, CONTENT = "the source", "the source's content"
+SOURCE, CONTENT, CONVERTER = "the source", "the source's content", "glmtool's version"
 _SHARD_PATTERN = "-" + "[0-9]" * 5 + "-of-" + "[0-9]" * 5 + ".gguf"
 _TRIES = 240  # half a minute, for a slow shared disk
 
@@ -146,8 +146,8 @@ class Resumable:
     def _changes(self) -> list[str]:
         """Name the parts of the identity in which the record differs."""
         recorded = dict(self.record.heading() or {})
-        if recorded.get("version") == 1:  # it has no sample of the content
-            recorded |= {"version": RECORD_VERSION, CONTENT: self._identity.get(CONTENT)}
+        if recorded.get("version") == 1:  # it lacks the sample, and numbers glmtool differently
+            recorded |= {key: self._identity.get(key) for key in ("version", CONTENT, CONVERTER)}
         return [key for key, value in self._identity.items() if recorded.get(key) != value]
 
     def _is_finished(self, path: Path) -> bool:

@@ -126,7 +126,7 @@ class History(RuleBasedStateMachine):
     def rm(self, number, kill):
         name = self.pick(self.meanings, number)
         with killed(kill):
-            remove_model(*find_removable([name]))
+            remove_model(*find_removable([name], ()))
         if kill is None or name not in self.found():
             self.removed.add(name)
             del self.meanings[name]

@@ -180,7 +180,9 @@ def test_list_shows_what_kills_left_and_rm_reclaims_it(
     glmtool("chat", speaker.path, "-p", "Hello there. " * 20, "--cache-dir", cache)
     (cache / "notes.txt").write_text("mine")
     leftovers = listed("leftovers")
-    assert {"cache", "unfinished", "work"} <= {name.partition(":")[0] for name in leftovers}
+    assert {"cache", "history", "unfinished", "work"} <= {
+        name.partition(":")[0] for name in leftovers
+    }
     assert all(name in glmtool("list").stdout for name in leftovers)
     assert glmtool("rm", "-y", *leftovers).returncode == 0
     left = [path for home in ("cache", "hf") for path in (tmp_path / home).rglob("*")]

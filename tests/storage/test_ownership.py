@@ -19,6 +19,7 @@ from glmtool.report import BusyError, ChangedError, ExistsError, GlmtoolError, O
 from glmtool.storage.disk.lock import locked_folder
 from glmtool.storage.disk.output import whole_file, write_text
 from glmtool.storage.disk.ownership import Ledger
+from tests.support import synthetic
 from tests.support.files import with_other_weights
 
 
@@ -170,10 +171,26 @@ def test_resuming_notices_a_damaged_shard(checkpoint):
 def test_a_resume_record_of_version_1_goes_on(checkpoint, reporter):
     *kept, last = convert(checkpoint, "m.gguf", split_max_tensors=8).written
     heading = json.loads(Path(".m.resume").read_text().splitlines()[0])
-    old = {key: heading[key] for key in ("the source", "the options", "glmtool's version")}
+    old = {key: heading[key] for key in ("the source", "the options")} | {
+        "glmtool's version": "0.1.0"
+    }
     Path(".m.resume").write_text(json.dumps({"version": 1, **old}))
     partial = last.rename(f"{last}.partial")
     for _ in range(2):
         convert(checkpoint, "m.gguf", split_max_tensors=8, reporter=reporter)
     assert last.exists() and not partial.exists()
     assert [f"Keeping {len(kept) + n} of" in reporter.notices[n] for n in (0, 1)] == [True, True]
+
+
+def test_a_kept_file_that_would_now_differ_is_named(tmp_path, reporter):
+    wide = synthetic.checkpoint(
+        tmp_path / "wide", hidden_size=256, head_dim=64, intermediate_size=256
+    )
+    options = {"outtype": "iq3_s", "resume": True, "reporter": reporter}
+    for _ in range(2):
+        convert(wide, "m.gguf", **options)
+    assert not reporter.warnings
+    heading = json.loads(Path(".m.resume").read_text().splitlines()[0])
+    Path(".m.resume").write_text(json.dumps(heading | {"version": 1}))
+    convert(wide, "m.gguf", **options)
+    assert ["m.gguf" in warning for warning in reporter.warnings] == [True]
