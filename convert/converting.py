@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
+from ..library.names import SHORT_HASH
 from ..library.resolve import fetch_gguf
 from ..options.convert import COPY, ConvertOptions, QuantizeOptions
 from ..options.declare import input_paths
@@ -11,6 +12,7 @@ from ..options.running import DeviceOptions
 from ..report import OptionError, Quiet, Reporter
 from ..storage.disk.output import require_text_writable, write_text
 from ..storage.disk.ownership import Ledger, require_apart
+from ..storage.source import Source
 from ..system.resources import usable_cores
 from .adapter import read_adapter
 from .checkpoint.checkpoint import open_checkpoint
@@ -37,6 +39,8 @@ from .search.searching import plan_outputs
 def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversion:
     origin, outputs = options.origin, read_outputs(options.types)
     checkpoint = open_checkpoint(origin, reporter)
+    if checkpoint.source.is_remote and options.write.share:
+        _require_commit(checkpoint.source)
     if checkpoint.source.is_remote:  # a branch may move before a cluster's workers read it
         options = replace(options, origin=replace(origin, revision=checkpoint.source.commit))
     elif origin.stream and not checkpoint.model.is_remote:
@@ -81,6 +85,17 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
         raise OptionError("--include-weights and --exclude-weights need an --imatrix.")
     outputs = outputs._replace(adjust_imatrix=partial(adjusted_imatrix, changes, pruned))
     return _write(content, outputs, options, hand_off, reporter)
+
+
+def _require_commit(source: Source) -> None:
+    """Workers that share no disk could not tell that a branch has moved between them."""
+    if len(source.revision or "") < SHORT_HASH or not str(source.commit).startswith(
+        str(source.revision)
+    ):
+        raise OptionError(
+            "--part needs a commit, or the parts could come from different ones.",
+            f"Give every part --revision {source.commit}.",
+        )
 
 
 def _write(

@@ -108,13 +108,22 @@ def test_streaming_through_faults_gives_the_same_bytes_and_stores_no_weights(
 
 def test_a_moved_branch_names_the_commit_to_go_on_from(hub, checkpoint, glmtool, tmp_path):
     command = ["convert", REPO, "--stream", "--split-max-tensors", "12"]
-    assert glmtool(*command, "--part", "1/2").returncode == 0
+    assert glmtool(*command).returncode == 0
+    for shard in sorted(tmp_path.glob("*.gguf"))[1:]:
+        shard.unlink()
     hub.repositories[REPO] = {
         "old": checkpoint,
         "main": shutil.copytree(checkpoint, tmp_path / "new"),
     }
     commit = re.search(r"--revision (\w+)", glmtool(*command).stderr)[1]
     assert "Keeping 1 of 3" in glmtool(*command, "--revision", commit).stderr
+
+
+def test_a_part_needs_a_commit(hub, glmtool):
+    command = ["convert", REPO, "--stream", "--split-max-tensors", "12", "--part", "1/2"]
+    assert (refused := glmtool(*command)).returncode == 2
+    commit = re.search(r"--revision (\w+)", refused.stderr)[1]
+    assert glmtool(*command, "--revision", commit).returncode == 0
 
 
 def test_a_server_that_ignores_ranges_is_named(hub, glmtool, tmp_path):
