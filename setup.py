@@ -1,8 +1,8 @@
-"""The one thing that pyproject.toml cannot yet state: our optional C extension."""
+"""What pyproject.toml cannot state: the packages under a renamed root, and the C extension."""
 
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 folder = Path("quant/c")
 kernels = Extension(
@@ -15,4 +15,5 @@ kernels = Extension(
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernels])
+packages = [f"glmtool.{name}" for name in find_packages(exclude=["tests", "tests.*"])]
+setup(packages=packages, ext_modules=[kernels])

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gguf import Keys
 
-from ..convert.checkpoint.checkpoint import open_checkpoint
+from ..convert.read.checkpoint.checkpoint import open_checkpoint
 from ..library.resolve import find_gguf
-from ..modelfile.model_file import ModelFile, open_model
+from ..model.model_file import ModelFile, open_model
 from ..options.audit import CheckOptions, RuleOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter, excerpt, some_of
 from ..storage.disk.input import LocalFile

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gguf import Keys
 
-from ..modelfile.model_file import ModelFile
-from ..modelfile.shards import StoredTensor
+from ..model.model_file import ModelFile
+from ..model.shards import StoredTensor
 from ..report import Advance, Reporter, excerpt, some_of
 from ..storage.gguf.header import Typed, type_name
 from .inspection import open_described

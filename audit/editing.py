@@ -14,8 +14,8 @@ from gguf import Keys
 from ..eog.rules import find_token
 from ..eog.slots import stop_changes, stored_stops
 from ..library.resolve import fetch_to_rewrite
-from ..markup.template_files import read_template_file
-from ..modelfile.model_file import ModelFile
+from ..markup.templates.files import read_template_file
+from ..model.model_file import ModelFile
 from ..options.audit import EditOptions, RuleOptions
 from ..options.declare import input_paths
 from ..options.output import RewriteOptions

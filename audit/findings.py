@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from ..convert.families import families_of
-from ..modelfile.model_file import Changes, ModelFile
+from ..convert.read.families import families_of
+from ..model.model_file import Changes, ModelFile
 from ..report import Reporter
 from .reference import Reference
 

@@ -14,9 +14,9 @@ from ..eog import llama_cpp_stops
 from ..eog.review import explain_stops
 from ..library.resolve import find_gguf
 from ..markup.derive import choose_format
-from ..markup.spelling import examples
-from ..modelfile.model_file import ModelFile, open_model
-from ..modelfile.projector import misfit, projector_kind, projectors_of
+from ..markup.formats.spelling import examples
+from ..model.model_file import ModelFile, open_model
+from ..model.projector import misfit, projector_kind, projectors_of
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
 from ..storage.files import File
 from ..storage.gguf.header import Typed, type_name

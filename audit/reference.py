@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from gguf import Keys
 
-from ..convert.checkpoint.checkpoint import Checkpoint
-from ..convert.checkpoint.completeness import find_gaps
-from ..convert.families.parts.decoder import MAX_VOCAB
-from ..convert.general import template_metadata
-from ..convert.model import read_model
+from ..convert.read.checkpoint.checkpoint import Checkpoint
+from ..convert.read.checkpoint.completeness import find_gaps
+from ..convert.read.families.parts.decoder import MAX_VOCAB
+from ..convert.read.general import template_metadata
+from ..convert.read.model import read_model
 from ..eog.rules import StopToken, source_stops
-from ..markup.template import Template
+from ..markup.templates.template import Template
 from ..options.convert import ContentOptions
 from ..report import GlmtoolError, Quiet
 from ..storage.gguf.header import Metadata, layer_of

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ..library.resolve import fetch_to_rewrite
-from ..modelfile.model_file import open_model
+from ..model.model_file import open_model
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
 from ..report import Reporter

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..modelfile.model_file import ModelFile
+from ..model.model_file import ModelFile
 from ..options.output import RewriteOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs

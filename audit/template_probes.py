@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..markup.messages import Message
-from ..markup.template import FailureKind, Template, TemplateError
+from ..markup.messages.reading import Message
+from ..markup.templates.template import FailureKind, Template, TemplateError
 
 _QUESTION = "ProbeQuestion"
 _USER = {"role": "user", "content": _QUESTION}

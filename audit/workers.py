@@ -1,6 +1,6 @@
 """Start the worker processes early, so that they load while the caller imports and reads."""
 
-from ..markup import sandbox
+from ..markup.templates import sandbox
 from ..native import trial
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from ..markup.mending import without_calls
-from ..markup.messages import LOST_CALL
+from ..markup.history.mending import without_calls
+from ..markup.messages.reading import LOST_CALL
 
 _MAX_REMEMBERED = 4096
 

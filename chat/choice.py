@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..markup.formats.syntax import Format
 from ..markup.grammar import Constraint
 from ..markup.grammar.limits import require_within_limits
-from ..markup.syntax import Format
-from ..markup.tools import Tool
+from ..markup.messages.tools import Tool
 from ..report import OptionError, UnsupportedError, excerpt, some_of
 from .request import Request
 

@@ -4,8 +4,8 @@ from gguf import Keys
 
 from ..eog.review import chat_stops
 from ..markup.derive import choose_format
-from ..markup.syntax import Format
-from ..markup.template import Template
+from ..markup.formats.syntax import Format
+from ..markup.templates.template import Template
 from ..native.model import Model
 from ..options.sampling import Sampling, with_defaults
 from ..report import GlmtoolError, Reporter

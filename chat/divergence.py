@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from ..markup.messages import ChatItem
+from ..markup.messages.reading import ChatItem
 
 
 def message_at(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..markup.messages import call_of
+from ..markup.messages.reading import call_of
 from ..markup.reply import Delta, ToolCall
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from ..engine.tokens import token_array
-from ..markup.messages import ChatItem
-from ..markup.pictures import PICTURES
-from ..markup.splice import Written
-from .notebook import Notebook
+from ..markup.history.splice import Written
+from ..markup.messages.pictures import PICTURES
+from ..markup.messages.reading import ChatItem
+from .reply_store import ReplyStore
 
 MAX_BYTES = 32 << 20
 _ENTRY_BYTES = 512
@@ -36,7 +36,7 @@ class HistoryKey(NamedTuple):
 class ReplyMemory:
     """Recent replies, each stored under a digest of itself and the conversation before it."""
 
-    def __init__(self, notebook: Notebook | None = None) -> None:
+    def __init__(self, notebook: ReplyStore | None = None) -> None:
         self._notebook = notebook
         self._lock = threading.Lock()
         self._entries: LRUCache[tuple[bytes, object], _Remembered] = LRUCache(MAX_BYTES, _size)

@@ -10,23 +10,23 @@ from ..engine.cache import UNSETTLED
 from ..engine.grammar import Grammar, GrammarCompiler
 from ..engine.tokenizer import Tokenizer
 from ..engine.tokens import Tokens, token_array
-from ..markup.formats import PLAIN
+from ..markup.formats.known import PLAIN
+from ..markup.formats.syntax import Format
 from ..markup.grammar import Constraint
 from ..markup.grammar.builder import build_grammar
-from ..markup.messages import Message
-from ..markup.pictures import See
-from ..markup.prompt import Renderer
+from ..markup.history.prompt import Renderer
+from ..markup.messages.pictures import See
+from ..markup.messages.reading import Message
+from ..markup.messages.tools import read_tools
 from ..markup.reply import ReplyParser
-from ..markup.syntax import Format
-from ..markup.template import Template, TemplateError
-from ..markup.tools import read_tools
+from ..markup.templates.template import Template, TemplateError
 from ..native.model import Model
 from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
 from ..report import LimitError, Reporter, excerpt
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
-from .notebook import Notebook
 from .prompt import Prompt, Prompter
+from .reply_store import ReplyStore
 from .request import Request
 from .steering import Steering, prefilled_ids, thought_limit
 from .turn import Turn
@@ -54,7 +54,7 @@ class Planner:
     """Turns requests into Turns. One thread may use it at a time, the engine's or another."""
 
     def __init__(
-        self, model: Model, setup: Setup, reporter: Reporter, notebook: Notebook | None = None
+        self, model: Model, setup: Setup, reporter: Reporter, notebook: ReplyStore | None = None
     ) -> None:
         self.setup = setup
         self._needs_snapshots = model.needs_snapshots

@@ -8,18 +8,18 @@ from ..engine import require_room
 from ..engine.tokenizer import Tokenizer
 from ..engine.tokens import Tokens, shared_length, token_array
 from ..engine.vision import PlacedTile, place_tiles
-from ..markup.mending import mended
-from ..markup.messages import ChatItem, Message, Prefill, read_messages
-from ..markup.pictures import Picture, See
-from ..markup.prefill import with_open_reply
-from ..markup.prompt import Renderer
-from ..markup.splice import Written
+from ..markup.history.mending import mended
+from ..markup.history.prefill import with_open_reply
+from ..markup.history.prompt import Renderer
+from ..markup.history.splice import Written
+from ..markup.messages.pictures import Picture, See
+from ..markup.messages.reading import ChatItem, Message, Prefill, read_messages
 from ..report import GlmtoolError, InputError, UnsupportedError
 from .abandoned import AbandonedCalls
 from .divergence import message_at
 from .events import Reply
 from .memory import HistoryKey, ReplyMemory
-from .notebook import Notebook
+from .reply_store import ReplyStore
 from .request import Request
 from .tool_order import ToolOrder
 
@@ -46,7 +46,7 @@ class Prompter:
         renderer: Renderer | None,
         tokenizer: Tokenizer,
         context_size: int,
-        notebook: Notebook | None,
+        notebook: ReplyStore | None,
         see: See | None,
     ) -> None:
         """If `renderer` is None, the messages are joined into a text to continue."""

@@ -10,18 +10,18 @@ from ..engine.drafts.plan import plan_drafts, require_same_vocabulary
 from ..engine.loading import Loader
 from ..engine.stored import StateStore, state_identity
 from ..library.resolve import fetch_gguf
-from ..markup.formats import named_format
-from ..modelfile.adapter import require_adapter_of
-from ..modelfile.model_file import open_whole_model
+from ..markup.formats.known import named_format
+from ..model.adapter import require_adapter_of
+from ..model.model_file import open_whole_model
 from ..native import trial
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
+from ..storage.disk.cache import DiskCache
 from ..storage.disk.guard import FileGuard
-from ..storage.disk.shelf import Shelf
 from . import defaults
-from .notebook import Notebook
 from .planner import Planner, Setup
+from .reply_store import ReplyStore
 from .seeing import choose_projector, load_vision
 
 
@@ -41,7 +41,7 @@ class Runtime:
         trial.worker.start()  # it starts up, and then does the dry run, while the file is read
         file = open_whole_model(fetch_gguf(path, reporter, mmproj=options.finds_projector))
         small = options.draft_model and open_whole_model(fetch_gguf(options.draft_model, reporter))
-        shelf = options.cache_dir and Shelf(options.cache_dir, options.cache_bytes, reporter)
+        shelf = options.cache_dir and DiskCache(options.cache_dir, options.cache_bytes, reporter)
         projector = choose_projector(file, options, reporter)
         adapters = [
             (open_whole_model(fetch_gguf(name, reporter)), scale)
@@ -98,7 +98,7 @@ class Runtime:
                 stack.callback(shelf.close)
                 identity = state_identity(file, context, adapters)
                 store = StateStore(shelf, identity, context, drafter)
-                notebook = Notebook(
+                notebook = ReplyStore(
                     shelf, identity, template and template.sources, self.setup.format.name
                 )
             self.planner = Planner(model, self.setup, reporter, notebook)

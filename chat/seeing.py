@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ..engine.stored import file_identity
 from ..engine.vision import Vision
 from ..library.resolve import fetch_gguf
-from ..modelfile.model_file import ModelFile, open_whole_model
-from ..modelfile.projector import lacks_rope_sections, misfit, projectors_of
+from ..model.model_file import ModelFile, open_whole_model
+from ..model.projector import lacks_rope_sections, misfit, projectors_of
 from ..native.context import Context
 from ..native.projector import Projector, mtmd
 from ..options.running import ChatOptions

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from ..engine.scores import Score
-from ..markup.messages import Message
+from ..markup.messages.reading import Message
 from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import GlmtoolError, Reporter

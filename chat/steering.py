@@ -9,10 +9,10 @@ from ..engine import NextTokens
 from ..engine.budget import Budget, Limit
 from ..engine.grammar import Grammar
 from ..engine.tokenizer import Tokenizer
+from ..markup.formats.syntax import Format, split_at
 from ..markup.grammar import Constraint
-from ..markup.messages import Prefill
+from ..markup.messages.reading import Prefill
 from ..markup.reply import ReplyParser
-from ..markup.syntax import Format, split_at
 from ..report import OptionError
 from .request import Request
 

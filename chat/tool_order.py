@@ -4,8 +4,8 @@ import json
 
 from cachetools import LRUCache
 
-from ..markup.messages import ChatItem
-from .notebook import Notebook
+from ..markup.messages.reading import ChatItem
+from .reply_store import ReplyStore
 
 _MAX_REMEMBERED = 256
 
@@ -13,7 +13,7 @@ _MAX_REMEMBERED = 256
 class ToolOrder:
     """The first order of each recent set of tools."""
 
-    def __init__(self, notebook: Notebook | None = None) -> None:
+    def __init__(self, notebook: ReplyStore | None = None) -> None:
         self._notebook = notebook
         self._orders: LRUCache[bytes, list[str]] = LRUCache(_MAX_REMEMBERED)
 

@@ -113,7 +113,7 @@ def chat(
     start_workers()
     from ..chat import Chat
     from ..chat.request import ReplyKeywords, Request
-    from ..markup.formats import named_format
+    from ..markup.formats.known import named_format
     from ..storage.image import data_url
     from . import inputs
     from .conversation import Conversation

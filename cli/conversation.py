@@ -7,8 +7,8 @@ from typing import Any
 
 from ..chat import Chat, Content, Reply, ToolCall
 from ..chat.request import ReplyKeywords
-from ..markup.messages import Message
-from ..markup.pictures import image_part
+from ..markup.messages.pictures import image_part
+from ..markup.messages.reading import Message
 from ..report import OptionError, UnsupportedError
 from .display import PlainDisplay
 from .saved import Saved

@@ -10,10 +10,10 @@ from typing import Any
 
 from ..chat.choice import schema_of
 from ..chat.request import ReplyKeywords
-from ..markup.mending import mended
-from ..markup.messages import read_messages
-from ..markup.pictures import Picture
-from ..markup.tools import read_tools
+from ..markup.history.mending import mended
+from ..markup.messages.pictures import Picture
+from ..markup.messages.reading import read_messages
+from ..markup.messages.tools import read_tools
 from ..options.checks import negative_is_none
 from ..options.sampling import RANGES, Sampling
 from ..report import (

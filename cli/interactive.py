@@ -13,7 +13,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
 from ..chat import ContextFullError, ToolCall
-from ..markup.messages import Message
+from ..markup.messages.reading import Message
 from ..report import GlmtoolError, counted
 from ..storage.disk.places import make_private_folder
 from .conversation import Conversation

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..chat.seeing import choose_projector
 from ..library.resolve import fetch_gguf
-from ..modelfile.model_file import ModelFile, open_whole_model
+from ..model.model_file import ModelFile, open_whole_model
 from ..options.running import ChatOptions
 from ..report import GlmtoolError, InputError, Quiet, Reporter, excerpt
 from ..storage.disk.input import sample_of

@@ -55,7 +55,7 @@ class TemplateFlags:
     ] = "{}"
 
     def applied_to(self, options: ChatOptions) -> ChatOptions:
-        from ..markup.template_files import read_template_file
+        from ..markup.templates.files import read_template_file
 
         template = self.template_file and read_template_file(self.template_file)
         return replace(options, template=template)

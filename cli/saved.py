@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..markup.messages import Message
-from ..markup.tools import read_tools
+from ..markup.messages.reading import Message
+from ..markup.messages.tools import read_tools
 from ..report import (
     BusyError,
     ChangedError,

@@ -1,9 +1,9 @@
 """Turn a checkpoint or a GGUF into new GGUFs: read it, plan the files, and write them."""
 
 from .cache import cached_conversion
-from .plan import MixSearch
 from .public import convert, merge, quantize, split
-from .result import Conversion, OutputFile
+from .write.plan import MixSearch
+from .write.result import Conversion, OutputFile
 
 __all__ = [
     "Conversion",

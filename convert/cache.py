@@ -17,7 +17,7 @@ from ..library.conversions import (
 )
 from ..library.listing import LibraryModel, pin_present_names
 from ..library.resolve import open_source
-from ..modelfile.projector import text_only_on_failure
+from ..model.projector import text_only_on_failure
 from ..options.convert import ContentOptions, SourceOptions
 from ..options.output import WriteOptions
 from ..quant.mix import Mix, usual_mix
@@ -26,13 +26,13 @@ from ..storage.disk.input import sample_of
 from ..storage.disk.lock import locked_folder, remove_all_abandoned
 from ..storage.disk.ownership import Ledger, is_gguf, require_no_link_above, require_no_links
 from ..storage.source import Source
-from .checkpoint.checkpoint import Checkpoint, open_checkpoint
-from .checkpoint.shards import ADAPTER_FILES, MODEL_FILES
 from .content import ModelContent
-from .deliver import deliver
-from .from_checkpoint import read_checkpoint
-from .plan import make_plan
-from .projector import has_projector, read_projector
+from .read.checkpoint.checkpoint import Checkpoint, open_checkpoint
+from .read.checkpoint.shards import ADAPTER_FILES, MODEL_FILES
+from .read.from_checkpoint import read_checkpoint
+from .read.projector import has_projector, read_projector
+from .write.deliver import deliver
+from .write.plan import make_plan
 
 _SETTINGS_FILE = re.compile(
     r"\w*config\.json|(added_tokens|special_tokens_map)\.json"

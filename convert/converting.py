@@ -14,26 +14,26 @@ from ..storage.disk.output import require_text_writable, write_text
 from ..storage.disk.ownership import Ledger, require_apart
 from ..storage.source import Source
 from ..system.resources import usable_cores
-from .adapter import read_adapter
-from .checkpoint.checkpoint import open_checkpoint
-from .cluster import HandOff, hand_off_to_cluster
 from .content import ModelContent
-from .deliver import deliver, first_path, output_paths, require_deliverable
-from .from_checkpoint import read_checkpoint
-from .from_gguf import gguf_content, open_source_gguf
-from .gguf_changes import (
+from .mixes import Outputs, listed, read_outputs
+from .optimize.saving import recipe_paths, require_savable, save_recipe
+from .optimize.search.searching import plan_outputs
+from .read.adapter import read_adapter
+from .read.checkpoint.checkpoint import open_checkpoint
+from .read.from_checkpoint import read_checkpoint
+from .read.from_gguf import gguf_content, open_source_gguf
+from .read.gguf_changes import (
     adjusted_imatrix,
     for_the_model,
     keys_without_layers,
     pruned_layers,
     read_settings,
 )
-from .mixes import Outputs, listed, read_outputs
-from .plan import Plan, plan_copy
-from .projector import beside, plan_projector, read_projector
-from .result import Conversion, recommended
-from .search.saving import recipe_paths, require_savable, save_recipe
-from .search.searching import plan_outputs
+from .read.projector import beside, plan_projector, read_projector
+from .write.cluster import HandOff, hand_off_to_cluster
+from .write.deliver import deliver, first_path, output_paths, require_deliverable
+from .write.plan import Plan, plan_copy
+from .write.result import Conversion, recommended
 
 
 def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversion:
@@ -142,7 +142,7 @@ def _deliver(
     write = options.write
     if not options.modelfile:
         return deliver(plan, write, reporter, hand_off)
-    from .ollama import MODELFILE, ollama_setup  # it renders the template
+    from .write.ollama import MODELFILE, ollama_setup  # it renders the template
 
     if any(len(layout.files) > 1 for layout in plan.layouts):
         raise OptionError("Ollama cannot load a model in shards.", "Leave out --modelfile.")

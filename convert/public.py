@@ -9,8 +9,8 @@ from pathlib import Path
 from ..options.declare import calls
 from ..report import Reporter
 from .converting import convert_checkpoint, quantize_gguf
-from .result import Conversion
 from .sharding import merge_shards, split_model
+from .write.result import Conversion
 
 
 @calls(convert_checkpoint)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..library.resolve import fetch_gguf
-from ..modelfile.model_file import ModelFile, open_whole_model
+from ..model.model_file import ModelFile, open_whole_model
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
 from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
@@ -17,8 +17,8 @@ from ..storage.disk.resume import Resumable, discard_record
 from ..storage.disk.room import require_room
 from ..storage.gguf.names import SPLIT_COUNT, model_stem, shard_paths
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
-from .deliver import identity
-from .plan import warn_of_large_shards
+from .write.deliver import identity
+from .write.plan import warn_of_large_shards
 
 _USUAL_TENSORS = 128  # llama-gguf-split's
 

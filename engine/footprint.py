@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..modelfile.model_file import ModelFile
+from ..model.model_file import ModelFile
 from ..native.dry_run import DryRun
 from ..options.hardware import EXPERTS
 from ..storage.gguf.header import layer_of

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from gguf import Keys
 
-from ..modelfile.model_file import ModelFile
+from ..model.model_file import ModelFile
 from ..native import devices
 from ..native.context import Context
 from ..native.devices import Gpu

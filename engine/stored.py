@@ -13,10 +13,10 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from gguf import Keys
 
-from ..modelfile.model_file import ModelFile
+from ..model.model_file import ModelFile
 from ..native.context import Context
 from ..native.library import llama_version
-from ..storage.disk.shelf import VERSION, Part, Shelf, digest
+from ..storage.disk.cache import VERSION, DiskCache, Part, digest
 from ..storage.gguf.header import aligned
 from .drafts import Drafter
 from .slot import Slot, Snapshot
@@ -82,7 +82,7 @@ class Block(NamedTuple):
 class StateStore:
     """Copies slots to a shelf and back. Only the engine's thread may use it."""
 
-    def __init__(self, shelf: Shelf, identity: str, context: Context, drafter: Drafter) -> None:
+    def __init__(self, shelf: DiskCache, identity: str, context: Context, drafter: Drafter) -> None:
         self.shelf, self._root = shelf, identity
         self._memory, self._drafter = context.memory, drafter
         self.is_whole = context.model.needs_snapshots

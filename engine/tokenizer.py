@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 from cachetools import LRUCache
 
-from ..markup.guard import Guard, Segment
-from ..markup.prompt import protected_spellings
-from ..markup.splice import PromptPart
+from ..markup.history.prompt import protected_spellings
+from ..markup.history.splice import PromptPart
+from ..markup.templates.guard import Guard, Segment
 from ..native.model import Model
 from ..report import OptionError
 from ..vocab import Vocab

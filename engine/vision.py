@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from ..markup.pictures import Picture
+from ..markup.messages.pictures import Picture
 from ..native.projector import Chunks, Encoded, Projector, Tile
 from ..storage.image import decode_image, image_bytes
 from .tokens import Tokens, image_ids, token_array

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..markup.messages import Message
-from ..markup.template import Template, TemplateError
+from ..markup.messages.reading import Message
+from ..markup.templates.template import Template, TemplateError
 
 _THOUGHT, _ANSWER, _NEXT_QUESTION = "ProbeThought", "ProbeAnswer", "ProbeNextQuestion"
 _QUESTION = {"role": "user", "content": "ProbeQuestion"}

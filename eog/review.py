@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..markup.template import Template
+from ..markup.templates.template import Template
 from ..report import Quiet, Reporter
 from ..storage.gguf.reader import Header
 from ..vocab import Vocab

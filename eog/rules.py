@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..markup.template import Template, TemplateError
+from ..markup.templates.template import Template, TemplateError
 from ..report import InputError, NeedsOptionError, OptionError, Quiet, Reporter, excerpt
 from ..vocab import Vocab
 from . import glm

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from gguf import Keys, LlamaFileType
 
-from ..modelfile.model_file import open_model, open_whole_model
-from ..modelfile.projector import PREFIX
+from ..model.model_file import open_model, open_whole_model
+from ..model.projector import PREFIX
 from ..report import GlmtoolError
 from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import Ledger

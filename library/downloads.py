@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ..modelfile.projector import projector_in_repository
+from ..model.projector import projector_in_repository
 from .hub_gguf import label_of, models_among, whole_files
 from .names import MAIN, SHORT_HASH, ModelName, printable
 from .stored import StoredModel, modified, size_of

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from ..modelfile.projector import projector_in_repository, text_only_on_failure
+from ..model.projector import projector_in_repository, text_only_on_failure
 from ..report import DiskError, Reporter
 from ..storage.disk.room import require_room
 from ..storage.files import HubFile

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from ..storage.disk.cache import stored_files
 from ..storage.disk.lock import final_name, is_being_written, locked_folder
 from ..storage.disk.ownership import require_no_link_above
 from ..storage.disk.places import cache_folder
-from ..storage.disk.shelf import stored_files
 from ..storage.disk.work import remove_work_folder, work_folders
 from .conversions import source_folders, unused_projectors
 from .downloads import downloads

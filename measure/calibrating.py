@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..library.resolve import fetch_gguf
-from ..modelfile.model_file import ModelFile
+from ..model.model_file import ModelFile
 from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import DiskError, MismatchError, OptionError, Reporter

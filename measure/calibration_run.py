@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFValueType, Keys
 
-from ..modelfile.model_file import EMBEDDING, ModelFile
+from ..model.model_file import EMBEDDING, ModelFile
 from ..native.observer import Observer
 from ..options.measure import CHUNK_TOKENS
 from ..options.running import DeviceOptions

@@ -11,8 +11,8 @@ import numpy as np
 from ..engine.tokenizer import Tokenizer
 from ..eog.review import explain_stops
 from ..markup.derive import choose_format
-from ..markup.prompt import Renderer
-from ..modelfile.model_file import ModelFile
+from ..markup.history.prompt import Renderer
+from ..model.model_file import ModelFile
 from ..native.model import Model
 from ..options.measure import CHUNK_TOKENS, CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..markup.messages import read_messages
-from ..markup.tools import read_tools
+from ..markup.messages.reading import read_messages
+from ..markup.messages.tools import read_tools
 from ..report import InputError, excerpt, located
 from ..storage.json_text import parse_json, parse_json_lines
 from ..storage.text import read_text

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engine.loading import Loader
 from ..engine.tokenizer import Tokenizer
-from ..modelfile.model_file import ModelFile, open_whole_model
+from ..model.model_file import ModelFile, open_whole_model
 from ..native import trial
 from ..native.context import BatchToken, Context
 from ..native.model import Model

@@ -11,8 +11,8 @@ import yaml
 from gguf import Keys
 
 from ..audit.rules.folder import MANIFEST, SUMS
-from ..convert.general import HUB
-from ..markup import sandbox
+from ..convert.read.general import HUB
+from ..markup.templates import sandbox
 from ..measure.statistics import Estimate
 from ..report import InputError, human_size
 from ..storage.gguf.header import Metadata, as_typed

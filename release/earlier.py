@@ -10,8 +10,8 @@ from gguf import Keys
 
 from ..convert import OutputFile
 from ..convert.content import ModelContent
-from ..convert.deliver import identity
-from ..modelfile.model_file import open_whole_model
+from ..convert.write.deliver import identity
+from ..model.model_file import open_whole_model
 from ..quant.types import parse_file_type
 from ..report import ChangedError, ExistsError
 from ..storage.disk.ownership import require_no_links

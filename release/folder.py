@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..audit.rules.folder import MANIFEST
-from ..convert.ollama import MODELFILE, PARAMS, TEMPLATE
+from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
 from ..report import Reporter
 from ..storage.disk.output import holds, write_bytes
 from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable

@@ -12,9 +12,9 @@ from ..audit.findings import CheckedModel, Finding
 from ..audit.reference import Reference, read_reference
 from ..audit.rules import CHAT_RULES
 from ..audit.verification.verifying import SOURCE_STEPS, verify_against
-from ..convert.overrides import TUNABLE
+from ..convert.read.overrides import TUNABLE
 from ..measure.logits import Quality
-from ..modelfile.model_file import EMBEDDING, ModelFile
+from ..model.model_file import EMBEDDING, ModelFile
 from ..options.audit import RuleOptions, VerifyOptions
 from ..options.measure import TextOptions
 from ..options.running import DeviceOptions

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..convert import OutputFile
-from ..convert.deliver import deliver
 from ..convert.mixes import Outputs
-from ..convert.search.saving import copy_imatrix, require_savable, save_recipe
-from ..convert.search.searching import plan_outputs
+from ..convert.optimize.saving import copy_imatrix, require_savable, save_recipe
+from ..convert.optimize.search.searching import plan_outputs
+from ..convert.write.deliver import deliver
 from ..measure.calibrating import compute_imatrix
 from ..options.measure import ImatrixOptions
 from ..options.release import ReleaseOptions

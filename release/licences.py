@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..audit.manifest_format import read_manifest
 from ..audit.rules.folder import MANIFEST
-from ..convert.from_gguf import untyped_stem
+from ..convert.read.from_gguf import untyped_stem
 from ..report import GlmtoolError, Reporter, some_of
 from ..storage.source import Folder, Source
 

@@ -13,9 +13,9 @@ from gguf import Keys
 
 from ..audit.manifest_format import VERSION, ListedFile
 from ..convert.mixes import read_outputs
-from ..convert.result import OutputFile, recommended
+from ..convert.write.result import OutputFile, recommended
 from ..measure.logits import Quality
-from ..modelfile.model_file import open_whole_model
+from ..model.model_file import open_whole_model
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import DEFAULT_HARDWARE
 from ..options.release import ReleaseOptions

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..audit.manifest import sums_text
 from ..audit.manifest_format import read_manifest
 from ..audit.rules.folder import MANIFEST, SUMS
-from ..convert.ollama import MODELFILE, PARAMS, TEMPLATE
+from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
 from ..report import GlmtoolError
 from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import Ledger

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from gguf import Keys
 
-from ..convert.checkpoint.card import read_card
-from ..convert.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ..convert.content import ModelContent
-from ..convert.from_checkpoint import read_checkpoint
-from ..convert.from_gguf import gguf_content, untyped_stem
-from ..convert.general import HUB, base_models
-from ..convert.overrides import TUNABLE, read_overrides, with_corrections
-from ..convert.projector import read_projector
+from ..convert.read.checkpoint.card import read_card
+from ..convert.read.checkpoint.checkpoint import Checkpoint, open_checkpoint
+from ..convert.read.from_checkpoint import read_checkpoint
+from ..convert.read.from_gguf import gguf_content, untyped_stem
+from ..convert.read.general import HUB, base_models
+from ..convert.read.overrides import TUNABLE, read_overrides, with_corrections
+from ..convert.read.projector import read_projector
 from ..eog.review import explain_stops
 from ..library.resolve import open_gguf_or_source
-from ..modelfile.model_file import open_whole_model
-from ..modelfile.projector import misfit, projectors_of
+from ..model.model_file import open_whole_model
+from ..model.projector import misfit, projectors_of
 from ..options.convert import ContentOptions
 from ..options.release import RELATIONS, ReleaseOptions
 from ..report import NeedsOptionError, NotFoundError, OptionError, Quiet, Reporter

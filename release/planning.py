@@ -7,13 +7,13 @@ from pathlib import Path
 from gguf import Keys
 
 from ..convert import OutputFile
-from ..convert.choose import source_precision
 from ..convert.content import ModelContent
-from ..convert.deliver import deliver
 from ..convert.mixes import Outputs
-from ..convert.plan import Layout
-from ..convert.projector import plan_projector
-from ..convert.search.searching import plan_outputs
+from ..convert.optimize.search.searching import plan_outputs
+from ..convert.read.projector import plan_projector
+from ..convert.write.choose import source_precision
+from ..convert.write.deliver import deliver
+from ..convert.write.plan import Layout
 from ..measure.calibration_run import progress_path
 from ..options.measure import CorpusOptions
 from ..options.output import UNSPLIT, WriteOptions

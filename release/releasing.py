@@ -9,11 +9,11 @@ from ..audit.manifest import list_files, sums_text
 from ..audit.rules.folder import MANIFEST, SUMS
 from ..convert import OutputFile
 from ..convert.mixes import Outputs, read_outputs
-from ..convert.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
-from ..convert.result import recommended
+from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
+from ..convert.write.result import recommended
 from ..measure.corpus import corpus_chunks, text_chunks
 from ..measure.logits import Quality
-from ..modelfile.model_file import open_whole_model
+from ..model.model_file import open_whole_model
 from ..options.declare import input_paths
 from ..options.release import Limits, ReleaseOptions
 from ..options.running import DeviceOptions

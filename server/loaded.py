@@ -14,8 +14,8 @@ from ..chat.runtime import Runtime
 from ..engine.capacity import Capacity, capacity, memory_needed
 from ..engine.context_size import LEAST_CONTEXT
 from ..library.listing import LibraryModel
-from ..modelfile.model_file import open_whole_model
-from ..modelfile.projector import projectors_of
+from ..model.model_file import open_whole_model
+from ..model.projector import projectors_of
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions

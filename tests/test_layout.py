@@ -22,7 +22,7 @@ LAYERS = [
     "quant",
     "library",
     "engine",
-    "modelfile",
+    "model",
     "eog",
     "markup",
     "vocab",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gguf import ExpertGatingFuncType, Keys
 
-from ...convert.families import families_of
-from ...modelfile.projector import lacks_rope_sections
+from ...convert.read.families import families_of
+from ...model.projector import lacks_rope_sections
 from ...storage.gguf.header import Value, as_typed
 from ..findings import WITH_SOURCE, CheckedModel, Fault, Faults, rule
 from ..values import brief

@@ -4,7 +4,7 @@ from ...eog import StopToken, llama_cpp_stops
 from ...eog.review import extra_stops, missing_stops, wrong_stops
 from ...eog.rules import evident_stops
 from ...eog.slots import stop_changes, stored_stops
-from ...markup.template import Template
+from ...markup.templates.template import Template
 from ...report import GlmtoolError, Quiet, some_of
 from ..findings import CheckedModel, Fault, Faults, once, rule
 

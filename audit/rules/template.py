@@ -5,9 +5,9 @@ from typing import Any
 
 from gguf import Keys
 
-from ...convert.general import template_metadata
-from ...markup.template_files import templates_by_name
-from ...modelfile.model_file import TOOL_TEMPLATE, Changes
+from ...convert.read.general import template_metadata
+from ...markup.templates.files import templates_by_name
+from ...model.model_file import TOOL_TEMPLATE, Changes
 from ...report import InputError, some_of
 from ...storage.gguf.header import Metadata
 from ...storage.json_text import parse_json

@@ -2,8 +2,8 @@
 
 from gguf import Keys
 
-from ...modelfile.model_file import ModelFile
-from ...modelfile.projector import lacks_rope_sections, misfit, models_of, projectors_of
+from ...model.model_file import ModelFile
+from ...model.projector import lacks_rope_sections, misfit, models_of, projectors_of
 from ...storage.gguf.header import int32s
 from ..findings import CheckedModel, Fault, Faults, once, rule
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from gguf import GGUFValueType, Keys, TokenType
 
-from ...convert.families.parts.decoder import MAX_VOCAB
-from ...markup.syntax import looks_like_marker
-from ...modelfile.model_file import Changes
+from ...convert.read.families.parts.decoder import MAX_VOCAB
+from ...markup.formats.syntax import looks_like_marker
+from ...model.model_file import Changes
 from ...report import excerpt, some_of
 from ...storage.gguf.header import Typed, int32s, strings
 from ...vocab import Vocab

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from gguf import Keys
 
-from ...modelfile.shards import lazy_tensor
+from ...model.shards import lazy_tensor
 from ...quant.types import TENSOR_TYPES
 from ...report import some_of
 from ...storage.gguf.header import byte_size

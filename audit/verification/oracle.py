@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ...convert.checkpoint.checkpoint import Checkpoint
-from ...modelfile.model_file import ModelFile
+from ...convert.read.checkpoint.checkpoint import Checkpoint
+from ...model.model_file import ModelFile
 from ...report import OptionError, SetupError, UnsupportedError
 from ...storage.source import Folder
 from .outcome import StepResult, judged

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from gguf import GGML_QUANT_SIZES, MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
 
-from ...convert.checkpoint import dequantise
-from ...convert.checkpoint.checkpoint import Checkpoint
-from ...convert.checkpoint.names import with_plain_names
-from ...convert.checkpoint.shards import find_tensors
-from ...convert.families import find_family
-from ...convert.model import read_model
-from ...modelfile.model_file import EMBEDDING, ModelFile
+from ...convert.optimize.gptq.matrix.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
+from ...convert.read.checkpoint import dequantise
+from ...convert.read.checkpoint.checkpoint import Checkpoint
+from ...convert.read.checkpoint.names import with_plain_names
+from ...convert.read.checkpoint.shards import find_tensors
+from ...convert.read.families import find_family
+from ...convert.read.model import read_model
+from ...model.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
-from ...quant.gptq.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
 from ...quant.types import FLOATS
 from ...report import GlmtoolError, Quiet, Reporter, some_of
 from ...storage.tensor import LazyTensor

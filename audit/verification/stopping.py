@@ -4,7 +4,7 @@ from gguf import Keys
 
 from ...chat import Chat, Sampling, Thinking
 from ...eog import llama_cpp_stops
-from ...modelfile.model_file import ModelFile
+from ...model.model_file import ModelFile
 from ...options.running import DeviceOptions
 from ...report import GlmtoolError, Reporter, excerpt
 from .outcome import StepResult, judged, skipped

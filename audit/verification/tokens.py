@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...measure.runner import open_tokenizer
 from ...measure.sample_text import TEXT
-from ...modelfile.model_file import ModelFile
+from ...model.model_file import ModelFile
 from ...report import GlmtoolError, InputError, excerpt
 from ...storage.source import Source
 from ...vocab import has_tokenizer, is_sentencepiece

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from gguf import Keys
 
-from ...convert.checkpoint.checkpoint import Checkpoint, open_checkpoint
+from ...convert.read.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ...library.resolve import fetch_gguf
 from ...measure.corpus import text_chunks
 from ...measure.logits import (
@@ -24,7 +24,7 @@ from ...measure.logits import (
 from ...measure.runner import Runner, open_tokenizer, read_runnable, running, why_unloadable
 from ...measure.sample_text import TEXT
 from ...measure.statistics import Estimate
-from ...modelfile.model_file import ModelFile, open_model
+from ...model.model_file import ModelFile, open_model
 from ...options.audit import VerifyOptions
 from ...options.declare import input_paths
 from ...options.measure import TextOptions

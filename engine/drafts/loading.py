@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from ...modelfile.model_file import ModelFile
+from ...model.model_file import ModelFile
 from ...native import devices
 from ...native.context import Context
 from ...native.model import ALL_LAYERS, Model

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gguf import TokenType
 
-from ...modelfile.model_file import ModelFile
+from ...model.model_file import ModelFile
 from ...options.drafts import LONGEST_DRAFT, draft_sources
 from ...options.running import ChatOptions
 from ...report import MismatchError, UnsupportedError, excerpt

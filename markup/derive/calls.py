@@ -5,8 +5,18 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..expected import spelled
-from ..syntax import FILLER, BareJson, Calls, Format, Group, Literals, NamedJson, Tags, solid
+from ..formats.syntax import (
+    FILLER,
+    BareJson,
+    Calls,
+    Format,
+    Group,
+    Literals,
+    NamedJson,
+    Tags,
+    solid,
+)
+from ..schema.expected import spelled
 from .pieces import UnderivableError, common_end, common_start, cut, merged, pieces_of, trimmed
 from .prose import after_thought
 from .samples import SIMPLE_CALLS, Function, Samples

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..abilities import Abilities
-from ..formats import DERIVED, PLAIN, THINK, detect_format, with_generic_calls
+from ..formats.known import DERIVED, PLAIN, THINK, detect_format, with_generic_calls
+from ..formats.syntax import Calls, Format, looks_like_marker, split_at, strings_in
 from ..reply import Content, Reasoning, ReplyParser, ToolCall
-from ..syntax import Calls, Format, looks_like_marker, split_at, strings_in
-from ..template import Template, TemplateError
+from ..templates.abilities import Abilities
+from ..templates.template import Template, TemplateError
 from .calls import derived_calls
 from .pieces import UnderivableError
 from .prose import derived_prose

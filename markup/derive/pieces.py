@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from ..syntax import FILLER, Pieces
+from ..formats.syntax import FILLER, Pieces
 
 _BOUNDARY = re.compile(rf"(\s*\n\s*|{FILLER})|(?<=[>\]])(?=[^\w\s])|(?<= )(?=<)")
 _PADDED = re.compile(r"(\s*)(.*?)(\s*)", re.DOTALL)

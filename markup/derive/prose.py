@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..syntax import Format, Thought, solid
+from ..formats.syntax import Format, Thought, solid
 from .pieces import UnderivableError, cut, pieces_of, trimmed
 from .samples import ANSWER, THOUGHT, Sample, Samples
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .. import probes
-from ..abilities import Abilities
-from ..probes import USER
+from ..templates import probes
+from ..templates.abilities import Abilities
+from ..templates.probes import USER
 from .pieces import pieces_of, trimmed
 
 THOUGHT, ANSWER = "ProbeThought", "ProbeAnswer"

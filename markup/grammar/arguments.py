@@ -3,7 +3,7 @@
 import re
 
 from ...storage.json_text import to_json
-from ..syntax import BareJson, Literals, NamedJson, Tags
+from ..formats.syntax import BareJson, Literals, NamedJson, Tags
 from .raw_strings import raw_string
 from .rules import JSON_SPACE, NOTHING, Pattern, Rules, escape, literal
 from .shapes import Schema, UnsupportedSchemaError, branches, members, standalone

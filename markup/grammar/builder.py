@@ -22,7 +22,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from ...report import GlmtoolError, LimitError
 from ...system.process import WorkerProcess
-from ..syntax import Format
+from ..formats.syntax import Format
 from .relaxing import enforceable
 from .reply import Constraint, reply_grammar
 from .rules import schema_grammar

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...report import LimitError
-from ..schema import depth_bound, require_small
+from ..schema.references import depth_bound, require_small
 
 MAX_DEPTH = 1000  # llguidance recurses through a schema, and overflows the stack at 4,000
 MAX_PROPERTIES = 1000  # llguidance also recurses through an object's properties

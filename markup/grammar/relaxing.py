@@ -5,7 +5,7 @@ from typing import Any
 
 from llguidance import LLMatcher
 
-from ..schema import follow
+from ..schema.references import follow
 from .rules import schema_grammar
 from .shapes import Schema
 

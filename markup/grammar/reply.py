@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...storage.json_text import to_json
-from ..syntax import FILLER, Calls, Channels, Format, NamedJson, Pieces
+from ..formats.syntax import FILLER, Calls, Channels, Format, NamedJson, Pieces
 from .arguments import arguments_rule
 from .rules import ANY, GAP, Pattern, Rules, escape, literal
 from .shapes import UnsupportedSchemaError

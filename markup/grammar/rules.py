@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from ..syntax import FILLER, split_at
+from ..formats.syntax import FILLER, split_at
 
 ANY = r"(?s:.*)"
 GAP = r"[ \n]{0,4}"

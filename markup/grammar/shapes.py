@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...report import GlmtoolError
-from ..schema import ALL_KINDS, follow, kind_of
+from ..schema.references import ALL_KINDS, follow, kind_of
 
 Schema = dict[str, Any]
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...storage.json_text import to_json
-from ..expected import Expected, spelled
-from ..schema import ALL_KINDS
+from ..schema.expected import Expected, spelled
+from ..schema.references import ALL_KINDS
 from .events import CallAbandoned, CallArguments, CallStart, Recovery, ToolCall
 from .json_text import escaped, parse_or_mangled
 from .output import ParserOutput

@@ -5,9 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, assert_never
 
-from ..expected import Expected
-from ..syntax import BareJson, Calls, Format, Group, Literals, NamedJson, Pieces, Tags, solid
-from ..tools import NAME_CHARACTERS, is_tool_name
+from ..formats.syntax import (
+    BareJson,
+    Calls,
+    Format,
+    Group,
+    Literals,
+    NamedJson,
+    Pieces,
+    Tags,
+    solid,
+)
+from ..messages.tools import NAME_CHARACTERS, is_tool_name
+from ..schema.expected import Expected
 from .call import Call
 from .json_object import read_named_object, read_object
 from .literals import LiteralReader

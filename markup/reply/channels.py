@@ -2,8 +2,8 @@
 
 import re
 
-from ..syntax import Channels, Format
-from ..tools import NAME_CHARACTERS
+from ..formats.syntax import Channels, Format
+from ..messages.tools import NAME_CHARACTERS
 from .calls import CallReader
 from .output import ParserOutput
 from .scanner import SPACE, Reading, Scanner

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..syntax import NamedJson
+from ..formats.syntax import NamedJson
 from .call import Call
 from .json_text import parse_or_mangled, read_string, read_value
 from .scanner import SPACE, Reading, Scanner, require

@@ -4,7 +4,7 @@ import re
 import sys
 
 from ...storage.json_text import MAX_DEPTH, to_json
-from ..syntax import Literals
+from ..formats.syntax import Literals
 from .json_text import escaped, parse_or_mangled
 from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, Sink, require
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..syntax import FILLER
+from ..formats.syntax import FILLER
 from .call import Call
 from .scanner import SPACE, Reading, Scanner
 

@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Mapping
 from typing import Any
 
-from ..messages import Prefill
-from ..syntax import Format
+from ..formats.syntax import Format
+from ..messages.reading import Prefill
 from .calls import CallReader
 from .channels import read_channels
 from .events import Delta, Recovery

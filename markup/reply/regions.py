@@ -1,6 +1,6 @@
 """Read a reply whose markers open and close the thought and the calls. The rest is the answer."""
 
-from ..syntax import Format, Pieces
+from ..formats.syntax import Format, Pieces
 from .calls import CallReader
 from .output import ParserOutput
 from .scanner import SPACE, Reading, Scanner

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import TypeAlias, TypeVar
 
-from ..syntax import split_at
+from ..formats.syntax import split_at
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]

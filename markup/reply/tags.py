@@ -2,7 +2,7 @@
 
 import re
 
-from ..syntax import FILLER, Pieces, Tags, solid
+from ..formats.syntax import FILLER, Pieces, Tags, solid
 from .call import Call
 from .markup import WORD, skip_double
 from .scanner import GLYPHS, SPACE, MangledError, Reading, Scanner, require

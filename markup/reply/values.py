@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from ...storage.json_text import strict_loads, to_json
-from ..expected import Expected, siblings_in
-from ..schema import ALL_KINDS, kind_of
+from ..schema.expected import Expected, siblings_in
+from ..schema.references import ALL_KINDS, kind_of
 from .json_text import parse_or_mangled
 from .literals import PYTHON_WORDS, python_as_json
 from .scanner import MangledError

@@ -4,9 +4,9 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from ...markup.mending import in_place_of, question_index
-from ...markup.messages import call_of, unreadable
-from ...markup.pictures import image_part
+from ...markup.history.mending import in_place_of, question_index
+from ...markup.messages.pictures import image_part
+from ...markup.messages.reading import call_of, unreadable
 from ...report import excerpt
 from ...storage.json_text import to_json
 from ..errors import ApiError, unusable

@@ -8,7 +8,7 @@ from gguf import TokenType
 
 from glmtool.audit.checking import KINDS
 from glmtool.convert import convert
-from glmtool.markup import sandbox
+from glmtool.markup.templates import sandbox
 from glmtool.release import check, repair
 from glmtool.report import GlmtoolError
 from tests.support import judges, published, real, reference, synthetic, tiny_vocab

@@ -8,7 +8,7 @@ from glmtool.audit.verification import stopping, verifying
 from glmtool.audit.verification.tokens import compare_token_ids
 from glmtool.convert import convert, quantize
 from glmtool.measure.sample_text import TEXT
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.release import verify
 from glmtool.report import GlmtoolError, OptionError
 from glmtool.storage.source import Folder

@@ -9,8 +9,8 @@ from glmtool.chat import Sampling
 from glmtool.chat.planner import Planner, Setup
 from glmtool.chat.request import Request
 from glmtool.convert import convert
-from glmtool.markup.formats import detect_format
-from glmtool.markup.template import Template
+from glmtool.markup.formats.known import detect_format
+from glmtool.markup.templates.template import Template
 from glmtool.native.model import Model
 from glmtool.report import Reporter
 from glmtool.storage.gguf.reader import read_header

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from tests.support.files import with_other_weights
 from tests.support.hub import as_the_hub
 from tests.support.seeing import noise

@@ -1,6 +1,6 @@
 import pytest
 
-from glmtool.convert import stream
+from glmtool.convert.write import stream
 from tests.support.files import edit_json
 
 

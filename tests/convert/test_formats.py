@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from glmtool.convert import convert
-from glmtool.convert.checkpoint.unpickle import unpickle_tensors
+from glmtool.convert.read.checkpoint.unpickle import unpickle_tensors
 from glmtool.report import GlmtoolError
 from tests.support import judges, real, reference, tiny_vocab
 from tests.support.files import edit_json, write_json

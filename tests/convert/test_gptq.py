@@ -10,10 +10,10 @@ import pytest
 from gguf import GGMLQuantizationType
 
 from glmtool.convert import convert, quantize
-from glmtool.convert.gptq import cost, stage, sweep
+from glmtool.convert.optimize.gptq import cost, stage, sweep
 from glmtool.measure.corpus import exchange_chunks
 from glmtool.measure.sample_text import TEXT
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, check_folder, edit, release
 from glmtool.report import GlmtoolError, OptionError
 from tests.convert.test_mtp import add_mtp_shard

@@ -6,7 +6,7 @@ import pytest
 
 from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
-from glmtool.convert.families import FAMILIES
+from glmtool.convert.read.families import FAMILIES
 from tests.support import judges, real, reference, tiny_vocab
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json, write_safetensors

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from glmtool.convert import cached_conversion, convert
-from glmtool.convert.checkpoint.lora_config import read_adapter_config
+from glmtool.convert.read.checkpoint.lora_config import read_adapter_config
 from glmtool.report import GlmtoolError, NeedsOptionError
 from glmtool.storage.source import Folder
 from tests.support import judges, reference, tiny_vocab

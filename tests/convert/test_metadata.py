@@ -4,7 +4,7 @@ import pytest
 
 from glmtool.chat.defaults import model_sampling
 from glmtool.convert import cached_conversion, convert
-from glmtool.convert.general import ModelName
+from glmtool.convert.read.general import ModelName
 from glmtool.report import NeedsOptionError, Quiet
 from glmtool.storage.gguf.reader import read_header
 from tests.support import judges, real

@@ -11,9 +11,9 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from glmtool.convert.from_gguf import gguf_content
-from glmtool.convert.ollama import ollama_setup
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.convert.read.from_gguf import gguf_content
+from glmtool.convert.write.ollama import ollama_setup
+from glmtool.model.model_file import open_whole_model
 from glmtool.report import Reporter
 from tests.support import dialects, peers
 from tests.support.dialects import ARGUMENTS, DIALECTS, WEATHER

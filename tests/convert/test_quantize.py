@@ -8,7 +8,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from glmtool.convert import convert, quantize
-from glmtool.convert.checkpoint.stored import CheckpointTensor
+from glmtool.convert.read.checkpoint.stored import CheckpointTensor
 from glmtool.quant import kernels
 from glmtool.quant.types import FILE_TYPES
 from glmtool.report import GlmtoolError

@@ -8,7 +8,7 @@ import pytest
 import safetensors
 
 from glmtool.convert import convert
-from glmtool.convert.checkpoint.safetensors import read_safetensors
+from glmtool.convert.read.checkpoint.safetensors import read_safetensors
 from glmtool.report import GlmtoolError
 from glmtool.storage.source import Folder
 

@@ -10,9 +10,10 @@ import pytest
 import torch
 
 from glmtool.convert import convert, quantize
-from glmtool.measure import probing, runner
+from glmtool.convert.optimize.search import probing
+from glmtool.convert.optimize.search.sensitivity import Costs
+from glmtool.measure import runner
 from glmtool.measure.sample_text import TEXT
-from glmtool.quant.sensitivity import Costs
 from glmtool.release import check, check_folder, imatrix, release
 from glmtool.report import GlmtoolError, OptionError
 from tests.convert.test_mtp import add_mtp_shard

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from glmtool.chat import Chat
-from glmtool.convert import convert, deliver, merge, quantize, split, stream
+from glmtool.convert import convert, merge, quantize, split
+from glmtool.convert.write import deliver, stream
 from glmtool.options.output import ShardOptions
 from glmtool.release import edit
 from glmtool.report import GlmtoolError

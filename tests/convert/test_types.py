@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
-from glmtool.convert import convert, stream
+from glmtool.convert import convert
+from glmtool.convert.write import stream
 from glmtool.report import GlmtoolError
 from tests.support import judges, synthetic
 from tests.support.files import bfloat16

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from glmtool.convert import convert, quantize
-from glmtool.convert.gptq import sweep
-from glmtool.convert.search import workspace
-from glmtool.measure.probing import Prober
+from glmtool.convert.optimize import workspace
+from glmtool.convert.optimize.gptq import sweep
+from glmtool.convert.optimize.search.probing import Prober
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import imatrix
 from glmtool.report import BusyError, DamagedError

@@ -10,7 +10,7 @@ from glmtool.convert import convert
 from glmtool.engine import loading, stored
 from glmtool.engine.drafts import pace
 from glmtool.engine.drafts.pace import Acceptance, Costs, best_length, usual_costs
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.report import GlmtoolError
 from tests.support import judges, mtp, published, reference
 from tests.support.decoding import Benches

@@ -9,7 +9,7 @@ import pytest
 from glmtool.chat import Chat, Hardware
 from glmtool.engine import loading
 from glmtool.engine.loading import Loader
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.options.running import DeviceOptions
 from glmtool.report import GlmtoolError, Reporter
 from tests.support import portable

@@ -11,13 +11,13 @@ import pytest
 from gguf import GGMLQuantizationType
 
 from glmtool.chat import Chat, Hardware
-from glmtool.chat.notebook import Notebook
+from glmtool.chat.reply_store import ReplyStore
 from glmtool.engine import cache, stored
 from glmtool.engine.drafts import Drafter
 from glmtool.engine.tokens import token_array
-from glmtool.modelfile.model_file import open_whole_model
-from glmtool.storage.disk import shelf as shelves
-from glmtool.storage.disk.shelf import Shelf
+from glmtool.model.model_file import open_whole_model
+from glmtool.storage.disk import cache as shelves
+from glmtool.storage.disk.cache import DiskCache
 from glmtool.storage.gguf.header import lay_out, stand_in
 from tests.conftest import Recorder
 from tests.support import portable
@@ -39,7 +39,7 @@ PINNED = {
 @contextmanager
 def process(benches, folder, capacity=1 << 30, reporter=None, **options):
     """A new engine on the folder, which stores what it holds when it ends."""
-    with closing(Shelf(folder, capacity, reporter or Recorder())) as shelf:
+    with closing(DiskCache(folder, capacity, reporter or Recorder())) as shelf:
         fresh = benches(shelf=shelf, **options)
         fresh.shelf = shelf
         yield fresh
@@ -160,7 +160,7 @@ def test_the_least_recently_used_go_first_and_other_files_stay(plain, tmp_path):
 
 def test_files_and_links_with_an_entrys_name_are_left_alone(tmp_path):
     folder, (a, b, c) = tmp_path / "cache", (letter * 32 for letter in "abc")
-    with closing(Shelf(elsewhere := tmp_path / "elsewhere", 999, Recorder())) as shelf:
+    with closing(DiskCache(elsewhere := tmp_path / "elsewhere", 999, Recorder())) as shelf:
         shelf.write(f"{b}/{a}", [b"theirs"], 0)
     (folder / a).mkdir(parents=True)
     (folder / a / a).write_text("Mine")
@@ -168,7 +168,7 @@ def test_files_and_links_with_an_entrys_name_are_left_alone(tmp_path):
     (folder / b).symlink_to(elsewhere / b)
     names = [f"{a}/{a}", f"{a}/{b}", f"{b}/{a}"]
     before = [((folder / name).read_bytes(), (folder / name).stat()[-2]) for name in names]
-    with closing(Shelf(folder, 100, Recorder())) as shelf:
+    with closing(DiskCache(folder, 100, Recorder())) as shelf:
         assert not any(map(shelf.read, names))
         shelf.touch(dict.fromkeys(names, 10**10))
         for name in (*names, f"{b}/{b}", f"{c}/{a}", f"{c}/{b}"):
@@ -207,9 +207,9 @@ def test_the_keys_and_the_format_are_those_of_version_1(tmp_path, monkeypatch):
         memory=SimpleNamespace(save=lambda *_: b"kv"), model=SimpleNamespace(needs_snapshots=False)
     )
     slot = SimpleNamespace(id=0, tokens=token_array([1, 2]), snapshots=[], position=int)
-    with closing(Shelf(folder := tmp_path / "cache", 999, Recorder())) as shelf:
+    with closing(DiskCache(folder := tmp_path / "cache", 999, Recorder())) as shelf:
         list(stored.StateStore(shelf, identity, context, Drafter()).saving(slot))
-        Notebook(shelf, identity, "template", "format").put(b"key", [1])
+        ReplyStore(shelf, identity, "template", "format").put(b"key", [1])
     found = {str(each.relative_to(folder)): each.read_bytes().hex() for each in entries(folder)}
     assert found == PINNED
 

@@ -2,7 +2,7 @@ import pytest
 from gguf import TokenType
 
 from glmtool.eog import find_stop_tokens
-from glmtool.markup.template import Template
+from glmtool.markup.templates.template import Template
 from glmtool.report import GlmtoolError, Reporter
 from glmtool.vocab import Vocab
 from tests.support import real, tiny_vocab

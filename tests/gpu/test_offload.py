@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from glmtool.chat import Chat, Hardware
-from glmtool.convert.families import FAMILIES
+from glmtool.convert.read.families import FAMILIES
 from glmtool.engine import placement
 from glmtool.native import devices
 from glmtool.native.context import BatchToken, Context

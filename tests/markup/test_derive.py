@@ -3,8 +3,8 @@
 import pytest
 
 from glmtool.markup.derive import choose_format
-from glmtool.markup.spelling import examples
-from glmtool.markup.template import Template
+from glmtool.markup.formats.spelling import examples
+from glmtool.markup.templates.template import Template
 from tests.support.templates import INVENTED, STOP, template_with
 
 

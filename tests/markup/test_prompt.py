@@ -12,13 +12,13 @@ from transformers import PreTrainedTokenizerFast
 
 from glmtool.chat.abandoned import AbandonedCalls
 from glmtool.markup.derive import choose_format
-from glmtool.markup.effort import LEVELS
-from glmtool.markup.formats import FORMATS
-from glmtool.markup.mending import mended
-from glmtool.markup.messages import Prefill, read_messages
-from glmtool.markup.prompt import Renderer
-from glmtool.markup.template import Template
-from glmtool.markup.tools import read_tools
+from glmtool.markup.formats.known import FORMATS
+from glmtool.markup.history.mending import mended
+from glmtool.markup.history.prompt import Renderer
+from glmtool.markup.messages.reading import Prefill, read_messages
+from glmtool.markup.messages.tools import read_tools
+from glmtool.markup.templates.effort import LEVELS
+from glmtool.markup.templates.template import Template
 from glmtool.report import GlmtoolError
 from tests.support import conversations, real, tiny_vocab
 from tests.support.conversations import QUESTION, result, tool_call

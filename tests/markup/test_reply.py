@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glmtool.markup.formats import FORMATS
+from glmtool.markup.formats.known import FORMATS
 from glmtool.markup.reply import CallAbandoned, CallArguments, Content, Reasoning, ReplyParser
 from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER
 from tests.support.parsing import Parsed, byte_by_byte, events, fold, parse

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import PreTrainedTokenizerFast
 
-from glmtool.markup import sandbox
-from glmtool.markup.template import Template, TemplateError
+from glmtool.markup.templates import sandbox
+from glmtool.markup.templates.template import Template, TemplateError
 from tests.support import real, tiny_vocab
 
 MESSAGES = [

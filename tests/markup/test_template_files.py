@@ -3,7 +3,7 @@ import json
 import pytest
 from transformers import PreTrainedTokenizerFast
 
-from glmtool.markup.template_files import read_template_file
+from glmtool.markup.templates.files import read_template_file
 from glmtool.report import InputError
 from tests.support import tiny_vocab
 

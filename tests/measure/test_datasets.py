@@ -7,7 +7,7 @@ import pytest
 
 from glmtool.measure.corpus import corpus_chunks
 from glmtool.measure.sample_text import TEXT
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.options.measure import CorpusOptions
 from glmtool.release import imatrix
 from glmtool.report import GlmtoolError

@@ -12,7 +12,7 @@ from glmtool.chat import Hardware
 from glmtool.convert import convert, quantize
 from glmtool.measure import calibration_run as job
 from glmtool.measure.sample_text import TEXT
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.release import edit, imatrix
 from glmtool.report import BusyError, ExistsError, GlmtoolError, Reporter
 from tests.convert.test_mtp import add_mtp_shard

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from glmtool.measure.replay import Replay
-from glmtool.measure.schedule import Schedule
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.convert.optimize.gptq.replay import Replay
+from glmtool.convert.optimize.gptq.schedule import Schedule
+from glmtool.model.model_file import open_whole_model
 from glmtool.native.trace import record_trace
 from tests.support import judges, reference
 from tests.support.families import CASES

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from glmtool.chat import Chat, Hardware
 from glmtool.cli.main import build_app
 from glmtool.engine import loading
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.native import devices, library
 from glmtool.native.devices import Backend, Gpu
 from glmtool.native.diagnosis import Machine, diagnose, examine

@@ -6,8 +6,8 @@ from gguf import GGMLQuantizationType as Type
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glmtool.quant.allocate import Offer, allocate
-from glmtool.quant.sensitivity import first_groups, most_probes, next_group
+from glmtool.convert.optimize.search.allocate import Offer, allocate
+from glmtool.convert.optimize.search.sensitivity import first_groups, most_probes, next_group
 
 BITS = {Type.Q2_K: 2, Type.Q3_K: 3, Type.Q4_K: 4, Type.Q6_K: 6}
 

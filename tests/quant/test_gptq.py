@@ -4,9 +4,9 @@ import gguf
 import numpy as np
 import pytest
 
-from glmtool.quant.gptq.evidence import Evidence, Pool, Samples
-from glmtool.quant.gptq.formats import FORMATS
-from glmtool.quant.gptq.rounding import round_rows
+from glmtool.convert.optimize.gptq.matrix.formats import FORMATS
+from glmtool.convert.optimize.gptq.matrix.input_statistics import Evidence, Pool, Samples
+from glmtool.convert.optimize.gptq.matrix.rounding import round_rows
 from tests.support import judges
 
 WIDTH, ALL = 512, slice(None)

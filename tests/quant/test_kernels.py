@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glmtool.convert import convert
+from glmtool.convert.optimize.gptq.matrix.formats import FORMATS
 from glmtool.native.rows import to_float32
 from glmtool.quant import _kernels, kernels, known_answers, zeros
-from glmtool.quant.gptq.formats import FORMATS
 from tests.support import judges
 from tests.support.files import bfloat16
 

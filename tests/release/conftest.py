@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from glmtool.convert import stream
+from glmtool.convert.write import stream
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import release
 from tests.support.hub import as_the_hub

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from glmtool.audit.verification import stopping, verifying
 from glmtool.audit.verification.outcome import judged
-from glmtool.convert import stream
+from glmtool.convert.write import stream
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, check_folder, release
 from glmtool.report import GlmtoolError

@@ -3,7 +3,7 @@ import openai
 import pytest
 
 from glmtool.convert import cached_conversion
-from glmtool.markup.pictures import MAX_PICTURES
+from glmtool.markup.messages.pictures import MAX_PICTURES
 from tests.conftest import Recorder
 from tests.support.clients import message, respond, served
 from tests.support.seeing import asking, drawing, in_base64, noise, url

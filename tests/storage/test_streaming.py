@@ -121,7 +121,8 @@ def test_a_moved_branch_names_the_commit_to_go_on_from(hub, checkpoint, glmtool,
 
 def test_a_part_needs_a_commit(hub, glmtool):
     command = ["convert", REPO, "--stream", "--split-max-tensors", "12", "--part", "1/2"]
-    assert (refused := glmtool(*command)).returncode == 2
+    refused = glmtool(*command)
+    assert refused.returncode == 2
     commit = re.search(r"--revision (\w+)", refused.stderr)[1]
     assert glmtool(*command, "--revision", commit).returncode == 0
 

@@ -8,7 +8,7 @@ from glmtool.engine.drafts.loading import load_drafter
 from glmtool.engine.drafts.plan import DraftPlan
 from glmtool.engine.stored import StateStore, state_identity
 from glmtool.engine.tokens import token_array
-from glmtool.modelfile.model_file import open_whole_model
+from glmtool.model.model_file import open_whole_model
 from glmtool.native.context import Context
 from glmtool.native.model import Model
 

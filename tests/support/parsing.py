@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from glmtool.markup.formats import FORMATS
+from glmtool.markup.formats.known import FORMATS
 from glmtool.markup.reply import (
     CallAbandoned,
     CallArguments,

@@ -5,7 +5,7 @@ import statistics
 import time
 from pathlib import Path
 
-from glmtool.markup.formats import FORMATS
+from glmtool.markup.formats.known import FORMATS
 from glmtool.markup.reply import ReplyParser, ToolCall
 from tests.support.dialects import DIALECTS, WEATHER, ReplyScript
 from tests.support.parsing import tokens_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....markup.sandbox import MAX_CHARACTERS
+from ....markup.templates.sandbox import MAX_CHARACTERS
 from ....report import excerpt
 from ...errors import unusable
 from ..dialect import Json

@@ -10,7 +10,7 @@ from ....chat import CallArguments, CallStart, Content, Reasoning, Reply
 from ....chat.events import Event
 from ....chat.request import Request
 from ....engine.scores import Score
-from ....markup.messages import call_of
+from ....markup.messages.reading import call_of
 from ...errors import unusable
 from ..dialect import Json, Served
 from ..fields import ChatFields

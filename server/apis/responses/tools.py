@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ....markup.tools import is_tool_name
+from ....markup.messages.tools import is_tool_name
 from ....report import excerpt
 from ...errors import unusable
 from ..dialect import Json

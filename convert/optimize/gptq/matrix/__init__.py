@@ -1,0 +1,1 @@
+"""GPTQ on one matrix. It reads no file and runs no model."""

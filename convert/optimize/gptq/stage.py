@@ -1,0 +1,122 @@
+"""Round the tensors that share an input, and keep plain rounding for any that it serves better."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ....measure.coverage import EMBEDDINGS
+from ....native.rows import to_float32
+from ....quant.encode import encode_rows, require_encodable
+from ....quant.kernels import LANES
+from ....storage.disk.output import Output
+from ....storage.gguf.header import byte_size
+from ....storage.tensor import LazyTensor
+from ....system.blas import blas_threads
+from ....system.threads import run_all
+from ...write.stream import CHUNK_WEIGHTS
+from ..distortion import rounded
+from .matrix.formats import FORMATS
+from .matrix.input_statistics import Evidence, Samples
+from .matrix.rounding import round_rows
+from .paired_pass import StageInputs
+from .store import Store
+
+_TALLEST_TILE = 384
+_JUDGED_SHARE = 8  # one row in so many is tried on the held-out tokens
+
+
+@dataclass
+class Job:
+    """One tensor, while it is rounded into its file."""
+
+    tensor: LazyTensor
+    kind: GGMLQuantizationType
+    output: Output
+    may_move: bool = False
+    """False for an embedding, whose rows are also looked up and must keep their meaning."""
+    importance: dict[int, np.ndarray] = field(default_factory=dict)
+    """For each matrix."""
+    savings: dict[int, float] = field(default_factory=dict)
+    """For each tile: how much less error it has on held-out tokens than with plain rounding."""
+
+    @property
+    def height(self) -> int:
+        return self.tensor.shape[-2]
+
+    def round_tile(self, start: int, stop: int, evidence: Evidence, held_out: Samples) -> None:
+        rows, metric = self.tensor.read_float32(start, stop), evidence.metric(self.kind)
+        require_encodable(rows, self.kind, self.tensor.origin)
+        which = slice(start % self.height, (stop - 1) % self.height + 1)
+        aim = evidence.aim(rows, which, metric) if self.may_move else rows
+        self._write(start, data := round_rows(aim, self.kind, metric))
+        some, which = rows[::_JUDGED_SHARE], slice(which.start, which.stop, _JUDGED_SHARE)
+        ours = to_float32(np.ascontiguousarray(data[::_JUDGED_SHARE]), self.kind)
+        plain = rounded(some, self.kind, evidence.importance)
+        self.savings[start] = held_out.error(some, which, plain) - held_out.error(some, which, ours)
+
+    def round_plainly(self, threads: int) -> None:
+        def encode(span: tuple[int, int]) -> None:
+            tensor, columns = self.tensor, self.importance.get(span[0] // self.height)
+            rows = tensor.read(*span)
+            self._write(
+                span[0], *encode_rows(rows, tensor.type, [self.kind], columns, tensor.origin)
+            )
+
+        run_all(encode, self.tensor.spans(CHUNK_WEIGHTS), threads)
+
+    def _write(self, row: int, data: np.ndarray) -> None:
+        offset = row * byte_size(self.kind, self.tensor.shape[-1])
+        self.output.write(offset, np.ascontiguousarray(data).data)
+
+
+def round_stage(
+    tensors: Mapping[str, LazyTensor], inputs: StageInputs, store: Store, threads: int
+) -> list[str]:
+    """Returns the names of the tensors that feedback made worse."""
+    with ExitStack() as stack:
+        jobs = {
+            name: Job(
+                tensor,
+                store.types[name],
+                stack.enter_context(store.writing(name)),
+                may_move=name not in EMBEDDINGS,
+            )
+            for name, tensor in tensors.items()
+        }
+        round_matrix = partial(_round_matrix, list(jobs.values()), inputs)
+        if inputs.matrices == 1:
+            round_matrix(0, threads=threads)
+        else:
+            run_all(partial(round_matrix, threads=1), iter(range(inputs.matrices)), threads)
+        worse = [name for name, job in jobs.items() if not sum(job.savings.values()) >= 0]
+        for name, job in jobs.items():
+            if name in worse or job.kind not in FORMATS:
+                job.round_plainly(threads)
+    return worse
+
+
+def _round_matrix(jobs: list[Job], inputs: StageInputs, matrix: int, threads: int) -> None:
+    calibrating, held_out = inputs.of(matrix)
+    covered = [job for job in jobs if job.kind in FORMATS]
+    # The limit is the whole process's, so experts that are rounded side by side leave it alone.
+    with blas_threads(threads) if threads > 1 else nullcontext():
+        moving = sum(job.height for job in covered if job.may_move)
+        evidence = Evidence(calibrating, inputs.pool, moving)
+        for job in covered:
+            evidence.metric(job.kind)
+    for job in jobs:
+        job.importance[matrix] = evidence.importance
+
+    def tiles() -> Iterator[Callable[[], None]]:
+        for job in covered:
+            count = -(-job.height // (_TALLEST_TILE * threads)) * threads
+            step = -(-job.height // (count * LANES)) * LANES
+            first, last = matrix * job.height, (matrix + 1) * job.height
+            for start in range(first, last, step):
+                yield partial(job.round_tile, start, min(start + step, last), evidence, held_out)
+
+    run_all(lambda tile: tile(), tiles(), threads)

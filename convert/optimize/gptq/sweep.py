@@ -1,0 +1,61 @@
+"""Go through a model once, and round each stage on what the rounded stages before it give."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+from ....report import Reporter, some_of
+from ....storage.gguf.header import layer_of
+from ....storage.tensor import LazyTensor
+from ....system.blas import blas_threads
+from .paired_pass import StageInputs, Twins
+from .schedule import Schedule, Stage
+from .stage import Job, round_stage
+from .store import Store
+
+
+def sweep(
+    label: str,
+    schedule: Schedule,
+    held_out: int,
+    tensors: Mapping[str, LazyTensor],
+    store: Store,
+    threads: int,
+    reporter: Reporter,
+) -> None:
+    """Fill the store. A sweep that was killed goes on from the start of its last layer."""
+    twins = Twins(schedule, tensors.__getitem__, store.tensor, held_out, threads)
+    lacking = (stage.place for stage in schedule.stages if any(map(store.lacks, stage.weights)))
+    if (state := store.saved_state()) and twins.restore(state, at_most=next(lacking, 0)):
+        reporter.notice(f"Going on with {label} from where an earlier run stopped.")
+    del state
+    for name in filter(store.lacks, store.types.keys() - schedule.products.values()):
+        with store.writing(name) as output:
+            Job(tensors[name], store.types[name], output).round_plainly(threads)
+    layers = [each for each in _layers(schedule) if each[0].place >= twins.rounded.position]
+    worse, with_unused = [], []
+    with blas_threads(1), reporter.steps(f"Rounding {label}", len(layers)) as step:
+        for stages in layers:
+            twins.advance(stages[0].place)
+            store.save_state(twins.state())
+            for stage in stages:
+                if todo := {name: tensors[name] for name in stage.weights if store.lacks(name)}:
+                    twins.advance(stage.place)
+                    inputs = StageInputs(twins, stage)
+                    worse += round_stage(todo, inputs, store, threads)
+                    with_unused += todo if inputs.unused_matrices else ()
+                    del inputs  # it is as large as the hidden states
+            step("")
+    if with_unused:
+        reporter.notice(
+            f"In {label}, some experts of {some_of(with_unused, 2)} never fired, so they gain "
+            "little from --gptq. More text, or more kinds of text, would reach them."
+        )
+    if worse:
+        reporter.notice(
+            f"In {label}, {some_of(worse, 2)}: plain rounding, which did better on held-out text."
+        )
+
+
+def _layers(schedule: Schedule) -> Iterator[list[Stage]]:
+    for _, stages in groupby(schedule.stages, lambda stage: layer_of(stage.weights[0])):
+        yield list(stages)

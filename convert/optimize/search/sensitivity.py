@@ -1,0 +1,140 @@
+"""Turn a few probes into what every tensor is expected to cost in every type.
+
+A tensor's cost is its distortion times its sensitivity. The distortion is cheap to compute for
+each type. The sensitivity takes a run of the model, so tensors of one kind and depth share one.
+"""
+
+from collections.abc import Collection, Mapping
+from functools import cache
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from ....storage.gguf.header import layer_of
+from ..distortion import PROBE_GAIN, PROBE_TYPE, Distortion, InputProfile, distortion
+from .roles import Role
+
+SPLITS = 20
+"""After the first probes, the costliest group is halved this many times."""
+_BANDS = 3  # between the first and the last layer
+_END_FACTOR = 3  # the prior for the first and the last layer, beside the others
+_LEAST = 1e-12  # a probe that shows nothing must still prefer a finer type
+# The share of a matrix's error that error feedback leaves, on held-out tokens of SmolLM2-135M.
+_LEFT_BY_FEEDBACK = {
+    "Q2_K": 0.54,
+    "Q3_K": 0.47,
+    "Q4_K": 0.53,
+    "Q5_K": 0.50,
+    "Q6_K": 0.39,
+    "Q4_0": 0.44,
+    "Q4_1": 0.55,
+    "Q5_0": 0.43,
+    "Q5_1": 0.55,
+    "IQ4_NL": 0.48,
+    "IQ4_XS": 0.48,
+    "IQ2_XXS": 0.48,
+    "IQ2_XS": 0.48,
+    "IQ2_S": 0.46,
+    "IQ3_XXS": 0.49,
+    "IQ3_S": 0.44,
+}
+
+Group = tuple[str, ...]
+Distortions = Mapping[str, Mapping[str, Distortion]]
+"""For each tensor's name, and each type's."""
+
+
+def first_groups(names: Collection[str]) -> list[Group]:
+    """Divide each kind of tensor by depth. The first and the last layer are unlike the rest."""
+    kinds: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: (layer_of(name) or 0, name)):
+        kinds.setdefault(name.split(".", 2)[2] if layer_of(name) is not None else name, []).append(
+            name
+        )
+    groups = []
+    for members in kinds.values():
+        inner = np.linspace(1, max(len(members) - 1, 1), _BANDS + 1, dtype=int)
+        edges = sorted({0, *map(int, inner), len(members)})
+        groups += [tuple(members[start:stop]) for start, stop in pairwise(edges)]
+    return groups
+
+
+def next_group(names: Collection[str], probes: Mapping[Group, float]) -> Group | None:
+    """The group to probe next, given the KL divergence of each so far. None once all are done."""
+    return next((group for group in _finest_groups(names, probes) if group not in probes), None)
+
+
+def most_probes(names: Collection[str]) -> int:
+    first = len(first_groups(names))
+    return first + 2 * min(SPLITS, len(names) - first)
+
+
+def _finest_groups(names: Collection[str], probes: Mapping[Group, float]) -> list[Group]:
+    groups = first_groups(names)
+    for _ in range(SPLITS):
+        divisible = [group for group in groups if len(group) > 1]
+        if not divisible or any(group not in probes for group in groups):
+            break
+        groups.remove(costliest := max(divisible, key=probes.__getitem__))
+        groups += [costliest[: len(costliest) // 2], costliest[len(costliest) // 2 :]]
+    return groups
+
+
+class Costs(NamedTuple):
+    """The KL divergence that each tensor is expected to add, in each type."""
+
+    sensitivities: Mapping[str, float]
+    distortions: Distortions
+    """A tensor that is not here is taken to be of random numbers."""
+    input_weight: float = 1
+    """How much an error in a matrix's input counts, beside one in its weights."""
+    has_feedback: bool = False
+
+    def of(self, name: str, kind: GGMLQuantizationType) -> float:
+        found = self.distortions[name][kind.name] if name in self.distortions else _typical(kind)
+        left = _LEFT_BY_FEEDBACK.get(kind.name, 1) if self.has_feedback else 1
+        return self.sensitivities[name] * (left * found.weights + self.input_weight * found.inputs)
+
+    def stressing(self, name: str, factor: float) -> "Costs":
+        return self._replace(
+            sensitivities={**self.sensitivities, name: factor * self.sensitivities[name]}
+        )
+
+
+def prior_costs(roles: Mapping[str, Role]) -> Costs:
+    """The costs by rule alone, for a model that is too large to run."""
+    layers = [layer_of(name) or 0 for name, role in roles.items() if role.is_probed]
+    ends = {min(layers), max(layers)} if layers else set()
+    return Costs(
+        {
+            name: role.sensitivity * (_END_FACTOR if layer_of(name) in ends else 1)
+            for name, role in roles.items()
+        },
+        {},
+    )
+
+
+def measured_costs(
+    roles: Mapping[str, Role], probes: Mapping[Group, float], distortions: Distortions
+) -> Costs:
+    """A tensor that cannot be probed keeps its prior, on the scale of those that were."""
+    prior, found = prior_costs(roles), {}
+    for group in _finest_groups(distortions, probes):
+        probed = PROBE_GAIN**2 * sum(distortions[name][PROBE_TYPE.name].weights for name in group)
+        found |= dict.fromkeys(group, max(probes[group], _LEAST) / (probed or 1))
+    scale = median([value / prior.sensitivities[name] for name, value in found.items()] or [1])
+    return Costs(
+        {name: found.get(name, scale * value) for name, value in prior.sensitivities.items()},
+        distortions,
+    )
+
+
+@cache
+def _typical(kind: GGMLQuantizationType) -> Distortion:
+    rows = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    # In real models, a block's largest input has about this many times the mean square.
+    peaks = {32: np.full(8, 12.0), 256: np.full(1, 75.0)}
+    return distortion(rows, kind, np.ones(256, np.float32), InputProfile(np.ones(256), peaks))

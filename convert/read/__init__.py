@@ -1,0 +1,1 @@
+"""Read a checkpoint or a GGUF as one model's content."""

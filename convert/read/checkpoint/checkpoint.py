@@ -1,0 +1,118 @@
+"""Open a checkpoint, with any LoRA adapter on it and any tokenizer from elsewhere."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....library.resolve import open_source
+from ....options.convert import SourceOptions
+from ....report import GlmtoolError, NeedsOptionError, NotFoundError, OptionError, Reporter
+from ....storage.source import Source
+from ....vocab import has_tokenizer
+from . import lora
+from .config import Config
+from .dequantise import fp8_block, lazy_tensors
+from .lora_config import CONFIG_FILE, read_adapter_config
+from .names import Renames, with_plain_names
+from .shards import MODEL_FILES, find_tensors
+from .stacked import unstack_experts
+from .templates import read_templates
+from .weights import Weights
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The folders or Hub repositories that one model is read from."""
+
+    model: Source
+    adapter: lora.Adapter | None = None
+    chosen_tokenizer: Source | None = None
+    chatglm_version: int | None = None
+    """What the user has said of it, for whatever reads it again."""
+
+    @property
+    def source(self) -> Source:
+        """The source that the user named. The GGUF gets its name and its model card."""
+        return self.adapter.source if self.adapter else self.model
+
+    @property
+    def sources(self) -> list[Source]:
+        """All sources, in the order that they are searched for a template or a config."""
+        ordered = (self.source, self.chosen_tokenizer, self.model)
+        return [source for source in dict.fromkeys(ordered) if source]
+
+    @property
+    def tokenizer(self) -> Source:
+        own = self.source if has_tokenizer(self.source) else self.model
+        return self.chosen_tokenizer or own
+
+    def config(self) -> Config:
+        location = self.model.location
+        if not self.model.has("config.json"):
+            raise NotFoundError(f"{location} has no config.json, so it is not a checkpoint.")
+        return _config(self.model, "config.json")
+
+    def generation_config(self) -> Config:
+        file = "generation_config.json"
+        return _config(next((s for s in self.sources if s.has(file)), self.model), file)
+
+    def image_processor(self) -> Config:
+        """transformers once kept these settings in a file of their own, and now nests them."""
+        own, shared = "preprocessor_config.json", "processor_config.json"
+        for source in self.sources:
+            if (nested := _config(source, shared).section("image_processor")).values:
+                return nested
+            if source.has(own):
+                return _config(source, own)
+        return _config(self.model, own)
+
+    def templates(self) -> dict[str, str]:
+        return next(filter(None, map(read_templates, self.sources)), {})
+
+    def weights(self, config: Config, ends: tuple[str, str], renames: Renames) -> Weights:
+        block = fp8_block(config, is_base=bool(self.adapter))
+        stored = with_plain_names(find_tensors(self.model), self.model.location, renames)
+        tensors = unstack_experts(lazy_tensors(stored, block))
+        if self.adapter:
+            tensors = lora.merge(tensors, config, self.adapter, ends, renames)
+        return Weights(tensors, self.model.location)
+
+
+def open_checkpoint(
+    options: SourceOptions, reporter: Reporter, opened: Source | None = None
+) -> Checkpoint:
+    base, tokenizer, stream = options.base, options.tokenizer, options.stream
+    source = opened or open_source(options.source, options.revision, reporter, stream=stream)
+    chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
+    if not source.has(CONFIG_FILE):
+        if base is not None:
+            raise OptionError(f"{source.location} has no {CONFIG_FILE}, so it takes no --base.")
+        return Checkpoint(source, None, chosen)
+    adapter = lora.Adapter(source, read_adapter_config(source))
+    if base is None:
+        return Checkpoint(_named_base(adapter, reporter, stream), adapter, chosen)
+    return Checkpoint(open_source(base, None, reporter, stream=stream), adapter, chosen)
+
+
+def _named_base(adapter: lora.Adapter, reporter: Reporter, stream: bool) -> Source:
+    location, config = adapter.source.location, adapter.config
+    if any(map(adapter.source.has, MODEL_FILES)):
+        raise NeedsOptionError(
+            f"{location} has both an adapter and whole weights, which may already include it.",
+            f"To merge the two, pass --base {location}. Otherwise remove {CONFIG_FILE}.",
+        )
+    name, revision = config.get("base_model_name_or_path"), config.get("revision")
+    if not name or not isinstance(name, str):
+        raise NeedsOptionError(f"{config.where} names no base model.", "Name it with --base.")
+    # An adapter from the Hub may name a Hub id as its base, but not a folder of this machine.
+    remote = adapter.source.is_remote
+    try:
+        pinned = str(revision) if revision and (remote or not Path(name).is_dir()) else None
+        return open_source(name, pinned, reporter, hub_only=remote, stream=stream)
+    except GlmtoolError as error:
+        raise NeedsOptionError(
+            f"The base of {location} cannot be opened: {error}", "Name it with --base."
+        ) from error
+
+
+def _config(source: Source, file: str) -> Config:
+    return Config(source.read_json(file), source.describe(file))

@@ -1,0 +1,101 @@
+"""SmolVLM: a Llama behind a SigLIP tower. It is small enough to test images on real weights."""
+
+from dataclasses import replace
+
+from gguf import Keys
+
+from ....storage.gguf.header import Metadata
+from ..checkpoint.config import Config
+from ..checkpoint.weights import Weights
+from . import llama
+from .parts import blocks
+from .parts.family import Projector, Tensors, VisionConfigs
+from .parts.tower import CHANNELS, Tower
+from .parts.transforms import exact
+
+_DEFAULTS = {
+    "hidden_size": 1152,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 16,
+    "image_size": 224,
+    "patch_size": 32,
+    "layer_norm_eps": 1e-6,
+}
+
+
+def _tower(configs: VisionConfigs) -> Tower:
+    config = configs.vision
+    config.require("hidden_act", "gelu_pytorch_tanh")
+    return Tower(
+        config=config,
+        layers=config.integer("num_hidden_layers"),
+        width=config.integer("hidden_size"),
+        ffn_width=config.integer("intermediate_size"),
+        heads=config.integer("num_attention_heads"),
+        patch_size=config.integer("patch_size"),
+        image_size=config.integer("image_size"),
+        epsilon=config.number("layer_norm_eps"),
+        text_width=configs.text.integer("hidden_size"),
+    )
+
+
+def _scale(configs: VisionConfigs) -> int:
+    return configs.text.integer("scale_factor", 2)
+
+
+def _metadata(configs: VisionConfigs) -> Metadata:
+    tower, vision = _tower(configs), Keys.ClipVision
+    longest_edge = configs.processor.section("size").integer("longest_edge", 4 * tower.image_size)
+    return {
+        **tower.metadata("idefics3", configs.processor),
+        vision.Projector.SCALE_FACTOR: _scale(configs),
+        vision.USE_GELU: True,
+        vision.PREPROC_IMAGE_SIZE: longest_edge,
+    }
+
+
+def _tensors(configs: VisionConfigs, weights: Weights) -> Tensors:
+    tower, root = _tower(configs), blocks.TensorScope(weights, "model.vision_model.", "v.")
+    width, inner, side = tower.width, tower.ffn_width, tower.patch_size
+    embeddings = (
+        *root.weight(
+            "patch_embd", "embeddings.patch_embedding", width, CHANNELS, side, side, bias=True
+        ),
+        *root.weight("position_embd", "embeddings.position_embedding", tower.patches, width),
+    )
+    yield from ((name, exact(tensor)) for name, tensor in embeddings)
+    for block in tower.blocks(weights, "model.vision_model.encoder.layers"):
+        for number in "12":
+            yield from block.weight(f"ln{number}", f"layer_norm{number}", width, bias=True)
+        for part in ("q", "k", "v", "out"):
+            yield from block.weight(
+                f"attn_{part}", f"self_attn.{part}_proj", width, width, bias=True
+            )
+        yield from block.weight("ffn_up", "mlp.fc1", inner, width, bias=True)
+        yield from block.weight("ffn_down", "mlp.fc2", width, inner, bias=True)
+    yield from root.weight("post_ln", "post_layernorm", width, bias=True)
+    connector = blocks.TensorScope(weights, "model.connector.", "mm.")
+    shape = (tower.text_width, width * _scale(configs) ** 2)
+    yield from connector.weight("model.fc", "modality_projection.proj", *shape)
+
+
+def _text_metadata(config: Config) -> Metadata:
+    config.require("model_type", "llama", "idefics3", "smolvlm")
+    return llama.FAMILY.metadata(config)
+
+
+FAMILY = replace(
+    llama.FAMILY,
+    classes=("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"),
+    model_type="idefics3",
+    metadata=_text_metadata,
+    renames={r"^model\.text_model\.": "model."},
+    projector=Projector(
+        prefixes=("model.vision_model.", "model.connector."),
+        defaults=_DEFAULTS,
+        processor_defaults={"image_mean": 0.5, "image_std": 0.5},
+        metadata=_metadata,
+        tensors=_tensors,
+    ),
+)

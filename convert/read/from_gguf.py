@@ -1,0 +1,68 @@
+"""A GGUF, split or not and of any architecture, as the content of new ones."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from gguf import Keys
+
+from ...model.model_file import ModelFile, open_whole_model
+from ...native.trial import refusal
+from ...quant.types import FILE_TYPES
+from ...report import InputError, LlamaError, OptionError
+from ...storage.gguf.header import Metadata, lay_out, stand_in
+from ...storage.gguf.names import model_stem
+from ..content import ModelContent
+from .gguf_changes import without_layers
+
+_TYPE_ENDING = re.compile(rf"[-._]({'|'.join(FILE_TYPES)}|FP16|FP32)$", re.IGNORECASE)
+
+
+def untyped_stem(name: str) -> str:
+    return _TYPE_ENDING.sub("", model_stem(name))
+
+
+def open_source_gguf(path: Path) -> ModelFile:
+    if path.is_dir():
+        raise OptionError(
+            f"{path} is a folder.", "`glmtool convert` quantises a checkpoint directly."
+        )
+    return open_whole_model(path)
+
+
+def gguf_content(model: ModelFile, pruned: Collection[int] = ()) -> ModelContent:
+    """The `pruned` layers are left out."""
+    path, header = model.path, model.header
+    tensors = without_layers(model.lazy_tensors(), pruned)
+    architecture = header.get(Keys.General.ARCHITECTURE, str)
+    if not (architecture and tensors):
+        raise InputError(f"{path} holds no model's weights, so there is nothing to quantise.")
+    if not model.is_projector:
+        _require_safe_keys(model)
+    metadata: Metadata = {**model.metadata}
+    stem = untyped_stem(path.name)
+    return ModelContent(
+        architecture=architecture,
+        metadata=metadata,
+        tensors=tensors,
+        file_name=lambda outtype: f"{stem}-{outtype}.gguf",
+        fingerprint=model.fingerprint,
+        source_files=model.local_files,
+        inputs=model.local_files,
+        gguf=model.path,
+        stored_types={name: tensor.type for name, tensor in tensors.items()},
+    )
+
+
+def _require_safe_keys(model: ModelFile) -> None:
+    """llama.cpp's quantiser reads the keys in this process, and aborts on some values."""
+    # With no tokenizer, the trial stops as soon as it has read the keys.
+    keys = {key: value for key, value in model.metadata.items() if not key.startswith("tokenizer.")}
+    infos = lay_out((info.name, info.shape, info.type) for _, info in model.tensors.values())
+    with stand_in(keys, infos) as path:
+        refused = refusal(path, vocab_only=False)
+    if refused and refused.is_fatal:
+        raise LlamaError(
+            f"llama.cpp cannot read the keys of {model}: {refused.cause}.",
+            "Correct the key with `glmtool edit`, or convert it again.",
+        )

@@ -1,0 +1,1 @@
+"""Plan a model's files, and write them."""

@@ -1,0 +1,162 @@
+"""Choose each tensor's type by asking llama.cpp's quantiser, so that we copy none of its rules."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple
+
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
+
+from ...measure.coverage import EMBEDDINGS, OUTPUT, Coverage
+from ...native.quantizer import Verdict, ask_quantizer, cannot_do_without_imatrix
+from ...quant.mix import Mix, Patterns
+from ...quant.types import FLOATS
+from ...report import OptionError, Reporter, some_of
+from ...storage.gguf.header import Metadata, lay_out, stand_in
+from ...storage.tensor import LazyTensor
+
+Types = dict[str, GGMLQuantizationType]
+
+_SAFER = GGMLQuantizationType.Q4_K
+_NOT_CONSULTED = (Keys.Tokenizer.MERGES, Keys.Tokenizer.SCORES, Keys.Tokenizer.TOKEN_TYPE)
+
+
+class Fallback(NamedTuple):
+    """The type that a tensor should have had, and why it got another."""
+
+    wanted: str
+    reason: str
+
+
+class ChosenTypes(NamedTuple):
+    """Each tensor's type in one output, and the tensors that fell back to another type."""
+
+    types: Types
+    fallbacks: dict[str, Fallback]
+
+
+def unquantised(
+    metadata: Metadata, tensors: Mapping[str, LazyTensor], types: Types
+) -> AbstractContextManager[Path]:
+    """A stand-in for the model, which is all that a dry run looks at."""
+    infos = lay_out((name, tensor.shape, types[name]) for name, tensor in tensors.items())
+    return stand_in({k: v for k, v in metadata.items() if k not in _NOT_CONSULTED}, infos)
+
+
+class Chooser:
+    """Chooses the tensors' types for each mix of one model."""
+
+    def __init__(
+        self,
+        model: Path,
+        tensors: Mapping[str, LazyTensor],
+        types: Types,
+        coverage: Coverage,
+        reporter: Reporter,
+    ) -> None:
+        """`model` is the stand-in, and `types` are those that its tensors have."""
+        self._model, self._tensors, self._types = model, tensors, types
+        self._coverage, self._reporter = coverage, reporter
+
+    def choose(self, mix: Mix) -> ChosenTypes:
+        self._check_tuning(mix)
+        tuning, has_imatrix = mix.tuning, bool(self._coverage.names)
+        verdict = ask_quantizer(
+            self._model,
+            mix.type.number,
+            patterns=tuning.patterns,
+            output_type=tuning.output_type,
+            embedding_type=tuning.embedding_type,
+            pure=tuning.pure,
+            has_imatrix=has_imatrix,
+        )
+        if verdict.needs_imatrix:
+            raise OptionError(
+                f"{mix.name} needs an importance matrix, or the result is noise.",
+                "Give one with --imatrix, make one with --calibrate, or choose a larger type.",
+            )
+        types = self._types | verdict.types
+        fallbacks = {
+            name: Fallback(wanted.name, "its rows do not divide into that type's blocks")
+            for name, wanted in verdict.misfits.items()
+        }
+        for name, reason in self._at_risk(mix, verdict).items():
+            fallbacks[name], types[name] = Fallback(types[name].name, reason), _SAFER
+        self._report(mix, types, fallbacks)
+        return ChosenTypes(types, fallbacks)
+
+    def _check_tuning(self, mix: Mix) -> None:
+        tuning, tensors = mix.tuning, self._tensors
+        for pattern, _ in tuning.patterns:
+            if not any(re.search(pattern, name) for name in tensors):
+                raise OptionError(
+                    f"The pattern {pattern!r} matches no tensor.", "--dry-run lists their names."
+                )
+        # These two have no fallback in llama.cpp.
+        fixed = {OUTPUT: tuning.output_type, **dict.fromkeys(EMBEDDINGS, tuning.embedding_type)}
+        for name, kind in fixed.items():
+            if kind is not None and name in tensors:
+                width, block = tensors[name].shape[-1], GGML_QUANT_SIZES[kind][0]
+                if width % block:
+                    raise OptionError(
+                        f"{name} cannot be {kind.name}: its rows of {width:,} do not divide into "
+                        f"blocks of {block}.",
+                        "Choose another type for it.",
+                    )
+
+    def _at_risk(self, mix: Mix, verdict: Verdict) -> dict[str, str]:
+        """The tensors whose type needs data that the importance matrix lacks, and why."""
+        coverage, lacking = self._coverage, {}
+        for name in verdict.types:
+            is_named = any(re.search(pattern, name) for pattern, _ in mix.tuning.patterns)
+            if name not in coverage.names:
+                lacking[name] = "the importance matrix has no data for it"
+            elif name in coverage.with_unused_experts and not is_named:
+                lacking[name] = "some of its experts never fired during calibration"
+        examples = {verdict.types[n]: n for n in lacking if n not in (*EMBEDDINGS, OUTPUT)}
+        asked = examples.items() if coverage.names else ()
+        needy = {kind for kind, name in asked if self._needs_imatrix(mix, name, kind)}
+
+        def is_at_risk(name: str) -> bool:
+            kind, is_exempt = verdict.types[name], name in (*EMBEDDINGS, OUTPUT)
+            return cannot_do_without_imatrix(kind) or (kind in needy and not is_exempt)
+
+        return {name: reason for name, reason in lacking.items() if is_at_risk(name)}
+
+    def _needs_imatrix(self, mix: Mix, name: str, kind: GGMLQuantizationType) -> bool:
+        if kind in FLOATS:
+            return False
+        only: Patterns = ((f"^{re.escape(name)}$", kind), (".", GGMLQuantizationType.Q8_0))
+        return ask_quantizer(self._model, mix.type.number, patterns=only).needs_imatrix
+
+    def _report(self, mix: Mix, types: Types, fallbacks: Mapping[str, Fallback]) -> None:
+        groups: dict[tuple[Fallback, str], list[str]] = {}
+        for name, fallback in fallbacks.items():
+            groups.setdefault((fallback, types[name].name), []).append(name)
+        for ((wanted, reason), given), names in groups.items():
+            self._reporter.notice(
+                f"In {mix.name}, {some_of(names, 2)}: {given} and not {wanted}, because {reason}."
+            )
+        for pattern, kind in mix.tuning.patterns:
+            matched = [name for name in types if re.search(pattern, name)]
+            if not any(types[name] == kind or name in fallbacks for name in matched):
+                self._reporter.warning(
+                    f"The pattern {pattern!r} has no effect on {mix.name}: llama.cpp never "
+                    "quantises what it matches, or another option decides first."
+                )
+
+
+def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:
+    """The type that holds the most weights."""
+    weights: Counter[GGMLQuantizationType] = Counter()
+    for tensor in tensors:
+        weights[tensor.precision] += tensor.weights
+    return weights.most_common(1)[0][0]
+
+
+def float_type(tensor: LazyTensor, precision: GGMLQuantizationType) -> GGMLQuantizationType:
+    """The type of a checkpoint's tensor in a file that is not quantised."""
+    is_exact = tensor.exact or len(tensor.shape) == 1  # llama.cpp applies norms and biases in F32
+    return GGMLQuantizationType.F32 if is_exact else precision

@@ -1,0 +1,224 @@
+"""Name a plan's files, check that they can be written, and write them."""
+
+import hashlib
+import os
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from gguf import GGMLQuantizationType
+
+from ...library.conversions import OUTPUT_VERSION
+from ...options.output import WriteOptions
+from ...quant.types import FLOATS
+from ...report import GlmtoolError, OptionError, Reporter, some_of
+from ...storage.disk.output import check_output
+from ...storage.disk.ownership import require_apart
+from ...storage.disk.resume import CONTENT, CONVERTER, SOURCE, Resumable, discard_record
+from ...storage.disk.room import require_room
+from ...storage.gguf.names import shard_paths
+from ...storage.gguf.splitting import FileLayout
+from ...storage.source import Source
+from ...system.resources import usable_cores
+from .cluster import HandOff, Share
+from .plan import Plan
+from .result import Conversion, describe
+from .stream import Rounded, write_plan
+
+_MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
+
+Files = dict[Path, FileLayout]
+
+
+def deliver(
+    plan: Plan, options: WriteOptions, reporter: Reporter, hand_off: HandOff | None = None
+) -> Conversion:
+    outputs = _name_outputs(plan, options.output)
+    require_apart((path for files in outputs for path in files), plan.inputs)
+    ours = _share(outputs, options.share)
+    resumables = _resumables(plan, outputs, options) if options.resumes else []
+    try:
+        outdated = _check_destinations(plan, ours, resumables, options)
+        if outdated and options.share:
+            reporter.warning(f"--force removes {outdated} older shards. Run every part again.")
+    except GlmtoolError as obstacle:
+        if not options.dry_run:
+            raise
+        reporter.warning(str(obstacle))
+    if not options.dry_run:
+        with ExitStack() as stack:
+            finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
+            if kept := finished & ours.keys():
+                reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
+                _name_outdated(plan, resumables, kept, reporter)
+            pending = {path: layout for path, layout in ours.items() if path not in finished}
+            if pending and hand_off:
+                _hand_off(hand_off, outputs, pending, resumables)
+            elif pending:
+                _fetch_and_write(plan, outputs, pending, resumables, options, reporter)
+    return describe(plan, [list(files) for files in outputs], tuple(ours))
+
+
+def require_deliverable(plan: Plan, options: WriteOptions) -> None:
+    """Refuse now what `deliver` would refuse of a plan with these names and sizes."""
+    outputs = _name_outputs(plan, options.output)
+    require_apart((path for files in outputs for path in files), plan.inputs)
+    if not options.resumes:  # only the final plan can tell which files are finished
+        _check_destinations(plan, _share(outputs, None), [], options)
+
+
+def output_paths(plan: Plan, options: WriteOptions) -> list[Path]:
+    return [path for files in _name_outputs(plan, options.output) for path in files]
+
+
+def first_path(plan: Plan, options: WriteOptions) -> Path:
+    return output_paths(plan, options)[0]
+
+
+def _name_outdated(
+    plan: Plan, resumables: list[Resumable], kept: set[Path], reporter: Reporter
+) -> None:
+    """The writer of version 1 records lost weights in IQ3_S, and where an imatrix had zeros."""
+    for layout, resumable in zip(plan.layouts, resumables, strict=True):
+        kinds = set(layout.types.values())
+        differs = GGMLQuantizationType.IQ3_S in kinds or plan.imatrix is not None
+        older = [p.name for p in resumable.files if p in kept and not resumable.record.knows(p)]
+        if differs and older and kinds - {*FLOATS}:
+            reporter.warning(
+                f"An older glmtool made {some_of(older)}, and this one may round it better. "
+                "To make it again, delete it."
+            )
+
+
+def _share(outputs: list[Files], part: Share | None) -> Files:
+    """One worker's files: adjacent shards of each output, so that it reads each weight once."""
+    worker, workers = part or (1, 1)
+    return {
+        path: layout
+        for files in outputs
+        for index, (path, layout) in enumerate(files.items())
+        if (2 * index + 1) * workers // (2 * len(files)) == worker - 1
+    }
+
+
+def _hand_off(
+    hand_off: HandOff, outputs: list[Files], pending: Files, resumables: list[Resumable]
+) -> None:
+    count = max(map(len, outputs))
+    parts = [(worker, count) for worker in range(1, count + 1)]
+    unfinished = [part for part in parts if pending.keys() & _share(outputs, part)]
+    hand_off(unfinished, [each.record.path.absolute() for each in resumables])
+    if absent := [path for path in pending if not path.exists()]:
+        raise GlmtoolError(
+            f"The workers finished, and {absent[0]} is not here.", "Is the disk shared?"
+        )
+
+
+def _fetch_and_write(
+    plan: Plan,
+    outputs: list[Files],
+    files: Files,
+    resumables: list[Resumable],
+    options: WriteOptions,
+    reporter: Reporter,
+) -> None:
+    for source, file in _needed(plan, files):
+        source.path(file)
+    for path in () if options.resumes else files:
+        discard_record(path)
+    with ExitStack() as stack:
+        rounded: Rounded = {}
+        for layout, paths in zip(plan.layouts, outputs, strict=True):
+            if plan.rounder and layout.mix and layout.mix.gptq and paths.keys() & files:
+                rounded |= dict.fromkeys(paths, stack.enter_context(plan.rounder.rounded(layout)))
+        write_plan(
+            plan,
+            files,
+            rounded,
+            force=options.force,
+            records={path: each.record for each in resumables for path in each.files},
+            threads=options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
+            reporter=reporter,
+        )
+
+
+def _needed(plan: Plan, files: Files) -> Collection[tuple[Source, str]]:
+    """The source files that must be on this machine before these outputs are written."""
+    names = {name for layout in files.values() for name in layout.tensors}
+    tensors = (tensor for name, tensor in plan.content.tensors.items() if name in names)
+    found = dict.fromkeys((e.source, e.file) for tensor in tensors for e in tensor.all_extents)
+    return [(source, file) for source, file in found if not source.streams]
+
+
+def _check_destinations(
+    plan: Plan, files: Files, resumables: list[Resumable], options: WriteOptions
+) -> int:
+    """Refuse outputs that cannot be written. Returns how many older files must be removed."""
+    needs: dict[Path, int] = {}
+    removed = 0
+    for resumable in resumables:
+        finished, outdated = resumable.survey()
+        files = {path: layout for path, layout in files.items() if path not in finished}
+        needs[resumable.record.path] = -sum(outdated.values())
+        removed += len(outdated)
+    for path, layout in files.items():
+        needs[path] = layout.size + check_output(path, 0, options.force or options.resumes)
+    fetched = () if options.cluster else _needed(plan, files)
+    downloads = {p: n for source, file in fetched for p, n in source.room_to_fetch(file).items()}
+    doing = "Downloading the weights (to HF_HOME) and writing" if downloads else "Writing"
+    what = next(iter(files)) if len(files) == 1 else f"{len(files)} files"
+    require_room(f"{doing} {what}", downloads | needs)
+    return removed
+
+
+def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list[Resumable]:
+    importance = plan.imatrix_digest()
+    return [
+        Resumable(
+            files,
+            identity(plan.content.fingerprint, plan.content.sample, files, importance),
+            force=options.force,
+            is_shared=bool(options.share or options.cluster),
+            inputs=plan.inputs,
+        )
+        for files in outputs
+    ]
+
+
+def identity(
+    source: str, sample: str, files: Mapping[Path, FileLayout], more: str = ""
+) -> dict[str, str]:
+    """What the resume record holds. The headers reflect every option but an imatrix's values."""
+    options = hashlib.sha256(more.encode())
+    for layout in files.values():
+        options.update(layout.header)
+    is_commit = len(source) == 40 and source.isalnum()  # kept as it is, to be named in a refusal
+    return {
+        SOURCE: source if is_commit else hashlib.sha256(os.fsencode(source)).hexdigest(),
+        CONTENT: sample,
+        "the options": options.hexdigest(),
+        CONVERTER: f"output {OUTPUT_VERSION}",
+    }
+
+
+def _name_outputs(plan: Plan, output: str | Path | None) -> list[Files]:
+    paths: list[Path] = []
+    for layout in plan.layouts:
+        label = layout.mix and layout.mix.name
+        given = os.fspath(output or ".")
+        # The placeholders of llama.cpp's converter, which publishers have in their scripts.
+        text = given.replace("{ftype}", (label or "vocab").lower())
+        text = text.replace("{FTYPE}", (label or "vocab").upper())
+        path = Path(text).expanduser()
+        is_for_several = len(plan.layouts) > 1 and path.suffix.lower() != ".gguf"
+        is_folder = text.endswith("/") or path.is_dir() or is_for_several
+        paths.append(path / plan.content.file_name(label) if is_folder else path)
+        if paths[-1] in paths[:-1]:
+            raise OptionError(
+                f"Two outputs would both be {paths[-1]}.",
+                "Give -o a folder or a name with {ftype}, and give each output a name of its own.",
+            )
+    return [
+        dict(zip(shard_paths(path, len(layout.files)), layout.files, strict=True))
+        for path, layout in zip(paths, plan.layouts, strict=True)
+    ]

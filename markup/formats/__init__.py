@@ -1,0 +1,1 @@
+"""Reply formats, as data."""

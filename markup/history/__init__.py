@@ -1,0 +1,1 @@
+"""Rewrite a history for its template, and render it as a prompt."""

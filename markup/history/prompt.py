@@ -1,0 +1,184 @@
+"""Render messages and tools as the segments of a prompt."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ...report import GlmtoolError
+from ..formats.syntax import Format, looks_like_marker
+from ..messages.pictures import PICTURES, Gallery
+from ..messages.reading import ChatItem, Prefill
+from ..templates.abilities import Abilities
+from ..templates.effort import Efforts
+from ..templates.guard import Guard, Segment
+from ..templates.template import Template, TemplateError
+from .prefill import appended
+from .rewriting import PLAINER, Plainness, Recaster
+from .splice import PromptPart, Splicer, Written, find_marks, stub, with_marked_thought
+
+_TYPED_ON_PURPOSE = "/nothink"
+_NO_QUESTION = {"role": "user", "content": ""}
+
+
+def markup_tokens(template: Template, format: Format, added: Mapping[str, int]) -> dict[str, int]:
+    """Return the tokens that structure a conversation. Other added tokens are ordinary words."""
+    sources = template.sources
+
+    def is_markup(text: str) -> bool:
+        used = text in format.markers or text in sources or text.startswith("<|")
+        return used and looks_like_marker(text)
+
+    return {text: token for text, token in added.items() if is_markup(text)} | {**template.control}
+
+
+def protected_spellings(tokens: Collection[str], *, parse_special: bool) -> frozenset[str]:
+    """Return the token spellings that stay text in a message.
+
+    chatglm3's `sop` and `eop` always stay text, because ordinary words contain them.
+    """
+    protected = (text for text in tokens if text.isalpha() or not parse_special)
+    return frozenset(protected) - {_TYPED_ON_PURPOSE}
+
+
+class Renderer:
+    """Renders a conversation with one template, and splices in the ids of earlier replies."""
+
+    def __init__(
+        self,
+        template: Template,
+        format: Format,
+        added: Mapping[str, int],
+        *,
+        parse_special: bool,
+        on_refusal: Callable[[TemplateError], None] | None = None,
+    ) -> None:
+        """With `parse_special`, a token's spelling in a message becomes that token.
+
+        With `on_refusal`, what the template refuses is given to it again in a plainer form. If that
+        renders, `on_refusal` gets the first error.
+        """
+        self._template, self.format, self._on_refusal = template, format, on_refusal
+        self._recaster = Recaster(template, format)
+        self._can = Abilities(template)
+        self.efforts = Efforts(self._can, format)
+        self.tokens = markup_tokens(template, format, added)
+        self._drops_old_thoughts = True
+        self.splicer = Splicer(format, self.tokens)
+        self._protected = protected_spellings(self.tokens, parse_special=parse_special)
+
+    def render(
+        self,
+        messages: Sequence[ChatItem],
+        tools: Sequence[ChatItem] = (),
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        keep_thoughts: bool = False,
+        written: Mapping[int, Written] | None = None,
+        open_reply: bool = True,
+        prefill: Prefill | None = None,
+    ) -> Sequence[PromptPart]:
+        """`messages` are from `read_messages`, and `tools` are declarations.
+
+        `written` has replies to put in the place of messages, by index, where the template allows.
+        With `open_reply`, it ends with the start of the assistant's turn. With `prefill`, it ends
+        with that text of the last message.
+        """
+        texts = [{**message, PICTURES: None} for message in messages]
+        inputs = [self._template.sources, texts, tools, arguments]
+        guard = Guard(self.tokens, self._protected, inputs)
+        glue, mark, end, picture = (guard.unused_character() for _ in range(4))
+        has_pictures = any(PICTURES in message for message in messages)
+        gallery = Gallery(picture, self._can.image_placeholder if has_pictures else None)
+        messages = list(map(gallery.marked, messages))
+        declarations, variables = guard.protect(tools), guard.protect(arguments or {})
+        rewrites = self._recaster.rewrites
+        replies = {n: reply for n, reply in (written or {}).items() if not rewrites(messages[n])}
+        if prefill:
+            replies.pop(len(messages) - 1, None)
+
+        def text_of(drafts: list[ChatItem], plainness: Plainness, *, open_reply: bool) -> str:
+            drafts, declared = self._recaster.recast(
+                drafts,
+                declarations,
+                plainness,
+                keep_thoughts=keep_thoughts,
+                blank=guard.character,
+                glue=glue,
+            )
+            given = {**variables, "tools": declared}
+            drafts = list(map(gallery.as_parts, drafts))
+            text = self._template.text(drafts, add_generation_prompt=open_reply, arguments=given)
+            return gallery.without_placeholders(text)
+
+        def prompt_of(drafts: list[ChatItem], plainness: Plainness) -> str:
+            if not prefill:
+                return text_of(drafts, plainness, open_reply=open_reply)
+            *history, last = drafts
+            begun = last[prefill.field]
+            marked = [*history, {**last, prefill.field: begun + end}]
+            text, is_shown, _ = text_of(marked, plainness, open_reply=False).partition(end)
+            if is_shown:
+                return text
+            text = text_of(history or [_NO_QUESTION], plainness, open_reply=True)
+            return appended(text, begun, prefill, self.format)
+
+        def one_pass(spliced: set[int], dropped: set[int]) -> list[Segment]:
+            drafts = [
+                guard.protect(stub(m, n, replies[n], mark))
+                if n in spliced
+                else self._protect(m, guard)
+                for n, m in enumerate(messages)
+            ]
+            for index in dropped:
+                drafts[index] = with_marked_thought(drafts[index], index, mark)
+            *glued, last = self._first_accepted(partial(prompt_of, drafts)).split(glue)
+            return guard.segments("".join([*map(str.rstrip, glued), last]))
+
+        # If the template drops a reply's thought, it renders that reply, as it did in training.
+        # Only the output shows which those are, so each wrong guess costs another pass.
+        droppable = {n for n, reply in replies.items() if reply.has_thought and not keep_thoughts}
+        dropped = self._likely_dropped(messages, droppable)
+        spliced = replies.keys() - dropped
+        while True:
+            segments = one_pass(spliced, dropped)
+            places, shown = find_marks(segments, mark)
+            if kept := dropped & shown:
+                self._drops_old_thoughts = False
+                dropped, spliced = dropped - kept, spliced | kept
+                continue
+            for index in (spliced & droppable) - shown:
+                self._drops_old_thoughts = True
+                places.pop(index, None)
+            parts, done = self.splicer.splice(segments, places, replies, mark)
+            if done == spliced:
+                return [q for p in parts for q in (gallery.split(p) if isinstance(p, str) else [p])]
+            spliced = done
+
+    def _first_accepted(self, render: Callable[[Plainness], str]) -> str:
+        try:
+            return render(PLAINER[0])
+        except TemplateError as refusal:
+            if self._on_refusal is None or refusal.kind in ("limit", "syntax"):
+                raise
+            for plainness in PLAINER[1:]:
+                with suppress(GlmtoolError):
+                    text = render(plainness)
+                    self._on_refusal(refusal)
+                    return text
+            raise
+
+    def _likely_dropped(self, messages: Sequence[ChatItem], droppable: set[int]) -> set[int]:
+        last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
+        return {index for index in droppable if index < last_user and self._drops_old_thoughts}
+
+    def _protect(self, message: ChatItem, guard: Guard) -> ChatItem:
+        guarded, thought = guard.protect(message), self.format.thought
+        if thought and message["role"] == "assistant" and "reasoning_content" not in message:
+            # Some clients keep the thought in the content, and templates look for it there.
+            inline = rf"\s*{re.escape(thought.open)}.*?{re.escape(thought.close)}"
+            if re.match(inline, message["content"], re.DOTALL):
+                opened = guard.release(guarded["content"], thought.open)
+                guarded["content"] = guard.release(opened, thought.close)
+        return guarded

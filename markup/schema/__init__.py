@@ -1,0 +1,1 @@
+"""Read a JSON Schema."""

@@ -1,0 +1,1 @@
+"""Chat templates: their sandbox, and what each can do."""

@@ -1,0 +1,189 @@
+"""A GGUF opened as a model: its shards, sizes, vocabulary and template."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gguf import Keys
+
+from ..eog.glm import is_glm_vocabulary
+from ..markup.templates.template import Template
+from ..report import NotFoundError
+from ..storage.disk.input import LocalFile
+from ..storage.files import File
+from ..storage.gguf.header import Typed, Value, as_typed, layer_of
+from ..storage.gguf.names import LAYOUT_KEYS, SPLIT_NO
+from ..storage.gguf.reader import Header, damaged
+from ..storage.tensor import LazyTensor
+from ..vocab import Vocab
+from .shards import Shard, StoredTensor, find_shards, lazy_tensor
+
+Changes = Mapping[str, Value | None]
+"""New values for keys. None removes one."""
+
+EMBEDDING = "token_embd.weight"
+TOOL_TEMPLATE = Keys.Tokenizer.CHAT_TEMPLATE_N.format(name="tool_use")
+_NO_MODELS = ("clip", "controlvector")
+
+
+class ModelFile:
+    """A GGUF as one model, whether it is split or not, and here or on the Hub.
+
+    Opening it reads only headers. `apply` changes its metadata in memory, and never the files.
+    """
+
+    def __init__(self, shards: list[Shard], gap: str | None) -> None:
+        self.shards, self.gap = shards, gap
+        """Why its list of tensors may be incomplete, such as a shard that is missing."""
+        self.header = shards[0].header
+
+    def __str__(self) -> str:
+        return str(self.shards[0].file)
+
+    @property
+    def path(self) -> Path:
+        """The path of the first shard, which is the one that llama.cpp is given."""
+        return self.shards[0].local.path
+
+    @property
+    def local_files(self) -> list[LocalFile]:
+        return [shard.local for shard in self.shards]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.shards[0].file, LocalFile)
+
+    @property
+    def has_metadata(self) -> bool:
+        """False if the first shard, which holds the metadata, is missing."""
+        return not (self.gap and self.header.get(SPLIT_NO, int))
+
+    @property
+    def metadata(self) -> dict[str, Typed]:
+        """The keys that describe the model, without those that describe its files' layout."""
+        return {key: v for key, v in self.header.metadata.items() if key not in LAYOUT_KEYS}
+
+    @property
+    def fingerprint(self) -> str:
+        """A text that changes when the files do."""
+        return repr([shard.header.stamp for shard in self.shards])
+
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        return {i.name: StoredTensor(s, i) for s in self.shards for i in s.header.tensors}
+
+    def lazy_tensors(self) -> dict[str, LazyTensor]:
+        return {name: lazy_tensor(stored) for name, stored in self.tensors.items()}
+
+    def require_whole(self) -> None:
+        for file, header in self.shards:
+            if reason := header.damage:
+                raise damaged(file, reason)
+        if self.gap:
+            raise NotFoundError(f"{self} is part of a split model, and {self.gap}.")
+        if len(self.tensors) < sum(len(shard.header.tensors) for shard in self.shards):
+            raise damaged(self, "two of its tensors have the same name")
+
+    @property
+    def architecture(self) -> str:
+        return self.header.get(Keys.General.ARCHITECTURE, str) or ""
+
+    @property
+    def is_model(self) -> bool:
+        """False for an adapter, an importance matrix or a vision projector."""
+        kind = self.header.get(Keys.General.TYPE, str) or "model"
+        return self.has_metadata and kind == "model" and self.architecture not in _NO_MODELS
+
+    @property
+    def is_projector(self) -> bool:
+        return self.architecture == "clip"
+
+    @cached_property
+    def has_glm_vocabulary(self) -> bool:
+        return is_glm_vocabulary(self.vocab)
+
+    @cached_property
+    def vocab(self) -> Vocab:
+        return Vocab.from_header(self.header)
+
+    @cached_property
+    def template(self) -> Template | None:
+        for_tools = self.header.get(TOOL_TEMPLATE, str) or None
+        default = self.template_of(self.header.get(Keys.Tokenizer.CHAT_TEMPLATE, str))
+        return default and replace(default, tool_source=for_tools)
+
+    def template_of(self, source: str | None) -> Template | None:
+        if not source:
+            return None
+        return Template(source, "the file", self.vocab.control, self.vocab.role_spellings)
+
+    @property
+    def templates(self) -> dict[str, str]:
+        """The default template and the named ones, by key."""
+        prefix = Keys.Tokenizer.CHAT_TEMPLATE
+        keys = (key for key in self.header.metadata if key.startswith(prefix))
+        return {key: text for key in keys if (text := self.header.get(key, str)) is not None}
+
+    @cached_property
+    def layers(self) -> set[int]:
+        """The numbers of the layers that have a tensor."""
+        return {layer for layer in map(layer_of, self.tensors) if layer is not None}
+
+    @property
+    def rows(self) -> int:
+        """The number of the embedding's rows, or of tokens if there is no embedding."""
+        embedding = self.tensors.get(EMBEDDING)
+        shape = embedding.info.shape if embedding else ()
+        return shape[0] if len(shape) == 2 else len(self.vocab.tokens)
+
+    def key(self, pattern: str) -> str:
+        return pattern.replace("{arch}", self.architecture)
+
+    def value(self, pattern: str) -> Any:
+        entry = self.header.metadata.get(self.key(pattern))
+        return entry.value if entry else None
+
+    @property
+    def first_merge(self) -> str | None:
+        merges = self.header.metadata.get(Keys.Tokenizer.MERGES)
+        return merges.first if merges and isinstance(merges.first, str) else None
+
+    def integer(self, pattern: str) -> int | None:
+        return self.header.get(self.key(pattern), int)
+
+    @property
+    def head_size(self) -> int:
+        width, heads = (
+            self.integer(Keys.LLM.EMBEDDING_LENGTH),
+            self.integer(Keys.Attention.HEAD_COUNT),
+        )
+        return self.integer(Keys.Attention.KEY_LENGTH) or (width or 0) // (heads or 1)
+
+    def changed(self, changes: Changes) -> Header:
+        merged = {**self.header.metadata, **changes}
+        metadata = {key: as_typed(value) for key, value in merged.items() if value is not None}
+        return replace(self.header, metadata=metadata)
+
+    def apply(self, changes: Changes) -> None:
+        self.header = self.changed(changes)
+        if any(key.startswith("tokenizer.") for key in changes):
+            for derived in ("vocab", "template", "has_glm_vocabulary"):
+                self.__dict__.pop(derived, None)
+
+    def template_changes(self, templates: Changes) -> Changes:
+        """Replace every template, or llama.cpp would prefer a stale one for tools."""
+        return {**dict.fromkeys([*self.templates, Keys.Tokenizer.CHAT_TEMPLATES]), **templates}
+
+
+def open_model(file: File) -> ModelFile:
+    """Open a model from any of its shards, even if some are missing or cut short."""
+    return ModelFile(*find_shards(file))
+
+
+def open_whole_model(path: str | Path) -> ModelFile:
+    """Open a model on this machine, and refuse it unless all of its tensors are there."""
+    model = open_model(LocalFile(Path(path).expanduser()))
+    model.require_whole()
+    return model
