@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from ..engine.tokens import token_array
-from ..markup.history.splice import Written
+from ..markup.history.splice import SampledReply
 from ..markup.messages.pictures import PICTURES
 from ..markup.messages.reading import ChatItem
 from .reply_store import ReplyStore
@@ -21,7 +21,7 @@ _ENTRY_BYTES = 512
 class _Remembered(NamedTuple):
     """A reply's token ids, and a digest of its thought."""
 
-    written: Written
+    written: SampledReply
     thought: bytes
 
 
@@ -36,14 +36,14 @@ class HistoryKey(NamedTuple):
 class ReplyMemory:
     """Recent replies, each stored under a digest of itself and the conversation before it."""
 
-    def __init__(self, notebook: ReplyStore | None = None) -> None:
-        self._notebook = notebook
+    def __init__(self, store: ReplyStore | None = None) -> None:
+        self._store = store
         self._lock = threading.Lock()
         self._entries: LRUCache[tuple[bytes, object], _Remembered] = LRUCache(MAX_BYTES, _size)
 
     def recall(
         self, messages: Sequence[ChatItem], tools: Sequence[ChatItem]
-    ) -> tuple[dict[int, Written], HistoryKey]:
+    ) -> tuple[dict[int, SampledReply], HistoryKey]:
         """Return the unedited replies of this model by index, and the key of the whole history."""
         defaults = {tool["function"]["name"]: _defaults(tool["function"]) for tool in tools}
         conversation = HistoryKey(_digest(b"", json.dumps(tools, sort_keys=True)), defaults)
@@ -60,25 +60,25 @@ class ReplyMemory:
             if entry := next((e for e in entries if e and thought in (b"", e.thought)), None):
                 found[index] = entry.written
                 used.append(conversation.digest)
-        if self._notebook:
-            self._notebook.touch(used)
+        if self._store:
+            self._store.touch(used)
         return found, conversation
 
-    def remember(self, conversation: HistoryKey, reply: ChatItem, written: Written) -> None:
+    def remember(self, conversation: HistoryKey, reply: ChatItem, written: SampledReply) -> None:
         entry, conversation = _Remembered(written, _thought(reply)), _extended(conversation, reply)
-        if self._notebook:
+        if self._store:
             record = [list(written.ids), written.has_thought, entry.thought.hex()]
-            self._notebook.put(conversation.digest, record)
+            self._store.put(conversation.digest, record)
         if _size(entry) <= MAX_BYTES:
             with self._lock:
                 for key in _keys(conversation, reply):
                     self._entries[key] = entry
 
     def _stored(self, conversation: HistoryKey) -> _Remembered | None:
-        if not (record := self._notebook and self._notebook.get(conversation.digest)):
+        if not (record := self._store and self._store.get(conversation.digest)):
             return None
         ids, has_thought, thought = record
-        return _Remembered(Written(token_array(ids), has_thought), bytes.fromhex(thought))
+        return _Remembered(SampledReply(token_array(ids), has_thought), bytes.fromhex(thought))
 
 
 def _keys(conversation: HistoryKey, reply: ChatItem) -> list[tuple[bytes, object]]:

@@ -54,7 +54,7 @@ class Planner:
     """Turns requests into Turns. One thread may use it at a time, the engine's or another."""
 
     def __init__(
-        self, model: Model, setup: Setup, reporter: Reporter, notebook: ReplyStore | None = None
+        self, model: Model, setup: Setup, reporter: Reporter, store: ReplyStore | None = None
     ) -> None:
         self.setup = setup
         self._needs_snapshots = model.needs_snapshots
@@ -71,7 +71,7 @@ class Planner:
         self._markers = {m: vocab.added[m] for m in format.markers if m in vocab.added}
         self._markup = renderer.tokens if renderer else vocab.control
         self.tokenizer = Tokenizer(model, vocab, self._markup, parse_special=parse_special)
-        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size, notebook, setup.see)
+        self._prompter = Prompter(renderer, self.tokenizer, setup.context_size, store, setup.see)
         # What a model writes between its role and its answer. The template puts it back.
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
 

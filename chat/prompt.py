@@ -11,7 +11,7 @@ from ..engine.vision import PlacedTile, place_tiles
 from ..markup.history.mending import mended
 from ..markup.history.prefill import with_open_reply
 from ..markup.history.prompt import Renderer
-from ..markup.history.splice import Written
+from ..markup.history.splice import SampledReply
 from ..markup.messages.pictures import Picture, See
 from ..markup.messages.reading import ChatItem, Message, Prefill, read_messages
 from ..report import GlmtoolError, InputError, UnsupportedError
@@ -46,12 +46,12 @@ class Prompter:
         renderer: Renderer | None,
         tokenizer: Tokenizer,
         context_size: int,
-        notebook: ReplyStore | None,
+        store: ReplyStore | None,
         see: See | None,
     ) -> None:
         """If `renderer` is None, the messages are joined into a text to continue."""
         self._renderer, self._tokenizer, self._context_size = renderer, tokenizer, context_size
-        self._memory, self._tool_order = ReplyMemory(notebook), ToolOrder(notebook)
+        self._memory, self._tool_order = ReplyMemory(store), ToolOrder(store)
         self._see = see if renderer else None
         self.abandoned = AbandonedCalls()
 
@@ -114,7 +114,7 @@ class Prompter:
         if self._renderer is None or prompt.conversation is None:
             return
         if (opening := self._renderer.splicer.opening(prompt.ids)) is not None:
-            written = Written(token_array(opening) + sampled, bool(reply.reasoning_content))
+            written = SampledReply(token_array(opening) + sampled, bool(reply.reasoning_content))
             self._memory.remember(prompt.conversation, read_messages([reply.message])[0], written)
 
     def preamble_length(self, prompt: Prompt, tools: list[ChatItem], request: Request) -> int:

@@ -11,19 +11,19 @@ from ..storage.disk.cache import DiskCache, digest
 class ReplyStore:
     """JSON values by key, for one model and template."""
 
-    def __init__(self, shelf: DiskCache, *identity: str | None) -> None:
-        self._shelf, self._group = shelf, digest(json.dumps(identity).encode())
+    def __init__(self, disk: DiskCache, *identity: str | None) -> None:
+        self._disk, self._group = disk, digest(json.dumps(identity).encode())
 
     def get(self, key: bytes) -> Any:
-        parts = self._shelf.read(self._name(key))
+        parts = self._disk.read(self._name(key))
         return parts and json.loads(parts[0])
 
     def put(self, key: bytes, value: Any) -> None:
-        self._shelf.write(self._name(key), [json.dumps(value).encode()], time.time_ns())
+        self._disk.write(self._name(key), [json.dumps(value).encode()], time.time_ns())
 
     def touch(self, keys: Iterable[bytes]) -> None:
         """Keep these for as long as the conversation that has just used them."""
-        self._shelf.touch(dict.fromkeys(map(self._name, keys), time.time_ns()))
+        self._disk.touch(dict.fromkeys(map(self._name, keys), time.time_ns()))
 
     def _name(self, key: bytes) -> str:
         return f"{self._group}/{digest(key)}"

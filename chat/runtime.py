@@ -21,8 +21,8 @@ from ..storage.disk.cache import DiskCache
 from ..storage.disk.guard import FileGuard
 from . import defaults
 from .planner import Planner, Setup
+from .projector import choose_projector, load_vision
 from .reply_store import ReplyStore
-from .seeing import choose_projector, load_vision
 
 
 class Runtime:
@@ -41,7 +41,7 @@ class Runtime:
         trial.worker.start()  # it starts up, and then does the dry run, while the file is read
         file = open_whole_model(fetch_gguf(path, reporter, mmproj=options.finds_projector))
         small = options.draft_model and open_whole_model(fetch_gguf(options.draft_model, reporter))
-        shelf = options.cache_dir and DiskCache(options.cache_dir, options.cache_bytes, reporter)
+        disk = options.cache_dir and DiskCache(options.cache_dir, options.cache_bytes, reporter)
         projector = choose_projector(file, options, reporter)
         adapters = [
             (open_whole_model(fetch_gguf(name, reporter)), scale)
@@ -76,7 +76,7 @@ class Runtime:
         with ExitStack() as stack, guard.reading():
             stack.callback(guard.close)
             model = stack.enter_context(closing(loader.model()))
-            self._context = context = loader.context(model, is_storable=bool(shelf))
+            self._context = context = loader.context(model, is_storable=bool(disk))
             stack.callback(context.close)
             guard.interrupt = self.interrupt
             context.use_adapters([(model.load_adapter(each.path), n) for each, n in adapters])
@@ -93,15 +93,15 @@ class Runtime:
                 see=vision.see if vision else None,
             )
             drafter = load_drafter(loader.drafts, context, stop_ids, stack)
-            store = notebook = None
-            if shelf:
-                stack.callback(shelf.close)
+            store = reply_store = None
+            if disk:
+                stack.callback(disk.close)
                 identity = state_identity(file, context, adapters)
-                store = StateStore(shelf, identity, context, drafter)
-                notebook = ReplyStore(
-                    shelf, identity, template and template.sources, self.setup.format.name
+                store = StateStore(disk, identity, context, drafter)
+                reply_store = ReplyStore(
+                    disk, identity, template and template.sources, self.setup.format.name
                 )
-            self.planner = Planner(model, self.setup, reporter, notebook)
+            self.planner = Planner(model, self.setup, reporter, reply_store)
             self.engine = Engine(
                 context,
                 stop_ids,

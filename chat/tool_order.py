@@ -13,17 +13,20 @@ _MAX_REMEMBERED = 256
 class ToolOrder:
     """The first order of each recent set of tools."""
 
-    def __init__(self, notebook: ReplyStore | None = None) -> None:
-        self._notebook = notebook
+    def __init__(self, store: ReplyStore | None = None) -> None:
+        self._store = store
         self._orders: LRUCache[bytes, list[str]] = LRUCache(_MAX_REMEMBERED)
 
     def settled(self, tools: list[ChatItem]) -> list[ChatItem]:
         by_name = {tool["function"]["name"]: tool for tool in tools}
-        key, notebook = json.dumps(sorted(by_name)).encode(), self._notebook if tools else None
+        key, store = (
+            json.dumps(sorted(by_name)).encode(),
+            self._store if tools else None,
+        )
         if key not in self._orders:
-            self._orders[key] = (notebook and notebook.get(key)) or [*by_name]
-            if notebook:
-                notebook.put(key, self._orders[key])
-        elif notebook:
-            notebook.touch([key])
+            self._orders[key] = (store and store.get(key)) or [*by_name]
+            if store:
+                store.put(key, self._orders[key])
+        elif store:
+            store.touch([key])
         return [by_name[name] for name in self._orders[key]]

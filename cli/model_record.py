@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..chat.seeing import choose_projector
+from ..chat.projector import choose_projector
 from ..library.resolve import fetch_gguf
 from ..model.model_file import ModelFile, open_whole_model
 from ..options.running import ChatOptions

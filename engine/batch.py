@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..native.context import BatchToken, Context
-from .drafts import Drafter, Wish
+from .drafts import Drafter, DraftRequest
 from .generation import Generation
 from .slot import Slot
 from .vision import PlacedTile
@@ -41,8 +41,8 @@ class Batcher:
         if self._is_reading:
             return self._for_an_image(running) or self._with_prompts(running)
         self._was_image = False
-        wishes = self._wishes(running) if may_draft and self._longest_draft else ()
-        drafts = self._drafter.draft(wishes, len(running)) if wishes else {}
+        requests = self._draft_requests(running) if may_draft and self._longest_draft else ()
+        drafts = self._drafter.draft(requests, len(running)) if requests else {}
         return {g: Share(1, drafts.get(slot.id, ())) for g, slot in running.items()}
 
     def note_time(self, size: int, seconds: float) -> None:
@@ -52,11 +52,10 @@ class Batcher:
         elif size >= _LEAST_PREFILL:
             self.prefill_rate = size / seconds
 
-    def _wishes(self, running: Running) -> list[Wish]:
-        context, wishes = self._context, []
-        room = min(
-            self._longest_draft, min(context.batch_size, context.outputs) // len(running) - 1
-        )
+    def _draft_requests(self, running: Running) -> list[DraftRequest]:
+        context, requests = self._context, []
+        share = min(context.batch_size, context.outputs) // len(running)
+        room = min(self._longest_draft, share - 1)
         for generation, slot in running.items():
             sequence = generation.sequence
             left = context.size - len(sequence)
@@ -64,8 +63,9 @@ class Batcher:
                 left = min(left, generation.max_tokens - generation.completion_tokens)
             # A snapshot that is due after this step must not hold guesses.
             if (limit := min(left - 1, room)) > 0 and len(sequence) not in generation.snapshots:
-                wishes.append(Wish(slot.id, sequence, limit, generation.sampling.is_seeded))
-        return wishes
+                is_seeded = generation.sampling.is_seeded
+                requests.append(DraftRequest(slot.id, sequence, limit, is_seeded))
+        return requests
 
     def _for_an_image(self, running: Running) -> dict[Generation, Share]:
         """Images and text take turns, so that other replies go on between an image's tiles."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..native.context import Context
 from ..native.memory import CacheFullError
 from .drafts import Drafter
-from .saving import Saver
-from .slot import Slot, Snapshot
+from .saving import SaveScheduler
+from .slot import Slot, StateSnapshot
 from .stored import Block, StateStore
 from .tokens import Tokens, before_image, shared_length, token_array
 
@@ -39,7 +39,7 @@ class Cache:
 
     def __init__(self, context: Context, drafter: Drafter, store: StateStore | None) -> None:
         self._model, self._memory = context.model, context.memory
-        self._drafter, self._store, self.saver = drafter, store, Saver(store)
+        self._drafter, self._store, self.saver = drafter, store, SaveScheduler(store)
         self._slots = [Slot(id) for id in range(context.slots)]
         self._inflation = 0
 
@@ -121,7 +121,7 @@ class Cache:
 
     def save_snapshot(self, slot: Slot, *, is_landmark: bool) -> None:
         points = slot.snapshots
-        points.append(Snapshot(len(slot.tokens), self._memory.snapshot(slot.id), is_landmark))
+        points.append(StateSnapshot(len(slot.tokens), self._memory.snapshot(slot.id), is_landmark))
         if len(points) > MAX_SNAPSHOTS:
             # The first is the system prompt's, and the latest landmark begins the user's turn.
             kept = max(range(len(points)), key=lambda n: (points[n].is_landmark, n))

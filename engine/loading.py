@@ -15,7 +15,7 @@ from ..native.context import Context
 from ..native.devices import Gpu
 from ..native.diagnosis import diagnose, examine, missing_cache_kernel
 from ..native.dry_run import DryRun, Workload, dry_run
-from ..native.library import OutOfMemoryError
+from ..native.libllama import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
 from ..options.drafts import LONGEST_DRAFT
 from ..options.hardware import read_override

@@ -18,7 +18,7 @@ class _Job(NamedTuple):
     blocks: Iterator[None]
 
 
-class Saver:
+class SaveScheduler:
     """Copies idle slots a block at a time, so that replies in progress go on between blocks."""
 
     def __init__(self, store: StateStore | None) -> None:
@@ -43,7 +43,7 @@ class Saver:
         if not (self._jobs and self._store):
             return None
         slot, job = next(iter(self._jobs.items()))
-        if (wait := max(job.due - time.monotonic(), _BUSY_DELAY * self._store.shelf.is_busy)) > 0:
+        if (wait := max(job.due - time.monotonic(), _BUSY_DELAY * self._store.disk.is_busy)) > 0:
             return wait
         if next(job.blocks, job) is job:
             self.cancel(slot)

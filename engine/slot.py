@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .tokens import Tokens, position_at, token_array
 
 
-class Snapshot(NamedTuple):
+class StateSnapshot(NamedTuple):
     """A saved recurrent state or sliding window, which trimming a slot cannot bring back."""
 
     length: int
@@ -21,7 +21,7 @@ class Slot:
     id: int
     tokens: Tokens = field(default_factory=token_array)
     """An interrupted step may leave more in llama.cpp, so a slot is always rewound before use."""
-    snapshots: list[Snapshot] = field(default_factory=list)
+    snapshots: list[StateSnapshot] = field(default_factory=list)
     is_busy: bool = False
     first_prompt: int = 0
     """The length of its conversation's first prompt."""

@@ -15,11 +15,11 @@ from gguf import Keys
 
 from ..model.model_file import ModelFile
 from ..native.context import Context
-from ..native.library import llama_version
+from ..native.libllama import llama_version
 from ..storage.disk.cache import VERSION, DiskCache, Part, digest
 from ..storage.gguf.header import aligned
 from .drafts import Drafter
-from .slot import Slot, Snapshot
+from .slot import Slot, StateSnapshot
 from .tokens import Tokens, before_image, past_image, position_at, shared_length, token_array
 
 BLOCK_TOKENS = 256
@@ -80,10 +80,10 @@ class Block(NamedTuple):
 
 
 class StateStore:
-    """Copies slots to a shelf and back. Only the engine's thread may use it."""
+    """Copies slots to the disk and back. Only the engine's thread may use it."""
 
-    def __init__(self, shelf: DiskCache, identity: str, context: Context, drafter: Drafter) -> None:
-        self.shelf, self._root = shelf, identity
+    def __init__(self, disk: DiskCache, identity: str, context: Context, drafter: Drafter) -> None:
+        self.disk, self._root = disk, identity
         self._memory, self._drafter = context.memory, drafter
         self.is_whole = context.model.needs_snapshots
         """True if a conversation is one block, which each turn writes anew."""
@@ -107,12 +107,12 @@ class StateStore:
             name = f"{group}/{digest(group.encode(), tokens.tobytes())}"
             # A chain's end must be evicted before its beginning.
             uses[name] = now - 1000 * len(uses)
-            if not self.shelf.has(name):
+            if not self.disk.has(name):
                 parts = self._parts(slot, range(start, end))
-                self.shelf.write(name, parts, uses[name], self._beginnings_of(tokens, group))
+                self.disk.write(name, parts, uses[name], self._beginnings_of(tokens, group))
                 yield
             group = name.partition("/")[2]
-        self.shelf.touch(uses)
+        self.disk.touch(uses)
 
     def blocks(self, prompt: Tokens) -> list[Block]:
         """Return the chain that holds the longest prefix, short of the prompt's last token."""
@@ -132,11 +132,11 @@ class StateStore:
             group, start = best.name.partition("/")[2], best.usable.stop
 
     def seconds_to_load(self, blocks: list[Block]) -> float:
-        return sum(self.shelf.size_of(block.name) for block in blocks) / self._bytes_per_second
+        return sum(self.disk.size_of(block.name) for block in blocks) / self._bytes_per_second
 
     def read(self, block: Block) -> list[bytes] | None:
         started = time.perf_counter()
-        parts = self.shelf.read(block.name)
+        parts = self.disk.read(block.name)
         if (size := sum(map(len, parts or ()))) > _TIMED_BYTES:
             rate = size / (time.perf_counter() - started)
             self._bytes_per_second = (self._bytes_per_second + rate) / 2
@@ -152,12 +152,12 @@ class StateStore:
         if not self._memory.load(
             slot.id, state, range(first, first + position_at(added, len(added)))
         ):
-            self.shelf.remove(block.name)
+            self.disk.remove(block.name)
             return False
         self._drafter.load(slot.id, draft, span)
         slot.tokens += added
         pairs = zip(snapshots, states, strict=True)
-        slot.snapshots = [Snapshot(length, each, is_mark) for (length, is_mark), each in pairs]
+        slot.snapshots = [StateSnapshot(length, each, is_mark) for (length, is_mark), each in pairs]
         return True
 
     def _is_settled(self, slot: Slot) -> bool:
@@ -192,8 +192,8 @@ class StateStore:
         return [n for n, (held, _) in heads if held != tokens and held == tokens[: len(held)]]
 
     def _heads_in(self, group: str) -> Iterator[tuple[str, _Head]]:
-        for name in self.shelf.names(group):
-            if name not in self._heads and (parts := self.shelf.read(name, 2)):
+        for name in self.disk.names(group):
+            if name not in self._heads and (parts := self.disk.read(name, 2)):
                 self._heads[name] = _head(parts)
             if head := self._heads.get(name):
                 yield name, head

@@ -8,7 +8,7 @@ from ctypes import Structure, c_char_p, c_size_t, c_void_p
 from typing import NamedTuple
 
 from .context import Context
-from .library import ggml
+from .libllama import ggml
 
 _GET_BREAKDOWN = "_Z26llama_get_memory_breakdownPK13llama_context"
 _LOWEST_ADDRESS = 4096

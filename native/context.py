@@ -14,7 +14,7 @@ from gguf import GGMLQuantizationType
 
 from ..report import LlamaError
 from ..system.interrupt import deferred_interrupt
-from .library import OutOfMemoryError, backend, captured_log, ggml
+from .libllama import CapturedLog, OutOfMemoryError, backend, ggml
 from .memory import CacheFullError, Memory
 from .model import Model
 from .observer import GraphCallback
@@ -90,7 +90,7 @@ class Context:
         if exact:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        with captured_log() as log, deferred_interrupt():
+        with CapturedLog() as log, deferred_interrupt():
             self.pointer: Any = api.llama_init_from_model(model.pointer, parameters)
         if not self.pointer and log.ran_out_of_memory:
             raise self._no_memory(f"a context of {size:,} tokens", log.cause)
@@ -159,7 +159,7 @@ class Context:
         return self._api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, row.size)
 
     def _run(self, size: int, outputs: int) -> None:
-        with captured_log() as log:
+        with CapturedLog() as log:
             long = size >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
         if self._observer:

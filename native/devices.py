@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 
-from .library import backend, ggml
+from .libllama import backend, ggml
 
 _DISCRETE, _INTEGRATED = 1, 2  # ggml_backend_dev_type
 

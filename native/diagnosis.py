@@ -12,7 +12,7 @@ from ..options.hardware import Hardware
 from ..report import GlmtoolError
 from ..system import nvidia
 from . import devices
-from .library import BINDING, LIBRARY_VARIABLE, start_errors
+from .libllama import BINDING, LIBRARY_VARIABLE, start_errors
 
 _WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
 # For each CUDA that the binding's makers build wheels with: the capabilities that it runs on.

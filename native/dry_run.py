@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ..options.hardware import Hardware
-from ..report import GlmtoolError, LlamaError, SetupError
+from ..report import GlmtoolError, LlamaError
 from . import trial
 from .breakdown import Buffers, breakdown
 from .context import Context
 from .graph import graph_fault
 from .model import Model
 
+_MAX_SECONDS = 300  # it makes several contexts, and a slow one must not refuse a good file
 _SEE_CHECK = "`glmtool check` may name the key that is wrong."
 
 
@@ -54,9 +55,7 @@ def dry_run(path: Path, hardware: Hardware, contexts: Sequence[int], work: Workl
         "contexts": contexts,
         "workload": asdict(work),
     }
-    answer: dict[str, Any] = trial.worker.ask(request, trial.MAX_DRY_RUN_SECONDS)
-    if "unavailable" in answer:
-        raise SetupError(answer["unavailable"])
+    answer = trial.ask_worker(request, _MAX_SECONDS)
     if "error" in answer:
         raise LlamaError(f"llama.cpp cannot run {path}: {answer['error']}.", _SEE_CHECK)
     if "cause" in answer:

@@ -3,7 +3,7 @@
 import struct
 from ctypes import Structure, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint, c_void_p
 
-from .library import ggml, llama
+from .libllama import ggml, llama
 
 _GRAPH_RESERVE = "_Z19llama_graph_reserveP13llama_contextjjj"  # it is exported only as C++
 _NORMS = ("NORM", "RMS_NORM", "L2_NORM")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..report import GlmtoolError
-from .library import backend, captured_log
+from .libllama import CapturedLog, backend
 from .model import Model
 
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
@@ -75,7 +75,7 @@ class Memory:
     def load(self, slot: int, state: bytes, span: range) -> bool:
         """Add those positions from what `save` gave. False if llama.cpp cannot read it."""
         target = slot if self._model.needs_snapshots else self._scratch
-        with captured_log() as log:
+        with CapturedLog() as log:
             is_loaded = self._set(target, state, _WHOLE)
         if is_loaded and target != slot:
             self._share(target, slot, span)

@@ -11,7 +11,7 @@ from ..options.hardware import DEFAULT_HARDWARE, Hardware
 from ..report import Advance, LlamaError, OptionError, excerpt
 from ..system.interrupt import deferred_interrupt
 from . import devices
-from .library import OutOfMemoryError, backend, captured_log, llama
+from .libllama import CapturedLog, OutOfMemoryError, backend, llama
 
 ALL_LAYERS = -1
 _LAYER_PLACED = re.compile(r"layer +(\d+) assigned to device ([^,]+),")
@@ -53,7 +53,7 @@ class Model:
             parameters.no_alloc, parameters.load_mode = True, api.LLAMA_LOAD_MODE_NONE
         size, reported = path.stat().st_size, 0
 
-        with captured_log() as log, deferred_interrupt() as interrupted:
+        with CapturedLog() as log, deferred_interrupt() as interrupted:
 
             def on_progress(fraction: float, _user_data: object) -> bool:
                 nonlocal reported
@@ -110,7 +110,7 @@ class Model:
 
     def load_adapter(self, path: Path) -> Any:
         """Load a LoRA adapter for `Context.use_adapters`. It is freed with the model."""
-        with captured_log() as log, deferred_interrupt():
+        with CapturedLog() as log, deferred_interrupt():
             adapter = self._api.llama_adapter_lora_init(self.pointer, os.fsencode(path))
         if not adapter:
             raise LlamaError(f"llama.cpp cannot apply {path} to {self.path}: {log.cause}.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .graph import GgmlTensor
-from .library import ggml
+from .libllama import ggml
 
 _F32 = 0  # ggml_type
 

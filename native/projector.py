@@ -12,7 +12,7 @@ import numpy as np
 from ..report import InputError, LlamaError, SetupError, UnsupportedError
 from ..system.interrupt import deferred_interrupt
 from .context import FLASH_ATTENTION
-from .library import BINDING, backend, captured_log, log_callback
+from .libllama import BINDING, CapturedLog, backend, on_log
 from .model import Model
 
 _TEXT = 0  # mtmd_input_chunk_type
@@ -29,7 +29,7 @@ def mtmd() -> Any:
             f"Build it again: pip install --force-reinstall --no-deps --no-cache-dir {BINDING}, "
             "or for CUDA, scripts/build-cuda.",
         ) from error
-    mtmd_cpp.mtmd_log_set(log_callback(), ctypes.c_void_p())
+    mtmd_cpp.mtmd_log_set(on_log, ctypes.c_void_p())
     return mtmd_cpp
 
 
@@ -59,7 +59,7 @@ class Projector:
         parameters.n_threads, parameters.print_timings, parameters.warmup = threads, False, False
         parameters.flash_attn_type = FLASH_ATTENTION[model.hardware.flash_attention]
         parameters.image_max_tokens = max_rows or -1
-        with captured_log() as log, deferred_interrupt():
+        with CapturedLog() as log, deferred_interrupt():
             self._pointer = api.mtmd_init_from_file(os.fsencode(path), model.pointer, parameters)
         if not self._pointer:
             raise LlamaError(f"llama.cpp cannot load the projector {path}: {log.cause}.")
@@ -95,7 +95,7 @@ class Projector:
         bitmap, marker = api.mtmd_bitmap_init(width, height, data), api.mtmd_default_marker()
         text = api.mtmd_input_text(marker, len(marker), False, True)
         bitmaps = (api.mtmd_bitmap_p_ctypes * 1)(bitmap)
-        with captured_log() as log:
+        with CapturedLog() as log:
             status = api.mtmd_tokenize(
                 self._pointer, chunks.pointer, ctypes.byref(text), bitmaps, 1
             )
@@ -108,7 +108,7 @@ class Projector:
         """`position` is that of the tile's first row."""
         api = self._api
         chunk = [each for each in chunks if api.mtmd_input_chunk_get_type(each) != _TEXT][tile]
-        with captured_log() as log, deferred_interrupt():
+        with CapturedLog() as log, deferred_interrupt():
             if api.mtmd_encode_chunk(self._pointer, chunk):
                 raise LlamaError(f"{self._path} failed to encode an image: {log.cause}.")
         count = api.mtmd_input_chunk_get_n_tokens(chunk)

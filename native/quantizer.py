@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gguf import GGMLQuantizationType
 
 from ..report import LlamaError, UnsupportedError
-from .library import captured_log, ggml, llama
+from .libllama import CapturedLog, ggml, llama
 
 _TENSOR = re.compile(
     r"^\[ *\d+/ *\d+\] (\S+) +- \[.*?size = .*?MiB(?: -> .* \((\w+)\))?$", re.MULTILINE
@@ -52,7 +52,7 @@ def ask_quantizer(
     parameters.tt_overrides = (api.llama_model_tensor_override * (len(patterns) + 1))(*overrides)
     if has_imatrix:
         parameters.imatrix = (api.llama_model_imatrix_data * 1)()
-    with captured_log() as log:
+    with CapturedLog() as log:
         status = api.llama_model_quantize(os.fsencode(model), b"", ctypes.byref(parameters))
     text = "".join(log.lines)
     if status or not (listed := _TENSOR.findall(text)):

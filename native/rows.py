@@ -18,7 +18,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ..report import SetupError, UnsupportedError
-from .library import ggml
+from .libllama import ggml
 
 _HALF_NAMES = {GGMLQuantizationType.F16: "fp16", GGMLQuantizationType.BF16: "bf16"}
 _SMALL = 1 << 14  # numpy is as quick on a norm, so a plain copy never loads llama.cpp

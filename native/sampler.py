@@ -7,7 +7,7 @@ import numpy as np
 from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
 from ..report import LlamaError
 from .context import Context
-from .library import backend
+from .libllama import backend
 from .shortlist import shortlist
 
 _LEAST_TEMPERATURE = 1e-6  # dividing by less can overflow

@@ -11,9 +11,9 @@ import numpy as np
 from ..report import LlamaError
 from .context import BatchToken, Context
 from .graph import GgmlTensor, operation_of
-from .hollow import hollow_model
-from .library import ggml
+from .libllama import ggml
 from .observer import GraphCallback
+from .weightless import weightless_model
 
 _IS_COMPUTED = 16  # a ggml_tensor_flag
 _ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
@@ -53,7 +53,7 @@ def record_trace(path: Path, chunks: np.ndarray) -> Trace:
     size, recorder, inputs, shared = chunks.shape[1], _Recorder(), [], {}
     nodes: list[Node] = []
     with (
-        hollow_model(path, size) as (model, weights),
+        weightless_model(path, size) as (model, weights),
         closing(Context(model, size, 1, observer=recorder)) as context,
     ):
         for chunk in chunks.tolist():

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Place:
+class ModelEntry:
     """A model that is loaded or wanted, and the requests that use it."""
 
     model: OfferedModel
@@ -34,7 +34,7 @@ class Place:
     """Why it takes no more requests, and goes once it has finished those that it has."""
 
 
-class Pool:
+class ModelPool:
     """The loaded models. While the event loop runs, only it may call these methods.
 
     A model that must go takes no new request, and finishes those that it has. The new ones wait
@@ -43,95 +43,95 @@ class Pool:
 
     def __init__(self, settings: Settings, most: int, idle_seconds: float) -> None:
         self._settings, self._most, self._idle_seconds = settings, most or math.inf, idle_seconds
-        self._current: dict[Path, Place] = {}
-        self._in_memory: list[Place] = []
+        self._current: dict[Path, ModelEntry] = {}
+        self._in_memory: list[ModelEntry] = []
         self._one_at_a_time = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "glmtool-loader")
         self._is_alone = True
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
-    def places(self) -> list[Place]:
+    def entries(self) -> list[ModelEntry]:
         return list(dict.fromkeys([*self._in_memory, *self._current.values()]))
 
     def load_now(self, model: OfferedModel) -> None:
         """Load a model before the event loop starts. A failure is the caller's."""
-        self._current[model.path] = place = Place(model)
-        self._open(place)
+        self._current[model.path] = entry = ModelEntry(model)
+        self._open(entry)
 
     def start(self, offered: Sequence[OfferedModel]) -> None:
         self.keep_only(offered)
-        for place in self._in_memory:
-            self._begin_idling(place)
+        for entry in self._in_memory:
+            self._begin_idling(entry)
 
     @contextmanager
-    def using(self, model: OfferedModel) -> Iterator[Place]:
+    def using(self, model: OfferedModel) -> Iterator[ModelEntry]:
         """Keep a model from being unloaded. `wait_for` then gives it."""
-        place = self._current.get(model.path)
-        if place and place.loaded and place.loaded.runtime.is_outdated:
-            self._retire(place, "whose file changed")
-        place = self._current.get(model.path) or self._wanted(model)
-        place.users += 1
-        place.is_unused.clear()
-        if place.expiry:
-            place.expiry.cancel()
+        entry = self._current.get(model.path)
+        if entry and entry.loaded and entry.loaded.runtime.is_outdated:
+            self._retire(entry, "whose file changed")
+        entry = self._current.get(model.path) or self._wanted(model)
+        entry.users += 1
+        entry.is_unused.clear()
+        if entry.expiry:
+            entry.expiry.cancel()
         try:
-            yield place
+            yield entry
         finally:
-            place.users -= 1
-            place.last_used = time.monotonic()
-            if not place.users:
-                self._begin_idling(place)
+            entry.users -= 1
+            entry.last_used = time.monotonic()
+            if not entry.users:
+                self._begin_idling(entry)
 
-    async def wait_for(self, place: Place) -> LoadedModel:
-        if place.loading:
-            await asyncio.shield(place.loading)  # other requests wait for it too
-        assert place.loaded
-        return place.loaded
+    async def wait_for(self, entry: ModelEntry) -> LoadedModel:
+        if entry.loading:
+            await asyncio.shield(entry.loading)  # other requests wait for it too
+        assert entry.loaded
+        return entry.loaded
 
     def keep_only(self, offered: Sequence[OfferedModel]) -> None:
         """Let go of the models that have left the library."""
         self._is_alone, paths = len(offered) == 1, {model.path for model in offered}
-        for place in [place for path, place in self._current.items() if path not in paths]:
-            self._retire(place, "which was removed or replaced")
+        for entry in [entry for path, entry in self._current.items() if path not in paths]:
+            self._retire(entry, "which was removed or replaced")
 
     def stop(self) -> None:
         """End every reply with an error, and return at once."""
-        for place in self.places:
-            if loaded := place.loaded:
+        for entry in self.entries:
+            if loaded := entry.loaded:
                 loaded.worker.stop()
 
     def close(self) -> None:
         self._thread.shutdown()
-        for place in list(self._in_memory):
-            self._taken_from(place).close()
+        for entry in list(self._in_memory):
+            self._taken_from(entry).close()
 
-    def _wanted(self, model: OfferedModel) -> Place:
-        self._current[model.path] = place = Place(model)
-        place.loading = self._spawn(self._load(place))
-        return place
+    def _wanted(self, model: OfferedModel) -> ModelEntry:
+        self._current[model.path] = entry = ModelEntry(model)
+        entry.loading = self._spawn(self._load(entry))
+        return entry
 
-    async def _load(self, place: Place) -> None:
+    async def _load(self, entry: ModelEntry) -> None:
         try:
             async with self._one_at_a_time:
-                need = await self._off_the_loop(need_of, place.model, self._settings)
+                need = await self._off_the_loop(need_of, entry.model, self._settings)
                 self._require_possible(need.least)
                 while self._in_memory and (cause := self._lack_of_room(need.usual)):
                     least_missed = min(self._in_memory, key=lambda p: (p.users > 0, p.last_used))
-                    await self._unload(least_missed, f"{cause} for {place.model.name}")
-                self._settings.reporter.notice(f"Loading {place.model.name}.")
-                await self._off_the_loop(self._open, place)
+                    await self._unload(least_missed, f"{cause} for {entry.model.name}")
+                self._settings.reporter.notice(f"Loading {entry.model.name}.")
+                await self._off_the_loop(self._open, entry)
         except Exception as error:
-            self._withdraw(place)  # the next request tries again
+            self._withdraw(entry)  # the next request tries again
             failed = failure(error)
-            message = f"{place.model.name} could not be loaded. {failed}"
+            message = f"{entry.model.name} could not be loaded. {failed}"
             raise ApiError(failed.status, message, code=failed.code or "model_failed") from None
-        if not place.users:
-            self._begin_idling(place)
+        if not entry.users:
+            self._begin_idling(entry)
 
     def _require_possible(self, least: int) -> None:
         """A model that is served alone may overflow the memory, and is then read from the disk."""
-        held = sum(place.loaded.runtime.memory for place in self._in_memory if place.loaded)
+        held = sum(entry.loaded.runtime.memory for entry in self._in_memory if entry.loaded)
         if not self._is_alone and least > (most := sum(free_memory(self._settings)) + held):
             raise ApiError(
                 HTTPStatus.INSUFFICIENT_STORAGE,
@@ -147,46 +147,46 @@ class Pool:
         free = free_memory(self._settings)
         return "to free memory" if needed > (free.gpu or free.main) else None
 
-    def _retire(self, place: Place, why: str) -> None:
-        self._withdraw(place)
-        place.retired = why
-        if place.loaded and not place.users:
-            self._spawn(self._expire(place))
+    def _retire(self, entry: ModelEntry, why: str) -> None:
+        self._withdraw(entry)
+        entry.retired = why
+        if entry.loaded and not entry.users:
+            self._spawn(self._expire(entry))
 
-    def _withdraw(self, place: Place) -> None:
-        if self._current.get(place.model.path) is place:
-            del self._current[place.model.path]
+    def _withdraw(self, entry: ModelEntry) -> None:
+        if self._current.get(entry.model.path) is entry:
+            del self._current[entry.model.path]
 
-    async def _unload(self, place: Place, why: str) -> None:
-        self._withdraw(place)
-        while place.users:
-            await place.is_unused.wait()
-        if place.expiry:
-            place.expiry.cancel()
-        await self._off_the_loop(self._taken_from(place).close)
+    async def _unload(self, entry: ModelEntry, why: str) -> None:
+        self._withdraw(entry)
+        while entry.users:
+            await entry.is_unused.wait()
+        if entry.expiry:
+            entry.expiry.cancel()
+        await self._off_the_loop(self._taken_from(entry).close)
         await self._off_the_loop(collect_garbage)
-        self._settings.reporter.notice(f"Unloaded {place.model.name}, {why}.")
+        self._settings.reporter.notice(f"Unloaded {entry.model.name}, {why}.")
 
-    def _begin_idling(self, place: Place) -> None:
-        place.is_unused.set()
-        seconds = 0 if place.retired else self._idle_seconds
-        if place.loaded and seconds < math.inf:
+    def _begin_idling(self, entry: ModelEntry) -> None:
+        entry.is_unused.set()
+        seconds = 0 if entry.retired else self._idle_seconds
+        if entry.loaded and seconds < math.inf:
             later = asyncio.get_running_loop().call_later
-            place.expiry = later(seconds, lambda: self._spawn(self._expire(place)))
+            entry.expiry = later(seconds, lambda: self._spawn(self._expire(entry)))
 
-    async def _expire(self, place: Place) -> None:
-        last_used = place.last_used
+    async def _expire(self, entry: ModelEntry) -> None:
+        last_used = entry.last_used
         async with self._one_at_a_time:
-            if place.loaded and not place.users and place.last_used == last_used:
-                await self._unload(place, place.retired or "which was idle")
+            if entry.loaded and not entry.users and entry.last_used == last_used:
+                await self._unload(entry, entry.retired or "which was idle")
 
-    def _open(self, place: Place) -> None:
-        place.loaded = LoadedModel(place.model, self._settings)
-        self._in_memory.append(place)
+    def _open(self, entry: ModelEntry) -> None:
+        entry.loaded = LoadedModel(entry.model, self._settings)
+        self._in_memory.append(entry)
 
-    def _taken_from(self, place: Place) -> LoadedModel:
-        loaded, place.loaded = place.loaded, None
-        self._in_memory.remove(place)
+    def _taken_from(self, entry: ModelEntry) -> LoadedModel:
+        loaded, entry.loaded = entry.loaded, None
+        self._in_memory.remove(entry)
         assert loaded
         return loaded
 

@@ -18,7 +18,7 @@ from .catalogue import Catalogue, OfferedModel
 from .errors import ApiError, refusal
 from .loaded import LoadedModel
 from .log import omission_lines, one_line, outcome_line
-from .pool import Pool
+from .pool import ModelPool
 from .worker import ReplyJob
 
 KEEP_ALIVE_SECONDS = 5.0
@@ -36,7 +36,7 @@ class Service:
     """The models, the limits and the record that all requests share."""
 
     catalogue: Catalogue
-    pool: Pool
+    pool: ModelPool
     reporter: Reporter
     admission: Admission
     activity: Activity = field(default_factory=Activity)
@@ -76,8 +76,8 @@ class Endpoint:
                 async with admission.while_open():
                     document = await asyncio.to_thread(parse_body, body)
                     model = await service.model_named(document.get("model"))
-                    place = in_use.enter_context(service.pool.using(model))
-                    loaded = await service.pool.wait_for(place)
+                    entry = in_use.enter_context(service.pool.using(model))
+                    loaded = await service.pool.wait_for(entry)
                     planned = await self._plan(document, model, loaded)
                 if isinstance(planned, Exchange):
                     await self._answer(planned, model.name, loaded, request, send)
@@ -115,7 +115,7 @@ class Endpoint:
                 await _stream(exchange, job, send)
             else:
                 while job.unfinished:
-                    await job.next_news()
+                    await job.next_batch()
                 await json_response(exchange.document())(request.scope, request.receive, send)
         except ApiError as ended:
             error = ended
@@ -146,7 +146,7 @@ async def _stream(exchange: Exchange, job: ReplyJob, send: Send) -> None:
     while job.unfinished:
         try:
             async with asyncio.timeout_at(deadline):
-                choice, events = await job.next_news()
+                choice, events = await job.next_batch()
             text = "".join(frame for event in events for frame in exchange.frames(event, choice))
             text += "" if job.unfinished else "".join(exchange.closing())
         except TimeoutError:

@@ -26,7 +26,7 @@ from .app import make_app
 from .catalogue import Catalogue
 from .connection import Connection
 from .loaded import Settings
-from .pool import Pool
+from .pool import ModelPool
 from .responding import Service
 
 _STACK_SIZE = 16 << 20  # llguidance recurses deeply, and some systems give a thread only 2 MB
@@ -75,7 +75,9 @@ def serve_model(
         _warn_of_faults(catalogue, names, reporter)
         stack.callback(threading.stack_size, threading.stack_size(_STACK_SIZE))
         stack.callback(gc.unfreeze)
-        pool = Pool(settings, server.models_max, server.idle_seconds(has_one_model=len(names) == 1))
+        pool = ModelPool(
+            settings, server.models_max, server.idle_seconds(has_one_model=len(names) == 1)
+        )
         stack.callback(pool.close)
         if len(names) == 1:
             pool.load_now(catalogue.models[0])

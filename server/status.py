@@ -34,18 +34,18 @@ _GAUGES = {
 
 def model_state(service: Service, model: OfferedModel) -> Json:
     """What only a load can tell, such as the context, is None until then."""
-    places = [place for place in service.pool.places if place.model.path == model.path]
-    runtime = next((place.loaded.runtime for place in places if place.loaded), None)
+    entries = [entry for entry in service.pool.entries if entry.model.path == model.path]
+    runtime = next((entry.loaded.runtime for entry in entries if entry.loaded), None)
     running, waiting = runtime.engine.queue if runtime else (0, 0)
     return {
         "name": model.name,
-        "state": "loaded" if runtime else "loading" if places else "unloaded",
+        "state": "loaded" if runtime else "loading" if entries else "unloaded",
         "context": runtime and runtime.setup.context_size,
         "sees": runtime and runtime.setup.see is not None,
         "where": runtime and runtime.whereabouts,
         "memory": runtime.memory if runtime else 0,
         "running": running,
-        "waiting": waiting + sum(place.users for place in places if not place.loaded),
+        "waiting": waiting + sum(entry.users for entry in entries if not entry.loaded),
     }
 
 

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _DELIVERY_SECONDS = 0.04
 
 
-class News(NamedTuple):
+class EventBatch(NamedTuple):
     """New events of one of a request's replies."""
 
     choice: int
@@ -40,19 +40,19 @@ class ReplyJob:
         self.unfinished = len(turns)
         """How many replies the event loop has yet to see the end of."""
         self._loop = asyncio.get_running_loop()
-        self._inbox: asyncio.Queue[News | ApiError] = asyncio.Queue()
+        self._inbox: asyncio.Queue[EventBatch | ApiError] = asyncio.Queue()
 
-    def deliver(self, news: News | ApiError) -> None:
+    def deliver(self, batch: EventBatch | ApiError) -> None:
         """Queue events or an error for the event loop. Any thread may call this."""
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._inbox.put_nowait, news)
+            self._loop.call_soon_threadsafe(self._inbox.put_nowait, batch)
 
-    async def next_news(self) -> News:
-        news = await self._inbox.get()
-        if isinstance(news, ApiError):
-            raise news
-        self.unfinished -= isinstance(news.events[-1], Reply)
-        return news
+    async def next_batch(self) -> EventBatch:
+        batch = await self._inbox.get()
+        if isinstance(batch, ApiError):
+            raise batch
+        self.unfinished -= isinstance(batch.events[-1], Reply)
+        return batch
 
 
 class EngineThread:
@@ -139,7 +139,7 @@ class EngineThread:
         if generation.ending or (job.streams and now >= job.next_deliveries[choice]):
             try:
                 if events := job.turns[choice].take_events():
-                    job.deliver(News(choice, events))
+                    job.deliver(EventBatch(choice, events))
                     job.next_deliveries[choice] = now + _DELIVERY_SECONDS
             except Exception as error:
                 job.deliver(failure(error))

@@ -1,4 +1,4 @@
-"""A process for work that may hang or abort. It reads a JSON request a line, and answers each."""
+"""Run work that may hang or abort in a child process. `worker.py` is the child's side."""
 
 import atexit
 import json
@@ -7,18 +7,16 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 
 class WorkerProcess:
     """A Python child that starts on first use, and again if it ends. SIGALRM limits its time."""
 
-    def __init__(self, arguments: Sequence[str | Path]) -> None:
-        """`arguments` go to the Python interpreter."""
-        self._arguments = arguments
+    def __init__(self, module: str) -> None:
+        """`module` is run as the child's program."""
+        self._module = module
         self._forget()
         atexit.register(self._stop)
         os.register_at_fork(after_in_child=self._forget)
@@ -29,11 +27,8 @@ class WorkerProcess:
             self._running()
 
     def ask(self, request: Any, seconds: float) -> dict[str, str]:
-        """Return the answer, or an "error" and its "kind" if the process ends without one.
-
-        `seconds` is the time limit that the request sets. Here it is used only in the message.
-        """
-        line = json.dumps(request).encode()
+        """Return the answer, or an "error" and its "kind" if there is none within `seconds`."""
+        line = json.dumps([seconds, request]).encode()
         with self._lock:
             process = self._running()
             assert process.stdin and process.stdout
@@ -50,10 +45,8 @@ class WorkerProcess:
                     self._stop()
                 return parsed
             if process.wait() == -signal.SIGALRM:
-                return {
-                    "error": f"it ran for more than the limit of {seconds:g} s",
-                    "kind": "limit",
-                }
+                reason = f"it ran for more than the limit of {seconds:g} s"
+                return {"error": reason, "kind": "limit"}
             reason = f"the process that ran it ended with status {process.returncode}"
             return {"error": reason, "kind": "raised"}
 
@@ -71,7 +64,7 @@ class WorkerProcess:
         if self._process is None or self._process.poll() is not None:
             self._stop()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", *self._arguments],
+                [sys.executable, "-P", "-m", self._module],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

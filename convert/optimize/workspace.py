@@ -16,7 +16,7 @@ from ...measure.imatrix import Imatrix, read_imatrix
 from ...measure.logits import SavedLogits, measure, read_logits, save_logits
 from ...measure.runner import read_runnable, running
 from ...model.model_file import ModelFile, open_whole_model
-from ...native.library import llama_version
+from ...native.libllama import llama_version
 from ...options.output import WriteOptions
 from ...options.running import DeviceOptions
 from ...options.search import SearchOptions

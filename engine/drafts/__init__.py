@@ -3,6 +3,6 @@
 A guess only decides what is computed together. Every token is still sampled as it would have been.
 """
 
-from .drafter import Drafter, Wish
+from .drafter import Drafter, DraftRequest
 
-__all__ = ["Drafter", "Wish"]
+__all__ = ["DraftRequest", "Drafter"]

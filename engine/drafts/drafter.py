@@ -9,7 +9,7 @@ Drafts = dict[int, list[int]]
 """The guesses for each slot that has any."""
 
 
-class Wish(NamedTuple):
+class DraftRequest(NamedTuple):
     """A reply that could use guesses. The model has read all of its sequence but the last token."""
 
     slot: int
@@ -25,7 +25,7 @@ class Drafter:
     def begin(self, slot: int) -> None:
         """A reply has taken this slot."""
 
-    def draft(self, wishes: Sequence[Wish], replies: int) -> Drafts:
+    def draft(self, requests: Sequence[DraftRequest], replies: int) -> Drafts:
         """`replies` is how many the batch will hold, with guesses or without."""
         return {}
 
@@ -48,49 +48,6 @@ class Drafter:
         return b""
 
     def load(self, slot: int, state: bytes, span: range) -> None: ...
-
-
-class InTurn(Drafter):
-    """Gives each reply the guesses of the first source that has any. The last one may be stored."""
-
-    def __init__(self, *sources: Drafter) -> None:
-        self._sources = sources
-
-    def begin(self, slot: int) -> None:
-        for source in self._sources:
-            source.begin(slot)
-
-    def draft(self, wishes: Sequence[Wish], replies: int) -> Drafts:
-        drafts: Drafts = {}
-        for source in self._sources:
-            drafts |= source.draft([wish for wish in wishes if wish.slot not in drafts], replies)
-        return drafts
-
-    def note_step(self, size: int, seconds: float) -> None:
-        for source in self._sources:
-            source.note_step(size, seconds)
-
-    def follow(self, slot: int, sequence: Tokens, kept: range, first_entry: int) -> None:
-        for source in self._sources:
-            source.follow(slot, sequence, kept, first_entry)
-
-    def copy(self, source: int, empty_slot: int) -> None:
-        for each in self._sources:
-            each.copy(source, empty_slot)
-
-    def trim(self, slot: int, keep: int) -> None:
-        for source in self._sources:
-            source.trim(slot, keep)
-
-    def wipe(self) -> None:
-        for source in self._sources:
-            source.wipe()
-
-    def save(self, slot: int, span: range) -> bytes | memoryview:
-        return self._sources[-1].save(slot, span)
-
-    def load(self, slot: int, state: bytes, span: range) -> None:
-        self._sources[-1].load(slot, state, span)
 
 
 class Guesses(NamedTuple):

@@ -10,7 +10,7 @@ from ...native.context import Context
 from ...native.model import ALL_LAYERS, Model
 from ...options.hardware import Hardware
 from ...report import UnsupportedError
-from .drafter import Drafter, InTurn
+from .drafter import Drafter
 from .lookup import LookupDrafter
 from .mtp import MtpDrafter
 from .plan import DraftPlan
@@ -21,7 +21,7 @@ def load_drafter(
     plan: DraftPlan, target: Context, stop_ids: Collection[int], stack: ExitStack
 ) -> Drafter:
     """`stack` is given whatever must be closed."""
-    sources: list[Drafter] = [LookupDrafter(stop_ids)] if plan.lookup else []
+    lookup = LookupDrafter(stop_ids) if plan.lookup else Drafter()
     if plan.small:
         model = stack.enter_context(closing(_small_model(plan.small, target.model)))
         if model.is_recurrent:
@@ -29,10 +29,10 @@ def load_drafter(
                 f"{plan.small} cannot draft, as its recurrent state cannot take a guess back."
             )
         context = stack.enter_context(closing(target.for_drafts(model)))
-        sources.append(SmallModelDrafter(context, target.model.vocab_size))
-    elif plan.mtp:
-        sources.append(MtpDrafter(stack.enter_context(closing(target.for_drafts())), target))
-    return InTurn(*sources) if sources[1:] else next(iter(sources), Drafter())
+        return SmallModelDrafter(context, target.model.vocab_size, lookup)
+    if plan.mtp:
+        return MtpDrafter(stack.enter_context(closing(target.for_drafts())), target, lookup)
+    return lookup
 
 
 def _small_model(file: ModelFile, target: Model) -> Model:

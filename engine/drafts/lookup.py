@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from ..tokens import Tokens
-from .drafter import Drafter, Drafts, Guesses, Wish
+from .drafter import Drafter, DraftRequest, Drafts, Guesses
 
 _FIRST_DRAFT = 3
 _LEAST_MATCH = 5
@@ -28,9 +28,9 @@ class LookupDrafter(Drafter):
         self._lookups[slot] = Lookup(self._stop_ids)
         self._unjudged.pop(slot, None)
 
-    def draft(self, wishes: Sequence[Wish], replies: int) -> Drafts:
+    def draft(self, requests: Sequence[DraftRequest], replies: int) -> Drafts:
         drafts = {}
-        for slot, sequence, limit, _ in wishes:
+        for slot, sequence, limit, _ in requests:
             if draft := self._lookups[slot].draft(sequence, limit):
                 drafts[slot], self._unjudged[slot] = draft, Guesses(len(sequence), draft)
         return drafts

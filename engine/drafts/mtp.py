@@ -12,7 +12,7 @@ import numpy as np
 from ...native.context import BatchToken, Context
 from ...native.memory import CacheFullError
 from ..tokens import Tokens
-from .drafter import Wish
+from .drafter import Drafter, DraftRequest
 from .network import Input, NetworkDrafter
 
 _LONGEST_BACKLOG = 128
@@ -39,8 +39,8 @@ class _Track:
 class MtpDrafter(NetworkDrafter):
     """Follows the model through every batch, and guesses from its last hidden state."""
 
-    def __init__(self, context: Context, target: Context) -> None:
-        super().__init__(context, target.model.vocab_size)
+    def __init__(self, context: Context, target: Context, lookup: Drafter) -> None:
+        super().__init__(context, target.model.vocab_size, lookup)
         self._target, self._memory = target, context.memory
         self._tracks = [_Track() for _ in range(context.slots)]
         # It stands in where the model's state is not known: at the start, and after a trim.
@@ -93,12 +93,12 @@ class MtpDrafter(NetworkDrafter):
             if follows_on and self._memory.load(slot, state, span):
                 self._tracks[slot] = _Track(self._tracks[slot].first, span.stop)
 
-    def _unread(self, wish: Wish) -> list[Input]:
-        position, track = len(wish.sequence) - 1, self._tracks[wish.slot]
+    def _unread(self, request: DraftRequest) -> list[Input]:
+        position, track = len(request.sequence) - 1, self._tracks[request.slot]
         if track.end != position or position not in track.last_hidden:
             return []
-        track.backlog.append((wish.sequence[position], track.last_hidden[position]))
-        return self._take_backlog(wish.slot, guesses_at=position)
+        track.backlog.append((request.sequence[position], track.last_hidden[position]))
+        return self._take_backlog(request.slot, guesses_at=position)
 
     def _next_input(self, entry: BatchToken, previous_entry: int) -> Input:
         return Input(entry, self._context.hidden_state(previous_entry))

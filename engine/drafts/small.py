@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 from ...native.context import BatchToken, Context
 from ..tokens import shared_length, token_array
-from .drafter import Drafts, Wish
+from .drafter import Drafter, DraftRequest, Drafts
 from .network import Input, NetworkDrafter
 
 
 class SmallModelDrafter(NetworkDrafter):
     """Reads a conversation only when a guess needs it, and at most one batch of it in a step."""
 
-    def __init__(self, context: Context, vocab_size: int) -> None:
-        super().__init__(context, vocab_size)
+    def __init__(self, context: Context, vocab_size: int, lookup: Drafter) -> None:
+        super().__init__(context, vocab_size, lookup)
         self._memory = context.memory
         self._cached = [token_array() for _ in range(context.slots)]
         self._room = 0
 
-    def draft(self, wishes: Sequence[Wish], replies: int) -> Drafts:
+    def draft(self, requests: Sequence[DraftRequest], replies: int) -> Drafts:
         self._room = self._context.batch_size
-        return super().draft(wishes, replies)
+        return super().draft(requests, replies)
 
     def copy(self, source: int, empty_slot: int) -> None:
         self._memory.copy(source, empty_slot)
@@ -33,8 +33,8 @@ class SmallModelDrafter(NetworkDrafter):
         self._memory.wipe()
         self._cached = [token_array() for _ in self._cached]
 
-    def _unread(self, wish: Wish) -> list[Input]:
-        slot, sequence = wish.slot, wish.sequence
+    def _unread(self, request: DraftRequest) -> list[Input]:
+        slot, sequence = request.slot, request.sequence
         shared = [min(shared_length(each, sequence), len(sequence) - 1) for each in self._cached]
         if (start := max(shared)) > shared[slot]:  # replies to one prompt read it once
             self.trim(slot, 0)

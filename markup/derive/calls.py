@@ -19,7 +19,7 @@ from ..formats.syntax import (
 from ..schema.expected import spelled
 from .pieces import UnderivableError, common_end, common_start, cut, merged, pieces_of, trimmed
 from .prose import after_thought
-from .samples import SIMPLE_CALLS, Function, Samples
+from .samples import SIMPLE_CALLS, Function, ReplySamples
 
 _ID = re.compile(r"ProbeId\d+")
 
@@ -33,7 +33,7 @@ class _Found(NamedTuple):
     after: str
 
 
-def derived_calls(samples: Samples, prose: Format) -> Calls:
+def derived_calls(samples: ReplySamples, prose: Format) -> Calls:
     functions = samples.in_one_reply(SIMPLE_CALLS)
     if (sample := samples.calls(functions)) is None:
         raise UnderivableError

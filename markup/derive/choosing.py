@@ -21,8 +21,8 @@ from .samples import (
     THOUGHT,
     TOOLS,
     Function,
+    ReplySamples,
     Sample,
-    Samples,
 )
 
 _PARAMETERS = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOLS}
@@ -57,7 +57,7 @@ class _Chooser:
     ) -> None:
         self._template, self._added = template, added
         self._can = Abilities(template)
-        self._samples = Samples(self._can, stops)
+        self._samples = ReplySamples(self._can, stops)
 
     def choose(self, named: Format) -> Choice:
         has_calls = named.calls and (not self._can.calls or self._reads_calls(named))

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from ..formats.syntax import Format, Thought, solid
 from .pieces import UnderivableError, cut, pieces_of, trimmed
-from .samples import ANSWER, THOUGHT, Sample, Samples
+from .samples import ANSWER, THOUGHT, ReplySamples, Sample
 
 
-def derived_prose(samples: Samples, usual: Format) -> Format:
+def derived_prose(samples: ReplySamples, usual: Format) -> Format:
     """`usual` has the thought to assume, for a template that leaves every thought out."""
     thoughtful = (samples.thoughtful_answer, samples.thoughtful_call)
     shown = next((sample for sample in thoughtful if sample and THOUGHT in sample.reply), None)

@@ -35,7 +35,7 @@ class Sample(NamedTuple):
     reply: str
 
 
-class Samples:
+class ReplySamples:
     """The replies that one template renders."""
 
     def __init__(self, can: Abilities, stops: Collection[str]) -> None:

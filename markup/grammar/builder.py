@@ -4,17 +4,13 @@ A schema can make llguidance overflow its stack, or take minutes and gigabytes. 
 be limited in those, so the caller compiles only a grammar that has already passed here.
 """
 
-import json
 import pickle
 import queue
-import resource
 import signal
-import sys
 import threading
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +18,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from ...report import GlmtoolError, LimitError
 from ...system.process import WorkerProcess
+from ...system.worker import answer, requests, set_limits
 from ..formats.syntax import Format
 from .relaxing import enforceable
 from .reply import Constraint, reply_grammar
@@ -37,7 +34,7 @@ _STACK_SIZE = 6 << 20  # less than the caller's, so that what fits here also fit
 # Last in, first out: a second process starts only when two grammars are built at once.
 _idle: queue.LifoQueue[WorkerProcess] = queue.LifoQueue()
 for _ in range(BUILDERS):
-    _idle.put(WorkerProcess(["-m", __spec__.name]))
+    _idle.put(WorkerProcess(__spec__.name))
 
 
 def build_grammar(
@@ -48,17 +45,17 @@ def build_grammar(
     request = pickle.dumps((format, dict(tokens), replace(constraint, schema=schema), thinking))
     worker = _idle.get()
     try:
-        answer = worker.ask([MAX_SECONDS, b64encode(request).decode()], MAX_SECONDS)
+        result = worker.ask(b64encode(request).decode(), MAX_SECONDS)
     finally:
         _idle.put(worker)
-    if "refusal" in answer:
-        raise UnsupportedSchemaError(answer["refusal"])
-    if "error" in answer:
+    if "refusal" in result:
+        raise UnsupportedSchemaError(result["refusal"])
+    if "error" in result:
         raise LimitError(
-            f"The schemas are too complex to compile: {answer['error']}.",
+            f"The schemas are too complex to compile: {result['error']}.",
             "Simplify them, or enforce fewer tools.",
         )
-    return answer["grammar"]
+    return result["grammar"]
 
 
 def short_cause(message: str) -> str:
@@ -79,7 +76,7 @@ def _validated(grammar: str, what: str) -> str:
     return grammar
 
 
-def _answer(
+def _build(
     format: Format, tokens: dict[str, int], constraint: Constraint, thinking: bool
 ) -> dict[str, str]:
     try:
@@ -103,31 +100,12 @@ def _answer(
         return {"refusal": f"A schema has a keyword with a value of the wrong type: {error}."}
 
 
-def _set_timers(seconds: float) -> None:
-    """Count processor time, so that a busy machine does not refuse a good schema."""
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    signal.setitimer(signal.ITIMER_REAL, 12 * seconds)  # in case SIGPROF's handler cannot run
-
-
-def _serve() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError, OSError):  # macOS has no such limit
-        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.signal(signal.SIGPROF, lambda *_: signal.raise_signal(signal.SIGALRM))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM, signal.SIGPROF])
+if __name__ == "__main__":
+    set_limits(MAX_MEMORY)
     threading.stack_size(_STACK_SIZE)
     # Only a signal that reaches the main thread wakes it.
     block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGPROF])
     with ThreadPoolExecutor(1, initializer=block) as thread:
-        for line in sys.stdin.buffer:
-            seconds, request = json.loads(line)
-            _set_timers(seconds)
-            answer = thread.submit(_answer, *pickle.loads(b64decode(request))).result()
-            _set_timers(0)
-            sys.stdout.write(json.dumps(answer) + "\n")
-            sys.stdout.flush()
-
-
-if __name__ == "__main__":
-    _serve()
+        # Processor time counts, so that a busy machine does not refuse a good schema.
+        for pickled in requests(counts_cpu_time=True):
+            answer(thread.submit(_build, *pickle.loads(b64decode(pickled))).result())

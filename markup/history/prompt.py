@@ -8,15 +8,15 @@ from typing import Any
 
 from ...report import GlmtoolError
 from ..formats.syntax import Format, looks_like_marker
-from ..messages.pictures import PICTURES, Gallery
+from ..messages.pictures import PICTURES, ImageMarks
 from ..messages.reading import ChatItem, Prefill
 from ..templates.abilities import Abilities
 from ..templates.effort import Efforts
 from ..templates.guard import Guard, Segment
 from ..templates.template import Template, TemplateError
 from .prefill import appended
-from .rewriting import PLAINER, Plainness, Recaster
-from .splice import PromptPart, Splicer, Written, find_marks, stub, with_marked_thought
+from .rewriting import FALLBACK_LEVELS, FallbackLevel, Recaster
+from .splice import PromptPart, SampledReply, Splicer, find_marks, stub, with_marked_thought
 
 _TYPED_ON_PURPOSE = "/nothink"
 _NO_QUESTION = {"role": "user", "content": ""}
@@ -75,7 +75,7 @@ class Renderer:
         arguments: Mapping[str, Any] | None = None,
         *,
         keep_thoughts: bool = False,
-        written: Mapping[int, Written] | None = None,
+        written: Mapping[int, SampledReply] | None = None,
         open_reply: bool = True,
         prefill: Prefill | None = None,
     ) -> Sequence[PromptPart]:
@@ -90,38 +90,38 @@ class Renderer:
         guard = Guard(self.tokens, self._protected, inputs)
         glue, mark, end, picture = (guard.unused_character() for _ in range(4))
         has_pictures = any(PICTURES in message for message in messages)
-        gallery = Gallery(picture, self._can.image_placeholder if has_pictures else None)
-        messages = list(map(gallery.marked, messages))
+        images = ImageMarks(picture, self._can.image_placeholder if has_pictures else None)
+        messages = list(map(images.marked, messages))
         declarations, variables = guard.protect(tools), guard.protect(arguments or {})
         rewrites = self._recaster.rewrites
         replies = {n: reply for n, reply in (written or {}).items() if not rewrites(messages[n])}
         if prefill:
             replies.pop(len(messages) - 1, None)
 
-        def text_of(drafts: list[ChatItem], plainness: Plainness, *, open_reply: bool) -> str:
+        def text_of(drafts: list[ChatItem], level: FallbackLevel, *, open_reply: bool) -> str:
             drafts, declared = self._recaster.recast(
                 drafts,
                 declarations,
-                plainness,
+                level,
                 keep_thoughts=keep_thoughts,
                 blank=guard.character,
                 glue=glue,
             )
             given = {**variables, "tools": declared}
-            drafts = list(map(gallery.as_parts, drafts))
+            drafts = list(map(images.as_parts, drafts))
             text = self._template.text(drafts, add_generation_prompt=open_reply, arguments=given)
-            return gallery.without_placeholders(text)
+            return images.without_placeholders(text)
 
-        def prompt_of(drafts: list[ChatItem], plainness: Plainness) -> str:
+        def prompt_of(drafts: list[ChatItem], level: FallbackLevel) -> str:
             if not prefill:
-                return text_of(drafts, plainness, open_reply=open_reply)
+                return text_of(drafts, level, open_reply=open_reply)
             *history, last = drafts
             begun = last[prefill.field]
             marked = [*history, {**last, prefill.field: begun + end}]
-            text, is_shown, _ = text_of(marked, plainness, open_reply=False).partition(end)
+            text, is_shown, _ = text_of(marked, level, open_reply=False).partition(end)
             if is_shown:
                 return text
-            text = text_of(history or [_NO_QUESTION], plainness, open_reply=True)
+            text = text_of(history or [_NO_QUESTION], level, open_reply=True)
             return appended(text, begun, prefill, self.format)
 
         def one_pass(spliced: set[int], dropped: set[int]) -> list[Segment]:
@@ -153,18 +153,18 @@ class Renderer:
                 places.pop(index, None)
             parts, done = self.splicer.splice(segments, places, replies, mark)
             if done == spliced:
-                return [q for p in parts for q in (gallery.split(p) if isinstance(p, str) else [p])]
+                return [q for p in parts for q in (images.split(p) if isinstance(p, str) else [p])]
             spliced = done
 
-    def _first_accepted(self, render: Callable[[Plainness], str]) -> str:
+    def _first_accepted(self, render: Callable[[FallbackLevel], str]) -> str:
         try:
-            return render(PLAINER[0])
+            return render(FALLBACK_LEVELS[0])
         except TemplateError as refusal:
             if self._on_refusal is None or refusal.kind in ("limit", "syntax"):
                 raise
-            for plainness in PLAINER[1:]:
+            for level in FALLBACK_LEVELS[1:]:
                 with suppress(GlmtoolError):
-                    text = render(plainness)
+                    text = render(level)
                     self._on_refusal(refusal)
                     return text
             raise

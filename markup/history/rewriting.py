@@ -22,7 +22,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plainness:
+class FallbackLevel:
     """How much of a conversation is taken out of the template's hands."""
 
     is_regular: bool = False
@@ -31,12 +31,12 @@ class Plainness:
     spells_calls: bool = False
 
 
-PLAINER = (
-    Plainness(),
-    Plainness(is_regular=True),
-    Plainness(is_regular=True, describes_tools=True),
-    Plainness(is_regular=True, spells_calls=True),
-    Plainness(is_regular=True, describes_tools=True, spells_calls=True),
+FALLBACK_LEVELS = (
+    FallbackLevel(),
+    FallbackLevel(is_regular=True),
+    FallbackLevel(is_regular=True, describes_tools=True),
+    FallbackLevel(is_regular=True, spells_calls=True),
+    FallbackLevel(is_regular=True, describes_tools=True, spells_calls=True),
 )
 """What to try, in order, until the template stops refusing."""
 
@@ -52,7 +52,7 @@ class Recaster:
         self,
         messages: list[ChatItem],
         tools: list[ChatItem],
-        plainness: Plainness,
+        level: FallbackLevel,
         *,
         keep_thoughts: bool,
         blank: str,
@@ -64,9 +64,9 @@ class Recaster:
         the white space before it.
         """
         can = self._can
-        describes = plainness.describes_tools or self._format.is_generic
+        describes = level.describes_tools or self._format.is_generic
         has_calls = any(m["role"] == "tool" or "tool_calls" in m for m in messages)
-        is_native = has_calls and self._renders_calls and not plainness.spells_calls
+        is_native = has_calls and self._renders_calls and not level.spells_calls
         is_native = is_native and ((bool(tools) and not describes) or can.calls_without_tools)
 
         if any(m["role"] == "system" for m in messages[1:]) and not can.later_system:
@@ -82,7 +82,7 @@ class Recaster:
                     reply = self._reply(message, keep_thoughts or index > last_user)
                     recast += [self._native(reply)] if is_native else self._spelled(reply, glue)
                 case "tool":
-                    role = self._result_role(plainness, is_native=is_native)
+                    role = self._result_role(level, is_native=is_native)
                     # glm-4-9b-chat leaves out a message with no content.
                     recast.append({**message, "role": role, "content": message["content"] or blank})
                 case role if role in ("system", "user", _AS_TEXT) or can.role(role):
@@ -95,10 +95,10 @@ class Recaster:
                     )
         recast, declared = _with_results_joined(recast), None
         if tools:
-            recast, declared = self._declare(recast, tools, plainness, blank)
+            recast, declared = self._declare(recast, tools, level, blank)
         if recast[0]["role"] == "system" and not can.system:
             recast = reshaping.with_system_as_user(recast)
-        if plainness.is_regular:
+        if level.is_regular:
             recast, declared = reshaping.alternating(recast, blank), declared or []
         return can.completed(recast), declared
 
@@ -183,21 +183,21 @@ class Recaster:
             messages.append({"role": "assistant", "content": glue + text, **fields})
         return messages
 
-    def _result_role(self, plainness: Plainness, *, is_native: bool) -> str:
+    def _result_role(self, level: FallbackLevel, *, is_native: bool) -> str:
         can, format = self._can, self._format
         role = "tool" if is_native else format.result_role
-        if not is_native and (plainness.spells_calls or can.calls):
+        if not is_native and (level.spells_calls or can.calls):
             return _AS_TEXT
         # A template that prints any role does not show that its model has seen this one.
         is_unseen = format.is_generic and not can.tool_place and can.role("unheard_of")
         return role if can.role(role) and not is_unseen else _AS_TEXT
 
     def _declare(
-        self, messages: list[ChatItem], tools: list[ChatItem], plainness: Plainness, blank: str
+        self, messages: list[ChatItem], tools: list[ChatItem], level: FallbackLevel, blank: str
     ) -> tuple[list[ChatItem], list[ChatItem] | None]:
         format = self._format
-        place = None if plainness.describes_tools or format.is_generic else self._can.tool_place
-        if plainness.is_regular:
+        place = None if level.describes_tools or format.is_generic else self._can.tool_place
+        if level.is_regular:
             tools = _with_defaults(tools, description="", parameters=_NO_PARAMETERS)
         elif format.channels:  # its template fails on a tool with no description
             tools = _with_defaults(tools, description="")

@@ -16,7 +16,7 @@ from ..templates.guard import Segment
 _MAX_OPENING = 32  # tokens from a turn's frame token to the end of the prompt
 
 
-class Written(NamedTuple):
+class SampledReply(NamedTuple):
     """The token ids of an earlier reply, as the cache holds them."""
 
     ids: Sequence[int]
@@ -24,7 +24,7 @@ class Written(NamedTuple):
     has_thought: bool
 
 
-PromptPart = Segment | Written | Picture
+PromptPart = Segment | SampledReply | Picture
 
 
 class Splicer:
@@ -48,7 +48,7 @@ class Splicer:
         self,
         segments: list[Segment],
         places: Mapping[int, list[int]],
-        written: Mapping[int, Written],
+        written: Mapping[int, SampledReply],
         mark: str,
     ) -> tuple[list[PromptPart], set[int]]:
         """Return the spliced prompt, and the indices of the messages that were replaced."""
@@ -74,7 +74,7 @@ class Splicer:
         return None if any(map(str.isalnum, rest)) else range(start, stop)
 
 
-def stub(message: ChatItem, index: int, reply: Written, mark: str) -> ChatItem:
+def stub(message: ChatItem, index: int, reply: SampledReply, mark: str) -> ChatItem:
     """Build a placeholder for a reply. It keeps its calls' ids and names, which templates read."""
     here = f"{mark}{index}{mark}"
     calls = [

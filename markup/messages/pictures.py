@@ -37,7 +37,7 @@ def image_url_of(part: object) -> str | None:
     return None
 
 
-class Gallery:
+class ImageMarks:
     """Stands a mark in for each picture of one conversation while it is rendered."""
 
     def __init__(self, mark: str, placeholder: str | None) -> None:

@@ -68,11 +68,11 @@ class CallReader:
     def read(self, name: str | None = None, header: str = "") -> Reading[bool]:
         """Read from the call's first marker, its name or the end of `header`. True if whole."""
         scanner, output = self._scanner, self._output
-        place = output.prose.place
-        is_in_sentence = place.is_in_sentence and not header
+        context = output.prose.context
+        is_in_sentence = context.is_in_sentence and not header
         # Such a call may be an example. It is one that the model makes if the reply ends with it.
         self._is_doubtful = bool(self.openers) and (
-            place.is_in_code or not (yield from scanner.peek(*self.openers))
+            context.is_in_code or not (yield from scanner.peek(*self.openers))
         )
         self._in_thought, output.thinking, output.calling = output.thinking, False, True
         self._calls = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .events import Content, Delta, Reasoning, Recovery
-from .place import Place
+from .markdown_context import MarkdownContext
 
 
 class Prose:
@@ -14,12 +14,12 @@ class Prose:
         self._emit, self._lead, self._holds_space = emit, lead, holds_space
         self._space: list[str] = []
         self._parts: list[str] = []
-        self.place = Place()
+        self.context = MarkdownContext()
         self.begun = False
 
     def resume(self, text: str) -> None:
         """Go on from text that the prompt already holds."""
-        self.place.add(text)
+        self.context.add(text)
         self.begun = True
 
     @property
@@ -29,7 +29,7 @@ class Prose:
     def add(self, text: str) -> None:
         if not (self.begun or self._space):
             text = text.lstrip(self._lead)
-        self.place.add(text)
+        self.context.add(text)
         if body := text.rstrip() if self._holds_space else text:
             self._space.append(body)
             self.flush()

@@ -32,7 +32,7 @@ def read_regions(
         if due or call_starts:
             space = yield from scanner.span(SPACE)
             is_indented = prose.begun and line_openers and space[-1:] not in "\n"
-            if call_starts and not (output.thinking or is_indented or prose.place.is_in_code):
+            if call_starts and not (output.thinking or is_indented or prose.context.is_in_code):
                 due += call_starts
             marker = yield from scanner.peek(*due)
             prose.add("" if marker in first_markers else space)

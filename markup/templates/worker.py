@@ -1,14 +1,10 @@
-"""The process that runs chat templates. It reads a JSON request a line, and answers each.
+"""The process that runs chat templates.
 
 Jinja's sandbox keeps a template from Python, but not from looping for ever or filling the memory.
-Only a process can be held to limits on those. This file is run by path and imports only Jinja.
+Only a process can be held to limits on those. To start quickly, it imports little but Jinja.
 """
 
 import json
-import resource
-import signal
-import sys
-from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -19,6 +15,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from ...system.worker import answer, requests, set_limits
+
+_MAX_MEMORY = 1 << 30
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
@@ -46,11 +45,8 @@ class _NotJsonError(TypeError):
     """`tojson` was given a value that JSON cannot hold, such as an undefined variable."""
 
 
-class _ToJsonEncoder(json.JSONEncoder):
-    """The usual encoder, with an error of its own for a value that it cannot write."""
-
-    def default(self, o: object) -> NoReturn:
-        raise _NotJsonError(f"Object of type {type(o).__name__} is not JSON serializable")
+def _not_json(value: object) -> NoReturn:
+    raise _NotJsonError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -65,9 +61,8 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys, and no model was trained on that."""
-    return _ToJsonEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    ).encode(value)
+    layout = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=_not_json, **layout)
 
 
 @lru_cache(maxsize=8)
@@ -93,29 +88,14 @@ def _render(source: str, variables: dict[str, Any], max_characters: int) -> dict
     except MemoryError:
         return {"error": "it used more memory than its limit", "kind": "limit"}
     except TemplateSyntaxError as error:
-        return {
-            "error": f"line {error.lineno} is not valid Jinja: {error.message}",
-            "kind": "syntax",
-        }
+        reason = f"line {error.lineno} is not valid Jinja: {error.message}"
+        return {"error": reason, "kind": "syntax"}
     except Exception as error:
         kind = "python-only" if isinstance(error, SecurityError | _NotJsonError) else "raised"
         return {"error": str(error)[:500] or type(error).__name__, "kind": kind}
 
 
-def _serve(max_memory: int) -> None:
-    with suppress(ValueError, OSError):  # macOS has no such limit
-        resource.setrlimit(resource.RLIMIT_AS, (max_memory, max_memory))
-    # The alarm's default action ends the process, even inside a loop in C.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    for line in sys.stdin.buffer:
-        source, variables, seconds, max_characters = json.loads(line)
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        answer = _render(source, variables, max_characters)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        sys.stdout.write(json.dumps(answer) + "\n")
-        sys.stdout.flush()
-
-
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    set_limits(_MAX_MEMORY)
+    for request in requests():
+        answer(_render(*request))

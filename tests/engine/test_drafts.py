@@ -8,8 +8,8 @@ import pytest
 from glmtool.chat import Chat, Hardware, Sampling
 from glmtool.convert import convert
 from glmtool.engine import loading, stored
-from glmtool.engine.drafts import pace
-from glmtool.engine.drafts.pace import Acceptance, Costs, best_length, usual_costs
+from glmtool.engine.drafts import length
+from glmtool.engine.drafts.length import Acceptance, StepTimes, best_length, usual_costs
 from glmtool.model.model_file import open_whole_model
 from glmtool.report import GlmtoolError
 from tests.support import judges, mtp, published, reference
@@ -32,10 +32,10 @@ def first_guesses(drafter, monkeypatch):
     found, context, guess = {}, drafter._context, drafter._guess
     decode, starts = context.decode, set()
 
-    def guessing(wishes, lengths):
+    def guessing(requests, lengths):
         starts.clear()
-        starts.update(len(wish.sequence) - 1 for wish in wishes)
-        return guess(wishes, lengths)
+        starts.update(len(request.sequence) - 1 for request in requests)
+        return guess(requests, lengths)
 
     def decoding(entries, hidden):
         decode(entries, hidden)
@@ -158,7 +158,7 @@ def test_a_small_model_reads_a_long_prompt_a_batch_at_a_time(drafting):
     ],
 )
 def test_chat_drafts_under_a_schema(drafting, reporter, monkeypatch, options, drafter):
-    monkeypatch.setattr(pace, "_USUAL_CHECK", -0.09)  # the schema refuses too many guesses to pay
+    monkeypatch.setattr(length, "_USUAL_CHECK", -0.09)  # the schema refuses too many guesses to pay
     path = drafting("4.5")[0]
     options = {key: path if value is ... else value for key, value in options.items()}
     asked = {
@@ -223,7 +223,7 @@ def test_the_length_follows_the_acceptance():
 
 def test_a_draft_that_the_clock_shows_not_to_pay_is_not_made():
     for seconds_for_each_guess, pays in ((0.1, True), (1.0, False)):
-        costs, lengths = Costs(), []
+        costs, lengths = StepTimes(), []
         for _ in range(60):
             lengths.append(length := best_length(0.8, costs.measured(1, 15)))
             costs.note_step(1 + length, 1 + length * seconds_for_each_guess)

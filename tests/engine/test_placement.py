@@ -12,7 +12,7 @@ from glmtool.native import devices
 from glmtool.native.context import Context
 from glmtool.native.devices import Gpu
 from glmtool.native.diagnosis import Machine
-from glmtool.native.library import OutOfMemoryError
+from glmtool.native.libllama import OutOfMemoryError
 from glmtool.native.model import Model
 from glmtool.report import GlmtoolError
 from tests.support import portable

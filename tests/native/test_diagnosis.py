@@ -11,10 +11,10 @@ from glmtool.chat import Chat, Hardware
 from glmtool.cli.main import build_app
 from glmtool.engine import loading
 from glmtool.model.model_file import open_whole_model
-from glmtool.native import devices, library
+from glmtool.native import devices, libllama
 from glmtool.native.devices import Backend, Gpu
 from glmtool.native.diagnosis import Machine, diagnose, examine
-from glmtool.native.library import BINDING
+from glmtool.native.libllama import BINDING
 from glmtool.options.running import DeviceOptions
 from glmtool.report import GlmtoolError
 from glmtool.system import nvidia
@@ -86,11 +86,11 @@ def test_each_mismatch_is_named_with_its_remedy(install, facts, said):
 
 def test_what_cuda_said_before_anyone_asked_is_kept(install, monkeypatch):
     monkeypatch.setattr(devices, "backends", cuda)
-    library.llama()._lib.ggml_log_internal(4, f"{NO_START}unknown error\n".encode())
+    libllama.llama()._lib.ggml_log_internal(4, f"{NO_START}unknown error\n".encode())
     try:
         assert "3090: unknown error." in str(diagnose(examine()))
     finally:
-        library.start_errors.clear()
+        libllama.start_errors.clear()
 
 
 def test_doctor_gives_the_command_for_this_python_and_this_card(install):

@@ -89,11 +89,11 @@ def test_running_out_of_memory_gives_a_sentence(tmp_path, glmtool):
 def test_so_does_an_abort_inside_a_kernel():
     program = """
 import resource
-from glmtool.native import library
+from glmtool.native import libllama
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-with library.Log():
-    library.llama()._lib.ggml_log_internal(4, b"CUDA error: out of memory")
-    library.llama()._lib.ggml_abort(b"ggml-cuda.cu", 1, b"CUDA error")
+with libllama.CapturedLog():
+    libllama.llama()._lib.ggml_log_internal(4, b"CUDA error: out of memory")
+    libllama.llama()._lib.ggml_abort(b"ggml-cuda.cu", 1, b"CUDA error")
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "ends the process: CUDA error: out of memory. Lower -ub" in run.stderr

@@ -7,7 +7,7 @@ import gguf
 import llama_cpp
 import numpy as np
 
-from glmtool.native.library import llama
+from glmtool.native.libllama import llama
 
 TEXTS = [
     "你好啊，今天天气怎么样？春眠不觉晓，处处闻啼鸟。",

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from glmtool.native.library import backend
+from glmtool.native.libllama import backend
 
 
 class Seconds(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 from ....storage.json_text import to_json
 from ..blocks import ReplyBlock
 from ..dialect import Json
-from .tools import FREE_TEXT, Origin
+from .tools import FREE_TEXT, ToolOrigin
 
 _ID_PREFIXES = {"thought": "rs", "text": "msg", "call": "fc"}
 
@@ -15,7 +15,7 @@ def item_id(block: ReplyBlock, response_key: str) -> str:
     return f"{_ID_PREFIXES[block.kind]}_{response_key}{block.index:04x}"
 
 
-def item_fields(block: ReplyBlock, origin: Origin) -> Json:
+def item_fields(block: ReplyBlock, origin: ToolOrigin) -> Json:
     """`origin` describes the tool that is called, if the block is a call."""
     parts = [content_part(block)] if block.pieces and block.kind != "call" else []
     match block.kind:
@@ -33,7 +33,7 @@ def content_part(block: ReplyBlock) -> Json:
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
 
 
-def _call_fields(block: ReplyBlock, origin: Origin) -> Json:
+def _call_fields(block: ReplyBlock, origin: ToolOrigin) -> Json:
     names = {"name": origin.name} | ({"namespace": origin.namespace} if origin.namespace else {})
     match origin.kind:
         case "function":

@@ -14,7 +14,7 @@ FREE_TEXT = "input"
 """The one parameter of a custom tool's function."""
 
 
-class Origin(NamedTuple):
+class ToolOrigin(NamedTuple):
     """The kind and the name under which the client declared a function."""
 
     kind: Literal["function", "custom", "tool_search"]
@@ -33,7 +33,7 @@ class ResponsesTools:
         self.declared: list[Json] = []
         self.left_out: list[str] = []
         self._found: dict[str, Json] = {}
-        self._origins: dict[str, Origin] = {}
+        self._origins: dict[str, ToolOrigin] = {}
 
     def declare(self, tools: Sequence[Any], place: str) -> None:
         self.declared += self._functions(tools, place)
@@ -49,8 +49,8 @@ class ResponsesTools:
         declared = {function["name"] for function in self.declared}
         return [function for name, function in self._found.items() if name not in declared]
 
-    def origin(self, name: str) -> Origin:
-        return self._origins.get(name) or Origin("function", name)
+    def origin(self, name: str) -> ToolOrigin:
+        return self._origins.get(name) or ToolOrigin("function", name)
 
     def _functions(
         self, tools: Sequence[Any], place: str, namespace: str | None = None
@@ -60,19 +60,19 @@ class ResponsesTools:
                 case {"type": "namespace", "name": str(name), "tools": list(members)}:
                     yield from self._functions(members, f"{place}[{index}].tools", name)
                 case {"type": "function", "name": str(name)}:
-                    yield self._function(Origin("function", name, namespace), tool)
+                    yield self._function(ToolOrigin("function", name, namespace), tool)
                 case {"type": "custom", "name": str(name)}:
                     tool = {**tool, "parameters": _free_text_schema(tool.get("format"))}
-                    yield self._function(Origin("custom", name, namespace), tool)
+                    yield self._function(ToolOrigin("custom", name, namespace), tool)
                 case {"type": "tool_search", "execution": "client"}:
-                    yield self._function(Origin("tool_search", SEARCH), tool)
+                    yield self._function(ToolOrigin("tool_search", SEARCH), tool)
                 case {"type": str(kind)} if kind not in ("namespace", "function", "custom"):
                     self.left_out.append(kind)
                 case _:
                     cause = f"a tool needs a type with a name beside it, and is {excerpt(tool)}"
                     raise unusable(f"{place}[{index}]", cause)
 
-    def _function(self, origin: Origin, tool: Json) -> Json:
+    def _function(self, origin: ToolOrigin, tool: Json) -> Json:
         name = flat_name(origin.name, origin.namespace)
         if not is_tool_name(name):  # now, before a long namespace is copied into every member
             cause = f"{excerpt(name)} is not a name of at most 256 letters, digits and _ - . / :"

@@ -46,7 +46,7 @@ class Acceptance:
         self._judged = self._judged * memory + 1
 
 
-class Costs:
+class StepTimes:
     """The time of the model's step by the size of its batch, and of one pass of the drafter."""
 
     def __init__(self) -> None:

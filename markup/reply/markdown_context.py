@@ -6,7 +6,7 @@ _HEAD = 80  # characters of a line: enough to tell whether it is a fence
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)")
 
 
-class Place:
+class MarkdownContext:
     """The end of a Markdown text. It is worked out only on demand, and from the new text alone."""
 
     def __init__(self) -> None:

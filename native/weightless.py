@@ -8,7 +8,7 @@ from typing import Any
 
 from ..options.hardware import Hardware
 from .graph import GgmlTensor
-from .library import backend, ggml
+from .libllama import backend, ggml
 from .model import Model
 
 _ALLOCATE = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_void_p), c_int)
@@ -28,7 +28,7 @@ class _BufferType(Structure):
 
 
 @contextmanager
-def hollow_model(path: Path, batch_size: int) -> Iterator[tuple[Model, dict[int, str]]]:
+def weightless_model(path: Path, batch_size: int) -> Iterator[tuple[Model, dict[int, str]]]:
     """Yield the model, and the name of the weight at each tensor's address.
 
     Mapping the file would not do, because llama.cpp reads all that it maps.
@@ -47,10 +47,10 @@ def hollow_model(path: Path, batch_size: int) -> Iterator[tuple[Model, dict[int,
             tensor.buffer, tensor.data, tensor.name = buffer, start, b""
         return buffer
 
-    hollow = _BufferType.from_buffer_copy(_BufferType.from_address(usual))
-    hollow.allocate_tensors = _ALLOCATE(allocate)
+    weightless = _BufferType.from_buffer_copy(_BufferType.from_address(usual))
+    weightless.allocate_tensors = _ALLOCATE(allocate)
     hardware = Hardware(mmap=False, repack=False, ubatch_size=batch_size)
-    model = Model(path, gpu_layers=0, hardware=hardware, buffer_type=addressof(hollow))
+    model = Model(path, gpu_layers=0, hardware=hardware, buffer_type=addressof(weightless))
     with closing(model):
         for address, name in names.items():
             GgmlTensor.from_address(address).name = name.encode()

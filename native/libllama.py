@@ -18,11 +18,9 @@ LIBRARY_VARIABLE = "LLAMA_CPP_LIB_PATH"
 
 _ERROR_LEVEL = 4  # ggml_log_level. The binding's own callback has stale numbers and hides errors.
 _NO_MEMORY = re.compile(r"out ?of ?(device ?)?memory|(failed|unable) to alloc|bad_alloc", re.I)
-_ON_ABORT = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 _logger = logging.getLogger("glmtool.llama")
 _listening = threading.local()
-_kept_alive: list[object] = []
 start_errors: list[str] = []
 """A backend that cannot start only logs why, once, in whichever call first needs the devices."""
 
@@ -33,7 +31,7 @@ class OutOfMemoryError(GlmtoolError):
     code = "no-memory"
 
 
-class Log:
+class CapturedLog:
     """Collects what llama.cpp logs on this thread, inside a `with` block."""
 
     def __init__(self) -> None:
@@ -69,12 +67,8 @@ def llama() -> Any:
         raise SetupError(
             f"Cannot load llama.cpp: {error}.", "`glmtool doctor` says how to fix that."
         ) from error
-    callback = llama_cpp.llama_log_callback(_on_log)
-    _kept_alive.append(callback)
-    llama_cpp.llama_log_set(callback, ctypes.c_void_p())
-    on_abort = _ON_ABORT(_on_abort)
-    _kept_alive.append(on_abort)
-    llama_cpp._lib.ggml_set_abort_callback(on_abort)
+    llama_cpp.llama_log_set(on_log, ctypes.c_void_p())
+    llama_cpp._lib.ggml_set_abort_callback(_on_abort)
     return llama_cpp
 
 
@@ -111,23 +105,15 @@ def ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama()._lib))
 
 
-@cache
-def log_callback() -> Any:
-    """For libmtmd, which has a log of its own."""
-    return llama().llama_log_callback(_on_log)
-
-
 def llama_version() -> str:
+    """Return the versions of the binding and of libllama, for keys of caches."""
     return f"{_BINDING_VERSION} {llama().llama_version().decode()}"
 
 
-def captured_log() -> Log:
-    return Log()
-
-
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 def _on_abort(message: bytes) -> None:
     """The process ends when this returns, as it does when CUDA runs out of memory in a kernel."""
-    log = getattr(_listening, "log", None) or Log()
+    log = getattr(_listening, "log", None) or CapturedLog()
     log.errors.append(message.decode(errors="replace"))
     advice = " Lower -ub or -c, or keep more on the CPU with --n-cpu-moe or -ngl."
     _logger.critical(
@@ -135,7 +121,9 @@ def _on_abort(message: bytes) -> None:
     )
 
 
-def _on_log(level: int, text: bytes, _user_data: object) -> None:
+@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
+def on_log(level: int, text: bytes, _user_data: object) -> None:
+    """Take one line of libllama's or libmtmd's log."""
     line = text.decode(errors="replace")
     _logger.debug("%s", line.rstrip("\n"))
     if level == _ERROR_LEVEL and "_init: failed to initialize" in line:
