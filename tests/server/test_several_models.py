@@ -69,13 +69,13 @@ def test_a_request_chooses_by_alias_or_stem_in_every_api(serving, models):
 
 
 def test_500_requests_from_8_clients_with_room_for_two(serving, models, reporter, monkeypatch):
-    client, counts, opened = serving(models, models_max=2, context=512), [], pool.Pool._open
+    client, counts, opened = serving(models, models_max=2, context=512), [], pool.ModelPool._open
 
-    def counting(self, place):
-        opened(self, place)
+    def counting(self, entry):
+        opened(self, entry)
         counts.append(len(self._in_memory))
 
-    monkeypatch.setattr(pool.Pool, "_open", counting)
+    monkeypatch.setattr(pool.ModelPool, "_open", counting)
     wanted = random.Random(0).choices(NAMES, k=500)
     with ThreadPoolExecutor(8) as clients:
         assert list(clients.map(lambda name: says(client, name), wanted)) == wanted
