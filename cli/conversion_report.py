@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def report_conversion(
     result: "Conversion", terminal: Terminal, dry_run: bool, as_json: bool, verbose: bool
 ) -> None:
+    """Print what a conversion wrote, or in a dry run what it would write."""
     if verbose:
         _say_encoders(result, terminal)
     for file in (file for file in result.files if file.search and not as_json):

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..report import human_size
+from ..version import VERSION
 from .flags import AsJson
 from .reporting import print_json, print_lines
 
@@ -44,7 +45,7 @@ def _facts(machine: "Machine") -> dict[str, Any]:
     driver = machine.driver
     return {
         "versions": {
-            "glmtool": version("glmtool"),
+            "glmtool": VERSION,
             "llama-cpp-python": binding,
             "Python": platform.python_version(),
         },

@@ -13,6 +13,7 @@ _OLDER_ID = "conversation"  # an older glmtool kept one conversation, directly i
 
 
 def new_id() -> str:
+    """Make an ID for a new conversation."""
     return secrets.token_hex(4)
 
 
@@ -24,6 +25,7 @@ def path_of(name: str) -> Path | None:
 
 
 def require_kept(name: str) -> Path:
+    """Return the file of the conversation with this ID, or raise an error."""
     if not ((path := path_of(name)) and path.is_file()):
         raise NotFoundError(f"There is no conversation {name}.", "`glmtool history` lists them.")
     return path
@@ -40,4 +42,5 @@ def conversation_paths() -> list[Path]:
 
 
 def typed_lines_path() -> Path:
+    """Return the file of the lines that were typed at a terminal."""
     return state_folder() / "history"

@@ -98,6 +98,7 @@ def read_history(path: Path, reporter: Reporter) -> tuple[list[Any], ReplyKeywor
 
 
 def read_tool_file(path: Path) -> list[Any]:
+    """Read tools from a list, from a request, or from one tool's object."""
     document = _read_json(path)
     tools = document.get("tools", [document]) if isinstance(document, dict) else document
     with located(path):

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from ..version import VERSION
 from .verb import Command, as_command
 
 # Each is a function in the module of its name, unless _MODULES says another.
@@ -26,6 +27,7 @@ _NEED_NO_ARGUMENT = ("list", "history", "serve", "doctor")
 
 
 def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
+    """Build the command line, with only these verbs."""
     app = typer.Typer(
         name="glmtool",
         no_args_is_help=True,
@@ -44,9 +46,7 @@ def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"glmtool {version('glmtool')}")
+        print(f"glmtool {VERSION}")
         raise typer.Exit
 
 
@@ -60,6 +60,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command."""
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:  # nohup's choice stands
             # Unwinding removes a half-written file, which the default action would leave.

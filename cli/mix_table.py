@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def mix_table(file: "OutputFile") -> list[str]:
+    """Return the lines of a table of the types that a searched mix has."""
     assert file.search
     kinds: dict[str, list[tuple[str, str]]] = {}
     for tensor in (tensor for tensor in file.tensors if len(tensor.shape) > 1):

@@ -72,6 +72,7 @@ class ChosenModel(NamedTuple):
 
 
 def read_record(document: Any) -> ModelRecord:
+    """Check and read a conversation's `answered_by`."""
     from pydantic import TypeAdapter, ValidationError  # it is slow to import
 
     try:
@@ -143,6 +144,7 @@ def choose_model(
 def warn_of_differences(
     then: ModelRecord | None, now: ModelRecord | None, reporter: Reporter
 ) -> None:
+    """Warn of each way in which another model answers now than did before."""
     for what, before, after in _differences(then, now) if then and now else ():
         after += " with other content" * (before == after)
         reporter.warning(f"This conversation's {what} was {before}, and is now {after}.")

@@ -16,11 +16,13 @@ SCHEMA_VERSION = 1
 
 
 def print_json(result: Any, **more: Any) -> None:
+    """Print a result as one JSON object, with its `schema_version` and any more fields."""
     document = {"schema_version": SCHEMA_VERSION, **to_plain(more), **to_plain(result)}
     write_result(json.dumps(document, indent=2) + "\n")
 
 
 def to_plain(value: Any) -> Any:
+    """Turn dataclasses, paths and the like into what JSON can hold."""
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     match value:
@@ -36,15 +38,17 @@ def to_plain(value: Any) -> Any:
 
 
 def print_lines(lines: Iterable[str]) -> None:
+    """Print lines to stdout. A line break inside one is escaped."""
     write_result("".join(f"{one_line(line)}\n" for line in lines))
 
 
 def print_paths(paths: Iterable[object]) -> None:
+    """Print paths to stdout, one a line."""
     write_result("".join(f"{path}\n" for path in paths))
 
 
 def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]:
-    """`right` has the columns to align right."""
+    """Lay rows out as lines of aligned columns. Those in `right` are aligned right."""
     rows, right = [list(map(one_line, row)) for row in rows], set(right)
     widths = [min(max(map(len, column)), 60) for column in zip(*rows, strict=True)]
     return [
@@ -57,10 +61,12 @@ def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]
 
 
 def finding_lines(finding: "Finding") -> list[str]:
+    """Return a finding's evidence and its fix, as two lines."""
     return [f"{finding.severity} {finding.id}: {finding.evidence}", f"  Fix: {finding.fix}"]
 
 
 def change_line(change: "Change") -> str:
+    """Describe a change to a key in one line."""
     return f"{change.key}: {change.before or 'absent'} → {change.after or 'absent'}"
 
 

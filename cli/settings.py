@@ -73,6 +73,7 @@ def with_setting(options: ReplyKeywords, name: str, text: str) -> ReplyKeywords:
 
 
 def described(options: ReplyKeywords) -> list[list[str]]:
+    """Return each setting's name and value, as rows of a table."""
     given: dict[str, Any] = dict(options)
     rows = []
     for name, (group, field, _) in SETTINGS.items():

@@ -83,13 +83,13 @@ def _report_repeat(field: Parameter, flag: Flag, last: object, terminal: Termina
         terminal.warning(f"{max(names, key=len)} is given twice. Only its last value is used.")
 
 
-def _is_inverted(field: Parameter, flag: Flag) -> bool:
+def _is_inverted(field: Parameter) -> bool:
     """True for a switch such as --no-mmap, which turns off a field that is on by default."""
-    return field.default is True and "/" not in flag.usage
+    return field.default is True
 
 
 def _field_value(field: Parameter, flag: Flag, typed: Any) -> Any:
-    if _is_inverted(field, flag):
+    if _is_inverted(field):
         return not typed
     return flag.parse(typed) if flag.parse else typed
 
@@ -99,7 +99,7 @@ def _for_typer(field: Parameter, flag: Flag) -> Parameter:
     default = field.default if flag.default is None else flag.default
     if value.startswith("-"):
         kind, declared = bool, typer.Option(*names, value, help=flag.help)
-        default = False if _is_inverted(field, flag) else default
+        default = False if _is_inverted(field) else default
     else:
         kind = list[str] if flag.repeats else _typed_as(unwrap(field)[0])
         default = None if default == () else default

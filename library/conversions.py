@@ -74,10 +74,12 @@ class Converted(StoredModel):
 
 
 def conversions_folder() -> Path:
+    """Return the folder that holds all conversions."""
     return cache_folder() / "models"
 
 
 def source_folders() -> list[Path]:
+    """Return the folder of each source that has been converted."""
     return sorted(path for path in conversions_folder().glob("*/") if _FOLDER.fullmatch(path.name))
 
 
@@ -88,6 +90,7 @@ def conversions() -> Iterator[Converted]:
 
 
 def conversions_in(folder: Path) -> list[Converted]:
+    """Return the conversions in one source's folder."""
     return [
         Converted(
             cache=conversions_folder(),
@@ -103,6 +106,7 @@ def conversions_in(folder: Path) -> list[Converted]:
 
 
 def unused_projectors(folder: Path) -> list[Path]:
+    """Return the projectors in a source's folder that no conversion there uses."""
     used = {each.projector for each in conversions_in(folder)}
     found = (path for path in folder.glob("*.gguf") if _PROJECTOR.fullmatch(path.name))
     return [path for path in found if path not in used]
@@ -117,6 +121,7 @@ def conversion_path(source: Source, inputs: str, pulled_type: str) -> Path:
 
 
 def projector_path(conversion: Path) -> Path:
+    """Return where a conversion's projector belongs."""
     parts = _MODEL.fullmatch(conversion.name)
     assert parts
     return conversion.with_name(f"{PREFIX}{parts['key']}.gguf")
@@ -134,8 +139,10 @@ def is_damaged(path: Path) -> bool:
 
 
 def origin_of(source: Source) -> str:
+    """Return a source's Hub id, or its folder's full path."""
     return str(source.root.resolve()) if isinstance(source, Folder) else source.location
 
 
 def short_hash(text: str) -> str:
+    """Hash a text for use in a file's name."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

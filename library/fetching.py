@@ -17,6 +17,7 @@ from .listing import LibraryModel, pin_present_names
 def open_repository(
     repo_id: str, revision: str | None, reporter: Reporter, *, stream: bool = False
 ) -> Source:
+    """Open a repository on the Hub, at the commit that `revision` names now."""
     from ..storage.hub.repository import HubRepository  # huggingface_hub is slow to import
 
     return HubRepository(repo_id, revision, reporter, stream=stream)

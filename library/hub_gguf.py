@@ -112,6 +112,7 @@ def models_among(files: Iterable[str]) -> dict[str, list[str]]:
 
 
 def is_model_file(file: str) -> bool:
+    """True for a GGUF whose name is not a projector's, an imatrix's or a draft model's."""
     return file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(file)
 
 

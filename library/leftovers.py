@@ -35,6 +35,7 @@ class Leftover:
 
 
 def leftovers() -> list[Leftover]:
+    """Find the leftovers in glmtool's cache and in the Hub's."""
     found = (*_in_the_hubs_cache(), *_unfinished_conversions(), *_work(), *_prompt_caches())
     return sorted((each for each in found if each.files), key=lambda each: each.name)
 

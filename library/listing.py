@@ -105,6 +105,7 @@ def open_names(stored: StoredModel, models: Sequence[LibraryModel]) -> list[Mode
 
 
 def free_name(names: Sequence[ModelName], models: Iterable[LibraryModel]) -> ModelName:
+    """Return the first of the names that none of the models has."""
     taken = {model.name.key for model in models}
     return next((name for name in names if name.key not in taken), names[-1])
 
@@ -129,6 +130,7 @@ def find_model(text: str, models: Iterable[LibraryModel]) -> LibraryModel | None
 
 
 def not_listed(text: str, names: Iterable[object]) -> NotFoundError:
+    """Return the error for a name that is not in the library, with the nearest one that is."""
     hint = nearest(text, map(str, names)) or "`glmtool list` shows those here."
     return NotFoundError(f"The library has no model {excerpt(text)}.", hint)
 

@@ -51,6 +51,7 @@ class Record:
 
 
 def record_path() -> Path:
+    """Return the path of pulled.json."""
     return cache_folder() / "pulled.json"
 
 

@@ -99,6 +99,7 @@ def open_to_run(
 
 
 def path_of(model: LibraryModel | Path) -> Path:
+    """Return the file that llama.cpp is given for a model."""
     return model if isinstance(model, Path) else model.path
 
 

@@ -56,6 +56,7 @@ def size_of(*files: Path) -> int:
 
 
 def modified(path: Path) -> float:
+    """Return when a file or a link was written, or 0 if it has just been removed."""
     with suppress(OSError):
         return path.lstat().st_mtime
     return 0

@@ -13,16 +13,19 @@ _DURATION = re.compile(r"(-?\d{1,9}(?:\.\d{1,9})?) ?([smh]?)", re.IGNORECASE | r
 
 
 def require_between(what: str, value: float | None, low: float, high: float) -> None:
+    """Refuse a value outside a range. None passes."""
     if value is not None and not low <= value <= high:
         raise OptionError(f"{what} must be between {low} and {high:,}, and is {value}.")
 
 
 def require_at_least(what: str, value: int | None, low: int) -> None:
+    """Refuse a value under a limit. None passes."""
     if value is not None and value < low:
         raise OptionError(f"{what} must be at least {low}, and is {value}.")
 
 
 def require_one_of(flag: str, value: str, choices: Sequence[str]) -> None:
+    """Refuse a value that is none of the choices, in any letter case."""
     if value.lower() not in choices:
         raise OptionError(f"{flag} must be one of {', '.join(choices)}, and is {excerpt(value)}.")
 
@@ -47,5 +50,5 @@ def parse_duration(flag: str, duration: float | str) -> float:
 
 
 def negative_is_none(limit: int) -> int | None:
-    """llama.cpp's flags spell "no limit" as -1."""
+    """Turn -1, which is "no limit" in llama.cpp's flags, into None."""
     return None if limit < 0 else limit

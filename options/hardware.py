@@ -138,6 +138,7 @@ class Hardware:
 
 
 def read_override(text: str) -> tuple[str, str]:
+    """Split a value of -ot into its pattern and its device."""
     pattern, _, device = text.rpartition("=")
     if not (pattern and device):
         raise OptionError(f"-ot takes REGEX=DEVICE, such as exps=CPU, and got {excerpt(text)}.")

@@ -59,9 +59,7 @@ class ChatOptions:
         int | None,
         Flag("-c --ctx-size N", "Context in tokens. 0: the model's. Default: what fits."),
     ] = None
-    lookup: Annotated[
-        bool, Flag("--lookup/--no-lookup", "Draft tokens from the context, to quote it faster.")
-    ] = True
+    lookup: Annotated[bool, Flag("--no-lookup", "Do not draft tokens from the context.")] = True
     spec_type: Annotated[
         str,
         Flag("--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}."),

@@ -62,5 +62,6 @@ class Sampling:
 
 
 def with_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
+    """Fill in each setting that is None from the defaults."""
     values = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
     return replace(defaults, **{name: value for name, value in values.items() if value is not None})

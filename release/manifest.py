@@ -5,7 +5,6 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from ..options.hardware import DEFAULT_HARDWARE
 from ..options.release import ReleaseOptions
 from ..storage.disk.input import LocalFile
 from ..storage.text import read_text
+from ..version import VERSION as GLMTOOL_VERSION
 from .ladder import Ladder
 from .origin import Origin
 
@@ -40,7 +40,7 @@ def manifest_fields(
     trained = open_whole_model(ladder.models[0].path).integer(Keys.LLM.CONTEXT_LENGTH)
     context = min(trained or _USUAL_CONTEXT, _USUAL_CONTEXT)
     return {
-        "glmtool": version("glmtool"),
+        "glmtool": GLMTOOL_VERSION,
         "source": {"name": origin.name, "repository": origin.repository, "commit": origin.commit},
         "repository": options.publishing.hub_id,
         "base_model": origin.parents,

@@ -68,6 +68,7 @@ class Quiet(Reporter):
 
 
 def human_size(size: float) -> str:
+    """Format bytes in decimal units, such as 1.5 GB."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
@@ -75,6 +76,7 @@ def human_size(size: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Put a number before its noun, such as "2 shards"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 

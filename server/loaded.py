@@ -80,7 +80,10 @@ class Need(NamedTuple):
 
 
 def need_of(model: OfferedModel, settings: Settings) -> Need:
-    """Raises an error for a file that cannot load, so that no other model is unloaded for it."""
+    """Work out the memory that a model needs.
+
+    A file that cannot load raises an error here, so that no other model is unloaded for it.
+    """
     if isinstance(model.source, LibraryModel):
         model.source.require_sound()
     file, context = open_whole_model(model.path), settings.options.context
@@ -93,6 +96,7 @@ def need_of(model: OfferedModel, settings: Settings) -> Need:
 
 
 def free_memory(settings: Settings) -> Capacity:
+    """Return the free memory of the devices that the server may use."""
     return capacity(settings.devices.gpu_layers)
 
 

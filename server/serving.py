@@ -48,6 +48,7 @@ def serve_model(
     *,
     reporter: Reporter,
 ) -> None:
+    """Serve one model, several, or for no path the whole library, until it is stopped."""
     names = [path] if isinstance(path, str | Path) else list(path)
     require_servable(server, options, len(names))
     defaults = Request(

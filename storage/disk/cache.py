@@ -36,6 +36,7 @@ _SLACK = 0.05  # of the size: how much is written between two looks at the whole
 
 
 def digest(*parts: Part) -> str:
+    """Hash some parts into one half of an entry's name."""
     found = hashlib.sha256()
     for part in parts:
         found.update(hashlib.sha256(part).digest())

@@ -45,6 +45,7 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool | None:
 
 
 def busy(path: Path) -> BusyError:
+    """Return the error for an output that another process is writing."""
     return BusyError(f"Another process is writing {path}.", "Wait for it to finish.")
 
 
@@ -62,6 +63,7 @@ def partials_of(path: Path) -> list[Path]:
 
 
 def is_being_written(partial: Path) -> bool:
+    """True if a partial file's writer still lives."""
     with suppress(FileNotFoundError), partial.open("rb") as file:
         return _is_held(file.fileno(), partial)
     return False

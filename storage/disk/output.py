@@ -113,6 +113,7 @@ def require_text_writable(path: Path, text: str, force: bool, ledger: Ledger | N
 def write_text(
     path: Path, text: str, force: bool, *, ledger: Ledger | None = None, private: bool = False
 ) -> None:
+    """Write a text in UTF-8, as `write_bytes` does."""
     write_bytes(path, text.encode(errors="replace"), force, ledger=ledger, private=private)
 
 
@@ -128,6 +129,7 @@ def write_bytes(
 
 
 def holds(path: Path, data: bytes) -> bool:
+    """True if a file has exactly these bytes."""
     return path.is_file() and LocalFile(path).read(0, len(data) + 1) == data
 
 

@@ -162,6 +162,7 @@ def require_replaceable(path: Path, force: bool, ledger: Ledger | None = None) -
 
 
 def is_gguf(path: Path) -> bool:
+    """True if a file begins as a GGUF does."""
     with suppress(GlmtoolError):
         return LocalFile(path).read(0, 4) == b"GGUF"
     return False

@@ -5,11 +5,13 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
+    """Return the folder for what can be made again: conversions and work."""
     chosen = os.environ.get("GLMTOOL_CACHE")
     return Path(chosen).expanduser() if chosen else _folder("XDG_CACHE_HOME", ".cache")
 
 
 def state_folder() -> Path:
+    """Return the folder for what cannot be made again: conversations."""
     return _folder("XDG_STATE_HOME", ".local/state")
 
 

@@ -24,4 +24,5 @@ def require_room(what: str, needs: Mapping[Path, int]) -> None:
 
 
 def nearest_existing(path: Path) -> Path:
+    """Return a path if it exists, or else the nearest folder above it that does."""
     return next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())

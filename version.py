@@ -1,0 +1,3 @@
+"""The version of glmtool."""
+
+VERSION = "0.1.0"
