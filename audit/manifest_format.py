@@ -1,7 +1,7 @@
 """The part of manifest.json that is read back: its version and its lists of files."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -26,6 +26,7 @@ class Manifest(BaseModel):
 
     glmtool: str | None = None
     """The version that wrote it."""
+    source: dict[str, Any] | None = None
     files: Annotated[list[ListedFile], Field(min_length=1)]
     """The GGUFs."""
     other_files: list[ListedFile] | None = None

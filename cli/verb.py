@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -119,6 +120,8 @@ def _typed_as(kind: Any) -> type:
 def _running(debug: bool) -> Iterator[Terminal]:
     prepare_streams()
     terminal = Terminal()
+    if not sys.stderr.isatty():  # an upload draws its own bars
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.basicConfig(format="%(message)s", handlers=[LogLines()])
     if debug:
         logging.getLogger("glmtool.llama").setLevel(logging.DEBUG)

@@ -27,7 +27,7 @@ def name_download(
         others = [model for model in library(record) if model.stored.content != stored.content]
         name = wanted if is_pulled else free_name([wanted, of_its_commit, last], others)
         record.pin(Pin(name, stored.place))
-        _report_displaced(name, others, record, reporter)
+        _keep_displaced(name, others, record, reporter)
         return LibraryModel(name, stored)
 
 
@@ -52,14 +52,15 @@ def name_conversion(path: Path, source: Source, reporter: Reporter) -> LibraryMo
                 record.forget(model.name)
         record.pin(pin := Pin(name, stored.place, None if source.is_remote else origin_of(source)))
         _remove_replaced([model.path for model in older], path.parent)
-        _report_displaced(name, others, record, reporter)
+        if older and stored.pulled_type:
+            reporter.notice(f"It replaces the earlier {name}.")
+        _keep_displaced(name, others, record, reporter)
         return LibraryModel(name, stored, checkpoint=pin.checkpoint)
 
 
 def keep_meaning(model: LibraryModel, *, is_bare: bool) -> None:
     """Pin a name that has been used. With `is_bare`, it was used without its label."""
-    is_cache = isinstance(model.stored, Converted) and not model.stored.pulled_type
-    chooses, record = is_bare and not is_cache, read_record()
+    chooses, record = is_bare and not model.follows_checkpoint, read_record()
     pin = record.pins.get(model.name.key)
     is_pinned = pin and pin.file == model.stored.place
     if not is_pinned or (chooses and not record.is_chosen(model.name)):
@@ -91,12 +92,21 @@ def _remove_replaced(paths: list[Path], folder: Path) -> None:
             remove(path)
 
 
-def _report_displaced(
-    name: ModelName, before: list[LibraryModel], record: Record, reporter: Reporter
+def _keep_displaced(
+    name: ModelName, others: list[LibraryModel], record: Record, reporter: Reporter
 ) -> None:
-    for old in (model.stored for model in before if model.name.key == name.key):
-        for model in (model for model in library(record) if model.stored.content == old.content):
-            reporter.notice(
-                f"The earlier {name} ({human_size(old.size)}) is kept as {model.name}, "
-                "until `glmtool rm` removes it."
-            )
+    """Name the model that has lost its name by a hash, so that it takes no plainer one."""
+    for old in (model for model in others if model.name.key == name.key):
+        stored = old.stored
+        same = [
+            model.name
+            for model in others
+            if model != old and model.stored.content == stored.content
+        ]
+        if not same:
+            same = [free_name(stored.possible_names()[-2:], others)]
+            record.pin(Pin(same[0], stored.place, old.checkpoint))
+        reporter.notice(
+            f"The earlier {name} ({human_size(stored.size)}) is kept as {same[0]}, "
+            "until `glmtool rm` removes it."
+        )

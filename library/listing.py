@@ -9,7 +9,7 @@ from ..report import DamagedError, NotFoundError, OptionError, excerpt, nearest,
 from ..storage.disk.lock import locked_folder
 from ..storage.disk.places import cache_folder
 from ..storage.gguf.names import model_stem
-from .conversions import conversions
+from .conversions import Converted, conversions
 from .downloads import Downloaded, downloads
 from .names import ModelName
 from .record import Pin, Record, read_record, write_record
@@ -32,6 +32,11 @@ class LibraryModel:
     @property
     def path(self) -> Path:
         return self.stored.path
+
+    @property
+    def follows_checkpoint(self) -> bool:
+        """True for a conversion that nobody pulled, which is only a cache of its checkpoint."""
+        return isinstance(self.stored, Converted) and not self.stored.pulled_type
 
     def answers_to(self, text: str) -> bool:
         """True for its name without the owner or the label, and for its file's stem."""
@@ -96,12 +101,14 @@ def pin_present_names() -> None:
 
 def open_names(stored: StoredModel, models: Sequence[LibraryModel]) -> list[ModelName]:
     """Return the names that a model may take. Folders of one name are told apart by a hash."""
-    plain, *others = names = stored.possible_names()
-    if "/" in plain.origin:
+    names = stored.possible_names()
+    if not isinstance(stored, Converted) or names[0].revision:
         return names
-    beside = {m.name.bare.key for m in models if m.path.parent == stored.path.parent}
+    plain, of_its_folder, *others = names
+    here = {m.name.bare.key for m in models if m.path.parent == stored.path.parent}
     elsewhere = {m.name.bare.key for m in models if m.path.parent != stored.path.parent}
-    return others if plain.bare.key in elsewhere or others[0].bare.key in beside else names
+    is_second = plain.bare.key in elsewhere or of_its_folder.bare.key in here
+    return [of_its_folder if is_second and "/" not in plain.origin else plain, *others]
 
 
 def free_name(names: Sequence[ModelName], models: Iterable[LibraryModel]) -> ModelName:
@@ -111,12 +118,17 @@ def free_name(names: Sequence[ModelName], models: Iterable[LibraryModel]) -> Mod
 
 
 def matching(text: str, models: Iterable[LibraryModel]) -> list[LibraryModel]:
-    """Return the models that a text could mean. A whole name wins, and then a chosen type."""
+    """Return the models that a text could mean.
+
+    A whole name wins, then the type that was chosen, and then one that was pulled.
+    """
     found = [model for model in models if model.answers_to(text)]
     if whole := [model for model in found if model.name.is_spelled(text)]:
         return whole
-    is_one_model = len({model.name.bare.key for model in found}) == 1
-    return [model for model in found if model.is_chosen and is_one_model] or found
+    if len({model.name.bare.key for model in found}) > 1:
+        return found
+    pulled = [model for model in found if not model.follows_checkpoint]
+    return [model for model in found if model.is_chosen] or (pulled if len(pulled) == 1 else found)
 
 
 def find_model(text: str, models: Iterable[LibraryModel]) -> LibraryModel | None:

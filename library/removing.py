@@ -42,10 +42,11 @@ def remove_model(model: LibraryModel) -> str | None:
         elif not others:
             _remove_download(stored)
         record.forget(model.name)
-    if others:
+    kept = [target for target in targets if target.exists()]
+    users = (m for m in library() if any(file.resolve() in kept for file in m.stored.files))
+    if others := others or [str(each.name) for each in users]:
         return f"Its files stay, as {some_of(others)}."
-    kept = [str(target) for target in targets if target.exists()]
-    return f"It was a link, and {some_of(kept)} stays." if kept else None
+    return f"It was a link, and {some_of(list(map(str, kept)))} stays." if kept else None
 
 
 def _remove_conversion(path: Path) -> None:

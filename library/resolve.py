@@ -12,10 +12,10 @@ from ..storage.files import File, HubFile, LocalFile
 from ..storage.gguf.names import model_stem
 from ..storage.source import Folder, Source
 from .adding import keep_meaning
-from .conversions import Converted, conversions_folder
+from .conversions import Converted, conversion_path, conversions_folder
 from .downloads import Downloaded
 from .fetching import download, download_projector, open_repository
-from .hub_gguf import find_in_repository, is_gguf_repository
+from .hub_gguf import find_in_repository, is_gguf_repository, models_among
 from .listing import LibraryModel, find_model, library, matching
 from .names import MAIN, HubName, ModelName, parse_name
 
@@ -106,9 +106,11 @@ def path_of(model: LibraryModel | Path) -> Path:
 def _find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> LibraryModel | File:
     target = parse_name(name, revision)
     if model := _in_library(name, target, revision):
-        return _announced(model, name, reporter)
+        return _announced(model, reporter)
     if isinstance(target, HubName):
         repository = open_repository(target.repo_id, target.revision, reporter)
+        if _is_bare(target) and not models_among(repository.all_files()):
+            find_model(target.repo_id, library())  # it names the conversions, if there are several
         return _in_repository(repository, target, reporter)
     if revision is not None:
         raise OptionError(f"{name} is not a Hub id, and --revision applies only to those.")
@@ -126,14 +128,10 @@ def _find(
     """Find a GGUF or a checkpoint."""
     target = parse_name(name, revision)
     if model := _in_library(name, target, revision):
-        stored = model.stored
-        # A conversion that nobody pulled is only a cache of its checkpoint, which may have changed.
-        if not (
-            _is_bare(target)
-            and isinstance(stored, Converted)
-            and (prefers_checkpoint or not stored.pulled_type)
-        ):
-            return _announced(model, name, reporter)
+        is_conversion = isinstance(model.stored, Converted)
+        yields = is_conversion and (prefers_checkpoint or model.follows_checkpoint)
+        if not (yields and _is_bare(target)):
+            return _announced(model, reporter)
     if isinstance(target, Path):
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
             return _find_gguf(name, revision, reporter)
@@ -157,11 +155,24 @@ def _in_library(
             return None
         wanted = ModelName.on_the_hub(target.repo_id, target.revision, target.label)
         found = matching(str(wanted), library())
-        return found[0] if len(found) == 1 else None
-    is_path = not isinstance(name, str) or name.startswith((".", "/", "~")) or target.exists()
-    if is_path or revision is not None or str(name).lower().endswith(".gguf"):
+        return found[0] if len(found) == 1 else _pulled_from_folder(str(name))
+    if not isinstance(name, str) or target.exists() or revision is not None:
         return None
-    return find_model(str(name), library())
+    is_path = name.startswith((".", "/", "~")) or name.lower().endswith(".gguf")
+    return (None if is_path else find_model(name, library())) or _pulled_from_folder(name)
+
+
+def _pulled_from_folder(name: str) -> LibraryModel | None:
+    """Read FOLDER:TYPE as `pull` does. A folder that exists is never taken for a Hub id."""
+    where, _, label = name.rpartition(":")
+    if not (where and "/" not in label and (folder := Path(where).expanduser()).is_dir()):
+        return None
+    own = conversion_path(Folder(_snapshot(folder, None)), "", "").parent
+    models = (model for model in library() if model.path.parent == own)
+    found = [model for model in models if model.name.label.casefold() == label.casefold()]
+    if not found:
+        raise NotFoundError(f"{name} has not been pulled.", f"Run `glmtool pull {name}`.")
+    return min(found, key=lambda model: len(model.name.revision))
 
 
 def _in_repository(repository: Source, target: HubName, reporter: Reporter) -> LibraryModel | File:
@@ -172,17 +183,18 @@ def _in_repository(repository: Source, target: HubName, reporter: Reporter) -> L
         stored = model.stored
         is_same_file = isinstance(stored, Downloaded) and stored.stem == model_stem(file.file)
         if is_same_file and model.name.bare.key == bare.key:
-            return _announced(model, target.repo_id, reporter)
+            return _announced(model, reporter)
     return file
 
 
-def _announced(model: LibraryModel, typed: str | Path, reporter: Reporter) -> LibraryModel:
+def _announced(model: LibraryModel, reporter: Reporter) -> LibraryModel:
     if isinstance(stored := model.stored, Downloaded):
         reporter.notice(f"Using the library's {model.name}, from commit {stored.commit[:7]}.")
     elif stored.is_outdated():
         reporter.warning(model.renewal_advice)
-    elif not model.name.is_spelled(str(typed)):
-        reporter.notice(f"Using the library's {model.name}.")
+    else:
+        origin = f", from {model.checkpoint}" if model.checkpoint else ""
+        reporter.notice(f"Using the library's {model.name}{origin}.")
     return model
 
 

@@ -36,7 +36,7 @@ class StoredModel(ABC):
 
     @abstractmethod
     def possible_names(self) -> list[ModelName]:
-        """The names that it may be given, the plainest first. No other model has the last."""
+        """The names that it may be given, the plainest first. The last two have a hash."""
 
     @abstractmethod
     def is_damaged(self) -> bool: ...

@@ -31,7 +31,7 @@ from .manifest import manifest_fields, manifest_text
 from .migration import migrated_ledger
 from .origin import Origin, open_origin
 from .planning import LadderPlan, plan_ladder
-from .uploading import open_repository, outdated_files, upload, upload_command
+from .uploading import open_repository, outdated_files, require_same_model, upload, upload_command
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     template = publishing.card_template and read_card_template(publishing.card_template)
     destination = open_repository(publishing) if publishing.upload else None
     origin = open_origin(options, reporter)
+    if destination and not options.force:
+        require_same_model(destination, origin.name)
     inputs = [*input_paths(options), *filter(None, [outputs.imatrix])]
     origin = replace(origin, content=origin.content.also_reading(inputs))
     named = [LocalFile(each).opened() for each in inputs]  # each is read repeatedly

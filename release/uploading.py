@@ -11,7 +11,7 @@ from ..audit.manifest import sums_text
 from ..audit.manifest_format import Manifest, read_manifest
 from ..audit.rules.folder import MANIFEST, SUMS
 from ..options.release import Publishing
-from ..report import ExistsError, GlmtoolError, Reporter, some_of
+from ..report import ExistsError, GlmtoolError, Reporter, excerpt, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.disk.output import holds
 from .folder import ReleaseFolder
@@ -43,6 +43,16 @@ def upload(
     return destination.change([folder.path / name for name in names], outdated)
 
 
+def require_same_model(destination: "Destination", source_name: str) -> None:
+    """Refuse a repository that holds another model's release, which an upload would remove."""
+    manifest = _manifest_of(destination)
+    if manifest and (theirs := (manifest.source or {}).get("name", source_name)) != source_name:
+        raise ExistsError(
+            f"{destination.repo_id} holds a release of {excerpt(theirs)}, not of {source_name}.",
+            "Name another repository, or pass --force to replace that release.",
+        )
+
+
 def outdated_files(
     destination: "Destination", folder: ReleaseFolder, names: Collection[str]
 ) -> list[str]:
@@ -69,8 +79,8 @@ def outdated_files(
     if theirs:
         raise ExistsError(
             f"{destination.repo_id} has {some_of(theirs)}, which is not as glmtool wrote it.",
-            "Delete it on the Hub, or pass --force to replace it. To keep an edited card, release "
-            "without --upload, and copy it over the new one.",
+            "Delete it on the Hub. To keep an edited card, release without --upload, and copy it "
+            "over the new one. --force replaces it, with your edits here and any type not named.",
         )
     return outdated
 

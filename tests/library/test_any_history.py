@@ -94,8 +94,10 @@ class History(RuleBasedStateMachine):
             shutil.copytree(self.words[word].source, where, dirs_exist_ok=True)
         self.upstream[source] = word
 
-    @rule(source=SOURCES, kill=A_KILL)
-    def pull(self, source, kill):
+    @rule(source=SOURCES, word=st.none() | A_WORD, kill=A_KILL)
+    def pull(self, source, word, kill):
+        if word:
+            self.publish(source, word)
         with killed(kill):
             name = str(pull_model(source, ConversionCache(Quiet()), Quiet()).name)
         assert name == source or source not in REMOTE
@@ -164,11 +166,12 @@ class History(RuleBasedStateMachine):
             assert not [path for path in files if path.stat().st_size > 5000]
 
 
-def test_each_name_keeps_its_meaning(words, tmp_path_factory):
+@pytest.mark.parametrize("histories", [8, pytest.param(100, marks=pytest.mark.exhaustive)])
+def test_each_name_keeps_its_meaning(words, tmp_path_factory, histories):
     run_state_machine_as_test(
         lambda: History(words, tmp_path_factory.mktemp("history")),
         settings=settings(
-            max_examples=15,
+            max_examples=histories,
             stateful_step_count=20,
             phases=[Phase.generate],
         ),

@@ -11,7 +11,7 @@ import pytest
 
 from glmtool.convert import cached_conversion, convert
 from glmtool.release import diff, edit
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, NotFoundError
 from tests.support.clients import served
 from tests.support.files import abandoned_name, with_other_weights
 from tests.support.words import commit, says, word_of
@@ -105,6 +105,29 @@ def test_folders_of_one_name_never_share_it(words, pull, glmtool):
     assert pull("green/model:F16") == pull(second) == second
     with pytest.raises(GlmtoolError):
         word_of(first)
+
+
+def test_a_folder_keeps_its_name_when_it_changes(words, pull, listed):
+    for word in ("red", "green"):
+        shutil.copytree(words[word].source, "model", dirs_exist_ok=True)
+        assert (pull("model:F16"), word_of("model:F16")) == ("model:F16", word)
+    assert list(listed()) == ["model:F16"]
+
+
+def test_a_folder_and_a_type_is_never_taken_for_a_hub_name(hub, words, pull):
+    commit(hub, "y/ck", F16=words["green"])
+    shutil.copytree(words["blue"].source, "y/ck")
+    with pytest.raises(NotFoundError):
+        word_of("y/ck:F16")
+    assert word_of(pull("y/ck:F16")) == word_of("y/ck:F16") == word_of("./y/ck:f16") == "blue"
+
+
+def test_a_pulled_type_wins_over_the_conversion_that_chat_made(hub, words, pull, glmtool):
+    hub.repositories["o/j"] = {"main": words["red"].source}
+    cached_conversion("o/j")
+    pull("o/j:F32")
+    hub.repositories["o/j"] = {"main": words["blue"].source}
+    assert glmtool("chat", "o/j", "-p", "Hi", "-c", 512).stdout == f"{word_of('o/j')}\n" == "red\n"
 
 
 @pytest.mark.parametrize("name", ["o/m:Q8_0", "red:F16"])

@@ -78,7 +78,8 @@ def test_the_right_to_write_is_checked_first(hub, again, monkeypatch, token, rep
 def test_the_last_releases_files_go_in_the_same_commit(hub, finished, speaker):
     theirs = {"notes.md": b"Mine", "images/logo.png": b"Mine"}
     target = hub.publish(REPOSITORY, shown(finished[0]) | theirs)
-    release(speaker.path, "new", outtype="q6_k", repository=REPOSITORY, upload=True, **SHORT)
+    same_name = shutil.copy(speaker.path, "model.gguf")
+    release(same_name, "new", outtype="q6_k", repository=REPOSITORY, upload=True, **SHORT)
     assert (target.files, target.commits) == (shown("new") | theirs, 1)
 
 
@@ -125,3 +126,11 @@ def test_no_file_holds_a_path_of_this_machine(finished, speaker, tmp_path):
     assert not [name for name, data in shown(secret / "out").items() if b"secret-folder" in data]
     stored = json.loads(made.manifest.read_text())["options"]["recipe"]
     assert stored == 'imatrix = "imatrix.gguf"\n[outputs.Q6_K]\n'
+
+
+def test_another_models_release_is_not_replaced(hub, out, again, speaker):
+    again(upload=True)
+    before = dict(hub.targets[REPOSITORY].files)
+    with pytest.raises(ExistsError):
+        again(source=shutil.copytree(speaker.source, "other"), folder="other-out", upload=True)
+    assert hub.targets[REPOSITORY].files == before and not Path("other-out").exists()
