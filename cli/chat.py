@@ -20,7 +20,7 @@ from .terminal import Terminal
 if TYPE_CHECKING:
     from .display import PlainDisplay
     from .saved import Saved
-    from .saving import Saver
+    from .saving import ConversationSaver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ class HistoryOptions:
         bool, Flag("--no-history", "Keep neither what you type, nor this conversation.")
     ] = True
 
-    def earlier(self, question: Question, saver: "Saver") -> "Saved":
+    def earlier(self, question: Question, saver: "ConversationSaver") -> "Saved":
         """Return the conversation that goes on. It is empty if none does."""
         from .saved import Saved
 
@@ -119,9 +119,9 @@ def chat(
     from .conversation import Conversation
     from .model_record import choose_model, warn_of_differences
     from .saved import Saved
-    from .saving import Saver
+    from .saving import ConversationSaver
 
-    saver = Saver(terminal, keeps_history=keeping.keeps_history)
+    saver = ConversationSaver(terminal, keeps_history=keeping.keeps_history)
     earlier, tools, schema = keeping.earlier(question, saver), question.tools, question.schema
     name = named.name("chat") if named.is_given or not earlier.model else earlier.model
     read = [path for group in (question, template, options) for path in input_paths(group)]
@@ -183,11 +183,11 @@ def chat(
         elif awaits_reply:
             conversation.answer()
         else:
-            from .interactive import Dialogue
+            from .interactive import InteractiveChat
 
             if earlier.messages:
                 terminal.notice(f"Going on from {counted(len(earlier.messages), 'message')}.")
-            Dialogue(conversation, terminal).run()
+            InteractiveChat(conversation, terminal).run()
     saver.require_saved()
 
 

@@ -12,7 +12,7 @@ from ..markup.messages.reading import Message
 from ..report import OptionError, UnsupportedError
 from .display import PlainDisplay
 from .saved import Saved
-from .saving import Saver
+from .saving import ConversationSaver
 from .terminal import Terminal
 
 
@@ -26,7 +26,7 @@ class Conversation:
         options: ReplyKeywords,
         new_display: Callable[[], PlainDisplay],
         terminal: Terminal,
-        saver: Saver,
+        saver: ConversationSaver,
     ) -> None:
         self._chat, self._opening, self.options = chat, opening, options
         self._new_display, self._terminal, self.saver = new_display, terminal, saver

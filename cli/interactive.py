@@ -22,7 +22,7 @@ from .slash import KEYS, CommandCompleter, Commands, read_command
 from .terminal import Terminal, write_aside
 
 
-class Dialogue:
+class InteractiveChat:
     """Reads the user's lines until they leave. Each is a command or a question."""
 
     def __init__(self, conversation: Conversation, terminal: Terminal) -> None:

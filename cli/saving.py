@@ -18,7 +18,7 @@ from .history_files import conversation_paths, new_id, path_of, require_kept
 from .saved import ConversationFile, Saved
 
 
-class Saver:
+class ConversationSaver:
     """The files of the conversation in progress. One that cannot be written is a warning."""
 
     def __init__(self, reporter: Reporter, *, keeps_history: bool) -> None:

@@ -38,11 +38,6 @@ gc.set_threshold(200_000)
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if there is no GPU")
     parser.addoption("--exhaustive", action="store_true", help="add the products and soak tests")
-    parser.addoption(
-        "--record-release",
-        action="store_true",
-        help="add today's names, flags and JSON fields to what tests/compatibility holds",
-    )
 
 
 def pytest_collection_modifyitems(config, items):

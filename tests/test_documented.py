@@ -1,0 +1,145 @@
+"""What the user docs show is promised: the Python names, the flags, and the JSON fields."""
+
+import inspect
+import json
+import re
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from glmtool.cli.llama_flags import translated
+from glmtool.cli.main import build_app
+from glmtool.measure.sample_text import TEXT
+from glmtool.report import GlmtoolError
+from tests.support import published
+from tests.support.real import ROOT
+
+PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def rows(text):
+    """Each row of a page's tables, as its first cell and the rest."""
+    return re.findall(r"^\| (.*?) \|(.*)", text, re.MULTILINE)
+
+
+def words_in_code(text):
+    return set(re.findall(r"`([a-z][a-z\d_]*)`", text))
+
+
+def section(page, heading):
+    return PAGES[page].partition(f"## {heading}\n")[2].partition("\n## ")[0]
+
+
+def python_rows():
+    package = None
+    for first, rest in rows(PAGES["python"]):
+        if first.startswith("`glmtool."):
+            package = first.strip("`")
+        for name, signature in re.findall(r"`(\w+)(?:\((.*?)\))?`", first):
+            yield pytest.param(package, name, signature, rest, id=f"{package}.{name}")
+
+
+def members(value):
+    if is_dataclass(value):
+        return {field.name for field in fields(value)} | set(dir(value))
+    return set(inspect.signature(value).parameters) | set(dir(value))
+
+
+@pytest.mark.parametrize(("package", "name", "signature", "text"), python_rows())
+def test_a_python_name_has_what_its_row_shows(package, name, signature, text):
+    module = import_module(package)
+    assert name in module.__all__
+    value = getattr(module, name)
+    if signature:
+        leading, _, keywords = signature.partition("*")
+        positions, parameters = (
+            re.findall(r"(\w+)(?:=\w+)?", leading),
+            inspect.signature(value).parameters,
+        )
+        assert list(parameters)[: len(positions)] == positions
+        assert set(re.findall(r"(\w+)(?:=\w+)?", keywords)) <= set(parameters)
+    if package == "glmtool.report" or name in ("Conversion", "OutputFile", "MixSearch"):
+        return
+    # A row may also name another function, or the value that a field takes.
+    named_beside = {"convert", "chat", "split", "Chat", "length", "stop", "tool_calls", "with"}
+    assert words_in_code(text) - named_beside <= members(value)
+
+
+def test_each_error_code_is_documented():
+    def codes(kind):
+        return {kind.code}.union(*map(codes, kind.__subclasses__()))
+
+    for package in ("release", "server"):
+        import_module(f"glmtool.{package}")
+    table = PAGES["python"].partition("| Code | Means |")[2]
+    assert {first for first, _ in rows(table)} == codes(GlmtoolError)
+
+
+def test_each_flag_in_a_documented_command_exists():
+    commands, lines = get_command(build_app()).commands, 0
+    for page, text in PAGES.items():
+        text = re.sub(r"\\\n", "", text)
+        for verb, rest in re.findall(
+            r"glmtool ([a-z]+) ([^`|#\n]*)(?!.*\nerror:)(?=[`|#\n])", text
+        ):
+            if verb in commands and page != "commands":
+                options = [
+                    each for each in commands[verb].params if each.param_type_name == "option"
+                ]
+                known = {
+                    "--help",
+                    *(name for o in options for name in (*o.opts, *o.secondary_opts)),
+                }
+                words = translated(verb, re.sub(r"[][]", "", rest).split(), ())
+                assert set(filter(re.compile(r"--?[a-z][\w-]*").fullmatch, words)) <= known, page
+                lines += 1
+    assert lines > 50
+
+
+def keys_in(value):
+    if isinstance(value, dict):
+        return set(value).union(*map(keys_in, value.values()))
+    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+
+
+def test_each_documented_json_field_is_printed(speaker):
+    model, source, short = speaker.path, speaker.source, ["-c", 64, "--chunks", 2]
+    changes = {published.EOM: None, published.ALL_IDS: None}
+    faulty = published.copy(model, Path("faulty.gguf"), changes)
+    Path("text.txt").write_text(TEXT)
+    calibrated = ["--calibrate", "text.txt", "--calibration-chunks", 2]
+    runs = [
+        ["convert", source, "-o", "q4.gguf", "--target-bpw", 6, *calibrated],
+        ["split", model, "--split-max-tensors", 8, "-o", "part.gguf"],
+        ["imatrix", model, "-f", "text.txt", *short],
+        ["inspect", model, "--tensors", "--metadata"],
+        ["inspect", "--get", "general.name", model],
+        ["check", faulty],
+        ["repair", faulty, "-o", "repaired.gguf"],
+        ["edit", model, "--set", "general.name=New", "--dry-run"],
+        ["diff", model, faulty],
+        ["verify", "q4.gguf", "--baseline", model, *short],
+        ["release", source, "out", "--outtype", "q5_1", *calibrated, *short],
+        ["chat", source, "-p", "Hello"],
+        ["list"],
+    ]
+    printed = {}
+    for verb, *arguments in runs:
+        result = CliRunner().invoke(build_app([verb]), [verb, *map(str, arguments), "--json"])
+        assert json.loads(result.stdout)["schema_version"] == 1, result.stderr
+        printed[verb] = printed.get(verb, set()) | keys_in(json.loads(result.stdout))
+    printed["manifest"] = keys_in(json.loads(Path("out/manifest.json").read_text()))
+
+    table = rows(section("pipelines", "JSON"))[1:]
+    documented = {re.findall(r"\w+", first)[0]: words_in_code(rest) for first, rest in table}
+    convert = section("convert", "JSON")
+    documented["convert"] = words_in_code(convert) | set(re.findall(r'"(\w+)":', convert))
+    documented["manifest"] = words_in_code(str(rows(section("release", "The manifest"))))
+    documented["chat"] = {"message", "finish_reason", "usage"}
+    values = {"copied", "ggml", "quantize", "ok", "outdated", "damaged"}
+    missing = {verb: names - printed[verb] - values for verb, names in documented.items()}
+    assert not any(missing.values()), missing
