@@ -1,7 +1,14 @@
 """Messages in, events out, on any GGUF."""
 
 from ..engine import ContextFullError
-from ..markup.reply import CallAbandoned, CallArguments, CallStart, Content, Reasoning, ToolCall
+from ..markup.reply.events import (
+    CallAbandoned,
+    CallArguments,
+    CallStart,
+    Content,
+    Reasoning,
+    ToolCall,
+)
 from ..options.hardware import Hardware
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..markup.formats.syntax import Format
-from ..markup.grammar import Constraint
 from ..markup.grammar.limits import require_within_limits
+from ..markup.grammar.reply import Constraint
 from ..markup.messages.tools import Tool
 from ..report import OptionError, UnsupportedError, excerpt, some_of
 from .request import Request
@@ -63,9 +63,8 @@ def _allowed(choice: Choice, tools: Sequence[Tool]) -> tuple[Choice, Sequence[To
         return choice, tools
     match choice.get("allowed_tools"):
         case {"mode": "auto" | "required" as mode, "tools": list(listed)}:
-            return mode, list(
-                {tool.name: tool for tool in (_named(t, tools) for t in listed)}.values()
-            )
+            named = {tool.name: tool for tool in (_named(each, tools) for each in listed)}
+            return mode, list(named.values())
     raise OptionError(
         "allowed_tools needs the mode auto or required and a list of tools, "
         f"and is {excerpt(choice.get('allowed_tools'))}."

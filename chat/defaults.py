@@ -23,6 +23,7 @@ _SAMPLING_KEYS = {
 
 
 def model_sampling(header: Header, reporter: Reporter) -> Sampling:
+    """Read the sampling settings that a GGUF recommends. A bad one gets a warning."""
     sampling = Sampling()
     for name, (key, kind) in _SAMPLING_KEYS.items():
         try:
@@ -35,7 +36,7 @@ def model_sampling(header: Header, reporter: Reporter) -> Sampling:
 def stop_ids(
     header: Header, vocab: Vocab, template: Template | None, model: Model, reporter: Reporter
 ) -> set[int]:
-    """The ids that end a reply, with a notice if the file leaves some of them out."""
+    """Return the ids that end a reply, with a notice if the file leaves some of them out."""
     known, missing = chat_stops(header, vocab, template, model.ends_generation)
     if missing:
         reporter.notice(
@@ -48,6 +49,7 @@ def stop_ids(
 def reply_format(
     vocab: Vocab, template: Template | None, stop_ids: set[int], reporter: Reporter
 ) -> Format:
+    """Choose the reply format, with a warning if it does not cover the template's markup."""
     format, parses_back = choose_format(template, vocab.added, [vocab.tokens[t] for t in stop_ids])
     if not parses_back:
         reporter.warning(

@@ -9,7 +9,10 @@ from ..markup.messages.reading import ChatItem
 def message_at(
     prompt: str, place: int, messages: Sequence[ChatItem], frames: Collection[str]
 ) -> str:
-    """`frames` are the spellings of the tokens that open and close turns."""
+    """Name the message that holds the character at `place`.
+
+    `frames` are the spellings of the tokens that open and close turns.
+    """
     any_frame = re.compile("|".join(map(re.escape, frames)) or "(?!)")
     found, found_start = None, len(prompt)
     for index, text in _texts_from_the_end(prompt, messages):

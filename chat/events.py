@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..markup.messages.reading import call_of
-from ..markup.reply import Delta, ToolCall
+from ..markup.reply.events import Delta, ToolCall
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,6 +65,7 @@ class ReplyMemory:
         return found, conversation
 
     def remember(self, conversation: HistoryKey, reply: ChatItem, written: SampledReply) -> None:
+        """Store a reply's ids under the conversation that it answers."""
         entry, conversation = _Remembered(written, _thought(reply)), _extended(conversation, reply)
         if self._store:
             record = [list(written.ids), written.has_thought, entry.thought.hex()]
@@ -133,7 +134,7 @@ def _thought(message: ChatItem) -> bytes:
 
 
 def _digest(before: bytes, *texts: str) -> bytes:
-    """Only the last text may hold a line break."""
+    """Extend a chain of hashes, which keys stored replies. Only the last text may break a line."""
     return hashlib.sha256(before + "\n".join(texts).encode(errors="surrogatepass")).digest()
 
 

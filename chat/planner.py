@@ -12,13 +12,13 @@ from ..engine.tokenizer import Tokenizer
 from ..engine.tokens import Tokens, token_array
 from ..markup.formats.known import PLAIN
 from ..markup.formats.syntax import Format
-from ..markup.grammar import Constraint
 from ..markup.grammar.builder import build_grammar
+from ..markup.grammar.reply import Constraint
 from ..markup.history.prompt import Renderer
 from ..markup.messages.pictures import See
 from ..markup.messages.reading import Message
 from ..markup.messages.tools import read_tools
-from ..markup.reply import ReplyParser
+from ..markup.reply.parser import ReplyParser
 from ..markup.templates.template import Template, TemplateError
 from ..native.model import Model
 from ..options.sampling import RANDOM_SEED, Sampling, with_defaults

@@ -30,6 +30,7 @@ class ChosenProjector(NamedTuple):
 def choose_projector(
     model: ModelFile, options: ChatOptions, reporter: Reporter
 ) -> ChosenProjector | None:
+    """Return the projector that is named, or else the first one found that fits the model."""
     if options.mmproj:
         named = open_whole_model(fetch_gguf(options.mmproj, reporter))
         return ChosenProjector(_usable(model, named), is_required=True)
@@ -48,7 +49,10 @@ def load_vision(
     stack: ExitStack,
     reporter: Reporter,
 ) -> Vision | None:
-    """`stack` is given whatever must be closed."""
+    """Load the projector, or return None if an optional one fails.
+
+    `stack` is given whatever must be closed.
+    """
     try:
         projector = Projector(
             chosen.file.path, context.model, context.threads, options.image_max_tokens

@@ -8,10 +8,9 @@ from ..engine import require_room
 from ..engine.tokenizer import Tokenizer
 from ..engine.tokens import Tokens, shared_length, token_array
 from ..engine.vision import PlacedTile, place_tiles
-from ..markup.history.mending import mended
-from ..markup.history.prefill import with_open_reply
 from ..markup.history.prompt import Renderer
 from ..markup.history.splice import SampledReply
+from ..markup.history.steps import prepare
 from ..markup.messages.pictures import Picture, See
 from ..markup.messages.reading import ChatItem, Message, Prefill, read_messages
 from ..report import GlmtoolError, InputError, UnsupportedError
@@ -62,12 +61,12 @@ class Prompter:
         request: Request,
         room: int | None = None,
     ) -> Prompt:
-        """`room` is the most tokens allowed. By default it is the context's size."""
+        """Build a conversation's prompt, of fewer tokens than `room` or than the context holds."""
         room, renderer = room or self._context_size, self._renderer
         see = self._see and cache(self._see)
-        messages = read_messages(mended(self.abandoned.removed_from(history), see), see)
-        if request.system is not None and all(m["role"] != "system" for m in messages):
-            messages.insert(0, {"role": "system", "content": request.system})
+        history = self.abandoned.removed_from(history)
+        continued = renderer.format if renderer and request.continues else None
+        messages, prefill = prepare(history, see, request.system, continued)
         if renderer is None:
             if tools or any("tool_calls" in message for message in messages):
                 raise UnsupportedError(
@@ -75,9 +74,7 @@ class Prompter:
                     "Give it one with --chat-template-file.",
                 )
             return self.from_text("\n\n".join(message["content"] for message in messages), room)
-        prefill, tools = None, self._tool_order.settled(tools)
-        if request.continues:
-            messages, prefill = with_open_reply(messages, renderer.format)
+        tools = self._tool_order.settled(tools)
         if effort := request.thinking.effort:
             thinking = replace(request.thinking, effort=renderer.efforts.nearest(effort))
             request = replace(request, thinking=thinking)
@@ -98,6 +95,7 @@ class Prompter:
         return Prompt(ids, messages, None if prefill else conversation, prefill, tiles)
 
     def from_text(self, text: str, room: int | None = None) -> Prompt:
+        """Build the prompt of a text to continue, with no template."""
         room = room or self._context_size
         prefix = token_array(self._tokenizer.text_prefix)
         ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text), room)
@@ -106,11 +104,13 @@ class Prompter:
         return Prompt(prefix + ids, prefix_length=len(prefix))
 
     def from_ids(self, ids: Sequence[int]) -> Prompt:
+        """Check a client's token ids, and use them as they are."""
         require_room(len(ids), self._context_size)
         self._tokenizer.require_known(ids)
         return Prompt(token_array(ids))
 
     def remember(self, prompt: Prompt, sampled: Tokens, reply: Reply) -> None:
+        """Keep a reply's sampled ids for the prompts that will carry it back."""
         if self._renderer is None or prompt.conversation is None:
             return
         if (opening := self._renderer.splicer.opening(prompt.ids)) is not None:
@@ -130,6 +130,7 @@ class Prompter:
         return shared_length(prompt.ids, other.ids)
 
     def describe_place(self, prompt: Prompt, position: int) -> str:
+        """Name the message in which a token of the prompt lies, for the log."""
         if self._renderer is None or not prompt.messages:
             return "the prompt"
         before, after = map(self._tokenizer.spell, (prompt.ids[:position], prompt.ids[position:]))

@@ -12,7 +12,7 @@ from ..engine.stored import StateStore, state_identity
 from ..library.resolve import fetch_gguf
 from ..markup.formats.known import named_format
 from ..model.adapter import require_adapter_of
-from ..model.model_file import open_whole_model
+from ..model.model_file import ModelFile, open_whole_model
 from ..native import trial
 from ..native.model import Model
 from ..options.running import ChatOptions, DeviceOptions
@@ -38,15 +38,15 @@ class Runtime:
         parallel: int = 1,
         spare_slots: int = 0,
     ) -> None:
+        def opened(name: str | Path) -> ModelFile:
+            return open_whole_model(fetch_gguf(name, reporter))
+
         trial.worker.start()  # it starts up, and then does the dry run, while the file is read
         file = open_whole_model(fetch_gguf(path, reporter, mmproj=options.finds_projector))
-        small = options.draft_model and open_whole_model(fetch_gguf(options.draft_model, reporter))
+        small = opened(options.draft_model) if options.draft_model else None
         disk = options.cache_dir and DiskCache(options.cache_dir, options.cache_bytes, reporter)
         projector = choose_projector(file, options, reporter)
-        adapters = [
-            (open_whole_model(fetch_gguf(name, reporter)), scale)
-            for name, scale in options.adapters
-        ]
+        adapters = [(opened(name), scale) for name, scale in options.adapters]
         for adapter, _ in adapters:
             require_adapter_of(file, adapter)
         loader = Loader(
@@ -56,7 +56,7 @@ class Runtime:
             context=options.context,
             parallel=parallel,
             spare_slots=spare_slots,
-            drafts=plan_drafts(file, small or None, options),
+            drafts=plan_drafts(file, small, options),
             reserved=(projector.memory if projector else 0)
             + sum(adapter.header.file_size for adapter, _ in adapters),
         )
@@ -68,9 +68,7 @@ class Runtime:
         template = template and replace(template, origin=origin)
         format = named_format(options.format)
         sampling = defaults.model_sampling(header, reporter)
-        files = filter(
-            None, [file, small or None, projector and projector.file, *(a for a, _ in adapters)]
-        )
+        files = filter(None, [file, small, projector and projector.file, *(a for a, _ in adapters)])
         self._guard = guard = FileGuard([shard for each in files for shard in each.local_files])
 
         with ExitStack() as stack, guard.reading():

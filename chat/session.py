@@ -6,6 +6,7 @@ from typing import Any, Self, Unpack
 
 from ..engine.scores import Score
 from ..markup.messages.reading import Message
+from ..options.declare import call_with
 from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import GlmtoolError, Reporter
@@ -54,26 +55,8 @@ class Chat:
         parse_special: bool = False,
         reporter: Reporter | None = None,
     ) -> None:
-        devices = DeviceOptions(
-            threads=threads, gpu_layers=gpu_layers, hardware=hardware or Hardware()
-        )
-        options = ChatOptions(
-            context=context,
-            lookup=lookup,
-            spec_type=spec_type,
-            draft_model=draft_model,
-            draft_max=draft_max,
-            mmproj=mmproj,
-            vision=vision,
-            image_max_tokens=image_max_tokens,
-            lora=[lora] if isinstance(lora, str | Path) else lora,
-            lora_scaled=lora_scaled,
-            cache_dir=Path(cache_dir).expanduser() if cache_dir else None,
-            cache_size=cache_size,
-            template=template,
-            format=format,
-            parse_special=parse_special,
-        )
+        keywords = {**locals(), "cache_dir": cache_dir or None}
+        devices, options = call_with(DeviceOptions, keywords), call_with(ChatOptions, keywords)
         self._reporter = reporter or Reporter()
         self._runtime = Runtime(path, options, devices, self._reporter)
         self._is_closed = False

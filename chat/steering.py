@@ -10,9 +10,9 @@ from ..engine.budget import Budget, Limit
 from ..engine.grammar import Grammar
 from ..engine.tokenizer import Tokenizer
 from ..markup.formats.syntax import Format, split_at
-from ..markup.grammar import Constraint
+from ..markup.grammar.reply import Constraint
 from ..markup.messages.reading import Prefill
-from ..markup.reply import ReplyParser
+from ..markup.reply.parser import ReplyParser
 from ..report import OptionError
 from .request import Request
 
@@ -20,6 +20,7 @@ from .request import Request
 def thought_limit(
     request: Request, format: Format, tokenizer: Tokenizer, constraint: Constraint | None
 ) -> Limit | None:
+    """Turn a request's thinking budget into tokens, or return None if no limit applies."""
     if (tokens := request.thinking_budget) is None:
         return None
     if channels := format.channels:
@@ -74,6 +75,7 @@ class Steering:
         self._was_sampled_in_thought = False
 
     def choose(self) -> NextTokens:
+        """Return the token that must come next, or a mask of those that may, or None."""
         parser, budget = self._parser, self.budget
         forced = budget.next_forced()
         must_close = forced is None and parser.thinking and budget.is_spent
@@ -120,6 +122,7 @@ class Steering:
 
 
 def encode_markup(pieces: Sequence[str], format: Format, tokenizer: Tokenizer) -> list[int]:
+    """Encode markup, with its markers as tokens where the vocabulary has them."""
     added = tokenizer.vocab.added
     tokens, ids = [marker for marker in format.markers if marker in added], []
     parts = (part for piece in pieces for part in split_at(piece, tokens))

@@ -18,6 +18,7 @@ class ToolOrder:
         self._orders: LRUCache[bytes, list[str]] = LRUCache(_MAX_REMEMBERED)
 
     def settled(self, tools: list[ChatItem]) -> list[ChatItem]:
+        """Return the tools in the order in which this set of them first came."""
         by_name = {tool["function"]["name"]: tool for tool in tools}
         key, store = (
             json.dumps(sorted(by_name)).encode(),

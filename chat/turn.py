@@ -6,15 +6,8 @@ from typing import Literal
 from ..engine import Ending, Generation, NextTokens
 from ..engine.scores import Score
 from ..engine.tokenizer import Tokenizer
-from ..markup.reply import (
-    CallAbandoned,
-    CallStart,
-    Content,
-    Delta,
-    Reasoning,
-    ReplyParser,
-    ToolCall,
-)
+from ..markup.reply.events import CallAbandoned, CallStart, Content, Delta, Reasoning, ToolCall
+from ..markup.reply.parser import ReplyParser
 from ..report import GlmtoolError
 from .events import Event, Reply, Usage
 from .prompt import Prompt, Prompter
@@ -47,9 +40,11 @@ class Turn:
         """None if the reply is free. It can take seconds, so call it before the engine starts."""
 
     def choose(self) -> NextTokens:
+        """Say which tokens may come next. The engine calls this before it samples."""
         return self._steering.choose()
 
     def accept(self, token: int) -> bool:
+        """Parse a sampled token. Return False if a stop string has ended the reply."""
         self._deltas += self.generation.scores[-1:]
         self._add(self._parser.feed(token, self._tokenizer.piece(token)))
         self._steering.accept(token)

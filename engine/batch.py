@@ -37,6 +37,7 @@ class Batcher:
         self._is_reading = self._was_image = False
 
     def shares(self, running: Running, *, may_draft: bool) -> dict[Generation, Share]:
+        """Divide the next batch among the running replies."""
         self._is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in running.items())
         if self._is_reading:
             return self._for_an_image(running) or self._with_prompts(running)
@@ -101,6 +102,7 @@ class Batcher:
 
 
 def entries_of(shares: Mapping[Generation, Share], running: Running) -> list[BatchToken]:
+    """List the tokens of a batch, each with its slot and position."""
     entries = []
     for generation, (count, draft, _) in shares.items():
         slot, sequence = running[generation], generation.sequence

@@ -46,6 +46,7 @@ class Budget:
         self.has_closed = True
 
     def next_forced(self) -> int | None:
+        """Take the next of the queued tokens that close the thought, if there is one."""
         if not self._forced:
             return None
         token, counts = self._forced.popleft()

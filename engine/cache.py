@@ -44,6 +44,7 @@ class Cache:
         self._inflation = 0
 
     def matches(self, prompt: Tokens) -> list[Match]:
+        """Measure how much of a prompt each slot holds."""
         found = []
         for slot in self._slots:
             shared = shared_length(slot.tokens, prompt)
@@ -89,10 +90,12 @@ class Cache:
         return True
 
     def release(self, slot: Slot) -> None:
+        """Make a slot idle, and schedule its copy to the disk."""
         slot.is_busy, slot.inflation = False, self._inflation
         self.saver.schedule(slot)
 
     def save_all(self) -> None:
+        """Finish every copy to the disk that is pending."""
         for slot in self._slots:
             self.saver.finish(slot)
 
@@ -120,6 +123,7 @@ class Cache:
         self._drafter.wipe()
 
     def save_snapshot(self, slot: Slot, *, is_landmark: bool) -> None:
+        """Snapshot a slot as it is, and drop other snapshots to stay within the limits."""
         points = slot.snapshots
         points.append(StateSnapshot(len(slot.tokens), self._memory.snapshot(slot.id), is_landmark))
         if len(points) > MAX_SNAPSHOTS:
@@ -149,9 +153,8 @@ class Cache:
 
     def _worth(self, slot: Slot) -> int:
         others = (other for other in self._slots if other is not slot and not other.is_superseded)
-        own = len(slot.tokens) - max(
-            (shared_length(slot.tokens, o.tokens) for o in others), default=0
-        )
+        shared = max((shared_length(slot.tokens, other.tokens) for other in others), default=0)
+        own = len(slot.tokens) - shared
         return slot.inflation + own if own and not slot.is_superseded else 0
 
     def _reachable(self, slot: Slot, length: int) -> int:
@@ -187,9 +190,7 @@ class Cache:
         if length < len(slot.tokens):
             self.saver.finish(slot)
         slot.snapshots = [c for c in slot.snapshots if c.length <= length]
-        if not (
-            memory.can_trim(slot.id, end := slot.position(length)) and memory.trim(slot.id, end)
-        ):
+        if not memory.rewind(slot.id, slot.position(length)):
             self.saver.cancel(slot)
             last = slot.snapshots[-1] if slot.snapshots else None
             if (

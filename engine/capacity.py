@@ -16,10 +16,11 @@ class Capacity(NamedTuple):
 
 
 def capacity(gpu_layers: int | None = None) -> Capacity:
+    """Measure the free memory of the discrete GPUs, and of the machine."""
     gpus = [] if gpu_layers == 0 else devices.gpus()
     return Capacity(sum(gpu.free_memory for gpu in gpus if not gpu.is_integrated), spare_memory())
 
 
 def memory_needed(weights: int) -> int:
-    """An estimate of what weights of this size take with a useful context."""
+    """Estimate what weights of this size take with a useful context."""
     return weights + max(weights // 5, _LEAST_WORKING_MEMORY)

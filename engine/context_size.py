@@ -13,13 +13,13 @@ _MOST_MEASURED = 1 << 20  # even a dry run keeps a record of each cell
 
 
 def default_contexts(trained: int) -> list[int]:
-    """The sizes to choose among, smallest first."""
+    """Return the sizes to choose among, smallest first."""
     most = min(trained, MOST_CONTEXT)
     return [*range(LEAST_CONTEXT, most, _STEP), most]
 
 
 def worth_measuring(contexts: Sequence[int]) -> list[int]:
-    """A few of the sizes, for the dry run. Those between them are interpolated."""
+    """Pick a few of the sizes for the dry run. Those between them are interpolated."""
     powers_of_two = (size for size in contexts[:-1] if size.bit_count() == 1)
     return [*powers_of_two, min(contexts[-1], _MOST_MEASURED)]
 
@@ -27,7 +27,7 @@ def worth_measuring(contexts: Sequence[int]) -> list[int]:
 def roomy_context(
     model: Footprint, contexts: Sequence[int], free: float, layers: slice = slice(None)
 ) -> int:
-    """The largest size at which these layers take at most half of `free`, or the smallest size."""
+    """Return the largest size at which these layers take half of `free`, or else the smallest."""
     budget = max(free, 0) / 2
     fitting = bisect_left(contexts, True, key=lambda n: model.working_memory(n, layers) > budget)
     return contexts[max(fitting - 1, 0)]

@@ -66,6 +66,7 @@ class Engine:
         return len(self._running), len(self._waiting)
 
     def start(self, generation: Generation) -> None:
+        """Queue a reply. A later `step` gives it a slot."""
         require_room(len(generation.sequence), self._context.size)
         self._waiting.append(generation)
 
@@ -175,9 +176,8 @@ class Engine:
             wanted.clear()
             return
         saved = slot.snapshots[-1].length if slot.snapshots else 0
-        if (
-            saved < max(wanted, default=0) <= cached < length
-        ):  # a short message: this is near enough
+        # After a short message, the end of the cached part is near enough.
+        if saved < max(wanted, default=0) <= cached < length:
             self._save_snapshot(generation, slot)
         if parted_at >= cached + _WORTH_WAITING_FOR:
             wanted.add(parted_at)  # other prompts may diverge here too

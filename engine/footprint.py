@@ -24,15 +24,15 @@ class Footprint:
     """The largest weight of a layer. To read a prompt, a GPU copies the CPU's, one at a time."""
 
     def caches(self, context: int) -> np.ndarray:
-        """Each layer's cache and recurrent state."""
+        """Return each layer's cache and recurrent state."""
         return self._at(context, self.dry_run.caches)
 
     def compute(self, context: int) -> float:
-        """What each device needs to compute a batch."""
+        """Return what each device needs to compute a batch."""
         return float(self._at(context, self.dry_run.compute))
 
     def working_memory(self, context: int, layers: slice = slice(None)) -> float:
-        """What a device that holds these layers needs besides their weights."""
+        """Return what a device that holds these layers needs besides their weights."""
         caches = self.caches(context)[layers]
         return caches.sum() + self.compute(context) if caches.size else 0
 
@@ -45,7 +45,10 @@ class Footprint:
 
 
 def footprint(model: ModelFile, dry_run: DryRun) -> Footprint:
-    """The dry run has totals for the weights, so each layer's share comes from the header."""
+    """Divide a dry run's memory among the layers.
+
+    The dry run has totals for the weights, so each layer's share comes from the header.
+    """
     dense, experts = np.zeros((2, len(dry_run.caches[0])))
     unused, borrowed = set(dry_run.unused_tensors), 0
     is_tied = "output.weight" not in model.tensors  # then a GPU gets a copy of the embeddings

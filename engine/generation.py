@@ -119,13 +119,17 @@ class Generation:
                 self._first_sampled = self._last_sampled = time.perf_counter()
 
     def score_prompt(self, position: int, logits: np.ndarray) -> None:
-        """`logits` follow the token at `position`. A reply that was paused reads some twice."""
+        """Record the score of the prompt's next token.
+
+        `logits` follow the token at `position`. A reply that was paused reads some twice.
+        """
         assert self.prompt_scores is not None
         if position == len(self.prompt_scores) and self.is_scoring_prompt:
             token = self.sequence[position + 1]
             self.prompt_scores.append(score(log_softmax(logits), token, self.alternatives or 0))
 
     def sample(self, index: int) -> int:
+        """Choose the next token from one entry of the last batch, as the guide allows."""
         assert self.sampler
         choice = self.guide.choose() if self.guide else None
         logprobs = None if self.alternatives is None else log_softmax(self.sampler.logits(index))

@@ -1,7 +1,6 @@
 """Constrain a reply to a grammar, with llguidance."""
 
 from collections.abc import Collection, Sequence
-from types import SimpleNamespace
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
@@ -25,6 +24,7 @@ class Grammar:
         self._matcher, self._stop_ids, self._size = matcher, np.array(stop_ids), size
 
     def allowed(self) -> np.ndarray:
+        """Return a mask of the tokens that may come next."""
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         mask = np.unpackbits(bits, count=self._size, bitorder="little").view(bool)
         self._check()
@@ -56,13 +56,13 @@ class GrammarCompiler:
         tokens = list(pieces)
         for token in special:
             tokens[token] = _NOT_TEXT + tokens[token]
-        self._tokenizer = LLTokenizer(
-            TokenizerWrapper(_Vocabulary(tokens, special, self._stop_ids[0])),
-            eos_token=self._stop_ids,
-        )
+        wrapper = TokenizerWrapper(_Vocabulary(tokens, special, self._stop_ids[0]))
+        self._tokenizer = LLTokenizer(wrapper, eos_token=self._stop_ids)
 
     def start(self, grammar: str, written: Sequence[int] = ()) -> Grammar:
-        """`grammar` comes from `build_grammar`, and `written` is how the reply has begun.
+        """Compile a grammar for one reply.
+
+        `grammar` comes from `build_grammar`, and `written` is how the reply has begun.
 
         Several threads may call this at once.
         """
@@ -78,13 +78,12 @@ class GrammarCompiler:
         return started
 
 
-class _Vocabulary(SimpleNamespace):
+class _Vocabulary:
     """A vocabulary in the shape that llguidance's TokenizerWrapper expects."""
 
     def __init__(self, tokens: list[bytes], special: list[int], eos: int) -> None:
-        super().__init__(
-            tokens=tokens, special_token_ids=special, eos_token_id=eos, bos_token_id=None
-        )
+        self.tokens, self.special_token_ids = tokens, special
+        self.eos_token_id, self.bos_token_id = eos, None
         self._bytes = {piece[0]: token for token, piece in enumerate(tokens) if len(piece) == 1}
 
     def __call__(self, text: bytes) -> list[int]:

@@ -68,11 +68,11 @@ class Loader:
             if not any(re.search(pattern, name) for name in file.tensors):
                 reporter.warning(f"-ot {excerpt(pattern)} matches no tensor of this model.")
         differs = hardware.cache_type_k.lower() != hardware.cache_type_v.lower()
-        if differs and self._number(Keys.Attention.KEY_LENGTH_MLA):
+        if differs and file.integer(Keys.Attention.KEY_LENGTH_MLA):
             raise OptionError(
                 "This model caches keys and values in one tensor.", "Give -ctk and -ctv alike."
             )
-        trained = max(self._number(Keys.LLM.CONTEXT_LENGTH), 0) or MOST_CONTEXT
+        trained = max(file.integer(Keys.LLM.CONTEXT_LENGTH) or 0, 0) or MOST_CONTEXT
         self._is_context_ours = context is None
         self._contexts = default_contexts(trained) if context is None else [context or trained]
         self._placed_context: int | None = None
@@ -102,6 +102,7 @@ class Loader:
         return plain
 
     def model(self) -> Model:
+        """Place the weights on the devices, and load them."""
         options = self._placed() if self._gpus else _on_the_cpu(self._options, self._reporter)
         hardware = replace(options.hardware, repack=self._repacks(options))
         path, layers = self._file.path, options.gpu_layers
@@ -112,6 +113,7 @@ class Loader:
             )
 
     def context(self, model: Model, *, is_storable: bool = False) -> Context:
+        """Make the model's context. A default size is halved until it fits."""
         size = self._placed_context or self._fitting_context(model)
         threads = self._options.threads or decode_threads()
         while True:
@@ -131,6 +133,7 @@ class Loader:
                 size = max(size // 2, LEAST_CONTEXT)  # a GPU's buffers differ from the dry run's
 
     def whereabouts(self, model: Model) -> str:
+        """Say in words which devices hold the model's layers."""
         names = {gpu.name: f"{gpu.name} ({gpu.description})" for gpu in self._gpus}
         names["CPU"] = "the CPU"
         counts = model.layers_by_device
@@ -163,10 +166,6 @@ class Loader:
             return False
         placed = partial(place, contexts=contexts, gpus=self._gpus, main_memory=memory)
         return not self._gpus or placed(larger).is_as_good_as(placed(smaller))
-
-    def _number(self, key: str) -> int:
-        header = self._file.header
-        return header.get(key.format(arch=header.get(Keys.General.ARCHITECTURE, str)), int) or 0
 
     def _placed(self) -> DeviceOptions:
         options, hardware = self._options, self._options.hardware

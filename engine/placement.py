@@ -32,7 +32,10 @@ class Placement(NamedTuple):
     """False if it is what llama.cpp does by default."""
 
     def is_as_good_as(self, other: "Placement") -> bool:
-        """A few more experts on the CPU cost little, unless they are the first."""
+        """True if this plan is not much worse than the other.
+
+        A few more experts on the CPU cost little, unless they are the first.
+        """
         keeps_layers = sum(self.layers) >= sum(other.layers)
         keeps_experts = bool(other.n_cpu_moe) or not self.n_cpu_moe
         return self.context >= other.context and keeps_layers and keeps_experts
@@ -61,7 +64,10 @@ class _Rung(NamedTuple):
 def place(
     model: Footprint, contexts: Sequence[int], gpus: Sequence[Gpu], main_memory: int
 ) -> Placement:
-    """The best plan for the free memory. `contexts` are the sizes to choose among, ascending."""
+    """Choose the best plan for the free memory.
+
+    `contexts` are the sizes to choose among, ascending.
+    """
     free = [min(g.free_memory, main_memory) if g.is_integrated else g.free_memory for g in gpus]
     for rung in _ladder(model, contexts):
         sizes = rung.weights(model) + model.caches(rung.context)[rung.first_layer :]

@@ -10,7 +10,10 @@ class ContextFullError(GlmtoolError):
 
 
 def require_room(prompt_tokens: int, context_size: int, *, at_least: bool = False) -> None:
-    """With `at_least`, only the prompt's beginning has been counted."""
+    """Refuse a prompt that is empty, or fills the context.
+
+    With `at_least`, only the prompt's beginning has been counted.
+    """
     if not prompt_tokens:
         raise OptionError("The prompt is empty, so there is nothing to continue.")
     if prompt_tokens >= context_size:

@@ -14,11 +14,13 @@ class Score(NamedTuple):
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Turn logits into log-probabilities."""
     shifted = logits - logits.max()
     return shifted - np.log(np.exp(shifted).sum())
 
 
 def score(logprobs: np.ndarray, token: int, alternatives: int) -> Score:
+    """Return a token's score, with this many of the likeliest tokens."""
     count = min(alternatives, logprobs.size)
     ids = np.argpartition(logprobs, -count)[-count:].tolist() if count else []
     pairs = sorted(((id, _finite(logprobs[id])) for id in ids), key=lambda pair: -pair[1])

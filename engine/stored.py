@@ -51,13 +51,12 @@ def _rope_choice(file: ModelFile, size: int) -> list[bool]:
 
 
 def file_identity(file: ModelFile) -> str:
+    """Digest a model's headers, and a sample of each tensor."""
     # The files' sizes and times are not enough: some systems give every file the same time.
     headers = (shard.file.read(0, shard.header.data_start) for shard in file.shards)
     samples = (
-        tensor.shard.file.read(
-            tensor.start + tensor.size // 2, min(tensor.size // 2, _SAMPLE_BYTES)
-        )
-        for tensor in file.tensors.values()
+        t.shard.file.read(t.start + t.size // 2, min(t.size // 2, _SAMPLE_BYTES))
+        for t in file.tensors.values()
     )
     return digest(file.fingerprint.encode(), *headers, *samples)
 
@@ -92,15 +91,13 @@ class StateStore:
 
     def saving(self, slot: Slot) -> Iterator[None]:
         """Store the blocks that are not there yet, and pause after each."""
-        length, group, uses, now = (
-            before_image(slot.tokens, len(slot.tokens)),
-            self._root,
-            {},
-            time.time_ns(),
-        )
-        if self.is_whole and not (length == len(slot.tokens) and self._is_settled(slot)):
+        length = before_image(slot.tokens, len(slot.tokens))
+        # An interrupted step may have left more in the slot than can be taken back.
+        if self.is_whole and not (
+            length == len(slot.tokens) and self._memory.rewind(slot.id, slot.position(length))
+        ):
             return
-        end = 0
+        end, group, uses, now = 0, self._root, {}, time.time_ns()
         while (start := end) < length:
             end = min(self._block_end(slot.tokens, start), length)
             tokens = slot.tokens[start:end]
@@ -135,6 +132,7 @@ class StateStore:
         return sum(self.disk.size_of(block.name) for block in blocks) / self._bytes_per_second
 
     def read(self, block: Block) -> list[bytes] | None:
+        """Read a block's parts, and learn the disk's speed. None if it is gone or damaged."""
         started = time.perf_counter()
         parts = self.disk.read(block.name)
         if (size := sum(map(len, parts or ()))) > _TIMED_BYTES:
@@ -149,9 +147,8 @@ class StateStore:
         span = range(len(slot.tokens), len(tokens) if self.is_whole else block.usable.stop)
         added = tokens[span.start - start : span.stop - start]
         first = slot.position(span.start)
-        if not self._memory.load(
-            slot.id, state, range(first, first + position_at(added, len(added)))
-        ):
+        positions = range(first, first + position_at(added, len(added)))
+        if not self._memory.load(slot.id, state, positions):
             self.disk.remove(block.name)
             return False
         self._drafter.load(slot.id, draft, span)
@@ -159,11 +156,6 @@ class StateStore:
         pairs = zip(snapshots, states, strict=True)
         slot.snapshots = [StateSnapshot(length, each, is_mark) for (length, is_mark), each in pairs]
         return True
-
-    def _is_settled(self, slot: Slot) -> bool:
-        """False if an interrupted step has left more in the slot than can be taken back."""
-        end = slot.position(len(slot.tokens))
-        return self._memory.can_trim(slot.id, end) and self._memory.trim(slot.id, end)
 
     def _block_end(self, tokens: Tokens, start: int) -> int:
         return len(tokens) if self.is_whole else past_image(tokens, start + BLOCK_TOKENS)

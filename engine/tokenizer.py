@@ -14,7 +14,7 @@ from ..markup.templates.guard import Guard, Segment
 from ..native.model import Model
 from ..report import OptionError
 from ..vocab import Vocab
-from . import require_room
+from .room import require_room
 from .tokens import Tokens, token_array
 
 MAX_REMEMBERED_BYTES = 32 << 20
@@ -45,7 +45,10 @@ class Tokenizer:
         )
 
     def encode(self, text: str, *, continuing: bool = False) -> list[int]:
-        """With `continuing`, SentencePiece does not add its usual space before the text."""
+        """Encode plain text.
+
+        With `continuing`, SentencePiece does not add its usual space before the text.
+        """
         if self.vocab.nfc:
             text = unicodedata.normalize("NFC", text)
         ids, start = [], 0
@@ -78,10 +81,12 @@ class Tokenizer:
         return guard.segments(guard.protect(text))
 
     def require_known(self, ids: Collection[int]) -> None:
+        """Refuse an id that is not in the vocabulary."""
         if ids and not 0 <= min(ids) <= max(ids) < self.size:
             raise OptionError(f"A token's id must be between 0 and {self.size - 1:,}.")
 
     def spell(self, ids: Iterable[int]) -> str:
+        """Decode ids into text, with the spellings of control tokens."""
         return b"".join(map(self.piece, ids)).decode(errors="replace")
 
     @property

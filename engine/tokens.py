@@ -15,10 +15,12 @@ Tokens: TypeAlias = "array[int]"
 
 
 def token_array(tokens: Iterable[int] = ()) -> Tokens:
+    """Return ids as a compact array."""
     return array("i", tokens)
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:
+    """Count the tokens that two sequences both begin with."""
     if not (size := min(len(first), len(second))):
         return 0
     differs = np.frombuffer(first, np.intc, size) != np.frombuffer(second, np.intc, size)
@@ -27,6 +29,7 @@ def shared_length(first: Tokens, second: Tokens) -> int:
 
 
 def image_ids(seed: bytes, rows: int, positions: int) -> list[int]:
+    """Draw a negative id for each row of an image. The first `positions` of them are odd."""
     words = np.frombuffer(hashlib.shake_256(seed).digest(4 * rows), "<i4")
     return ((words | np.int32(-(2**31))) & ~1 | (np.arange(rows) < positions)).tolist()
 

@@ -25,7 +25,7 @@ class PlacedTile(NamedTuple):
 
 
 def place_tiles(ids: Tokens, pictures: Sequence[Picture]) -> list[PlacedTile]:
-    """`pictures` are those of the prompt, in its order."""
+    """Find each tile's rows in a prompt. `pictures` are those of the prompt, in its order."""
     rows, done, placed = np.flatnonzero(np.frombuffer(ids, np.intc) < 0) if pictures else [], 0, []
     for picture in pictures:
         for number, (count, positions) in enumerate(picture.tiles):
@@ -46,7 +46,10 @@ class Vision:
         self._encoded: dict[tuple[bytes, int, int], Encoded] = {}
 
     def see(self, url: str) -> Picture:
-        """A history brings its images back every turn, so each is decoded only the first time."""
+        """Lay out the image at a URL as ids.
+
+        A history brings its images back every turn, so each is decoded only the first time.
+        """
         data = image_bytes(url)
         digest = hashlib.sha256(self._identity + data).digest()
         if (layout := self._layouts.get(digest)) is None:
@@ -59,7 +62,7 @@ class Vision:
         return Picture(data, digest, ids, tuple(part for part in layout if isinstance(part, Tile)))
 
     def encoded(self, tile: PlacedTile, position: int) -> Encoded:
-        """Only the last tile is kept, since the model reads one at a time."""
+        """Encode a tile. Only the last tile is kept, since the model reads one at a time."""
         digest = tile.picture.digest
         if (key := (digest, tile.number, position)) not in self._encoded:
             if digest not in self._prepared:

@@ -29,7 +29,7 @@ class _Map(Structure):
 
 
 def breakdown(context: Context) -> dict[str, Buffers]:
-    """By the name of the buffer type, such as CPU or CPU_REPACK. A few small nodes are leaked."""
+    """Return a context's buffers by their type, such as CPU_REPACK. A few small nodes leak."""
     words = ggml(_GET_BREAKDOWN, _Map, c_void_p)(context.pointer).words
     # In GNU's C++ library word 2 is the root's address, and a node's children begin at its word 2.
     # In LLVM's it is the number of items, the root is word 1, and a node begins with its children.

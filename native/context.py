@@ -75,18 +75,15 @@ class Context:
         parameters.swa_full = drafts_for is not None  # a drafter is trimmed to any length
         parameters.n_rs_seq = max(min(rollback, parameters.n_ubatch - 2, parameters.n_batch - 2), 0)
         if drafts_for and is_mtp:
-            parameters.ctx_type, parameters.ctx_other = (
-                api.LLAMA_CONTEXT_TYPE_MTP,
-                drafts_for.pointer,
-            )
+            parameters.ctx_type = api.LLAMA_CONTEXT_TYPE_MTP
+            parameters.ctx_other = drafts_for.pointer
         parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
         parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
         parameters.flash_attn_type = FLASH_ATTENTION[hardware.flash_attention]
         self._observer = observer
         if observer:
-            parameters.cb_eval = ctypes.cast(
-                observer.callback, api.ggml_backend_sched_eval_callback
-            )
+            callback_type = api.ggml_backend_sched_eval_callback
+            parameters.cb_eval = ctypes.cast(observer.callback, callback_type)
         if exact:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
@@ -116,9 +113,9 @@ class Context:
         return Context(small or self.model, self.size, self.threads, drafts_for=self, **options)
 
     def use_adapters(self, scaled: Sequence[tuple[Any, float]]) -> None:
-        adapters = (self._api.llama_adapter_lora_p_ctypes * len(scaled))(
-            *(each for each, _ in scaled)
-        )
+        """Apply LoRA adapters. Each is from `Model.load_adapter`, and has a scale."""
+        array = self._api.llama_adapter_lora_p_ctypes * len(scaled)
+        adapters = array(*(adapter for adapter, _ in scaled))
         scales = (ctypes.c_float * len(scaled))(*(scale for _, scale in scaled))
         self._api.llama_set_adapters_lora(self.pointer, adapters, len(scaled), scales)
 
@@ -129,7 +126,7 @@ class Context:
             self.pointer = None
 
     def decode(self, entries: Sequence[BatchToken], hidden: Sequence[np.ndarray] = ()) -> None:
-        """An MTP layer also takes a hidden state for each entry."""
+        """Run a batch of tokens. An MTP layer also takes a hidden state for each entry."""
         api, batch, outputs = self._api, self._batch, 0
         api.llama_batch_ext_clear(batch)
         for slot, position, token, wants_logits in entries:
@@ -184,17 +181,17 @@ class Context:
         return all(map(math.isfinite, highest))
 
     def logits(self, index: int) -> np.ndarray:
-        """A copy of the logits for one entry of the last batch."""
+        """Return a copy of the logits for one entry of the last batch."""
         return self.logits_view(index).copy()
 
     def logits_view(self, index: int) -> np.ndarray:
-        """The logits for one entry in llama.cpp's own memory, valid until the next batch."""
+        """Return one entry's logits in llama.cpp's own memory, valid until the next batch."""
         if not (address := self._logits_address(self.pointer, index)):
             raise LlamaError(f"llama.cpp has no logits for entry {index} of the last batch.")
         return _floats(address, self.model.vocab_size)
 
     def hidden_state(self, index: int) -> np.ndarray:
-        """A copy of what the MTP layer reads, for one entry of the last batch."""
+        """Return a copy of what the MTP layer reads, for one entry of the last batch."""
         address = ggml("llama_get_embeddings_nextn_ith", c_void_p, c_void_p, c_int32)
         row = ctypes.string_at(address(self.pointer, index), 4 * self.model.hidden_size)
         return np.frombuffer(row, np.float32)

@@ -37,6 +37,7 @@ class Backend:
 
 
 def backends() -> list[Backend]:
+    """List the backends in this build of llama.cpp."""
     backend()
     found = []
     for index in range(ggml("ggml_backend_reg_count", c_size_t)()):
@@ -47,7 +48,7 @@ def backends() -> list[Backend]:
 
 
 def gpus() -> list[Gpu]:
-    """The GPUs that llama.cpp uses, in its order. Integrated ones are a last resort."""
+    """Return the GPUs that llama.cpp uses, in its order. Integrated ones are a last resort."""
     kind = ggml("ggml_backend_dev_type", c_int, c_void_p)
     discrete, integrated = (
         [_gpu(device, wanted) for device in _devices() if kind(device) == wanted]
@@ -57,7 +58,7 @@ def gpus() -> list[Gpu]:
 
 
 def buffer_types() -> dict[str, int]:
-    """Each device's buffer type, by the name that -ot uses."""
+    """Return each device's buffer type, by the name that -ot uses."""
     kinds = map(ggml("ggml_backend_dev_buffer_type", c_void_p, c_void_p), _devices())
     name = ggml("ggml_backend_buft_name", c_char_p, c_void_p)
     return {name(kind).decode(): kind for kind in kinds if kind}

@@ -62,6 +62,7 @@ class Problem:
 
 
 def examine() -> Machine:
+    """Ask llama.cpp and NVIDIA's driver about this machine."""
     driver = nvidia.driver()
     has_card = bool(driver) or nvidia.has_card_on_bus()
     try:
@@ -79,6 +80,7 @@ def examine() -> Machine:
 
 
 def diagnose(machine: Machine) -> Problem | None:
+    """Return the problem that keeps llama.cpp from loading or from using a GPU, if there is one."""
     driver = machine.driver
     if machine.load_error:
         return _cannot_load(machine.load_error, machine)
@@ -135,7 +137,7 @@ def _wrong_architecture(machine: Machine) -> Problem | None:
 
 
 def missing_cache_kernel(machine: Machine, hardware: Hardware) -> str | None:
-    """A warning, if this CUDA build has no flash attention kernel for the cache's types."""
+    """Return a warning, if this CUDA build has no flash attention kernel for the cache's types."""
     if not machine.cuda or hardware.flash_attention is False:
         return None
     key, value = hardware.cache_type_k.lower(), hardware.cache_type_v.lower()
@@ -153,19 +155,16 @@ def missing_cache_kernel(machine: Machine, hardware: Hardware) -> str | None:
 
 
 def dotted(*capabilities: int) -> str:
+    """Write compute capabilities as NVIDIA does: 8.6 for 86."""
     return ", ".join(f"{each // 10}.{each % 10}" for each in capabilities)
 
 
 def _rebuild(cause: str, driver: nvidia.Driver, *, is_certain: bool = True) -> Problem:
-    if _has_nvcc():
+    if shutil.which("nvcc") or _nvcc_off_path():
         return Problem(cause, "To build it for this machine, run:", _compile(driver), is_certain)
     if wheel := _wheel(driver):
         return Problem(cause, "To install a prebuilt CUDA wheel, run:", wheel, is_certain)
     return Problem(cause, "Install the CUDA toolkit, and then run:", _compile(driver), is_certain)
-
-
-def _has_nvcc() -> bool:
-    return bool(shutil.which("nvcc") or _nvcc_off_path())
 
 
 def _nvcc_off_path() -> str | None:

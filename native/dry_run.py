@@ -64,6 +64,7 @@ def dry_run(path: Path, hardware: Hardware, contexts: Sequence[int], work: Workl
 
 
 def answer_in_worker(request: dict[str, Any]) -> dict[str, Any]:
+    """Do the measuring that `dry_run` asks for. Call this only in the worker."""
     try:
         return asdict(_measure(**request))
     except GlmtoolError as error:

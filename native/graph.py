@@ -37,7 +37,7 @@ class GgmlTensor(Structure):
 
 
 def graph_fault(context: int) -> str | None:
-    """Why this context would abort on its first token, if it would. Nothing is computed."""
+    """Say why this context would abort on its first token, if it would. Nothing is computed."""
     graph = ggml(_GRAPH_RESERVE, c_void_p, c_void_p, c_uint, c_uint, c_uint)(context, 1, 1, 1)
     count = ggml("ggml_graph_n_nodes", c_int, c_void_p)(graph) if graph else 0
     node_at = ggml("ggml_graph_node", c_void_p, c_void_p, c_int)
@@ -91,6 +91,7 @@ def _rope_fault(node: GgmlTensor) -> str | None:
 
 
 def operation_of(node: GgmlTensor) -> str:
+    """Return ggml's name for a node's operation, such as MUL_MAT."""
     return ggml("ggml_op_name", c_char_p, c_int)(node.op).decode()
 
 

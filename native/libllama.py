@@ -60,7 +60,7 @@ class CapturedLog:
 
 @cache
 def llama() -> Any:
-    """The binding's ctypes layer."""
+    """Load libllama, and return the binding's ctypes layer."""
     try:
         llama_cpp = _import_binding()
     except (ImportError, OSError, RuntimeError) as error:
@@ -91,14 +91,14 @@ def _import_binding() -> Any:
 
 @cache
 def backend() -> Any:
-    """The ctypes layer with the devices started. Conversion needs no GPU, so it uses `llama`."""
+    """Start the devices, and return the ctypes layer. Conversion needs none, and uses `llama`."""
     llama().llama_backend_init()
     return llama()
 
 
 @cache
 def ggml(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    """A function of ggml or llama.cpp that the binding does not declare."""
+    """Return a function of ggml or llama.cpp that the binding does not declare."""
     if not hasattr(llama()._lib, name):
         raise SetupError(f"This libllama lacks {name}, and glmtool needs the one in {BINDING}.")
     # Through libllama's handle, since opening a library by path could load a second copy.

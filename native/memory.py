@@ -32,7 +32,7 @@ class Memory:
         """How many of the last batch's tokens a recurrent state can give back."""
 
     def can_trim(self, slot: int, keep: int) -> bool:
-        """Check this first: `trim` succeeds even when the window before `keep` is gone."""
+        """True if a slot can go on from `keep`. `trim` succeeds even when that window is gone."""
         if keep == 0 or not self._model.needs_snapshots:
             return True
         if self._model.is_recurrent:
@@ -43,6 +43,10 @@ class Memory:
     def trim(self, slot: int, keep: int) -> bool:
         """Drop all but a slot's first `keep` tokens. False if llama.cpp refuses."""
         return self._api.llama_memory_seq_rm(self._memory, slot, keep, -1)
+
+    def rewind(self, slot: int, keep: int) -> bool:
+        """Trim a slot, if it can go on from `keep` afterwards. False if it was not trimmed."""
+        return self.can_trim(slot, keep) and self.trim(slot, keep)
 
     def wipe(self) -> None:
         """Empty every slot and zero the cells. Trimmed cells keep their data, even a NaN."""
@@ -60,6 +64,7 @@ class Memory:
         return bytes(self._get(slot, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY))
 
     def restore(self, slot: int, snapshot: bytes) -> bool:
+        """Put a snapshot back into a slot. False if llama.cpp refuses."""
         return self._set(slot, snapshot, self._api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY)
 
     def save(self, slot: int, span: range) -> memoryview:

@@ -89,9 +89,8 @@ class Model:
         self.trained_context: int = api.llama_model_n_ctx_train(self.pointer)
         self.window: int = api.llama_model_n_swa(self.pointer)
         """The size of the sliding window in tokens, or 0 if there is none."""
-        self.is_recurrent: bool = api.llama_model_is_recurrent(
-            self.pointer
-        ) or api.llama_model_is_hybrid(self.pointer)
+        is_hybrid = api.llama_model_is_hybrid(self.pointer)
+        self.is_recurrent: bool = is_hybrid or api.llama_model_is_recurrent(self.pointer)
         """True if any layer keeps a recurrent state."""
         self.weight_bytes: int = api.llama_model_size(self.pointer)
         buffers = _BUFFER.findall(text)
@@ -117,7 +116,7 @@ class Model:
         return adapter
 
     def tokenize(self, text: str) -> list[int]:
-        """The ids of plain text: no BOS is added, and a control token's spelling stays text."""
+        """Encode plain text. No BOS is added, and a control token's spelling stays text."""
         data = text.encode(errors="replace")
         room = len(data) + 4  # a token a byte at worst, and SentencePiece's leading space
         while True:
@@ -128,7 +127,7 @@ class Model:
             room = -count
 
     def piece(self, token: int) -> bytes:
-        """A token's bytes, which may begin or end inside a character."""
+        """Return a token's bytes, which may begin or end inside a character."""
         if token < 0:  # an image's row
             return b""
         room = 64
@@ -140,7 +139,7 @@ class Model:
             room = -size
 
     def ends_generation(self, token: int) -> bool:
-        """Whether llama.cpp itself would stop on this token."""
+        """True if llama.cpp itself would stop on this token."""
         return self._api.llama_vocab_is_eog(self._vocab, token)
 
     @property

@@ -35,10 +35,16 @@ class GraphCallback(ABC):
 
     @abstractmethod
     def on_node(self, address: int, is_asking: bool) -> bool:
-        """llama.cpp first asks whether we want a node, and calls again once it is computed."""
+        """Handle one node.
+
+        llama.cpp first asks whether we want a node, and calls again once it is computed.
+        """
 
     def raise_failure(self) -> None:
-        """An exception cannot pass through C, so it waits for the end of the batch."""
+        """Raise the error that `on_node` met, if any.
+
+        An exception cannot pass through C, so it waits for the end of the batch.
+        """
         if failure := self._failure:
             self._failure = None
             raise failure
@@ -79,10 +85,8 @@ def _operation(name: bytes) -> int:
 
 
 def _array(address: int, dtype: type) -> np.ndarray:
-    tensor, size = (
-        GgmlTensor.from_address(address),
-        ggml("ggml_nbytes", c_size_t, c_void_p)(address),
-    )
+    tensor = GgmlTensor.from_address(address)
+    size = ggml("ggml_nbytes", c_size_t, c_void_p)(address)
     if _is_in_main_memory(tensor):
         data = (c_char * size).from_address(tensor.data)
     else:

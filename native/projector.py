@@ -20,6 +20,7 @@ _TEXT = 0  # mtmd_input_chunk_type
 
 @cache
 def mtmd() -> Any:
+    """Load libmtmd, and return the binding's ctypes layer for it."""
     backend()
     try:
         from llama_cpp import mtmd_cpp
@@ -105,7 +106,7 @@ class Projector:
         return chunks
 
     def encode(self, chunks: "Chunks", tile: int, position: int) -> Encoded:
-        """`position` is that of the tile's first row."""
+        """Encode one tile of an image. `position` is that of the tile's first row."""
         api = self._api
         chunk = [each for each in chunks if api.mtmd_input_chunk_get_type(each) != _TEXT][tile]
         with CapturedLog() as log, deferred_interrupt():

@@ -40,6 +40,7 @@ def ask_quantizer(
     pure: bool = False,
     has_imatrix: bool = False,
 ) -> Verdict:
+    """Return the type that llama-quantize would give each tensor, with these options."""
     api = llama()
     parameters = api.llama_model_quantize_default_params()
     parameters.ftype, parameters.pure, parameters.dry_run = file_type, pure, True

@@ -25,6 +25,7 @@ _SMALL = 1 << 14  # numpy is as quick on a norm, so a plain copy never loads lla
 
 
 def to_float32(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarray:
+    """Decode rows of any tensor type into F32."""
     if stored_as == GGMLQuantizationType.F32:
         return rows
     if stored_as not in _HALF_NAMES:
@@ -41,7 +42,7 @@ def to_float32(rows: np.ndarray, stored_as: GGMLQuantizationType) -> np.ndarray:
 def from_float32(
     rows: np.ndarray, target: GGMLQuantizationType, importance: np.ndarray | None = None
 ) -> np.ndarray:
-    """The bytes of a matrix in the target type. `importance` has an F32 for each column."""
+    """Encode a matrix as bytes of the target type. `importance` has an F32 for each column."""
     rows = np.ascontiguousarray(rows, np.float32)
     block_weights, block_bytes = GGML_QUANT_SIZES[target]
     out = np.empty(rows.size // block_weights * block_bytes, np.uint8)

@@ -31,11 +31,8 @@ _LLAMA_CPP_DEFAULTS = Sampling(
 def _candidates_needed(chosen: Sampling, window: int) -> int | None:
     """How many of the highest logits the sampler can choose among. None if it can choose any."""
     kept = 1 if (chosen.temperature or 0) < _LEAST_TEMPERATURE else chosen.top_k
-    penalties = [
-        (chosen.repeat_penalty or 1) - 1,
-        chosen.presence_penalty,
-        chosen.frequency_penalty,
-    ]
+    repeat = (chosen.repeat_penalty or 1) - 1
+    penalties = [repeat, chosen.presence_penalty, chosen.frequency_penalty]
     if not kept or any(penalty and penalty < 0 for penalty in penalties):  # these raise logits
         return None
     return kept + window * any(penalties)
@@ -83,7 +80,7 @@ class Sampler:
                 self.accept(token)
 
     def logits(self, index: int) -> np.ndarray:
-        """The logits that `sample` will choose from. They may be changed in place."""
+        """Return the logits that `sample` will choose from. They may be changed in place."""
         return self._context.logits_view(index)
 
     def sample(self, index: int, allowed: np.ndarray | None = None) -> int:

@@ -14,7 +14,7 @@ _FEW = 8192  # this many allowed tokens are quick to sample from without a short
 def shortlist(
     logits: np.ndarray, count: int | None, allowed: np.ndarray | None
 ) -> np.ndarray | None:
-    """Sorted allowed ids that include the `count` likeliest. None stands for every id."""
+    """Return sorted allowed ids that include the `count` likeliest. None stands for every id."""
     is_narrow = count and count * _SPARE <= _GROUPS and logits.size >= _ROWS * _GROUPS
     if count and is_narrow and (allowed is None or np.count_nonzero(allowed) > _FEW):
         ids = _at_least(logits, count if allowed is None else count * _SPARE)

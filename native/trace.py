@@ -49,7 +49,10 @@ class Trace:
 
 
 def record_trace(path: Path, chunks: np.ndarray) -> Trace:
-    """Only the file's header is read. Each row of `chunks` is a sequence of tokens."""
+    """Record a model's graph, and its inputs for each chunk.
+
+    Only the file's header is read. Each row of `chunks` is a sequence of tokens.
+    """
     size, recorder, inputs, shared = chunks.shape[1], _Recorder(), [], {}
     nodes: list[Node] = []
     with (

@@ -31,6 +31,7 @@ class Activity:
         self.recent: deque[Outcome] = deque(maxlen=_RECENT)
 
     def record(self, model: str, path: str, turn: Turn, error: ApiError | None) -> Outcome:
+        """Add a finished reply to the totals and to the latest outcomes."""
         usage, generation = turn.usage, turn.generation
         finish = turn.reply and turn.reply.finish_reason
         outcome = Outcome(

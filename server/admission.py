@@ -28,6 +28,7 @@ class Admission:
         self._is_closed = False
 
     async def read_body(self, request: Request) -> bytearray:
+        """Read a request's body, within the limits on its size and its time."""
         self._require_size(int(request.headers.get("content-length", 0)))
         body, now = bytearray(), asyncio.get_running_loop().time
         end = now() + BODY_SECONDS
@@ -53,6 +54,7 @@ class Admission:
 
     @contextmanager
     def place(self) -> Iterator[None]:
+        """Hold one of the places for requests, or raise a 429 if none is free."""
         if not self._places:
             raise _too_many("Too many requests are waiting.")
         self._places -= 1
@@ -75,6 +77,7 @@ class Admission:
             raise shutting_down() from None
 
     def close(self) -> None:
+        """End every `while_open` block, now and from now on."""
         self._is_closed = True
         for wait in self._waits:
             wait.reschedule(0)
@@ -94,6 +97,7 @@ class Admission:
 
 
 def parse_body(body: bytearray) -> Json:
+    """Parse a request's body, which must be a JSON object."""
     try:
         document = strict_loads(body.decode("utf-8-sig"), unique_keys=True)
     except ValueError as error:

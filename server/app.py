@@ -4,14 +4,14 @@ import time
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from ..options.running import ServerOptions
 from ..report import GlmtoolError
 from .access import AccessControl
-from .apis import anthropic
+from .apis.anthropic.wire import model_document
 from .apis.dialect import Json
 from .catalogue import OfferedModel
 from .errors import ApiError, refusal
@@ -22,13 +22,14 @@ from .status import Metrics, model_state, status_document
 
 
 def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> FastAPI:
+    """Build the application that serves the APIs, the status, the metrics and the page."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     created, metrics = int(time.time()), Metrics(service)
 
     def described(model: OfferedModel, name: str, request: Request) -> Json:
         context_size = model_state(service, model)["context"]
         if is_anthropic(request.scope):
-            return anthropic.model_document(name, created, context_size)
+            return model_document(name, created, context_size)
         owned = {"id": name, "object": "model", "created": created, "owned_by": "glmtool"}
         return {**owned, "max_model_len": context_size}
 
@@ -56,7 +57,7 @@ def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> 
     @app.get("/metrics")
     async def prometheus() -> Response:
         await service.refresh()
-        return Response(metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     for prefix in PREFIXES:
         app.get(f"{prefix}/health")(health)
@@ -66,8 +67,7 @@ def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> 
             app.routes.append(Route(prefix + path, Endpoint(service, dialect), methods=["POST"]))
     if options.page:
         add_page(app, service.admission)
-    app.add_exception_handler(HTTPException, _no_such_route)
-    for kind in (ApiError, GlmtoolError):
+    for kind in (HTTPException, ApiError, GlmtoolError):
         app.add_exception_handler(kind, _refused)
     app.add_middleware(AccessControl, options=options, is_loopback=is_loopback)
     if origins := list(options.cors_origins):
@@ -77,11 +77,8 @@ def make_app(service: Service, options: ServerOptions, *, is_loopback: bool) -> 
     return app
 
 
-async def _no_such_route(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    message = f"{error.detail}: {request.method} {request.scope['path']}."
-    return error_response(request.scope, ApiError(error.status_code, message))
-
-
 async def _refused(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):  # there is no such route
+        message = f"{error.detail}: {request.method} {request.scope['path']}."
+        error = ApiError(error.status_code, message)
     return error_response(request.scope, refusal(error))

@@ -25,6 +25,7 @@ def unusable(place: str, cause: str) -> ApiError:
 
 
 def shutting_down() -> ApiError:
+    """Return the 503 for a request that the server's end cuts off."""
     return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "The server is shutting down.")
 
 

@@ -24,6 +24,7 @@ def omission_lines(exchange: Exchange) -> list[str]:
 
 
 def outcome_line(outcome: Outcome) -> str:
+    """Describe a reply's result, token counts and speed in one line."""
     usage = outcome.usage
     diverged = f", diverged in {outcome.diverged_in}" if outcome.diverged_in else ""
     reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""

@@ -60,6 +60,7 @@ class ModelPool:
         self._open(entry)
 
     def start(self, offered: Sequence[OfferedModel]) -> None:
+        """Begin to time the models that were loaded before the event loop ran."""
         self.keep_only(offered)
         for entry in self._in_memory:
             self._begin_idling(entry)
@@ -84,6 +85,7 @@ class ModelPool:
                 self._begin_idling(entry)
 
     async def wait_for(self, entry: ModelEntry) -> LoadedModel:
+        """Return an entry's model once it has loaded."""
         if entry.loading:
             await asyncio.shield(entry.loading)  # other requests wait for it too
         assert entry.loaded

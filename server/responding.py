@@ -42,6 +42,7 @@ class Service:
     activity: Activity = field(default_factory=Activity)
 
     async def model_named(self, name: object) -> OfferedModel:
+        """Return the model that a request names, and look at the library again if need be."""
         if model := self.catalogue.find(name):
             return model
         try:
@@ -56,6 +57,7 @@ class Service:
 
 
 def json_response(document: Json, status: int = 200) -> Response:
+    """Build a JSON response, with the headers that its status calls for."""
     return Response(json.dumps(document), status, _STATUS_HEADERS.get(status), "application/json")
 
 

@@ -4,20 +4,27 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Scope
 
-from .apis import anthropic, llama_server, openai, responses
+from .apis import llama_server
+from .apis.anthropic import messages
+from .apis.anthropic.wire import error_document as anthropic_error
+from .apis.dialect import Dialect
+from .apis.openai.chat import ChatExchange
+from .apis.openai.completions import CompletionExchange
+from .apis.openai.wire import error_document as openai_error
+from .apis.responses import exchange as responses
 from .errors import ApiError
 from .responding import json_response
 
 DIALECTS = {
-    "/chat/completions": openai.CHAT_COMPLETIONS,
-    "/completions": openai.COMPLETIONS,
-    "/messages": anthropic.MESSAGES,
-    "/messages/count_tokens": anthropic.COUNT_TOKENS,
-    "/responses": responses.RESPONSES,
-    "/responses/input_tokens": responses.INPUT_TOKENS,
-    "/tokenize": llama_server.TOKENIZE,
-    "/detokenize": llama_server.DETOKENIZE,
-    "/apply-template": llama_server.APPLY_TEMPLATE,
+    "/chat/completions": Dialect(ChatExchange, openai_error),
+    "/completions": Dialect(CompletionExchange, openai_error),
+    "/messages": Dialect(messages.MessageExchange, anthropic_error),
+    "/messages/count_tokens": Dialect(messages.count_tokens, anthropic_error),
+    "/responses": Dialect(responses.ResponseExchange, openai_error),
+    "/responses/input_tokens": Dialect(responses.count_tokens, openai_error),
+    "/tokenize": Dialect(llama_server.tokenize, openai_error),
+    "/detokenize": Dialect(llama_server.detokenize, openai_error),
+    "/apply-template": Dialect(llama_server.apply_template, openai_error),
 }
 PREFIXES = ("/v1", "")  # clients differ on whether /v1 is part of the base URL
 
@@ -30,5 +37,5 @@ def is_anthropic(scope: Scope) -> bool:
 
 def error_response(scope: Scope, error: ApiError) -> Response:
     """Build the error response for a request that was refused before it reached an API."""
-    dialect = anthropic.MESSAGES if is_anthropic(scope) else openai.CHAT_COMPLETIONS
-    return json_response(dialect.error_document(error), error.status)
+    error_document = anthropic_error if is_anthropic(scope) else openai_error
+    return json_response(error_document(error), error.status)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -33,7 +32,7 @@ _GAUGES = {
 
 
 def model_state(service: Service, model: OfferedModel) -> Json:
-    """What only a load can tell, such as the context, is None until then."""
+    """Describe one model. What only a load can tell, such as the context, is None until then."""
     entries = [entry for entry in service.pool.entries if entry.model.path == model.path]
     runtime = next((entry.loaded.runtime for entry in entries if entry.loaded), None)
     running, waiting = runtime.engine.queue if runtime else (0, 0)
@@ -50,6 +49,7 @@ def model_state(service: Service, model: OfferedModel) -> Json:
 
 
 def status_document(service: Service) -> Json:
+    """Describe the models, the memory and the latest replies, for /status."""
     return {
         "schema_version": 1,
         "models": [model_state(service, model) for model in service.catalogue.models],
@@ -62,11 +62,7 @@ class Metrics(Collector):
     """Prometheus's view of a server. Each sample is labelled with its model."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._registry = service, CollectorRegistry()
-        self._registry.register(self)
-
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+        self._service = service
 
     def collect(self) -> Iterator[Metric]:
         values = {model.name: self._values(model) for model in self._service.catalogue.models}

@@ -48,6 +48,7 @@ class ReplyJob:
             self._loop.call_soon_threadsafe(self._inbox.put_nowait, batch)
 
     async def next_batch(self) -> EventBatch:
+        """Wait for the next events of any reply, or raise the error that ended the job."""
         batch = await self._inbox.get()
         if isinstance(batch, ApiError):
             raise batch
@@ -71,6 +72,7 @@ class EngineThread:
         self._thread.start()
 
     async def plan(self, work: Callable[[], T]) -> T:
+        """Run `work` on the planner's thread, and return its result."""
         return await asyncio.wrap_future(self._planning.submit(work))
 
     async def compile_grammar(self, turn: Turn) -> None:
@@ -82,6 +84,7 @@ class EngineThread:
         self._planning.submit(work)
 
     def submit(self, job: ReplyJob) -> None:
+        """Hand a job's replies to the engine."""
         if self._is_stopping:
             job.deliver(shutting_down())
         else:

@@ -30,7 +30,7 @@ class Driver:
 
 
 def driver() -> Driver | None:
-    """The NVIDIA driver, or None if no working one is installed."""
+    """Return the NVIDIA driver, or None if no working one is installed."""
     query = "--query-gpu=driver_version,compute_cap,memory.total,name"
     lines = output_of("nvidia-smi", query, "--format=csv,noheader,nounits").splitlines()
     rows = [row for line in lines if len(row := line.split(", ", 3)) == 4]
@@ -42,12 +42,13 @@ def driver() -> Driver | None:
 
 
 def newest_cuda() -> str | None:
-    """The newest CUDA that the driver runs, such as 12.4."""
+    """Return the newest CUDA that the driver runs, such as 12.4."""
     found = re.search(r"CUDA (?:UMD )?Version: (\d+\.\d+)", output_of("nvidia-smi"))
     return found[1] if found else None
 
 
 def has_card_on_bus() -> bool:
+    """True if the PCI bus has an NVIDIA GPU, with a driver or without."""
     for device in _PCI.glob("*"):
         with suppress(OSError):
             vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))

@@ -8,7 +8,7 @@ _TIMEOUT_SECONDS = 10
 
 
 def output_of(name: str, *arguments: str) -> str:
-    """What the program prints, or "" if it is missing, fails or hangs."""
+    """Return what the program prints, or "" if it is missing, fails or hangs."""
     if program := shutil.which(name):
         with suppress(OSError, subprocess.SubprocessError):
             return subprocess.check_output(

@@ -14,7 +14,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """Logical cores, within this process's affinity and its container's quota."""
+    """Count the logical cores within this process's affinity and its container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     quota = _container_limit("cpu.max")
@@ -22,7 +22,10 @@ def usable_cores() -> int:
 
 
 def decode_threads() -> int:
-    """Decoding waits on memory, so a core's second thread only slows it."""
+    """Choose how many threads decode.
+
+    Decoding waits on memory, so a core's second thread only slows it.
+    """
     cores = _performance_cores() or psutil.cpu_count(logical=False)
     return min(usable_cores(), cores or usable_cores())
 
@@ -36,22 +39,24 @@ def _performance_cores() -> int | None:
 
 
 def available_memory() -> int:
+    """Return the bytes of memory that are available, within the container's limit."""
     return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
 
 
 def spare_memory() -> int:
-    """What is available beside this process's mapped weights, which the system counts as free."""
+    """Return the bytes available beside our mapped weights, which the system counts as free."""
     own = psutil.Process().memory_info()
     unmapped = psutil.virtual_memory().available - getattr(own, "shared", 0)
     return max(min([unmapped, *(limit - own.rss for limit in _container_limit("memory.max"))]), 0)
 
 
 def resident_memory() -> int:
+    """Return the bytes of this process that are in memory."""
     return psutil.Process().memory_info().rss
 
 
 def return_freed_memory() -> None:
-    """glibc keeps what is freed for this process, unless it is told to hand that back."""
+    """Hand freed memory back to the system. glibc would otherwise keep it for this process."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -23,17 +23,20 @@ class Drafter:
     """A source of guesses. This one makes none, and each source overrides what it needs."""
 
     def begin(self, slot: int) -> None:
-        """A reply has taken this slot."""
+        """Note that a new reply has taken this slot."""
 
     def draft(self, requests: Sequence[DraftRequest], replies: int) -> Drafts:
-        """`replies` is how many the batch will hold, with guesses or without."""
+        """Guess the next tokens of these replies.
+
+        `replies` is how many the batch will hold, with guesses or without.
+        """
         return {}
 
     def note_step(self, size: int, seconds: float) -> None:
-        """The model took this long over a batch that held no prompt."""
+        """Note how long the model took over a batch that held no prompt."""
 
     def follow(self, slot: int, sequence: Tokens, kept: range, first_entry: int) -> None:
-        """The model has read and kept these positions, which began at that entry of its batch."""
+        """Note that the model has kept these positions, from that entry of its batch on."""
 
     # The cache tells of each change, for a source that has a cache of its own.
 

@@ -27,18 +27,22 @@ class Acceptance:
         return self._right / self._judged
 
     def judge(self, guessed: int, right: int) -> None:
-        """The guesses after a wrong one say nothing."""
+        """Count how a draft did. The guesses after a wrong one say nothing."""
         for verdict in ([True] * right + [False])[:guessed]:
             self._add(verdict, _MEMORY)
 
     def judge_probe(self, position: int, is_right: bool) -> None:
+        """Count how a probe did, and set when the next one is due."""
         self._add(is_right, _PROBE_MEMORY)
         rest = self._rest // 2 if is_right else self._rest * 2
         self._rest = min(max(rest, _SHORTEST_REST), _LONGEST_REST)
         self._next_probe = position + self._rest
 
     def is_probe_due(self, position: int) -> bool:
-        """While drafts do not pay, a lone guess is judged now and then, outside the batch."""
+        """True if it is time for a probe.
+
+        While drafts do not pay, a lone guess is judged now and then, outside the batch.
+        """
         return position >= self._next_probe
 
     def _add(self, verdict: bool, memory: float) -> None:
@@ -78,6 +82,7 @@ class StepTimes:
 
 
 def usual_costs(limit: int) -> list[float]:
+    """Return the assumed cost of each length from 0, for a reply that may read no clock."""
     return [1 + length * (_USUAL_CHECK + _USUAL_PASS) for length in range(limit + 1)]
 
 

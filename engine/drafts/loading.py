@@ -20,7 +20,7 @@ from .small import SmallModelDrafter
 def load_drafter(
     plan: DraftPlan, target: Context, stop_ids: Collection[int], stack: ExitStack
 ) -> Drafter:
-    """`stack` is given whatever must be closed."""
+    """Load the sources of guesses as one drafter. `stack` is given whatever must be closed."""
     lookup = LookupDrafter(stop_ids) if plan.lookup else Drafter()
     if plan.small:
         model = stack.enter_context(closing(_small_model(plan.small, target.model)))

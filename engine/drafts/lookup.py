@@ -61,6 +61,7 @@ class Lookup:
         return list(takewhile(lambda token: token >= 0 and token not in self._stop_ids, guesses))
 
     def judge(self, drafted: int, accepted: int) -> None:
+        """Ask for a longer match after a poor draft, and for a shorter one after a good one."""
         if 3 * accepted < drafted:
             self._needed = min(self._needed * 2, _MAX_MATCH)
         else:
@@ -68,7 +69,7 @@ class Lookup:
 
 
 def longest_match(sequence: Tokens) -> tuple[int, int]:
-    """The length of the longest suffix that occurred earlier, and where it last ended."""
+    """Return the length of the longest suffix that occurred earlier, and where it last ended."""
     tokens = np.frombuffer(sequence, np.intc)
     lasts = (tokens[:-1] == tokens[-1]).nonzero()[0]
     if not lasts.size:

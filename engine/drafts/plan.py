@@ -39,6 +39,7 @@ class DraftPlan:
 
 
 def plan_drafts(file: ModelFile, small: ModelFile | None, options: ChatOptions) -> DraftPlan:
+    """Choose the sources of guesses, from the options and from what the model has."""
     sources = draft_sources(options.spec_type) if options.draft_max != 0 else {"none"}
     is_auto, lack = "auto" in sources, _why_no_mtp(file)
     if "mtp" in sources and lack:
@@ -61,7 +62,10 @@ def _why_no_mtp(file: ModelFile) -> str | None:
 
 
 def require_same_vocabulary(file: ModelFile, small: ModelFile) -> None:
-    """The two may differ only in the rows that pad the embedding."""
+    """Refuse a draft model with other tokens.
+
+    The two may differ only in the rows that pad the embedding.
+    """
     ours, theirs = map(_without_padding, (file, small))
     if ours == theirs:
         return

@@ -34,6 +34,7 @@ class _Found(NamedTuple):
 
 
 def derived_calls(samples: ReplySamples, prose: Format) -> Calls:
+    """Derive the syntax of calls from rendered ones. Raises UnderivableError if no table fits."""
     functions = samples.in_one_reply(SIMPLE_CALLS)
     if (sample := samples.calls(functions)) is None:
         raise UnderivableError

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ..formats.known import DERIVED, PLAIN, THINK, detect_format, with_generic_calls
 from ..formats.syntax import Calls, Format, looks_like_marker, split_at, strings_in
-from ..reply import Content, Reasoning, ReplyParser, ToolCall
+from ..reply.events import Content, Reasoning, ToolCall
+from ..reply.parser import ReplyParser
 from ..templates.abilities import Abilities
 from ..templates.template import Template, TemplateError
 from .calls import derived_calls
@@ -39,7 +40,10 @@ class Choice(NamedTuple):
 def choose_format(
     template: Template | None, added: Mapping[str, int], stops: Collection[str]
 ) -> Choice:
-    """`stops` are the spellings of the tokens that end a reply."""
+    """Choose the format of a template's replies.
+
+    `stops` are the spellings of the tokens that end a reply.
+    """
     if template is None:  # a base model only continues text
         return Choice(PLAIN)
     named = detect_format(template.tool_source or template.source, added)

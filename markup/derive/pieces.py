@@ -30,11 +30,13 @@ def trimmed(pieces: Pieces, *, start: bool = True, end: bool = True) -> Pieces:
 
 
 def common_start(first: Pieces, second: Pieces) -> Pieces:
+    """Return the pieces that both begin with."""
     pairs = takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))
     return tuple(piece for piece, _ in pairs)
 
 
 def common_end(first: Pieces, second: Pieces) -> Pieces:
+    """Return the pieces that both end with."""
     return common_start(first[::-1], second[::-1])[::-1]
 
 

@@ -8,7 +8,10 @@ from .samples import ANSWER, THOUGHT, ReplySamples, Sample
 
 
 def derived_prose(samples: ReplySamples, usual: Format) -> Format:
-    """`usual` has the thought to assume, for a template that leaves every thought out."""
+    """Derive a format's markers for thoughts and answers.
+
+    `usual` has the thought to assume, for a template that leaves every thought out.
+    """
     thoughtful = (samples.thoughtful_answer, samples.thoughtful_call)
     shown = next((sample for sample in thoughtful if sample and THOUGHT in sample.reply), None)
     thought = _thought(shown) if shown else usual.thought
@@ -30,6 +33,7 @@ def derived_prose(samples: ReplySamples, usual: Format) -> Format:
 
 
 def after_thought(reply: str, thought: Thought | None) -> str:
+    """Return the part of a reply that follows its thought."""
     if thought is None:
         return reply
     if THOUGHT in reply or reply.lstrip().startswith((thought.open, thought.close)):

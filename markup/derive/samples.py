@@ -55,6 +55,7 @@ class ReplySamples:
         return self.calls(SIMPLE_CALLS[:1], reasoning_content=THOUGHT)
 
     def calls(self, functions: Sequence[Function], **fields: str) -> Sample | None:
+        """Render a reply that makes these calls. None if the template shows no calls."""
         if not self._can.calls:
             return None
         as_text = self._can.arguments == "text"
@@ -62,6 +63,7 @@ class ReplySamples:
         return self._sample({"content": "", "tool_calls": calls, **fields})
 
     def in_one_reply(self, functions: Sequence[Function]) -> Sequence[Function]:
+        """Return as many of these calls as the template allows in one reply."""
         return functions if self._can.several_calls else functions[:1]
 
     @cached_property

@@ -26,6 +26,7 @@ def examples(format: Format) -> tuple[str | None, str | None]:
 
 
 def spell_calls(syntax: Calls, functions: Sequence[Function]) -> str:
+    """Write calls as a model would in this syntax."""
     between = syntax.group.between if syntax.group else ("\n",)
     joint = _text((*syntax.closing, *between, *syntax.opening))
     calls = joint.join(_call(syntax, function) for function in functions)

@@ -121,6 +121,7 @@ class Channels:
         return (self.end, self.start, self.role)
 
     def header(self, channel: str) -> Pieces:
+        """Return the markup that begins a message on this channel."""
         return (self.channel, channel, self.message)
 
 
@@ -164,6 +165,7 @@ class Format:
 
 
 def looks_like_marker(text: str) -> bool:
+    """True for text in angle brackets."""
     return text.startswith("<") and text.endswith(">")
 
 
@@ -184,6 +186,7 @@ def _any_of(tokens: frozenset[str]) -> re.Pattern[str]:
 
 
 def strings_in(value: object) -> list[str]:
+    """List every string in a format or a part of one, at any depth."""
     if isinstance(value, str):
         return [value]
     if is_dataclass(value):

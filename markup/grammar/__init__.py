@@ -1,5 +1,1 @@
 """Build one grammar, in llguidance's Lark, from a reply format and a request's schemas."""
-
-from .reply import Constraint
-
-__all__ = ["Constraint"]

@@ -19,7 +19,10 @@ _SPACE = Pattern(f"{JSON_SPACE}?")
 
 
 def arguments_rule(rules: Rules, coding: Coding, parameters: Schema, *, is_strict: bool) -> str:
-    """Unless `is_strict`, what cannot be enforced in this coding is ignored."""
+    """Add the rule for a tool's arguments, and return its term.
+
+    Unless `is_strict`, what cannot be enforced in this coding is ignored.
+    """
     stated = {key for key, value in parameters.items() if value not in ({}, [])}
     if stated <= _SAYS_NOTHING and "additionalProperties" not in parameters:
         # Left open, a tool with no parameters would invite the model to make some up.

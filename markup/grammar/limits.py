@@ -12,7 +12,7 @@ MAX_PATTERN_LENGTH = 4096
 
 
 def require_within_limits(schema: Mapping[str, Any], what: str) -> None:
-    """`what` names the schema in an error."""
+    """Refuse a schema that is too large or too deep. `what` names the schema in an error."""
     require_small(schema := dict(schema), what)
     objects = list(_objects(schema))
     properties = max(

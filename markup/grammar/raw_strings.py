@@ -34,7 +34,10 @@ _READ_AS = {
 
 
 def raw_string(schema: Schema, other_types: Collection[str] = (), *, is_strict: bool) -> str:
-    """`other_types` are the value's other allowed types. The string must not look like one."""
+    """Return a terminal's body that matches the strings which a schema allows.
+
+    `other_types` are the value's other allowed types. The string must not look like one.
+    """
     least, most = int(schema.get("minLength", 0)), schema.get("maxLength")
     parts = [f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"]
     if "enum" in schema:

@@ -20,6 +20,8 @@ _SOMETIMES = {"pattern": "string", "format": "string", "multipleOf": "number"}
 
 
 def enforceable(root: Schema) -> Schema:
+    """Return a schema without the keywords that llguidance cannot enforce."""
+
     def relaxed(schema: Any) -> Any:
         if isinstance(schema, list):
             return list(map(relaxed, schema))

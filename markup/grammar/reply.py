@@ -44,7 +44,10 @@ class Constraint:
 def reply_grammar(
     format: Format, tokens: Mapping[str, int], constraint: Constraint, *, thinking: bool
 ) -> str:
-    """`tokens` are the format's markers that have ids. `thinking`: the prompt opened a thought."""
+    """Write the Lark grammar of a whole reply.
+
+    `tokens` are the format's markers that have ids. `thinking`: the prompt opened a thought.
+    """
     rules = Rules(tokens)
     arguments = {}
     for name, parameters in constraint.tools.items():

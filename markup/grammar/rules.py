@@ -29,6 +29,7 @@ class Pattern(str):
 
 
 def escape(text: str) -> str:
+    """Escape text for a regular expression in Lark."""
     return re.sub(r"[\x00-/:-@\[-`{-\x7f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
@@ -38,6 +39,7 @@ def literal(text: str) -> Pattern:
 
 
 def schema_grammar(schema: Mapping[str, Any]) -> str:
+    """Write a whole grammar for JSON that fits one schema."""
     rules = Rules({})
     return rules.grammar(rules.json(schema))
 
@@ -52,6 +54,7 @@ class Rules:
         self._schemas: dict[str, str] = {}
 
     def grammar(self, start: str) -> str:
+        """Return the text of the grammar that begins with `start`."""
         lines = (f"{name}: {body}" for name, body in self._bodies.items())
         return "\n".join([_OPTIONS, f"start: {start}", *lines, ""])
 
@@ -60,13 +63,16 @@ class Rules:
         return self._add("rule_{}", "")
 
     def define(self, name: str, *choices: str) -> str:
+        """Give a declared rule its alternatives."""
         self._bodies[name] = " | ".join(choice or NOTHING for choice in choices)
         return name
 
     def either(self, *choices: str) -> str:
+        """Add a rule that matches any one of these."""
         return self.define(self.declare(), *choices)
 
     def terminal(self, body: str) -> str:
+        """Add a terminal with this body."""
         return self._add("TEXT_{}", body)
 
     def json(self, schema: Mapping[str, Any]) -> str:

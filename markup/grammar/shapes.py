@@ -43,6 +43,7 @@ def branches(schema: Any, root: Schema) -> list[Schema]:
 
 
 def members(schema: Schema) -> list[Member]:
+    """List an object's properties, with those that are only named as required."""
     properties, required = schema.get("properties", {}), schema.get("required", [])
     others = schema.get("additionalProperties", True)
     keys = dict.fromkeys([*properties, *required])

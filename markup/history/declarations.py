@@ -1,9 +1,15 @@
-"""Simplify a tool's schema for templates that paraphrase it and understand only simple ones."""
+"""Declare tools in the place and the form that a template can take."""
 
 from typing import Any
 
+from ...report import UnsupportedError
 from ...storage.json_text import to_json
+from ..messages.reading import ChatItem
 from ..schema.references import follow
+from .target import Target
+from .teaching import tool_description
+
+_NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 
 _MAX_INLINED = 256  # references in one tool, since each may hold more
 _MAX_INLINED_CHARACTERS = 250_000
@@ -11,8 +17,47 @@ _MAX_INLINED_CHARACTERS = 250_000
 _KEYWORDS = ("description", "type", "properties", "required", "nullable")
 
 
+def declare(
+    messages: list[ChatItem], tools: list[ChatItem], target: Target
+) -> tuple[list[ChatItem], list[ChatItem] | None]:
+    """Put the tools in the system message, or return them as the template's variable `tools`."""
+    if not tools:
+        return messages, None
+    can, format = target.can, target.format
+    place = None if target.describes_tools else can.tool_place
+    if target.level.is_regular:
+        tools = _with_defaults(tools, description="", parameters=_NO_PARAMETERS)
+    elif format.channels:  # its template fails on a tool with no description
+        tools = _with_defaults(tools, description="")
+    if place == "variable":
+        if not can.references:
+            tools = [{**t, "function": simplified(t["function"], target.blank)} for t in tools]
+        return messages, tools
+    has_system = messages[0]["role"] == "system"
+    system: ChatItem = dict(messages[0]) if has_system else {"role": "system", "content": ""}
+    if place:
+        system[place] = tools if place == "tools" else to_json(tools)
+    elif format.calls:
+        texts = filter(None, [system["content"], tool_description(format, tools)])
+        system["content"] = ("\n" if format.tool_prompt else "\n\n").join(texts)
+    else:
+        raise UnsupportedError(
+            f"The chat template from {can.template.origin} cannot take tools, and the reply "
+            f"format {format.name} has no syntax for calls.",
+            "Leave out --format.",
+        )
+    return [system, *messages[has_system:]], None
+
+
+def _with_defaults(tools: list[ChatItem], **fields: object) -> list[ChatItem]:
+    return [{**tool, "function": {**fields, **tool["function"]}} for tool in tools]
+
+
 def simplified(function: dict[str, Any], blank: str) -> dict[str, Any]:
-    """`blank` is a character that is taken out of the rendered text."""
+    """Simplify a tool's schema for a template that paraphrases it, and knows only simple ones.
+
+    `blank` is a character that is taken out of the rendered text.
+    """
     root, inlined, characters = function.get("parameters"), 0, 0
 
     def disguised(key: Any) -> Any:

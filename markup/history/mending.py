@@ -18,6 +18,7 @@ _DROPPED_AT_ONCE = 16
 
 
 def in_place_of(kind: str) -> str:
+    """Return the note that stands for content of a type that the model cannot read."""
     return f"[Content of type {kind[:40]} is left out: this model cannot read it.]\n"
 
 
@@ -32,7 +33,10 @@ def question_index(roles: Sequence[object]) -> int | None:
 
 
 def mended(messages: Any, see: See | None = None) -> Any:
-    """What has not even a message's shape is left for `read_messages` to name."""
+    """Replace broken calls and unreadable content with notes, except in the newest question.
+
+    What has not even a message's shape is left for `read_messages` to name.
+    """
     if not (isinstance(messages, list | tuple) and all(isinstance(m, Mapping) for m in messages)):
         return messages
     question = question_index([message.get("role") for message in messages])

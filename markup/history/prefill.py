@@ -18,10 +18,8 @@ def with_open_reply(
         )
     content, reasoning, thought = last["content"], last.get("reasoning_content"), format.thought
     if thought and content.lstrip().startswith(thought.open) and thought.close not in content:
-        content, reasoning = (
-            "",
-            content.lstrip().removeprefix(thought.open + thought.label).lstrip(),
-        )
+        reasoning = content.lstrip().removeprefix(thought.open + thought.label).lstrip()
+        content = ""
     if content:
         return messages, Prefill(content, is_thought=False)
     if reasoning is not None and (thought or format.channels):

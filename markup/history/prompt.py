@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +16,10 @@ from ..templates.effort import Efforts
 from ..templates.guard import Guard, Segment
 from ..templates.template import Template, TemplateError
 from .prefill import appended
-from .rewriting import FALLBACK_LEVELS, FallbackLevel, Recaster
+from .reshaping import last_user_index
 from .splice import PromptPart, SampledReply, Splicer, find_marks, stub, with_marked_thought
+from .steps import rewrite
+from .target import FALLBACK_LEVELS, FallbackLevel, Target
 
 _TYPED_ON_PURPOSE = "/nothink"
 _NO_QUESTION = {"role": "user", "content": ""}
@@ -60,7 +63,6 @@ class Renderer:
         renders, `on_refusal` gets the first error.
         """
         self._template, self.format, self._on_refusal = template, format, on_refusal
-        self._recaster = Recaster(template, format)
         self._can = Abilities(template)
         self.efforts = Efforts(self._can, format)
         self.tokens = markup_tokens(template, format, added)
@@ -79,7 +81,7 @@ class Renderer:
         open_reply: bool = True,
         prefill: Prefill | None = None,
     ) -> Sequence[PromptPart]:
-        """`messages` are from `read_messages`, and `tools` are declarations.
+        """Render checked messages, and the declarations of tools, as the parts of a prompt.
 
         `written` has replies to put in the place of messages, by index, where the template allows.
         With `open_reply`, it ends with the start of the assistant's turn. With `prefill`, it ends
@@ -93,20 +95,13 @@ class Renderer:
         images = ImageMarks(picture, self._can.image_placeholder if has_pictures else None)
         messages = list(map(images.marked, messages))
         declarations, variables = guard.protect(tools), guard.protect(arguments or {})
-        rewrites = self._recaster.rewrites
-        replies = {n: reply for n, reply in (written or {}).items() if not rewrites(messages[n])}
+        target = Target(self._can, self.format, keep_thoughts, blank=guard.character, glue=glue)
+        replies = {n: r for n, r in (written or {}).items() if not target.must_render(messages[n])}
         if prefill:
             replies.pop(len(messages) - 1, None)
 
         def text_of(drafts: list[ChatItem], level: FallbackLevel, *, open_reply: bool) -> str:
-            drafts, declared = self._recaster.recast(
-                drafts,
-                declarations,
-                level,
-                keep_thoughts=keep_thoughts,
-                blank=guard.character,
-                glue=glue,
-            )
+            drafts, declared = rewrite(drafts, declarations, replace(target, level=level))
             given = {**variables, "tools": declared}
             drafts = list(map(images.as_parts, drafts))
             text = self._template.text(drafts, add_generation_prompt=open_reply, arguments=given)
@@ -139,7 +134,8 @@ class Renderer:
         # If the template drops a reply's thought, it renders that reply, as it did in training.
         # Only the output shows which those are, so each wrong guess costs another pass.
         droppable = {n for n, reply in replies.items() if reply.has_thought and not keep_thoughts}
-        dropped = self._likely_dropped(messages, droppable)
+        last_user = last_user_index(messages)
+        dropped = {n for n in droppable if n < last_user and self._drops_old_thoughts}
         spliced = replies.keys() - dropped
         while True:
             segments = one_pass(spliced, dropped)
@@ -168,10 +164,6 @@ class Renderer:
                     self._on_refusal(refusal)
                     return text
             raise
-
-    def _likely_dropped(self, messages: Sequence[ChatItem], droppable: set[int]) -> set[int]:
-        last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
-        return {index for index in droppable if index < last_user and self._drops_old_thoughts}
 
     def _protect(self, message: ChatItem, guard: Guard) -> ChatItem:
         guarded, thought = guard.protect(message), self.format.thought

@@ -1,8 +1,14 @@
 """Merge, split and reorder messages, for templates that take only some sequences of roles."""
 
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from ..messages.reading import ChatItem
+
+
+def last_user_index(messages: Sequence[ChatItem]) -> int:
+    """Return the index of the user's last message, or -1 if there is none."""
+    return max((n for n, message in enumerate(messages) if message["role"] == "user"), default=-1)
 
 
 def with_one_system(messages: list[ChatItem]) -> list[ChatItem]:
@@ -34,14 +40,17 @@ def with_system_as_user(messages: list[ChatItem]) -> list[ChatItem]:
     """Put the system message at the start of the user's first one."""
     if messages[0]["role"] != "system":
         return messages
-    return [*with_users_joined([{**messages[0], "role": "user"}, *messages[1:2]]), *messages[2:]]
+    return [*with_runs_joined([{**messages[0], "role": "user"}, *messages[1:2]]), *messages[2:]]
 
 
-def with_users_joined(messages: list[ChatItem]) -> list[ChatItem]:
+def with_runs_joined(
+    messages: list[ChatItem], role: str = "user", join: Callable[[list[str]], str] = "\n\n".join
+) -> list[ChatItem]:
+    """Turn each run of messages that have this role into one message of the user's."""
     result: list[ChatItem] = []
-    for is_user, run in groupby(messages, lambda message: message["role"] == "user"):
-        if is_user:
-            result.append({"role": "user", "content": "\n\n".join(m["content"] for m in run)})
+    for has_role, run in groupby(messages, lambda message: message["role"] == role):
+        if has_role:
+            result.append({"role": "user", "content": join([m["content"] for m in run])})
         else:
             result += run
     return result
@@ -51,7 +60,7 @@ def alternating(messages: list[ChatItem], blank: str) -> list[ChatItem]:
     """Make the user speak first and the roles take turns, by adding messages that are `blank`."""
     result: list[ChatItem] = []
     last = "system"
-    for message in with_users_joined(messages):
+    for message in with_runs_joined(messages):
         role = message["role"]
         if role == "assistant" and last in ("system", "assistant"):
             result.append({"role": "user", "content": blank})

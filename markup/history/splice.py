@@ -87,6 +87,7 @@ def stub(message: ChatItem, index: int, reply: SampledReply, mark: str) -> ChatI
 
 
 def with_marked_thought(message: ChatItem, index: int, mark: str) -> ChatItem:
+    """Replace a message's thought with a mark, which shows whether the template keeps it."""
     return {**message, "reasoning_content": f"{mark}T{index}{mark}"}
 
 

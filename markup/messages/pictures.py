@@ -27,10 +27,12 @@ See = Callable[[str], Picture]
 
 
 def image_part(url: str) -> dict[str, Any]:
+    """Return an image as a part of a message, in OpenAI's shape."""
     return {"type": "image_url", "image_url": {"url": url}}
 
 
 def image_url_of(part: object) -> str | None:
+    """Return the URL in a part of a message, or None if the part is no image."""
     match part:
         case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
             return url
@@ -46,6 +48,7 @@ class ImageMarks:
         self._pictures: list[Picture] = []
 
     def marked(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Put a mark in a message's content for each of its images."""
         if PICTURES not in message:
             return message
         message, pieces, start = dict(message), [], 0
@@ -69,13 +72,14 @@ class ImageMarks:
         return {**message, "content": parts}
 
     def without_placeholders(self, text: str) -> str:
-        """The projector writes the markers around an image itself."""
+        """Remove the template's own placeholders, since the projector writes its markers itself."""
         if not (self._placeholder and self._pictures):
             return text
         label = rf"{self._mark}\d+{self._mark}"
         return re.sub(rf"{re.escape(self._placeholder)}(\s*)({label})", r"\2\1", text)
 
     def split(self, text: str) -> Iterator[str | Picture]:
+        """Split rendered text into text and images, at the marks."""
         for index, piece in enumerate(text.split(self._mark)):
             if piece:
                 yield self._pictures[int(piece)] if index % 2 else piece

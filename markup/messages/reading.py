@@ -36,7 +36,9 @@ class Prefill(NamedTuple):
 
 
 def read_messages(messages: Sequence[Message], see: See | None = None) -> list[dict[str, Any]]:
-    """Content becomes text and arguments a mapping. Empty fields go, and unknown ones stay.
+    """Check messages, and put them in the one shape that templates get.
+
+    Content becomes text and arguments a mapping. Empty fields go, and unknown ones stay.
 
     With `see`, images are taken out of the content into the field PICTURES.
     """
@@ -122,6 +124,7 @@ def _part_text(part: Any, *, sees: bool) -> str:
 
 
 def read_call(call: Any) -> dict[str, Any]:
+    """Check a tool call, and parse its arguments. Raises ValueError for a broken one."""
     function = call.get("function", call) if isinstance(call, dict) else None
     if not (isinstance(function, dict) and is_tool_name(function.get("name"))):
         raise ValueError(f"a tool call needs a function with a name, and is {excerpt(call)}")

@@ -30,6 +30,7 @@ class Tool:
 
 
 def is_tool_name(name: object) -> bool:
+    """True if a tool may have this name."""
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 

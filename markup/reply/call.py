@@ -64,12 +64,14 @@ class Call:
         self.slips.append(cause)
 
     def begin(self, key: str, *, lead: str | None = None, is_raw: bool = False) -> None:
+        """Begin an argument. `lead` is the model's own JSON before the value."""
         self._end_streamed_value()
         lead = lead or f"{', ' if self.keys else ''}{to_json(key)}: "
         self._held.append(_Argument(key, lead, is_raw))
         self.keys.append(key)
 
     def write(self, text: str) -> None:
+        """Add text to the current argument's value, and stream it once that is safe."""
         if self._streamed:
             self._json.append(escaped(text) if self._streamed.is_raw else text)
             return self._send()
@@ -96,6 +98,7 @@ class Call:
         self.is_checked = True
 
     def complete(self) -> None:
+        """Send the rest of the call, and then its ToolCall."""
         assert self.name
         self._send()
         output = self._output
@@ -105,6 +108,7 @@ class Call:
             output.recoveries.append(Recovery(self.name, tuple(self.slips), tuple(self._retyped)))
 
     def abandon(self) -> None:
+        """Tell the client that the call has failed, if part of it was streamed."""
         if self._index is not None:
             self._output.events.append(CallAbandoned(self._index))
 

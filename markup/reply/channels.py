@@ -15,6 +15,7 @@ _NAME = f"[{NAME_CHARACTERS}]+"
 def read_channels(
     scanner: Scanner, output: ParserOutput, format: Format, calls: CallReader | None
 ) -> Reading[None]:
+    """Read a whole reply into `output`, one message at a time."""
     syntax = format.channels
     assert syntax
     boundaries = (syntax.end, syntax.start, syntax.channel)

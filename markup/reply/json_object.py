@@ -11,7 +11,7 @@ _ARGUMENT_KEYS = ("arguments", "parameters")
 
 
 def read_object(scanner: Scanner, call: Call) -> Reading[None]:
-    """The model's own spacing is kept."""
+    """Read a JSON object as the call's arguments. The model's own spacing is kept."""
     yield from scanner.expect("{")
     lead = yield from scanner.span(SPACE)
     goes_on = not (yield from scanner.peek("}"))

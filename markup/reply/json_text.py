@@ -18,6 +18,7 @@ def escaped(text: str) -> str:
 
 
 def parse_or_mangled(text: str) -> Any:
+    """Parse JSON, or raise MangledError."""
     try:
         return strict_loads(text)
     except ValueError:

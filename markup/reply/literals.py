@@ -27,7 +27,7 @@ class LiteralReader:
         """True if a string had Python's quotes, in a syntax that has a marker for them."""
 
     def read_arguments(self, begin: Sink) -> Reading[None]:
-        """`begin` gets each key. Only the values are written."""
+        """Read the arguments. `begin` gets each key. Only the values are written."""
         opener, closer = self._syntax.brackets
         yield from self._scanner.expect(opener)
         while not (yield from self._closes(closer)):
@@ -35,6 +35,7 @@ class LiteralReader:
             yield from self._item(closer, depth=1)
 
     def read_value(self, depth: int = 0) -> Reading[None]:
+        """Read one literal, and write it as JSON."""
         scanner = self._scanner
         yield from scanner.span(SPACE)
         opener = yield from scanner.accept(*self._quotes, *_SEQUENCES, "{")

@@ -26,5 +26,6 @@ def read_markup(scanner: Scanner, pieces: Iterable[str], call: Call) -> Reading[
 
 
 def skip_double(scanner: Scanner, piece: str, call: Call) -> Reading[None]:
+    """Read a marker that comes a second time, and note that slip."""
     if (yield from scanner.accept(piece)):
         call.slip(f"{piece} was doubled")

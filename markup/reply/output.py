@@ -27,6 +27,7 @@ class Prose:
         return "".join(self._parts)
 
     def add(self, text: str) -> None:
+        """Add text, and emit all of it but the white space that must wait."""
         if not (self.begun or self._space):
             text = text.lstrip(self._lead)
         self.context.add(text)
@@ -37,6 +38,7 @@ class Prose:
             self._space.append(text[len(body) :])
 
     def flush(self) -> None:
+        """Emit the text that is waiting."""
         if self._space:
             self._parts.append("".join(self._space))
             self._space, self.begun = [], True

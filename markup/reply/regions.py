@@ -9,6 +9,7 @@ from .scanner import SPACE, Reading, Scanner
 def read_regions(
     scanner: Scanner, output: ParserOutput, format: Format, calls: CallReader | None
 ) -> Reading[None]:
+    """Read a whole reply into `output`, and follow its markers from region to region."""
     thought = format.thought
     thought_markers = (thought.open, thought.close) if thought else ()
     first_markers = (*thought_markers, *filter(None, [format.answer_open]))

@@ -28,6 +28,7 @@ class MangledError(Exception):
 
 
 def require(condition: object) -> None:
+    """Raise MangledError unless the condition holds."""
     if not condition:
         raise MangledError
 
@@ -102,6 +103,7 @@ class Scanner:
         self._take(self._at + len(self._form(marker)))
 
     def accept(self, *markers: str) -> Reading[str | None]:
+        """Read and return the longest of these markers that comes next, if one does."""
         if marker := (yield from self.peek(*markers)):
             self.skip(marker)
         return marker
@@ -124,6 +126,7 @@ class Scanner:
             yield
 
     def span(self, run: re.Pattern[str]) -> Reading[str]:
+        """Read and return a run of characters, as `stream` finds it."""
         parts: list[str] = []
         yield from self.stream(run, parts.append)
         return "".join(parts)

@@ -18,7 +18,7 @@ class TagReader:
         self._gap = "".join(tags.gap)
 
     def read(self, first_key: str | None = None) -> Reading[None]:
-        """`first_key` has been read already, with the tool's name."""
+        """Read the arguments. `first_key` has been read already, with the tool's name."""
         key = first_key or (yield from self._next_key())
         while key is not None:
             self._call.begin(key, is_raw=True)

@@ -47,6 +47,7 @@ class Expected:
         return has_choice and sum(bool(_properties(part)) for part in self._all_parts) > 1
 
     def member(self, key: str, siblings: Siblings) -> "Expected":
+        """Return what is expected of one property of this object."""
         for parts in (self._parts(siblings) if self.has_branches else (), self._all_parts):
             if found := [table[key] for table in map(_properties, parts) if key in table]:
                 return self._any_of(found)
@@ -93,6 +94,7 @@ class Expected:
 
 
 def siblings_in(members: Mapping[str, Any]) -> Siblings:
+    """Return an object's plain values, by which a branch of its schema is selected."""
     return {k: spelled(value) for k, value in members.items() if not isinstance(value, list | dict)}
 
 

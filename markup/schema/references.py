@@ -24,12 +24,16 @@ SYNONYMS = {
 
 
 def require_small(schema: dict[str, Any], what: str) -> None:
-    """The parser walks a tool's schema while other replies wait, so even that has a limit."""
+    """Refuse a schema whose text is over the limit.
+
+    The parser walks a tool's schema while other replies wait, so even that has a limit.
+    """
     if (size := len(to_json(schema))) > MAX_SCHEMA_CHARACTERS:
         raise LimitError(f"{what} has {size:,} characters. The limit is {MAX_SCHEMA_CHARACTERS:,}.")
 
 
 def kind_of(value: Any) -> str:
+    """Return the JSON type of a value. An integer is a number."""
     return "null" if value is None else SYNONYMS[type(value).__name__]
 
 

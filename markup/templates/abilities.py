@@ -22,7 +22,7 @@ class Abilities:
     """What a template can render. Each property is found by rendering a small example."""
 
     def __init__(self, template: Template) -> None:
-        self._template = template
+        self.template = template
         self.role = lru_cache(16)(self._takes_role)
 
     @cached_property
@@ -137,7 +137,7 @@ class Abilities:
 
     def _render(self, messages: Sequence[Message], *, open_reply: bool = True, **given: Any) -> str:
         try:
-            return self._template.text(messages, add_generation_prompt=open_reply, arguments=given)
+            return self.template.text(messages, add_generation_prompt=open_reply, arguments=given)
         except TemplateError as error:
             if error.kind == "limit":  # every other probe would take as long
                 raise

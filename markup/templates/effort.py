@@ -18,7 +18,10 @@ class Efforts:
         self._can, self._format = can, format
 
     def nearest(self, effort: str) -> str:
-        """Of two that are as near, take the higher. A word that is no usual level is passed on."""
+        """Return the nearest level of effort that the template knows.
+
+        Of two that are as near, take the higher. A word that is no usual level is passed on.
+        """
         if effort.lower() not in LEVELS or not self._known:
             return effort
         wanted = LEVELS.index(effort.lower())
@@ -34,12 +37,8 @@ class Efforts:
             return tuple(special)
         usual = [level for level in LEVELS if texts[level] == default]
         # A default that the prompt does not name is taken for the middle of the range.
-        named = [level for level in usual if level in _words(default)]
+        named = [level for level in usual if level in re.findall("[a-z]+", default.lower())]
         return tuple(sorted(special + (named or usual[len(usual) // 2 :][:1]), key=LEVELS.index))
 
     def _text(self, level: str) -> str:
         return self._can.text([USER], tools=None, reasoning_effort=level, enable_thinking=True)
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[a-z]+", text.lower())

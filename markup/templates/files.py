@@ -48,7 +48,10 @@ def _template_in(document: Any, path: Path) -> str:
 
 
 def templates_by_name(stored: Any, where: object) -> dict[str, str]:
-    """`stored` is the value of the key `chat_template`: one template, or several with names."""
+    """Read stored templates into a table by name.
+
+    `stored` is the value of the key `chat_template`: one template, or several with names.
+    """
     match stored:
         case None:
             pairs = []

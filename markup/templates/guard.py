@@ -33,10 +33,12 @@ class Guard:
         self.character = self.unused_character()
 
     def unused_character(self) -> str:
+        """Return a new private-use character that none of the inputs holds."""
         self._issued.append(next(self._unused))
         return self._issued[-1]
 
     def protect(self, value: Any) -> Any:
+        """Put the guard inside each protected spelling, at any depth of a value."""
         if isinstance(value, str):
             return self._starts.sub(self._with_guard, value)
         if isinstance(value, list | tuple):

@@ -25,5 +25,5 @@ def tool(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def call(number: int, name: str, arguments: Any, *, as_text: bool = False) -> dict[str, Any]:
-    """The id has nine characters, since some templates insist on that."""
+    """Build a call. The id has nine characters, since some templates insist on that."""
     return call_of(f"ProbeId0{number}", name, json.dumps(arguments) if as_text else arguments)

@@ -54,7 +54,7 @@ class Template:
         add_generation_prompt: bool = True,
         arguments: Mapping[str, Any] | None = None,
     ) -> str:
-        """`arguments` are more variables, such as tools and enable_thinking."""
+        """Render messages. `arguments` are more variables, such as tools and enable_thinking."""
         variables = {
             "tools": None,
             "documents": None,

@@ -56,7 +56,7 @@ class Exchange(ABC):
 
     @abstractmethod
     def frames(self, event: Event | Score, choice: int) -> Iterable[str]:
-        """`choice` is the index of the event's turn."""
+        """Return the frames for one event. `choice` is the index of the event's turn."""
 
     def closing(self) -> Iterable[str]:
         """Return the frames that follow the last reply."""
@@ -79,8 +79,10 @@ class Dialect(NamedTuple):
 
 
 def frame(document: Json) -> str:
+    """Write a document as one server-sent event."""
     return f"data: {json.dumps(document, separators=(',', ':'))}\n\n"
 
 
 def named_frame(kind: str, **fields: Any) -> str:
+    """Write a server-sent event whose name is also its document's type."""
     return f"event: {kind}\n{frame({'type': kind, **fields})}"

@@ -1,7 +1,7 @@
 """The request fields that every API takes: OpenAI's, with llama-server's additions."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -94,6 +94,7 @@ class CommonFields(BaseModel):
         return [name for name in given if name not in _HARMLESS and name not in _UNSUPPORTED]
 
     def request(self, defaults: Request) -> Request:
+        """Return the settings that these fields ask for, with `defaults` for the rest."""
         limit = first_given(self.max_completion_tokens, self.max_tokens, self.n_predict)
         limit = first_given(limit, defaults.max_tokens)
         return replace(
@@ -114,18 +115,13 @@ class CommonFields(BaseModel):
         return self.json_schema
 
     def _sampling(self) -> Sampling:
-        return Sampling(
-            temperature=self.temperature,
-            top_k=0 if self.top_k == -1 else self.top_k,
-            top_p=self.top_p,
-            min_p=self.min_p,
-            typical_p=self.typical_p,
-            repeat_penalty=first_given(self.repeat_penalty, self.repetition_penalty),
-            repeat_last_n=self.repeat_last_n,
-            presence_penalty=self.presence_penalty,
-            frequency_penalty=self.frequency_penalty,
-            seed=self.seed if self.seed in (None, -1) else (self.seed or 0) % _SEEDS,
-        )
+        as_given = {each.name: getattr(self, each.name) for each in fields(Sampling)}
+        translated = {
+            "top_k": 0 if self.top_k == -1 else self.top_k,
+            "repeat_penalty": first_given(self.repeat_penalty, self.repetition_penalty),
+            "seed": self.seed if self.seed in (None, -1) else (self.seed or 0) % _SEEDS,
+        }
+        return Sampling(**as_given | translated)
 
 
 class _ThinkingSwitch(BaseModel):
@@ -204,4 +200,5 @@ class ChatFields(CommonFields):
 
 
 def first_given(*values: Any) -> Any:
+    """Return the first value that is not None."""
     return next((value for value in values if value is not None), None)

@@ -4,9 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, StrictInt
 
-from .dialect import Dialect, Json, Served
+from .dialect import Json, Served
 from .openai.chat import ChatCompletionFields
-from .openai.wire import error_document
 
 
 class _TokenizeFields(BaseModel):
@@ -24,7 +23,8 @@ class _DetokenizeFields(BaseModel):
     tokens: list[StrictInt]
 
 
-def _tokenize(body: Any, served: Served) -> Json:
+def tokenize(body: Any, served: Served) -> Json:
+    """Answer /tokenize with the ids of a text."""
     fields, tokenizer = _TokenizeFields.model_validate(body), served.planner.tokenizer
     ids = tokenizer.text_prefix if fields.add_special else []
     ids = [*ids, *served.planner.text_ids(fields.content, parse_special=fields.parse_special)]
@@ -40,18 +40,15 @@ def _text_or_bytes(piece: bytes) -> str | list[int]:
         return list(piece)
 
 
-def _detokenize(body: Any, served: Served) -> Json:
+def detokenize(body: Any, served: Served) -> Json:
+    """Answer /detokenize with the text of some ids."""
     ids, tokenizer = _DetokenizeFields.model_validate(body).tokens, served.planner.tokenizer
     tokenizer.require_known(ids)
     return {"content": tokenizer.spell(ids)}
 
 
-def _apply_template(body: Any, served: Served) -> Json:
+def apply_template(body: Any, served: Served) -> Json:
+    """Answer /apply-template with the prompt that a chat completion would have."""
     fields, planner = ChatCompletionFields.model_validate(body), served.planner
     ids = planner.prompt_ids(fields.messages, fields.request(served.defaults))
     return {"prompt": planner.tokenizer.spell(ids)}
-
-
-TOKENIZE = Dialect(_tokenize, error_document)
-DETOKENIZE = Dialect(_detokenize, error_document)
-APPLY_TEMPLATE = Dialect(_apply_template, error_document)

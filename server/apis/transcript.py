@@ -61,6 +61,7 @@ class Transcript:
         self._messages.append(reply)
 
     def messages(self) -> list[Json]:
+        """Return the messages, or refuse a part of the newest question that cannot be read."""
         question = question_index([message["role"] for message in self._messages])
         if question is not None and question in self._refusals:
             raise self._refusals[question]

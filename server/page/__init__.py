@@ -35,6 +35,8 @@ _SANITISER = nh3.Cleaner(
 
 
 def add_page(app: FastAPI, admission: Admission) -> None:
+    """Add the routes of the web page to the application."""
+
     async def asset(request: Request) -> Response:
         file = ASSETS[request.scope["path"]]
         return Response(file.read_bytes(), 200, _HEADERS, _TYPES[file.name.rpartition(".")[2]])

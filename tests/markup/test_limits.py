@@ -5,8 +5,9 @@ import json
 import pytest
 
 from glmtool.markup.formats.known import GLM_4_7
-from glmtool.markup.grammar import Constraint, builder
+from glmtool.markup.grammar import builder
 from glmtool.markup.grammar.limits import MAX_PROPERTIES
+from glmtool.markup.grammar.reply import Constraint
 from glmtool.markup.history.declarations import simplified
 from glmtool.markup.messages.tools import read_tools
 from glmtool.report import InputError, LimitError

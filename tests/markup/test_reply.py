@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glmtool.markup.formats.known import FORMATS
-from glmtool.markup.reply import CallAbandoned, CallArguments, Content, Reasoning, ReplyParser
+from glmtool.markup.reply.events import CallAbandoned, CallArguments, Content, Reasoning
+from glmtool.markup.reply.parser import ReplyParser
 from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER
 from tests.support.parsing import Parsed, byte_by_byte, events, fold, parse
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from glmtool.markup.formats.known import FORMATS
 from glmtool.markup.formats.spelling import spell_calls
-from glmtool.markup.reply import ReplyParser
+from glmtool.markup.reply.parser import ReplyParser
 from tests.support.parsing import Parsed, parse
 
 from .test_reply import BY_FORMAT, OPEN

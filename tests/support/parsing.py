@@ -5,15 +5,15 @@ import re
 from typing import NamedTuple
 
 from glmtool.markup.formats.known import FORMATS
-from glmtool.markup.reply import (
+from glmtool.markup.reply.events import (
     CallAbandoned,
     CallArguments,
     CallStart,
     Content,
     Reasoning,
-    ReplyParser,
     ToolCall,
 )
+from glmtool.markup.reply.parser import ReplyParser
 
 
 class Parsed(NamedTuple):

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 from glmtool.markup.formats.known import FORMATS
-from glmtool.markup.reply import ReplyParser, ToolCall
+from glmtool.markup.reply.events import ToolCall
+from glmtool.markup.reply.parser import ReplyParser
 from tests.support.dialects import DIALECTS, WEATHER, ReplyScript
 from tests.support.parsing import tokens_of
 

@@ -18,6 +18,7 @@ _ERROR_LEAD = 40  # characters in which a result may already call itself an erro
 def read_history(
     system: Any, messages: list[Any], toolbox: MessagesTools, *, sees: bool
 ) -> list[Json]:
+    """Convert a request's system prompt and messages to OpenAI-style messages."""
     transcript = Transcript(sees=sees)
     texts = (_text(transcript, block, "system") for block in _blocks(system or "", "system"))
     if text := "".join(_BILLING_HEADER.sub("", text) for text in texts):

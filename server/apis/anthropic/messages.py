@@ -21,6 +21,7 @@ _DELTAS = {
 
 
 def count_tokens(body: Any, served: Served) -> Json:
+    """Answer /v1/messages/count_tokens with the length of the prompt."""
     asked = read_request(body, served)
     return {"input_tokens": len(served.planner.prompt_ids(asked.messages, asked.request))}
 

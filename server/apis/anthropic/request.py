@@ -48,6 +48,7 @@ class MessagesRequest(NamedTuple):
 
 
 def read_request(body: Any, served: Served) -> MessagesRequest:
+    """Check a body, and convert it to what the planner takes."""
     fields = _MessagesFields.model_validate(body)
     toolbox = MessagesTools(fields.tools or ())
     messages = read_history(fields.system, fields.messages, toolbox, sees=served.sees)

@@ -17,13 +17,14 @@ _ERROR_TYPES = {
 
 
 def error_document(error: ApiError) -> Json:
+    """Write an error in Anthropic's shape."""
     usual = "api_error" if error.status >= 500 else "invalid_request_error"
     details = {"type": _ERROR_TYPES.get(error.status, usual), "message": str(error)}
     return {"type": "error", "error": details}
 
 
 def usage_document(usage: Usage) -> Json:
-    """Anthropic's three counts of input tokens add up to the length of the prompt."""
+    """Write usage in Anthropic's shape, where three counts add up to the length of the prompt."""
     return {
         "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "cache_creation_input_tokens": 0,
@@ -34,6 +35,7 @@ def usage_document(usage: Usage) -> Json:
 
 
 def model_document(name: str, created: int, context_size: int | None) -> Json:
+    """Describe a model in Anthropic's shape."""
     return {
         "type": "model",
         "id": name,

@@ -25,7 +25,10 @@ class ChoiceFields(CommonFields):
     logit_bias: dict[str, _Bias] | list[tuple[StrictInt | str, _Bias]] | None = None
 
     def biases(self, tokenizer: Tokenizer) -> dict[int, float]:
-        """A text that is no id stands for each of its tokens, and false bans a token."""
+        """Return each token's bias.
+
+        A text that is no id stands for each of its tokens, and false bans a token.
+        """
         if isinstance(pairs := self.logit_bias or [], dict):
             pairs = [(_id_or_text(key), bias) for key, bias in pairs.items()]
         if sum(len(str(key)) for key, _ in pairs) > _MAX_BIASED_CHARACTERS:

@@ -11,6 +11,8 @@ _INSIDE_CHARACTER = bytes(range(0x80, 0xC0))
 
 
 def chat_logprobs(scores: Iterable[Score], piece: Pieces) -> Json:
+    """Write scores as the `logprobs` of a chat completion."""
+
     def entry(token: int, logprob: float) -> Json:
         return {"token": _label(piece(token)), "logprob": logprob, "bytes": list(piece(token))}
 
@@ -28,16 +30,12 @@ class TextLogprobs:
         self._piece, self._offset = piece, offset
 
     def part(self, scores: Sequence[Score | int]) -> Json:
-        """A bare id is a prompt's first token, which nothing predicts."""
+        """Write the next scores. A bare id is a prompt's first token, which nothing predicts."""
         columns: Json = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
         for each in scores:
             token, logprob, likeliest = (each, None, ()) if isinstance(each, int) else each
-            row = (
-                self._label(token),
-                logprob,
-                self._table(likeliest, token, logprob),
-                self._offset,
-            )
+            table = self._table(likeliest, token, logprob)
+            row = (self._label(token), logprob, table, self._offset)
             for column, value in zip(columns.values(), row, strict=True):
                 column.append(value)
             self._offset += len(self._piece(token).translate(None, _INSIDE_CHARACTER))

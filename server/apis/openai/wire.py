@@ -12,6 +12,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 
 
 def error_document(error: ApiError) -> Json:
+    """Write an error in OpenAI's shape."""
     usual = "server_error" if error.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(error.status, usual)
     return {
@@ -29,10 +30,12 @@ class ChoiceExchange(Exchange):
         self._prompts = prompts
 
     def whole(self, choices: Iterable[Json]) -> Json:
+        """Return the response that holds these choices."""
         numbered = [_choice(index, fields) for index, fields in enumerate(choices)]
         return {**self._envelope, "choices": numbered, **self._totals()}
 
     def chunk(self, index: int, fields: Json) -> str:
+        """Return the frame that adds these fields to one choice."""
         timings = {"timings": _timings([self.turns[index]])} if "finish_reason" in fields else {}
         return frame({**self._envelope, "choices": [_choice(index, fields)], **timings})
 
@@ -73,11 +76,9 @@ def _timings(turns: Sequence[Turn]) -> Json:
     """Return llama-server's `timings`. Those of several replies are added up."""
     runs = [turn.generation for turn in turns]
     cached = sum(run.cached_tokens for run in runs)
+    read = sum(run.prompt_tokens for run in runs) - cached
     phases = {
-        "prompt": (
-            sum(r.prompt_tokens for r in runs) - cached,
-            sum(r.prompt_seconds for r in runs),
-        ),
+        "prompt": (read, sum(r.prompt_seconds for r in runs)),
         "predicted": (sum(r.completion_tokens for r in runs), sum(r.reply_seconds for r in runs)),
     }
     timings: Json = {"cache_n": cached}

@@ -27,6 +27,7 @@ _ECHOED: Json = {
 
 
 def count_tokens(body: Any, served: Served) -> Json:
+    """Answer /v1/responses/input_tokens with the length of the prompt."""
     asked = read_request(body, served)
     ids = served.planner.prompt_ids(asked.messages, asked.request)
     return {"object": "response.input_tokens", "input_tokens": len(ids)}

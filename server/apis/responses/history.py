@@ -23,6 +23,7 @@ _HOSTED_ITEMS = (
 def read_history(
     instructions: str | None, items: str | list[Any], toolbox: ResponsesTools, *, sees: bool
 ) -> list[Json]:
+    """Convert a request's instructions and input items to OpenAI-style messages."""
     if items == [] and not instructions:
         raise ApiError(400, "There is no input to reply to.", field="input")
     transcript = Transcript(sees=sees)

@@ -12,11 +12,15 @@ _ID_PREFIXES = {"thought": "rs", "text": "msg", "call": "fc"}
 
 
 def item_id(block: ReplyBlock, response_key: str) -> str:
+    """Return the id of a block's output item."""
     return f"{_ID_PREFIXES[block.kind]}_{response_key}{block.index:04x}"
 
 
 def item_fields(block: ReplyBlock, origin: ToolOrigin) -> Json:
-    """`origin` describes the tool that is called, if the block is a call."""
+    """Write a block as an output item.
+
+    `origin` describes the tool that is called, if the block is a call.
+    """
     parts = [content_part(block)] if block.pieces and block.kind != "call" else []
     match block.kind:
         case "thought":
@@ -28,6 +32,7 @@ def item_fields(block: ReplyBlock, origin: ToolOrigin) -> Json:
 
 
 def content_part(block: ReplyBlock) -> Json:
+    """Write a thought or a text as the one part of its item."""
     if block.kind == "thought":
         return {"type": "reasoning_text", "text": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}

@@ -42,6 +42,7 @@ class ResponsesRequest(NamedTuple):
 
 
 def read_request(body: Any, served: Served) -> ResponsesRequest:
+    """Check a body, and convert it to what the planner takes."""
     if name := next(filter(body.get, _NEED_STORAGE), None):
         message = (
             f"{name} is not supported, because this server stores nothing. "

@@ -23,6 +23,7 @@ class ToolOrigin(NamedTuple):
 
 
 def flat_name(name: str, namespace: object) -> str:
+    """Join a tool's namespace and name into the one name that the model sees."""
     return f"{namespace.removesuffix('__')}__{name}" if isinstance(namespace, str) else name
 
 
@@ -50,6 +51,7 @@ class ResponsesTools:
         return [function for name, function in self._found.items() if name not in declared]
 
     def origin(self, name: str) -> ToolOrigin:
+        """Return how the client declared the function that has this flat name."""
         return self._origins.get(name) or ToolOrigin("function", name)
 
     def _functions(
