@@ -1,8 +1,8 @@
-"""Turn a checkpoint or a GGUF into new GGUFs: read it, plan the files, and write them."""
+"""Turn a checkpoint or a GGUF into new GGUFs: pipeline.py shows the steps."""
 
 from .cache import cached_conversion
 from .public import convert, merge, quantize, split
-from .write.plan import MixSearch
+from .targets import MixSearch
 from .write.result import Conversion, OutputFile
 
 __all__ = [

@@ -31,7 +31,7 @@ from .read.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from .read.checkpoint.shards import ADAPTER_FILES, MODEL_FILES
 from .read.from_checkpoint import read_checkpoint
 from .read.projector import has_projector, read_projector
-from .write.deliver import deliver
+from .write.outputs import write_outputs
 from .write.plan import make_plan
 
 _SETTINGS_FILE = re.compile(
@@ -133,7 +133,7 @@ class ConversionCache:
     ) -> None:
         plan = make_plan(content, mixes, self.reporter)
         self.reporter.notice(f"Converting {checkpoint.source.location} once, to {path}.")
-        deliver(plan, WriteOptions(output=path), self.reporter)
+        write_outputs(plan, WriteOptions(output=path), self.reporter)
         Ledger(path.parent).add(path)
 
 

@@ -9,8 +9,9 @@ from typing import Self
 from gguf import GGMLQuantizationType
 
 from ..eog import StopToken
+from ..measure.coverage import EMBEDDINGS, OUTPUT
 from ..storage.disk.input import LocalFile, sample_of
-from ..storage.gguf.header import Metadata
+from ..storage.gguf.header import Metadata, layer_of
 from ..storage.tensor import LazyTensor
 
 
@@ -47,3 +48,13 @@ class ModelContent:
     @property
     def parameters(self) -> int:
         return sum(tensor.weights for tensor in self.tensors.values())
+
+    @property
+    def head(self) -> str:
+        """The name of the tensor that gives the logits."""
+        return OUTPUT if OUTPUT in self.tensors else EMBEDDINGS[0]
+
+    @cached_property
+    def mtp_layers(self) -> set[int | None]:
+        """The layers for multi-token prediction, which calibration never runs."""
+        return {layer_of(name) for name in self.tensors if ".nextn." in name}

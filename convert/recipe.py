@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..quant.mix import Mix, Tuning, mix_of_bits, mix_of_size, read_tuning, usual_mix
+from ..quant.mix import Mix, Tuning, read_tuning, usual_mix
 from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
+from .targets import MixRequest, request_of_bits, request_of_size
 
 VERSION = 1
 _NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
@@ -32,8 +33,8 @@ class _OutputTable(BaseModel, extra="forbid"):
     gptq: bool = False
 
 
-def read_recipe(path: Path) -> tuple[list[Mix], Path | None]:
-    """Its outputs, and the importance matrix that it names, which is relative to its folder."""
+def read_recipe(path: Path) -> tuple[list[Mix | MixRequest], Path | None]:
+    """Return a recipe's outputs, and the imatrix that it names relative to its folder."""
     try:
         document = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -56,7 +57,7 @@ def read_recipe(path: Path) -> tuple[list[Mix], Path | None]:
     return mixes, path.parent / imatrix if imatrix else None
 
 
-def _read_output(name: str, table: Any) -> Mix:
+def _read_output(name: str, table: Any) -> Mix | MixRequest:
     if not _NAME.fullmatch(name):
         raise InputError("An output must be named in letters, digits and _ . + -.")
     output = validated(_OutputTable, table)
@@ -65,18 +66,18 @@ def _read_output(name: str, table: Any) -> Mix:
     if len(deciding & output.model_fields_set) > 1:
         raise InputError("An output takes only one of type, target_size and target_bpw.")
     if output.target_size is not None:
-        mix = mix_of_size(output.target_size)
+        mix = request_of_size(output.target_size)
     elif output.target_bpw is not None:
-        mix = mix_of_bits(output.target_bpw)
+        mix = request_of_bits(output.target_bpw)
     else:
         mix = usual_mix(output.type or name)
-    if mix.type.as_float is not None and (tuning != Tuning() or output.gptq):
+    if not mix.is_quantised and (tuning != Tuning() or output.gptq):
         raise InputError(f"{mix.name} is not quantised, so it takes no other key than type.")
     return replace(mix, name=name, tuning=tuning, gptq=output.gptq)
 
 
 def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:
-    """The recipe that `read_recipe` turns back into these mixes."""
+    """Write the recipe that `read_recipe` turns back into these mixes."""
     lines = [f"version = {VERSION}", *([f"imatrix = {_quoted(imatrix)}"] if imatrix else [])]
     for mix in mixes:
         table, tuning = f"outputs.{_quoted(mix.name)}", mix.tuning

@@ -17,7 +17,7 @@ from ..storage.disk.resume import Resumable, discard_record
 from ..storage.disk.room import require_room
 from ..storage.gguf.names import SPLIT_COUNT, model_stem, shard_paths
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
-from .write.deliver import identity
+from .write.outputs import identity
 from .write.plan import warn_of_large_shards
 
 _USUAL_TENSORS = 128  # llama-gguf-split's

@@ -18,7 +18,6 @@ from ..options.measure import CHUNK_TOKENS, CorpusOptions, TextOptions
 from ..options.thinking import KEEP_THOUGHTS
 from ..report import GlmtoolError, InputError, Quiet, UnsupportedError, located
 from .datasets import read_dataset
-from .exchanges import EXCHANGES
 from .runner import open_tokenizer
 from .sample_text import TEXT
 
@@ -89,16 +88,13 @@ def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
         return _cut_into_chunks(tokens[skipped:], options, model.added_bos, origin)
 
 
-def exchange_chunks(file: ModelFile, most: int) -> Chunks:
-    """The built-in exchanges, as the model's template writes them. Without one, there are none."""
-    tokens = []
+def conversation_chunks(
+    file: ModelFile, conversations: Sequence[list[dict[str, Any]]], most: int
+) -> Chunks:
+    """Return conversations as the model's template writes them. Without one, there are none."""
     with open_tokenizer(file) as (model, _), suppress(GlmtoolError):
         encoder, bos = CorpusEncoder(file, model, parse_special=False), model.added_bos
-        for question, answer in EXCHANGES:
-            turns = {"user": question, "assistant": answer}
-            tokens += encoder.conversation(
-                [{"role": r, "content": t} for r, t in turns.items()], []
-            )
+        tokens = [token for each in conversations for token in encoder.conversation(each, [])]
         return _as_chunks(tokens, CHUNK_TOKENS, most, bos)
     return np.empty((0, CHUNK_TOKENS), np.int32)
 

@@ -20,12 +20,12 @@ class Coverage:
     importance: dict[str, Importance] = field(default_factory=dict)
     """Empty if there is no importance matrix."""
     with_unused_experts: frozenset[str] = frozenset()
-    awaited: frozenset[str] = frozenset()
-    """The tensors that a matrix will cover, while that matrix is still to be made."""
+    will_be_calibrated: frozenset[str] = frozenset()
+    """The tensors that will get their data later, from an imatrix or from GPTQ."""
 
     @property
     def names(self) -> Collection[str]:
-        return self.awaited or self.importance
+        return self.will_be_calibrated or self.importance
 
 
 def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Coverage:

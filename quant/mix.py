@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gguf import GGMLQuantizationType
 
-from ..options.checks import parse_size, require_between
 from ..report import OptionError, excerpt
 from .types import FileType, parse_file_type, parse_tensor_type
 
@@ -25,6 +23,7 @@ class Tuning:
     pure: bool = False
 
     def over(self, general: "Tuning") -> "Tuning":
+        """Merge these overrides with more general ones, which apply where these are silent."""
         return Tuning(
             patterns=self.patterns + general.patterns,
             output_type=general.output_type if self.output_type is None else self.output_type,
@@ -35,28 +34,20 @@ class Tuning:
         )
 
 
-class Target(NamedTuple):
-    """The most that a file may take, header included: in bytes, or else in bits a weight."""
-
-    size: int = 0
-    bits_per_weight: float = 0
-
-    def bytes_for(self, weights: int) -> int:
-        return self.size or int(self.bits_per_weight * weights / 8)
-
-
 @dataclass(frozen=True)
 class Mix:
-    """The types that are asked for in one output file."""
+    """The types of one output file."""
 
     name: str
     """It goes into the file's name."""
     type: FileType
     tuning: Tuning
-    target: Target | None = None
-    """If it has one, its types are still to be found. `tuning` then pins some of them."""
     gptq: bool = False
     """True if its weights are rounded with error feedback."""
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.type.as_float is None
 
 
 def read_tuning(
@@ -65,7 +56,10 @@ def read_tuning(
     token_embedding_type: str | None = None,
     pure: bool = False,
 ) -> Tuning:
-    """`tensor_types` maps patterns to types, or lists them as PATTERN=TYPE."""
+    """Parse the options that override types.
+
+    `tensor_types` maps patterns to types, or lists them as PATTERN=TYPE.
+    """
     if isinstance(tensor_types, Mapping):
         pairs = list(tensor_types.items())
     else:
@@ -95,22 +89,6 @@ def _checked(pattern: str) -> str:
 
 
 def usual_mix(name: object) -> Mix:
-    """The mix that llama-quantize has under this name."""
+    """Return the mix that llama-quantize has under this name."""
     kind = parse_file_type(name)
     return Mix(kind.name, kind, Tuning())
-
-
-def mix_of_size(size: int | str) -> Mix:
-    if not (count := parse_size("--target-size", size)):
-        raise OptionError(f"--target-size must be more than 0, and is {excerpt(size)}.")
-    return replace(usual_mix("Q8_0"), name=str(size).replace(" ", ""), target=Target(size=count))
-
-
-def mix_of_bits(bits: float | str) -> Mix:
-    try:
-        require_between("--target-bpw", number := float(bits), 1, 64)
-    except ValueError:
-        raise OptionError(
-            f"--target-bpw takes a number, such as 4.5, and got {excerpt(bits)}."
-        ) from None
-    return replace(usual_mix("Q8_0"), name=f"{number:g}bpw", target=Target(bits_per_weight=number))

@@ -10,7 +10,7 @@ from gguf import Keys
 
 from ..convert import OutputFile
 from ..convert.content import ModelContent
-from ..convert.write.deliver import identity
+from ..convert.write.outputs import identity
 from ..model.model_file import open_whole_model
 from ..quant.types import parse_file_type
 from ..report import ChangedError, ExistsError

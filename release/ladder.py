@@ -4,30 +4,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..convert import OutputFile
+from ..convert import Conversion, OutputFile
 from ..convert.mixes import Outputs
-from ..convert.optimize.saving import copy_imatrix, require_savable, save_recipe
-from ..convert.optimize.search.searching import plan_outputs
-from ..convert.write.deliver import deliver
+from ..convert.pipeline import run_pipeline
+from ..convert.request import ConversionRequest
+from ..convert.write.plan import Plan
+from ..convert.write.saved_recipe import copy_imatrix, require_savable, save_recipe
 from ..measure.calibrating import compute_imatrix
+from ..measure.imatrix import read_imatrix
 from ..options.measure import ImatrixOptions
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
-from ..quant.mix import Mix, usual_mix
+from ..quant.mix import usual_mix
 from ..report import Reporter
 from ..storage.disk.ownership import require_no_links
 from .folder import ReleaseFolder
 from .origin import Origin
 from .planning import (
     CALIBRATED_ON,
-    MATRIX,
+    IMATRIX,
     LadderPlan,
-    deliver_projector,
+    conversion_request,
     is_same,
-    mixes_by_name,
     own_corpus,
     shards_of,
-    write_options,
+    write_projector,
 )
 
 
@@ -61,50 +62,44 @@ def write_ladder(
     folder: ReleaseFolder,
     reporter: Reporter,
 ) -> Ladder:
-    content, write = origin.content, write_options(options, devices)
-    search, plans = options.search, []
-    if search.save_recipe:
-        require_savable(search.save_recipe, content.inputs, write)
+    """Run the conversion's pipeline for the whole ladder, and say what the folder then has."""
+    content, recipe = origin.content, options.search.save_recipe
+    request = conversion_request(content, outputs, options, devices)
+    if recipe:
+        require_savable(recipe, content.inputs, request.write)
+    if planned.has_baseline:
+        # A record names its pass's imatrix, and would refuse the same baseline under another.
+        request = replace(request, keep=[planned.named[0].path])
+
+    def convert(request: ConversionRequest) -> tuple[Plan, Conversion]:
+        reporter.notice(f"Converting to {', '.join(mix.name for mix in request.mixes)}.")
+        return run_pipeline(content, request, reporter)
+
     if corpus := own_corpus(outputs, options):
-        search = replace(search, calibrate=None, calibration_chunks=None)
-
-    def convert(mixes: list[Mix], imatrix: Path | None) -> list[OutputFile]:
-        reporter.notice(f"Converting to {', '.join(mix.name for mix in mixes)}.")
-        plan = plan_outputs(
-            content,
-            Outputs(mixes, imatrix),
-            search,
-            write,
-            devices,
-            reporter,
-            allow_requantize=options.allow_requantize,
-        )
-        # A record names its pass's matrix, and would refuse the same baseline under another.
-        finished = planned.named[:1] if planned.has_baseline and not plans else []
-        plans.append(plan)
-        rest = replace(plan, layouts=plan.layouts[len(finished) :])
-        return [*finished, *(deliver(rest, write, reporter).files if rest.layouts else ())]
-
-    pending = mixes_by_name(content, outputs, options)
-    mixes = list(pending.values())
-    earlier, imatrix, chunks = [], outputs.imatrix, None
-    if corpus:
-        earlier = convert(
-            [pending.pop(name) for name in dict.fromkeys([mixes[0].name, CALIBRATED_ON])], None
-        )
-        imatrix = options.folder / MATRIX
+        # The imatrix is made on the Q8_0, which the release has anyway, and given to a second pass.
+        search = replace(options.search, calibrate=None, calibration_chunks=None)
+        first = [mix for mix in request.mixes if mix.name in (request.mixes[0].name, CALIBRATED_ON)]
+        rest = [mix for mix in request.mixes if mix not in first]
+        plan, done = convert(replace(request, mixes=first, search=search))
+        earlier, later, imatrix = done.files, (), options.folder / IMATRIX
         calibration = ImatrixOptions(output=imatrix, corpus=corpus, force=options.force)
         chunks = compute_imatrix(earlier[-1].path, calibration, devices, reporter).chunks
         folder.note([imatrix])
-    later = convert(list(pending.values()), imatrix) if pending else []
-    if not imatrix and (made := plans[-1].imatrix):
-        imatrix, chunks = options.folder / made.file.name, made.chunks
-        require_no_links([imatrix])
-        copy_imatrix(made, imatrix, replace=options.force, ledger=folder.ledger)
-        folder.note([imatrix])
-    if search.save_recipe:
-        save_recipe(plans[-1], search.save_recipe, options.force, reporter)
-    quantised = (file for file in later if usual_mix(file.type).type.as_float is None)
+        if rest:
+            second = replace(request, mixes=rest, search=search, imatrix=read_imatrix(imatrix))
+            plan, done = convert(second)
+            later = done.files
+    else:
+        plan, done = convert(request)
+        earlier, later, imatrix, chunks = (), done.files, outputs.imatrix, None
+        if not imatrix and (made := plan.imatrix):
+            imatrix, chunks = options.folder / made.file.name, made.chunks
+            require_no_links([imatrix])
+            copy_imatrix(made, imatrix, replace=options.force, ledger=folder.ledger)
+            folder.note([imatrix])
+    if recipe:
+        save_recipe(plan, recipe, options.force, reporter)
+    quantised = (file for file in later if usual_mix(file.type).is_quantised)
     calibrated = {file.path: imatrix.name for file in quantised} if imatrix else {}
     kept = {model.file.path: model.imatrix for model in planned.kept if model.imatrix}
     own = [
@@ -115,6 +110,6 @@ def write_ladder(
         calibrated=calibrated | kept,
         imatrix=imatrix,
         calibration_chunks=chunks,
-        projector=deliver_projector(origin, mixes, write, reporter),
+        projector=write_projector(origin, request, reporter),
         own_imatrices=own,
     )

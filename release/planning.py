@@ -9,17 +9,20 @@ from gguf import Keys
 from ..convert import OutputFile
 from ..convert.content import ModelContent
 from ..convert.mixes import Outputs
-from ..convert.optimize.search.searching import plan_outputs
-from ..convert.read.projector import plan_projector
+from ..convert.pipeline import run_pipeline
+from ..convert.request import ConversionRequest
+from ..convert.targets import MixRequest
 from ..convert.write.choose import source_precision
-from ..convert.write.deliver import deliver
+from ..convert.write.companions import plan_projector
+from ..convert.write.outputs import write_outputs
 from ..convert.write.plan import Layout
 from ..measure.calibration_run import progress_path
+from ..measure.imatrix import read_imatrix
 from ..options.measure import CorpusOptions
 from ..options.output import UNSPLIT, WriteOptions
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
-from ..quant.mix import Mix, usual_mix
+from ..quant.mix import usual_mix
 from ..report import Quiet, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import require_no_links, require_replaceable
@@ -31,7 +34,7 @@ from .folder import ReleaseFolder
 from .origin import Origin
 
 CALIBRATED_ON = "Q8_0"
-MATRIX = "imatrix.gguf"
+IMATRIX = "imatrix.gguf"
 
 
 @dataclass(frozen=True)
@@ -92,32 +95,23 @@ def plan_ladder(
     folder: ReleaseFolder,
 ) -> LadderPlan:
     """Find the files that it will have, and refuse now what making them would refuse."""
-    write, quiet = replace(write_options(options, devices), dry_run=True), Quiet()
-    mixes = list(mixes_by_name(origin.content, outputs, options).values())
-    plan = plan_outputs(
-        origin.content,
-        outputs._replace(mixes=mixes),
-        options.search,
-        write,
-        devices,
-        quiet,
-        allow_requantize=options.allow_requantize,
-    )
-    named, projector = (
-        list(deliver(plan, write, quiet).files),
-        deliver_projector(origin, mixes, write, quiet),
-    )
+    request, quiet = conversion_request(origin.content, outputs, options, devices), Quiet()
+    dry_run = replace(request, write=replace(request.write, dry_run=True))
+    plan, result = run_pipeline(origin.content, dry_run, quiet)
+    named, projector = list(result.files), write_projector(origin, dry_run, quiet)
     planned = [*named, *filter(None, [projector])]
     present = sum(path.stat().st_size for path in shards_of(planned) if path.is_file())
     require_room("The release", {options.folder: sum(file.size for file in planned) - present})
     kept = kept_models(folder, planned, origin.content)
-    imatrix = options.folder / MATRIX if own_corpus(outputs, options) else None
+    imatrix = options.folder / IMATRIX if own_corpus(outputs, options) else None
     used = {*(model.imatrix for model in kept), imatrix and imatrix.name}
-    searches = not (imatrix or outputs.imatrix) and any(mix.target or mix.gptq for mix in mixes)
+    searches = not (imatrix or outputs.imatrix) and _pipeline_calibrates(outputs)
     earlier = [
         path
         for path in ([] if options.force else folder.imatrices)
-        if path.name in used or is_same(path, outputs.imatrix) or (searches and path.name != MATRIX)
+        if path.name in used
+        or is_same(path, outputs.imatrix)
+        or (searches and path.name != IMATRIX)
     ]
     has_baseline = not options.force and _is_released(named[0], plan.layouts[0], folder)
     return LadderPlan(named, kept, projector, imatrix, earlier, has_baseline)
@@ -128,7 +122,7 @@ def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) ->
     is_recorded = bool(record_of(baseline.path).heading())
     return (
         is_recorded
-        and usual_mix(baseline.type).type.as_float is not None
+        and not usual_mix(baseline.type).is_quantised
         and all(
             folder.ledger.vouches_for(path)
             and LocalFile(path).read(0, len(file.header)) == file.header
@@ -145,35 +139,45 @@ def shards_of(files: Iterable[OutputFile | None]) -> list[Path]:
     return [shard for file in files if file for shard in file.shards]
 
 
-def write_options(options: ReleaseOptions, devices: DeviceOptions) -> WriteOptions:
-    return WriteOptions(
-        output=f"{options.folder}/",
-        shards=options.shards,
-        resume=True,
-        force=options.force,
-        threads=devices.threads,
+def conversion_request(
+    content: ModelContent, outputs: Outputs, options: ReleaseOptions, devices: DeviceOptions
+) -> ConversionRequest:
+    """Ask for the whole ladder, with the baseline first. Of two with one name, the later counts."""
+    stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
+    own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
+    first = [options.baseline or own, *([CALIBRATED_ON] if own_corpus(outputs, options) else [])]
+    by_name = {mix.name: mix for mix in (*map(usual_mix, first), *outputs.mixes)}
+    return ConversionRequest(
+        mixes=list(by_name.values()),
+        imatrix=outputs.imatrix and read_imatrix(outputs.imatrix),
+        search=options.search,
+        devices=devices,
+        write=WriteOptions(
+            output=f"{options.folder}/",
+            shards=options.shards,
+            resume=True,
+            force=options.force,
+            threads=devices.threads,
+        ),
+        allow_requantize=options.allow_requantize,
     )
 
 
 def own_corpus(outputs: Outputs, options: ReleaseOptions) -> CorpusOptions | None:
-    """A search and error feedback calibrate for themselves, to hold some of the text out."""
-    return None if any(mix.target or mix.gptq for mix in outputs.mixes) else options.search.corpus
+    """Return the text that the release runs through its own Q8_0, if it does."""
+    return None if _pipeline_calibrates(outputs) else options.search.corpus
 
 
-def mixes_by_name(
-    content: ModelContent, outputs: Outputs, options: ReleaseOptions
-) -> dict[str, Mix]:
-    """The baseline is first. Of two mixes with one name, the later one counts."""
-    stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
-    own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
-    first = [options.baseline or own, *([CALIBRATED_ON] if own_corpus(outputs, options) else [])]
-    return {mix.name: mix for mix in (*map(usual_mix, first), *outputs.mixes)}
+def _pipeline_calibrates(outputs: Outputs) -> bool:
+    """A search and GPTQ calibrate for themselves, to hold some of the text out."""
+    return any(isinstance(mix, MixRequest) or mix.gptq for mix in outputs.mixes)
 
 
-def deliver_projector(
-    origin: Origin, mixes: list[Mix], write: WriteOptions, reporter: Reporter
+def write_projector(
+    origin: Origin, request: ConversionRequest, reporter: Reporter
 ) -> OutputFile | None:
+    """Write the projector, if there is one, into the release's folder."""
     if origin.projector is None:
         return None
-    plan = plan_projector(origin.projector, mixes, reporter)
-    return deliver(plan, replace(write, shards=UNSPLIT), reporter).files[0]
+    plan = plan_projector(origin.projector, request.mixes, reporter)
+    return write_outputs(plan, replace(request.write, shards=UNSPLIT), reporter).files[0]

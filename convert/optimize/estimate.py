@@ -1,42 +1,104 @@
-"""Say, before it starts, what calibrating and searching will take."""
+"""Estimate the time, memory and scratch disk that calibration, the search and GPTQ will take."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from gguf import Keys
 
 from ...options.measure import CHUNK_TOKENS
-from ...options.search import SearchOptions
 from ...quant.mix import usual_mix
-from ...report import counted, human_size
-from ...storage.gguf.header import as_typed
-from ...system.resources import decode_threads
+from ...report import OptionError, counted, human_size
+from ...storage.gguf.header import as_typed, byte_size
+from ...system.resources import available_memory, decode_threads
 from ..content import ModelContent
+from ..request import ConversionRequest
+from ..targets import MixRequest
+from ..write.choose import unquantised_type
+from ..write.plan import Layout, PlanSettings
+from .gptq.cost import SweepCost
+from .gptq.rounding import types_to_round
 from .search.probing import PROBE_TOKENS
 from .search.refining import TRIALS_A_SIZE, TUNING_TRIALS
 from .search.sensitivity import most_probes
-from .search.space import MixSpace, unquantised_type
-from .workspace import Workspace
+from .search.space import MixSpace
+from .text import CalibrationText
 
 _OPERATIONS_A_SECOND = 36e9  # one AVX2 core, reading a prompt with 16-bit weights
 _WRITING_FACTOR = 2  # a token that the model writes takes about this many that it reads
+_ADVISED_SHARE = 0.95  # of the free memory, which may be a little less on the next run
 
 
-def estimate(space: MixSpace, workspace: Workspace, options: SearchOptions, targets: int) -> str:
-    content, held_out = space.content, workspace.held_out_count
-    chunks = workspace.chunk_count - held_out if space.awaits_imatrix else 0
-    chunks += 0 if options.calibrate else _WRITING_FACTOR * workspace.chunk_count
+class StepEstimate(NamedTuple):
+    """What one step will take. Memory and scratch disk are in bytes."""
+
+    doing: str
+    seconds: float
+    cores: int
+    memory: int
+    scratch: int
+    note: str = ""
+
+    def describe(self, home: Path) -> str:
+        """Put the estimate in words. `home` is where the scratch files go."""
+        return (
+            f"{self.doing} will take about {counted(math.ceil(self.seconds / 60), 'minute')} on "
+            f"{counted(self.cores, 'core')}, {human_size(self.memory)} of memory and up to "
+            f"{human_size(self.scratch)} of scratch disk in {home}. {self.note}"
+        ).strip()
+
+
+def estimate_measuring(
+    content: ModelContent, text: CalibrationText, request: ConversionRequest, settings: PlanSettings
+) -> StepEstimate:
+    """Estimate the runs in llama.cpp: the model's own text, the imatrix, probes and trials."""
+    space, held_out = MixSpace(content, settings), text.held_out_count
+    targets = sum(isinstance(mix, MixRequest) for mix in request.mixes) if request.measures else 0
+    chunks = text.count - held_out if request.makes_imatrix else 0
+    chunks += _WRITING_FACTOR * text.count if text.chunks is None else 0
     chunks += held_out * (1 + TUNING_TRIALS + targets * TRIALS_A_SIZE) if targets else 0
     tokens = chunks * CHUNK_TOKENS + (most_probes(space.probed) * PROBE_TOKENS if targets else 0)
-    cores = workspace.devices.threads or decode_threads()
-    minutes = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores) / 60
-    copy = space.plan(usual_mix(unquantised_type(content).name)).layouts[0].size
+    cores = request.devices.threads or decode_threads()
+    seconds = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores)
+    copy = space.layout(usual_mix(unquantised_type(content).name)).size
     scratch = copy * bool(targets or not content.gguf) + copy * 9 // 16 * bool(targets)
-    return (
-        f"Measuring will run {tokens:,} tokens, in about {counted(math.ceil(minutes), 'minute')} "
-        f"on {counted(cores, 'core')}, or less with a GPU or earlier measurements. It needs up to "
-        f"{human_size(scratch)} of scratch disk in {workspace.home}. It is that fast with "
-        f"{human_size(copy)} of free memory. With less, each run reads the weights from the disk."
+    note = (
+        "A GPU or earlier measurements make it faster. With less free memory, each run reads the "
+        "weights from the disk."
     )
+    return StepEstimate(f"Measuring on {tokens:,} tokens", seconds, cores, copy, scratch, note)
+
+
+def estimate_rounding(
+    sweep: SweepCost, text: CalibrationText, layouts: Sequence[Layout]
+) -> StepEstimate:
+    """Estimate GPTQ, which sweeps the model once for each output that asks for it."""
+    chunks, tensors, covered = sweep.chunks_run(text.count), sweep.tensors, sweep.schedule.weights
+    rounded = (layout for layout in layouts if layout.mix and layout.mix.gptq)
+    outputs = [types_to_round(layout.types, tensors, covered) for layout in rounded]
+    sizes = (byte_size(kind, tensors[n].weights) for each in outputs for n, kind in each.items())
+    scratch = sum(sizes) + sweep.hidden_state_bytes * chunks * len(outputs)
+    seconds = sweep.seconds(chunks) * sum(map(bool, outputs))
+    return StepEstimate("GPTQ", seconds, sweep.threads, sweep.memory(chunks), scratch)
+
+
+def require_memory(sweep: SweepCost, text: CalibrationText) -> None:
+    """Refuse a text that GPTQ has too little memory for, and name a length that would fit."""
+
+    def needed(count: int) -> int:
+        return sweep.memory(sweep.chunks_run(count))
+
+    if needed(text.count) > (free := available_memory()):
+        fitting = (n for n in range(2, text.count) if needed(n) <= _ADVISED_SHARE * free)
+        most = max(fitting, default=None)
+        raise OptionError(
+            f"--gptq needs {human_size(needed(text.count))} of memory for this model and text, and "
+            f"{human_size(free)} is free.",
+            f"Give --calibration-chunks {most}."
+            if most
+            else "Give fewer --threads, or use a larger machine.",
+        )
 
 
 def _active_weights(content: ModelContent) -> float:

@@ -1,7 +1,9 @@
 """Have a model write its own calibration text, in answer to a fixed set of prompts."""
 
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from importlib.resources import files
 from itertools import count, cycle
 
 import numpy as np
@@ -17,9 +19,7 @@ from ...options.measure import CHUNK_TOKENS
 from ...options.running import DeviceOptions
 from ...options.sampling import Sampling
 from ...report import GlmtoolError, InputError, Reporter
-from .prompts import PROMPTS
 
-OWN_CHUNKS = 20
 _AT_ONCE = 20  # replies that are written together, since a batch reads the weights once
 _TEMPERATURE = 0.9
 
@@ -27,7 +27,7 @@ _TEMPERATURE = 0.9
 def write_own_text(
     file: ModelFile, chunks: int, devices: DeviceOptions, reporter: Reporter
 ) -> Chunks:
-    """Each chunk is a prompt and its reply, and then further ones until it is full."""
+    """Have the model fill each chunk with prompts, each followed by its own reply."""
     slots = min(chunks, _AT_ONCE)
     loader = Loader(file, devices, reporter, context=slots * CHUNK_TOKENS, parallel=slots)
     written: list[list[int]] = []
@@ -48,8 +48,14 @@ def write_own_text(
 
 def _prompt_tokens(file: ModelFile, model: Model) -> list[list[int]]:
     encoder = CorpusEncoder(file, model, parse_special=False)
+    document = tomllib.loads(files(str(__package__)).joinpath("prompts.toml").read_text("utf-8"))
+    declared = {
+        name: {"type": "function", "function": {"name": name, **fields}}
+        for name, fields in document["tools"].items()
+    }
     found = []
-    for text, tools in PROMPTS:
+    for prompt in document["prompts"]:
+        text, tools = prompt["text"], [declared[name] for name in prompt.get("tools", [])]
         try:
             found.append(encoder.conversation([{"role": "user", "content": text}], tools))
         except GlmtoolError:  # it has no template, or one that takes no tools

@@ -1,17 +1,13 @@
 """A checkpoint's vision tower as a GGUF of its own, which llama.cpp calls a projector."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from gguf import Keys
 
 from ...model.projector import PREFIX
-from ...options.output import UNSPLIT, WriteOptions
-from ...quant.mix import Mix
 from ...report import Reporter, UnsupportedError
 from ...storage.gguf.header import Metadata
 from ..content import ModelContent
-from ..write.plan import Plan, make_plan, plan_copy
 from .checkpoint.checkpoint import Checkpoint
 from .families import find_family
 from .families.parts.family import VisionConfigs
@@ -19,7 +15,7 @@ from .model import text_config
 
 
 def has_projector(checkpoint: Checkpoint) -> bool:
-    """False too for a fine-tune that has kept its class and dropped its tower."""
+    """Tell whether a checkpoint has a vision tower. A fine-tune may have dropped its own."""
     config = checkpoint.config()
     family = find_family(config)
     if family.projector is None:
@@ -29,7 +25,7 @@ def has_projector(checkpoint: Checkpoint) -> bool:
 
 
 def read_projector(checkpoint: Checkpoint, model: ModelContent, reporter: Reporter) -> ModelContent:
-    """It gets its name and its licence from the `model`."""
+    """Read the vision tower as a projector, which gets its name and licence from the `model`."""
     config = checkpoint.config()
     family = find_family(config)
     if (projector := family.projector) is None:
@@ -68,16 +64,3 @@ def read_projector(checkpoint: Checkpoint, model: ModelContent, reporter: Report
         file_name=lambda kind: PREFIX + model.file_name(kind),
         stop_tokens=(),
     )
-
-
-def plan_projector(content: ModelContent, mixes: list[Mix], reporter: Reporter) -> Plan:
-    """It is small, and sensitive. So it has the first float type that is asked for, or its own."""
-    if content.stored_types:
-        return plan_copy(content, UNSPLIT)
-    return make_plan(content, [mix for mix in mixes if mix.type.as_float is not None][:1], reporter)
-
-
-def beside(model: Path, write: WriteOptions) -> WriteOptions:
-    """Return the options that put one whole file in the model's folder."""
-    whole = {"shards": UNSPLIT, "resume": write.resumes, "part": None, "cluster": None}
-    return replace(write, output=f"{model.parent}/", **whole)

@@ -16,6 +16,7 @@ from ...quant.types import FLOATS
 from ...report import OptionError, Reporter, some_of
 from ...storage.gguf.header import Metadata, lay_out, stand_in
 from ...storage.tensor import LazyTensor
+from ..content import ModelContent
 
 Types = dict[str, GGMLQuantizationType]
 
@@ -160,3 +161,9 @@ def float_type(tensor: LazyTensor, precision: GGMLQuantizationType) -> GGMLQuant
     """The type of a checkpoint's tensor in a file that is not quantised."""
     is_exact = tensor.exact or len(tensor.shape) == 1  # llama.cpp applies norms and biases in F32
     return GGMLQuantizationType.F32 if is_exact else precision
+
+
+def unquantised_type(content: ModelContent) -> GGMLQuantizationType:
+    """Return the float type that holds a model's weights with the least loss."""
+    kind = source_precision(content.tensors.values())
+    return kind if kind in FLOATS else GGMLQuantizationType.BF16

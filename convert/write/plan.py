@@ -1,23 +1,21 @@
 """Decide everything about each GGUF, down to each byte's offset, before a weight is read."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
 
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
 
-from ...measure.coverage import Coverage, match_imatrix
+from ...measure.coverage import EMBEDDINGS, Coverage, match_imatrix
 from ...measure.imatrix import Imatrix
 from ...options.output import UNSPLIT, ShardOptions
 from ...quant.mix import Mix, usual_mix
 from ...quant.types import FLOATS
 from ...report import OptionError, Reporter, human_size, some_of
 from ...storage.disk.input import LocalFile
-from ...storage.gguf.header import Metadata, byte_size, pre_encoded
+from ...storage.gguf.header import Metadata, byte_size, layer_of, pre_encoded
 from ...storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
-from ...storage.tensor import LazyTensor
 from ..content import ModelContent
 from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
 
@@ -32,7 +30,7 @@ class Layout:
     """None for a vocabulary alone, and for a copy."""
     files: list[FileLayout]
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
-    has_feedback: bool = False
+    uses_gptq: bool = False
     """False, even with --gptq, if that covers none of its types."""
 
     @property
@@ -46,32 +44,37 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class MixSearch:
-    """How the mix for a target compares with llama-quantize's nearest, on held-out text."""
+class GptqScope:
+    """What GPTQ will cover, and the keys that say so in a header. A plan must allow for both."""
 
-    target_size: int
-    kl_divergence: float | None = None
-    """None, like the fields below, if the model was not run."""
-    stock_type: str | None = None
-    stock_size: int | None = None
-    stock_kl_divergence: float | None = None
+    tensors: frozenset[str]
+    types: frozenset[GGMLQuantizationType]
+    keys: Metadata
 
 
-class Rounder(Protocol):
-    """Rounds a model with error feedback. Unlike plain rounding, that must precede the writing."""
+@dataclass(frozen=True)
+class PlanSettings:
+    """What decides a file's layout, besides the content and the mix."""
 
-    @property
-    def covered(self) -> frozenset[str]:
-        """The tensors that it reaches."""
-        ...
+    shards: ShardOptions = UNSPLIT
+    allow_requantize: bool = False
+    imatrix: Imatrix | None = None
+    imatrix_is_pending: bool = False
+    """True before calibration has made the imatrix. Such a plan gives sizes, and is not written."""
+    gptq: GptqScope | None = None
 
-    def keys(self, types: Types) -> Metadata:
-        """What the header of a file with these types says about its rounding."""
-        ...
+    def coverage(self, content: ModelContent) -> Coverage:
+        """Find the tensors that have calibration data, or that will have."""
+        if self.imatrix:
+            return match_imatrix(self.imatrix, content.tensors)
+        if self.imatrix_is_pending:
+            not_run = {None, *content.mtp_layers}
+            layers = (name for name in content.tensors if layer_of(name) not in not_run)
+            return Coverage(will_be_calibrated=frozenset([*layers, content.head]))
+        return Coverage(will_be_calibrated=self.gptq.tensors if self.gptq else frozenset())
 
-    def rounded(self, layout: Layout) -> AbstractContextManager[Mapping[str, LazyTensor]]:
-        """The tensors that it makes for this output, already in their types."""
-        ...
+
+_PLAIN = PlanSettings()
 
 
 @dataclass(frozen=True)
@@ -82,48 +85,29 @@ class Plan:
     layouts: list[Layout]
     coverage: Coverage = field(default_factory=Coverage)
     imatrix: Imatrix | None = None
-    searches: Mapping[str, MixSearch] = field(default_factory=dict)
-    """By the name of each output that had a target."""
-    rounder: Rounder | None = None
-    """For the outputs that are rounded with error feedback."""
 
     @property
     def inputs(self) -> list[LocalFile]:
         return [*self.content.inputs, *([self.imatrix.file] if self.imatrix else [])]
 
-    def imatrix_digest(self) -> str:
-        return (
-            self.imatrix.file.sha256() + "".join(sorted(self.imatrix.unused))
-            if self.imatrix
-            else ""
-        )
-
 
 def make_plan(
-    content: ModelContent,
-    mixes: Sequence[Mix],
-    reporter: Reporter,
-    *,
-    imatrix: Imatrix | None = None,
-    awaited: frozenset[str] = frozenset(),
-    rounder: Rounder | None = None,
-    allow_requantize: bool = False,
-    shards: ShardOptions = UNSPLIT,
+    content: ModelContent, mixes: Sequence[Mix], reporter: Reporter, settings: PlanSettings = _PLAIN
 ) -> Plan:
-    """With no mix, there is one file in the source's own precision.
+    """Choose each tensor's type and offset for every output file.
 
-    The `awaited` tensors will have calibration data: from the `rounder`, or from a matrix that is
-    still to be made. In the second case the plan cannot be written.
+    With no mix, there is one file in the source's own precision.
     """
-    tensors = content.tensors
+    tensors, shards, imatrix = content.tensors, settings.shards, settings.imatrix
     if not tensors:
         return Plan(content, [Layout(None, lay_out_files(content.metadata, [], shards))])
     precision = source_precision(tensors.values())
     mixes = mixes or [usual_mix(precision.name)]
-    if imatrix and all(mix.type.as_float is not None for mix in mixes):
+    if imatrix and not any(mix.is_quantised for mix in mixes):
         raise OptionError("--imatrix is for a quantised type.", "Name one with --outtype.")
-    coverage = match_imatrix(imatrix, tensors) if imatrix else Coverage(awaited=awaited)
-    _report_coverage(coverage, reporter)
+    coverage = settings.coverage(content)
+    if names := sorted(coverage.with_unused_experts):
+        reporter.notice(f"Some experts of {some_of(names, 3)} never fired during calibration.")
     metadata = pre_encoded(content.metadata)
     before = content.stored_types or {n: float_type(t, precision) for n, t in tensors.items()}
 
@@ -137,26 +121,21 @@ def make_plan(
                     model = stack.enter_context(unquantised(metadata, tensors, before))
                     chooser = Chooser(model, tensors, before, coverage, reporter)
                 choice = chooser.choose(mix)
-            if not allow_requantize:
+            if not settings.allow_requantize:
                 _refuse_requantising(before, choice.types, mix)
-            types = choice.types
-            entries = (
-                TensorEntry(n, t.shape, types[n], byte_size(types[n], t.weights))
-                for n, t in tensors.items()
-            )
-            keys = rounder.keys(types) if rounder and mix.gptq else {}
-            files = lay_out_files({**_with_type(metadata, mix, imatrix), **keys}, entries, shards)
+            keys = _gptq_keys(content, choice.types, settings.gptq) if mix.gptq else {}
+            header = {**_with_type(metadata, mix, imatrix), **keys}
+            files = lay_out_files(header, _entries(content, choice.types), shards)
             warn_of_large_shards(files, shards, reporter)
-            layouts.append(Layout(mix, files, choice.fallbacks, has_feedback=bool(keys)))
-    return Plan(content, layouts, coverage, imatrix, rounder=rounder)
+            if mix.gptq and settings.gptq:
+                _report_uncovered(mix, choice.types, settings.gptq, reporter)
+            layouts.append(Layout(mix, files, choice.fallbacks, uses_gptq=bool(keys)))
+    return Plan(content, layouts, coverage, imatrix)
 
 
 def plan_copy(content: ModelContent, shards: ShardOptions) -> Plan:
-    """Every tensor keeps its type."""
-    entries = (
-        TensorEntry(name, tensor.shape, tensor.type, byte_size(tensor.type, tensor.weights))
-        for name, tensor in content.tensors.items()
-    )
+    """Plan one file in which every tensor keeps its type."""
+    entries = _entries(content, {name: tensor.type for name, tensor in content.tensors.items()})
     named = replace(content, file_name=lambda _: content.file_name("COPY"))
     return Plan(named, [Layout(None, lay_out_files(content.metadata, entries, shards))])
 
@@ -164,11 +143,35 @@ def plan_copy(content: ModelContent, shards: ShardOptions) -> Plan:
 def warn_of_large_shards(
     files: Sequence[FileLayout], shards: ShardOptions, reporter: Reporter
 ) -> None:
+    """Warn if a tensor, or the metadata, makes a shard larger than its limit."""
     largest = max(files, key=lambda file: file.size)
     if shards.max_size and largest.size > shards.max_size:
         reporter.warning(
             f"{next(iter(largest.tensors), 'The metadata')} cannot be divided, so its shard takes "
             f"{human_size(largest.size)}, over the limit of {human_size(shards.max_size)}."
+        )
+
+
+def _entries(content: ModelContent, types: Types) -> Iterator[TensorEntry]:
+    for name, tensor in content.tensors.items():
+        yield TensorEntry(name, tensor.shape, types[name], byte_size(types[name], tensor.weights))
+
+
+def _gptq_keys(content: ModelContent, types: Types, scope: GptqScope | None) -> Metadata:
+    """Return GPTQ's keys, unless it covers none of the tensors that change to these types."""
+    is_covered = scope and any(
+        types[name] in scope.types and types[name] != content.tensors[name].type
+        for name in types.keys() & {*scope.tensors, *EMBEDDINGS}
+    )
+    return scope.keys if scope and is_covered else {}
+
+
+def _report_uncovered(mix: Mix, types: Types, scope: GptqScope, reporter: Reporter) -> None:
+    for kind in sorted({*types.values()} - {*FLOATS, *scope.types}):
+        names = [name for name, its in types.items() if its == kind]
+        reporter.notice(
+            f"In {mix.name}, {some_of(names, 2)}: plain rounding, because --gptq does not cover "
+            f"{kind.name}."
         )
 
 
@@ -178,7 +181,7 @@ def _with_type(metadata: Metadata, mix: Mix, imatrix: Imatrix | None) -> Metadat
         **kept,
         Keys.General.FILE_TYPE: mix.type.number,
         Keys.General.QUANTIZATION_VERSION: GGML_QUANT_VERSION,
-        **(imatrix.metadata() if imatrix and mix.type.as_float is None else {}),
+        **(imatrix.metadata() if imatrix and mix.is_quantised else {}),
     }
 
 
@@ -189,8 +192,3 @@ def _refuse_requantising(before: Types, after: Types, mix: Mix) -> None:
             f"({before[again[0]].name}), and the errors add up.",
             "Start from a 16-bit file, or pass --allow-requantize.",
         )
-
-
-def _report_coverage(coverage: Coverage, reporter: Reporter) -> None:
-    if names := sorted(coverage.with_unused_experts):
-        reporter.notice(f"Some experts of {some_of(names, 3)} never fired during calibration.")

@@ -8,7 +8,8 @@ from gguf import GGMLQuantizationType
 
 from ...eog import StopToken
 from ...quant.kernels import path_for
-from .plan import Layout, MixSearch, Plan
+from ..targets import ChosenMix, MixSearch
+from .plan import Layout, Plan
 
 _GOOD_BITS = 4.5  # a weight; below this, the divergence climbs steeply
 
@@ -72,6 +73,7 @@ def recommended(files: Sequence[OutputFile]) -> OutputFile:
 
 
 def describe(plan: Plan, outputs: Sequence[list[Path]], written: tuple[Path, ...]) -> Conversion:
+    """Describe a plan, given the paths of each output's shards."""
     content = plan.content
     files = tuple(_describe(plan, *pair) for pair in zip(plan.layouts, outputs, strict=True))
     stops = tuple(content.stop_tokens)
@@ -95,6 +97,6 @@ def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
         mix and mix.name,
         bits,
         tuple(paths),
-        mix and plan.searches.get(mix.name),
-        layout.has_feedback,
+        mix.search if isinstance(mix, ChosenMix) else None,
+        layout.uses_gptq,
     )

@@ -10,7 +10,8 @@ import pytest
 
 from glmtool.chat import Chat
 from glmtool.convert import convert, merge, quantize, split
-from glmtool.convert.write import deliver, stream
+from glmtool.convert.write import outputs as deliver
+from glmtool.convert.write import stream
 from glmtool.options.output import ShardOptions
 from glmtool.release import edit
 from glmtool.report import GlmtoolError

@@ -6,7 +6,7 @@ import pytest
 
 from glmtool.convert.optimize.gptq.matrix.formats import FORMATS
 from glmtool.convert.optimize.gptq.matrix.input_statistics import Evidence, Pool, Samples
-from glmtool.convert.optimize.gptq.matrix.rounding import round_rows
+from glmtool.convert.optimize.gptq.matrix.rows import round_rows
 from tests.support import judges
 
 WIDTH, ALL = 512, slice(None)

@@ -1,15 +1,12 @@
-"""Say, before it starts, what rounding with error feedback will take."""
+"""The operations and the memory that one sweep of GPTQ needs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ....report import OptionError, counted, human_size
-from ....storage.gguf.header import byte_size
 from ....storage.tensor import LazyTensor
-from ....system.resources import available_memory
-from ...write.choose import Types
+from ..text import unseen_among
 from .schedule import Schedule, Stage
 
 # Both are for one AVX2 core.
@@ -17,53 +14,38 @@ _OPERATIONS_A_SECOND = 60e9
 _WEIGHTS_A_SECOND = 6e6
 _SQUARES = 5  # of a matrix's width: H, its factors and their copies
 _PROGRAM = 300_000_000
-_ADVISED_SHARE = 0.95  # of the free memory, which may be a little less on the next run
+_TEXT_AN_EXCHANGE = 3  # chunks, so that the exchanges never outweigh a short text
+
+
+def most_exchanges(count: int) -> int:
+    """Count the chunks of built-in exchanges that may be added to a text of so many."""
+    return (count - unseen_among(count)) // _TEXT_AN_EXCHANGE
 
 
 @dataclass(frozen=True)
-class Cost:
+class SweepCost:
     """The cost of one sweep, worked out from the shapes in a model's graph."""
 
     schedule: Schedule
     tensors: Mapping[str, LazyTensor]
-    chunks: int
+    exchanges: int
+    """The chunks of built-in exchanges that there are."""
     threads: int
 
-    def describe(self, outputs: Sequence[Types]) -> str:
-        """`outputs` has the tensors that are rounded for each output."""
-        minutes = math.ceil(self.seconds * sum(map(bool, outputs)) / 60)
-        sizes = (byte_size(kind, self.tensors[n].weights) for o in outputs for n, kind in o.items())
-        scratch = sum(sizes) + self._hidden_states * self.chunks * len(outputs)
-        return (
-            f"Rounding with error feedback will take about {counted(minutes, 'minute')} on "
-            f"{counted(self.threads, 'core')}, {human_size(self.memory(self.chunks))} of memory "
-            f"and {human_size(scratch)} of scratch disk."
-        )
+    def chunks_run(self, count: int) -> int:
+        """Count the chunks that are run for a text of so many, with the exchanges that it gets."""
+        return count + min(self.exchanges, most_exchanges(count))
 
-    def require_memory(self, shorter: Mapping[int, int]) -> None:
-        """`shorter` gives the chunks that are run for each smaller --calibration-chunks."""
-        if (needed := self.memory(self.chunks)) > (free := available_memory()):
-            fitting = (n for n, run in shorter.items() if self.memory(run) <= _ADVISED_SHARE * free)
-            most = max(fitting, default=None)
-            raise OptionError(
-                f"--gptq needs {human_size(needed)} of memory for this model and text, and "
-                f"{human_size(free)} is free.",
-                f"Give --calibration-chunks {most}."
-                if most
-                else "Give fewer --threads, or use a larger machine.",
-            )
-
-    @cached_property
-    def seconds(self) -> float:
-        return sum(map(self._core_seconds, self.schedule.stages)) / self.threads
+    def seconds(self, chunks: int) -> float:
+        return sum(self._core_seconds(each, chunks) for each in self.schedule.stages) / self.threads
 
     def memory(self, chunks: int) -> int:
         stages = self.schedule.stages
         largest = max((self._stage_memory(stage, chunks) for stage in stages), default=0)
-        return _PROGRAM + self._hidden_states * chunks + largest
+        return _PROGRAM + self.hidden_state_bytes * chunks + largest
 
     @cached_property
-    def _hidden_states(self) -> int:
+    def hidden_state_bytes(self) -> int:
         """The bytes for each chunk, in both models. The logits are never computed."""
         return 2 * self.schedule.peak_bytes(max(self.schedule.products))
 
@@ -74,12 +56,12 @@ class Cost:
         inputs = math.prod(self.schedule.nodes[stage.place].shape[:-1])
         return math.prod(stacked), height, width, inputs
 
-    def _core_seconds(self, stage: Stage) -> float:
+    def _core_seconds(self, stage: Stage, chunks: int) -> float:
         matrices, height, width, inputs = self._sizes(stage)
         running = 4 * height * (stage != self.schedule.stages[-1])
         each_input = width * (running + width + min(2 * width, 4 * height))
         each_matrix = width**2 * (width / 3 + 4 * height)
-        operations = self.chunks * inputs * each_input + matrices * each_matrix
+        operations = chunks * inputs * each_input + matrices * each_matrix
         return operations / _OPERATIONS_A_SECOND + matrices * height * width / _WEIGHTS_A_SECOND
 
     def _stage_memory(self, stage: Stage, chunks: int) -> int:

@@ -37,6 +37,11 @@ class Schedule:
             and self.nodes[self.source(place, 0)].shape[0] == 1
         }
 
+    @property
+    def weights(self) -> frozenset[str]:
+        """The names of the weights that are multiplied by, which GPTQ can round."""
+        return frozenset(self.products.values())
+
     @cached_property
     def last_use(self) -> dict[int, int]:
         """For each owner of memory, the last place that needs it."""

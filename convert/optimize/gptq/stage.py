@@ -21,9 +21,9 @@ from ...write.stream import CHUNK_WEIGHTS
 from ..distortion import rounded
 from .matrix.formats import FORMATS
 from .matrix.input_statistics import Evidence, Samples
-from .matrix.rounding import round_rows
+from .matrix.rows import round_rows
 from .paired_pass import StageInputs
-from .store import Store
+from .tensor_cache import RoundedTensorCache
 
 _TALLEST_TILE = 384
 _JUDGED_SHARE = 8  # one row in so many is tried on the held-out tokens
@@ -74,15 +74,15 @@ class Job:
 
 
 def round_stage(
-    tensors: Mapping[str, LazyTensor], inputs: StageInputs, store: Store, threads: int
+    tensors: Mapping[str, LazyTensor], inputs: StageInputs, cache: RoundedTensorCache, threads: int
 ) -> list[str]:
     """Returns the names of the tensors that feedback made worse."""
     with ExitStack() as stack:
         jobs = {
             name: Job(
                 tensor,
-                store.types[name],
-                stack.enter_context(store.writing(name)),
+                cache.types[name],
+                stack.enter_context(cache.writing(name)),
                 may_move=name not in EMBEDDINGS,
             )
             for name, tensor in tensors.items()

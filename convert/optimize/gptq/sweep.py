@@ -10,7 +10,7 @@ from ....system.blas import blas_threads
 from .paired_pass import StageInputs, Twins
 from .schedule import Schedule, Stage
 from .stage import Job, round_stage
-from .store import Store
+from .tensor_cache import RoundedTensorCache
 
 
 def sweep(
@@ -18,30 +18,30 @@ def sweep(
     schedule: Schedule,
     held_out: int,
     tensors: Mapping[str, LazyTensor],
-    store: Store,
+    cache: RoundedTensorCache,
     threads: int,
     reporter: Reporter,
 ) -> None:
-    """Fill the store. A sweep that was killed goes on from the start of its last layer."""
-    twins = Twins(schedule, tensors.__getitem__, store.tensor, held_out, threads)
-    lacking = (stage.place for stage in schedule.stages if any(map(store.lacks, stage.weights)))
-    if (state := store.saved_state()) and twins.restore(state, at_most=next(lacking, 0)):
+    """Fill the cache. A sweep that was killed goes on from the start of its last layer."""
+    twins = Twins(schedule, tensors.__getitem__, cache.tensor, held_out, threads)
+    lacking = (stage.place for stage in schedule.stages if any(map(cache.lacks, stage.weights)))
+    if (state := cache.saved_state()) and twins.restore(state, at_most=next(lacking, 0)):
         reporter.notice(f"Going on with {label} from where an earlier run stopped.")
     del state
-    for name in filter(store.lacks, store.types.keys() - schedule.products.values()):
-        with store.writing(name) as output:
-            Job(tensors[name], store.types[name], output).round_plainly(threads)
+    for name in filter(cache.lacks, cache.types.keys() - schedule.weights):
+        with cache.writing(name) as output:
+            Job(tensors[name], cache.types[name], output).round_plainly(threads)
     layers = [each for each in _layers(schedule) if each[0].place >= twins.rounded.position]
     worse, with_unused = [], []
     with blas_threads(1), reporter.steps(f"Rounding {label}", len(layers)) as step:
         for stages in layers:
             twins.advance(stages[0].place)
-            store.save_state(twins.state())
+            cache.save_state(twins.state())
             for stage in stages:
-                if todo := {name: tensors[name] for name in stage.weights if store.lacks(name)}:
+                if todo := {name: tensors[name] for name in stage.weights if cache.lacks(name)}:
                     twins.advance(stage.place)
                     inputs = StageInputs(twins, stage)
-                    worse += round_stage(todo, inputs, store, threads)
+                    worse += round_stage(todo, inputs, cache, threads)
                     with_unused += todo if inputs.unused_matrices else ()
                     del inputs  # it is as large as the hidden states
             step("")

@@ -1,1 +1,1 @@
-"""Calibrate during a conversion, and find the best mix of types for a target size."""
+"""Find the best mix of types for a target size. search.py has the steps."""

@@ -5,15 +5,15 @@ import math
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from ....measure.corpus import Chunks
 from ....measure.imatrix import Importance
 from ....storage.tensor import LazyTensor
 from ....system.resources import usable_cores
 from ....system.threads import run_all
 from ..distortion import PROBE_TYPE, Distortion, distortion
+from ..measurements import Measurements
+from ..text import CalibrationText
 from ..workspace import Workspace
 from .activations import InputProfiles
-from .measurements import Measurements
 from .probing import Prober, probe_tokens
 from .sensitivity import Costs, measured_costs, most_probes, next_group
 from .space import MixSpace
@@ -22,11 +22,11 @@ _SAMPLED_WEIGHTS, _LEAST_ROWS, _SAMPLED_EXPERTS = 1 << 16, 32, 4
 _TOLERANCE = 1e-4
 
 
-def measure_costs(space: MixSpace, workspace: Workspace) -> Costs:
-    """Only what the workspace's measurements lack is run."""
+def measure_costs(space: MixSpace, workspace: Workspace, text: CalibrationText) -> Costs:
+    """Measure what each type costs each tensor. Only what the workspace lacks is run."""
     known, names = workspace.measurements, space.probed
     if names and (not known.distortions or next_group(names, known.groups)):
-        prober = _prober(space, workspace, workspace.chunks())
+        prober = _prober(space, workspace, text)
         if not known.distortions:
             known.distortions = _distortions(space, prober.inputs, workspace)
             workspace.save()
@@ -43,7 +43,7 @@ def measure_costs(space: MixSpace, workspace: Workspace) -> Costs:
 
 
 def are_repeatable(
-    known: Measurements, space: MixSpace, workspace: Workspace, chunks: Chunks
+    known: Measurements, space: MixSpace, workspace: Workspace, text: CalibrationText
 ) -> bool:
     """Measure one type's distortions and one probe again, and compare them with these.
 
@@ -55,7 +55,7 @@ def are_repeatable(
         for name in space.probed
     ):
         return False
-    prober, pairs = _prober(space, workspace, chunks), []
+    prober, pairs = _prober(space, workspace, text), []
     for name in space.probed:
         found = _distortions_of(name, [PROBE_TYPE], space, prober.inputs)
         pairs += zip(found[PROBE_TYPE.name], known.distortions[name][PROBE_TYPE.name], strict=False)
@@ -63,10 +63,10 @@ def are_repeatable(
     return all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs)
 
 
-def _prober(space: MixSpace, workspace: Workspace, chunks: Chunks) -> Prober:
+def _prober(space: MixSpace, workspace: Workspace, text: CalibrationText) -> Prober:
     tensors = {name: space.content.tensors[name] for name in space.probed}
-    importance = space.coverage.importance
-    return Prober(workspace.copy, tensors, importance, probe_tokens(chunks), workspace.devices)
+    importance, tokens = space.coverage.importance, probe_tokens(text.split()[0])
+    return Prober(workspace.working_copy(), tensors, importance, tokens, workspace.devices)
 
 
 def _distortions(

@@ -4,75 +4,63 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ....options.output import UNSPLIT
-from ....quant.mix import Mix, Target, usual_mix
+from ....quant.mix import Mix, usual_mix
 from ....report import DamagedError, OptionError
-from ...write.plan import Layout, MixSearch
-from ..workspace import NOT_FINITE, Workspace
+from ...targets import ChosenMix, MixRequest, MixSearch
 from .sensitivity import Costs
 from .space import MixSpace
+from .trials import NOT_FINITE, Trial, TrialRunner
 
 _INPUT_FACTOR, _HEAD_FACTOR = 4, 2
 _TUNED_AT = "Q4_K_M"
 TUNING_TRIALS, TRIALS_A_SIZE = 5, 3
 
-Trial = Callable[[Layout], float]
 
+def refine(request: MixRequest, costs: Costs, space: MixSpace, runner: TrialRunner) -> ChosenMix:
+    """Choose the better of our mix and llama-quantize's nearest that fits, by trying both."""
+    limit, stock = request.limit(space.content.parameters), space.stock(request)
 
-def refine(
-    wanted: Mix, costs: Costs, space: MixSpace, workspace: Workspace
-) -> tuple[Mix, MixSearch]:
-    """The best of the mixes that are tried, and how it compares."""
-    whole, limit = replace(space, shards=UNSPLIT), space.limit(wanted)
+    def attempt(mix: Mix) -> Trial:
+        trial = runner.run(mix)
+        step(f"KL divergence {trial.kl_divergence:.4f}")
+        return trial
 
-    def divergence(layout: Layout) -> float:
-        """Feedback takes too long for every trial, so mixes are compared without it."""
-        assert layout.mix
-        found = workspace.try_out(whole.plan(replace(layout.mix, gptq=False)))
-        step(f"KL divergence {found:.4f}")
-        return found
-
-    label, total = f"Trying mixes for {wanted.name}", TUNING_TRIALS + TRIALS_A_SIZE
-    with workspace.reporter.steps(label, total) as step:
-        best = space.best(wanted, _tuned(costs, wanted, whole, divergence))
-        least, stock = divergence(best), space.stock(wanted)
-        nearest, its_divergence = stock[0], divergence(stock[0])
-        rivals = (
-            space.plan(*(replace(each.mix, gptq=wanted.gptq) for each in stock if each.mix)).layouts
-            if wanted.gptq
-            else stock
-        )
-        fitting = next((layout for layout in rivals if layout.size <= limit), None)
-        if fitting and (found := divergence(fitting)) < least:
-            best, least = fitting, found
-    assert best.mix and nearest.mix
-    chosen = replace(best.mix, name=wanted.name)
-    if chosen.gptq:
-        least, its_divergence = (
-            workspace.try_out(whole.plan(mix), unseen=True) for mix in (chosen, nearest.mix)
-        )
-    if least == NOT_FINITE:
+    label, total = f"Trying mixes for {request.name}", TUNING_TRIALS + TRIALS_A_SIZE
+    with runner.data.workspace.reporter.steps(label, total) as step:
+        best = attempt(space.best(request, _tuned(costs, request, runner.space, attempt)))
+        nearest = attempt(next(iter(stock)))
+        rivals = (replace(mix, gptq=request.gptq) for mix in stock)
+        sizes = space.sizes(*rivals) if request.gptq else stock  # GPTQ's keys take room too
+        if fitting := next((mix for mix, size in sizes.items() if size <= limit), None):
+            best = min(best, attempt(fitting), key=lambda trial: trial.kl_divergence)
+    mix = replace(best.mix, name=request.name)
+    if request.gptq:
+        best, nearest = runner.run(mix, final=True), runner.run(nearest.mix, final=True)
+    if best.kl_divergence == NOT_FINITE:
         raise DamagedError(
-            f"The logits of the best mix for {wanted.name} are not finite, so it overflows.",
+            f"The logits of the best mix for {request.name} are not finite, so it overflows.",
             "Give a larger size, and run `glmtool check --deep` on the model.",
         )
-    return chosen, MixSearch(limit, least, nearest.mix.name, nearest.size, its_divergence)
+    comparison = nearest.mix.name, stock[nearest.mix], nearest.kl_divergence
+    return ChosenMix(**vars(mix), search=MixSearch(limit, best.kl_divergence, *comparison))
 
 
-def _tuned(costs: Costs, wanted: Mix, space: MixSpace, divergence: Trial) -> Costs:
-    """Every target is tuned at the same size, so a second one finds these trials already made."""
-    (usual,) = space.plan(replace(usual_mix(_TUNED_AT), tuning=wanted.tuning)).layouts
-    middling = replace(wanted, target=Target(size=usual.size), gptq=False)
+def _tuned(
+    costs: Costs, request: MixRequest, space: MixSpace, attempt: Callable[[Mix], Trial]
+) -> Costs:
+    """Correct the costs by trials at one size, which a second request then finds already made."""
+    usual = space.layout(replace(usual_mix(_TUNED_AT), tuning=request.tuning))
+    middling = replace(request, size=usual.size, gptq=False)
     try:
-        least = divergence(space.best(middling, costs))
+        least = attempt(space.best(middling, costs)).kl_divergence
     except OptionError:  # the rules' floors leave no mix of that size
         return costs
     # Probes are least sure of these two: they never round an input, and reach few of the
     # output's rows. Each is moved up, and then down if that did not help.
-    for vary in (_weighing_inputs, partial(_weighing_head, space.head)):
+    for vary in (_weighing_inputs, partial(_weighing_head, space.content.head)):
         for direction in (1, -1):
             varied = vary(costs, direction)
-            if (found := divergence(space.best(middling, varied))) < least:
+            if (found := attempt(space.best(middling, varied)).kl_divergence) < least:
                 least, costs = found, varied
                 break
     return costs

@@ -91,11 +91,11 @@ class Costs(NamedTuple):
     """A tensor that is not here is taken to be of random numbers."""
     input_weight: float = 1
     """How much an error in a matrix's input counts, beside one in its weights."""
-    has_feedback: bool = False
+    uses_gptq: bool = False
 
     def of(self, name: str, kind: GGMLQuantizationType) -> float:
         found = self.distortions[name][kind.name] if name in self.distortions else _typical(kind)
-        left = _LEFT_BY_FEEDBACK.get(kind.name, 1) if self.has_feedback else 1
+        left = _LEFT_BY_FEEDBACK.get(kind.name, 1) if self.uses_gptq else 1
         return self.sensitivities[name] * (left * found.weights + self.input_weight * found.inputs)
 
     def stressing(self, name: str, factor: float) -> "Costs":

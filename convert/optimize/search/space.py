@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gguf import GGMLQuantizationType
 
-from ....measure.coverage import EMBEDDINGS, OUTPUT, Coverage, match_imatrix
-from ....measure.imatrix import Imatrix
-from ....options.output import ShardOptions
+from ....measure.coverage import EMBEDDINGS, OUTPUT, Coverage
+from ....options.output import UNSPLIT
 from ....quant.mix import Mix, Tuning, usual_mix
 from ....quant.types import FLOATS
 from ....report import OptionError, Quiet, human_size
 from ....storage.gguf.header import aligned, byte_size, layer_of
 from ...content import ModelContent
-from ...write.choose import Types, float_type, source_precision
-from ...write.plan import Layout, Plan, Rounder, make_plan
+from ...targets import MixRequest
+from ...write.choose import Types, float_type, unquantised_type
+from ...write.plan import Layout, Plan, PlanSettings, make_plan
 from .allocate import Offer, allocate
 from .roles import Role, allowed_types, role_of
 from .sensitivity import Costs
@@ -29,35 +29,35 @@ _IMATRIX_KEYS_SIZE = 1024  # at most, in a header
 
 @dataclass(frozen=True)
 class MixSpace:
-    """One model, with the importance matrix and the limits on shards that its files will have."""
+    """The mixes that one model could have under some settings. It never runs the model."""
 
     content: ModelContent
-    shards: ShardOptions
-    imatrix: Imatrix | None
-    awaits_imatrix: bool = False
-    """True before calibrating, when sizes must allow for a matrix that does not exist yet."""
-    rounder: Rounder | None = None
+    settings: PlanSettings
+    _stock: dict[Tuning, dict[Mix, int]] = field(default_factory=dict)
+
+    def unsplit(self) -> "MixSpace":
+        """Return the same space with no limit on shards."""
+        return MixSpace(self.content, replace(self.settings, shards=UNSPLIT))
 
     def plan(self, *mixes: Mix) -> Plan:
+        """Plan some mixes, with no notices and no refusal to requantise."""
         return make_plan(
-            self.content,
-            mixes,
-            Quiet(),
-            imatrix=self.imatrix,
-            awaited=self.awaited,
-            rounder=self.rounder,
-            allow_requantize=True,
-            shards=self.shards,
+            self.content, mixes, Quiet(), replace(self.settings, allow_requantize=True)
         )
+
+    def layout(self, mix: Mix) -> Layout:
+        return self.plan(mix).layouts[0]
+
+    def sizes(self, *mixes: Mix) -> dict[Mix, int]:
+        return {mix: each.size for mix, each in zip(mixes, self.plan(*mixes).layouts, strict=True)}
 
     @cached_property
     def roles(self) -> dict[str, Role]:
         """The role of each tensor that llama.cpp can quantise."""
-        (widest,) = self.plan(replace(usual_mix("Q8_0"), tuning=Tuning(pure=True))).layouts
+        widest = self.layout(replace(usual_mix("Q8_0"), tuning=Tuning(pure=True)))
+        head, mtp_layers = self.content.head, self.content.mtp_layers
         return {
-            name: role_of(
-                OUTPUT if name == self.head else name, is_mtp=layer_of(name) in self._mtp_layers
-            )
+            name: role_of(OUTPUT if name == head else name, is_mtp=layer_of(name) in mtp_layers)
             for name, kind in widest.types.items()
             if kind not in FLOATS
         }
@@ -66,28 +66,9 @@ class MixSpace:
     def probed(self) -> list[str]:
         return [name for name, role in self.roles.items() if role.is_probed]
 
-    @property
-    def head(self) -> str:
-        """The tensor that gives the logits."""
-        return OUTPUT if OUTPUT in self.content.tensors else EMBEDDINGS[0]
-
-    @cached_property
-    def awaited(self) -> frozenset[str]:
-        """The tensors that calibrating will cover: those that the model multiplies by."""
-        if self.rounder and not (self.imatrix or self.awaits_imatrix):
-            return self.rounder.covered
-        layers = (
-            name for name in self.content.tensors if layer_of(name) not in {None, *self._mtp_layers}
-        )
-        return frozenset([*layers, self.head] if self.awaits_imatrix else [])
-
     @cached_property
     def coverage(self) -> Coverage:
-        return (
-            match_imatrix(self.imatrix, self.content.tensors)
-            if self.imatrix
-            else Coverage(awaited=self.awaited)
-        )
+        return self.settings.coverage(self.content)
 
     @cached_property
     def choices(self) -> dict[str, list[GGMLQuantizationType]]:
@@ -101,36 +82,32 @@ class MixSpace:
             for name, role in self.roles.items()
         }
 
-    def limit(self, wanted: Mix) -> int:
-        assert wanted.target
-        return wanted.target.bytes_for(self.content.parameters)
-
-    def best(self, wanted: Mix, costs: Costs) -> Layout:
-        """The mix with the least cost that fits the target. It keeps what `wanted` pins."""
-        limit, (pinning,) = self.limit(wanted), self.plan(wanted).layouts
+    def best(self, request: MixRequest, costs: Costs) -> Mix:
+        """Find the mix with the least cost that fits a request's size, and keeps its pins."""
+        limit = request.limit(self.content.parameters)
+        pinning = self.layout(replace(usual_mix("Q8_0"), tuning=request.tuning, gptq=request.gptq))
 
         def size(name: str, kind: GGMLQuantizationType) -> int:
             return aligned(byte_size(kind, self.content.tensors[name].weights))
 
-        costs = costs._replace(has_feedback=wanted.gptq)
+        costs = costs._replace(uses_gptq=request.gptq)
         offers = {
             name: [Offer(size(name, kind), costs.of(name, kind), kind) for kind in kinds]
             for name, kinds in self.choices.items()
         }
-        for name in self._pinned(wanted.tuning):
+        for name in self._pinned(request.tuning):
             offers[name] = [Offer(size(name, pinning.types[name]), 0, pinning.types[name])]
         fixed = pinning.size - sum(size(name, pinning.types[name]) for name in offers)
-        fixed += _IMATRIX_KEYS_SIZE * self.awaits_imatrix
+        fixed += _IMATRIX_KEYS_SIZE * self.settings.imatrix_is_pending
         least = sum(min(each).size for each in offers.values())
-        label = self.stock(wanted)[0].mix
-        assert label
+        label = next(iter(self.stock(request))).type  # a file must name one of llama.cpp's types
         while fixed + least <= limit:
             chosen = allocate(offers, limit - fixed)
             tuning = _as_tuning({name: offer.type for name, offer in chosen.items()})
-            (layout,) = self.plan(Mix(wanted.name, label.type, tuning, gptq=wanted.gptq)).layouts
-            if layout.size <= limit:
-                return layout
-            fixed += layout.size - limit  # it took more shards, each with a header
+            mix = Mix(request.name, label, tuning, gptq=request.gptq)
+            if (excess := self.layout(mix).size - limit) <= 0:
+                return mix
+            fixed += excess  # it took more shards, each with a header
         raise OptionError(
             f"No mix of this model fits in {human_size(limit)}. The smallest takes "
             f"{human_size(fixed + least)} ({fixed + least:,} bytes).",
@@ -139,25 +116,17 @@ class MixSpace:
             else "Ask for more, or give --calibrate, which allows smaller types.",
         )
 
-    def stock(self, wanted: Mix) -> list[Layout]:
-        """llama-quantize's own mixes, with the same pins, from the nearest in size on."""
-        if wanted.tuning not in self._stock:
+    def stock(self, request: MixRequest) -> dict[Mix, int]:
+        """Return the sizes of llama-quantize's own mixes with a request's pins, nearest first."""
+        if request.tuning not in self._stock:
             names = (*_STOCK, *(_STOCK_WITH_IMATRIX if self.coverage.names else ()))
-            mixes = (replace(usual_mix(name), tuning=wanted.tuning) for name in names)
-            self._stock[wanted.tuning] = self.plan(*mixes).layouts
-        limit = self.limit(wanted)
-        return sorted(self._stock[wanted.tuning], key=lambda layout: abs(layout.size - limit))
-
-    @cached_property
-    def _stock(self) -> dict[Tuning, list[Layout]]:
-        return {}
-
-    @cached_property
-    def _mtp_layers(self) -> set[int | None]:
-        return {layer_of(name) for name in self.content.tensors if ".nextn." in name}
+            mixes = (replace(usual_mix(name), tuning=request.tuning) for name in names)
+            self._stock[request.tuning] = self.sizes(*mixes)
+        limit, sizes = request.limit(self.content.parameters), self._stock[request.tuning]
+        return dict(sorted(sizes.items(), key=lambda pair: abs(pair[1] - limit)))
 
     def _pinned(self, tuning: Tuning) -> Collection[str]:
-        fixed = {self.head} if tuning.output_type is not None else set()
+        fixed = {self.content.head} if tuning.output_type is not None else set()
         fixed |= {*EMBEDDINGS} if tuning.embedding_type is not None else set()
         patterns = [pattern for pattern, _ in tuning.patterns]
         return [n for n in self.roles if n in fixed or any(re.search(p, n) for p in patterns)]
@@ -179,8 +148,3 @@ def _as_tuning(types: Types) -> Tuning:
         output_type=types.get(OUTPUT),
         embedding_type=types.get(EMBEDDINGS[0]),
     )
-
-
-def unquantised_type(content: ModelContent) -> GGMLQuantizationType:
-    kind = source_precision(content.tensors.values())
-    return kind if kind in FLOATS else GGMLQuantizationType.BF16

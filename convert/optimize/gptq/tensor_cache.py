@@ -13,17 +13,15 @@ from ....storage.tensor import LazyTensor
 from ...content import ModelContent
 from ...write.choose import Types
 
-VERSION = 1
-"""It is part of the folder's name, so no run finds what another version of the method left."""
 _STATE = "state.npz"
 
 
 def file_names(types: Types) -> list[str]:
-    """Name a store's files: one for each tensor, and then the state."""
+    """Name a cache's files: one for each tensor, and then the state."""
     return [*(f"{index}.tensor" for index in range(len(types))), _STATE]
 
 
-class Store:
+class RoundedTensorCache:
     """Each file appears whole or not at all, and one that is damaged counts as missing."""
 
     def __init__(self, work: WorkFolder, content: ModelContent, types: Types) -> None:

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import GGMLQuantizationType
@@ -21,7 +22,7 @@ from ...storage.gguf.splitting import FileLayout
 from ...storage.source import Source
 from ...system.resources import usable_cores
 from .cluster import HandOff, Share
-from .plan import Plan
+from .plan import Layout, Plan
 from .result import Conversion, describe
 from .stream import Rounded, write_plan
 
@@ -30,11 +31,44 @@ _MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread ho
 Files = dict[Path, FileLayout]
 
 
-def deliver(
+@dataclass(frozen=True)
+class PendingFiles:
+    """The files of a plan that this run has claimed and must write. A dry run has none."""
+
+    plan: Plan
+    options: WriteOptions
+    files: Files
+    layouts: dict[Path, Layout]
+    """The output that each of these files is a part of."""
+    outputs: list[Files]
+    """All files of each output, whether they are pending or not."""
+    resumables: list[Resumable]
+    result: Conversion
+    """What there will be once they are written."""
+
+
+def write_outputs(
     plan: Plan, options: WriteOptions, reporter: Reporter, hand_off: HandOff | None = None
 ) -> Conversion:
-    outputs = _name_outputs(plan, options.output)
-    require_apart((path for files in outputs for path in files), plan.inputs)
+    """Claim and write the files of a plan that needs no GPTQ."""
+    with claim_files(plan, options, reporter) as pending:
+        write_files(pending, {}, reporter, hand_off)
+    return pending.result
+
+
+@contextmanager
+def claim_files(
+    plan: Plan, options: WriteOptions, reporter: Reporter, *, keep: Collection[Path] = ()
+) -> Iterator[PendingFiles]:
+    """Name a plan's files, refuse what is in their way, and find those that are not finished.
+
+    The outputs whose first shards are in `keep` are left as they are, with no look at them.
+    """
+    named = _name_outputs(plan, options.output)
+    outputs = [files for files in named if next(iter(files)) not in keep]
+    layouts = {
+        path: each for each, files in zip(plan.layouts, named, strict=True) for path in files
+    }
     ours = _share(outputs, options.share)
     resumables = _resumables(plan, outputs, options) if options.resumes else []
     try:
@@ -45,42 +79,64 @@ def deliver(
         if not options.dry_run:
             raise
         reporter.warning(str(obstacle))
-    if not options.dry_run:
-        with ExitStack() as stack:
-            finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
-            if kept := finished & ours.keys():
-                reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
-                _name_outdated(plan, resumables, kept, reporter)
-            pending = {path: layout for path, layout in ours.items() if path not in finished}
-            if pending and hand_off:
-                _hand_off(hand_off, outputs, pending, resumables)
-            elif pending:
-                _fetch_and_write(plan, outputs, pending, resumables, options, reporter)
-    return describe(plan, [list(files) for files in outputs], tuple(ours))
+    result = describe(plan, [list(files) for files in named], tuple(ours))
+    if options.dry_run:
+        yield PendingFiles(plan, options, {}, {}, outputs, resumables, result)
+        return
+    with ExitStack() as stack:
+        finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
+        if kept := finished & ours.keys():
+            reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
+            _warn_of_older_shards(plan, layouts, resumables, kept, reporter)
+        files = {path: layout for path, layout in ours.items() if path not in finished}
+        for source, file in () if options.cluster else _needed(plan, files):
+            source.path(file)  # this downloads it
+        for path in () if options.resumes else files:
+            discard_record(path)
+        layouts = {path: layouts[path] for path in files}
+        yield PendingFiles(plan, options, files, layouts, outputs, resumables, result)
 
 
-def require_deliverable(plan: Plan, options: WriteOptions) -> None:
-    """Refuse now what `deliver` would refuse of a plan with these names and sizes."""
+def write_files(
+    pending: PendingFiles, rounded: Rounded, reporter: Reporter, hand_off: HandOff | None = None
+) -> None:
+    """Write the pending files, or have a cluster write them. `rounded` tensors are only copied."""
+    if pending.files and hand_off:
+        _hand_off(hand_off, pending)
+    elif pending.files:
+        write_plan(
+            pending.plan,
+            pending.files,
+            rounded,
+            force=pending.options.force,
+            records={path: each.record for each in pending.resumables for path in each.files},
+            threads=pending.options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
+            reporter=reporter,
+        )
+
+
+def require_writable(plan: Plan, options: WriteOptions) -> None:
+    """Refuse now what `claim_files` would refuse of a plan with these names and sizes."""
     outputs = _name_outputs(plan, options.output)
-    require_apart((path for files in outputs for path in files), plan.inputs)
     if not options.resumes:  # only the final plan can tell which files are finished
         _check_destinations(plan, _share(outputs, None), [], options)
 
 
 def output_paths(plan: Plan, options: WriteOptions) -> list[Path]:
+    """List the paths of all of a plan's files."""
     return [path for files in _name_outputs(plan, options.output) for path in files]
 
 
-def first_path(plan: Plan, options: WriteOptions) -> Path:
-    return output_paths(plan, options)[0]
-
-
-def _name_outdated(
-    plan: Plan, resumables: list[Resumable], kept: set[Path], reporter: Reporter
+def _warn_of_older_shards(
+    plan: Plan,
+    layouts: Mapping[Path, Layout],
+    resumables: list[Resumable],
+    kept: set[Path],
+    reporter: Reporter,
 ) -> None:
     """The writer of version 1 records lost weights in IQ3_S, and where an imatrix had zeros."""
-    for layout, resumable in zip(plan.layouts, resumables, strict=True):
-        kinds = set(layout.types.values())
+    for resumable in resumables:
+        kinds = set(layouts[next(iter(resumable.files))].types.values())
         differs = GGMLQuantizationType.IQ3_S in kinds or plan.imatrix is not None
         older = [p.name for p in resumable.files if p in kept and not resumable.record.knows(p)]
         if differs and older and kinds - {*FLOATS}:
@@ -101,44 +157,14 @@ def _share(outputs: list[Files], part: Share | None) -> Files:
     }
 
 
-def _hand_off(
-    hand_off: HandOff, outputs: list[Files], pending: Files, resumables: list[Resumable]
-) -> None:
-    count = max(map(len, outputs))
+def _hand_off(hand_off: HandOff, pending: PendingFiles) -> None:
+    count = max(map(len, pending.outputs))
     parts = [(worker, count) for worker in range(1, count + 1)]
-    unfinished = [part for part in parts if pending.keys() & _share(outputs, part)]
-    hand_off(unfinished, [each.record.path.absolute() for each in resumables])
-    if absent := [path for path in pending if not path.exists()]:
+    unfinished = [part for part in parts if pending.files.keys() & _share(pending.outputs, part)]
+    hand_off(unfinished, [each.record.path.absolute() for each in pending.resumables])
+    if absent := [path for path in pending.files if not path.exists()]:
         raise GlmtoolError(
             f"The workers finished, and {absent[0]} is not here.", "Is the disk shared?"
-        )
-
-
-def _fetch_and_write(
-    plan: Plan,
-    outputs: list[Files],
-    files: Files,
-    resumables: list[Resumable],
-    options: WriteOptions,
-    reporter: Reporter,
-) -> None:
-    for source, file in _needed(plan, files):
-        source.path(file)
-    for path in () if options.resumes else files:
-        discard_record(path)
-    with ExitStack() as stack:
-        rounded: Rounded = {}
-        for layout, paths in zip(plan.layouts, outputs, strict=True):
-            if plan.rounder and layout.mix and layout.mix.gptq and paths.keys() & files:
-                rounded |= dict.fromkeys(paths, stack.enter_context(plan.rounder.rounded(layout)))
-        write_plan(
-            plan,
-            files,
-            rounded,
-            force=options.force,
-            records={path: each.record for each in resumables for path in each.files},
-            threads=options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
-            reporter=reporter,
         )
 
 
@@ -172,7 +198,8 @@ def _check_destinations(
 
 
 def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list[Resumable]:
-    importance = plan.imatrix_digest()
+    imatrix = plan.imatrix
+    importance = imatrix.file.sha256() + "".join(sorted(imatrix.unused)) if imatrix else ""
     return [
         Resumable(
             files,
@@ -188,7 +215,7 @@ def _resumables(plan: Plan, outputs: list[Files], options: WriteOptions) -> list
 def identity(
     source: str, sample: str, files: Mapping[Path, FileLayout], more: str = ""
 ) -> dict[str, str]:
-    """What the resume record holds. The headers reflect every option but an imatrix's values."""
+    """Return what a resume record holds. Headers reflect every option but an imatrix's values."""
     options = hashlib.sha256(more.encode())
     for layout in files.values():
         options.update(layout.header)
@@ -202,6 +229,7 @@ def identity(
 
 
 def _name_outputs(plan: Plan, output: str | Path | None) -> list[Files]:
+    """Give each output's files their paths, none of which may be an input."""
     paths: list[Path] = []
     for layout in plan.layouts:
         label = layout.mix and layout.mix.name
@@ -218,7 +246,9 @@ def _name_outputs(plan: Plan, output: str | Path | None) -> list[Files]:
                 f"Two outputs would both be {paths[-1]}.",
                 "Give -o a folder or a name with {ftype}, and give each output a name of its own.",
             )
-    return [
+    outputs = [
         dict(zip(shard_paths(path, len(layout.files)), layout.files, strict=True))
         for path, layout in zip(paths, plan.layouts, strict=True)
     ]
+    require_apart((path for files in outputs for path in files), plan.inputs)
+    return outputs

@@ -8,10 +8,11 @@ from ...report import Reporter
 from ...storage.disk.input import LocalFile
 from ...storage.disk.output import check_output, require_text_writable, whole_file, write_text
 from ...storage.disk.ownership import Inputs, Ledger, require_apart, require_no_model
-from ..write.plan import Plan
+from .plan import Plan
 
 
 def require_savable(path: Path, inputs: Inputs, write: WriteOptions) -> None:
+    """Refuse a recipe's path before any work is done."""
     require_apart([path], inputs)
     require_no_model(path)
     check_output(path, 0, write.force or write.resumes)
@@ -23,7 +24,7 @@ def recipe_paths(plan: Plan, path: Path) -> list[Path]:
 
 
 def save_recipe(plan: Plan, path: Path, force: bool, reporter: Reporter) -> None:
-    """The importance matrix is copied beside it, under the name that the files' headers give."""
+    """Write a plan's recipe, and copy its imatrix beside it, under the name in the headers."""
     from ..recipe import recipe_text  # pydantic is slow to import
 
     name = plan.imatrix and plan.imatrix.file.name

@@ -4,11 +4,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ....report import located
-from ....storage.json_text import parse_object
-from ....storage.text import read_text
-from ....storage.validation import require_version, validated
-from .sensitivity import Group
+from ...report import located
+from ...storage.json_text import parse_object
+from ...storage.text import read_text
+from ...storage.validation import require_version, validated
 
 VERSION = 1
 
@@ -26,11 +25,13 @@ class Measurements(BaseModel, extra="forbid"):
     """The KL divergence of each whole mix that was tried, by a hash of its types."""
 
     @property
-    def groups(self) -> dict[Group, float]:
+    def groups(self) -> dict[tuple[str, ...], float]:
+        """The probes, by the names of each group's tensors."""
         return {tuple(names.split()): divergence for names, divergence in self.probes.items()}
 
 
 def read_measurements(path: Path) -> Measurements:
+    """Read and validate a file of measurements."""
     document = parse_object(read_text(path), path)
     require_version(document.get("version"), VERSION, path)
     with located(str(path)):

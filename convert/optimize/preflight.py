@@ -1,0 +1,40 @@
+"""Rehearse a conversion that runs the model, so that what would fail is refused before the work."""
+
+from dataclasses import replace
+
+from ...report import Quiet, Reporter
+from ..content import ModelContent
+from ..request import ConversionRequest
+from ..write.outputs import require_writable
+from ..write.plan import PlanSettings, make_plan
+from .estimate import estimate_measuring, estimate_rounding, require_memory
+from .gptq.rounding import gptq_scope, outline_sweep
+from .search import search
+from .text import CalibrationText, read_calibration_text
+from .workspace import work_home
+
+
+def preflight(
+    content: ModelContent, request: ConversionRequest, settings: PlanSettings, reporter: Reporter
+) -> tuple[CalibrationText, PlanSettings]:
+    """Read the text, and refuse a size, a path or a need for memory that cannot be met.
+
+    A dry run is told the cost instead. The settings come back with room for the imatrix and GPTQ.
+    """
+    text = read_calibration_text(content, request)
+    sweep = outline_sweep(content, text, request.devices) if request.uses_gptq else None
+    scope = sweep and gptq_scope(sweep.schedule, text)
+    settings = replace(settings, imatrix_is_pending=request.makes_imatrix, gptq=scope)
+    plan = make_plan(content, search.by_rule(content, request.mixes, settings), Quiet(), settings)
+    if request.write.dry_run:
+        if (measuring := estimate_measuring(content, text, request, settings)).seconds:
+            reporter.notice(measuring.describe(work_home(request)))
+        if sweep:
+            reporter.notice(
+                estimate_rounding(sweep, text, plan.layouts).describe(work_home(request))
+            )
+    else:
+        require_writable(plan, request.write)
+        if sweep:
+            require_memory(sweep, text)
+    return text, settings

@@ -1,0 +1,90 @@
+"""What a conversion is asked to do, whichever verb asks, and which steps that takes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..measure.imatrix import Imatrix
+from ..options.output import WriteOptions
+from ..options.running import DeviceOptions
+from ..options.search import SearchOptions
+from ..quant.mix import Mix
+from ..report import OptionError
+from .content import ModelContent
+from .targets import MixRequest
+from .write.cluster import HandOff
+from .write.companions import Companions
+from .write.saved_recipe import require_savable
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionRequest:
+    """The outputs that are wanted of a model, and how to make them."""
+
+    mixes: Sequence[Mix | MixRequest]
+    """None at all stands for the source's own precision."""
+    imatrix: Imatrix | None
+    """One that was made elsewhere: by the user, or by `release` on its Q8_0."""
+    search: SearchOptions
+    devices: DeviceOptions
+    write: WriteOptions
+    allow_requantize: bool = False
+    companions: Companions = field(default_factory=Companions)
+    hand_off: HandOff | None = None
+    """Has a cluster write the files."""
+    keep: Collection[Path] = ()
+    """The outputs that the caller knows to be on the disk already."""
+
+    @property
+    def has_targets(self) -> bool:
+        return any(isinstance(mix, MixRequest) for mix in self.mixes)
+
+    @property
+    def measures(self) -> bool:
+        """True if the search runs the model, and does not go by rules alone."""
+        return self.has_targets and self.search.measure
+
+    @property
+    def uses_gptq(self) -> bool:
+        return any(mix.gptq for mix in self.mixes)
+
+    @property
+    def makes_imatrix(self) -> bool:
+        """True if calibration makes an imatrix. GPTQ gathers its own statistics, and needs none."""
+        has_plain = any(mix.is_quantised and not mix.gptq for mix in self.mixes)
+        return not self.imatrix and (self.measures or bool(self.search.calibrate and has_plain))
+
+    @property
+    def runs_model(self) -> bool:
+        return self.measures or self.makes_imatrix or self.uses_gptq
+
+
+def require_consistent(request: ConversionRequest, content: ModelContent) -> None:
+    """Refuse options that contradict each other or the content, or that would have no effect."""
+    if recipe := request.companions.recipe:
+        require_savable(recipe, content.inputs, request.write)
+    options, has_targets, gptq = request.search, request.has_targets, request.uses_gptq
+    if options.calibrate and request.imatrix and not gptq:
+        raise OptionError("Give --calibrate or an importance matrix, not both.")
+    if (options.calibrate or has_targets or gptq) and not content.tensors:
+        raise OptionError("--vocab-only leaves no weights to calibrate or to fit into a size.")
+    if options.calibrate and not any(mix.is_quantised for mix in request.mixes):
+        raise OptionError(
+            "--calibrate is for a quantised type.",
+            "Name one with --outtype, or give --target-size.",
+        )
+    if not (options.measure or has_targets):
+        raise OptionError("--no-measure needs --target-size or --target-bpw.")
+    if (options.calibration_chunks or options.work_dir) and not request.runs_model:
+        raise OptionError(
+            "--calibration-chunks and --work-dir are for running the model.",
+            "Give --calibrate, --gptq or a target, or leave them out.",
+        )
+    extents = (extent for tensor in content.tensors.values() for extent in tensor.extents)
+    is_shared_out = request.write.share or request.write.cluster
+    if request.runs_model and (is_shared_out or any(each.source.streams for each in extents)):
+        raise OptionError(
+            "Calibrating, searching and --gptq run the whole model here, so --stream, --part and "
+            "--cluster cannot go with them.",
+            "Use --no-measure and --imatrix, or a recipe that --save-recipe wrote, without --gptq.",
+        )
