@@ -72,12 +72,14 @@ class ConversionCache:
         return path
 
     def pull(self, source: Source, kind: str, *, mmproj: bool) -> LibraryModel:
+        """Convert a checkpoint to a type, and name the result in the library."""
         mix, checkpoint = usual_mix(kind), self._open(source)
         return self._add(
             checkpoint, mix, conversion_path(source, _key(checkpoint), mix.name), mmproj
         )
 
     def sizes(self, source: Source, types: Sequence[str]) -> dict[str, int]:
+        """Return the size that a checkpoint's GGUF would have in each of these types."""
         quiet = Quiet()  # the conversion says the same later
         content = read_checkpoint(self._open(source), ContentOptions(), quiet)
         plan = make_plan(content, list(map(usual_mix, types)), quiet)

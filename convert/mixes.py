@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..options.convert import TypeOptions
-from ..quant.mix import Mix, Tuning, read_tuning, usual_mix
+from ..quant.mix import Mix, TensorTypeOverrides, parse_type_overrides, usual_mix
 from ..report import OptionError
 from .targets import MixRequest, request_of_bits, request_of_size
 
@@ -20,7 +20,7 @@ class Outputs(NamedTuple):
 
 def read_outputs(options: TypeOptions) -> Outputs:
     """List the outputs that the options and their recipe name, and refuse contradictions."""
-    tuning = read_tuning(
+    overrides = parse_type_overrides(
         options.tensor_types, options.output_tensor_type, options.token_embedding_type, options.pure
     )
     names = listed(options.outtype)
@@ -34,7 +34,7 @@ def read_outputs(options: TypeOptions) -> Outputs:
 
         more, its_imatrix = read_recipe(options.recipe)
         mixes, imatrix = mixes + more, imatrix or its_imatrix
-    if tuning != Tuning() and not any(mix.is_quantised for mix in mixes):
+    if overrides != TensorTypeOverrides() and not any(mix.is_quantised for mix in mixes):
         raise OptionError(
             "--tensor-type, --output-tensor-type, --token-embedding-type and --pure change a "
             "quantised type.",
@@ -45,12 +45,12 @@ def read_outputs(options: TypeOptions) -> Outputs:
             "--gptq is for a quantised type.", "Name one with --outtype, or give --target-size."
         )
     mixes = [
-        replace(mix, tuning=mix.tuning.over(tuning), gptq=mix.gptq or options.gptq)
+        replace(mix, overrides=mix.overrides.over(overrides), gptq=mix.gptq or options.gptq)
         if mix.is_quantised
         else mix
         for mix in mixes
     ]
-    if any(isinstance(mix, MixRequest) and mix.tuning.pure for mix in mixes):
+    if any(isinstance(mix, MixRequest) and mix.overrides.pure for mix in mixes):
         raise OptionError("--pure leaves a target size nothing to choose.", "Leave one out.")
     return Outputs(mixes, imatrix)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..quant.mix import Mix, Tuning, read_tuning, usual_mix
+from ..quant.mix import Mix, TensorTypeOverrides, parse_type_overrides, usual_mix
 from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
@@ -62,7 +62,7 @@ def _read_output(name: str, table: Any) -> Mix | MixRequest:
         raise InputError("An output must be named in letters, digits and _ . + -.")
     output = validated(_OutputTable, table)
     deciding = {"type", "target_size", "target_bpw"}
-    tuning = read_tuning(**output.model_dump(exclude={*deciding, "gptq"}))
+    overrides = parse_type_overrides(**output.model_dump(exclude={*deciding, "gptq"}))
     if len(deciding & output.model_fields_set) > 1:
         raise InputError("An output takes only one of type, target_size and target_bpw.")
     if output.target_size is not None:
@@ -71,33 +71,33 @@ def _read_output(name: str, table: Any) -> Mix | MixRequest:
         mix = request_of_bits(output.target_bpw)
     else:
         mix = usual_mix(output.type or name)
-    if not mix.is_quantised and (tuning != Tuning() or output.gptq):
+    if not mix.is_quantised and (overrides != TensorTypeOverrides() or output.gptq):
         raise InputError(f"{mix.name} is not quantised, so it takes no other key than type.")
-    return replace(mix, name=name, tuning=tuning, gptq=output.gptq)
+    return replace(mix, name=name, overrides=overrides, gptq=output.gptq)
 
 
 def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:
     """Write the recipe that `read_recipe` turns back into these mixes."""
     lines = [f"version = {VERSION}", *([f"imatrix = {_quoted(imatrix)}"] if imatrix else [])]
     for mix in mixes:
-        table, tuning = f"outputs.{_quoted(mix.name)}", mix.tuning
+        table, overrides = f"outputs.{_quoted(mix.name)}", mix.overrides
         types = {
             "type": mix.type,
-            "output_tensor_type": tuning.output_type,
-            "token_embedding_type": tuning.embedding_type,
+            "output_tensor_type": overrides.output_type,
+            "token_embedding_type": overrides.embedding_type,
         }
         lines += ["", f"[{table}]"]
         lines += [
             f"{key} = {_quoted(kind.name)}" for key, kind in types.items() if kind is not None
         ]
-        lines += ["pure = true"] if tuning.pure else []
+        lines += ["pure = true"] if overrides.pure else []
         lines += ["gptq = true"] if mix.gptq else []
-        lines += ["", f"[{table}.tensor_types]"] if tuning.patterns else []
+        lines += ["", f"[{table}.tensor_types]"] if overrides.patterns else []
         # Only the first of two equal patterns has any effect, and TOML takes a key once.
-        first = dict(reversed(tuning.patterns))
+        first = dict(reversed(overrides.patterns))
         lines += [
             f"{_quoted(pattern)} = {_quoted(first[pattern].name)}"
-            for pattern in dict(tuning.patterns)
+            for pattern in dict(overrides.patterns)
         ]
     return "\n".join(lines) + "\n"
 

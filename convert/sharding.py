@@ -26,6 +26,7 @@ _USUAL_TENSORS = 128  # llama-gguf-split's
 def split_model(
     file: str | Path, shards: ShardOptions, destination: OutputOptions, reporter: Reporter
 ) -> tuple[Path, ...]:
+    """Cut a GGUF into shards, and return their paths. Finished shards are kept."""
     if shards.split_max_size is None and shards.split_max_tensors is None:
         shards = replace(shards, split_max_tensors=_USUAL_TENSORS)
     model = open_whole_model(fetch_gguf(file, reporter))
@@ -56,6 +57,7 @@ def split_model(
 
 
 def merge_shards(file: str | Path, destination: OutputOptions, reporter: Reporter) -> Path:
+    """Join a split model into one file, and return its path."""
     model = open_whole_model(fetch_gguf(file, reporter))
     if SPLIT_COUNT not in model.header.metadata:
         raise OptionError(f"{file} is not split, so there is nothing to merge.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..options.checks import parse_size, require_between
-from ..quant.mix import Mix, Tuning
+from ..quant.mix import Mix, TensorTypeOverrides
 from ..report import OptionError, excerpt
 
 
@@ -14,7 +14,7 @@ class MixRequest:
     name: str
     size: int = 0
     bits_per_weight: float = 0
-    tuning: Tuning = field(default_factory=Tuning)
+    overrides: TensorTypeOverrides = field(default_factory=TensorTypeOverrides)
     """The types that the user has pinned."""
     gptq: bool = False
     is_quantised = True

@@ -38,13 +38,13 @@ _NOT_MULTIPLIED = re.compile(r"norm|conv1d|_ape\.|embed_tokens|\.bias$")
 
 @dataclass(frozen=True)
 class Calibration:
-    """The result of `imatrix`: the matrix's path, and what its text covered."""
+    """The result of `imatrix`: the imatrix's path, and what its text covered."""
 
     path: Path
     chunks: int
     tensors: int
     perplexity: float | None
-    """The model's perplexity on the text. None if the call only merged matrices."""
+    """The model's perplexity on the text. None if the call only merged imatrices."""
     perplexity_error: float | None
     unused_experts: dict[str, list[int]]
     """The experts that never fired, for each tensor that has any."""
@@ -54,12 +54,13 @@ class Calibration:
 def compute_imatrix(
     model: str | Path | None, options: ImatrixOptions, devices: DeviceOptions, reporter: Reporter
 ) -> Calibration:
+    """Run a model over a text, add any other imatrices, and write the result."""
     path, force, sources = options.output, options.force, options.corpus.paths
     if not (sources or options.merge) or (sources and model is None):
-        raise OptionError("Give a MODEL with --text or --messages, or matrices to --merge.")
+        raise OptionError("Give a MODEL with --text or --messages, or imatrices to --merge.")
     others = list(map(read_imatrix, options.merge))
     if len({other.model for other in others} - {None}) > 1:
-        raise MismatchError("The matrices to merge were made for different models.")
+        raise MismatchError("The imatrices to merge were made for different models.")
     file = None if model is None else read_runnable(fetch_gguf(model, reporter))
     inputs = [*map(LocalFile, sources), *(other.file for other in others)]
     inputs += file.local_files if file else []
@@ -111,6 +112,6 @@ def _describe(path: Path, progress: Collected, chunks: int, file: ModelFile | No
         if name.startswith("blk.") and len(tensor.info.shape) > 1
         if name not in tallies and not _NOT_MULTIPLIED.search(name)
     )
-    perplexity = progress.surprise.as_perplexity() if progress.surprise.count else (None, None)
+    perplexity = progress.log_loss.as_perplexity() if progress.log_loss.count else (None, None)
     unused = {name: experts for name, experts in sorted(unused.items()) if experts}
     return Calibration(path, chunks, len(tallies), *perplexity, unused, absent)

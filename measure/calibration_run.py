@@ -29,7 +29,7 @@ from .runner import running
 from .statistics import Mean, log_probabilities
 from .sums import Sums
 
-_FORMAT, _RUN, _SURPRISE = "glmtool.imatrix.version", "glmtool.imatrix.run", "glmtool.imatrix.nll"
+_FORMAT, _RUN, _LOG_LOSS = "glmtool.imatrix.version", "glmtool.imatrix.run", "glmtool.imatrix.nll"
 _SAMPLE, _CHECKSUM = "glmtool.imatrix.sample", "glmtool.imatrix.checksum"
 _FORMAT_VERSION = 1
 _WORK_PER_SAVE = 50  # so that saving takes a fiftieth of the time
@@ -40,11 +40,11 @@ class Collected:
     """What a calibration has collected so far."""
 
     sums: Sums = field(default_factory=Sums)
-    surprise: Mean = field(default_factory=Mean)
+    log_loss: Mean = field(default_factory=Mean)
     chunks: int = 0
 
     def checksum(self) -> int:
-        figures = np.array([*astuple(self.surprise), self.chunks], "<f8")
+        figures = np.array([*astuple(self.log_loss), self.chunks], "<f8")
         return zlib.crc32(figures.tobytes(), self.sums.checksum())
 
 
@@ -64,12 +64,14 @@ class CalibrationJob:
     """A hash of pieces from all over the model's files."""
 
     def run_digest(self, done: int) -> str:
+        """Hash the job and its first `done` chunks."""
         return hashlib.sha256(self.digest + self.chunks[:done].tobytes()).hexdigest()
 
 
 def make_job(
     file: ModelFile, chunks: Chunks, datasets: list[str], process_output: bool
 ) -> CalibrationJob:
+    """Describe a calibration, with the hashes by which its saved progress is known."""
     ends = (OUTPUT, EMBEDDING) if process_output else ()
     weights = [name for name in file.tensors if name.startswith("blk.") or name in ends]
     digest = hashlib.sha256(repr((chunks.shape[1], weights)).encode())
@@ -90,7 +92,7 @@ def saved_progress(path: Path, job: CalibrationJob, chunks: int | None = None) -
         return None
     if not _is_of(job, header) or chunks not in (None, saved.chunks):
         return None
-    progress = Collected(surprise=Mean(*header.get_list(_SURPRISE, float)), chunks=saved.chunks)
+    progress = Collected(log_loss=Mean(*header.get_list(_LOG_LOSS, float)), chunks=saved.chunks)
     progress.sums.add(saved)
     return progress if header.get(_CHECKSUM, int) in (None, progress.checksum()) else None
 
@@ -135,6 +137,7 @@ def _our_record(record: Path) -> Header | None:
 
 
 def remove_record(record: Path) -> None:
+    """Remove a record of progress, if it is ours."""
     with suppress(ExistsError):
         if _our_record(record):
             record.unlink()
@@ -157,7 +160,7 @@ def run(
     ):
         for chunk in todo:
             for logits, following in runner.scored(chunk, whole=True):
-                progress.surprise.add(-float(log_probabilities(logits)[following]))
+                progress.log_loss.add(-float(log_probabilities(logits)[following]))
             progress.chunks += 1
             if (started := time.monotonic()) >= next_save:
                 progress.sums.require_finite()
@@ -165,13 +168,14 @@ def run(
                 is_ours = not ledger and _our_record(record) is not None
                 progress.sums.write(record, metadata, is_ours, job.file.local_files, ledger)
                 next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
-            step(f"perplexity {progress.surprise.as_perplexity():.3f}")
+            step(f"perplexity {progress.log_loss.as_perplexity():.3f}")
     progress.sums.require_finite()
 
 
 def metadata_of(
     job: CalibrationJob | None, progress: Collected, others: Sequence[Imatrix]
 ) -> Metadata:
+    """Return the header of an imatrix that holds this progress and these other imatrices."""
     datasets = [Path(name).name for other in others for name in other.datasets]
     metadata: Metadata = {
         Keys.General.TYPE: "imatrix",
@@ -184,7 +188,7 @@ def metadata_of(
         metadata[MODEL] = model
     if job and not others:
         metadata[_RUN] = job.run_digest(progress.chunks)
-        metadata[_SURPRISE] = Typed(GGUFValueType.FLOAT64, list(astuple(progress.surprise)))
+        metadata[_LOG_LOSS] = Typed(GGUFValueType.FLOAT64, list(astuple(progress.log_loss)))
     return metadata
 
 
@@ -204,5 +208,6 @@ def write_imatrix(
     ledger.remove(record)
 
 
-def progress_path(matrix: Path) -> Path:
-    return matrix.with_name(f".{matrix.name}{RECORD_SUFFIX}")
+def progress_path(imatrix: Path) -> Path:
+    """Return where an unfinished imatrix's progress is saved."""
+    return imatrix.with_name(f".{imatrix.name}{RECORD_SUFFIX}")

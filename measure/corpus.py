@@ -33,6 +33,7 @@ class CorpusEncoder:
         self._file, self._model, self._parse_special = file, model, parse_special
 
     def text(self, text: str) -> list[int]:
+        """Tokenise a plain text."""
         vocab, bos = self._file.vocab, self._model.added_bos
         tokenizer = self._tokenizer(vocab.control if self._parse_special else {})
         ids = tokenizer.encode_prompt(tokenizer.raw_segments(text.removesuffix("\n")), sys.maxsize)
@@ -41,6 +42,7 @@ class CorpusEncoder:
     def conversation(
         self, messages: list[dict[str, Any]], tools: list[dict[str, Any]]
     ) -> list[int]:
+        """Tokenise a conversation, as the model's template writes it."""
         renderer, tokenizer = self._chat
         is_finished = messages[-1]["role"] == "assistant"
         # Every thought is kept, since the model wrote each with the ones of its turn in view.
@@ -66,12 +68,15 @@ class CorpusEncoder:
 
 
 def text_chunks(file: ModelFile, options: TextOptions) -> Chunks:
-    """The chunks that quality is measured on."""
+    """Return the chunks that quality is measured on."""
     return corpus_chunks(file, CorpusOptions(**vars(options)))
 
 
 def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
-    """Conversations come before text. With no file named, a short built-in text is used."""
+    """Tokenise a corpus, and cut it into chunks.
+
+    Conversations come before text. With no file named, a short built-in text is used.
+    """
     named = ((options.messages, False), (options.text, True))
     datasets = [read_dataset(path, may_be_prose=is_text) for path, is_text in named if path]
     dialogues = [dialogue for dataset in datasets for dialogue in dataset.dialogues]

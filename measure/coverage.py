@@ -29,6 +29,7 @@ class Coverage:
 
 
 def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Coverage:
+    """Find the tensors that an imatrix has data for. One of another model is refused."""
     importance, with_unused = {}, set()
     for name, entry in imatrix.tensors.items():
         if (tensor := tensors.get(name)) is None or len(tensor.shape) < 2:
@@ -59,7 +60,7 @@ def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Covera
 
 
 def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:
-    """A hash of the last norm, which training changes and quantising does not."""
+    """Hash the last norm, which training changes and quantising does not."""
     norm = tensors.get("output_norm.weight")
     return norm and hashlib.sha256(norm.whole().tobytes()).hexdigest()
 

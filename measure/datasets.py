@@ -25,7 +25,7 @@ _SHAPES = (
 )
 
 
-class Dialogue(NamedTuple):
+class DatasetConversation(NamedTuple):
     """One conversation of a dataset."""
 
     where: str
@@ -37,12 +37,15 @@ class Dialogue(NamedTuple):
 class Dataset(NamedTuple):
     """What one file holds."""
 
-    dialogues: list[Dialogue]
+    dialogues: list[DatasetConversation]
     text: str
 
 
 def read_dataset(path: Path, *, may_be_prose: bool) -> Dataset:
-    """JSON is always read as rows, whatever the file is called. Rows of text become its lines."""
+    """Read a file's conversations and its text.
+
+    JSON is always read as rows, whatever the file is called. Rows of text become its lines.
+    """
     content = read_text(path)
     if may_be_prose and not (
         path.suffix.lower() in _JSON_SUFFIXES or _OPENS_AS_JSON.match(content)
@@ -72,7 +75,7 @@ def _is_message(value: Any) -> bool:
     return isinstance(value, dict) and not {"role", "from"}.isdisjoint(_lower_keys(value))
 
 
-def _read_row(where: str, row: Any) -> Dialogue | str:
+def _read_row(where: str, row: Any) -> DatasetConversation | str:
     fields = _lower_keys(row) if isinstance(row, dict) else row
     match fields:
         case (
@@ -101,7 +104,9 @@ def _read_row(where: str, row: Any) -> Dialogue | str:
         messages.insert(0, {"role": "system", "content": system})
     tools = fields.get("tools") or []
     tools = parse_json(tools, "Its tools") if isinstance(tools, str) else tools
-    return Dialogue(where, read_messages(messages), [t.declaration for t in read_tools(tools)])
+    return DatasetConversation(
+        where, read_messages(messages), [t.declaration for t in read_tools(tools)]
+    )
 
 
 def _message(turn: Any) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Importance:
     """What the stored sums are divided by: one for all, or one for each matrix."""
 
     def of_matrix(self, index: int, width: int) -> np.ndarray:
-        """One matrix's values. An expert that never fired gets all ones, as in llama-quantize."""
+        """Read one matrix's values. An expert that never fired gets ones, as in llama-quantize."""
         count = self.counts[index * width * len(self.counts) // self.size]
         sums = _floats(self.file, self.offset + 4 * index * width, width)
         return sums / count if count > 0 else np.ones(width, np.float32)
@@ -41,6 +41,7 @@ class Importance:
         return _floats(self.file, self.offset, self.size)
 
     def unused_matrices(self, width: int) -> int:
+        """Count the experts that have no data."""
         sums = self.sums().reshape(-1, width)
         return int(np.count_nonzero(~sums.any(axis=1) | (self.counts <= 0)))
 
@@ -66,7 +67,7 @@ class Imatrix:
         return _LEGACY_CHUNK if self.chunk_size is None else 1
 
     def metadata(self) -> Metadata:
-        """The keys that llama-quantize writes, with file names in place of whole paths."""
+        """Return the keys that llama-quantize writes, with file names in place of whole paths."""
         values = {
             "file": self.file.name,
             "dataset": self.datasets and Path(self.datasets[0]).name,
@@ -77,6 +78,7 @@ class Imatrix:
 
 
 def read_imatrix(path: Path) -> Imatrix:
+    """Open an imatrix in either of llama.cpp's formats, and check its values."""
     file = LocalFile(path)
     refuse_lfs_pointer(start := file.read(0, 64), path)
     try:

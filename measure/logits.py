@@ -56,6 +56,7 @@ class SavedLogits:
         return np.dtype([("scale", "<f4"), ("least", "<f4"), ("levels", "<u2", padded)])
 
     def offset(self, chunk: int) -> int:
+        """Return where a chunk's records begin in the file."""
         scored = _scored_tokens(self.chunks.shape[1])
         return _START.size + self.chunks.nbytes + chunk * scored * self.record.itemsize
 
@@ -65,6 +66,7 @@ def _scored_tokens(chunk_size: int) -> int:
 
 
 def read_logits(path: Path) -> SavedLogits:
+    """Open a file of saved logits, and check its size and its tokens."""
     file = LocalFile(path)
     _, size, vocab_size, count = _START.unpack(file.read(0, _START.size).ljust(_START.size, b"\0"))
     row = 8 + 2 * (vocab_size + vocab_size % 2)
@@ -87,6 +89,7 @@ def save_logits(
     reporter: Reporter,
     ledger: Ledger | None = None,
 ) -> SavedLogits:
+    """Run a model over the chunks, and write its logits."""
     saved = SavedLogits(LocalFile(path), chunks, runner.vocab_size)
     record, offset = np.zeros(1, saved.record), saved.offset(0)
     with (
@@ -112,20 +115,21 @@ def save_logits(
 
 
 def perplexity_of(runner: Runner, chunks: Chunks, reporter: Reporter) -> Estimate:
-    surprise = Mean()
+    """Measure a model's perplexity on the chunks."""
+    log_loss = Mean()
     with reporter.steps("Measuring perplexity", len(chunks)) as step:
         for chunk in chunks:
             for logits, following in runner.scored(chunk):
-                surprise.add(-float(log_probabilities(logits)[following]))
-            step(f"perplexity {surprise.as_perplexity():.3f}")
-    return surprise.as_perplexity()
+                log_loss.add(-float(log_probabilities(logits)[following]))
+            step(f"perplexity {log_loss.as_perplexity():.3f}")
+    return log_loss.as_perplexity()
 
 
 def measure(
     runner: Runner, saved: SavedLogits, reporter: Reporter, chunks: int | None = None
 ) -> Quality | None:
     """Compare a model with the saved logits' first `chunks`. None if its own are not finite."""
-    surprise, their_surprise, divergence, agreement = Mean(), Mean(), Mean(), Mean()
+    log_loss, their_log_loss, divergence, agreement = Mean(), Mean(), Mean(), Mean()
     offset, size, each = saved.offset(0), saved.record.itemsize, []
     with reporter.steps("Comparing with the baseline", len(saved.chunks[:chunks])) as step:
         for chunk in saved.chunks[:chunks]:
@@ -139,15 +143,15 @@ def measure(
                 likely = np.flatnonzero(theirs > -_DEPTH)
                 each.append(float(np.sum(np.exp(theirs[likely]) * (theirs - ours)[likely])))
                 divergence.add(each[-1])
-                surprise.add(-float(ours[following]))
-                their_surprise.add(-float(theirs[following]))
+                log_loss.add(-float(ours[following]))
+                their_log_loss.add(-float(theirs[following]))
                 agreement.add(float(levels.argmax() == ours.argmax()))
             step(f"KL divergence {divergence.estimate():.4f}")
     saved.file.require_unchanged()
-    perplexities = (*surprise.as_perplexity(), *their_surprise.as_perplexity())
+    perplexities = (*log_loss.as_perplexity(), *their_log_loss.as_perplexity())
     agreements = (*divergence.estimate(), *agreement.estimate())
     return Quality(
-        int(surprise.count),
+        int(log_loss.count),
         *perplexities,
         *agreements,
         kl_divergence_99_9=float(np.percentile(each, 99.9)),

@@ -14,12 +14,12 @@ from ..native.context import BatchToken, Context
 from ..native.model import Model
 from ..native.observer import Observer
 from ..options.running import DeviceOptions
-from ..report import GlmtoolError, LlamaError, Reporter
+from ..report import GlmtoolError, InputError, LlamaError, Reporter
 from ..system.resources import decode_threads
 
 
 def why_unloadable(file: ModelFile) -> str | None:
-    """Why llama.cpp cannot load it, or None. A worker process tries, since it may abort."""
+    """Say why llama.cpp cannot load a file, if so. A worker process tries, as it may abort."""
     try:
         file.require_whole()
     except GlmtoolError as error:
@@ -29,6 +29,7 @@ def why_unloadable(file: ModelFile) -> str | None:
 
 
 def read_runnable(path: str | Path) -> ModelFile:
+    """Open a GGUF, and refuse it if llama.cpp cannot load it."""
     file = open_whole_model(path)
     if cause := why_unloadable(file):
         raise LlamaError(cause)
@@ -81,6 +82,7 @@ def running(
     observer: Observer | None = None,
     exact: bool = False,
 ) -> Iterator[Runner]:
+    """Load a model with a context of `size` tokens, for as long as the block lasts."""
     loader = Loader(file, devices, reporter, context=size)
     threads = devices.threads or decode_threads()
     with (
@@ -88,3 +90,9 @@ def running(
         closing(Context(model, size, threads, observer=observer, exact=exact)) as context,
     ):
         yield Runner(context)
+
+
+def require_finite(logits: np.ndarray) -> None:
+    """Refuse a model whose logits are not finite."""
+    if not np.isfinite(logits).all():
+        raise InputError("The model's logits are not finite.", "Run `glmtool check --deep` on it.")

@@ -36,13 +36,14 @@ class Mean:
         return Estimate(mean, math.sqrt(variance / max(self.count - 1, 1)))
 
     def as_perplexity(self) -> Estimate:
-        """The perplexity, if the values are negative log-likelihoods."""
+        """Return the perplexity, if the values are negative log-likelihoods."""
         mean, error = self.estimate()
         perplexity = math.exp(min(mean, 700))
         return Estimate(perplexity, perplexity * error)
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
+    """Return the log-softmax of one token's logits."""
     shifted = logits - logits.max()
     shifted -= np.log(np.exp(shifted).sum())
     return shifted

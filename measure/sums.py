@@ -34,6 +34,7 @@ class Sums:
     tallies: dict[str, Tally] = field(default_factory=dict)
 
     def see(self, product: Product) -> None:
+        """Add the inputs of one matrix multiplication."""
         name, (outer, inner), inputs, experts = product
         width = inputs.shape[-1]
         if experts is None:
@@ -55,6 +56,7 @@ class Sums:
         tally.counts[:] += counts
 
     def add(self, other: Imatrix) -> None:
+        """Add the sums and counts of another imatrix."""
         for name, entry in other.tensors.items():
             squares, counts = other.weight * entry.sums(), other.weight * entry.counts
             ours = self._tally(name, len(counts), entry.size // len(counts))

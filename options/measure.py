@@ -64,11 +64,11 @@ class ImatrixOptions:
     """The options of `imatrix`."""
 
     output: Annotated[
-        Path, Flag("-o --outfile --output PATH", "The matrix to write.", writes=True)
+        Path, Flag("-o --outfile --output PATH", "The imatrix to write.", writes=True)
     ] = Path("imatrix.gguf")
     corpus: CorpusOptions
     merge: Annotated[
-        Sequence[Path], Flag("--merge --in-file FILE", "Add this matrix.", repeats=True)
+        Sequence[Path], Flag("--merge --in-file FILE", "Add this imatrix.", repeats=True)
     ] = ()
     process_output: Annotated[
         bool, Flag("--process-output", "Also collect data for output.weight.")

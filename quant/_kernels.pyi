@@ -24,7 +24,7 @@ def encode(
 
 def round_group(
     path: str,
-    alphabet: tuple[int, int, int, bytes, bytes, bytes, bool],
+    codebook: tuple[int, int, int, bytes, bytes, bytes, bool],
     targets: Any,
     feedback: Any,
     costs: Any,

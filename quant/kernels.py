@@ -20,13 +20,13 @@ except ImportError:  # it is optional, so that a machine with no C compiler can 
 LANES = 16
 """The widest path encodes this many rows at once, so a multiple of it leaves no lane idle."""
 COPY, GGML = "copied", "ggml"
-KernelAlphabet = tuple[int, int, int, bytes, bytes, bytes, bool]
+KernelCodebook = tuple[int, int, int, bytes, bytes, bytes, bool]
 
 _building = threading.Lock()
 
 
 def path_for(source: GGMLQuantizationType, target: GGMLQuantizationType) -> str:
-    """The code that will encode the rows: COPY, GGML, or one of our paths, such as AVX2.
+    """Name the code that will encode rows: COPY, GGML, or one of our paths, such as AVX2.
 
     It is the widest path that gives ggml's bytes for a sample, on this processor.
     """
@@ -44,7 +44,7 @@ def encode(
     importance: np.ndarray | None = None,
     path: str | None = None,
 ) -> np.ndarray:
-    """The target type's bytes for a contiguous matrix of F32, F16 or BF16.
+    """Encode a contiguous matrix of F32, F16 or BF16, and return the target type's bytes.
 
     `path` is one of our paths, to use in place of the widest.
     """
@@ -64,6 +64,7 @@ def encode(
 
 
 def require_kernels() -> None:
+    """Refuse --gptq in an installation without the C kernels."""
     if not (_kernels and _kernels.paths()):
         raise SetupError(
             "--gptq needs glmtool's C kernels, and this installation has none.",
@@ -72,29 +73,32 @@ def require_kernels() -> None:
 
 
 def round_group(
-    alphabet: KernelAlphabet,
+    codebook: KernelCodebook,
     targets: np.ndarray,
     feedback: np.ndarray,
     costs: np.ndarray,
     scales: np.ndarray,
     offsets: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's levels, scale and offset in its best attempt. _kernels.pyi has the arguments."""
+    """Round one group of columns, and return each row's best levels, scale and offset.
+
+    _kernels.pyi explains the arguments.
+    """
     assert _kernels
     *wider, narrowest = _kernels.paths()
-    path = next((each for each in wider if _rounds_alike(each, narrowest, alphabet)), narrowest)
-    levels, chosen = _round_on(path, alphabet, targets, feedback, costs, scales, offsets)
+    path = next((each for each in wider if _rounds_alike(each, narrowest, codebook)), narrowest)
+    levels, chosen = _round_on(path, codebook, targets, feedback, costs, scales, offsets)
     rows = np.arange(targets.shape[1])
     return levels, scales[chosen, rows], offsets[chosen, rows]
 
 
 def _round_on(
-    path: str, alphabet: KernelAlphabet, targets: np.ndarray, *others: np.ndarray
+    path: str, codebook: KernelCodebook, targets: np.ndarray, *others: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     assert _kernels
     feedback, costs, scales, offsets = others
     levels, chosen = np.empty_like(targets), np.empty(targets.shape[1], np.int32)
-    _kernels.round_group(path, alphabet, targets, feedback, costs, scales, offsets, levels, chosen)
+    _kernels.round_group(path, codebook, targets, feedback, costs, scales, offsets, levels, chosen)
     return levels, chosen
 
 
@@ -109,7 +113,7 @@ def _encodes_as_ggml(path: str, target: GGMLQuantizationType) -> bool:
 
 
 @cache
-def _rounds_alike(path: str, other: str, alphabet: KernelAlphabet) -> bool:
+def _rounds_alike(path: str, other: str, codebook: KernelCodebook) -> bool:
     """Whether two paths round a sample alike. ggml has no error feedback to compare them with."""
     columns, rows, attempts = 32, 2 * LANES, 6
     sample = (
@@ -119,7 +123,7 @@ def _rounds_alike(path: str, other: str, alphabet: KernelAlphabet) -> bool:
         noise(attempts, rows) ** 2 / 4 + 1 / 128,
         noise(rows, attempts).T.copy() / 8,
     )
-    found, expected = (_round_on(each, alphabet, *sample) for each in (path, other))
+    found, expected = (_round_on(each, codebook, *sample) for each in (path, other))
     return all(map(np.array_equal, found, expected))
 
 

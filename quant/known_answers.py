@@ -57,6 +57,6 @@ def checksum(encode: Encoder, target: GGMLQuantizationType) -> int:
 
 
 def noise(*shape: int) -> np.ndarray:
-    """F32 values between -1 and 1, which are the same on every machine and in every NumPy."""
+    """Return F32 values between -1 and 1, the same on every machine and in every NumPy."""
     data = hashlib.shake_128(repr(shape).encode()).digest(2 * math.prod(shape))
     return (np.frombuffer(data, "<i2").astype(np.float32) / 2**15).reshape(shape)

@@ -13,8 +13,8 @@ Patterns = tuple[tuple[str, GGMLQuantizationType], ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning:
-    """Departures from a type's usual mix."""
+class TensorTypeOverrides:
+    """The tensors whose types depart from a file type's usual mix."""
 
     patterns: Patterns = ()
     """The first pattern that matches a tensor's name decides its type."""
@@ -22,9 +22,9 @@ class Tuning:
     embedding_type: GGMLQuantizationType | None = None
     pure: bool = False
 
-    def over(self, general: "Tuning") -> "Tuning":
+    def over(self, general: "TensorTypeOverrides") -> "TensorTypeOverrides":
         """Merge these overrides with more general ones, which apply where these are silent."""
-        return Tuning(
+        return TensorTypeOverrides(
             patterns=self.patterns + general.patterns,
             output_type=general.output_type if self.output_type is None else self.output_type,
             embedding_type=(
@@ -41,7 +41,7 @@ class Mix:
     name: str
     """It goes into the file's name."""
     type: FileType
-    tuning: Tuning
+    overrides: TensorTypeOverrides
     gptq: bool = False
     """True if its weights are rounded with error feedback."""
 
@@ -50,12 +50,12 @@ class Mix:
         return self.type.as_float is None
 
 
-def read_tuning(
+def parse_type_overrides(
     tensor_types: Mapping[str, str] | Sequence[str] = (),
     output_tensor_type: str | None = None,
     token_embedding_type: str | None = None,
     pure: bool = False,
-) -> Tuning:
+) -> TensorTypeOverrides:
     """Parse the options that override types.
 
     `tensor_types` maps patterns to types, or lists them as PATTERN=TYPE.
@@ -70,7 +70,9 @@ def read_tuning(
         for name in (output_tensor_type, token_embedding_type)
     )
     patterns = tuple((_checked(pattern), parse_tensor_type(name)) for pattern, name in pairs)
-    return Tuning(patterns=patterns, output_type=output, embedding_type=embedding, pure=pure)
+    return TensorTypeOverrides(
+        patterns=patterns, output_type=output, embedding_type=embedding, pure=pure
+    )
 
 
 def _split_pattern(text: str) -> tuple[str, str]:
@@ -91,4 +93,4 @@ def _checked(pattern: str) -> str:
 def usual_mix(name: object) -> Mix:
     """Return the mix that llama-quantize has under this name."""
     kind = parse_file_type(name)
-    return Mix(kind.name, kind, Tuning())
+    return Mix(kind.name, kind, TensorTypeOverrides())

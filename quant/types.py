@@ -37,6 +37,7 @@ TENSOR_TYPES = {
 
 
 def parse_file_type(name: object) -> FileType:
+    """Look up a file type by its name, in any letter case, or by its number."""
     known = str(name).strip().upper()
     if (known := _ALIASES.get(known, known)) not in FILE_TYPES:
         names = ", ".join(sorted(FILE_TYPES)).lower()
@@ -45,6 +46,7 @@ def parse_file_type(name: object) -> FileType:
 
 
 def parse_tensor_type(name: object) -> GGMLQuantizationType:
+    """Look up a tensor type by its name, in any letter case."""
     if (known := str(name).strip().upper()) not in TENSOR_TYPES:
         names = ", ".join(sorted(TENSOR_TYPES)).lower()
         raise OptionError(f"A tensor has no type {excerpt(name)}.", f"Use one of {names}.")

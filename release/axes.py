@@ -19,12 +19,14 @@ class Axis(NamedTuple):
     scale: Callable[[float], float] = float
 
     def share(self, value: float) -> float:
+        """Return how far along the axis a value lies, from 0 to 1."""
         low, high = min(self.ticks), max(self.ticks)
         start = self.scale(low)
         return (self.scale(min(max(value, low), high)) - start) / (self.scale(high) - start)
 
 
 def canvas(panels: int) -> Element:
+    """Return an empty SVG that is so many panels wide."""
     size = {
         "width": str(panels * PANEL),
         "height": str(_HEIGHT),
@@ -37,14 +39,17 @@ def canvas(panels: int) -> Element:
 
 
 def x_of(axis: Axis, value: float) -> float:
+    """Return the x of a value in its panel."""
     return round(_LEFT + axis.share(value) * (PANEL - _LEFT - _RIGHT), 1)
 
 
 def y_of(axis: Axis, value: float) -> float:
+    """Return the y of a value in its panel."""
     return round(_HEIGHT - _BOTTOM - axis.share(value) * (_HEIGHT - _TOP - _BOTTOM), 1)
 
 
 def draw_frame(panel: Element, title: str, across: Axis, up: Axis) -> None:
+    """Draw a panel's title, grid and labels."""
     floor, right = _HEIGHT - _BOTTOM, PANEL - _RIGHT
     add(panel, "text", title, x=_LEFT, y=22, fill=INK, font_size=14, font_weight="bold")
     add(panel, "text", "Size", x=(_LEFT + right) / 2, y=floor + 36, fill=INK, text_anchor="middle")
@@ -59,12 +64,14 @@ def draw_frame(panel: Element, title: str, across: Axis, up: Axis) -> None:
 
 
 def add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+    """Add an SVG element. Underscores in the names of attributes become hyphens."""
     element = SubElement(parent, tag, {k.replace("_", "-"): str(v) for k, v in attributes.items()})
     element.text = text
     return element
 
 
 def linear(values: Sequence[float], label: Callable[[float], str], most: float) -> Axis:
+    """Return a linear axis with round ticks that spans the values, up to `most`."""
     margin = (max(values) - min(values) or max(values) or 1) / 20
     low, high = max(min(values) - margin, 0), min(max(values) + margin, most)
     power = 10 ** math.floor(math.log10((high - low) / 5))
@@ -74,12 +81,14 @@ def linear(values: Sequence[float], label: Callable[[float], str], most: float) 
 
 
 def logarithmic(values: Sequence[float]) -> Axis:
+    """Return an axis with a tick at each power of ten around the values."""
     powers = [math.log10(max(value, _LEAST_DIVERGENCE)) for value in values]
     steps = range(math.floor(min(powers)), math.floor(max(powers)) + 2)
     return Axis({10.0**n: f"{10.0**n:.{max(-n, 0)}f}" for n in steps}, math.log10)
 
 
 def round_size(size: float) -> str:
+    """Label a tick on the axis of sizes."""
     units = {1e9: "GB", 1e6: "MB", 1e3: "kB"}
     scale = next((scale for scale in units if size >= scale), 1e3)
     return f"{size / scale:g} {units[scale]}"

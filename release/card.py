@@ -43,6 +43,7 @@ Fields = Mapping[str, Any]
 
 
 def chart_of(manifest: Fields) -> str | None:
+    """Draw a manifest's chart, or return None if nothing was measured."""
     points = [
         Point(model["name"], model["size"], *_figures(model["quality"]))
         for model in manifest["models"]
@@ -52,6 +53,7 @@ def chart_of(manifest: Fields) -> str | None:
 
 
 def read_card_template(path: Path) -> str:
+    """Read the user's template for the card, and refuse one that is not Jinja."""
     answer = sandbox.render(source := read_text(path), {})
     if answer.get("kind") == "syntax":
         raise InputError(f"{path} is not a Jinja template: {answer['error']}")
@@ -59,7 +61,10 @@ def read_card_template(path: Path) -> str:
 
 
 def card_of(manifest: Fields, metadata: Metadata, template: str | None, has_ollama: bool) -> str:
-    """`metadata` is the GGUFs'. A `template` gets each section, and the manifest."""
+    """Write the card's text.
+
+    `metadata` is the GGUFs'. A `template` gets each section, and the manifest.
+    """
     source, models = manifest["source"], manifest["models"]
     named, repository = _text(source["name"]), source["repository"]
     origin = f"[{named}]({HUB}/{quote(repository)})" if repository else named
@@ -180,7 +185,7 @@ def _table(models: list[Fields]) -> str:
 
 
 def _method(manifest: Fields) -> list[str]:
-    paragraphs, evaluation, matrix = [], manifest["evaluation"], manifest["imatrix"]
+    paragraphs, evaluation, imatrix = [], manifest["evaluation"], manifest["imatrix"]
     if measured := [model["quality"] for model in manifest["models"] if model["quality"]]:
         text = _text(evaluation["text"]) if evaluation["text"] else "glmtool's short built-in text"
         paragraphs += [
@@ -194,8 +199,8 @@ def _method(manifest: Fields) -> list[str]:
     for name in dict.fromkeys(filter(None, (model["imatrix"] for model in manifest["models"]))):
         users = [_text(model["name"]) for model in manifest["models"] if model["imatrix"] == name]
         made = f"the importance matrix {_text(name)}"
-        if matrix and matrix["file"] == name and matrix["text"]:
-            made += f", from {matrix['chunks']:,} chunks of {_text(matrix['text'])}"
+        if imatrix and imatrix["file"] == name and imatrix["text"]:
+            made += f", from {imatrix['chunks']:,} chunks of {_text(imatrix['text'])}"
         paragraphs.append(f"Quantised with {made}: {', '.join(users)}.")
     if rounded := [_text(model["name"]) for model in manifest["models"] if model["gptq"]]:
         paragraphs.append(f"Rounded with error feedback (GPTQ): {', '.join(rounded)}.")

@@ -33,6 +33,7 @@ class Point(NamedTuple):
 
 
 def draw_chart(points: Sequence[Point]) -> str:
+    """Draw KL divergence and top-1 agreement against size, as SVG."""
     points = sorted(points, key=lambda point: point.size)
     svg = canvas(2)
     sizes = linear([point.size for point in points], round_size, math.inf)

@@ -36,7 +36,7 @@ class ReleaseFolder:
         return [path for path in self._known() if _IMATRIX.fullmatch(path.name)]
 
     def is_edited(self, name: str) -> bool:
-        """True if the user has changed a text that we wrote, and that is theirs to edit."""
+        """Tell whether the user has changed a text that we wrote, and that is theirs to edit."""
         path = self.path / name
         is_editable = _is_editable(name) and not self.force and self.ledger.knows(path)
         return is_editable and path.is_file() and not (path.is_symlink() or self.ledger.owns(path))

@@ -21,7 +21,7 @@ from ..options.running import DeviceOptions
 from ..report import GlmtoolError, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import claimed
-from .origin import Origin
+from .origin import ReleaseSource
 
 _LOGITS = ".baseline.logits"
 
@@ -36,7 +36,7 @@ class FaultError(GlmtoolError):
 class Gate:
     """What every model of a release must pass."""
 
-    origin: Origin
+    origin: ReleaseSource
     passage: TextOptions
     devices: DeviceOptions
     reporter: Reporter
@@ -48,7 +48,10 @@ class Gate:
         self._judge(self.origin.name, (f for f in checked.findings if f.severity == "error"))
 
     def admit(self, models: Sequence[Path], projector: Path | None) -> list[Quality | None]:
-        """The first model is the baseline. All are checked before any is run, which is slower."""
+        """Check and verify the models, and return each one's quality.
+
+        The first is the baseline. All are checked before any is run, which is slower.
+        """
         checker = Checker(RuleOptions(mmproj=projector), self.reporter, True, self._reference)
         for path in filter(None, [*models, projector]):
             self.reporter.notice(f"Checking {path.name}.")

@@ -19,7 +19,7 @@ from ..quant.mix import usual_mix
 from ..report import Reporter
 from ..storage.disk.ownership import require_no_links
 from .folder import ReleaseFolder
-from .origin import Origin
+from .origin import ReleaseSource
 from .planning import (
     CALIBRATED_ON,
     IMATRIX,
@@ -39,14 +39,14 @@ class Ladder:
     models: list[OutputFile]
     """The baseline is first."""
     calibrated: Mapping[Path, str]
-    """For each model that was quantised with an importance matrix, the matrix's name."""
+    """For each model that was quantised with an importance matrix, the imatrix's name."""
     imatrix: Path | None
-    """The matrix that this run used."""
+    """The imatrix that this run used."""
     calibration_chunks: int | None
-    """None unless this run made that matrix itself."""
+    """None unless this run made that imatrix itself."""
     projector: OutputFile | None
     own_imatrices: list[Path]
-    """The matrices that this run or an earlier one made for these models."""
+    """The imatrices that this run or an earlier one made for these models."""
 
     @property
     def paths(self) -> list[Path]:
@@ -54,7 +54,7 @@ class Ladder:
 
 
 def write_ladder(
-    origin: Origin,
+    origin: ReleaseSource,
     outputs: Outputs,
     planned: LadderPlan,
     options: ReleaseOptions,

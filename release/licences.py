@@ -16,10 +16,12 @@ _LICENCE = re.compile(
 
 
 def is_licence(name: str) -> bool:
+    """Tell whether a file's name is that of a licence or a notice."""
     return bool(_LICENCE.fullmatch(name))
 
 
 def licences_in(source: Source) -> dict[str, bytes]:
+    """Read the licence files of a folder or a repository."""
     return {name: source.read_bytes(name) for name in source.files() if is_licence(name)}
 
 
@@ -29,7 +31,7 @@ def snapshot_of(path: Path) -> Folder | None:
 
 
 def licences_of_gguf(path: Path, reporter: Reporter) -> dict[str, bytes]:
-    """Read those of its repository, of its release, or of a folder that is named after it."""
+    """Read a GGUF's licences: its repository's, its release's, or its own folder's."""
     if snapshot := snapshot_of(path):
         return licences_in(snapshot)
     folder, stem = Folder(path.parent), untyped_stem(path.name)

@@ -22,7 +22,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.text import read_text
 from ..version import VERSION as GLMTOOL_VERSION
 from .ladder import Ladder
-from .origin import Origin
+from .origin import ReleaseSource
 
 _USUAL_CONTEXT = 32768
 _IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
@@ -30,12 +30,12 @@ _IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
 
 def manifest_fields(
     options: ReleaseOptions,
-    origin: Origin,
+    origin: ReleaseSource,
     ladder: Ladder,
     qualities: Mapping[Path, Quality | None],
     left_out: Sequence[OutputFile],
 ) -> dict[str, Any]:
-    """Everything but the list of files."""
+    """Return all of a manifest's fields but its lists of files."""
     content, types, shards = origin.content, options.types.or_the_usual(), options.shards
     trained = open_whole_model(ladder.models[0].path).integer(Keys.LLM.CONTEXT_LENGTH)
     context = min(trained or _USUAL_CONTEXT, _USUAL_CONTEXT)
@@ -92,6 +92,7 @@ def manifest_text(
     others: Sequence[ListedFile],
     edited: Sequence[str],
 ) -> str:
+    """Return the text of manifest.json."""
     document = {
         "schema_version": VERSION,
         **fields,
@@ -103,7 +104,7 @@ def manifest_text(
 
 
 def _without_paths(recipe: str) -> str:
-    """Name a recipe's matrix by its file alone, since its folder says where the publisher works."""
+    """Name a recipe's imatrix by its file alone, since its folder is the publisher's own."""
     if not (imatrix := tomllib.loads(recipe).get("imatrix")):
         return recipe
     line = f"imatrix = {json.dumps(Path(imatrix).name, ensure_ascii=False)}"

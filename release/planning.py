@@ -31,7 +31,7 @@ from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
 from .earlier import KeptModel, kept_models, require_calibrated, require_free
 from .folder import ReleaseFolder
-from .origin import Origin
+from .origin import ReleaseSource
 
 CALIBRATED_ON = "Q8_0"
 IMATRIX = "imatrix.gguf"
@@ -39,7 +39,7 @@ IMATRIX = "imatrix.gguf"
 
 @dataclass(frozen=True)
 class LadderPlan:
-    """The GGUFs that a release will have. A search's sizes and matrix are not known yet."""
+    """The GGUFs that a release will have. A search's sizes and imatrix are not known yet."""
 
     named: list[OutputFile]
     """The types that were asked for. The baseline is first."""
@@ -48,7 +48,7 @@ class LadderPlan:
     imatrix: Path | None
     """Where calibration will write, unless a search does the calibrating."""
     earlier_imatrices: list[Path]
-    """The matrices of earlier runs that the models were or may be quantised with."""
+    """The imatrices of earlier runs that the models were or may be quantised with."""
     has_baseline: bool
     """True if an earlier run released this very baseline."""
 
@@ -80,7 +80,7 @@ class LadderPlan:
             first_pass = [self.named[0], *(f for f in self.named if f.name == CALIBRATED_ON)]
             if not folder.force:
                 require_calibrated(file for file in self.named if file not in first_pass)
-            # A killed run may have left a matrix with no receipt. Calibration knows its own, and
+            # A killed run may have left an imatrix with no receipt. Calibration knows its own, and
             # with the first pass done it refuses another at once.
             if not all(path.exists() for path in shards_of(first_pass)):
                 require_replaceable(self.imatrix, folder.force, folder.ledger)
@@ -88,13 +88,13 @@ class LadderPlan:
 
 
 def plan_ladder(
-    origin: Origin,
+    origin: ReleaseSource,
     outputs: Outputs,
     options: ReleaseOptions,
     devices: DeviceOptions,
     folder: ReleaseFolder,
 ) -> LadderPlan:
-    """Find the files that it will have, and refuse now what making them would refuse."""
+    """Find the files that a release will have, by a dry run, and refuse what that refuses."""
     request, quiet = conversion_request(origin.content, outputs, options, devices), Quiet()
     dry_run = replace(request, write=replace(request.write, dry_run=True))
     plan, result = run_pipeline(origin.content, dry_run, quiet)
@@ -118,7 +118,7 @@ def plan_ladder(
 
 
 def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) -> bool:
-    """Compare a baseline of floats, which no matrix changes, with the files that are there."""
+    """Compare a baseline of floats, which no imatrix changes, with the files that are there."""
     is_recorded = bool(record_of(baseline.path).heading())
     return (
         is_recorded
@@ -132,10 +132,12 @@ def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) ->
 
 
 def is_same(path: Path, other: Path | None) -> bool:
+    """Tell whether two paths lead to one file."""
     return other is not None and path.resolve() == other.resolve()
 
 
 def shards_of(files: Iterable[OutputFile | None]) -> list[Path]:
+    """List the paths of all shards of these files."""
     return [shard for file in files if file for shard in file.shards]
 
 
@@ -174,7 +176,7 @@ def _pipeline_calibrates(outputs: Outputs) -> bool:
 
 
 def write_projector(
-    origin: Origin, request: ConversionRequest, reporter: Reporter
+    origin: ReleaseSource, request: ConversionRequest, reporter: Reporter
 ) -> OutputFile | None:
     """Write the projector, if there is one, into the release's folder."""
     if origin.projector is None:

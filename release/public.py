@@ -128,7 +128,7 @@ def imatrix(
 ) -> Calibration:
     """Run a GGUF over `text` and `messages`, both paths, and write its importance matrix.
 
-    The matrices in `merge` are added to it. With only those, `model` may be None. A call that was
+    The imatrices in `merge` are added to it. With only those, `model` may be None. A call that was
     interrupted goes on from where it was.
     """
 

@@ -27,6 +27,7 @@ def upload_command(repository: str, folder: Path, names: Sequence[str]) -> str:
 
 
 def open_repository(publishing: Publishing, *, create: bool = False) -> "Destination":
+    """Open the repository to upload to, and check the right to write there."""
     from ..storage.hub.upload import open_destination  # huggingface_hub is slow to import
 
     return open_destination(str(publishing.hub_id), private=publishing.private, create=create)

@@ -37,7 +37,7 @@ class Distortion(NamedTuple):
 def rounded(
     rows: np.ndarray, kind: GGMLQuantizationType, importance: np.ndarray | None
 ) -> np.ndarray:
-    """F32 rows as they come back from being stored in a quantised type."""
+    """Return F32 rows as they come back from being stored in a quantised type."""
     encoded = kernels.encode(np.ascontiguousarray(rows), GGMLQuantizationType.F32, kind, importance)
     return to_float32(encoded.reshape(len(rows), -1), kind)
 
@@ -48,7 +48,10 @@ def distortion(
     importance: np.ndarray | None,
     profile: InputProfile | None,
 ) -> Distortion:
-    """`importance` guides the rounding. With no `profile`, every column counts the same."""
+    """Measure how much storing some rows in a type changes their results.
+
+    `importance` guides the rounding. With no `profile`, every column counts the same.
+    """
     columns = np.square(rows, dtype=np.float64).sum(axis=0)
     squares = np.ones(len(columns)) if profile is None else profile.squares
     if kind in FLOATS or not (output := float(columns @ squares)):

@@ -11,6 +11,7 @@ import numpy as np
 from ...engine.loading import Loader
 from ...eog.slots import stored_stops
 from ...measure.corpus import Chunks, CorpusEncoder
+from ...measure.runner import require_finite
 from ...model.model_file import ModelFile
 from ...native.context import BatchToken, Context
 from ...native.model import Model
@@ -18,7 +19,7 @@ from ...native.sampler import Sampler
 from ...options.measure import CHUNK_TOKENS
 from ...options.running import DeviceOptions
 from ...options.sampling import Sampling
-from ...report import GlmtoolError, InputError, Reporter
+from ...report import GlmtoolError, Reporter
 
 _AT_ONCE = 20  # replies that are written together, since a batch reads the weights once
 _TEMPERATURE = 0.9
@@ -88,10 +89,7 @@ def _write_batch(
             ]
             context.decode(batch)
             for slot in (each.slot for each in batch if each.wants_logits):
-                if not np.isfinite(context.logits_view(slot)).all():
-                    raise InputError(
-                        "The model's logits are not finite.", "Run `glmtool check --deep` on it."
-                    )
+                require_finite(context.logits_view(slot))
                 sequences[slot].append(token := samplers[slot].sample(slot))
                 sequences[slot] += next(prompts) if token in stops else []
             step()

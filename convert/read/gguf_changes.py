@@ -1,4 +1,4 @@
-"""What llama-quantize's own options change in a GGUF, in its shards and in its matrix."""
+"""What llama-quantize's own options change in a GGUF, in its shards and in its imatrix."""
 
 import re
 import struct
@@ -28,6 +28,7 @@ _KINDS = {
 
 
 def read_settings(changes: GgufChanges) -> dict[str, Value]:
+    """Parse --override-kv into keys and values."""
     return dict(map(_setting, changes.override_kv))
 
 
@@ -48,6 +49,7 @@ def _setting(text: str) -> tuple[str, Value]:
 
 
 def pruned_layers(changes: GgufChanges, model: ModelFile) -> set[int]:
+    """Return the layers that --prune-layers names, and refuse any that the model lacks."""
     known = {str(layer): layer for layer in model.layers}
     if unknown := [each for each in listed(changes.prune_layers) if each not in known]:
         raise OptionError(
@@ -57,7 +59,7 @@ def pruned_layers(changes: GgufChanges, model: ModelFile) -> set[int]:
 
 
 def without_layers(named: Mapping[str, T], pruned: Collection[int]) -> dict[str, T]:
-    """The later layers move up."""
+    """Drop the entries of pruned layers, and renumber the later ones."""
 
     def moved(found: re.Match[str]) -> str:
         return f"blk.{int(found[1]) - sum(layer < int(found[1]) for layer in pruned)}."
@@ -67,7 +69,7 @@ def without_layers(named: Mapping[str, T], pruned: Collection[int]) -> dict[str,
 
 
 def keys_without_layers(model: ModelFile, pruned: set[int]) -> dict[str, Value]:
-    """The count of blocks, and each setting that has a value for every layer."""
+    """Return the keys that pruning changes: counts of layers, and values for each layer."""
     if not pruned:
         return {}
     count = model.integer(Keys.LLM.BLOCK_COUNT) or len(model.layers)
@@ -103,6 +105,7 @@ def for_the_model(options: QuantizeOptions, model: ModelFile, pruned: set[int]) 
 
 
 def adjusted_imatrix(changes: GgufChanges, pruned: set[int], imatrix: Imatrix) -> Imatrix:
+    """Apply --prune-layers, --include-weights and --exclude-weights to an imatrix."""
     tensors = without_layers(imatrix.tensors, pruned)
     unused = _matching(changes.exclude_weights, tensors)
     if changes.include_weights:

@@ -41,7 +41,7 @@ class ChosenTypes(NamedTuple):
 def unquantised(
     metadata: Metadata, tensors: Mapping[str, LazyTensor], types: Types
 ) -> AbstractContextManager[Path]:
-    """A stand-in for the model, which is all that a dry run looks at."""
+    """Write a stand-in for the model, which is all that llama.cpp's dry run looks at."""
     infos = lay_out((name, tensor.shape, types[name]) for name, tensor in tensors.items())
     return stand_in({k: v for k, v in metadata.items() if k not in _NOT_CONSULTED}, infos)
 
@@ -62,15 +62,16 @@ class Chooser:
         self._coverage, self._reporter = coverage, reporter
 
     def choose(self, mix: Mix) -> ChosenTypes:
-        self._check_tuning(mix)
-        tuning, has_imatrix = mix.tuning, bool(self._coverage.names)
+        """Ask llama.cpp for a mix's types, and replace those that lack the data they need."""
+        self._check_overrides(mix)
+        overrides, has_imatrix = mix.overrides, bool(self._coverage.names)
         verdict = ask_quantizer(
             self._model,
             mix.type.number,
-            patterns=tuning.patterns,
-            output_type=tuning.output_type,
-            embedding_type=tuning.embedding_type,
-            pure=tuning.pure,
+            patterns=overrides.patterns,
+            output_type=overrides.output_type,
+            embedding_type=overrides.embedding_type,
+            pure=overrides.pure,
             has_imatrix=has_imatrix,
         )
         if verdict.needs_imatrix:
@@ -88,15 +89,18 @@ class Chooser:
         self._report(mix, types, fallbacks)
         return ChosenTypes(types, fallbacks)
 
-    def _check_tuning(self, mix: Mix) -> None:
-        tuning, tensors = mix.tuning, self._tensors
-        for pattern, _ in tuning.patterns:
+    def _check_overrides(self, mix: Mix) -> None:
+        overrides, tensors = mix.overrides, self._tensors
+        for pattern, _ in overrides.patterns:
             if not any(re.search(pattern, name) for name in tensors):
                 raise OptionError(
                     f"The pattern {pattern!r} matches no tensor.", "--dry-run lists their names."
                 )
         # These two have no fallback in llama.cpp.
-        fixed = {OUTPUT: tuning.output_type, **dict.fromkeys(EMBEDDINGS, tuning.embedding_type)}
+        fixed = {
+            OUTPUT: overrides.output_type,
+            **dict.fromkeys(EMBEDDINGS, overrides.embedding_type),
+        }
         for name, kind in fixed.items():
             if kind is not None and name in tensors:
                 width, block = tensors[name].shape[-1], GGML_QUANT_SIZES[kind][0]
@@ -111,7 +115,7 @@ class Chooser:
         """The tensors whose type needs data that the importance matrix lacks, and why."""
         coverage, lacking = self._coverage, {}
         for name in verdict.types:
-            is_named = any(re.search(pattern, name) for pattern, _ in mix.tuning.patterns)
+            is_named = any(re.search(pattern, name) for pattern, _ in mix.overrides.patterns)
             if name not in coverage.names:
                 lacking[name] = "the importance matrix has no data for it"
             elif name in coverage.with_unused_experts and not is_named:
@@ -140,7 +144,7 @@ class Chooser:
             self._reporter.notice(
                 f"In {mix.name}, {some_of(names, 2)}: {given} and not {wanted}, because {reason}."
             )
-        for pattern, kind in mix.tuning.patterns:
+        for pattern, kind in mix.overrides.patterns:
             matched = [name for name in types if re.search(pattern, name)]
             if not any(types[name] == kind or name in fallbacks for name in matched):
                 self._reporter.warning(
@@ -150,7 +154,7 @@ class Chooser:
 
 
 def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:
-    """The type that holds the most weights."""
+    """Return the type that holds the most weights."""
     weights: Counter[GGMLQuantizationType] = Counter()
     for tensor in tensors:
         weights[tensor.precision] += tensor.weights
@@ -158,7 +162,7 @@ def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:
 
 
 def float_type(tensor: LazyTensor, precision: GGMLQuantizationType) -> GGMLQuantizationType:
-    """The type of a checkpoint's tensor in a file that is not quantised."""
+    """Return the type of a checkpoint's tensor in a file that is not quantised."""
     is_exact = tensor.exact or len(tensor.shape) == 1  # llama.cpp applies norms and biases in F32
     return GGMLQuantizationType.F32 if is_exact else precision
 

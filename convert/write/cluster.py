@@ -24,7 +24,7 @@ VerbOptions = TypeVar("VerbOptions", ConvertOptions, QuantizeOptions)
 def hand_off_to_cluster(
     verb: Callable[[VerbOptions, Reporter], object], options: VerbOptions, reporter: Reporter
 ) -> HandOff | None:
-    """Returns None if the options name no cluster."""
+    """Return a function that has Dask's workers run a verb, or None without --cluster."""
     if not (address := options.write.cluster):
         return None
     if not find_spec("distributed"):

@@ -27,7 +27,7 @@ _A_VALUE = (
 
 
 def has_json_calls(format: Format) -> bool:
-    """True if Ollama can read its calls with no parser of their own: JSON after a marker."""
+    """Tell whether Ollama reads a format's calls with no special parser: JSON after a marker."""
     calls = format.calls
     return bool(calls and calls.lead and not calls.group and isinstance(calls.arguments, NamedJson))
 
@@ -49,7 +49,10 @@ class GoTemplate:
         self._own_calls, self._calls = format.calls, calls.calls
 
     def source(self, *, opens_thought: bool = False) -> str:
-        """With `opens_thought`, a prompt ends inside a thought unless thinking is off."""
+        """Return the Go template.
+
+        With `opens_thought`, a prompt ends inside a thought unless thinking is off.
+        """
         _, to_answer, to_question, _ = self._between([USER, _ANSWER, USER])
         to_result, between_results, result_to_answer, _, _ = self._after_calls([_ANSWER, USER])
         _, _, result_to_question, _ = self._after_calls([USER])

@@ -36,7 +36,7 @@ class OllamaSetup:
         return json.dumps({"stop": self.stops, **self.sampling}, indent=2) + "\n"
 
     def modelfile(self, model: str) -> str:
-        """`model` is the GGUF's path from the Modelfile's folder."""
+        """Return a Modelfile's text. `model` is the GGUF's path from the Modelfile's folder."""
         if not _fits_a_line(model):
             raise OptionError(f"A Modelfile cannot name {excerpt(model)}.", "Rename the file.")
         lines = [
@@ -50,6 +50,7 @@ class OllamaSetup:
 
 
 def ollama_setup(content: ModelContent, reporter: Reporter) -> OllamaSetup:
+    """Work out a model's template, stop tokens and sampling for Ollama."""
     with stand_in(content.metadata, []) as path:
         model = open_whole_model(path)
         vocab, template = model.vocab, model.template

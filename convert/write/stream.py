@@ -60,19 +60,19 @@ class _File:
             self.stack.close()
 
 
-Places = dict[GGMLQuantizationType, list[tuple[_File, int]]]
+Destinations = dict[GGMLQuantizationType, list[tuple[_File, int]]]
 """For each type that a tensor has somewhere: the files, and where in each the tensor begins."""
 Rounded = dict[Path, Mapping[str, LazyTensor]]
 """For some files: the tensors that are already in their types, and only need to be copied."""
 
 
 class _Chunk(NamedTuple):
-    """A few rows of a tensor, and the places that they are written to."""
+    """A few rows of a tensor, and the destinations that they are written to."""
 
     tensor: LazyTensor
     start: int
     stop: int
-    places: Places
+    destinations: Destinations
     importance: Importance | None
 
 
@@ -91,28 +91,30 @@ def write_plan(
     with ExitStack() as stack:
         total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
-        homes: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
+        files_of: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
         for path, layout in layouts.items():
             record = records.get(path)
             opening = whole_file(path, layout.size, force, plan.inputs, ledger=record)
             file = _File(opening, layout, rounded.get(path, {}), advance, is_early=bool(record))
             stack.push(file.stack)
             for name in layout.tensors:
-                homes[name].append(file)
+                files_of[name].append(file)
             if not (record and layout.tensors):
                 file.open()
-        tensors = {name: tensor for name, tensor in plan.content.tensors.items() if homes[name]}
+        tensors = {name: tensor for name, tensor in plan.content.tensors.items() if files_of[name]}
         schedule = (extent.span() for tensor in tensors.values() for extent in tensor.all_extents)
         prefetcher = stack.enter_context(closing(Prefetcher(schedule)))
-        run_all(_write, _chunks(plan, tensors, homes, prefetcher), threads, prefetcher.stop)
+        run_all(_write, _chunks(plan, tensors, files_of, prefetcher), threads, prefetcher.stop)
 
 
 def _write(chunk: _Chunk) -> None:
-    tensor, start, stop, places, importance = chunk
+    tensor, start, stop, destinations, importance = chunk
     width = tensor.shape[-1]
     columns = importance.of_matrix(start // tensor.shape[-2], width) if importance else None
-    encodings = encode_rows(tensor.read(start, stop), tensor.type, places, columns, tensor.origin)
-    for (kind, files), data in zip(places.items(), encodings, strict=True):
+    encodings = encode_rows(
+        tensor.read(start, stop), tensor.type, destinations, columns, tensor.origin
+    )
+    for (kind, files), data in zip(destinations.items(), encodings, strict=True):
         for file, offset in files:
             file.write(offset + start * byte_size(kind, width), data.data)
 
@@ -120,28 +122,28 @@ def _write(chunk: _Chunk) -> None:
 def _chunks(
     plan: Plan,
     tensors: Mapping[str, LazyTensor],
-    homes: Mapping[str, list[_File]],
+    files_of: Mapping[str, list[_File]],
     prefetcher: Prefetcher,
 ) -> Iterator[_Chunk]:
     position = 0
     for name, tensor in tensors.items():
-        places: Places = {}
-        for file in homes[name]:
+        destinations: Destinations = {}
+        for file in files_of[name]:
             file.open()
-            place = file, file.layout.start(name)
+            destination = file, file.layout.start(name)
             if ready := file.rounded.get(name):
                 for start, stop in ready.spans(CHUNK_WEIGHTS):
-                    yield _Chunk(ready, start, stop, {ready.type: [place]}, None)
+                    yield _Chunk(ready, start, stop, {ready.type: [destination]}, None)
             else:
                 kind = GGMLQuantizationType(file.layout.tensors[name].type)
-                places.setdefault(kind, []).append(place)
+                destinations.setdefault(kind, []).append(destination)
         step = max(CHUNK_WEIGHTS // tensor.shape[-1], 1)
         step -= step % LANES if step > 2 * LANES else 0
         importance = plan.coverage.importance.get(name)
         # Each expert has an importance of its own. Without one, a chunk may span several.
         matrices = tensor if importance else tensor.band(0, tensor.rows)
         stored = sum(extent.size for extent in tensor.all_extents)
-        for start, stop in matrices.spans(step * tensor.shape[-1]) if places else ():
+        for start, stop in matrices.spans(step * tensor.shape[-1]) if destinations else ():
             prefetcher.reach(position + stored * start // tensor.rows)
-            yield _Chunk(tensor, start, stop, places, importance)
+            yield _Chunk(tensor, start, stop, destinations, importance)
         position += stored

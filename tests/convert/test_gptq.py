@@ -10,8 +10,9 @@ import pytest
 from gguf import GGMLQuantizationType
 
 from glmtool.convert import convert, quantize
+from glmtool.convert.optimize import estimate
 from glmtool.convert.optimize.gptq import cost, stage, sweep
-from glmtool.measure.corpus import exchange_chunks
+from glmtool.convert.optimize.gptq.rounding import exchange_chunks
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, check_folder, edit, release
@@ -59,7 +60,7 @@ def test_each_family_has_less_error_than_with_an_imatrix(family, case):
 
 def test_a_killed_run_resumes_at_its_last_layer(checkpoint, tmp_path, stages, monkeypatch):
     (whole,) = convert(checkpoint, "whole.gguf", outtype="q4_1", **QUICK).files
-    everything, round_stage, advance = [*stages], sweep.round_stage, sweep.Twins.advance
+    everything, round_stage, advance = [*stages], sweep.round_stage, sweep.PairedForwardPass.advance
 
     def killed(tensors, *others):
         if "blk.1.ffn_down.weight" in tensors:
@@ -79,9 +80,9 @@ def test_a_killed_run_resumes_at_its_last_layer(checkpoint, tmp_path, stages, mo
     stages.clear()
     starts = []
     monkeypatch.setattr(
-        sweep.Twins,
+        sweep.PairedForwardPass,
         "advance",
-        lambda twins, stop: (starts.append(twins.original.position), advance(twins, stop)),
+        lambda paired, stop: (starts.append(paired.original.position), advance(paired, stop)),
     )
     (resumed,) = convert(checkpoint, "resumed.gguf", outtype="q4_1", **QUICK).files
     assert stages == everything[everything.index("blk.1.ffn_down.weight") :] and min(starts) > 0
@@ -180,8 +181,8 @@ def test_refusals_come_before_any_rounding(checkpoint, stages, options, cause):
 
 def test_a_text_too_long_for_the_memory_is_refused_with_one_that_fits(speaker, monkeypatch):
     """The speaker has a template, so the built-in exchanges take memory too."""
-    monkeypatch.setattr(cost.Cost, "memory", lambda self, chunks: 1000 * chunks)
-    monkeypatch.setattr(cost, "available_memory", lambda: 5500)
+    monkeypatch.setattr(cost.SweepCost, "memory", lambda self, chunks: 1000 * chunks)
+    monkeypatch.setattr(estimate, "available_memory", lambda: 5500)
     options = QUICK | {"outtype": "q4_0", "calibration_chunks": 8}
     with pytest.raises(OptionError) as refusal:
         convert(speaker.source, **options)
@@ -212,7 +213,7 @@ def test_a_dry_run_gives_the_cost(glmtool, checkpoint, tmp_path):
 
 def test_a_text_gains_some_replies_if_the_model_has_a_template(speaker):
     model = open_whole_model(speaker.path)
-    chunks = exchange_chunks(model, 2)
+    chunks = exchange_chunks(model.metadata, 2)
     assert chunks.shape == (2, 512) and set(model.vocab.control.values()) & set(chunks[:, 1:].flat)
     edit(speaker.path, bare := Path("bare.gguf"), remove=["tokenizer.chat_template"])
-    assert exchange_chunks(open_whole_model(bare), 2).shape == (0, 512)
+    assert exchange_chunks(open_whole_model(bare).metadata, 2).shape == (0, 512)

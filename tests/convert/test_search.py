@@ -11,7 +11,7 @@ import torch
 
 from glmtool.convert import convert, quantize
 from glmtool.convert.optimize.search import probing
-from glmtool.convert.optimize.search.sensitivity import Costs
+from glmtool.convert.optimize.search.sensitivity import TensorCosts
 from glmtool.measure import runner
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import check, check_folder, imatrix, release
@@ -172,9 +172,9 @@ def test_pins_are_kept_and_the_rest_is_spent(wide):
 
 
 def test_a_better_stock_mix_is_used(wide, monkeypatch):
-    of = Costs.of
+    of = TensorCosts.of
     monkeypatch.setattr(
-        Costs, "of", lambda self, name, kind: of(self, name, kind) * 1e-9 ** ("blk.0" in name)
+        TensorCosts, "of", lambda self, name, kind: of(self, name, kind) * 1e-9 ** ("blk.0" in name)
     )
     (stock,) = convert(wide, outtype="q4_k_m", dry_run=True).files
     (file,) = convert(wide, target_size=stock.size + 2000, **QUICK).files
@@ -249,7 +249,7 @@ def test_a_recipe_with_a_target_and_a_given_matrix(wide):
             "its input",
         ),
         ({"calibrate": "text.txt"}, "quantised type"),
-        ({"outtype": "q8_0", "measure": False}, "for a target"),
+        ({"outtype": "q8_0", "measure": False}, "--no-measure"),
         ({"outtype": "q8_0", "calibration_chunks": 3}, "running the model"),
     ],
 )

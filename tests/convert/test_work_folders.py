@@ -1,5 +1,6 @@
 """What a search and --gptq keep: never another model's, never damaged, and never the user's."""
 
+import hashlib
 import os
 import shutil
 import warnings
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from glmtool.convert import convert, quantize
-from glmtool.convert.optimize import workspace
+from glmtool.convert.optimize import calibration
 from glmtool.convert.optimize.gptq import sweep
 from glmtool.convert.optimize.search.probing import Prober
 from glmtool.measure.sample_text import TEXT
@@ -139,13 +140,14 @@ def test_a_run_that_rounds_holds_its_folder(checkpoint, monkeypatch, reporter):
 
 def as_an_earlier_glmtool_left_it(monkeypatch, source, options):
     """The folder has the name that the first release gave it, and no ledger."""
-    seen, opened = [], workspace.Workspace.opened
+    seen, opened = [], calibration.open_workspace
     monkeypatch.setattr(
-        workspace.Workspace, "opened", lambda self: (seen.append(self), opened(self))[1]
+        calibration, "open_workspace", lambda *it: (seen.append(it), opened(*it))[1]
     )
-    expected, content = result(source, "work", options), seen[0].content
+    expected, (content, text, *_) = result(source, "work", options), seen[0]
     model = encode_header(content.metadata, []), content.fingerprint, list(content.tensors), 1
-    name = Path(content.file_name(workspace.digest(*model, seen[0].text_digest, None))).stem
+    key = hashlib.sha256(repr((*model, text.key, None)).encode()).hexdigest()[:12]
+    name = Path(content.file_name(key)).stem
     (folder,) = Path("work").iterdir()
     (folder / ".glmtool-ledger").unlink()
     folder.rename(folder.with_name(name))
@@ -164,7 +166,7 @@ def test_earlier_measurements_are_checked_and_then_used(checkpoint, monkeypatch,
 def test_the_text_that_a_model_wrote_earlier_is_used(checkpoint, monkeypatch):
     options = GPTQ | {"calibrate": None}
     expected = as_an_earlier_glmtool_left_it(monkeypatch, checkpoint, options)
-    monkeypatch.delattr(workspace, "write_own_text")
+    monkeypatch.delattr(calibration, "write_own_text")
     assert result(checkpoint, "work", options) == expected
 
 

@@ -19,7 +19,7 @@ def test_logits_equal_llama_cpps(family, case):
     replay = Replay(schedule, open_whole_model(path).lazy_tensors().__getitem__, threads=2)
     last = len(schedule.nodes) - 1
     schedule.last_use[schedule.nodes[last].owner] += 1
-    for stop in [*schedule.products, last + 1]:
+    for stop in [*schedule.matmuls, last + 1]:
         replay.advance(stop)
     found = replay.rows(last).reshape(2, len(tokens), -1)
     for ours, chunk in zip(found, chunks, strict=True):

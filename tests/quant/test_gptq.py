@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 from glmtool.convert.optimize.gptq.matrix.formats import FORMATS
-from glmtool.convert.optimize.gptq.matrix.input_statistics import Evidence, Pool, Samples
+from glmtool.convert.optimize.gptq.matrix.input_statistics import (
+    Activations,
+    InputStatistics,
+    PooledInputs,
+)
 from glmtool.convert.optimize.gptq.matrix.rows import round_rows
 from tests.support import judges
 
@@ -23,15 +27,15 @@ def correlated(count, seed):
     return normal(count, WIDTH, seed=seed) * strengths @ normal(WIDTH, WIDTH, seed=99)
 
 
-def samples(inputs, gaps=None, drift=None):
-    gaps = np.zeros_like(inputs) if gaps is None else gaps
-    return Samples(inputs.copy(), gaps, drift).tempered()
+def samples(inputs, input_error=None, residual_error=None):
+    input_error = np.zeros_like(inputs) if input_error is None else input_error
+    return Activations(inputs.copy(), input_error, residual_error).tempered()
 
 
 def with_feedback(rows, kind, seen, pool=None):
-    evidence = Evidence(seen, pool, len(rows))
-    metric = evidence.metric(kind)
-    data = round_rows(evidence.aim(rows, ALL, metric), kind, metric)
+    statistics = InputStatistics(seen, pool, len(rows))
+    hessian = statistics.factored_hessian(kind)
+    data = round_rows(statistics.corrected_weights(rows, ALL, hessian), kind, hessian)
     return gguf.dequantize(np.ascontiguousarray(data), kind)
 
 
@@ -77,14 +81,18 @@ def test_a_singular_h_still_rounds_well(spoil, kind):
 @pytest.mark.parametrize("height", [16, 400])
 def test_the_error_of_earlier_layers_is_mended(height):
     rows = normal(height, WIDTH)
-    seen, unseen = (samples(x, gaps=0.4 * x) for x in (correlated(4000, 1), correlated(500, 2)))
+    seen, unseen = (
+        samples(x, input_error=0.4 * x) for x in (correlated(4000, 1), correlated(500, 2))
+    )
     left_alone = unseen.error(rows, ALL, rows)
     assert unseen.error(rows, ALL, with_feedback(rows, Q4_K, seen)) < 0.4 * left_alone
 
 
 def test_a_drift_in_the_residual_is_mended():
     rows, error = normal(16, WIDTH), 0.4 * normal(WIDTH, 16, seed=5)
-    seen, unseen = (samples(x, drift=x @ error) for x in (correlated(4000, 1), correlated(500, 2)))
+    seen, unseen = (
+        samples(x, residual_error=x @ error) for x in (correlated(4000, 1), correlated(500, 2))
+    )
     left_alone = unseen.error(rows, ALL, rows)
     assert unseen.error(rows, ALL, with_feedback(rows, Q4_K, seen)) < 0.4 * left_alone
 
@@ -92,7 +100,7 @@ def test_a_drift_in_the_residual_is_mended():
 def test_a_row_moves_only_a_little_and_an_empty_one_not_at_all():
     rows, inputs = normal(16, WIDTH), correlated(2000, 1)
     rows[0] = 0
-    found = with_feedback(rows, Q4_K, samples(inputs, drift=100 * inputs[:, :16]))
+    found = with_feedback(rows, Q4_K, samples(inputs, residual_error=100 * inputs[:, :16]))
     assert not found[0].any() and np.linalg.norm(found - rows) < 0.3 * np.linalg.norm(rows)
 
 
@@ -102,6 +110,6 @@ def test_an_expert_with_few_tokens_leans_on_its_layer():
     plain = unseen.error(rows, ALL, plainly(rows, Q4_K, layer))
     alone, pooled = (
         unseen.error(rows, ALL, with_feedback(rows, Q4_K, own, pool))
-        for pool in (None, Pool.of(samples(layer)))
+        for pool in (None, PooledInputs.of(samples(layer)))
     )
     assert pooled < 0.6 * plain and alone < 1.1 * plain

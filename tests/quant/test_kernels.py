@@ -206,8 +206,8 @@ def test_the_recorded_answers_are_ggmls_and_every_path_gives_them(name):
 
 @pytest.mark.parametrize("kind", FORMATS, ids=lambda kind: kind.name)
 def test_every_path_rounds_alike(kind):
-    alphabet, paths = FORMATS[kind].alphabet.for_kernel, _kernels.paths()
-    assert all(kernels._rounds_alike(path, paths[-1], alphabet) for path in paths)
+    codebook, paths = FORMATS[kind].codebook.for_kernel, _kernels.paths()
+    assert all(kernels._rounds_alike(path, paths[-1], codebook) for path in paths)
 
 
 @pytest.fixture
@@ -252,7 +252,7 @@ def test_a_path_that_rounds_differently_is_passed_over(with_a_faulty_path, name)
     ones = np.ones((32, 32), np.float32)
     scales = ones[0, :16][None]
     arguments = (
-        FORMATS[Type[name]].alphabet.for_kernel,
+        FORMATS[Type[name]].codebook.for_kernel,
         targets,
         0 * ones,
         ones[0],

@@ -47,13 +47,13 @@ class SweepCost:
     @cached_property
     def hidden_state_bytes(self) -> int:
         """The bytes for each chunk, in both models. The logits are never computed."""
-        return 2 * self.schedule.peak_bytes(max(self.schedule.products))
+        return 2 * self.schedule.peak_bytes(max(self.schedule.matmuls))
 
     def _sizes(self, stage: Stage) -> tuple[int, int, int, int]:
         """A stage's matrices, their joint height, their width, and the inputs in each chunk."""
         *stacked, _, width = self.tensors[stage.weights[0]].shape
         height = sum(self.tensors[name].shape[-2] for name in stage.weights)
-        inputs = math.prod(self.schedule.nodes[stage.place].shape[:-1])
+        inputs = math.prod(self.schedule.nodes[stage.node_index].shape[:-1])
         return math.prod(stacked), height, width, inputs
 
     def _core_seconds(self, stage: Stage, chunks: int) -> float:

@@ -1,4 +1,4 @@
-"""Run a model and its rounded twin side by side, and see what each gives to a stage's matrices."""
+"""Run a model and its rounded copy side by side, and see what each gives to a stage's matrices."""
 
 import io
 from collections.abc import Callable
@@ -8,22 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ....storage.tensor import LazyTensor
-from .matrix.input_statistics import Pool, Samples
-from .replay import Replay, Usage, require_in_range
+from .matrix.input_statistics import Activations, PooledInputs
+from .replay import MatrixRows, Replay, require_in_range
 from .schedule import Schedule, Stage
 
 Weights = Callable[[str], LazyTensor]
 
 
-class Split(NamedTuple):
+class SplitActivations(NamedTuple):
     """The tokens that a matrix is fitted to, and those that judge the result."""
 
-    calibrating: Samples
-    held_out: Samples
+    calibrating: Activations
+    held_out: Activations
 
 
-class Twins:
-    """Both models, stopped at the same place."""
+class PairedForwardPass:
+    """The original model and the rounded one, stopped at the same node."""
 
     def __init__(
         self, schedule: Schedule, original: Weights, rounded: Weights, held_out: int, threads: int
@@ -34,11 +34,12 @@ class Twins:
         self.rounded = Replay(schedule, rounded, threads)
 
     def advance(self, stop: int) -> None:
+        """Compute the nodes before `stop` in both models."""
         self.original.advance(stop)
         self.rounded.advance(stop)
 
     def state(self) -> memoryview:
-        """All that `restore` needs to go on from here."""
+        """Return all that `restore` needs to go on from here."""
         held = {
             f"{side} {owner}": data
             for side, replay in enumerate((self.original, self.rounded))
@@ -48,7 +49,7 @@ class Twins:
         return file.getbuffer()
 
     def restore(self, state: bytes, *, at_most: int) -> bool:
-        """False if the state is from past that place, and so of no use."""
+        """Go back to a saved state. Returns False if it is past `at_most`, and so of no use."""
         arrays, replays = dict(np.load(io.BytesIO(state))), (self.original, self.rounded)
         if (position := int(arrays.pop("position"))) > at_most:
             return False
@@ -60,51 +61,60 @@ class Twins:
 
 
 class StageInputs:
-    """The inputs of the stage that the twins have reached."""
+    """The inputs of the stage that both models have reached."""
 
-    def __init__(self, twins: Twins, stage: Stage) -> None:
-        schedule, original, rounded = twins.schedule, twins.original, twins.rounded
-        source, chunks = schedule.source(stage.place, 1), len(schedule.trace.inputs)
+    def __init__(self, paired: PairedForwardPass, stage: Stage) -> None:
+        schedule, original, rounded = paired.schedule, paired.original, paired.rounded
+        source, chunks = schedule.source(stage.node_index, 1), len(schedule.trace.inputs)
         self._original, self._rounded = original.rows(source), rounded.rows(source)
         for values in (self._original, self._rounded):
             require_in_range(values, f"The input of {stage.weights[0]}")
         for addend, replay in product(stage.addends, (original, rounded)):
             require_in_range(replay.rows(addend), f"The residual stream at {stage.weights[0]}")
-        self._usages = list(
-            zip(original.usages(stage.place), rounded.usages(stage.place), strict=True)
+        self._matrix_rows = list(
+            zip(
+                original.matrix_rows(stage.node_index),
+                rounded.matrix_rows(stage.node_index),
+                strict=True,
+            )
         )
-        drifts = [original.rows(addend) - rounded.rows(addend) for addend in stage.addends]
-        self._drift = np.sum(drifts, axis=0) if drifts else None
-        self._first_held_out = len(self._rounded) // chunks * (chunks - twins.held_out)
+        errors = [original.rows(addend) - rounded.rows(addend) for addend in stage.addends]
+        self._residual_error = np.sum(errors, axis=0) if errors else None
+        self._first_held_out = len(self._rounded) // chunks * (chunks - paired.held_out)
         # The experts' last matrices have inputs of their own, which are in no way alike.
-        is_shared = sum(len(ours.inputs) for _, ours in self._usages) > len(self._rounded)
+        is_shared = sum(len(ours.inputs) for _, ours in self._matrix_rows) > len(self._rounded)
         self.pool = self._pool() if is_shared else None
 
     @property
     def matrices(self) -> int:
-        return len(self._usages)
+        return len(self._matrix_rows)
 
     @property
     def unused_matrices(self) -> int:
         """The number of experts that no token of the calibration reached."""
-        return sum(not (ours.inputs < self._first_held_out).any() for _, ours in self._usages)
+        return sum(not (ours.inputs < self._first_held_out).any() for _, ours in self._matrix_rows)
 
-    def of(self, matrix: int) -> Split:
-        """A token that only the rounded model sends to an expert has no gap."""
-        theirs, ours = self._usages[matrix]
+    def of(self, matrix: int) -> SplitActivations:
+        """Return one matrix's activations.
+
+        A token that only the rounded model sends to an expert has no input error.
+        """
+        theirs, ours = self._matrix_rows[matrix]
         inputs = self._rounded[ours.inputs]
-        gaps = self._original[_counterparts(ours, theirs)] - inputs
-        gaps[~np.isin(ours.tokens, theirs.tokens)] = 0
-        drift = None if self._drift is None else self._drift[ours.outputs]
-        samples = Samples(inputs, gaps, drift).tempered()
+        input_error = self._original[_counterparts(ours, theirs)] - inputs
+        input_error[~np.isin(ours.tokens, theirs.tokens)] = 0
+        residual_error = (
+            None if self._residual_error is None else self._residual_error[ours.outputs]
+        )
+        samples = Activations(inputs, input_error, residual_error).tempered()
         cut = np.searchsorted(ours.inputs, self._first_held_out)
-        return Split(samples.part(slice(cut)), samples.part(slice(cut, None)))
+        return SplitActivations(samples.part(slice(cut)), samples.part(slice(cut, None)))
 
-    def _pool(self) -> Pool:
+    def _pool(self) -> PooledInputs:
         inputs = self._rounded[: self._first_held_out]
-        return Pool.of(Samples(inputs.copy(), np.zeros_like(inputs), None).tempered())
+        return PooledInputs.of(Activations(inputs.copy(), np.zeros_like(inputs), None).tempered())
 
 
-def _counterparts(ours: Usage, theirs: Usage) -> np.ndarray:
+def _counterparts(ours: MatrixRows, theirs: MatrixRows) -> np.ndarray:
     """For each of our rows, the other run's row of the same token. Any row, if it has none."""
     return np.append(theirs.inputs, 0)[np.searchsorted(theirs.tokens, ours.tokens)]

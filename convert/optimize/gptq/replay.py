@@ -31,8 +31,8 @@ def require_in_range(values: np.ndarray, what: str) -> None:
         )
 
 
-class Usage(NamedTuple):
-    """The rows of a product that go through one of its weight's matrices."""
+class MatrixRows(NamedTuple):
+    """The rows of a matmul that go through one of its weight's matrices."""
 
     matrix: int
     inputs: np.ndarray
@@ -52,18 +52,18 @@ class Replay:
         self._weights, self._threads = weights, threads
         self._chunks = len(schedule.trace.inputs)
         self.position = 0
-        """The nodes before this place are computed."""
+        """The nodes before this index are computed."""
         self.held: dict[int, np.ndarray] = {}
         """The bytes of each owner that is still needed, with a row for each chunk."""
 
     def advance(self, stop: int) -> None:
         """Compute the nodes before `stop`."""
         schedule = self._schedule
-        todo = (place for place in range(self.position, stop) if self._nodes[place].operation)
-        for product, places in groupby(todo, lambda at: at in schedule.products and at):
-            span = list(places)
-            if product:
-                self._multiply(product)
+        todo = (index for index in range(self.position, stop) if self._nodes[index].operation)
+        for matmul, indices in groupby(todo, lambda at: at in schedule.matmuls and at):
+            span = list(indices)
+            if matmul:
+                self._multiply(matmul)
             else:
                 self._compute(span)
             self.held = {
@@ -71,36 +71,36 @@ class Replay:
             }
         self.position = max(stop, self.position)
 
-    def rows(self, place: int) -> np.ndarray:
-        """A node's values as one matrix, the first chunk's rows first."""
-        node = self._nodes[place]
+    def rows(self, index: int) -> np.ndarray:
+        """Return a node's values as one matrix, the first chunk's rows first."""
+        node = self._nodes[index]
         data, kind = self._memory(node.owner), _ELEMENTS[GGMLQuantizationType(node.tensor.type)]
         shape, strides = (self._chunks, *node.shape), (data.strides[0], *node.tensor.strides[::-1])
         values = np.ndarray(shape, kind, data, node.tensor.view_offset, strides)
         return values.reshape(-1, shape[-1])
 
-    def usages(self, product: int) -> list[Usage]:
-        """Which rows each expert, or each head's matrix, gets. A plain matrix gets them all."""
-        weight, inputs = (self._nodes[self._schedule.source(product, n)] for n in (0, 1))
-        node, count = self._nodes[product], weight.shape[1]
+    def matrix_rows(self, matmul: int) -> list[MatrixRows]:
+        """Find the rows that each expert or head gets. A plain matrix gets them all."""
+        weight, inputs = (self._nodes[self._schedule.source(matmul, n)] for n in (0, 1))
+        node, count = self._nodes[matmul], weight.shape[1]
         outputs = np.arange(self._chunks * np.prod(node.shape[:-1]))
         if node.operation == "MUL_MAT_ID":
-            matrices = self.rows(self._schedule.source(product, 2)).ravel()
+            matrices = self.rows(self._schedule.source(matmul, 2)).ravel()
         else:
             matrices = outputs // node.shape[2] % node.shape[1] // (node.shape[1] // count)
         order, sharing = np.argsort(matrices, kind="stable"), node.shape[2] // inputs.shape[2]
         each = np.split(order, np.cumsum(np.bincount(matrices, minlength=count))[:-1])
         slots = node.shape[2] if node.operation == "MUL_MAT_ID" else 1
-        return [Usage(n, rows // sharing, rows, rows // slots) for n, rows in enumerate(each)]
+        return [MatrixRows(n, rows // sharing, rows, rows // slots) for n, rows in enumerate(each)]
 
-    def _multiply(self, product: int) -> None:
+    def _multiply(self, matmul: int) -> None:
         """BLAS is faster than ggml at this, and reads each weight once for all chunks."""
-        tensor = self._weights(name := self._schedule.products[product])
-        inputs, outputs = self.rows(self._schedule.source(product, 1)), self.rows(product)
+        tensor = self._weights(name := self._schedule.matmuls[matmul])
+        inputs, outputs = self.rows(self._schedule.source(matmul, 1)), self.rows(matmul)
         height = outputs.shape[1]
 
         def tasks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-            for matrix, taken, put, _ in self.usages(product):
+            for matrix, taken, put, _ in self.matrix_rows(matmul):
                 if len(put):
                     weights = tensor.read_float32(matrix * height, (matrix + 1) * height)
                     for start in range(0, len(put), _ROWS_AT_ONCE):
@@ -118,7 +118,7 @@ class Replay:
     def _compute(self, span: list[int]) -> None:
         """Each chunk goes through the span alone, so that passing values need little room."""
         schedule, nodes = self._schedule, self._nodes
-        owners = {owner for place in span for owner in schedule.owners(place)}
+        owners = {owner for index in span for owner in schedule.owners(index)}
         weights = {at: self._weights(name).whole() for at in owners if (name := nodes[at].weight)}
         lasting = {
             at: self._memory(at)
@@ -128,13 +128,13 @@ class Replay:
 
         def run(chunk: int) -> None:
             memory = weights | {at: data[chunk] for at, data in lasting.items()}
-            for place in span:
-                used = schedule.owners(place)
+            for index in span:
+                used = schedule.owners(index)
                 for at in used - memory.keys():
                     memory[at] = self._new(at, [chunk])[0]
-                compute(nodes, place, memory)
+                compute(nodes, index, memory)
                 for at in used:
-                    if schedule.last_use[at] == place:
+                    if schedule.last_use[at] == index:
                         del memory[at]
 
         run_all(run, iter(range(self._chunks)), self._threads)

@@ -20,7 +20,7 @@ from ....system.threads import run_all
 from ...write.stream import CHUNK_WEIGHTS
 from ..distortion import rounded
 from .matrix.formats import FORMATS
-from .matrix.input_statistics import Evidence, Samples
+from .matrix.input_statistics import Activations, InputStatistics
 from .matrix.rows import round_rows
 from .paired_pass import StageInputs
 from .tensor_cache import RoundedTensorCache
@@ -30,7 +30,7 @@ _JUDGED_SHARE = 8  # one row in so many is tried on the held-out tokens
 
 
 @dataclass
-class Job:
+class TensorRounding:
     """One tensor, while it is rounded into its file."""
 
     tensor: LazyTensor
@@ -47,18 +47,26 @@ class Job:
     def height(self) -> int:
         return self.tensor.shape[-2]
 
-    def round_tile(self, start: int, stop: int, evidence: Evidence, held_out: Samples) -> None:
-        rows, metric = self.tensor.read_float32(start, stop), evidence.metric(self.kind)
+    def round_tile(
+        self, start: int, stop: int, statistics: InputStatistics, held_out: Activations
+    ) -> None:
+        """Round some rows with GPTQ, and note what that saves on the held-out tokens."""
+        rows, hessian = (
+            self.tensor.read_float32(start, stop),
+            statistics.factored_hessian(self.kind),
+        )
         require_encodable(rows, self.kind, self.tensor.origin)
         which = slice(start % self.height, (stop - 1) % self.height + 1)
-        aim = evidence.aim(rows, which, metric) if self.may_move else rows
-        self._write(start, data := round_rows(aim, self.kind, metric))
+        corrected = statistics.corrected_weights(rows, which, hessian) if self.may_move else rows
+        self._write(start, data := round_rows(corrected, self.kind, hessian))
         some, which = rows[::_JUDGED_SHARE], slice(which.start, which.stop, _JUDGED_SHARE)
         ours = to_float32(np.ascontiguousarray(data[::_JUDGED_SHARE]), self.kind)
-        plain = rounded(some, self.kind, evidence.importance)
+        plain = rounded(some, self.kind, statistics.importance)
         self.savings[start] = held_out.error(some, which, plain) - held_out.error(some, which, ours)
 
     def round_plainly(self, threads: int) -> None:
+        """Round the whole tensor as an imatrix would, with no error feedback."""
+
         def encode(span: tuple[int, int]) -> None:
             tensor, columns = self.tensor, self.importance.get(span[0] // self.height)
             rows = tensor.read(*span)
@@ -76,10 +84,13 @@ class Job:
 def round_stage(
     tensors: Mapping[str, LazyTensor], inputs: StageInputs, cache: RoundedTensorCache, threads: int
 ) -> list[str]:
-    """Returns the names of the tensors that feedback made worse."""
+    """Round the tensors that share an input into the cache.
+
+    Returns the names of those that GPTQ made worse, which are rounded plainly instead.
+    """
     with ExitStack() as stack:
         jobs = {
-            name: Job(
+            name: TensorRounding(
                 tensor,
                 cache.types[name],
                 stack.enter_context(cache.writing(name)),
@@ -99,17 +110,19 @@ def round_stage(
     return worse
 
 
-def _round_matrix(jobs: list[Job], inputs: StageInputs, matrix: int, threads: int) -> None:
+def _round_matrix(
+    jobs: list[TensorRounding], inputs: StageInputs, matrix: int, threads: int
+) -> None:
     calibrating, held_out = inputs.of(matrix)
     covered = [job for job in jobs if job.kind in FORMATS]
     # The limit is the whole process's, so experts that are rounded side by side leave it alone.
     with blas_threads(threads) if threads > 1 else nullcontext():
         moving = sum(job.height for job in covered if job.may_move)
-        evidence = Evidence(calibrating, inputs.pool, moving)
+        statistics = InputStatistics(calibrating, inputs.pool, moving)
         for job in covered:
-            evidence.metric(job.kind)
+            statistics.factored_hessian(job.kind)
     for job in jobs:
-        job.importance[matrix] = evidence.importance
+        job.importance[matrix] = statistics.importance
 
     def tiles() -> Iterator[Callable[[], None]]:
         for job in covered:
@@ -117,6 +130,6 @@ def _round_matrix(jobs: list[Job], inputs: StageInputs, matrix: int, threads: in
             step = -(-job.height // (count * LANES)) * LANES
             first, last = matrix * job.height, (matrix + 1) * job.height
             for start in range(first, last, step):
-                yield partial(job.round_tile, start, min(start + step, last), evidence, held_out)
+                yield partial(job.round_tile, start, min(start + step, last), statistics, held_out)
 
     run_all(lambda tile: tile(), tiles(), threads)

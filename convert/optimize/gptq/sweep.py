@@ -7,9 +7,9 @@ from ....report import Reporter, some_of
 from ....storage.gguf.header import layer_of
 from ....storage.tensor import LazyTensor
 from ....system.blas import blas_threads
-from .paired_pass import StageInputs, Twins
+from .paired_pass import PairedForwardPass, StageInputs
 from .schedule import Schedule, Stage
-from .stage import Job, round_stage
+from .stage import TensorRounding, round_stage
 from .tensor_cache import RoundedTensorCache
 
 
@@ -22,25 +22,30 @@ def sweep(
     threads: int,
     reporter: Reporter,
 ) -> None:
-    """Fill the cache. A sweep that was killed goes on from the start of its last layer."""
-    twins = Twins(schedule, tensors.__getitem__, cache.tensor, held_out, threads)
-    lacking = (stage.place for stage in schedule.stages if any(map(cache.lacks, stage.weights)))
-    if (state := cache.saved_state()) and twins.restore(state, at_most=next(lacking, 0)):
+    """Round every tensor that the cache lacks, in the order of the model's graph.
+
+    A sweep that was killed goes on from the start of its last layer.
+    """
+    paired = PairedForwardPass(schedule, tensors.__getitem__, cache.tensor, held_out, threads)
+    lacking = (
+        stage.node_index for stage in schedule.stages if any(map(cache.lacks, stage.weights))
+    )
+    if (state := cache.saved_state()) and paired.restore(state, at_most=next(lacking, 0)):
         reporter.notice(f"Going on with {label} from where an earlier run stopped.")
     del state
     for name in filter(cache.lacks, cache.types.keys() - schedule.weights):
         with cache.writing(name) as output:
-            Job(tensors[name], cache.types[name], output).round_plainly(threads)
-    layers = [each for each in _layers(schedule) if each[0].place >= twins.rounded.position]
+            TensorRounding(tensors[name], cache.types[name], output).round_plainly(threads)
+    layers = [each for each in _layers(schedule) if each[0].node_index >= paired.rounded.position]
     worse, with_unused = [], []
     with blas_threads(1), reporter.steps(f"Rounding {label}", len(layers)) as step:
         for stages in layers:
-            twins.advance(stages[0].place)
-            cache.save_state(twins.state())
+            paired.advance(stages[0].node_index)
+            cache.save_state(paired.state())
             for stage in stages:
                 if todo := {name: tensors[name] for name in stage.weights if cache.lacks(name)}:
-                    twins.advance(stage.place)
-                    inputs = StageInputs(twins, stage)
+                    paired.advance(stage.node_index)
+                    inputs = StageInputs(paired, stage)
                     worse += round_stage(todo, inputs, cache, threads)
                     with_unused += todo if inputs.unused_matrices else ()
                     del inputs  # it is as large as the hidden states

@@ -22,7 +22,10 @@ def file_names(types: Types) -> list[str]:
 
 
 class RoundedTensorCache:
-    """Each file appears whole or not at all, and one that is damaged counts as missing."""
+    """One output's rounded tensors, on the disk.
+
+    Each file appears whole or not at all, and one that is damaged counts as missing.
+    """
 
     def __init__(self, work: WorkFolder, content: ModelContent, types: Types) -> None:
         """`types` has the tensors that will be stored."""
@@ -39,13 +42,14 @@ class RoundedTensorCache:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Output]:
+        """Open a tensor's file. The tensor counts as finished once that is closed."""
         path, inputs = self._paths[name], self._content.inputs
         with whole_file(path, self.size(name), False, inputs, ledger=self._work) as output:
             yield output
         self._finished.add(name)
 
     def tensor(self, name: str) -> LazyTensor:
-        """The rounded tensor, or the original while there is none."""
+        """Return the rounded tensor, or the original while there is none."""
         original = self._content.tensors[name]
         if name not in self.types or self.lacks(name):
             return original

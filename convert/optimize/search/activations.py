@@ -18,6 +18,7 @@ class InputProfiles:
     _batches: dict[str, list[InputProfile]] = field(default_factory=dict)
 
     def see(self, product: Product) -> None:
+        """Add one batch of a matrix's inputs."""
         squares = np.square(product.inputs.reshape(-1, product.inputs.shape[-1]), dtype=np.float64)
         energies = squares.sum(axis=1, keepdims=True)
         if limit := _MOST_OVER_MEDIAN * np.median(energies):
@@ -32,7 +33,7 @@ class InputProfiles:
         )
 
     def of(self, name: str) -> InputProfile | None:
-        """None for a tensor that was never multiplied by."""
+        """Return a tensor's profile, or None if it was never multiplied by."""
         if not (batches := self._batches.get(name)):
             return None
         peaks = {b: np.mean([each.peaks[b] for each in batches], axis=0) for b in batches[0].peaks}

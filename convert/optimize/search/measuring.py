@@ -15,14 +15,14 @@ from ..text import CalibrationText
 from ..workspace import Workspace
 from .activations import InputProfiles
 from .probing import Prober, probe_tokens
-from .sensitivity import Costs, measured_costs, most_probes, next_group
+from .sensitivity import TensorCosts, measured_costs, most_probes, next_group
 from .space import MixSpace
 
 _SAMPLED_WEIGHTS, _LEAST_ROWS, _SAMPLED_EXPERTS = 1 << 16, 32, 4
 _TOLERANCE = 1e-4
 
 
-def measure_costs(space: MixSpace, workspace: Workspace, text: CalibrationText) -> Costs:
+def measure_costs(space: MixSpace, workspace: Workspace, text: CalibrationText) -> TensorCosts:
     """Measure what each type costs each tensor. Only what the workspace lacks is run."""
     known, names = workspace.measurements, space.probed
     if names and (not known.distortions or next_group(names, known.groups)):

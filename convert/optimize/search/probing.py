@@ -7,13 +7,13 @@ from gguf import GGMLQuantizationType
 
 from ....measure.corpus import Chunks
 from ....measure.imatrix import Importance
-from ....measure.runner import running
+from ....measure.runner import require_finite, running
 from ....measure.statistics import log_probabilities
 from ....model.model_file import ModelFile
 from ....native.observer import Observer
 from ....options.running import DeviceOptions
 from ....quant import kernels
-from ....report import InputError, Quiet
+from ....report import Quiet
 from ....storage.disk.output import Output
 from ....storage.gguf.header import byte_size
 from ....storage.tensor import LazyTensor
@@ -29,7 +29,7 @@ _WEIGHTS_AT_ONCE = 1 << 18
 
 
 def probe_tokens(chunks: Chunks) -> list[int]:
-    """A few passages from all over the text. They run as one, so the weights are read once."""
+    """Pick a few passages from all over the text. They run as one, so weights are read once."""
     length = PROBE_TOKENS // _PASSAGES
     starts = np.linspace(0, chunks.size - length, _PASSAGES, dtype=int)
     return [int(token) for start in starts for token in chunks.ravel()[start : start + length]]
@@ -53,13 +53,10 @@ class Prober:
         self._tokens, self._devices = tokens, devices
         self.inputs = InputProfiles()
         self._reference = self._run(Observer(tensors, self.inputs.see))
-        if not np.isfinite(self._reference).all():
-            raise InputError(
-                "The model's logits are not finite.", "Run `glmtool check --deep` on it."
-            )
+        require_finite(self._reference)
 
     def divergence(self, names: Sequence[str]) -> float:
-        """The mean KL divergence when these tensors have the probe's error."""
+        """Measure the mean KL divergence when these tensors have the probe's error."""
         self._write(names, disturbed=True)
         pairs = zip(self._reference, self._run(None), strict=True)
         self._write(names, disturbed=False)

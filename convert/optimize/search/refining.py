@@ -7,7 +7,7 @@ from functools import partial
 from ....quant.mix import Mix, usual_mix
 from ....report import DamagedError, OptionError
 from ...targets import ChosenMix, MixRequest, MixSearch
-from .sensitivity import Costs
+from .sensitivity import TensorCosts
 from .space import MixSpace
 from .trials import NOT_FINITE, Trial, TrialRunner
 
@@ -16,7 +16,9 @@ _TUNED_AT = "Q4_K_M"
 TUNING_TRIALS, TRIALS_A_SIZE = 5, 3
 
 
-def refine(request: MixRequest, costs: Costs, space: MixSpace, runner: TrialRunner) -> ChosenMix:
+def refine(
+    request: MixRequest, costs: TensorCosts, space: MixSpace, runner: TrialRunner
+) -> ChosenMix:
     """Choose the better of our mix and llama-quantize's nearest that fits, by trying both."""
     limit, stock = request.limit(space.content.parameters), space.stock(request)
 
@@ -46,10 +48,10 @@ def refine(request: MixRequest, costs: Costs, space: MixSpace, runner: TrialRunn
 
 
 def _tuned(
-    costs: Costs, request: MixRequest, space: MixSpace, attempt: Callable[[Mix], Trial]
-) -> Costs:
+    costs: TensorCosts, request: MixRequest, space: MixSpace, attempt: Callable[[Mix], Trial]
+) -> TensorCosts:
     """Correct the costs by trials at one size, which a second request then finds already made."""
-    usual = space.layout(replace(usual_mix(_TUNED_AT), tuning=request.tuning))
+    usual = space.layout(replace(usual_mix(_TUNED_AT), overrides=request.overrides))
     middling = replace(request, size=usual.size, gptq=False)
     try:
         least = attempt(space.best(middling, costs)).kl_divergence
@@ -66,9 +68,9 @@ def _tuned(
     return costs
 
 
-def _weighing_inputs(costs: Costs, direction: int) -> Costs:
+def _weighing_inputs(costs: TensorCosts, direction: int) -> TensorCosts:
     return costs._replace(input_weight=_INPUT_FACTOR**direction)
 
 
-def _weighing_head(head: str, costs: Costs, direction: int) -> Costs:
+def _weighing_head(head: str, costs: TensorCosts, direction: int) -> TensorCosts:
     return costs.stressing(head, _HEAD_FACTOR**direction) if head in costs.sensitivities else costs

@@ -51,12 +51,13 @@ _ROLES = (
 
 
 def role_of(name: str, *, is_mtp: bool = False) -> Role:
+    """Return the first rule that matches a tensor's name."""
     role = next(role for role in _ROLES if re.search(role.pattern, name))
     return _MTP._replace(least_bits=max(role.least_bits, _MTP.least_bits)) if is_mtp else role
 
 
 def allowed_types(role: Role, width: int, has_importance: bool) -> list[GGMLQuantizationType]:
-    """The quantised types that a tensor with rows of `width` may get."""
+    """List the quantised types that a tensor with rows of `width` may get."""
     sizes = {kind: GGML_QUANT_SIZES[kind] for kind in SEARCHED_TYPES}
     return [
         kind

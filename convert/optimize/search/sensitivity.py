@@ -63,11 +63,12 @@ def first_groups(names: Collection[str]) -> list[Group]:
 
 
 def next_group(names: Collection[str], probes: Mapping[Group, float]) -> Group | None:
-    """The group to probe next, given the KL divergence of each so far. None once all are done."""
+    """Choose the group to probe next, given each one's KL divergence so far. None when done."""
     return next((group for group in _finest_groups(names, probes) if group not in probes), None)
 
 
 def most_probes(names: Collection[str]) -> int:
+    """Count the probes that these tensors can need."""
     first = len(first_groups(names))
     return first + 2 * min(SPLITS, len(names) - first)
 
@@ -83,7 +84,7 @@ def _finest_groups(names: Collection[str], probes: Mapping[Group, float]) -> lis
     return groups
 
 
-class Costs(NamedTuple):
+class TensorCosts(NamedTuple):
     """The KL divergence that each tensor is expected to add, in each type."""
 
     sensitivities: Mapping[str, float]
@@ -94,21 +95,23 @@ class Costs(NamedTuple):
     uses_gptq: bool = False
 
     def of(self, name: str, kind: GGMLQuantizationType) -> float:
+        """Return the KL divergence that a tensor is expected to add in a type."""
         found = self.distortions[name][kind.name] if name in self.distortions else _typical(kind)
         left = _LEFT_BY_FEEDBACK.get(kind.name, 1) if self.uses_gptq else 1
         return self.sensitivities[name] * (left * found.weights + self.input_weight * found.inputs)
 
-    def stressing(self, name: str, factor: float) -> "Costs":
+    def stressing(self, name: str, factor: float) -> "TensorCosts":
+        """Return these costs with one tensor's sensitivity multiplied by a factor."""
         return self._replace(
             sensitivities={**self.sensitivities, name: factor * self.sensitivities[name]}
         )
 
 
-def prior_costs(roles: Mapping[str, Role]) -> Costs:
-    """The costs by rule alone, for a model that is too large to run."""
+def prior_costs(roles: Mapping[str, Role]) -> TensorCosts:
+    """Return the costs by rule alone, for a model that is not run."""
     layers = [layer_of(name) or 0 for name, role in roles.items() if role.is_probed]
     ends = {min(layers), max(layers)} if layers else set()
-    return Costs(
+    return TensorCosts(
         {
             name: role.sensitivity * (_END_FACTOR if layer_of(name) in ends else 1)
             for name, role in roles.items()
@@ -119,14 +122,17 @@ def prior_costs(roles: Mapping[str, Role]) -> Costs:
 
 def measured_costs(
     roles: Mapping[str, Role], probes: Mapping[Group, float], distortions: Distortions
-) -> Costs:
-    """A tensor that cannot be probed keeps its prior, on the scale of those that were."""
+) -> TensorCosts:
+    """Turn probes and distortions into costs.
+
+    A tensor that cannot be probed keeps its prior, on the scale of those that were.
+    """
     prior, found = prior_costs(roles), {}
     for group in _finest_groups(distortions, probes):
         probed = PROBE_GAIN**2 * sum(distortions[name][PROBE_TYPE.name].weights for name in group)
         found |= dict.fromkeys(group, max(probes[group], _LEAST) / (probed or 1))
     scale = median([value / prior.sensitivities[name] for name, value in found.items()] or [1])
-    return Costs(
+    return TensorCosts(
         {name: found.get(name, scale * value) for name, value in prior.sensitivities.items()},
         distortions,
     )

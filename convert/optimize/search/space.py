@@ -9,7 +9,7 @@ from gguf import GGMLQuantizationType
 
 from ....measure.coverage import EMBEDDINGS, OUTPUT, Coverage
 from ....options.output import UNSPLIT
-from ....quant.mix import Mix, Tuning, usual_mix
+from ....quant.mix import Mix, TensorTypeOverrides, usual_mix
 from ....quant.types import FLOATS
 from ....report import OptionError, Quiet, human_size
 from ....storage.gguf.header import aligned, byte_size, layer_of
@@ -19,7 +19,7 @@ from ...write.choose import Types, float_type, unquantised_type
 from ...write.plan import Layout, Plan, PlanSettings, make_plan
 from .allocate import Offer, allocate
 from .roles import Role, allowed_types, role_of
-from .sensitivity import Costs
+from .sensitivity import TensorCosts
 
 _STOCK = ("Q2_K", "IQ3_S", "IQ3_M", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "Q4_K_S", "Q4_K_M")
 _STOCK += ("Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0")
@@ -33,7 +33,7 @@ class MixSpace:
 
     content: ModelContent
     settings: PlanSettings
-    _stock: dict[Tuning, dict[Mix, int]] = field(default_factory=dict)
+    _stock: dict[TensorTypeOverrides, dict[Mix, int]] = field(default_factory=dict)
 
     def unsplit(self) -> "MixSpace":
         """Return the same space with no limit on shards."""
@@ -54,7 +54,7 @@ class MixSpace:
     @cached_property
     def roles(self) -> dict[str, Role]:
         """The role of each tensor that llama.cpp can quantise."""
-        widest = self.layout(replace(usual_mix("Q8_0"), tuning=Tuning(pure=True)))
+        widest = self.layout(replace(usual_mix("Q8_0"), overrides=TensorTypeOverrides(pure=True)))
         head, mtp_layers = self.content.head, self.content.mtp_layers
         return {
             name: role_of(OUTPUT if name == head else name, is_mtp=layer_of(name) in mtp_layers)
@@ -82,10 +82,12 @@ class MixSpace:
             for name, role in self.roles.items()
         }
 
-    def best(self, request: MixRequest, costs: Costs) -> Mix:
+    def best(self, request: MixRequest, costs: TensorCosts) -> Mix:
         """Find the mix with the least cost that fits a request's size, and keeps its pins."""
         limit = request.limit(self.content.parameters)
-        pinning = self.layout(replace(usual_mix("Q8_0"), tuning=request.tuning, gptq=request.gptq))
+        pinning = self.layout(
+            replace(usual_mix("Q8_0"), overrides=request.overrides, gptq=request.gptq)
+        )
 
         def size(name: str, kind: GGMLQuantizationType) -> int:
             return aligned(byte_size(kind, self.content.tensors[name].weights))
@@ -95,7 +97,7 @@ class MixSpace:
             name: [Offer(size(name, kind), costs.of(name, kind), kind) for kind in kinds]
             for name, kinds in self.choices.items()
         }
-        for name in self._pinned(request.tuning):
+        for name in self._pinned(request.overrides):
             offers[name] = [Offer(size(name, pinning.types[name]), 0, pinning.types[name])]
         fixed = pinning.size - sum(size(name, pinning.types[name]) for name in offers)
         fixed += _IMATRIX_KEYS_SIZE * self.settings.imatrix_is_pending
@@ -103,8 +105,8 @@ class MixSpace:
         label = next(iter(self.stock(request))).type  # a file must name one of llama.cpp's types
         while fixed + least <= limit:
             chosen = allocate(offers, limit - fixed)
-            tuning = _as_tuning({name: offer.type for name, offer in chosen.items()})
-            mix = Mix(request.name, label, tuning, gptq=request.gptq)
+            overrides = _as_overrides({name: offer.type for name, offer in chosen.items()})
+            mix = Mix(request.name, label, overrides, gptq=request.gptq)
             if (excess := self.layout(mix).size - limit) <= 0:
                 return mix
             fixed += excess  # it took more shards, each with a header
@@ -118,21 +120,21 @@ class MixSpace:
 
     def stock(self, request: MixRequest) -> dict[Mix, int]:
         """Return the sizes of llama-quantize's own mixes with a request's pins, nearest first."""
-        if request.tuning not in self._stock:
+        if request.overrides not in self._stock:
             names = (*_STOCK, *(_STOCK_WITH_IMATRIX if self.coverage.names else ()))
-            mixes = (replace(usual_mix(name), tuning=request.tuning) for name in names)
-            self._stock[request.tuning] = self.sizes(*mixes)
-        limit, sizes = request.limit(self.content.parameters), self._stock[request.tuning]
+            mixes = (replace(usual_mix(name), overrides=request.overrides) for name in names)
+            self._stock[request.overrides] = self.sizes(*mixes)
+        limit, sizes = request.limit(self.content.parameters), self._stock[request.overrides]
         return dict(sorted(sizes.items(), key=lambda pair: abs(pair[1] - limit)))
 
-    def _pinned(self, tuning: Tuning) -> Collection[str]:
-        fixed = {self.content.head} if tuning.output_type is not None else set()
-        fixed |= {*EMBEDDINGS} if tuning.embedding_type is not None else set()
-        patterns = [pattern for pattern, _ in tuning.patterns]
+    def _pinned(self, overrides: TensorTypeOverrides) -> Collection[str]:
+        fixed = {self.content.head} if overrides.output_type is not None else set()
+        fixed |= {*EMBEDDINGS} if overrides.embedding_type is not None else set()
+        patterns = [pattern for pattern, _ in overrides.patterns]
         return [n for n in self.roles if n in fixed or any(re.search(p, n) for p in patterns)]
 
 
-def _as_tuning(types: Types) -> Tuning:
+def _as_overrides(types: Types) -> TensorTypeOverrides:
     """One pattern for each kind of tensor and type, which lists its layers."""
     layers: dict[tuple[str, GGMLQuantizationType], list[str]] = {}
     patterns = []
@@ -143,7 +145,7 @@ def _as_tuning(types: Types) -> Tuning:
             patterns.append((f"^{re.escape(name)}$", kind))
     for (part, kind), numbers in sorted(layers.items()):
         patterns.append((rf"^blk\.({'|'.join(numbers)})\.{re.escape(part)}$", kind))
-    return Tuning(
+    return TensorTypeOverrides(
         patterns=tuple(patterns),
         output_type=types.get(OUTPUT),
         embedding_type=types.get(EMBEDDINGS[0]),

@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from . import packing
-from .codebooks import Grid, Levels
+from .codebooks import Codebook, Grid, Levels
 
 FARTHEST_MOVE = 0.25
 """To mend earlier layers' errors, a row moves by at most this share of its length."""
@@ -18,10 +18,13 @@ Pack = Callable[[packing.Blocks], packing.Parts]
 
 
 @dataclass(frozen=True)
-class Format:
-    """A weight is level * scale - offset. A group of columns shares its scale and its offset."""
+class BlockFormat:
+    """How one type stores its weights.
 
-    alphabet: Levels | Grid
+    A weight is level * scale - offset. A group of columns shares its scale and its offset.
+    """
+
+    codebook: Codebook
     group: int
     pack: Pack
     stretches: np.ndarray
@@ -59,23 +62,27 @@ _FIVE_BITS = _span(0.96, 1.07, 8), _span(-0.75, 0.75, 7)
 _TWO_BITS = _span(0.7, 1.05, 6), _span(-0.4, 0.4, 6)
 
 
-def _on_grid(grid: Grid, group: int, pack: Pack, unit_gain: float) -> Format:
+def _on_grid(grid: Grid, group: int, pack: Pack, unit_gain: float) -> BlockFormat:
     stretches = _span(0.6, 1.15, 7) if grid.type.name.startswith("IQ2") else _span(0.8, 1.25, 7)
-    return Format(grid, group, pack, stretches, multiples=range(1, 32, 2), unit_gain=unit_gain)
+    return BlockFormat(grid, group, pack, stretches, multiples=range(1, 32, 2), unit_gain=unit_gain)
 
 
 FORMATS = {
-    _Type.Q4_0: Format(_symmetric(4), 32, packing.q4_0, _span(0.85, 1.2, 32)),
-    _Type.Q5_0: Format(_symmetric(5), 32, packing.q5_0, _span(0.92, 1.2, 32)),
-    _Type.Q4_1: Format(_affine(4), 32, packing.q4_1, *_FOUR_BITS),
-    _Type.Q5_1: Format(_affine(5), 32, packing.q5_1, *_FIVE_BITS),
-    _Type.Q2_K: Format(_affine(2), 16, packing.q2_k, *_TWO_BITS, multiples=range(16)),
-    _Type.Q3_K: Format(_symmetric(3), 16, packing.q3_k, _span(0.7, 1.35, 20), multiples=_signed(6)),
-    _Type.Q4_K: Format(_affine(4), 32, packing.q4_k, *_FOUR_BITS, multiples=range(64)),
-    _Type.Q5_K: Format(_affine(5), 32, packing.q5_k, *_FIVE_BITS, multiples=range(64)),
-    _Type.Q6_K: Format(_symmetric(6), 16, packing.q6_k, _span(0.96, 1.2, 24), multiples=_signed(8)),
-    _Type.IQ4_NL: Format(_UNEVEN, 32, packing.q4_0, _EITHER_SIGN),
-    _Type.IQ4_XS: Format(_UNEVEN, 32, packing.iq4_xs, _EITHER_SIGN, multiples=_signed(6)),
+    _Type.Q4_0: BlockFormat(_symmetric(4), 32, packing.q4_0, _span(0.85, 1.2, 32)),
+    _Type.Q5_0: BlockFormat(_symmetric(5), 32, packing.q5_0, _span(0.92, 1.2, 32)),
+    _Type.Q4_1: BlockFormat(_affine(4), 32, packing.q4_1, *_FOUR_BITS),
+    _Type.Q5_1: BlockFormat(_affine(5), 32, packing.q5_1, *_FIVE_BITS),
+    _Type.Q2_K: BlockFormat(_affine(2), 16, packing.q2_k, *_TWO_BITS, multiples=range(16)),
+    _Type.Q3_K: BlockFormat(
+        _symmetric(3), 16, packing.q3_k, _span(0.7, 1.35, 20), multiples=_signed(6)
+    ),
+    _Type.Q4_K: BlockFormat(_affine(4), 32, packing.q4_k, *_FOUR_BITS, multiples=range(64)),
+    _Type.Q5_K: BlockFormat(_affine(5), 32, packing.q5_k, *_FIVE_BITS, multiples=range(64)),
+    _Type.Q6_K: BlockFormat(
+        _symmetric(6), 16, packing.q6_k, _span(0.96, 1.2, 24), multiples=_signed(8)
+    ),
+    _Type.IQ4_NL: BlockFormat(_UNEVEN, 32, packing.q4_0, _EITHER_SIGN),
+    _Type.IQ4_XS: BlockFormat(_UNEVEN, 32, packing.iq4_xs, _EITHER_SIGN, multiples=_signed(6)),
     _Type.IQ2_XXS: _on_grid(Grid(_Type.IQ2_XXS, has_even_signs=True), 32, packing.iq2_xxs, 1 / 8),
     _Type.IQ2_XS: _on_grid(Grid(_Type.IQ2_XS, has_even_signs=True), 16, packing.iq2_xs, 1 / 8),
     _Type.IQ2_S: _on_grid(Grid(_Type.IQ2_S), 16, packing.iq2_s, 1 / 8),

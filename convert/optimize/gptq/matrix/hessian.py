@@ -3,25 +3,25 @@
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
-_FLOOR = 0.01
-_DOUBT = 2
+_LEAST_DAMPING = 0.01
+_DAMPING = 2
 
 
 def damped(moments: np.ndarray, count: float) -> np.ndarray:
-    """H, from the sum of the outer products of `count` inputs.
+    """Return the damped Hessian H, from the sum of the outer products of `count` inputs.
 
     The fewer inputs there are for each column, the nearer it is to a diagonal. It has an inverse.
     """
     diagonal = moments.diagonal()
     typical = np.median(diagonal[diagonal > 0]) if diagonal.any() else 1
-    doubt = _FLOOR + _DOUBT * len(moments) / max(count, 1)
+    damping = _LEAST_DAMPING + _DAMPING * len(moments) / max(count, 1)
     result = moments.copy()
-    np.einsum("ii->i", result)[:] += doubt * (0.5 * diagonal + typical)
+    np.einsum("ii->i", result)[:] += damping * (0.5 * diagonal + typical)
     return result
 
 
-class Metric:
-    """H, factored for rounding groups of `group` columns in turn, `step` columns at a time."""
+class FactoredHessian:
+    """H's Cholesky factor, for rounding groups of `group` columns, `step` columns at a time."""
 
     def __init__(self, hessian: np.ndarray, group: int, step: int) -> None:
         self.order = _costliest_first(hessian.diagonal(), group, step)
@@ -43,7 +43,7 @@ class Metric:
         """For each group: what a squared error costs in each column."""
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
-        """rows @ H⁻¹."""
+        """Return rows @ H⁻¹."""
         backwards, solved = self.order[::-1], np.empty_like(rows)
         solved[:, backwards] = cho_solve(
             (self._upper, False), rows[:, backwards].T, check_finite=False

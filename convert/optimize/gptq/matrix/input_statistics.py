@@ -6,22 +6,22 @@ import numpy as np
 from gguf import GGMLQuantizationType
 
 from .formats import FARTHEST_MOVE, FORMATS
-from .hessian import Metric, damped
+from .hessian import FactoredHessian, damped
 
 _CORRECTION = 0.5  # of the way to the least-squares fit, which is too far for unseen text
 _LONGEST = 3  # times the median input
 _UNSEEN = np.float32(0.01)  # the importance of a column that no token reached
 
 
-class Samples(NamedTuple):
+class Activations(NamedTuple):
     """Some tokens at one matrix. Each array has a row for each of them."""
 
     inputs: np.ndarray
     """What the matrix gets in the model that is rounded so far."""
-    gaps: np.ndarray
+    input_error: np.ndarray
     """How much more it gets in the original model."""
-    drift: np.ndarray | None
-    """The same gap in what its result is added to."""
+    residual_error: np.ndarray | None
+    """The same difference in what its result is added to."""
 
     def tempered(self) -> Self:
         """Scale the rows in place, so that the median is 1 long and none outweighs the rest."""
@@ -34,37 +34,40 @@ class Samples(NamedTuple):
             array /= divisors[:, None]
         return self
 
-    def part(self, tokens: slice) -> "Samples":
-        drift = None if self.drift is None else self.drift[tokens]
-        return Samples(self.inputs[tokens], self.gaps[tokens], drift)
+    def part(self, tokens: slice) -> "Activations":
+        residual_error = None if self.residual_error is None else self.residual_error[tokens]
+        return Activations(self.inputs[tokens], self.input_error[tokens], residual_error)
 
-    def shortfall(self, rows: np.ndarray, which: slice) -> np.ndarray:
-        """What these rows' results would lack if they stayed as they are. `which` places them."""
-        own = self.gaps @ rows.T
-        return own if self.drift is None else own + self.drift[:, which]
+    def output_error(self, rows: np.ndarray, which: slice) -> np.ndarray:
+        """Return what these rows' results would lack if they stayed as they are.
+
+        `which` says which of the matrix's rows they are.
+        """
+        own = self.input_error @ rows.T
+        return own if self.residual_error is None else own + self.residual_error[:, which]
 
     def error(self, rows: np.ndarray, which: slice, rounded: np.ndarray) -> float:
-        """The squared distance from the original model's results."""
-        lacking = self.shortfall(rows, which) + self.inputs @ (rows - rounded).T
+        """Return the squared distance from the original model's results."""
+        lacking = self.output_error(rows, which) + self.inputs @ (rows - rounded).T
         return float(np.square(lacking, dtype=np.float64).sum())
 
 
-class Pool(NamedTuple):
+class PooledInputs(NamedTuple):
     """The inputs of all of a layer's experts. They stand in for those that one expert lacks."""
 
     moments: np.ndarray
     tokens: int
 
     @classmethod
-    def of(cls, samples: Samples) -> "Pool":
+    def of(cls, samples: Activations) -> "PooledInputs":
         return cls(samples.inputs.T @ samples.inputs, len(samples.inputs))
 
 
-class Evidence:
+class InputStatistics:
     """The statistics of one input, for all the matrices that multiply it."""
 
-    def __init__(self, samples: Samples, pool: Pool | None, height: int) -> None:
-        """`height` is the number of rows that will be aimed."""
+    def __init__(self, samples: Activations, pool: PooledInputs | None, height: int) -> None:
+        """`height` is the number of rows that will be corrected."""
         self._samples, (count, width) = samples, samples.inputs.shape
         moments = samples.inputs.T @ samples.inputs
         if pool and (lent := min(width, pool.tokens)):
@@ -73,21 +76,26 @@ class Evidence:
         self._hessian = damped(moments, count)
         self.importance = moments.diagonal() + _UNSEEN * np.median(self._hessian.diagonal())
         """What an importance matrix would hold, for plain rounding."""
-        is_cheaper = samples.drift is None and 2 * height > width
-        self._cross = samples.gaps.T @ samples.inputs if is_cheaper else None
-        self._metrics: dict[tuple[int, int], Metric] = {}
+        is_cheaper = samples.residual_error is None and 2 * height > width
+        self._cross = samples.input_error.T @ samples.inputs if is_cheaper else None
+        self._factored: dict[tuple[int, int], FactoredHessian] = {}
 
-    def metric(self, kind: GGMLQuantizationType) -> Metric:
-        shape = FORMATS[kind].group, FORMATS[kind].alphabet.step
-        if shape not in self._metrics:
-            self._metrics[shape] = Metric(self._hessian, *shape)
-        return self._metrics[shape]
+    def factored_hessian(self, kind: GGMLQuantizationType) -> FactoredHessian:
+        """Return the Hessian, factored for a type's groups."""
+        shape = FORMATS[kind].group, FORMATS[kind].codebook.step
+        if shape not in self._factored:
+            self._factored[shape] = FactoredHessian(self._hessian, *shape)
+        return self._factored[shape]
 
-    def aim(self, rows: np.ndarray, which: slice, metric: Metric) -> np.ndarray:
+    def corrected_weights(
+        self, rows: np.ndarray, which: slice, hessian: FactoredHessian
+    ) -> np.ndarray:
         """Move these rows toward those that would give the original model's results."""
         samples, cross = self._samples, self._cross
-        pull = samples.shortfall(rows, which).T @ samples.inputs if cross is None else rows @ cross
-        move = np.float32(_CORRECTION) * metric.solve(pull)
+        pull = (
+            samples.output_error(rows, which).T @ samples.inputs if cross is None else rows @ cross
+        )
+        move = np.float32(_CORRECTION) * hessian.solve(pull)
         length, most = np.linalg.norm(move, axis=1), FARTHEST_MOVE * np.linalg.norm(rows, axis=1)
         shares = np.divide(most, length, out=np.ones_like(most), where=length > most)
         return rows + shares[:, None] * move

@@ -23,6 +23,7 @@ class Blocks(NamedTuple):
 
 
 def joined(parts: Parts) -> np.ndarray:
+    """Join the parts of each block into its bytes."""
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=-1)
 
 
@@ -35,35 +36,43 @@ def _bits(values: np.ndarray, count: int, first: int = 0, run: int = 1) -> np.nd
 
 
 def q4_0(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q4_0`, or `block_iq4_nl`, which is the same."""
     return [b.unit, _bits(b.codes, 4, run=16)]
 
 
 def q4_1(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q4_1`."""
     return [b.unit, -b.offset_unit, _bits(b.codes, 4, run=16)]
 
 
 def q5_0(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q5_0`."""
     return [b.unit, _bits(b.codes, 1, 4), _bits(b.codes, 4, run=16)]
 
 
 def q5_1(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q5_1`."""
     return [b.unit, -b.offset_unit, _bits(b.codes, 1, 4), _bits(b.codes, 4, run=16)]
 
 
 def q2_k(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q2_K`."""
     return [b.scales | b.offsets << 4, _bits(b.codes, 2, run=32), b.unit, b.offset_unit]
 
 
 def q3_k(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q3_K`."""
     codes = [_bits(b.codes, 1, 2, run=32), _bits(b.codes, 2, run=32)]
     return [*codes, _bits(b.scales, 4, run=8), _bits(b.scales, 2, 4, run=4), b.unit]
 
 
 def q4_k(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q4_K`."""
     return [*_six_bit_scales(b), _bits(b.codes, 4, run=32)]
 
 
 def q5_k(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q5_K`."""
     return [*_six_bit_scales(b), _bits(b.codes, 1, 4, run=32), _bits(b.codes, 4, run=32)]
 
 
@@ -73,31 +82,38 @@ def _six_bit_scales(b: Blocks) -> Parts:
 
 
 def q6_k(b: Blocks) -> Parts:
+    """Lay out ggml's `block_q6_K`."""
     return [_bits(b.codes, 4, run=64), _bits(b.codes, 2, 4, run=32), b.scales ^ 128, b.unit]
 
 
 def iq4_xs(b: Blocks) -> Parts:
+    """Lay out ggml's `block_iq4_xs`."""
     return [b.unit, _bits(b.scales, 2, 4), _bits(b.scales, 4), _bits(b.codes, 4, run=16)]
 
 
 def iq2_xxs(b: Blocks) -> Parts:
+    """Lay out ggml's `block_iq2_xxs`."""
     groups = joined([_bits(b.codes, 8).reshape(-1, 8, 4), _signs_and_scale(b)[..., None]])
     return [b.unit, groups.reshape(len(groups), -1)]
 
 
 def iq2_xs(b: Blocks) -> Parts:
+    """Lay out ggml's `block_iq2_xs`."""
     return [b.unit, b.codes | b.signs.astype("<u2") << 9, _bits(b.scales, 4)]
 
 
 def iq2_s(b: Blocks) -> Parts:
+    """Lay out ggml's `block_iq2_s`."""
     return [b.unit, _bits(b.codes, 8), b.signs, _bits(b.codes, 2, 8), _bits(b.scales, 4)]
 
 
 def iq3_xxs(b: Blocks) -> Parts:
+    """Lay out ggml's `block_iq3_xxs`."""
     return [b.unit, _bits(b.codes, 8), _signs_and_scale(b)]
 
 
 def iq3_s(b: Blocks) -> Parts:
+    """Lay out ggml's `block_iq3_s`."""
     return [b.unit, _bits(b.codes, 8), _bits(b.codes, 1, 8), b.signs, _bits(b.scales, 4)]
 
 

@@ -5,56 +5,64 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from .....quant import kernels
 from .codebooks import Grid
-from .formats import FORMATS, Format
-from .hessian import Metric
+from .formats import FORMATS, BlockFormat
+from .hessian import FactoredHessian
 from .packing import Blocks, joined
-from .scales import Ruler, centring, spanning
+from .scales import ScaleQuantizer, centring, spanning
 
 
-def round_rows(rows: np.ndarray, kind: GGMLQuantizationType, metric: Metric) -> np.ndarray:
-    """The bytes of each row."""
+def round_rows(
+    rows: np.ndarray, kind: GGMLQuantizationType, hessian: FactoredHessian
+) -> np.ndarray:
+    """Round rows to a type with error feedback, and return the bytes of each."""
     format, (height, width) = FORMATS[kind], rows.shape
     size, block_size = format.group, GGML_QUANT_SIZES[kind][0]
     # From here on the matrix is transposed, so that a vector holds one column of several rows.
     weights = np.ascontiguousarray(np.pad(rows, ((0, -height % kernels.LANES), (0, 0))).T)
     ideal, middles = spanning(format, weights.reshape(width // size, size, -1))
-    scale_ruler = offset_ruler = Ruler.reaching(format, ideal, width // block_size)
+    scale_quantizer = offset_quantizer = ScaleQuantizer.reaching(format, ideal, width // block_size)
     if format.shifts is not None:
-        offset_ruler = Ruler.reaching(format, centring(format, ideal, middles), width // block_size)
+        offset_quantizer = ScaleQuantizer.reaching(
+            format, centring(format, ideal, middles), width // block_size
+        )
     scales, offsets = np.zeros_like(ideal), np.zeros_like(ideal)
     levels, errors = np.empty(weights.shape, np.int8), np.empty_like(weights)
     for turn, start in enumerate(range(0, width, size)):
         own = slice(start, start + size)
-        columns = metric.order[own]
+        columns = hessian.order[own]
         group, block = columns[0] // size, columns[0] // block_size
-        targets = weights[columns] + metric.inverses[turn] @ (
-            metric.lower[own, :start] @ errors[:start]
+        targets = weights[columns] + hessian.inverses[turn] @ (
+            hessian.lower[own, :start] @ errors[:start]
         )
-        tried = _attempts(format, targets, scale_ruler, offset_ruler, block)
+        tried = _attempts(format, targets, scale_quantizer, offset_quantizer, block)
         found, scales[group], offsets[group] = kernels.round_group(
-            format.alphabet.for_kernel, targets, metric.feedback[turn], metric.costs[turn], *tried
+            format.codebook.for_kernel, targets, hessian.feedback[turn], hessian.costs[turn], *tried
         )
         levels[columns] = found
         errors[own] = weights[columns] - (found * scales[group] - offsets[group])
     by_block = np.ascontiguousarray(levels.T).reshape(-1, block_size)
-    is_grid = isinstance(format.alphabet, Grid)
+    is_grid = isinstance(format.codebook, Grid)
     blocks = Blocks(
-        format.alphabet.codes(by_block),
+        format.codebook.codes(by_block),
         np.packbits(by_block < 0, axis=1, bitorder="little") if is_grid else np.empty(0),
-        *scale_ruler.fields(scales),
-        *offset_ruler.fields(offsets),
+        *scale_quantizer.fields(scales),
+        *offset_quantizer.fields(offsets),
     )
     return joined(format.pack(blocks)).reshape(weights.shape[1], -1)[:height]
 
 
 def _attempts(
-    format: Format, targets: np.ndarray, scale_ruler: Ruler, offset_ruler: Ruler, block: int
+    format: BlockFormat,
+    targets: np.ndarray,
+    scale_quantizer: ScaleQuantizer,
+    offset_quantizer: ScaleQuantizer,
+    block: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scales and offsets, with a line for each attempt."""
     ideal, middles = spanning(format, targets)
-    scales = scale_ruler.nearest(block, np.outer(format.stretches, ideal))
+    scales = scale_quantizer.nearest(block, np.outer(format.stretches, ideal))
     if format.shifts is None:
         return scales, np.zeros_like(scales)
     offsets = centring(format, scales, middles) + format.shifts[:, None, None] * scales
-    offsets = offset_ruler.nearest(block, offsets.reshape(-1, len(ideal)))
+    offsets = offset_quantizer.nearest(block, offsets.reshape(-1, len(ideal)))
     return np.tile(scales, (len(format.shifts), 1)), offsets

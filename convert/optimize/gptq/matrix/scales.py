@@ -5,45 +5,45 @@ from dataclasses import dataclass
 import numpy as np
 
 from .codebooks import Grid
-from .formats import Format
+from .formats import BlockFormat
 
 _LARGEST_F16 = float(np.finfo(np.float16).max)
 _HEADROOM = 1.1  # the stretch that the largest multiple gives to a block's widest group
 
 
-def spanning(format: Format, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scale that just spans each group, and the middle of its weights.
+def spanning(format: BlockFormat, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scale that just spans each group, and the middle of its weights.
 
     The last axis of `groups` runs over the matrix's rows, and the one before over a group.
     """
-    alphabet, low, high = format.alphabet, groups.min(axis=-2), groups.max(axis=-2)
-    if isinstance(alphabet, Grid):
-        scales = np.maximum(high, -low) / alphabet.highest
+    codebook, low, high = format.codebook, groups.min(axis=-2), groups.max(axis=-2)
+    if isinstance(codebook, Grid):
+        scales = np.maximum(high, -low) / codebook.highest
     elif format.shifts is not None:
         low = np.minimum(low, 0) if format.multiples else low  # such an offset has no sign
-        scales = (high - low) / alphabet.values[-1]
+        scales = (high - low) / codebook.values[-1]
     else:  # the lowest level is the farthest from zero, so the largest weight takes it
-        scales = np.where(high > -low, high, low) / alphabet.values[0]
+        scales = np.where(high > -low, high, low) / codebook.values[0]
     return scales, (high + low) / 2
 
 
-def centring(format: Format, scales: np.ndarray, middles: np.ndarray) -> np.ndarray:
-    """The offsets that put the middle level at `middles`."""
-    assert not isinstance(format.alphabet, Grid)
-    return scales * (format.alphabet.values[-1] / 2) - middles
+def centring(format: BlockFormat, scales: np.ndarray, middles: np.ndarray) -> np.ndarray:
+    """Return the offsets that put the middle level at `middles`."""
+    assert not isinstance(format.codebook, Grid)
+    return scales * (format.codebook.values[-1] / 2) - middles
 
 
 @dataclass(frozen=True)
-class Ruler:
-    """The values that a scale or an offset may take: multiples of its block's unit, or any F16."""
+class ScaleQuantizer:
+    """Rounds a scale or an offset to what can be stored: multiples of a unit, or any F16."""
 
-    format: Format
+    format: BlockFormat
     units: np.ndarray
     """An F16 for each block, and each row."""
 
     @classmethod
-    def reaching(cls, format: Format, ideals: np.ndarray, blocks: int) -> "Ruler":
-        """`ideals` has a value for each group, and each row."""
+    def reaching(cls, format: BlockFormat, ideals: np.ndarray, blocks: int) -> "ScaleQuantizer":
+        """Choose units that reach the `ideals`, which has a value for each group and row."""
         if not format.multiples:
             return cls(format, ideals)
         largest = np.abs(ideals).reshape(blocks, -1, ideals.shape[-1]).max(axis=1)
@@ -51,13 +51,14 @@ class Ruler:
         return cls(format, _as_f16(largest * (_HEADROOM / top)))
 
     def nearest(self, block: int, wanted: np.ndarray) -> np.ndarray:
+        """Round scales to those that a block can store."""
         if not (multiples := self.format.multiples):
             return _as_f16(wanted).astype(np.float32)
         unit = self.units[block].astype(np.float32) * np.float32(self.format.unit_gain)
         return unit * (multiples.start + multiples.step * self._indices(wanted, unit))
 
     def fields(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The units and the multiples' indices that store each group's value, by row and block."""
+        """Return the units and the multiples' indices that store each value, by row and block."""
         if not self.format.multiples:
             return _as_f16(values).T.reshape(-1, 1), np.empty(0)
         units = self.units.astype(np.float32)[:, None] * np.float32(self.format.unit_gain)
