@@ -13,7 +13,7 @@ from ...measure.coverage import weights_fingerprint
 from ...measure.imatrix import Imatrix
 from ...measure.runner import read_runnable
 from ...model.model_file import ModelFile
-from ...native.library import llama_version
+from ...native.libllama import llama_version
 from ...options.output import WriteOptions
 from ...options.running import DeviceOptions
 from ...quant.mix import usual_mix

@@ -74,7 +74,7 @@ def test_a_write_that_fails_leaves_nothing(checkpoint, glmtool):
 SIGNALLED = """
 import os, sys, time
 from glmtool.cli.main import main
-from glmtool.convert import stream
+from glmtool.convert.write import stream
 
 number, encode = int(sys.argv.pop()), stream.encode_rows
 

@@ -17,7 +17,7 @@ OPTIONS = {"outtype": "q8_0,f16", "split_max_tensors": 5}
 WORKER = """
 import asyncio, os, sys
 from distributed import Worker
-from glmtool.convert import stream
+from glmtool.convert.write import stream
 
 encode = stream.encode_rows
 

@@ -10,8 +10,7 @@ import pytest
 
 from glmtool.chat import Chat
 from glmtool.convert import convert, merge, quantize, split
-from glmtool.convert.write import outputs as deliver
-from glmtool.convert.write import stream
+from glmtool.convert.write import outputs, stream
 from glmtool.options.output import ShardOptions
 from glmtool.release import edit
 from glmtool.report import GlmtoolError
@@ -158,7 +157,7 @@ def test_a_change_is_noticed(checkpoint, monkeypatch, what):
     elif what == "the options":
         options["split_max_size"] = "30K"
     else:
-        monkeypatch.setattr(deliver, "version", lambda name: "99")
+        monkeypatch.setattr(outputs, "OUTPUT_VERSION", 99)
     with pytest.raises(GlmtoolError, match=f"because {what} changed"):
         convert(checkpoint, "out/", **options)
     assert contents("out") == before
@@ -220,7 +219,7 @@ def test_parts_together_give_the_plain_run(model, workers):
 KILLS = """
 import os, random, signal, sys, time
 from pathlib import Path
-from glmtool.convert import convert, stream
+from glmtool.convert import convert, pipeline
 
 def run(folder):
     convert(sys.argv[1], folder, outtype="q8_0,f16", split_max_size="20K")
@@ -230,9 +229,8 @@ def child(folder):
     if pid := os.fork():
         os.read(began, 1)
         return pid
-    converting = sys.modules["glmtool.convert.converting"]
-    deliver = converting.deliver
-    converting.deliver = lambda *a: (os.write(begin, b"."), deliver(*a))[1]
+    claim = pipeline.claim_files
+    pipeline.claim_files = lambda *a, **k: (os.write(begin, b"."), claim(*a, **k))[1]
     run(folder)
     os._exit(0)
 
