@@ -12,7 +12,9 @@ from huggingface_hub import constants, hf_hub_download
 from glmtool.convert import cache, cached_conversion, convert
 from glmtool.library import conversions
 from glmtool.library.conversions import OUTPUT_VERSION
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    NoRoomError,
+)
 from glmtool.storage.source import Folder
 from tests.support import judges, synthetic
 from tests.support.files import bfloat16, edit_json, write_json, write_safetensors, write_shards
@@ -115,7 +117,7 @@ def test_shards_of_equal_size_each_need_room(commit, checkpoint, monkeypatch):
         convert(REPO, dry_run=True).files[0].size + sum(sizes.values()) - sizes["0.safetensors"]
     )
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=needed - 1))
-    with pytest.raises(GlmtoolError, match=rf"Downloading the weights.*\({needed:,} bytes"):
+    with pytest.raises(NoRoomError, match=f"HF_HOME.*{needed:,}"):
         convert(REPO)
 
 

@@ -63,5 +63,5 @@ def test_two_workers_of_which_one_is_killed(checkpoint, tmp_path):
 
 
 def test_a_scheduler_that_is_not_there(checkpoint):
-    with pytest.raises(GlmtoolError, match="Cannot reach a Dask scheduler"):
+    with pytest.raises(GlmtoolError, match="nonsense://"):
         convert(checkpoint, cluster="nonsense://", **OPTIONS)

@@ -16,7 +16,11 @@ from glmtool.convert.optimize.gptq.rounding import exchange_chunks
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, check_folder, edit, release
-from glmtool.report import GlmtoolError, OptionError
+from glmtool.report import (
+    DamagedError,
+    ExistsError,
+    OptionError,
+)
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
 from tests.convert.test_search import WIDE
@@ -163,18 +167,18 @@ def test_a_release_keeps_what_it_has_rounded(speaker, stages):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "error", "named"),
     [
-        ({"outtype": None}, "quantised type"),
-        ({"outtype": "bf16"}, "quantised type"),
-        ({"vocab_only": True}, "no weights"),
-        ({"calibration_chunks": 1}, "--gptq needs 2 chunks"),
-        ({"part": "1/2", "split_max_tensors": 4}, "--part"),
-        ({"output": "text.txt", "calibrate": None}, "already exists"),
+        ({"outtype": None}, OptionError, "--gptq"),
+        ({"outtype": "bf16"}, OptionError, "--gptq"),
+        ({"vocab_only": True}, OptionError, "--vocab-only"),
+        ({"calibration_chunks": 1}, OptionError, "--calibration-chunks"),
+        ({"part": "1/2", "split_max_tensors": 4}, OptionError, "--part"),
+        ({"output": "text.txt", "calibrate": None}, ExistsError, "text.txt"),
     ],
 )
-def test_refusals_come_before_any_rounding(checkpoint, stages, options, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_refusals_come_before_any_rounding(checkpoint, stages, options, error, named):
+    with pytest.raises(error, match=named):
         convert(checkpoint, **QUICK | {"outtype": "q4_0"} | options)
     assert not stages and not list(Path().rglob("*.gguf"))
 
@@ -200,7 +204,7 @@ def test_experts_that_never_fired_are_named(family, reporter):
 def test_a_damaged_weight_is_named(tmp_path):
     tensors = synthetic.random_tensors(synthetic.SMALL)
     tensors["model.layers.1.mlp.down_proj.weight"][3, 5] = np.nan
-    with pytest.raises(GlmtoolError, match=r"layers\.1\.mlp\.down_proj.* a NaN"):
+    with pytest.raises(DamagedError, match=r"layers\.1\.mlp\.down_proj.*NaN"):
         convert(synthetic.checkpoint(tmp_path / "model", tensors), outtype="q4_0", **QUICK)
 
 

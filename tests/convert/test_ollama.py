@@ -30,7 +30,8 @@ def test_convert_writes_a_modelfile_beside_the_model(checkpoint, glmtool, tmp_pa
     assert text.startswith(f'FROM "./{q8.removeprefix("out/")}"\nTEMPLATE """')
     assert 'PARAMETER stop "<|observation|>"' in text and "[gMASK]<sop><|user|>\n" in text
     again = glmtool("convert", checkpoint, "-o", "out/", "--outtype", "f32", "--modelfile")
-    assert "Modelfile already exists" in again.stderr and not list(tmp_path.glob("out/*F32*"))
+    assert again.returncode == 2 and "out/Modelfile" in again.stderr
+    assert not list(tmp_path.glob("out/*F32*"))
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,10 @@ from glmtool.convert.optimize.search.sensitivity import TensorCosts
 from glmtool.measure import runner
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import check, check_folder, imatrix, release
-from glmtool.report import GlmtoolError, OptionError
+from glmtool.report import (
+    ExistsError,
+    OptionError,
+)
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
 from tests.support import judges, reference, synthetic
@@ -141,7 +144,7 @@ def test_a_resumed_run_replaces_only_its_own_recipe(wide):
     for _ in range(2):
         convert(wide, **options)
     Path("r.toml").write_text("# mine")
-    with pytest.raises(GlmtoolError, match="already exists"):
+    with pytest.raises(ExistsError):
         convert(wide, **options)
     assert Path("r.toml").read_text() == "# mine"
 
@@ -183,7 +186,7 @@ def test_a_better_stock_mix_is_used(wide, monkeypatch):
 
 
 def test_the_smallest_size_that_a_refusal_names_can_be_reached(wide, runs):
-    with pytest.raises(GlmtoolError, match="smallest") as refusal:
+    with pytest.raises(OptionError) as refusal:
         convert(wide, target_size="100K", **QUICK)
     assert not runs
     smallest = int(re.search(r"\(([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
@@ -233,28 +236,29 @@ def test_a_recipe_with_a_target_and_a_given_matrix(wide):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "error", "named"),
     [
-        ({"target_size": "big"}, "--target-size"),
-        ({"target_size": 0}, "more than 0"),
-        ({"target_bpw": "nan"}, "--target-bpw"),
-        ({"target_bpw": 5, "pure": True}, "nothing to choose"),
-        ({"target_bpw": 5, "vocab_only": True}, "no weights"),
-        ({"target_bpw": 5, "calibration_chunks": 1}, "2 chunks"),
-        ({"target_bpw": 5, "part": "1/2", "split_max_tensors": 4}, "--save-recipe"),
-        ({"target_bpw": 5, "output": "text.txt"}, "already exists"),
-        ({"target_bpw": 5, "save_recipe": "text.txt"}, "already exists"),
+        ({"target_size": "big"}, OptionError, "--target-size"),
+        ({"target_size": 0}, OptionError, "--target-size"),
+        ({"target_bpw": "nan"}, OptionError, "--target-bpw"),
+        ({"target_bpw": 5, "pure": True}, OptionError, "--pure"),
+        ({"target_bpw": 5, "vocab_only": True}, OptionError, "--vocab-only"),
+        ({"target_bpw": 5, "calibration_chunks": 1}, OptionError, "--calibration-chunks"),
+        ({"target_bpw": 5, "part": "1/2", "split_max_tensors": 4}, OptionError, "--part"),
+        ({"target_bpw": 5, "output": "text.txt"}, ExistsError, "text.txt"),
+        ({"target_bpw": 5, "save_recipe": "text.txt"}, ExistsError, "text.txt"),
         (
             {"target_bpw": 5, "calibrate": "text.txt", "save_recipe": "text.txt", "force": True},
-            "its input",
+            OptionError,
+            "text.txt",
         ),
-        ({"calibrate": "text.txt"}, "quantised type"),
-        ({"outtype": "q8_0", "measure": False}, "--no-measure"),
-        ({"outtype": "q8_0", "calibration_chunks": 3}, "running the model"),
+        ({"calibrate": "text.txt"}, OptionError, "--calibrate"),
+        ({"outtype": "q8_0", "measure": False}, OptionError, "--no-measure"),
+        ({"outtype": "q8_0", "calibration_chunks": 3}, OptionError, "--calibration-chunks"),
     ],
 )
-def test_refusals_come_before_any_run(wide, runs, options, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_refusals_come_before_any_run(wide, runs, options, error, named):
+    with pytest.raises(error, match=named):
         convert(wide, **options)
     assert not runs and not list(Path().rglob("*.gguf"))
 

@@ -13,7 +13,12 @@ from glmtool.convert import convert, merge, quantize, split
 from glmtool.convert.write import outputs, stream
 from glmtool.options.output import ShardOptions
 from glmtool.release import edit
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    BusyError,
+    ChangedError,
+    ExistsError,
+    OptionError,
+)
 from tests.support import judges, peers, published, synthetic
 
 LADDER = {"outtype": "q8_0,f16", "split_max_size": "20K"}
@@ -105,26 +110,26 @@ def test_against_llama_gguf_split(checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("call", "cause"),
+    ("call", "named"),
     [
-        (lambda s, f: convert(s, split_max_size="big"), "such as 50G"),
-        (lambda s, f: convert(s, split_max_tensors=-1), "at least 0"),
-        (lambda s, f: convert(s, part="0/2", **LADDER), "K from 1 to N"),
-        (lambda s, f: convert(s, part="1/2"), "Give --split-max-size"),
-        (lambda s, f: split(f[0], split_max_tensors=5, force=True), "replace its input"),
+        (lambda s, f: convert(s, split_max_size="big"), "big"),
+        (lambda s, f: convert(s, split_max_tensors=-1), "--split-max-tensors"),
+        (lambda s, f: convert(s, part="0/2", **LADDER), "0/2"),
+        (lambda s, f: convert(s, part="1/2"), "--split-max-size"),
+        (lambda s, f: split(f[0], split_max_tensors=5, force=True), "a-00001"),
         (
             lambda s, f: quantize(f[0], "a.gguf", force=True, outtype="q8_0", resume=True),
-            "its input",
+            "a-00001",
         ),
-        (lambda s, f: merge(f[0], f[1], force=True), "replace its input"),
-        (lambda s, f: split(f[0], "b", split_max_size="1G"), "fits in one shard"),
-        (lambda s, f: merge(merge(f[0], "one/")), "not split"),
+        (lambda s, f: merge(f[0], f[1], force=True), "a-00002"),
+        (lambda s, f: split(f[0], "b", split_max_size="1G"), "--split-max-size"),
+        (lambda s, f: merge(merge(f[0], "one/")), "one/a.gguf"),
     ],
 )
-def test_refusals_keep_the_input(model, call, cause):
+def test_refusals_keep_the_input(model, call, named):
     shards = convert(model[0], "a.gguf", split_max_tensors=10).written
     before = [path.read_bytes() for path in shards]
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(OptionError, match=named):
         call(model[0], shards)
     assert [path.read_bytes() for path in shards] == before
 
@@ -158,7 +163,7 @@ def test_a_change_is_noticed(checkpoint, monkeypatch, what):
         options["split_max_size"] = "30K"
     else:
         monkeypatch.setattr(outputs, "OUTPUT_VERSION", 99)
-    with pytest.raises(GlmtoolError, match=f"because {what} changed"):
+    with pytest.raises(ChangedError, match=what):
         convert(checkpoint, "out/", **options)
     assert contents("out") == before
     convert(checkpoint, "out/", force=True, **options)
@@ -169,11 +174,11 @@ def test_a_change_is_noticed(checkpoint, monkeypatch, what):
 def test_a_shard_that_was_edited_or_is_not_ours_needs_force(model):
     first = convert(model[0], "out/", **LADDER).written[0]
     edit(first, in_place=True, values={"general.name": "Mine"})
-    with pytest.raises(GlmtoolError, match="changed after it was written"):
+    with pytest.raises(ChangedError, match=first.name):
         convert(model[0], "out/", **LADDER)
     for record in Path("out").glob(".*"):
         record.unlink()
-    with pytest.raises(GlmtoolError, match="already exists"):
+    with pytest.raises(ExistsError):
         convert(model[0], "out/", **LADDER)
 
 
@@ -182,7 +187,7 @@ def test_a_file_that_was_replaced_does_not_pass_for_finished(checkpoint, tmp_pat
     other = synthetic.checkpoint(tmp_path / "other" / checkpoint.name, tensors)
     convert(checkpoint, "m.gguf", resume=True)
     convert(other, "m.gguf", force=True)
-    with pytest.raises(GlmtoolError, match="already exists"):
+    with pytest.raises(ExistsError):
         convert(checkpoint, "m.gguf", resume=True)
 
 
@@ -200,7 +205,7 @@ def test_a_second_run_cannot_spoil_one_in_progress(model, monkeypatch):
     with next(Path("out").glob(".*Q8_0*")).open() as record:
         fcntl.flock(record, fcntl.LOCK_SH)  # as a worker holds it
         for options in ({}, {"split_max_size": "30K", "force": True, "part": "1/2"}):
-            with pytest.raises(GlmtoolError, match="Another process is writing"):
+            with pytest.raises(BusyError):
                 convert(model[0], "out/", **LADDER | options)
     assert contents("out") == before
 

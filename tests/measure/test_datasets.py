@@ -10,7 +10,10 @@ from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.options.measure import CorpusOptions
 from glmtool.release import imatrix
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    InputError,
+    OptionError,
+)
 
 LINES = [line for line in TEXT.replace("\r", "").split("\n") if line][:8]
 PAIRS = list(zip(LINES[::2], LINES[1::2], strict=True))
@@ -96,21 +99,21 @@ def test_prose_that_only_begins_like_json(tokens, opening):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
+    ("content", "named"),
     [
-        ('{"text": "a"}\n{"question": "b"}', r"Line 2 of input.txt.*keys \['question'\].*Alpaca"),
-        ('{"text": "a"}\n{"text": "b', "Line 2 of input.txt is not valid JSON"),
-        ('[{"text": "a"},\n{"text": "b"}', "not valid JSON"),
-        ('[{"text": "a"}, 7]', "Item 2 of input.txt: The row is 7"),
-        ('{"conversations": [{"from": "narrator", "value": "a"}]}', "no role 'narrator'"),
-        ('{"instruction": "a", "output": "b", "history": 3}', "history must be"),
+        ('{"text": "a"}\n{"question": "b"}', "Line 2 of input.txt.*question"),
+        ('{"text": "a"}\n{"text": "b', "Line 2 of input.txt"),
+        ('[{"text": "a"},\n{"text": "b"}', "input.txt"),
+        ('[{"text": "a"}, 7]', "Item 2 of input.txt.*7"),
+        ('{"conversations": [{"from": "narrator", "value": "a"}]}', "narrator"),
+        ('{"instruction": "a", "output": "b", "history": 3}', "history"),
     ],
 )
-def test_json_of_another_shape_is_refused_and_never_read_as_prose(tokens, content, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_json_of_another_shape_is_refused_and_never_read_as_prose(tokens, content, named):
+    with pytest.raises(InputError, match=named):
         tokens(content)
 
 
 def test_a_gguf_does_not_get_the_legacy_formats_name(tiny):
-    with pytest.raises(GlmtoolError, match=r"legacy format.*model\.gguf"):
+    with pytest.raises(OptionError, match=r"model\.gguf"):
         imatrix(tiny.path, "model.dat", text="unread.txt")

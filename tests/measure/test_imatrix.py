@@ -14,7 +14,13 @@ from glmtool.measure import calibration_run as job
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.release import edit, imatrix
-from glmtool.report import BusyError, ExistsError, GlmtoolError, Reporter
+from glmtool.report import (
+    BusyError,
+    ExistsError,
+    InputError,
+    MismatchError,
+    Reporter,
+)
 from tests.convert.test_mtp import add_mtp_shard
 from tests.support import judges, published, real, reference, synthetic
 
@@ -118,13 +124,13 @@ def test_an_interrupted_run_goes_on_to_the_same_bytes(family, monkeypatch, tmp_p
     with pytest.raises(KeyboardInterrupt):
         imatrix(path, "m.gguf", reporter=Impatient(3), **SHORT)
     assert not Path("m.gguf").exists()
-    with pytest.raises(GlmtoolError, match="unfinished run with another"):
+    with pytest.raises(ExistsError, match=r"\.m\.gguf\.resume"):
         imatrix(path, "m.gguf", **SHORT | {"context": 32})
     resumed = imatrix(path, "m.gguf", reporter=(counter := Impatient(None)), **SHORT)
     assert imatrix(path, "m.gguf", reporter=counter, **SHORT) == resumed and counter.done == 1
     assert resumed.path.read_bytes() == imatrix(path, "whole.gguf", **SHORT).path.read_bytes()
     assert not list(tmp_path.glob(".*.resume"))
-    with pytest.raises(GlmtoolError, match="already exists"):
+    with pytest.raises(ExistsError):
         imatrix(path, "m.gguf", **SHORT | {"chunks": 5})
 
 
@@ -194,27 +200,27 @@ def test_merging_adds_sums_and_counts(family):
 
 
 @pytest.mark.parametrize(
-    ("changes", "cause"),
+    ("changes", "named"),
     [
-        ({"hidden_size": 128, "head_dim": 32}, "values for"),
-        ({"num_hidden_layers": 3}, "2 layers, not 3"),
-        ({"num_hidden_layers": 1}, "2 layers, not 1"),
-        ({"vocab_size": 352}, "of the same shape"),  # which draws other weights
+        ({"hidden_size": 128, "head_dim": 32}, "blk.0."),
+        ({"num_hidden_layers": 3}, r"\b2\b.*\b3\b"),
+        ({"num_hidden_layers": 1}, r"\b2\b.*\b1\b"),
+        ({"vocab_size": 352}, "glmtool.imatrix.model"),  # which draws other weights
     ],
 )
 def test_a_matrix_of_another_model_is_refused_before_anything_is_written(
-    tiny, tmp_path, changes, cause
+    tiny, tmp_path, changes, named
 ):
     matrix = imatrix(tiny.path, "m.gguf", **SHORT).path
     other = synthetic.checkpoint(tmp_path / "other", **changes)
     whole = convert(other, "other.gguf").files[0].path
     for verb, source in ((convert, other), (quantize, whole)):
-        with pytest.raises(GlmtoolError, match=f"made for another model.*{cause}"):
+        with pytest.raises(MismatchError, match=f"m.gguf.*{named}"):
             verb(source, "out/", outtype="q4_0", imatrix=matrix)
-    with pytest.raises(GlmtoolError, match="another model"):
+    with pytest.raises(MismatchError):
         imatrix(whole, "out/m.gguf", merge=[matrix])
     assert not Path("out").exists()
-    if "shape" in cause:
+    if "vocab_size" in changes:
         edit(matrix, in_place=True, remove=["glmtool.imatrix.model"])
         assert quantize(whole, outtype="q4_0", imatrix=matrix).written
 
@@ -229,11 +235,11 @@ def test_text_as_people_save_it(tiny, text, encoding, newline):
 
 
 @pytest.mark.parametrize(
-    ("option", "content", "cause"),
+    ("option", "content", "named"),
     [
-        ("text", b"Hello there", "has 2 tokens, and chunks of 512 need at least 1,024"),
-        ("text", "café".encode("latin-1"), "not UTF-8"),
-        ("text", "Hello".encode("utf-16-le"), "UTF-16 with no mark"),
+        ("text", b"Hello there", "512.*1,024"),
+        ("text", "café".encode("latin-1"), "UTF-8"),
+        ("text", "Hello".encode("utf-16-le"), "UTF-16"),
         (
             "messages",
             b'[{"role": "user", "content": "a"}]\n\n{"words": "b"}',
@@ -242,14 +248,14 @@ def test_text_as_people_save_it(tiny, text, encoding, newline):
         (
             "messages",
             b'{"messages": [{"role": "user", "content": "a"}]}\n{"mess',
-            "Line 2 .*not valid",
+            "Line 2 ",
         ),
-        ("messages", b"", "too short"),
+        ("messages", b"", "1,024"),
     ],
 )
-def test_bad_input(tiny, option, content, cause):
+def test_bad_input(tiny, option, content, named):
     Path("input").write_bytes(content)
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(InputError, match=named):
         imatrix(tiny.path, "m.gguf", **{option: "input"})
 
 

@@ -9,7 +9,9 @@ import pytest
 from huggingface_hub import ModelCard
 
 from glmtool.release import release
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    HubError,
+)
 from tests.support import judges
 from tests.support.upload_hub import TOKEN
 
@@ -57,14 +59,14 @@ def test_the_card_and_the_files_say_where_they_are_from(hub, glmtool):
 
 
 def test_an_upload_needs_a_token_first_and_goes_on_after_a_failure(hub, monkeypatch):
-    for token, cause in (("", "needs a token"), ("hf_other", "401")):
+    for token, named in (("", "me/model-GGUF"), ("hf_other", "401")):
         monkeypatch.setenv("HF_TOKEN", token)
-        with pytest.raises(GlmtoolError, match=cause):
+        with pytest.raises(HubError, match=named):
             release("zai/model", "out", upload=True, **OPTIONS)
     assert not Path("out").exists()
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     hub.room = 2
-    with pytest.raises(GlmtoolError, match="goes on from here"):
+    with pytest.raises(HubError):
         release("zai/model", "out", upload=True, **OPTIONS)
     assert len(hub.blobs) == 2 and not hub.targets["me/model-GGUF"].files
     hub.room = 2

@@ -17,7 +17,13 @@ from glmtool.audit.verification.outcome import judged
 from glmtool.convert.write import stream
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, check_folder, release
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    BusyError,
+    InputError,
+    NoRoomError,
+    NotFoundError,
+    OptionError,
+)
 from glmtool.storage.disk.lock import locked_folder
 from tests.support import judges, tiny_vocab
 from tests.support.files import abandoned_name, edit_json, write_json
@@ -120,9 +126,9 @@ def test_a_card_that_was_not_edited_follows_the_ladder(released, folder):
 
 
 def test_one_release_at_a_time_and_never_into_the_source(speaker, tmp_path):
-    with locked_folder(tmp_path / "out"), pytest.raises(GlmtoolError, match="Another process"):
+    with locked_folder(tmp_path / "out"), pytest.raises(BusyError):
         release(speaker.source, "out", **OPTIONS)
-    with pytest.raises(GlmtoolError, match="the checkpoint itself"):
+    with pytest.raises(OptionError, match=speaker.source.name):
         release(speaker.source, speaker.source, force=True)
 
 
@@ -134,25 +140,25 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "error", "named"),
     [
-        ({"calibrate": "absent.txt"}, "absent.txt"),
-        ({"outtype": "q9"}, "no output type"),
-        ({"context": 9999}, "too short"),
-        ({"recipe": "absent.toml"}, "absent.toml"),
-        ({"outtype": "iq1_s", "pure": True, "tensor_types": ["nothing=q8_0"]}, "matches no tensor"),
-        ({"max_kl_for": {"q4_km": 1}}, "measured are Q8_0"),
-        ({"card_template": "broken.jinja"}, "not a Jinja template"),
-        ({"chat_template": "no_tools.jinja"}, "template-"),
-        ({"upload": True}, "--repo"),
+        ({"calibrate": "absent.txt"}, NotFoundError, "absent.txt"),
+        ({"outtype": "q9"}, OptionError, "q9"),
+        ({"context": 9999}, InputError, "9,999"),
+        ({"recipe": "absent.toml"}, NotFoundError, "absent.toml"),
+        ({"outtype": "iq1_s", "pure": True, "tensor_types": ["xyz=q8_0"]}, OptionError, "xyz"),
+        ({"max_kl_for": {"q4_km": 1}}, OptionError, "q4_km.*Q8_0"),
+        ({"card_template": "broken.jinja"}, InputError, "broken.jinja"),
+        ({"chat_template": "no_tools.jinja"}, FaultError, "template-"),
+        ({"upload": True}, OptionError, "--repo"),
     ],
 )
-def test_bad_options_are_refused_before_converting(speaker, options, cause):
+def test_bad_options_are_refused_before_converting(speaker, options, error, named):
     Path("broken.jinja").write_text("{% if %}")
     Path("no_tools.jinja").write_text(
         tiny_vocab.TEMPLATE + "{% if tools %}{{ tools.a.b }}{% endif %}"
     )
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(error, match=named):
         release(speaker.source, "out", **options)
     assert not Path("out").exists()
 
@@ -183,13 +189,13 @@ def test_a_forced_release_that_fails_leaves_no_manifest(released, folder, monkey
 def test_a_full_disk_is_refused_before_converting(speaker, monkeypatch):
     room = 1.5 * speaker.path.stat().st_size  # for any one file, but not for all
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=int(room)))
-    with pytest.raises(GlmtoolError, match="The release needs"):
+    with pytest.raises(NoRoomError):
         release(speaker.source, "out")
     assert not Path("out").exists()
 
 
 def test_a_type_over_its_limit_is_left_out_and_the_others_are_kept(speaker):
-    with pytest.raises(FaultError, match=r"Q5_1.*over the limit of 1e-30"):
+    with pytest.raises(FaultError, match=r"Q5_1.*1e-30"):
         release(speaker.path, "out", max_kl=1e-30, max_kl_for={"q8_0": 1}, **OPTIONS)
     manifest = json.loads(Path("out/manifest.json").read_text())
     assert [[each["name"] for each in manifest[key]] for key in ("models", "left_out")] == [
