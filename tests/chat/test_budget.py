@@ -1,7 +1,7 @@
 import pytest
 
 from glmtool.chat import Thinking
-from glmtool.report import GlmtoolError
+from glmtool.markup.templates.template import TemplateError
 from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER, calls_of
 
 from .test_formats import ask
@@ -91,5 +91,6 @@ def test_the_switch_the_effort_and_other_arguments_reach_the_template(speaking):
         (Thinking(effort="none"), "False, Undefined, Undefined"),
         (Thinking(budget=0), "False, Undefined, Undefined"),
     ]:
-        with pytest.raises(GlmtoolError, match=f"{expected}, 7"):
+        with pytest.raises(TemplateError) as raised:
             ask(chat, thinking=thinking, template_arguments={"other": 7})
+        assert f"{expected}, 7" in raised.value.reason

@@ -4,7 +4,7 @@ import pytest
 
 from glmtool.chat import Chat, Content, Reasoning, Sampling, Thinking, ToolCall
 from glmtool.convert import convert
-from glmtool.report import GlmtoolError
+from glmtool.report import OptionError, UnsupportedError
 from tests.support import real, scripted
 from tests.support.conversations import QUESTION, result
 from tests.support.dialects import ARGUMENTS, CALLING, DIALECTS, NOW, ONE_OF_EACH, WEATHER, calls_of
@@ -90,7 +90,7 @@ def test_llama_cpp_does_not_find_a_token_in_a_users_text(speaking, name, token, 
 def test_the_format_can_be_overridden(speaking):
     chat = speaking("own", OWN.answering, format="Plain")
     assert (chat.format, ask(chat).content) == ("plain", "Hm so</think>Sunny")
-    with pytest.raises(GlmtoolError, match=r"no format 'glm'.*glm-4\.5"):
+    with pytest.raises(OptionError, match=r"'glm'.*glm-4\.5"):
         speaking("own", "x", format="glm")
 
 
@@ -98,7 +98,7 @@ def test_calls_that_cannot_be_parsed_earn_a_warning(speaking, reporter):
     chat = speaking("Llama-3.1", "x¦<|eot_id|>", format="plain", reporter=reporter)
     ask(chat, tools=[WEATHER])
     assert "will come back as text" in reporter.warnings[0]
-    with pytest.raises(GlmtoolError, match="cannot be required"):
+    with pytest.raises(UnsupportedError):
         ask(chat, tools=[WEATHER], tool_choice="required")
 
 

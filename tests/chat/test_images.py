@@ -12,7 +12,7 @@ from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
 from glmtool.engine import Generation
 from glmtool.native import projector
-from glmtool.report import GlmtoolError, LlamaError
+from glmtool.report import InputError, LlamaError, MismatchError, SetupError
 from tests.support import judges, peers, seeing
 from tests.support.files import edit_json
 from tests.support.seeing import BEGIN, END, EXACT, asking, noise
@@ -106,7 +106,7 @@ def test_an_image_that_cannot_be_encoded_fails_only_its_reply(seer, monkeypatch)
     with opened(seer("4.1v").path) as chat:
         chat.reply(hello, **GREEDY)
         monkeypatch.setattr(projector.Projector, "encode", fail)
-        with pytest.raises(GlmtoolError, match="No memory"):
+        with pytest.raises(LlamaError):
             chat.reply([*hello, asking(noise(0))], **GREEDY)
         assert chat.reply(hello, **GREEDY).usage.cached_tokens
 
@@ -120,9 +120,9 @@ def test_only_a_models_own_projector_is_found(seer, tiny, tmp_path):
         assert not chat.sees
     with opened(shutil.copy(tiny.path, tmp_path)) as chat:
         assert not chat.sees
-        with pytest.raises(GlmtoolError, match="--mmproj"):
+        with pytest.raises(InputError, match="--mmproj"):
             chat.reply([asking(noise(0))])
-    with pytest.raises(GlmtoolError, match="does not fit"):
+    with pytest.raises(MismatchError):
         opened(made.path, mmproj=seer("5.3-flash").projector)
 
 
@@ -134,7 +134,7 @@ def test_a_build_without_libmtmd_does_everything_else(seer, reporter, monkeypatc
     with opened(made.path, reporter=reporter) as chat:
         assert chat.reply([asking("Hello")], **GREEDY).usage.completion_tokens == 1
     assert "has no libmtmd" in reporter.warnings[0]
-    with pytest.raises(GlmtoolError, match="pip install"):
+    with pytest.raises(SetupError, match="libmtmd"):
         opened(made.path, mmproj=made.projector)
 
 

@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 
 from glmtool.chat import Sampling, Thinking
+from glmtool.markup.grammar.shapes import UnsupportedSchemaError
 from glmtool.report import GlmtoolError
 from tests.support.dialects import CALLING, DIALECTS, NOW, ONE_OF_EACH, WEATHER, calls_of
 
@@ -86,7 +87,7 @@ def test_an_everyday_schema_is_enforced_as_far_as_it_can_be(speaking, name):
         jsonschema.validate(arguments, enforceable)
         orders.add(tuple(arguments))
     assert orders == {("ids", "code"), ("code", "ids")}
-    with pytest.raises(GlmtoolError, match="not supported"):
+    with pytest.raises(UnsupportedSchemaError):
         ask(chat, tools=[tool | {"strict": True}], tool_choice="plan")
 
 
@@ -142,29 +143,28 @@ def test_white_space_is_bounded(speaking):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "code", "named"),
     [
-        (
-            {"schema": {"type": "array", "uniqueItems": True}},
-            "schema is not supported.*uniqueItems",
-        ),
-        ({"schema": {"$ref": "other.json"}}, "not supported.*other.json"),
-        ({"schema": {"type": "text"}}, "not supported.*text"),
-        ({"schema": []}, "must be a JSON object"),
-        ({"tool_choice": "required"}, "there are no tools"),
-        ({"tools": [NOW], "tool_choice": "later"}, "'later'.*required, now"),
+        ({"schema": {"type": "array", "uniqueItems": True}}, "bad-schema", "uniqueItems"),
+        ({"schema": {"$ref": "other.json"}}, "bad-schema", "other.json"),
+        ({"schema": {"type": "text"}}, "bad-schema", "text"),
+        ({"schema": []}, "bad-option", "[]"),
+        ({"tool_choice": "required"}, "bad-option", "tool_choice"),
+        ({"tools": [NOW], "tool_choice": "later"}, "bad-option", "'later'"),
         (
             {"tools": [{"name": "f", "strict": True, "parameters": {"minProperties": 1}}]},
-            "schema of f is not supported: minProperties",
+            "bad-schema",
+            "minProperties",
         ),
-        ({"template_arguments": {"messages": []}}, "cannot be given"),
-        ({"thinking": Thinking(budget=9, wrap_up="</think>")}, "plain text"),
+        ({"template_arguments": {"messages": []}}, "bad-option", "messages"),
+        ({"thinking": Thinking(budget=9, wrap_up="</think>")}, "bad-option", "wrap-up"),
     ],
 )
-def test_what_cannot_be_honoured_is_an_error(speaking, options, cause):
+def test_what_cannot_be_honoured_is_an_error(speaking, options, code, named):
     chat = speaking("own", DIALECTS["own"].answering)
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(GlmtoolError) as raised:
         ask(chat, **options)
+    assert (raised.value.code, named in str(raised.value)) == (code, True)
     assert ask(chat).content == "Sunny"
 
 

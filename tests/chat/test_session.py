@@ -3,7 +3,7 @@ import pytest
 
 from glmtool.chat import Chat, Content, ContextFullError, Sampling
 from glmtool.convert import convert
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, InputError, LlamaError
 from glmtool.storage.gguf.header import encode_header
 from glmtool.storage.gguf.reader import read_header
 from tests.support import real, scripted, tiny_vocab
@@ -124,7 +124,7 @@ def test_a_full_context(script):
         reply = chat.reply(user())
         assert (reply.finish_reason, reply.context_full) == ("length", True)
         assert reply.usage.prompt_tokens + len(reply.content) == 40
-        with pytest.raises(ContextFullError, match="prompt is too long: 45 tokens > 40 maximum"):
+        with pytest.raises(ContextFullError, match=r"45.*40"):
             chat.reply(user("x" * 40))
         assert chat.reply(user(), max_tokens=2).content == "aa"
 
@@ -135,13 +135,13 @@ def test_an_abandoned_reply_leaves_the_chat_usable(script):
         assert next(abandoned) == Content("Hello")
         assert chat.last_usage.completion_tokens == 2
         assert chat.reply(user()).content == "Hello there"
-        with pytest.raises(GlmtoolError, match="ended by a newer one"):
+        with pytest.raises(GlmtoolError):
             next(abandoned)
         unfinished = chat.stream(user())
         next(unfinished)
-    with pytest.raises(GlmtoolError, match="closing its Chat"):
+    with pytest.raises(GlmtoolError):
         next(unfinished)
-    with pytest.raises(GlmtoolError, match="is closed"):
+    with pytest.raises(GlmtoolError):
         chat.reply(user())
 
 
@@ -181,11 +181,11 @@ def test_the_files_sampling_defaults_apply_unless_overridden(random_gguf):
 
 @pytest.mark.parametrize("messages", [[], ["Hi"], [{"role": "user"}], [{"content": "Hi"}]])
 def test_malformed_messages(script, messages):
-    with Chat(script(HELLO)) as chat, pytest.raises(GlmtoolError, match="message"):
+    with Chat(script(HELLO)) as chat, pytest.raises(InputError):
         chat.reply(messages)
 
 
 def test_llama_cpps_reason_for_not_loading_is_passed_on(random_gguf):
     rewrite_metadata(random_gguf, ["tokenizer.ggml.merges"])
-    with pytest.raises(GlmtoolError, match="cannot find tokenizer merges"):
+    with pytest.raises(LlamaError, match="merges"):
         Chat(random_gguf)

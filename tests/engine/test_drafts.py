@@ -187,20 +187,21 @@ def test_auto_leaves_out_a_layer_that_does_not_fit(drafting, reporter, monkeypat
 def test_what_cannot_draft_is_refused(tiny, drafting, tmp_path):
     renamed = {"tokenizer.ggml.tokens": lambda tokens: [*tokens[:260], "other", *tokens[261:]]}
     other = published.copy(tiny.path, tmp_path / "other.gguf", renamed)
-    for options, cause in [
-        ({"draft_model": other}, "vocabulary differs: token 260 is 'other'"),
-        ({"draft_model": drafting("5.3-flash")[0]}, "recurrent state"),
-        ({"draft_model": tmp_path / "absent.gguf"}, "absent.gguf"),
-        ({"spec_type": "mtp"}, "it has no MTP layers"),
-        ({"spec_type": "draft"}, "Name one with -md"),
-        ({"spec_type": "mtp", "draft_model": other}, "would not use -md"),
-        ({"spec_type": "lookup", "lookup": False}, "contradict"),
-        ({"spec_type": "draft-eagle3"}, "must be one of auto, none"),
-        ({"spec_type": "none,mtp"}, "joins only"),
-        ({"draft_max": 65}, "length of a draft"),
+    for options, code, named in [
+        ({"draft_model": other}, "mismatch", "260 is 'other'"),
+        ({"draft_model": drafting("5.3-flash")[0]}, "unsupported", "model.gguf"),
+        ({"draft_model": tmp_path / "absent.gguf"}, "not-found", "absent.gguf"),
+        ({"spec_type": "mtp"}, "unsupported", "--spec-type"),
+        ({"spec_type": "draft"}, "bad-option", "-md"),
+        ({"spec_type": "mtp", "draft_model": other}, "bad-option", "-md"),
+        ({"spec_type": "lookup", "lookup": False}, "bad-option", "--no-lookup"),
+        ({"spec_type": "draft-eagle3"}, "bad-option", "eagle3"),
+        ({"spec_type": "none,mtp"}, "bad-option", "--spec-type"),
+        ({"draft_max": 65}, "bad-option", "65"),
     ]:
-        with pytest.raises(GlmtoolError, match=cause):
+        with pytest.raises(GlmtoolError, match=named) as raised:
             Chat(tiny.path, **options)
+        assert raised.value.code == code
 
 
 def test_the_command_converts_a_draft_models_checkpoint(tiny, glmtool):

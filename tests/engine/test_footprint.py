@@ -11,7 +11,7 @@ from glmtool.engine import loading
 from glmtool.engine.loading import Loader
 from glmtool.model.model_file import open_whole_model
 from glmtool.options.running import DeviceOptions
-from glmtool.report import GlmtoolError, Reporter
+from glmtool.report import OptionError, Reporter
 from tests.support import portable
 from tests.support.families import CASES
 
@@ -109,5 +109,5 @@ def test_weights_stay_mapped_when_their_copies_would_not_fit(
 
 
 def test_latent_attention_takes_one_cache_type(tmp_path):
-    with pytest.raises(GlmtoolError, match="-ctk and -ctv alike"):
+    with pytest.raises(OptionError, match="-ctv"):
         Chat(portable.converted(tmp_path, "sparse"), hardware=Hardware(cache_type_k="q8_0"))

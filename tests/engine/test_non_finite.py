@@ -77,7 +77,8 @@ def test_the_cells_of_a_cancelled_one_fail_nobody(bench):
 
 def test_the_error_names_a_remedy_that_works(tmp_path):
     path, poisoned = overflowing(tmp_path), [{"role": "user", "content": f"a {POISON} b"}]
-    with Chat(path) as chat, pytest.raises(NonFiniteError, match="-ctk bf16 -ctv bf16"):
+    with Chat(path) as chat, pytest.raises(NonFiniteError) as raised:
         chat.reply(poisoned, max_tokens=2)
+    assert "-ctk bf16 -ctv bf16" in raised.value.remedy
     with Chat(path, hardware=Hardware(cache_type_k="bf16", cache_type_v="bf16")) as chat:
         assert chat.reply(poisoned, max_tokens=2).usage.prompt_tokens

@@ -14,7 +14,6 @@ from glmtool.native.devices import Gpu
 from glmtool.native.diagnosis import Machine
 from glmtool.native.libllama import OutOfMemoryError
 from glmtool.native.model import Model
-from glmtool.report import GlmtoolError
 from tests.support import portable
 from tests.support.footprints import GB, gpus, made_up
 
@@ -126,7 +125,7 @@ def test_a_full_gpu_is_a_warning_or_an_error(path, monkeypatch, reporter):
     Chat(path, reporter=reporter).close()
     assert "No layer fits in the 1.0 MB" in reporter.warnings[0]
     assert "all layers on the CPU" in reporter.notices[0]
-    with pytest.raises(GlmtoolError, match="No layer fits"):
+    with pytest.raises(OutOfMemoryError):
         Chat(path, hardware=Hardware(require_gpu=True))
 
 

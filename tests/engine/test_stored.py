@@ -16,7 +16,7 @@ from glmtool.engine import cache, stored
 from glmtool.engine.drafts import Drafter
 from glmtool.engine.tokens import token_array
 from glmtool.model.model_file import open_whole_model
-from glmtool.storage.disk import cache as shelves
+from glmtool.storage.disk import cache as disk_cache
 from glmtool.storage.disk.cache import DiskCache
 from glmtool.storage.gguf.header import lay_out, stand_in
 from tests.conftest import Recorder
@@ -39,9 +39,9 @@ PINNED = {
 @contextmanager
 def process(benches, folder, capacity=1 << 30, reporter=None, **options):
     """A new engine on the folder, which stores what it holds when it ends."""
-    with closing(DiskCache(folder, capacity, reporter or Recorder())) as shelf:
-        fresh = benches(shelf=shelf, **options)
-        fresh.shelf = shelf
+    with closing(DiskCache(folder, capacity, reporter or Recorder())) as disk:
+        fresh = benches(disk=disk, **options)
+        fresh.disk = disk
         yield fresh
         fresh.engine.cache.save_all()
 
@@ -71,7 +71,7 @@ def test_an_evicted_conversation_comes_back_a_block_at_a_time(bench, tmp_path, m
         sequence = shared.run(TEXT[:700]).sequence
         for start in (700, 1100):
             shared.run(TEXT[start : start + 400])
-        shared.shelf.close()
+        shared.disk.close()
         other, again = shared.start([300] * 9, max_tokens=30), shared.start([*sequence, 1, 2])
         shared.finish()
     assert again.cached_tokens == len(sequence) - 1
@@ -160,21 +160,21 @@ def test_the_least_recently_used_go_first_and_other_files_stay(plain, tmp_path):
 
 def test_files_and_links_with_an_entrys_name_are_left_alone(tmp_path):
     folder, (a, b, c) = tmp_path / "cache", (letter * 32 for letter in "abc")
-    with closing(DiskCache(elsewhere := tmp_path / "elsewhere", 999, Recorder())) as shelf:
-        shelf.write(f"{b}/{a}", [b"theirs"], 0)
+    with closing(DiskCache(elsewhere := tmp_path / "elsewhere", 999, Recorder())) as disk:
+        disk.write(f"{b}/{a}", [b"theirs"], 0)
     (folder / a).mkdir(parents=True)
     (folder / a / a).write_text("Mine")
     (folder / a / b).symlink_to(elsewhere / b / a)
     (folder / b).symlink_to(elsewhere / b)
     names = [f"{a}/{a}", f"{a}/{b}", f"{b}/{a}"]
     before = [((folder / name).read_bytes(), (folder / name).stat()[-2]) for name in names]
-    with closing(DiskCache(folder, 100, Recorder())) as shelf:
-        assert not any(map(shelf.read, names))
-        shelf.touch(dict.fromkeys(names, 10**10))
+    with closing(DiskCache(folder, 100, Recorder())) as disk:
+        assert not any(map(disk.read, names))
+        disk.touch(dict.fromkeys(names, 10**10))
         for name in (*names, f"{b}/{b}", f"{c}/{a}", f"{c}/{b}"):
-            shelf.write(name, [bytes(60)], 2 * 10**18)
+            disk.write(name, [bytes(60)], 2 * 10**18)
     assert [((folder / name).read_bytes(), (folder / name).stat()[-2]) for name in names] == before
-    assert len(shelves.stored_files(folder)) == len(entries(elsewhere)) == 1
+    assert len(disk_cache.stored_files(folder)) == len(entries(elsewhere)) == 1
 
 
 @contextmanager
@@ -207,9 +207,9 @@ def test_the_keys_and_the_format_are_those_of_version_1(tmp_path, monkeypatch):
         memory=SimpleNamespace(save=lambda *_: b"kv"), model=SimpleNamespace(needs_snapshots=False)
     )
     slot = SimpleNamespace(id=0, tokens=token_array([1, 2]), snapshots=[], position=int)
-    with closing(DiskCache(folder := tmp_path / "cache", 999, Recorder())) as shelf:
-        list(stored.StateStore(shelf, identity, context, Drafter()).saving(slot))
-        ReplyStore(shelf, identity, "template", "format").put(b"key", [1])
+    with closing(DiskCache(folder := tmp_path / "cache", 999, Recorder())) as disk:
+        list(stored.StateStore(disk, identity, context, Drafter()).saving(slot))
+        ReplyStore(disk, identity, "template", "format").put(b"key", [1])
     found = {str(each.relative_to(folder)): each.read_bytes().hex() for each in entries(folder)}
     assert found == PINNED
 
@@ -218,7 +218,7 @@ def test_a_full_disk_is_one_warning(plain, tmp_path, reporter, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(shelves, "_checksum", full)
+    monkeypatch.setattr(disk_cache, "_checksum", full)
     assert cached_tokens(plain, tmp_path / "cache", reporter=reporter) == 0
     assert ["No space left" in warning for warning in reporter.warnings] == [True]
     assert not entries(tmp_path / "cache")

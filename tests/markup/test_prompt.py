@@ -19,7 +19,7 @@ from glmtool.markup.messages.reading import Prefill, read_messages
 from glmtool.markup.messages.tools import read_tools
 from glmtool.markup.templates.effort import LEVELS
 from glmtool.markup.templates.template import Template
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, InputError, UnsupportedError
 from tests.support import conversations, real, tiny_vocab
 from tests.support.conversations import QUESTION, result, tool_call
 from tests.support.dialects import CALLING, DIALECTS, NOW, WEATHER
@@ -153,7 +153,7 @@ def test_later_system_messages_stay_in_place_where_a_template_takes_only_one(nam
 
 
 def test_a_format_with_no_calls_cannot_take_tools():
-    with pytest.raises(GlmtoolError, match="cannot take tools"):
+    with pytest.raises(UnsupportedError, match="--format"):
         text("glm-edge", [QUESTION], [WEATHER], format=FORMATS["plain"])
 
 
@@ -299,39 +299,39 @@ def test_nothink_and_the_flag_let_a_token_through():
 
 
 @pytest.mark.parametrize(
-    ("message", "cause"),
+    ("message", "named"),
     [
-        ({"role": "user", "content": [{"type": "image_url"}]}, "'image_url'.*reads only text"),
-        ({"role": "user", "content": [{"type": "text"}]}, "needs a type and a text"),
-        ({"role": "user", "content": 5}, "must be text"),
-        ({"role": "user|>", "content": ""}, "its role"),
-        ({"role": "user", "content": "", "tool_calls": [{}]}, "of the assistant's"),
-        ({"role": "assistant", "tool_calls": [{"function": {}}]}, "with a name"),
-        ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}, "f are not JSON"),
-        ({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "[]"}]}, "JSON object"),
-        ({"role": "assistant", "reasoning_content": [1]}, "reasoning must be text"),
-        ({"role": "user", "content": "", "extra": {1j}}, "holds a set"),
+        ({"role": "user", "content": [{"type": "image_url"}]}, "'image_url'"),
+        ({"role": "user", "content": [{"type": "text"}]}, "'type': 'text'"),
+        ({"role": "user", "content": 5}, "content.*5"),
+        ({"role": "user|>", "content": ""}, r"user\|>"),
+        ({"role": "user", "content": "", "tool_calls": [{}]}, "tool_calls"),
+        ({"role": "assistant", "tool_calls": [{"function": {}}]}, "'function'"),
+        ({"role": "assistant", "tool_calls": [{"name": "lookup", "arguments": "{"}]}, "lookup"),
+        ({"role": "assistant", "tool_calls": [{"name": "lookup", "arguments": "[]"}]}, "lookup"),
+        ({"role": "assistant", "reasoning_content": [7]}, r"\[7\]"),
+        ({"role": "user", "content": "", "extra": {1j}}, "set"),
     ],
 )
-def test_a_bad_message_is_named(message, cause):
-    with pytest.raises(GlmtoolError, match=rf"messages\[1\].*{cause}"):
+def test_a_bad_message_is_named(message, named):
+    with pytest.raises(InputError, match=rf"messages\[1\].*{named}"):
         read_messages([QUESTION, message])
 
 
 @pytest.mark.parametrize(
-    ("tools", "cause"),
+    ("tools", "named"),
     [
-        ({"name": "f"}, "must be a list"),
-        (["f"], "must be an object"),
-        ([{"type": "web_search"}], "only functions"),
-        ([{"name": "two words"}], "needs a name"),
-        ([{"name": "f", "parameters": []}], "JSON Schema"),
-        ([{"name": "f", "input_schema": {}}], "under parameters"),
-        ([NOW, NOW], "Two tools are named now"),
+        ({"name": "f"}, "'name': 'f'"),
+        (["f"], r"tools\[0\].*'f'"),
+        ([{"type": "web_search"}], "web_search"),
+        ([{"name": "two words"}], r"tools\[0\].*name"),
+        ([{"name": "f", "parameters": []}], r"tools\[0\].*parameters"),
+        ([{"name": "f", "input_schema": {}}], "input_schema"),
+        ([NOW, NOW], "now"),
     ],
 )
-def test_a_bad_tool_is_named(tools, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_a_bad_tool_is_named(tools, named):
+    with pytest.raises(InputError, match=named):
         read_tools(tools)
 
 

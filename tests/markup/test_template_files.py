@@ -34,18 +34,19 @@ def test_jinja_is_read_as_it_is(tmp_path, source):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("text", "named"),
     [
-        ('{"eos_token": "</s>"}', "JSON with no chat_template"),
-        ('"{{ messages }}\\n"', "JSON with no chat_template"),
-        ("[]", "JSON with no chat_template"),
-        ('{"chat_template": "{{ messages', "not valid JSON"),
-        ('{"chat_template": 1}', "must be text"),
-        ('{"chat_template": " "}', "is empty"),
-        ('{"chat_template": {"rag": "a", "tool_use": "b"}}', "rag, tool_use, and none is named"),
+        ('{"eos_token": "</s>"}', "chat_template"),
+        ('"{{ messages }}\\n"', "chat_template"),
+        ("[]", "chat_template"),
+        ('{"chat_template": "{{ messages', "JSON"),
+        ('{"chat_template": 1}', "chat_template"),
+        ('{"chat_template": " "}', "given.json"),
+        ('{"chat_template": {"rag": "a", "tool_use": "b"}}', "rag, tool_use"),
     ],
 )
-def test_other_json_is_refused(tmp_path, text, cause):
-    (path := tmp_path / "chat_template.json").write_text(text)
-    with pytest.raises(InputError, match=cause):
+def test_other_json_is_refused(tmp_path, text, named):
+    (path := tmp_path / "given.json").write_text(text)
+    with pytest.raises(InputError, match=named) as raised:
         read_template_file(path)
+    assert str(path) in raised.value.cause

@@ -16,7 +16,7 @@ from glmtool.native.devices import Backend, Gpu
 from glmtool.native.diagnosis import Machine, diagnose, examine
 from glmtool.native.libllama import BINDING
 from glmtool.options.running import DeviceOptions
-from glmtool.report import GlmtoolError
+from glmtool.report import SetupError
 from glmtool.system import nvidia
 from tests.support import portable
 from tests.support.real import ROOT
@@ -120,12 +120,12 @@ def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, instal
     for gpu_layers in (None, 0):
         Chat(path, gpu_layers=gpu_layers, reporter=reporter).close()
     assert [NAME in warning for warning in reporter.warnings] == [True]
-    with pytest.raises(GlmtoolError, match=r"has no CUDA.* install"):
+    with pytest.raises(SetupError, match=f"{NAME}.*{BINDING}"):
         Chat(path, hardware=Hardware(require_gpu=True))
     install("nvidia-smi")
     for verb in (["chat", "-p", "a"], ["serve", "--port", "0"]):
         run = CliRunner().invoke(build_app(), [*verb, str(path), "--require-gpu"])
-        assert (run.exit_code, "finds no GPU" in run.stderr) == (2, True)
+        assert (run.exit_code, "--require-gpu" in run.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

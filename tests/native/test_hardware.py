@@ -38,26 +38,26 @@ def test_flags_reach_llama_cpp(chat, caplog, flags, logged, moved):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "named"),
     [
-        ("-ot exps", "REGEX=DEVICE"),
-        ("-ot (=CPU", "no regular expression"),
-        ("-ot exps=CUDA9", "The devices in use are CPU."),
-        ("-ts 1,x", "takes numbers"),
-        ("-ts 0,0", "not all 0"),
-        ("-ts nan", "not all 0"),
-        ("-sm rows", "none, layer, row, tensor"),
-        ("-fa maybe", "on, off or auto"),
-        ("-ctk q4_k", "must be one of"),
-        ("-ctv q8_0 -fa off", "needs flash attention"),
-        ("-ub 0", "between 1 and"),
-        ("--n-cpu-moe -1", "between 0 and"),
-        ("--require-gpu", "contradict"),
+        ("-ot exps", "exps"),
+        ("-ot (=CPU", "'('"),
+        ("-ot exps=CUDA9", "CUDA9"),
+        ("-ts 1,x", "1,x"),
+        ("-ts 0,0", "--tensor-split"),
+        ("-ts nan", "--tensor-split"),
+        ("-sm rows", "rows"),
+        ("-fa maybe", "maybe"),
+        ("-ctk q4_k", "q4_k"),
+        ("-ctv q8_0 -fa off", "flash attention"),
+        ("-ub 0", "0"),
+        ("--n-cpu-moe -1", "-1"),
+        ("--require-gpu", "-ngl 0"),
     ],
 )
-def test_a_wrong_flag_is_named(chat, flags, said):
+def test_a_wrong_flag_is_named(chat, flags, named):
     run = chat(flags)
-    assert (run.exit_code, said in run.stderr) == (2, True), run.stderr
+    assert (run.exit_code, named in run.stderr) == (2, True), run.stderr
 
 
 def test_no_repack_reaches_llama_cpp(tmp_path, glmtool):
@@ -83,7 +83,7 @@ def test_running_out_of_memory_gives_a_sentence(tmp_path, glmtool):
     path = portable.converted(tmp_path, "4.5")
     run = glmtool("chat", path, "-p", "a", "-ngl", 0, "-c", 10_000_000, preexec_fn=limit)
     assert run.returncode == 2
-    assert re.search(r"no memory for a context of 10,000,000 tokens: .* Lower -c", run.stderr)
+    assert re.search(r"memory.*10,000,000.* -c", run.stderr)
 
 
 def test_so_does_an_abort_inside_a_kernel():

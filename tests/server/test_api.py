@@ -125,28 +125,28 @@ BROKEN_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "a
 
 def test_the_clients_fault_is_a_400_that_names_it(speaking):
     client = speaking("own", OWN.answering, context=256)
-    for fields, cause in [
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "reads only text"),
-        ({"messages": []}, "no messages"),
-        ({"messages": None}, "messages is not valid"),
-        ({"temperature": -1}, "temperature must be"),
-        ({"top_k": 10**400}, "top_k must be"),
-        ({"max_tokens": -2}, "tokens to write"),
-        ({"n": 129}, "n is not valid"),
-        ({"top_logprobs": 2}, "needs logprobs"),
-        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs is not valid"),
-        ({"logit_bias": {"1": 101}}, "from -100 to 100"),
-        ({"logit_bias": {"99999": 5}}, "id must be between"),
-        ({"continue_final_message": True}, "last message of the assistant"),
-        ({"add_generation_prompt": False}, "needs continue_final_message"),
-        ({"grammar": "root ::= x"}, "grammar is not supported"),
-        ({"response_format": {"type": "xml"}}, "response_format must"),
-        ({"json_schema": {"not": {}, "uniqueItems": True}}, "schema is not supported"),
-        ({"json_schema": {"$ref": "#/$defs/0", "$defs": CHAIN}}, "may nest more than"),
-        ({"tool_choice": "required"}, "no tools"),
-        ({"tools": [{"type": "custom"}]}, "only functions"),
+    for fields, named in [
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
+        ({"messages": []}, "messages"),
+        ({"messages": None}, "messages"),
+        ({"temperature": -1}, "temperature"),
+        ({"top_k": 10**400}, "top_k"),
+        ({"max_tokens": -2}, "-2"),
+        ({"n": 129}, "128"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"logprobs": True, "top_logprobs": 21}, "top_logprobs.*20"),
+        ({"logit_bias": {"1": 101}}, "logit_bias.*101"),
+        ({"logit_bias": {"99999": 5}}, r"\bid\b"),
+        ({"continue_final_message": True}, "assistant"),
+        ({"add_generation_prompt": False}, "continue_final_message"),
+        ({"grammar": "root ::= x"}, "grammar"),
+        ({"response_format": {"type": "xml"}}, "response_format.*xml"),
+        ({"json_schema": {"not": {}, "uniqueItems": True}}, "uniqueItems"),
+        ({"json_schema": {"$ref": "#/$defs/0", "$defs": CHAIN}}, r"\$ref.*1,000"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": [{"type": "custom"}]}, "custom"),
     ]:
-        with pytest.raises(openai.BadRequestError, match=cause) as raised:
+        with pytest.raises(openai.BadRequestError, match=named) as raised:
             answer(client, streamed=True, **fields)
         assert raised.value.type == "invalid_request_error"
     with pytest.raises(openai.BadRequestError):

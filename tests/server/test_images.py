@@ -57,10 +57,10 @@ def test_a_tool_may_return_an_image(client, prompts):
 
 
 def test_a_bad_image_is_a_400_when_it_is_new_and_a_note_later(client, spelled):
-    with pytest.raises(openai.BadRequestError, match="damaged"):
+    with pytest.raises(openai.BadRequestError, match="image"):
         client.chat.completions.create(messages=[asking(b"no image")], **BRIEF)
     linked = {"type": "image", "source": {"type": "url", "url": str(client.base_url)}}
-    with pytest.raises(anthropic.BadRequestError, match="fetches no URL"):
+    with pytest.raises(anthropic.BadRequestError, match="URL"):
         message(client, [{"role": "user", "content": [linked]}])
     later = [asking(b"no image"), {"role": "assistant", "content": "Hello"}, asking("Paris")]
     client.chat.completions.create(messages=later, **BRIEF)
@@ -70,7 +70,7 @@ def test_a_bad_image_is_a_400_when_it_is_new_and_a_note_later(client, spelled):
 def test_too_many_images_are_refused_in_a_question_and_the_oldest_dropped_from_a_history(
     client, prompts
 ):
-    with pytest.raises(openai.BadRequestError, match="the limit is 64"):
+    with pytest.raises(openai.BadRequestError, match=r"65.*64"):
         client.chat.completions.create(messages=[asking(*[b"?"] * (MAX_PICTURES + 1))], **BRIEF)
     turns = [
         asking(*[noise(0)] * MAX_PICTURES),

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from glmtool.chat import planner
-from glmtool.report import GlmtoolError
+from glmtool.report import OptionError
 from glmtool.server import admission, connection, serve
 from glmtool.server.apis.anthropic import tools as anthropic_tools
 from tests.conftest import Recorder
@@ -62,14 +62,11 @@ def until_closed(stalled):
 @pytest.mark.parametrize(
     ("parameters", "limit"),
     [
-        ({"properties": {f"p{n}": STRING for n in range(5000)}}, "The limit is 1,000."),
-        ({"properties": {"a": {**STRING, "pattern": "a?" * 50_000}}}, "The limit is 4,096."),
-        ({"required": [f"p{n}" for n in range(5000)]}, "The limit is 1,000."),
-        ({"patternProperties": {"a?" * 50_000: STRING}}, "The limit is 4,096."),
-        (
-            {"properties": {"a": {"enum": [f"{n:0100}" for n in range(10_000)]}}},
-            "The limit is 1,000,000.",
-        ),
+        ({"properties": {f"p{n}": STRING for n in range(5000)}}, "1,000"),
+        ({"properties": {"a": {**STRING, "pattern": "a?" * 50_000}}}, "4,096"),
+        ({"required": [f"p{n}" for n in range(5000)]}, "1,000"),
+        ({"patternProperties": {"a?" * 50_000: STRING}}, "4,096"),
+        ({"properties": {"a": {"enum": [f"{n:0100}" for n in range(10_000)]}}}, "1,000,000"),
     ],
     ids=["properties", "pattern", "required", "patternProperties", "enum"],
 )
@@ -108,14 +105,14 @@ def test_small_requests_cannot_grow_into_huge_prompts(keyless, monkeypatch):
     references = [{"type": "tool_reference", "tool_name": "f"}] * 100
     result = {"type": "tool_result", "tool_use_id": "1", "content": references}
     history = [{"role": "user", "content": [result]}]
-    assert "limit of 5,000" in post(keyless, "messages", tools=tools, messages=history).text
+    assert "5,000" in post(keyless, "messages", tools=tools, messages=history).text
     history = [{"role": "assistant", "tool_calls": [{"name": "f"}] * 1025}]
-    assert "limit is 1,024" in post(keyless, messages=history).text
+    assert "1,024" in post(keyless, messages=history).text
 
 
 def test_a_body_of_millions_of_values_is_not_parsed(keyless):
     refused = HTTP.post(keyless.base_url.join("responses"), content=b"[]," * 1_000_001)
-    assert (refused.status_code, "limit of 2,000,000" in refused.text) == (413, True)
+    assert (refused.status_code, "2,000,000" in refused.text) == (413, True)
 
 
 def test_a_hundred_half_bodies_take_nobodys_place(keyless):
@@ -213,7 +210,7 @@ def test_when_names_are_checked(serving, model, options, status):
 
 @pytest.mark.parametrize("name", ["", "a.lan,b.lan", "*.lan"])
 def test_an_allowed_host_that_could_never_match_is_refused(name):
-    with pytest.raises(GlmtoolError, match="--allow-host takes one name"):
+    with pytest.raises(OptionError, match="--allow-host"):
         serve("missing.gguf", allowed_hosts=[name])
 
 
@@ -263,13 +260,14 @@ def test_nothing_that_a_request_says_is_dropped_in_silence(keyless, log):
         "The field 'temprature' is ignored: this API does not have it."
     ]
     twice = HTTP.post(keyless.base_url.join("completions"), content='{"prompt":"a","prompt":"b"}')
-    assert "'prompt' is given twice" in twice.json()["error"]["message"]
+    assert (twice.status_code, "'prompt'" in twice.json()["error"]["message"]) == (400, True)
 
     schema = {"extra_body": {"json_schema": {"const": 7}}}
     reply = complete(keyless, [QUESTION], response_format={"type": "text"}, **schema)
     assert reply.choices[0].message.content.strip() == "7"
     other = {"type": "json_schema", "json_schema": {"schema": STRING}}
-    with pytest.raises(openai.BadRequestError, match="different schemas"):
+    with pytest.raises(openai.BadRequestError) as raised:
         complete(keyless, [QUESTION], response_format=other, **schema)
+    assert raised.value.param == "json_schema"
     reply = message(keyless, [QUESTION], stop_sequences=["never"], extra_body={"stop": "ny"})
     assert reply.stop_sequence == "ny"

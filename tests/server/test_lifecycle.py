@@ -1,5 +1,6 @@
 """Clients that wait, leave or misbehave, and a server that is told to stop."""
 
+import errno
 import json
 import random
 import signal
@@ -111,18 +112,16 @@ def test_a_step_that_fails_ends_its_requests_and_not_the_server(speaking, monkey
     client = speaking(*ENDLESS)
     with monkeypatch.context() as patch:
         patch.setattr(Context, "_process", lambda _: -3)
-        with pytest.raises(openai.APIError, match=r"llama\.cpp failed") as raised:
+        with pytest.raises(openai.APIError, match=r"llama\.cpp") as raised:
             complete(client, [QUESTION], streamed)
     assert raised.value.type == "server_error"
     assert complete(client, [QUESTION], max_tokens=2).usage.completion_tokens == 2
 
 
 def test_a_port_in_use_is_refused_before_the_model_loads():
-    with (
-        socket.create_server(("127.0.0.1", 0)) as taken,
-        pytest.raises(GlmtoolError, match="in use"),
-    ):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(GlmtoolError) as raised:
         serve("missing.gguf", port=taken.getsockname()[1])
+    assert raised.value.__cause__.errno == errno.EADDRINUSE
 
 
 # In an F16 cache, the batch's shape can tip a near tie between two tokens.

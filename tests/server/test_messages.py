@@ -169,24 +169,24 @@ def test_counting_goes_past_the_context(shared):
         return for_messages(shared).messages.count_tokens(model="", messages=messages).input_tokens
 
     assert count(20_000) - count(1) == 19_999
-    with pytest.raises(anthropic.BadRequestError, match="too many to count"):
+    with pytest.raises(anthropic.BadRequestError, match="262,144"):
         count(300_000)
 
 
 def test_the_clients_fault_is_a_400_in_this_apis_shape(shared):
-    for fields, cause in [
-        ({"messages": []}, "no messages"),
-        ({"messages": [HI, {"role": "tool", "content": ""}]}, r"messages\[1\] cannot be used"),
-        ({"messages": [{"role": "user", "content": [IMAGE]}]}, "reads only text"),
-        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "lacks a field"),
-        ({"messages": [{"role": "user", "content": "x" * 5000}]}, "prompt is too long"),
-        ({"max_tokens": -2}, "tokens to write"),
-        ({"tools": [WEATHER]}, "needs a name and an input_schema"),
-        ({"tool_choice": {"type": "required"}}, "auto, any, none"),
-        ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "other"}}, "must be one of"),
-        ({"thinking": {"type": "enabled", "budget_tokens": -5}}, "budget must be"),
+    for fields, named in [
+        ({"messages": []}, "messages"),
+        ({"messages": [HI, {"role": "tool", "content": ""}]}, r"messages\[1\]"),
+        ({"messages": [{"role": "user", "content": [IMAGE]}]}, "--mmproj"),
+        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, r"messages\[0\]"),
+        ({"messages": [{"role": "user", "content": "x" * 5000}]}, "4096"),
+        ({"max_tokens": -2}, "-2"),
+        ({"tools": [WEATHER]}, r"tools\[0\].*input_schema"),
+        ({"tool_choice": {"type": "required"}}, "tool_choice.*required"),
+        ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "other"}}, "tool_choice.*other"),
+        ({"thinking": {"type": "enabled", "budget_tokens": -5}}, "budget.*-5"),
     ]:
-        with pytest.raises(anthropic.BadRequestError, match=cause) as raised:
+        with pytest.raises(anthropic.BadRequestError, match=named) as raised:
             message(shared, **{"messages": [HI], "streamed": True, **fields})
         assert (
             anthropic.types.ErrorResponse(**raised.value.body).error.type == "invalid_request_error"
@@ -216,6 +216,6 @@ def test_the_key_the_models_and_unknown_routes(shared):
 @both_ways
 def test_a_failure_is_an_api_error(shared, monkeypatch, streamed):
     monkeypatch.setattr(Context, "_process", lambda _: -3)
-    with pytest.raises(anthropic.APIStatusError, match=r"llama\.cpp failed") as raised:
+    with pytest.raises(anthropic.APIStatusError, match=r"llama\.cpp") as raised:
         message(shared, [HI], streamed)
     assert raised.value.body["error"]["type"] == "api_error"

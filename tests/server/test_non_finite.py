@@ -27,6 +27,6 @@ def test_a_prompt_that_overflows_the_cache_fails_alone(serving, tmp_path, flash_
     before = list(map(ask, PROMPTS))
     with ThreadPoolExecutor(4) as pool:
         failure, *during = pool.map(ask, [f"{POISON} {'and ' * 200}", *PROMPTS])
-    assert "logits are NaN or infinite" in failure.message
+    assert isinstance(failure, openai.InternalServerError) and "NaN" in failure.message
     assert before == during == list(map(ask, PROMPTS))
     assert len(set(map(str, before))) > 1

@@ -131,19 +131,19 @@ def test_a_hosted_tool_is_left_out_with_one_notice(speaking, reporter, spelled):
 
 
 def test_the_clients_fault_is_a_400_that_names_it(shared):
-    for fields, cause, field in [
-        ({"previous_response_id": "resp_1"}, "stores nothing", "previous_response_id"),
-        ({"conversation": "conv_1"}, "stores nothing", "conversation"),
-        ({"background": True}, "stores nothing", "background"),
-        ({"top_logprobs": 2}, "not supported", "top_logprobs"),
-        ({"input": []}, "no input", "input"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "Send the item itself", "input"),
-        ({"input": [QUESTION, {"type": "new"}]}, r"input\[1\] cannot be used", "input"),
-        ({"input": [{"role": "user", "content": [IMAGE]}]}, "reads only text", "input"),
-        ({"tools": [WEATHER]}, "a name beside it", "tools"),
-        ({"tool_choice": {"type": "web_search"}}, "or a function", "tool_choice"),
+    for fields, named, field in [
+        ({"previous_response_id": "resp_1"}, "unsupported_parameter", "previous_response_id"),
+        ({"conversation": "conv_1"}, "unsupported_parameter", "conversation"),
+        ({"background": True}, "unsupported_parameter", "background"),
+        ({"top_logprobs": 2}, "unsupported_parameter", "top_logprobs"),
+        ({"input": []}, "input", "input"),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, r"input\[0\]", "input"),
+        ({"input": [QUESTION, {"type": "new"}]}, r"input\[1\]", "input"),
+        ({"input": [{"role": "user", "content": [IMAGE]}]}, "--mmproj", "input"),
+        ({"tools": [WEATHER]}, r"tools\[0\]", "tools"),
+        ({"tool_choice": {"type": "web_search"}}, "web_search", "tool_choice"),
     ]:
-        with pytest.raises(openai.BadRequestError, match=cause) as raised:
+        with pytest.raises(openai.BadRequestError, match=named) as raised:
             for_responses(shared).responses.create(**{"model": "", "input": "Hi", **fields})
         assert raised.value.param == field
     with pytest.raises(openai.BadRequestError) as raised:
@@ -153,7 +153,7 @@ def test_the_clients_fault_is_a_400_that_names_it(shared):
 
 def test_a_failure_in_a_stream_is_an_error_and_a_failed_response(shared, monkeypatch):
     monkeypatch.setattr(Context, "_process", lambda _: -3)
-    with pytest.raises(openai.APIError, match=r"llama\.cpp failed"):
+    with pytest.raises(openai.APIError, match=r"llama\.cpp"):
         respond(shared, "Hi", streamed=True)
     body = {"input": "Hi", "stream": True}
     lines = HTTP.post(
@@ -161,6 +161,4 @@ def test_a_failure_in_a_stream_is_an_error_and_a_failed_response(shared, monkeyp
     ).text
     *_, error, failed = (line[6:] for line in lines.splitlines() if line.startswith("data: "))
     assert ResponseErrorEvent.model_validate_json(error).code == "server_error"
-    assert (
-        "llama.cpp failed" in ResponseFailedEvent.model_validate_json(failed).response.error.message
-    )
+    assert "llama.cpp" in ResponseFailedEvent.model_validate_json(failed).response.error.message

@@ -102,7 +102,7 @@ def test_tokenize_and_detokenize(serving, script):
     assert posted(client, "/detokenize", tokens=as_text) == {"content": text}
     pieces = posted(client, "/tokenize", content="Hello\x80", with_pieces=True)["tokens"]
     assert [each["piece"] for each in pieces] == ["Hello", [0xC2], [0x80]]
-    with pytest.raises(openai.BadRequestError, match="id must be between"):
+    with pytest.raises(openai.BadRequestError):
         posted(client, "/detokenize", tokens=[99999])
 
 

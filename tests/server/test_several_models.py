@@ -19,7 +19,7 @@ from glmtool.engine.capacity import Capacity
 from glmtool.library.listing import find_model, library
 from glmtool.library.removing import remove_model
 from glmtool.release import edit
-from glmtool.report import ChangedError, GlmtoolError, OptionError
+from glmtool.report import ChangedError, NotFoundError, OptionError
 from glmtool.server import pool, serve
 from tests.support.clients import HTTP, command, message, respond
 from tests.support.conversations import QUESTION
@@ -62,10 +62,11 @@ def test_a_request_chooses_by_alias_or_stem_in_every_api(serving, models):
     assert respond(client, "Hi", model="blue").model == "third"
     assert client.models.retrieve("green").max_model_len == 512
     for refused in (lambda: says(client, "pink"), lambda: client.models.retrieve("pink")):
-        with pytest.raises(openai.NotFoundError, match="This server has first, green"):
+        with pytest.raises(openai.NotFoundError, match="first, green"):
             refused()
-    with pytest.raises(openai.BadRequestError, match="must name a model"):
+    with pytest.raises(openai.BadRequestError) as raised:
         says(client, None)
+    assert raised.value.param == "model"
 
 
 def test_500_requests_from_8_clients_with_room_for_two(serving, models, reporter, monkeypatch):
@@ -121,8 +122,9 @@ def test_a_model_that_fails_to_load_fails_only_its_own_requests(serving, models,
     (cut := tmp_path / "cut.gguf").write_bytes(models[1].read_bytes()[:-100])
     client = serving([models[0], cut], models_max=1, context=512)
     assert says(client, "red") == "red"
-    with pytest.raises(openai.InternalServerError, match=r"cut could not be loaded.*cut\.gguf"):
+    with pytest.raises(openai.InternalServerError, match=r"cut\.gguf") as raised:
         says(client, "cut")
+    assert raised.value.code == "model_failed"
     assert loaded(client) == {"red"}
     shutil.copy(models[1], cut)
     assert says(client, "cut") == "green"
@@ -130,7 +132,7 @@ def test_a_model_that_fails_to_load_fails_only_its_own_requests(serving, models,
 
 def test_the_library_is_served_and_may_grow(serving, models, monkeypatch, tmp_path):
     with as_the_hub(monkeypatch, tmp_path / "home"):
-        with pytest.raises(GlmtoolError, match="library is empty"):
+        with pytest.raises(NotFoundError):
             serve([], port=0)
         cached_conversion(models[0].with_suffix(""))
         client = serving([], context=512)
@@ -139,21 +141,21 @@ def test_the_library_is_served_and_may_grow(serving, models, monkeypatch, tmp_pa
         assert [says(client, name) for name in ("green", "red:f16")] == ["green", "red"]
         cached_conversion(models[2].with_suffix(""))
         remove_model(find_model("green", library()))
-        with pytest.raises(openai.NotFoundError, match="has blue:F16, red:F16"):
+        with pytest.raises(openai.NotFoundError, match="blue:F16, red:F16"):
             says(client, "green")
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "named"),
     [
-        ({"lora": ["a.gguf"]}, "--lora is for one model"),
-        ({"alias": ["x=pink"]}, "none of the models"),
-        ({"alias": ["green"]}, "Two models are called"),
-        ({"keep_alive": "soon"}, "takes a time"),
+        ({"lora": ["a.gguf"]}, "--lora"),
+        ({"alias": ["x=pink"]}, "x=pink"),
+        ({"alias": ["green"]}, "'green'"),
+        ({"keep_alive": "soon"}, "soon"),
     ],
 )
-def test_options_that_cannot_hold_are_refused(models, options, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_options_that_cannot_hold_are_refused(models, options, named):
+    with pytest.raises(OptionError, match=named):
         serve(models, port=0, **options)
 
 
@@ -193,7 +195,7 @@ def test_a_file_that_is_overwritten_fails_its_replies_and_is_loaded_again(models
         endless = ask(client, "mine", [{"role": "user", "content": "Go!"}], stream=True)
         next(endless), next(endless)
         with Path(mine).open("wb") as file:  # as cp does
-            with pytest.raises(openai.APIError, match="was written to"):
+            with pytest.raises(openai.APIError, match=r"mine\.gguf"):
                 list(endless)
             with pytest.raises(openai.InternalServerError):
                 says(client, "mine")

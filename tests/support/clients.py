@@ -27,19 +27,19 @@ uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | _SHORT_NAPS)
 @contextmanager
 def served(path, reporter, **options):
     """OpenAI's client for a new server."""
-    news, stop = queue.SimpleQueue(), threading.Event()
+    outcome, stop = queue.SimpleQueue(), threading.Event()
 
     def run():
         try:
             given = {"threads": 1, **options}
-            serve(path, port=0, on_ready=news.put, stop=stop, reporter=reporter, **given)
+            serve(path, port=0, on_ready=outcome.put, stop=stop, reporter=reporter, **given)
         except Exception as error:
-            news.put(error)
+            outcome.put(error)
 
     thread = threading.Thread(target=run)
     thread.start()
     try:
-        if isinstance(url := news.get(timeout=60), Exception):
+        if isinstance(url := outcome.get(timeout=60), Exception):
             raise url
         yield openai.OpenAI(base_url=f"{url}/v1", api_key=options.get("api_key", "-"), **_OPTIONS)
     finally:

@@ -51,14 +51,14 @@ class Benches(ExitStack):
         self._path, self._exact = path, exact
         self._model = self.enter_context(closing(Model(path, mtp=mtp)))
 
-    def __call__(self, slots=1, parallel=1, size=2048, shelf=None, **drafts):
+    def __call__(self, slots=1, parallel=1, size=2048, disk=None, **drafts):
         """`drafts` are the fields of a DraftPlan."""
         plan = DraftPlan(**drafts)
-        shape = {"slots": slots, "rollback": plan.rollback, "is_storable": bool(shelf)}
+        shape = {"slots": slots, "rollback": plan.rollback, "is_storable": bool(disk)}
         context = Context(self._model, size, 1, exact=self._exact, **shape)
         self.callback(context.close)
         drafter, store = load_drafter(plan, context, (), self), None
-        if shelf:
+        if disk:
             identity = state_identity(open_whole_model(self._path), context)
-            store = StateStore(shelf, identity, context, drafter)
+            store = StateStore(disk, identity, context, drafter)
         return Bench(context, parallel, drafter=drafter, longest_draft=plan.limit, store=store)
