@@ -2,7 +2,7 @@ import pytest
 
 from glmtool.chat import Thinking
 from glmtool.markup.templates.template import TemplateError
-from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER, calls_of
+from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER, by_syntax, calls_of
 
 from .test_formats import ask
 
@@ -20,7 +20,7 @@ CLOSED = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if DIALECTS[name].thought])
+@pytest.mark.parametrize("name", by_syntax(n for n in ONE_OF_EACH if DIALECTS[n].thought))
 def test_an_endless_thought_is_closed_in_the_formats_own_way(speaking, name):
     dialect = DIALECTS[name]
     opening = dialect.thought.partition("Hm")[0]

@@ -7,7 +7,16 @@ from glmtool.convert import convert
 from glmtool.report import OptionError, UnsupportedError
 from tests.support import real, scripted
 from tests.support.conversations import QUESTION, result
-from tests.support.dialects import ARGUMENTS, CALLING, DIALECTS, NOW, ONE_OF_EACH, WEATHER, calls_of
+from tests.support.dialects import (
+    ARGUMENTS,
+    CALLING,
+    DIALECTS,
+    NOW,
+    ONE_OF_EACH,
+    WEATHER,
+    by_syntax,
+    calls_of,
+)
 from tests.support.files import write_json
 from tests.support.parsing import fold
 
@@ -38,7 +47,7 @@ def test_a_thought_and_an_answer(speaking, reporter, name):
     assert reply.usage.reasoning_tokens in ((2, 3, 4) if thought else (0,))
 
 
-@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if name in CALLING])
+@pytest.mark.parametrize("name", by_syntax((n for n in ONE_OF_EACH if n in CALLING), "GLM-4.5"))
 def test_a_call_free_and_bound(speaking, name):
     chat, history = speaking(name, DIALECTS[name].calling), [QUESTION]
     strict = {"name": "weather", "strict": True, **WEATHER["function"]}
@@ -102,17 +111,13 @@ def test_calls_that_cannot_be_parsed_earn_a_warning(speaking, reporter):
         ask(chat, tools=[WEATHER], tool_choice="required")
 
 
-@pytest.mark.parametrize(
-    ("stop", "content"),
-    [("so", "Sunny"), ("nn", "Su"), (["nny", "un"], "S"), ("ny!", "Sunny"), ("Sun", "")],
-)
-def test_stop_strings_apply_to_the_answer_only(speaking, stop, content):
-    reply = ask(speaking("own", OWN.answering), stop=stop)
-    assert (reply.reasoning_content, reply.content, reply.finish_reason) == (
-        "Hm so",
-        content,
-        "stop",
-    )
+def test_stop_strings_apply_to_the_answer_only(speaking):
+    chat = speaking("own", OWN.answering)
+    cases = [("so", "Sunny"), ("nn", "Su"), (["nny", "un"], "S"), ("ny!", "Sunny"), ("Sun", "")]
+    for stop, content in cases:
+        reply = ask(chat, stop=stop)
+        assert (reply.reasoning_content, reply.content) == ("Hm so", content), stop
+        assert reply.finish_reason == "stop"
 
 
 def test_stop_strings_leave_a_call_alone(speaking):

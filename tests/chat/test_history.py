@@ -6,6 +6,7 @@ from copy import deepcopy
 import pytest
 
 from glmtool.chat import Thinking, memory
+from tests.support.cases import sampled
 from tests.support.conversations import QUESTION, result
 from tests.support.dialects import DIALECTS, NOW, ONE_OF_EACH, WEATHER
 
@@ -69,7 +70,7 @@ def test_a_turn_with_text_keeps_its_separator(speaking):
     assert reuses(ask(chat, [QUESTION, first.message, result("1", "")], tools=[WEATHER]), first)
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("name", sampled(ONE_OF_EACH, {"own", "GLM-4.5", "gpt-oss"}.__contains__))
 @pytest.mark.parametrize("preserve", [False, True])
 def test_old_thoughts_follow_the_template_unless_they_are_preserved(speaking, name, preserve):
     chat, thinking = (

@@ -14,6 +14,7 @@ from glmtool.engine import Generation
 from glmtool.native import projector
 from glmtool.report import InputError, LlamaError, MismatchError, SetupError
 from tests.support import judges, peers, seeing
+from tests.support.cases import covering
 from tests.support.files import edit_json
 from tests.support.seeing import BEGIN, END, EXACT, asking, noise
 
@@ -62,8 +63,7 @@ def test_logits_after_images_match_transformers(seer, sampled, case):
     assert judges.error(logits, other) > 10 * error
 
 
-@pytest.mark.parametrize("case", ["4.5v", "5.3-flash"])
-@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize(("case", "on_disk"), covering(["5.3-flash", "4.5v"], [False, True]))
 def test_the_cache_knows_an_image_by_its_content(seer, sampled, encodings, tmp_path, case, on_disk):
     def history(seed):
         return [asking("Hello " * 20, noise(seed), " there" * 20)]

@@ -16,17 +16,18 @@ from glmtool.report import Reporter
 from glmtool.storage.gguf.reader import read_header
 from glmtool.vocab import Vocab
 from tests.support import conversations, real, synthetic
+from tests.support.cases import only_first
 from tests.support.dialects import DIALECTS, NOW, WEATHER
 from tests.support.files import write_json
 
 TEMPLATES = {
-    "GLM-4-9B-0414": ["GLM-4-9B-0414", "glm-4-9b-chat", "codegeex4"],
-    "GLM-4.5": ["GLM-4.5", "GLM-4.6", "GLM-4.7"],
     "GLM-5": [name for name in DIALECTS if name.startswith(("GLM-5", "GLM-4.7-Flash"))],
+    "GLM-4.5": ["GLM-4.5", "GLM-4.6", "GLM-4.7"],
+    "GLM-4-9B-0414": ["GLM-4-9B-0414", "glm-4-9b-chat", "codegeex4"],
 }
 
 
-@pytest.mark.parametrize("tokenizer", TEMPLATES)
+@pytest.mark.parametrize("tokenizer", only_first(1, TEMPLATES))
 def test_the_ids_are_transformers(tmp_path, tokenizer):
     real.copy(tmp_path, f"{tokenizer}/tokenizer.json")
     judge = PreTrainedTokenizerFast(tokenizer_file=str(tmp_path / "tokenizer.json"))

@@ -9,7 +9,8 @@ import pytest
 from glmtool.chat import Sampling, Thinking
 from glmtool.markup.grammar.shapes import UnsupportedSchemaError
 from glmtool.report import GlmtoolError
-from tests.support.dialects import CALLING, DIALECTS, NOW, ONE_OF_EACH, WEATHER, calls_of
+from tests.support.cases import only_first
+from tests.support.dialects import CALLING, DIALECTS, NOW, ONE_OF_EACH, WEATHER, by_syntax, calls_of
 
 from .test_formats import ask
 
@@ -47,7 +48,7 @@ def at_random(chat, seed, **options):
     return ask(chat, sampling=sampling, max_tokens=900, thinking=Thinking(budget=4), **options)
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("name", by_syntax(ONE_OF_EACH, "GLM-4.1V"))
 def test_the_answer_fits_its_schema(speaking, name):
     chat = speaking(name, "x")
     for seed in range(3):
@@ -56,10 +57,11 @@ def test_the_answer_fits_its_schema(speaking, name):
         jsonschema.validate(json.loads(reply.content), SCHEMA)
 
 
-@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if name in CALLING])
-def test_a_required_call_fits_its_tool(speaking, name):
+@pytest.mark.parametrize("name", by_syntax((n for n in ONE_OF_EACH if n in CALLING), "chatglm3"))
+@pytest.mark.parametrize("seeds", only_first(1, [2, 4]))
+def test_a_required_call_fits_its_tool(speaking, name, seeds):
     chat, tools = speaking(name, "x"), [PLAN, NOW]
-    for seed in range(4):
+    for seed in range(seeds):
         reply = at_random(chat, seed, tools=tools, tool_choice="plan" if seed else "required")
         ((called, arguments),) = calls_of(reply)
         assert (reply.content, reply.finish_reason) == ("", "tool_calls")
@@ -68,7 +70,7 @@ def test_a_required_call_fits_its_tool(speaking, name):
     assert calls_of(at_random(chat, 0, tools=tools, tool_choice=named)) == [("now", {})]
 
 
-@pytest.mark.parametrize("name", ["own", "Qwen3", "Qwen3-Coder", "gemma-4"])
+@pytest.mark.parametrize("name", only_first(2, ["own", "Qwen3", "Qwen3-Coder", "gemma-4"]))
 def test_an_everyday_schema_is_enforced_as_far_as_it_can_be(speaking, name):
     digits = {"type": "array", "items": {"enum": [1, 2]}, "maxItems": 3}
     enforceable = {
@@ -91,7 +93,7 @@ def test_an_everyday_schema_is_enforced_as_far_as_it_can_be(speaking, name):
         ask(chat, tools=[tool | {"strict": True}], tool_choice="plan")
 
 
-@pytest.mark.parametrize("name", ["own", "own plain", "gpt-oss", "OLMo Instruct"])
+@pytest.mark.parametrize("name", only_first(2, ["own", "gpt-oss", "own plain", "OLMo Instruct"]))
 def test_a_schema_with_tools_allows_a_call_or_json(speaking, name):
     chat, tool = speaking(name, "x"), {**NOW["function"], "strict": True}
     replies = [at_random(chat, seed, tools=[tool], schema={"const": 1}) for seed in range(24)]
@@ -187,15 +189,15 @@ AWKWARD = [
 
 
 @pytest.mark.parametrize("name", ["own", "Qwen3.5", "gemma-4", "OLMo Instruct", "Qwen3"])
-def test_awkward_schemas(speaking, name):
+@pytest.mark.parametrize("seed", only_first(1, range(4)))
+def test_awkward_schemas(speaking, name, seed):
     chat = speaking(name, "x")
     no_parameters = {"type": "object", "properties": {}, "required": []}
     for parameters in [*AWKWARD, no_parameters]:
-        for seed in range(4):
-            tool = {"name": "f", "parameters": parameters}
-            ((_, arguments),) = calls_of(at_random(chat, seed, tools=[tool], tool_choice="f"))
-            expected = {"const": {}} if parameters is no_parameters else parameters
-            jsonschema.validate(arguments, expected, format_checker=jsonschema.FormatChecker())
+        tool = {"name": "f", "parameters": parameters}
+        ((_, arguments),) = calls_of(at_random(chat, seed, tools=[tool], tool_choice="f"))
+        expected = {"const": {}} if parameters is no_parameters else parameters
+        jsonschema.validate(arguments, expected, format_checker=jsonschema.FormatChecker())
 
 
 @pytest.mark.parametrize("name", ["own", "Qwen3.5"])

@@ -1,19 +1,28 @@
 """Whatever the cache did before, the logits are a cold run's, for each kind of memory."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from glmtool.chat import Chat
 from glmtool.engine.tokens import shared_length
 from tests.support import judges, portable
+from tests.support.cases import sampled
 from tests.support.decoding import Benches
 
 TEXT = np.random.default_rng(0).integers(0, 256, 2000).tolist()
 
 
-@pytest.fixture(scope="module", params=portable.CACHES)
-def path(request, tmp_path_factory):
-    return portable.converted(tmp_path_factory.mktemp(request.param), request.param)
+def memories(*usual):
+    """Run a test on each kind of memory: by default on these, and on the rest if exhaustive."""
+    cases = sampled(portable.CACHES, usual.__contains__)
+    return pytest.mark.parametrize("path", cases, indirect=True)
+
+
+@pytest.fixture
+def path(request):
+    return portable.shared(request.param)
 
 
 @pytest.fixture
@@ -31,12 +40,16 @@ def assert_as_cold(bench, generation):
     assert judges.error(warm_logits, cold_logits) < portable.cache_tolerance()
 
 
-@pytest.mark.parametrize("slots", [1, 3])
-def test_reuse_trimming_and_a_restored_snapshot(bench, slots):
+# Only the longer text is enough for a window's cells to be used again.
+USUAL = [("plain", 1, 400), ("sparse", 3, 400), ("window", 3, 1400), ("hybrid", 1, 400)]
+CASES = sampled(product(portable.CACHES, [1, 3], [400, 1400]), lambda *case: case in USUAL)
+
+
+@pytest.mark.parametrize(("path", "slots", "length"), CASES, indirect=["path"])
+def test_reuse_trimming_and_a_restored_snapshot(bench, slots, length):
     warm = bench(slots)
     first = warm.run(TEXT[:200])
-    # Long enough for a window's cells to be used again.
-    continued = warm.run([*first.sequence, *TEXT[200:1400]])
+    continued = warm.run([*first.sequence, *TEXT[200:length]])
     again = warm.run(continued.sequence[: continued.prompt_tokens])
     edited = warm.run([*TEXT[:197], 300, 301])
     unrelated = warm.run([*TEXT[:100], 300, 301])
@@ -47,6 +60,7 @@ def test_reuse_trimming_and_a_restored_snapshot(bench, slots):
         assert_as_cold(bench, generation)
 
 
+@memories("plain", "hybrid")
 def test_requests_that_arrive_together_compute_their_common_beginning_once(bench):
     shared = bench(slots=4, parallel=4)
     replies = [shared.start([*TEXT[:301], *[300 + n] * 20]) for n in range(4)]
@@ -56,6 +70,7 @@ def test_requests_that_arrive_together_compute_their_common_beginning_once(bench
         assert_as_cold(bench, reply)
 
 
+@memories("window")
 def test_any_mix_of_forks_cancellations_and_crowding(bench):
     random, shared = np.random.default_rng(1), bench(slots=5, parallel=3, size=512)
     generations = [shared.run(TEXT[:100])]
@@ -75,6 +90,7 @@ def test_any_mix_of_forks_cancellations_and_crowding(bench):
         assert_as_cold(bench, generation)
 
 
+@memories("window")
 def test_a_new_conversation_reuses_the_system_prompt(path):
     system = {"role": "system", "content": "x" * 900}
     with Chat(path, context=2048, threads=1) as chat:
@@ -83,6 +99,7 @@ def test_a_new_conversation_reuses_the_system_prompt(path):
     assert reply.usage.cached_tokens > 900
 
 
+@memories("window")
 def test_a_retry_after_a_short_message_costs_only_that_message(bench):
     warm = bench()
     prompt = [*warm.run(TEXT[:50], max_tokens=300).sequence, 1, 2]
@@ -92,6 +109,7 @@ def test_a_retry_after_a_short_message_costs_only_that_message(bench):
     assert_as_cold(bench, retried)
 
 
+@memories("plain", "window")
 def test_a_full_cache_keeps_most_of_an_idle_conversation(bench):
     shared = bench(slots=2, size=1536)
     shared.run(TEXT[:1300])

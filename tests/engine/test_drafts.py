@@ -1,6 +1,7 @@
 """The MTP layer and a small model as sources of guesses."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from glmtool.engine.drafts.length import Acceptance, StepTimes, best_length, usu
 from glmtool.model.model_file import open_whole_model
 from glmtool.report import GlmtoolError
 from tests.support import judges, mtp, published, reference
+from tests.support.cases import only_first, sampled
 from tests.support.decoding import Benches
 
 from .test_cache import assert_as_cold
@@ -61,8 +63,13 @@ def test_the_layers_logits_are_torchs(drafting, monkeypatch, case):
     assert error < 1e-4
 
 
-@pytest.mark.parametrize("source", ["mtp", "mtp and lookup", "small"])
-@pytest.mark.parametrize("case", mtp.FAMILIES)
+@pytest.mark.parametrize(
+    ("case", "source"),
+    sampled(
+        product(mtp.FAMILIES, ["mtp", "mtp and lookup", "small"]),
+        lambda *case: case in [("4.5", "small"), ("5.3-flash", "mtp and lookup")],
+    ),
+)
 def test_replies_are_the_same_under_forks_and_crowding(drafting, case, source):
     path, small = drafting(case)[0], open_whole_model(drafting("4.5")[0])
     drafts = {"small": small} if source == "small" else {"mtp": True, "lookup": source != "mtp"}
@@ -87,7 +94,7 @@ def test_replies_are_the_same_under_forks_and_crowding(drafting, case, source):
         assert sum(each.drafted_tokens for each in generations) > 100
 
 
-@pytest.mark.parametrize("case", mtp.FAMILIES)
+@pytest.mark.parametrize("case", only_first(1, mtp.FAMILIES))
 def test_a_useless_layer_is_seldom_run(tmp_path, monkeypatch, case):
     mtp.add_mtp_shard(tmp_path, reference.saved(tmp_path, case))
     with Benches(convert(tmp_path, tmp_path, outtype="f32").files[0].path, mtp=True) as benches:
@@ -103,8 +110,8 @@ def test_a_useless_layer_is_seldom_run(tmp_path, monkeypatch, case):
 
 
 @pytest.mark.parametrize("case", ["4.5", "5.3-flash"])
-def test_the_mtp_layers_cache_is_stored_too(tmp_path, monkeypatch, case):
-    model, judge = mtp.with_a_good_layer(tmp_path / "model", case)
+def test_the_mtp_layers_cache_is_stored_too(drafting, tmp_path, monkeypatch, case):
+    model, judge = drafting(case)
     monkeypatch.setattr(stored, "BLOCK_TOKENS", 32)
     with Benches(model, mtp=True) as benches:
         with process(benches, tmp_path / "cache", mtp=True) as first:

@@ -5,7 +5,6 @@ import signal
 import numpy as np
 import pytest
 
-from glmtool.convert import convert
 from glmtool.native.context import Context
 from glmtool.options.hardware import BATCH_SIZE
 from tests.support.decoding import Benches
@@ -14,8 +13,8 @@ LONG = np.random.default_rng(0).integers(0, 256, BATCH_SIZE + 100).tolist()
 
 
 @pytest.fixture
-def bench(checkpoint):
-    with Benches(convert(checkpoint).files[0].path) as benches:
+def bench(tiny):
+    with Benches(tiny.path) as benches:
         yield benches
 
 

@@ -13,6 +13,7 @@ from glmtool.model.model_file import open_whole_model
 from glmtool.options.running import DeviceOptions
 from glmtool.report import OptionError, Reporter
 from tests.support import portable
+from tests.support.cases import sampled
 from tests.support.families import CASES
 
 ALLOCATED = re.compile(r"(\S+) +(model|KV|RS|compute|output) buffer size = +(\S+) MiB")
@@ -42,7 +43,7 @@ def assert_near(footprint, context, real):
 
 
 @needs_torch
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, {"glm4", "4.5", "5.2", "5.3-flash"}.__contains__))
 def test_every_family_is_predicted_within_a_tenth(family, caplog, case):
     path = family(case).path
     for context, flags in ((512, {}), (9000, {"flash_attention": False})):
@@ -51,15 +52,15 @@ def test_every_family_is_predicted_within_a_tenth(family, caplog, case):
 
 
 @pytest.mark.parametrize("name", portable.CACHES)
-def test_so_are_the_contexts_between_those_that_were_measured(tmp_path, caplog, name):
-    path = portable.converted(tmp_path, name)
+def test_so_are_the_contexts_between_those_that_were_measured(caplog, name):
+    path = portable.shared(name)
     footprint = loader(path, None).footprint
     assert footprint.dry_run.contexts == [2048, 4096]
     assert_near(footprint, 3072, allocated(caplog, path, 3072)[0])
 
 
-def test_each_layer_has_its_own_weights_and_its_own_kind_of_cache(tmp_path):
-    path = portable.converted(tmp_path, "hybrid")
+def test_each_layer_has_its_own_weights_and_its_own_kind_of_cache():
+    path = portable.shared("hybrid")
     footprint = loader(path, None).footprint
     grows = footprint.caches(4096) > 1.5 * footprint.caches(2048)
     assert grows.tolist() == [False, True, False, True, False]
@@ -71,8 +72,8 @@ def test_each_layer_has_its_own_weights_and_its_own_kind_of_cache(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def quantised(tmp_path_factory):
-    path = portable.converted(tmp_path_factory.mktemp("quantised"), "4.5", "q4_0")
+def quantised():
+    path = portable.shared("4.5", "q4_0")
     if not loader(path, 256).footprint.dry_run.repacked:
         pytest.skip("llama.cpp repacks no Q4_0 on this CPU")
     return path
@@ -108,6 +109,6 @@ def test_weights_stay_mapped_when_their_copies_would_not_fit(
     assert ("as by --no-repack" in reporter.notices[0]) == stays_mapped
 
 
-def test_latent_attention_takes_one_cache_type(tmp_path):
+def test_latent_attention_takes_one_cache_type():
     with pytest.raises(OptionError, match="-ctv"):
-        Chat(portable.converted(tmp_path, "sparse"), hardware=Hardware(cache_type_k="q8_0"))
+        Chat(portable.shared("sparse"), hardware=Hardware(cache_type_k="q8_0"))

@@ -10,6 +10,7 @@ from glmtool.convert import convert
 from glmtool.engine.drafts.lookup import Lookup, longest_match
 from glmtool.engine.tokens import token_array
 from tests.support import judges, portable
+from tests.support.cases import covering
 from tests.support.decoding import Benches
 
 TEXT = np.random.default_rng(0).integers(0, 256, 300).tolist()
@@ -46,13 +47,12 @@ def test_it_backs_off_when_drafts_miss_and_comes_back_for_a_real_quote():
     assert lookup.draft(sequence, 99)
 
 
-@pytest.mark.parametrize("kind", portable.CACHES)
-@pytest.mark.parametrize(("parallel", "size"), [(1, 512), (3, 512), (3, 256)])
-def test_right_and_wrong_guesses_leave_the_logits_as_they_were(
-    tmp_path, monkeypatch, kind, parallel, size
-):
+@pytest.mark.parametrize(
+    ("kind", "shape"), covering(portable.CACHES, [(1, 512), (3, 512), (3, 256)])
+)
+def test_right_and_wrong_guesses_leave_the_logits_as_they_were(monkeypatch, kind, shape):
     prompts, random = [TEXT[:70], TEXT[70:130], TEXT[130:180]], np.random.default_rng(0)
-    with Benches(portable.converted(tmp_path, kind)) as bench:
+    with Benches(portable.shared(kind)) as bench:
         plain = [bench().run(prompt, max_tokens=60) for prompt in prompts]
 
         def mostly_right(_, sequence, limit):
@@ -61,7 +61,7 @@ def test_right_and_wrong_guesses_leave_the_logits_as_they_were(
             return [token if random.random() < 0.8 else 300 for token in guesses]
 
         monkeypatch.setattr(Lookup, "draft", mostly_right)
-        shared = bench(4, parallel, size, lookup=True)
+        shared = bench(4, *shape, lookup=True)
         drafted = [shared.start(prompt, max_tokens=60) for prompt in prompts]
         shared.finish()
         for expected, found in zip(plain, drafted, strict=True):

@@ -7,6 +7,7 @@ from gguf import GGUFReader
 from glmtool.chat import Chat, Hardware
 from glmtool.engine.engine import NonFiniteError
 from tests.support import portable
+from tests.support.cases import only_first
 from tests.support.decoding import Benches
 from tests.support.overflow import POISON, POISON_ID, overflowing
 
@@ -19,7 +20,7 @@ def with_a_nan_embedding(path):
     return path
 
 
-@pytest.fixture(scope="module", params=["f32", "q4_k_m", *portable.CACHES])
+@pytest.fixture(scope="module", params=only_first(2, ["q4_k_m", "f32", *portable.CACHES]))
 def model(request, tmp_path_factory):
     """A file, and whether to run it with an F32 cache and no flash attention."""
     folder = tmp_path_factory.mktemp(request.param)

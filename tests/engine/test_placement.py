@@ -142,8 +142,8 @@ def test_a_context_that_was_not_asked_for_shrinks_until_it_fits(path, monkeypatc
         Chat(path, context=20_000)
 
 
-def test_a_plan_reaches_llama_cpp_and_is_reported(tmp_path, monkeypatch, reporter):
-    path = portable.converted(tmp_path, "4.5")
+def test_a_plan_reaches_llama_cpp_and_is_reported(monkeypatch, reporter):
+    path = portable.shared("4.5")
     card = gpus(MARGIN + path.stat().st_size - 1_000_000)
     monkeypatch.setattr(loading, "examine", lambda: Machine(gpus=card))
     with Chat(path, context=64, hardware=Hardware(ubatch_size=1), reporter=reporter) as chat:

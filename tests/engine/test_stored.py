@@ -22,7 +22,7 @@ from glmtool.storage.gguf.header import lay_out, stand_in
 from tests.conftest import Recorder
 from tests.support import portable
 
-from .test_cache import TEXT, assert_as_cold, bench, path  # noqa: F401
+from .test_cache import TEXT, assert_as_cold, bench, memories, path  # noqa: F401
 
 F32 = GGMLQuantizationType.F32
 PINNED = {
@@ -50,6 +50,7 @@ def entries(folder):
     return sorted(each for each in folder.rglob("*") if each.is_file())
 
 
+@memories("plain", "hybrid")
 def test_a_turn_a_retry_and_a_fork_after_a_restart(bench, tmp_path):  # noqa: F811
     with process(bench, tmp_path) as first:
         sequence = first.run(TEXT[:700], snapshots={400, 692}).sequence
@@ -64,6 +65,7 @@ def test_a_turn_a_retry_and_a_fork_after_a_restart(bench, tmp_path):  # noqa: F8
         assert_as_cold(bench, generation)
 
 
+@memories("plain", "window")
 def test_an_evicted_conversation_comes_back_a_block_at_a_time(bench, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(cache, "_LOADING_SECONDS", 0)
     monkeypatch.setattr(stored.StateStore, "seconds_to_load", lambda *_: 0)
@@ -79,6 +81,7 @@ def test_an_evicted_conversation_comes_back_a_block_at_a_time(bench, tmp_path, m
         assert_as_cold(bench, generation)
 
 
+@memories("plain")
 def test_a_slow_disk_is_left_alone(bench, tmp_path, monkeypatch):  # noqa: F811
     with process(bench, tmp_path) as first:
         first.run(TEXT[:300])
@@ -88,6 +91,7 @@ def test_a_slow_disk_is_left_alone(bench, tmp_path, monkeypatch):  # noqa: F811
         assert later.run(TEXT[:300]).cached_tokens == 0
 
 
+@memories("plain")
 def test_a_damaged_entry_is_a_miss(bench, tmp_path):  # noqa: F811
     random = np.random.default_rng(0)
     for trial in range(8):
@@ -103,9 +107,8 @@ def test_a_damaged_entry_is_a_miss(bench, tmp_path):  # noqa: F811
 
 
 @pytest.fixture
-def plain(tmp_path):
-    (tmp_path / "model").mkdir()
-    return portable.converted(tmp_path / "model", "plain")
+def plain():
+    return portable.shared("plain")
 
 
 def cached_tokens(model, folder, text="x" * 600, **options):

@@ -21,8 +21,9 @@ from glmtool.markup.templates.effort import LEVELS
 from glmtool.markup.templates.template import Template
 from glmtool.report import GlmtoolError, InputError, UnsupportedError
 from tests.support import conversations, real, tiny_vocab
+from tests.support.cases import covering
 from tests.support.conversations import QUESTION, result, tool_call
-from tests.support.dialects import CALLING, DIALECTS, NOW, WEATHER
+from tests.support.dialects import CALLING, DIALECTS, NOW, WEATHER, by_syntax
 from tests.support.parsing import parse
 
 # These templates ignore OpenAI's fields for tools, so there transformers is no judge.
@@ -72,9 +73,9 @@ def test_every_real_template_has_a_dialect():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{}, {"enable_thinking": False}, {"reasoning_effort": "high"}]
+    ("name", "arguments"),  # in this order, each is compiled once
+    covering(DIALECTS, [{}, {"enable_thinking": False}, {"reasoning_effort": "high"}]),
 )
-@pytest.mark.parametrize("name", DIALECTS)  # in this order, each is compiled once
 def test_the_text_is_transformers(name, arguments, tokenizer):
     cases = [(messages, None) for messages in conversations.ORDINARY]
     if name in CALLING and name not in RECAST:
@@ -91,7 +92,7 @@ def test_the_text_is_transformers(name, arguments, tokenizer):
         assert text(name, messages, tools or (), arguments=arguments) == expected
 
 
-@pytest.mark.parametrize("name", DIALECTS)
+@pytest.mark.parametrize("name", by_syntax(DIALECTS, "GLM-5.3"))
 def test_a_prefill_is_transformers_continued_message(name, tokenizer):
     messages = [QUESTION, {"role": "assistant", "content": "It is"}]
     expected = tokenizer.apply_chat_template(
@@ -157,7 +158,7 @@ def test_a_format_with_no_calls_cannot_take_tools():
         text("glm-edge", [QUESTION], [WEATHER], format=FORMATS["plain"])
 
 
-@pytest.mark.parametrize("name", CALLING)
+@pytest.mark.parametrize("name", by_syntax(CALLING, "GLM-5.3"))
 def test_a_tool_as_pydantic_writes_it_reaches_the_model(name):
     place = {"type": "object", "properties": {"altitude": {"type": "number"}, "in": {"$ref": "#"}}}
     properties = {
@@ -174,7 +175,7 @@ def test_a_tool_as_pydantic_writes_it_reaches_the_model(name):
     assert all(word in rendered for word in ("altitude", "kelvin", "WhichKind"))
 
 
-@pytest.mark.parametrize("name", CALLING)
+@pytest.mark.parametrize("name", by_syntax(CALLING, "GLM-5.3"))
 def test_a_message_is_shown_or_refused_but_never_dropped(name):
     legacy = {"role": "assistant", "function_call": {"name": "f", "arguments": '{"a": "Wanted"}'}}
     assert (
@@ -235,7 +236,7 @@ def written_turn(name, message):
     return turn[: min((turn.index(end) for end in ends if end in turn), default=None)]
 
 
-@pytest.mark.parametrize("name", DIALECTS)
+@pytest.mark.parametrize("name", by_syntax(DIALECTS, "GLM-4.1V"))
 def test_an_answer_parses_back(name):
     content = "Hello,\n\n  <b> 你好"
     turn = written_turn(name, {"role": "assistant", "content": content})
@@ -243,7 +244,7 @@ def test_an_answer_parses_back(name):
     assert (parsed.content.strip(), parsed.reasoning, parsed.calls) == (content, "", [])
 
 
-@pytest.mark.parametrize("name", CALLING)
+@pytest.mark.parametrize("name", by_syntax(CALLING, "chatglm3", "GLM-4.5", "Llama-3.1"))
 def test_a_thought_a_remark_and_calls_parse_back(name):
     dialect = DIALECTS[name]
     calls = [tool_call("1", **TRICKY), tool_call("2", name="now")]
@@ -263,7 +264,7 @@ def test_a_thought_a_remark_and_calls_parse_back(name):
     )
 
 
-@pytest.mark.parametrize("name", CALLING)
+@pytest.mark.parametrize("name", by_syntax(CALLING, "chatglm3", "GLM-5.3"))
 def test_no_field_becomes_a_token(name):
     def tokens(spelled):
         tool = {"name": "weather", "description": spelled}
@@ -335,9 +336,9 @@ def test_a_bad_tool_is_named(tools, named):
         read_tools(tools)
 
 
-@pytest.mark.parametrize("name", CALLING)
 @pytest.mark.parametrize("is_remembered", [False, True])
 @pytest.mark.parametrize("whole_calls", [0, 1])
+@pytest.mark.parametrize("name", by_syntax(CALLING, "GLM-5.3"))
 def test_the_result_of_a_broken_call_is_marked_as_any_other(name, is_remembered, whole_calls):
     def last_marker_before_result(first_call, abandoned):
         calls = [first_call, tool_call("2", city="Oslo")][: 1 + whole_calls]

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from glmtool.markup.formats.known import FORMATS
 from glmtool.markup.reply.events import CallAbandoned, CallArguments, Content, Reasoning
 from glmtool.markup.reply.parser import ReplyParser
+from tests.support.cases import sampled
 from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER
 from tests.support.parsing import Parsed, byte_by_byte, events, fold, parse
 
@@ -253,7 +254,10 @@ def _replies(format):
     return st.lists(st.sampled_from([*parts, *whole * 4, *prose, *FORMATS[format].markers]))
 
 
-@pytest.mark.parametrize("format", BY_FORMAT)
+_USUAL = ("glm-4.7", "glm-z1", "harmony", "qwen3", "qwen3.5", "gemma-4")
+
+
+@pytest.mark.parametrize("format", sampled(BY_FORMAT, _USUAL.__contains__))
 @settings(max_examples=60)
 @given(data=st.data(), random=st.randoms(), as_tokens=st.booleans(), opened=st.booleans())
 def test_every_split_gives_the_same_and_no_text_is_lost(format, data, random, as_tokens, opened):

@@ -6,6 +6,7 @@ from transformers import PreTrainedTokenizerFast
 from glmtool.markup.templates import sandbox
 from glmtool.markup.templates.template import Template, TemplateError
 from tests.support import real, tiny_vocab
+from tests.support.cases import only_first
 
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
@@ -28,7 +29,9 @@ REAL = sorted(str(path.relative_to(real.FOLDER)) for path in real.FOLDER.glob("*
 GLM = Template(tiny_vocab.TEMPLATE, "the test", tiny_vocab.IDS)
 
 
-@pytest.mark.parametrize("name", [*OWN, *(REAL or ["glm-4-9b-chat/chat_template.jinja"])])
+@pytest.mark.parametrize(
+    "name", only_first(len(OWN) + 1, [*OWN, *(REAL or ["glm-4-9b-chat/chat_template.jinja"])])
+)
 def test_the_text_is_transformers(name, tmp_path):
     source = OWN.get(name) or real.text(name)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(tiny_vocab.write(tmp_path))

@@ -141,12 +141,12 @@ def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, instal
     ],
 )
 def test_a_cache_type_with_no_cuda_kernel_is_a_warning(
-    tmp_path, monkeypatch, reporter, built, key, value, flash_attention, said
+    monkeypatch, reporter, built, key, value, flash_attention, said
 ):
     machine = Machine(backends=[Backend("CUDA", {"FA_QUANTS": built})], gpus=[CARD])
     monkeypatch.setattr(loading, "examine", lambda: machine)
     hardware = Hardware(cache_type_k=key, cache_type_v=value, flash_attention=flash_attention)
-    file = open_whole_model(portable.converted(tmp_path, "glm"))
+    file = open_whole_model(portable.shared("glm"))
     assert loading.Loader(file, DeviceOptions(hardware=hardware), reporter, context=256).footprint
     assert [said in warning for warning in reporter.warnings] == [True] * bool(said)
 

@@ -13,8 +13,8 @@ from tests.support import portable
 
 
 @pytest.fixture(scope="module")
-def chat(tmp_path_factory):
-    path = portable.converted(tmp_path_factory.mktemp("experts"), "4.5")
+def chat():
+    path = portable.shared("4.5")
     command = ["chat", str(path), "-p", "Hello", "-n", "2", "-t", "1", "-ngl", "0"]
     return lambda flags: CliRunner().invoke(build_app(), [*command, *flags.split()])
 
@@ -60,8 +60,8 @@ def test_a_wrong_flag_is_named(chat, flags, named):
     assert (run.exit_code, named in run.stderr) == (2, True), run.stderr
 
 
-def test_no_repack_reaches_llama_cpp(tmp_path, glmtool):
-    path = portable.converted(tmp_path, "4.5", "q4_0")
+def test_no_repack_reaches_llama_cpp(glmtool):
+    path = portable.shared("4.5", "q4_0")
     command = ["chat", path, "-p", "a", "-n", 1, "-ngl", 0, "--debug"]
     if "CPU_REPACK model buffer" not in glmtool(*command).stderr:
         pytest.skip("llama.cpp repacks no Q4_0 on this CPU")
@@ -74,13 +74,13 @@ def test_a_pattern_that_matches_nothing_is_a_warning(chat):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
-def test_running_out_of_memory_gives_a_sentence(tmp_path, glmtool):
+def test_running_out_of_memory_gives_a_sentence(glmtool):
     import resource
 
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
 
-    path = portable.converted(tmp_path, "4.5")
+    path = portable.shared("4.5")
     run = glmtool("chat", path, "-p", "a", "-ngl", 0, "-c", 10_000_000, preexec_fn=limit)
     assert run.returncode == 2
     assert re.search(r"memory.*10,000,000.* -c", run.stderr)

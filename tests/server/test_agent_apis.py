@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.cases import only_first
 from tests.support.clients import HTTP, message, messages_tool, respond, responses_tool
 from tests.support.conversations import QUESTION, result, tool_call
-from tests.support.dialects import ARGUMENTS, DIALECTS, NOW, WEATHER
+from tests.support.dialects import ARGUMENTS, DIALECTS, NOW, WEATHER, by_syntax
 
 from .test_tool_loops import complete
 
@@ -61,7 +62,7 @@ def responses_loop(client, streamed):
         yield reply.usage.total_tokens, reply.usage.input_tokens_details.cached_tokens
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", only_first(1, MODELS))
 def test_each_turn_of_a_tool_loop_reuses_all_of_the_one_before(speaking, name):
     # No cache could hold under "own", which itself moves every system message to the start.
     dialect = DIALECTS[name]
@@ -143,7 +144,7 @@ AS_RESPONSES = {
 }
 
 
-@pytest.mark.parametrize("name", [*MODELS, "GLM-4-9B-0414", "Qwen3.5"])
+@pytest.mark.parametrize("name", by_syntax([*MODELS, "GLM-4-9B-0414", "Qwen3.5"]))
 def test_one_conversation_is_the_same_tokens_through_each_api(speaking, prompts, name):
     client = speaking(name, DIALECTS[name].answering)
     complete(client, AS_CHAT, tools=[WEATHER, NOW], reasoning_effort="high")
@@ -166,9 +167,17 @@ ODD = [None, 7, True, "", "x", "\ud800", [], [[]], [7], {}, {"type": []}, {"type
 
 
 @pytest.mark.parametrize(("path", "body"), [("messages", AS_MESSAGES), ("responses", AS_RESPONSES)])
-@settings(max_examples=150)
-@given(data=st.data())
-def test_no_misshapen_request_is_the_servers_fault(shared, path, body, data):
+@pytest.mark.parametrize("examples", only_first(1, [30, 150]))
+def test_no_misshapen_request_is_the_servers_fault(shared, path, body, examples):
+    @settings(max_examples=examples)
+    @given(data=st.data())
+    def check(data):
+        send_misshapen(shared, path, body, data)
+
+    check()
+
+
+def send_misshapen(shared, path, body, data):
     body = deepcopy(body) | {"max_tokens": 1, "tool_choice": {"type": "auto"}}
     if path == "responses":
         body["tool_choice"] = {"type": "allowed_tools", "mode": "auto", "tools": body["tools"][:1]}

@@ -21,6 +21,7 @@ from glmtool.native.context import Context
 from glmtool.report import GlmtoolError
 from glmtool.server import responding, serve
 from tests.support import dialects
+from tests.support.cases import covering, only_first
 from tests.support.clients import HTTP, for_responses
 from tests.support.conversations import QUESTION
 
@@ -66,8 +67,7 @@ def slow(monkeypatch):
     monkeypatch.setattr(Context, "decode", slowly)
 
 
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("messages", [[QUESTION], LONG], ids=["decoding", "prefill"])
+@pytest.mark.parametrize(("stream", "messages"), covering([False, True], [[QUESTION], LONG]))
 def test_a_disconnect_frees_its_sequence(speaking, slow, reporter, stream, messages):
     client = speaking(*ENDLESS, parallel=1, context=200_000)
     with send(client.base_url, messages=messages, stream=stream):
@@ -178,7 +178,8 @@ def test_a_word_that_would_overflow_llama_cpps_stack(tmp_path):
                 read_until(connection, b"context_length_exceeded")
 
 
-def test_a_thousand_requests_from_eight_unruly_clients(checkpoint):
+@pytest.mark.parametrize("count", only_first(1, [100, 1000]))
+def test_many_requests_from_eight_unruly_clients(checkpoint, count):
     def conversation(number):
         system = {"role": "system", "content": "The rules. " * (number % 3 * 10)}
         return [system, {"role": "user", "content": f"{number} " * (number + 1)}]
@@ -210,7 +211,7 @@ def test_a_thousand_requests_from_eight_unruly_clients(checkpoint):
         solo = [greedy(client, number) for number in range(24)]
         assert len(set(solo)) > 12
         memory = []
-        for seeds in (range(300), range(300, 1000)):
+        for seeds in (range(count // 3), range(count // 3, count)):
             list(clients.map(one_request, seeds))
             memory.append(psutil.Process(process.pid).memory_info().rss)
     print(f"memory {memory[0] / 1e6:.1f} MB, then {memory[1] / 1e6:.1f} MB")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.clients import message
-from tests.support.dialects import DIALECTS
+from tests.support.dialects import DIALECTS, by_syntax
 
 from .test_tool_loops import complete
 
@@ -29,7 +29,9 @@ def continued(client, last, streamed=False, **fields):
     return getattr(reply, "reasoning_content", None), reply.content
 
 
-@pytest.mark.parametrize("name", ["own", "own plain", "GLM-4.5", "GLM-5.3", "gpt-oss", "Qwen3"])
+@pytest.mark.parametrize(
+    "name", by_syntax(["own", "own plain", "GLM-4.5", "GLM-5.3", "gpt-oss", "Qwen3"])
+)
 def test_an_answer_or_a_thought_goes_on(speaking, name):
     client = continuing(speaking, name)
     for streamed in (False, True):

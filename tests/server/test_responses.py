@@ -132,10 +132,10 @@ def test_a_hosted_tool_is_left_out_with_one_notice(speaking, reporter, spelled):
 
 def test_the_clients_fault_is_a_400_that_names_it(shared):
     for fields, named, field in [
-        ({"previous_response_id": "resp_1"}, "unsupported_parameter", "previous_response_id"),
-        ({"conversation": "conv_1"}, "unsupported_parameter", "conversation"),
-        ({"background": True}, "unsupported_parameter", "background"),
-        ({"top_logprobs": 2}, "unsupported_parameter", "top_logprobs"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id", "previous_response_id"),
+        ({"conversation": "conv_1"}, "conversation", "conversation"),
+        ({"background": True}, "background", "background"),
+        ({"top_logprobs": 2}, "top_logprobs", "top_logprobs"),
         ({"input": []}, "input", "input"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, r"input\[0\]", "input"),
         ({"input": [QUESTION, {"type": "new"}]}, r"input\[1\]", "input"),

@@ -13,6 +13,7 @@ import pytest
 from glmtool.chat import Hardware
 from tests.conftest import Recorder
 from tests.support import portable
+from tests.support.cases import only_first
 from tests.support.clients import HTTP, served
 from tests.support.conversations import result
 
@@ -85,9 +86,9 @@ def assert_as_cold(path, folder, history):
     return usage.prompt_tokens_details.cached_tokens
 
 
-@pytest.mark.parametrize("kind", portable.CACHES)
+@pytest.mark.parametrize("kind", only_first(1, portable.CACHES))
 def test_a_tool_turn_after_sigkill_reuses_the_prompt_and_the_reply(tmp_path, monkeypatch, kind):
-    path, folder = portable.converted(tmp_path, kind), tmp_path / "states"
+    path, folder = portable.shared(kind), tmp_path / "states"
     monkeypatch.setenv("LAST_WRITE", "0")
     with killed_afterwards(path, folder) as (client, _):
         history, usage = first_turn(client)
@@ -98,10 +99,12 @@ def test_a_tool_turn_after_sigkill_reuses_the_prompt_and_the_reply(tmp_path, mon
     assert assert_as_cold(path, folder, history) == usage.total_tokens
 
 
-@pytest.mark.parametrize(("kind", "write", "kept"), [("plain", 4, 256), ("hybrid", 3, 0)])
+@pytest.mark.parametrize(
+    ("kind", "write", "kept"), only_first(1, [("plain", 4, 256), ("hybrid", 3, 0)])
+)
 def test_a_kill_during_a_write_loses_only_that_entry(tmp_path, monkeypatch, kind, write, kept):
     """The tools' order and the reply are written first."""
-    path, folder = portable.converted(tmp_path, kind), tmp_path / "states"
+    path, folder = portable.shared(kind), tmp_path / "states"
     monkeypatch.setenv("LAST_WRITE", str(write))
     with killed_afterwards(path, folder) as (client, process):
         with suppress(openai.APIConnectionError):  # it may die before its answer is sent
@@ -112,7 +115,7 @@ def test_a_kill_during_a_write_loses_only_that_entry(tmp_path, monkeypatch, kind
 
 
 def test_two_servers_share_a_folder(tmp_path):
-    path, folder = portable.converted(tmp_path, "plain"), tmp_path / "states"
+    path, folder = portable.shared("plain"), tmp_path / "states"
     with served(path, Recorder(), context=2048, cache_dir=folder) as second:
         with served(path, Recorder(), context=2048, cache_dir=folder) as first:
             history, usage = first_turn(first)

@@ -21,6 +21,7 @@ from glmtool.library.removing import remove_model
 from glmtool.release import edit
 from glmtool.report import ChangedError, NotFoundError, OptionError
 from glmtool.server import pool, serve
+from tests.support.cases import only_first
 from tests.support.clients import HTTP, command, message, respond
 from tests.support.conversations import QUESTION
 from tests.support.hub import as_the_hub
@@ -69,7 +70,8 @@ def test_a_request_chooses_by_alias_or_stem_in_every_api(serving, models):
     assert raised.value.param == "model"
 
 
-def test_500_requests_from_8_clients_with_room_for_two(serving, models, reporter, monkeypatch):
+@pytest.mark.parametrize("count", only_first(1, [24, 500]))
+def test_requests_from_8_clients_with_room_for_two(serving, models, reporter, monkeypatch, count):
     client, counts, opened = serving(models, models_max=2, context=512), [], pool.ModelPool._open
 
     def counting(self, entry):
@@ -77,10 +79,10 @@ def test_500_requests_from_8_clients_with_room_for_two(serving, models, reporter
         counts.append(len(self._in_memory))
 
     monkeypatch.setattr(pool.ModelPool, "_open", counting)
-    wanted = random.Random(0).choices(NAMES, k=500)
+    wanted = random.Random(0).choices(NAMES, k=count)
     with ThreadPoolExecutor(8) as clients:
         assert list(clients.map(lambda name: says(client, name), wanted)) == wanted
-    assert max(counts) == 2 and len(counts) > 10 and not reporter.warnings
+    assert max(counts) == 2 and len(counts) > max(2, count // 50) and not reporter.warnings
 
 
 def test_a_model_is_not_unloaded_under_a_reply(serving, models):
@@ -105,11 +107,12 @@ def test_the_least_recently_used_goes_when_memory_is_short(serving, models, monk
     assert loaded(client) == {"red", "blue"}
 
 
-def test_memory_returns_after_an_unload(models):
+@pytest.mark.parametrize("count", only_first(1, [2, 3]))
+def test_memory_returns_after_an_unload(models, count):
     with command(*models, "--keep-alive", "1s", "-c", 1 << 22) as (server, client):
         resident = lambda: psutil.Process(server.pid).memory_info().rss  # noqa: E731
         after = []
-        for name in NAMES:
+        for name in NAMES[:count]:
             says(client, name)
             full = resident()
             until(lambda full=full: resident() < full - 200_000_000)

@@ -2,14 +2,17 @@
 
 import json
 import time
+from itertools import product
 
 import pytest
 
 from glmtool.chat.memory import ReplyMemory
+from tests.support.cases import only_first, sampled
 from tests.support.conversations import QUESTION, result
 from tests.support.dialects import ARGUMENTS, CALLING, DIALECTS, NOW, WEATHER
 
 SYSTEM = {"role": "system", "content": "Be brief."}
+USUAL = {DIALECTS[name].format: name for name in CALLING}.values()  # one for each format
 
 
 def complete(client, messages, streamed=False, **options):
@@ -41,14 +44,17 @@ def unused_tokens(client, name, turns):
     return [usage.total_tokens - reused for usage, reused in zip(usages, cached, strict=False)]
 
 
-@pytest.mark.parametrize("name", CALLING)
-def test_a_tool_turn_costs_only_its_new_tokens(speaking, name):
-    is_glm = DIALECTS[name].format.startswith(("glm", "chatglm", "harmony"))
-    turns = 20 if is_glm else 4
+@pytest.mark.parametrize(
+    ("name", "turns"),
+    sampled(product(CALLING, [4, 20]), lambda name, turns: turns == 4 and name in USUAL),
+)
+def test_a_tool_turn_costs_only_its_new_tokens(speaking, name, turns):
     assert unused_tokens(speaking(name, DIALECTS[name].calling), name, turns) == [0] * (turns - 1)
 
 
-@pytest.mark.parametrize("name", ["own", "GLM-4-9B-0414", "GLM-4.5", "GLM-5.3", "gpt-oss"])
+@pytest.mark.parametrize(
+    "name", only_first(1, ["own", "GLM-4-9B-0414", "GLM-4.5", "GLM-5.3", "gpt-oss"])
+)
 def test_without_splicing_it_would_not(speaking, name, monkeypatch):
     monkeypatch.setattr(ReplyMemory, "remember", lambda *_: None)
     assert all(unused_tokens(speaking(name, DIALECTS[name].calling), name, 3))
@@ -63,7 +69,7 @@ def logged(reporter, count):
     raise TimeoutError
 
 
-@pytest.mark.parametrize("name", ["own", "gpt-oss", "Qwen3"])
+@pytest.mark.parametrize("name", only_first(1, ["own", "gpt-oss", "Qwen3"]))
 def test_the_log_names_the_message_where_the_prompt_diverged(speaking, reporter, name):
     client, history = speaking(name, DIALECTS[name].calling), [SYSTEM, QUESTION]
     for text in ("First", "Second", "Third"):

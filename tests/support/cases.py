@@ -16,3 +16,10 @@ def covering(*axes):
     axes = list(map(list, axes))
     usual = [tuple(axis[n % len(axis)] for axis in axes) for n in range(max(map(len, axes)))]
     return sampled(product(*axes), lambda *case: case in usual)
+
+
+def only_first(count, cases):
+    """Parameters for every case, of which the first few run by default."""
+    cases = list(cases)
+    usual = [case if isinstance(case, tuple) else (case,) for case in cases[:count]]
+    return sampled(cases, lambda *case: case in usual)

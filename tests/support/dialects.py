@@ -7,6 +7,7 @@ from typing import NamedTuple
 from glmtool.convert import convert
 
 from . import real, scripted, tiny_vocab
+from .cases import sampled
 from .files import write_json
 
 
@@ -184,6 +185,13 @@ DIALECTS = {
 }  # fmt: skip
 CALLING = [name for name, dialect in DIALECTS.items() if dialect.call]
 ONE_OF_EACH = [name for name in DIALECTS if name not in _GLM_4_7_AND_LATER[1:]]
+
+_SYNTAXES = ("own", "own plain", "gpt-oss", "Qwen3", "Qwen3.5", "gemma-4", "OLMo Instruct")
+
+
+def by_syntax(names, *more):
+    """Parameters for these dialects. One for each syntax of calls runs by default, and `more`."""
+    return sampled(names, (*_SYNTAXES, *more).__contains__)
 
 
 def pieces(text):

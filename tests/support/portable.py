@@ -4,7 +4,9 @@ transformers decides each one's config and tensor shapes, and the kit carries th
 Run as a module, this writes that file.
 """
 
+import atexit
 import json
+import shutil
 import tempfile
 from functools import cache
 from importlib.util import find_spec
@@ -76,6 +78,14 @@ def converted(folder, name, outtype="f32"):
     write_json(folder / "config.json", config)
     write_safetensors(folder / "model.safetensors", tensors)
     return convert(tiny_vocab.write(folder), folder, outtype=outtype).files[0].path
+
+
+@cache
+def shared(name, outtype="f32"):
+    """The same as `converted`, made once for all the tests that only read it."""
+    folder = tempfile.mkdtemp(prefix="glmtool-test-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return converted(Path(folder), name, outtype)
 
 
 def _spread(name, key, shape):
