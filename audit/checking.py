@@ -65,9 +65,9 @@ class Checker:
         for given in named:
             files = [given]
             if isinstance(given, LocalFile) and (folder := given.path).is_dir():
-                from .manifest import hold_to_manifest  # pydantic is slow to import
+                from .manifest import compare_with_manifest  # pydantic is slow to import
 
-                findings = hold_to_manifest(folder, self.reporter)
+                findings = compare_with_manifest(folder, self.reporter)
                 yield Report(
                     str(folder), tuple(f for f in findings if f.id not in self.options.ignore)
                 )

@@ -37,7 +37,7 @@ def _unlisted_files(folder: Path, names: Sequence[str]) -> list[str]:
     return sorted(name for name in found if name not in names and not name.startswith("."))
 
 
-def hold_to_manifest(folder: Path, reporter: Reporter) -> Iterator[Finding]:
+def compare_with_manifest(folder: Path, reporter: Reporter) -> Iterator[Finding]:
     try:
         listed = read_manifest(folder / MANIFEST).files
     except GlmtoolError as error:

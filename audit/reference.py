@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from gguf import Keys
 
 from ..convert.read.checkpoint.checkpoint import Checkpoint
-from ..convert.read.checkpoint.completeness import find_gaps
+from ..convert.read.checkpoint.completeness import find_uncached
 from ..convert.read.families.parts.decoder import MAX_VOCAB
 from ..convert.read.general import template_metadata
 from ..convert.read.model import read_model
@@ -58,7 +58,7 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
     templates = template_metadata(checkpoint.templates())
     reference = Reference(checkpoint=checkpoint, templates=templates)
     quiet, appended, unchecked = Quiet(), (), reference.unchecked
-    if files := [gap.source.describe(gap.file) for gap in find_gaps(checkpoint)]:
+    if files := [source.describe(file) for source, file in find_uncached(checkpoint)]:
         unchecked.append(f"anything in {', '.join(files)}, which the cache lacks.")
     try:
         # An adapter changes no setting, and reading one would need its base's weights.

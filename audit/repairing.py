@@ -33,7 +33,7 @@ def repair_file(
     checker = Checker(rules, reporter)
     model = open_model(fetch_to_rewrite(file, destination, reporter))
     # A new header would keep a download from resuming, and make displaced tensors look right.
-    if model.header.shortfall or any(shard.header.displacement for shard in model.shards):
+    if model.header.truncation or any(shard.header.displacement for shard in model.shards):
         checked = checker.examine(model)
         return Repair(
             (), tuple(map(_postponed, checked.findings)), (), (), tuple(checked.unchecked)

@@ -33,9 +33,9 @@ def rewrite(
     `meanwhile` runs beside the copy, and ends before the old file is replaced.
     """
     output, (first, *others) = destination.output, model.shards
-    if first.header.shortfall:
+    if first.header.truncation:
         raise DamagedError(
-            f"{first.file} is damaged: {first.header.shortfall}.", "Finish the download first."
+            f"{first.file} is damaged: {first.header.truncation}.", "Finish the download first."
         )
     if output is not None and model.gap:
         raise NotFoundError(f"{first.file} is part of a split model, and {model.gap}.")

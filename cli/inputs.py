@@ -26,7 +26,7 @@ from ..report import (
     some_of,
 )
 from ..storage.json_text import parse_json_lines
-from ..storage.text import decode_text, read_text
+from ..storage.text import decode_text, read_small_file, read_text, with_line_feeds
 
 STDIN = Path("-")
 _MAX_TEXT = 32_000_000  # more than any context holds
@@ -43,13 +43,13 @@ def read_piped_text(reporter: Reporter) -> str:
     """Read stdin to its end. The text is empty if there is only white space."""
     if not (os.isatty(0) or select.select([0], [], [], _SECONDS_TO_NOTICE)[0]):
         reporter.notice("Waiting for piped input. If there is none, add </dev/null.")
-    text = decode_text(_piped(), "The piped input").removesuffix("\n")
+    text = decode_text(_piped(), "The piped input").removesuffix("\n").removesuffix("\r")
     return text if text.strip() else ""
 
 
 def file_under_its_name(path: Path) -> str:
     """Return a file's text after its name, which lets a question tell several files apart."""
-    text = read_text(path, _MAX_TEXT).removesuffix("\n")
+    text = decode_text(read_small_file(path, _MAX_TEXT), path).removesuffix("\n").removesuffix("\r")
     return f"{path}:\n{text}"
 
 
@@ -172,7 +172,7 @@ def _read_json(path: Path) -> Any:
     """JSON Lines is read as a list."""
     where = "The piped input" if path == STDIN else path
     rows = parse_json_lines(
-        decode_text(_piped(), where) if path == STDIN else read_text(path), where
+        with_line_feeds(decode_text(_piped(), where)) if path == STDIN else read_text(path), where
     )
     if not rows:
         raise InputError(f"{where} is empty, and should hold JSON.")

@@ -11,14 +11,14 @@ from .names import MAIN, SHORT_HASH, ModelName, printable
 from .stored import StoredModel, modified, size_of
 
 if TYPE_CHECKING:
-    from ..storage.hub.stored import Snapshot
+    from ..storage.hub.stored import CachedCommit
 
 
 @dataclass(frozen=True, kw_only=True)
 class Downloaded(StoredModel):
     """One model in one commit of a repository."""
 
-    snapshot: "Snapshot" = field(compare=False)
+    snapshot: "CachedCommit" = field(compare=False)
     stem: str
     """Its path in the repository, without the ending."""
 

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from .disk.input import LocalFile
-from .hub.prefetch import Remote, Span
 from .json_text import parse_object
-from .text import MAX_SMALL_FILE, checked_small_file, decode_text
+from .prefetch import Remote, Span
+from .text import MAX_SMALL_FILE, checked_small_file, decode_text, with_line_feeds
 
 # Not the logs and outputs that also gather in a checkpoint's folder.
 _MODEL_FILE = re.compile(
@@ -102,7 +102,7 @@ class Source(ABC):
         return checked_small_file(self.local(file).read(0, MAX_SMALL_FILE + 1), self.describe(file))
 
     def read_text(self, file: str) -> str:
-        return decode_text(self.read_bytes(file), self.describe(file))
+        return with_line_feeds(decode_text(self.read_bytes(file), self.describe(file)))
 
     def read_json(self, file: str) -> dict[str, Any]:
         """The file's JSON object, or an empty one if there is no such file."""

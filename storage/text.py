@@ -1,5 +1,6 @@
 """Read a small file, and decode text as people save it."""
 
+import codecs
 import json
 import os
 from pathlib import Path
@@ -8,14 +9,16 @@ from ..report import DiskError, InputError, LimitError, NotFoundError, human_siz
 
 MAX_SMALL_FILE = 256_000_000
 LFS_POINTER = b"version https://git-lfs"
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)  # UTF-32-LE's too
 
 
-def read_text(path: Path, limit: int = MAX_SMALL_FILE) -> str:
-    return decode_text(read_small_file(path, limit), path)
+def read_text(path: Path) -> str:
+    """Read a text file whose line ends are not content. Each becomes a line feed."""
+    return with_line_feeds(decode_text(read_small_file(path), path))
 
 
 def read_small_file(path: Path, limit: int = MAX_SMALL_FILE) -> bytes:
-    """The path may also be a pipe, as a shell's <(command) is."""
+    """Read a file's bytes, up to a limit. It may be a pipe, as a shell's <(command) is."""
     try:
         with path.open("rb") as stream:
             _require_within(os.fstat(stream.fileno()).st_size, limit, path)
@@ -34,20 +37,22 @@ def checked_small_file(data: bytes, where: object, limit: int = MAX_SMALL_FILE) 
 
 
 def decode_text(data: bytes, where: object) -> str:
-    """The text is UTF-8 unless a byte-order mark says otherwise. Every line ends in a line feed."""
-    encoding = json.detect_encoding(data)  # the standard library's reader of byte-order marks
-    if b"\0" in data[:4096] and encoding not in ("utf-16", "utf-32"):
+    """Decode UTF-8, or UTF-16 or UTF-32 with a byte-order mark. The line ends are kept."""
+    if b"\0" in data[:4096] and not data.startswith(_WIDE_MARKS):
         raise InputError(
             f"{where} has zero bytes, so it is not text, or is UTF-16 with no mark.",
             "Save it as UTF-8.",
         )
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        name = encoding.removesuffix("-sig").upper()
-        raise InputError(
-            f"{where} is not {name} (see byte {error.start}).", "Save it as UTF-8."
-        ) from None
+        cause = f"{where} is not {error.encoding.upper()} (see byte {error.start})."
+        raise InputError(cause, "Save it as UTF-8.") from None
+
+
+def with_line_feeds(text: str) -> str:
+    """Turn CRLF and CR into LF, as Python does when it reads a file as text."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def refuse_lfs_pointer(start: bytes, where: object) -> None:

@@ -28,8 +28,8 @@ HEADER_DAMAGED = FindingKind(
 def truncated(model: CheckedModel) -> Faults:
     """A file ends before its tensors do."""
     for file, header in model.shards:
-        if header.shortfall:
-            yield Fault(f"{file.name} is damaged: {header.shortfall}.")
+        if header.truncation:
+            yield Fault(f"{file.name} is damaged: {header.truncation}.")
 
 
 @rule("shard-missing", "error", "Put all the shards of one split in one folder.")

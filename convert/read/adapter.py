@@ -25,7 +25,7 @@ from .checkpoint.lora_update import LoraUpdate
 from .checkpoint.weights import PlaceholderWeights
 from .families import find_family
 from .families.parts.transforms import stack
-from .general import ModelName, identity_metadata
+from .general import NameParts, identity_metadata
 from .model import text_config
 from .overrides import gives_licence, read_overrides, with_corrections
 
@@ -83,7 +83,7 @@ def read_adapter(
     adapted = {name: each for name, each in family.tensors(config, tracer) if each.all_extents}
     require_applied(source.location, family.architecture, adapted, is_tied)
     overrides = options.metadata and read_overrides(options.metadata)
-    name = ModelName.parse(source.name, None)
+    name = NameParts.parse(source.name, None)
     card = read_card(source, reporter, needs_licence=not gives_licence(overrides))
     card |= {"base_model": [base_id]} if (base_id := checkpoint.model.repo_id) else {}
     metadata: Metadata = {

@@ -20,7 +20,7 @@ from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
 from .checkpoint.completeness import require_complete
 from .checkpoint.templates import DEFAULT
-from .general import ModelName, identity_metadata, sampling_metadata, size_label, template_metadata
+from .general import NameParts, identity_metadata, sampling_metadata, size_label, template_metadata
 from .model import read_model
 from .overrides import gives_licence, read_overrides, with_corrections
 
@@ -51,7 +51,7 @@ def read_checkpoint(
         vocab = replace(vocab, add_bos=False)
     stops = _find_stops(checkpoint, vocab, templates.get(DEFAULT), options, reporter)
     source = checkpoint.source
-    name = ModelName.parse(source.name, size_label(model.tensors))
+    name = NameParts.parse(source.name, size_label(model.tensors))
     metadata: Metadata = {
         Keys.General.ARCHITECTURE: model.architecture,
         **identity_metadata(name, source.repo_id, card),

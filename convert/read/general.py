@@ -59,7 +59,7 @@ SAMPLING_TYPES = {
 
 
 @dataclass(frozen=True)
-class ModelName:
+class NameParts:
     """A model's name, in the parts of GGUF's naming convention."""
 
     full: str
@@ -69,20 +69,20 @@ class ModelName:
     version: str | None
 
     @staticmethod
-    def parse(full: str, measured_size: str | None) -> "ModelName":
+    def parse(full: str, measured_size: str | None) -> "NameParts":
         """Split a name. The gguf package's parser would make GLM-160x21B-4.5 of GLM-4.5."""
         words = [word for word in full.split("-") if word and not _ENCODING.fullmatch(word)]
         version = words.pop() if len(words) > 1 and _VERSION.fullmatch(words[-1]) else None
         at = next((n for n, word in enumerate(words) if n and _SIZE.fullmatch(word)), len(words))
         size = words[at][:-1] + words[at][-1].upper() if words[at:] else measured_size
         basename, finetune = "-".join(words[:at]), "-".join(words[at + 1 :])
-        return ModelName(full, basename or full, size, finetune or None, version)
+        return NameParts(full, basename or full, size, finetune or None, version)
 
-    def as_in(self, metadata: Metadata) -> "ModelName":
+    def as_in(self, metadata: Metadata) -> "NameParts":
         """This name, with the parts that the metadata gives after any corrections."""
         keys = (_General.BASENAME, _General.SIZE_LABEL, _General.FINETUNE, _General.VERSION)
         parts = (metadata.get(key) for key in keys)
-        return ModelName(self.full, *(part if isinstance(part, str) else None for part in parts))
+        return NameParts(self.full, *(part if isinstance(part, str) else None for part in parts))
 
     def file_name(self, outtype: str | None) -> str:
         kind = None if outtype else "vocab"
@@ -101,7 +101,7 @@ def size_label(tensors: Mapping[str, LazyTensor]) -> str | None:
 
 
 def identity_metadata(
-    name: ModelName, repo_id: str | None, card: Mapping[str, list[str]]
+    name: NameParts, repo_id: str | None, card: Mapping[str, list[str]]
 ) -> Metadata:
     texts = {
         _General.TYPE: "model",

@@ -16,7 +16,7 @@ from ...storage.disk.output import Output, whole_file
 from ...storage.disk.ownership import Ledger
 from ...storage.gguf.header import byte_size
 from ...storage.gguf.splitting import FileLayout
-from ...storage.hub.prefetch import Prefetcher
+from ...storage.prefetch import Prefetcher
 from ...storage.tensor import LazyTensor
 from ...system.threads import run_all
 from .plan import Plan

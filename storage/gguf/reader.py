@@ -15,7 +15,7 @@ from ..files import File
 from ..text import LFS_POINTER
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
 from .layout import Unclaimed, find_overlap, find_unclaimed
-from .strings import Stretch, stretches
+from .strings import StringRun, find_runs
 
 MAX_HEADER = 256_000_000
 _READABLE_VERSIONS = (2, 3)
@@ -80,7 +80,7 @@ class Header:
         return self.get(Keys.General.ALIGNMENT, int) or ALIGNMENT
 
     @property
-    def shortfall(self) -> str | None:
+    def truncation(self) -> str | None:
         """Says how much is missing, if the file ends before its tensors do."""
         # llama.cpp gains types before the gguf package does. Only their start is known.
         ends = (t.offset + (t.size if t.type in GGML_QUANT_SIZES else 1) for t in self.tensors)
@@ -101,7 +101,7 @@ class Header:
     @property
     def damage(self) -> str | None:
         """Says why the tensors cannot be trusted, if they cannot."""
-        return self.shortfall or self.displacement
+        return self.truncation or self.displacement
 
 
 def read_header(file: Path | LocalFile) -> Header:
@@ -151,17 +151,17 @@ def _require_magic(start: bytes, file: File) -> None:
 class _Strings(Typed):
     """An array of strings that is decoded on first use. A vocabulary's merges seldom are."""
 
-    def __init__(self, encoded: bytes, found: list[Stretch]) -> None:
+    def __init__(self, encoded: bytes, found: list[StringRun]) -> None:
         vars(self).update(type=GGUFValueType.STRING, encoded=encoded)
-        self._data, self._stretches = encoded, found
+        self._data, self._runs = encoded, found
 
     @cached_property
     def value(self) -> list[str]:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return list(chain.from_iterable(each.decode(self._data) for each in self._stretches))
+        return list(chain.from_iterable(each.decode(self._data) for each in self._runs))
 
     @property
     def first(self) -> str | None:
-        return self._stretches[0].decode(self._data)[0] if self._stretches else None
+        return self._runs[0].decode(self._data)[0] if self._runs else None
 
 
 class _Cursor:
@@ -207,7 +207,7 @@ class _Cursor:
         if code != GGUFValueType.STRING:
             items = list(self.unpack(f"<{count}{SCALAR_CODES[code]}"))
         elif is_array:
-            found = [each.counted_from(start) for each in self._stretches(count)]
+            found = [each.counted_from(start) for each in self._runs(count)]
             return _Strings(self.data[start : self.position], found)
         else:
             items = [self.string()]
@@ -222,8 +222,8 @@ class _Cursor:
         *shape, code, offset = self.unpack(f"<{rank}QIQ")
         return TensorInfo(name, tuple(shape[::-1]), code, offset)
 
-    def _stretches(self, count: int) -> list[Stretch]:
-        found = list(stretches(self._through, self.position, self.plausible(count, 8, _MAX_ITEMS)))
+    def _runs(self, count: int) -> list[StringRun]:
+        found = list(find_runs(self._through, self.position, self.plausible(count, 8, _MAX_ITEMS)))
         self.position = found[-1].end if found else self.position
         return found
 

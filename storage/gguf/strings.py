@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-_STRETCH = 1 << 18
-_WORTH_A_GLANCE = 256
+_SCAN_BYTES = 1 << 18
+_FEWEST_IN_BULK = 256
 _LENGTH = struct.Struct("<Q")
 
 
-class Stretch(NamedTuple):
+class StringRun(NamedTuple):
     """Some strings in a row, each after its length."""
 
     begin: int
@@ -19,8 +19,8 @@ class Stretch(NamedTuple):
     """Where each string's text starts, counted from `begin`."""
     end: int
 
-    def counted_from(self, origin: int) -> "Stretch":
-        return Stretch(self.begin - origin, self.starts, self.end - origin)
+    def counted_from(self, origin: int) -> "StringRun":
+        return StringRun(self.begin - origin, self.starts, self.end - origin)
 
     def decode(self, data: bytes) -> list[str]:
         raw = data[self.begin : self.end]
@@ -36,40 +36,40 @@ class Stretch(NamedTuple):
         return [_text(raw[start:end]) for start, end in zip(self.starts, ends, strict=True)]
 
 
-def stretches(through: Callable[[int], bytes], position: int, count: int) -> Iterator[Stretch]:
+def find_runs(through: Callable[[int], bytes], position: int, count: int) -> Iterator[StringRun]:
     """`through(end)` gives the file's first bytes, at least to `end`, or raises."""
     singly = 0
     while count:
         data = through(position + 8)
-        found = None if singly or count < _WORTH_A_GLANCE else _glance(data, position, count)
-        if found is None or len(found.starts) < _WORTH_A_GLANCE:
-            singly = (singly or _WORTH_A_GLANCE) - 1  # so that glances cannot waste much
+        found = None if singly or count < _FEWEST_IN_BULK else _scan(data, position, count)
+        if found is None or len(found.starts) < _FEWEST_IN_BULK:
+            singly = (singly or _FEWEST_IN_BULK) - 1  # so that scans cannot waste much
         if found is None:
             end = position + 8 + _LENGTH.unpack_from(data, position)[0]
             through(end)
-            found = Stretch(position, (8,), end)
+            found = StringRun(position, (8,), end)
         yield found
         position, count = found.end, count - len(found.starts)
 
 
-def _glance(data: bytes, position: int, most: int) -> Stretch | None:
+def _scan(data: bytes, position: int, most: int) -> StringRun | None:
     """A text follows the zeros that end its length. That guess is checked against the lengths, so
     this stops before the first string that is empty, huge or cut off."""
-    stretch = np.frombuffer(data, np.uint8, min(_STRETCH, len(data) - position), position)
-    is_zero = stretch == 0
+    window = np.frombuffer(data, np.uint8, min(_SCAN_BYTES, len(data) - position), position)
+    is_zero = window == 0
     starts = 8 + np.flatnonzero(is_zero[6:-2] & is_zero[7:-1] & ~is_zero[8:])[:most]
     if not starts.size:
         return None
-    lengths = np.ndarray(len(stretch) - 7, "<u8", stretch, strides=(1,))[starts - 8]
-    ends = starts + lengths.clip(max=_STRETCH).astype(np.int64)
-    is_sound = (starts == np.append(8, ends[:-1] + 8)) & (ends <= len(stretch))
+    lengths = np.ndarray(len(window) - 7, "<u8", window, strides=(1,))[starts - 8]
+    ends = starts + lengths.clip(max=_SCAN_BYTES).astype(np.int64)
+    is_sound = (starts == np.append(8, ends[:-1] + 8)) & (ends <= len(window))
     count = len(starts) if is_sound.all() else int(is_sound.argmin())
-    return Stretch(position, starts[:count], position + int(ends[count - 1])) if count else None
+    return StringRun(position, starts[:count], position + int(ends[count - 1])) if count else None
 
 
 def encode_strings(texts: Sequence[str]) -> bytes:
     """Each string's length, and then its bytes."""
-    if len(texts) >= _WORTH_A_GLANCE:
+    if len(texts) >= _FEWEST_IN_BULK:
         # Zeros keep the place of each length, unless a string holds a zero of its own.
         data = np.frombuffer(bytearray(_bytes(("\0" * 8).join(["", *texts]))), np.uint8)
         if len(zeros := np.flatnonzero(data == 0)) == 8 * len(texts):

@@ -15,9 +15,9 @@ from tqdm import tqdm
 
 from ...report import Advance, DamagedError, Quiet, Reporter
 from ..disk.input import LocalFile
+from ..prefetch import Remote
 from ..source import Source
 from .failures import FAILURES, explain
-from .prefetch import Remote
 from .ranges import RangeFetcher, RangeIgnoredError
 from .retries import Retrier
 from .snapshot import (

@@ -9,7 +9,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
 
 
-class ListedFile(NamedTuple):
+class RepositoryFile(NamedTuple):
     """What a repository's listing says of one file."""
 
     size: int
@@ -17,7 +17,7 @@ class ListedFile(NamedTuple):
     """The hash of its content, which is the same in every commit that has that content."""
 
 
-Listing = dict[str, ListedFile]
+Listing = dict[str, RepositoryFile]
 
 
 def cached_snapshot(repo_id: str, revision: str | None) -> Path | None:
@@ -36,13 +36,13 @@ def cached_listing(repo_id: str, commit: str) -> Listing | None:
         tree = hub.get_cached_repo_tree(repo_id, revision=commit)
     except errors.CachedRepoTreeNotFoundError:
         return None
-    return {entry.path: ListedFile(entry.size, entry.blob_id) for entry in tree}
+    return {entry.path: RepositoryFile(entry.size, entry.blob_id) for entry in tree}
 
 
 def downloaded_files(snapshot: Path) -> Listing:
     """List a snapshot that another program downloaded without keeping its listing."""
     return {
-        path.relative_to(snapshot).as_posix(): ListedFile(
+        path.relative_to(snapshot).as_posix(): RepositoryFile(
             path.stat().st_size, path.readlink().name if path.is_symlink() else snapshot.name
         )
         for path in snapshot.rglob("*")

@@ -15,7 +15,7 @@ from ..disk.ownership import is_gguf, require_no_link_above
 from .snapshot import Listing, cached_listing
 
 
-class Snapshot(NamedTuple):
+class CachedCommit(NamedTuple):
     """The GGUFs that have been downloaded from one commit of a repository."""
 
     repo_id: str
@@ -34,7 +34,7 @@ def hub_cache() -> Path:
     return Path(constants.HF_HUB_CACHE).expanduser().resolve()
 
 
-def snapshots() -> Iterator[Snapshot]:
+def snapshots() -> Iterator[CachedCommit]:
     """Yield each snapshot that has a GGUF. A link that leads nowhere counts too."""
     for folder in sorted(hub_cache().glob("models--*/snapshots/*/")):
         with suppress(FileNotFoundError):  # another program is removing it
@@ -46,7 +46,7 @@ def snapshots() -> Iterator[Snapshot]:
                     for ref in sorted(refs.rglob("*"))
                     if ref.is_file() and ref.read_bytes().strip() == os.fsencode(folder.name)
                 ]
-                yield Snapshot(_repo_id(folder.parents[1]), folder, ggufs, revisions)
+                yield CachedCommit(_repo_id(folder.parents[1]), folder, ggufs, revisions)
 
 
 def unfinished_downloads() -> Iterator[tuple[str, Path]]:

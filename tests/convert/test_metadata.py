@@ -4,7 +4,7 @@ import pytest
 
 from glmtool.chat.defaults import model_sampling
 from glmtool.convert import cached_conversion, convert
-from glmtool.convert.read.general import ModelName
+from glmtool.convert.read.general import NameParts
 from glmtool.report import NeedsOptionError, Quiet
 from glmtool.storage.gguf.reader import read_header
 from tests.support import judges, real
@@ -154,7 +154,7 @@ def test_yarn_added_by_hand_extends_the_context_and_keeps_the_base(checkpoint):
     ],
 )
 def test_default_names(name, expected):
-    assert ModelName.parse(name, "1.5B").file_name("Q8_0") == f"{expected}-Q8_0.gguf"
+    assert NameParts.parse(name, "1.5B").file_name("Q8_0") == f"{expected}-Q8_0.gguf"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import torch
 from glmtool.convert import convert
 from glmtool.library.resolve import open_source
 from glmtool.report import HubError
-from glmtool.storage.hub import prefetch
+from glmtool.storage import prefetch
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
 

@@ -18,6 +18,8 @@ from .stacked import unstack_experts
 from .templates import read_templates
 from .weights import Weights
 
+GENERATION_CONFIG = "generation_config.json"
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -52,8 +54,8 @@ class Checkpoint:
         return _config(self.model, "config.json")
 
     def generation_config(self) -> Config:
-        file = "generation_config.json"
-        return _config(next((s for s in self.sources if s.has(file)), self.model), file)
+        source = next((each for each in self.sources if each.has(GENERATION_CONFIG)), self.model)
+        return _config(source, GENERATION_CONFIG)
 
     def image_processor(self) -> Config:
         """transformers once kept these settings in a file of their own, and now nests them."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....report import DamagedError, DiskError
 from ....storage.disk.input import LocalFile
-from ....storage.hub.prefetch import Remote
+from ....storage.prefetch import Remote
 from ....storage.source import Extent, Source
 from ....storage.tensor import NUMPY_TYPES
 

@@ -11,7 +11,7 @@ from ....storage.tensor import LazyTensor
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from .parts import blocks
-from .parts.family import Projector, Tensors, VisionConfigs
+from .parts.family import ProjectorFamily, Tensors, VisionConfigs
 from .parts.rope import DEFAULT_BASE, rope_section
 from .parts.tower import CHANNELS, Tower
 from .parts.transforms import exact
@@ -128,7 +128,7 @@ def _merger(weights: Weights, tower: Tower, inner: int) -> Tensors:
         yield from root.weight(f"mm.{part}", f"merger.{part}_proj", *sides)
 
 
-GLM_4V = Projector(
+GLM_4V = ProjectorFamily(
     prefixes=("visual.",),
     defaults=_DEFAULTS | {"num_heads": 12},
     processor_defaults=_PROCESSOR,

@@ -9,7 +9,7 @@ from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from . import llama
 from .parts import blocks
-from .parts.family import Projector, Tensors, VisionConfigs
+from .parts.family import ProjectorFamily, Tensors, VisionConfigs
 from .parts.tower import CHANNELS, Tower
 from .parts.transforms import exact
 
@@ -91,7 +91,7 @@ FAMILY = replace(
     model_type="idefics3",
     metadata=_text_metadata,
     renames={r"^model\.text_model\.": "model."},
-    projector=Projector(
+    projector=ProjectorFamily(
         prefixes=("model.vision_model.", "model.connector."),
         defaults=_DEFAULTS,
         processor_defaults={"image_mean": 0.5, "image_std": 0.5},

@@ -28,7 +28,7 @@ class VisionConfigs(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Projector:
+class ProjectorFamily:
     """How to convert a family's vision tower, and the layers that lead from it into the model."""
 
     prefixes: tuple[str, ...]
@@ -61,7 +61,7 @@ class Family:
     vocab_key: str = "vocab_size"
     has_mtp: bool = False
     """True if layers for multi-token prediction may follow the last layer."""
-    projector: Projector | None = None
+    projector: ProjectorFamily | None = None
     """For a model that sees. The text model's settings are then in `text_config`."""
     add_version: Callable[[Config, Checkpoint, int | None, Reporter], Config] | None = None
     """For releases that share a config: adds which one this is. The user may have stated it."""

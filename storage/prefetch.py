@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from ...report import HubError
+from ..report import HubError
 
 WINDOW = 64 << 20
 """The schedule is cut into windows of this many bytes, and each is joined into requests."""
