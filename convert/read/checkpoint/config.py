@@ -59,6 +59,11 @@ class Config:
         if self.get(key, supported[0]) not in supported:
             raise self.unsupported(key, f"llama.cpp computes only {excerpt(supported[0])}")
 
+    def require_each(self, **supported: Any) -> None:
+        """`require` one value for each of several keys."""
+        for key, value in supported.items():
+            self.require(key, value)
+
     def invalid(self, key: str, expected: str) -> GlmtoolError:
         found = excerpt(self.values.get(key))
         return InputError(f"{key} in {self.where} must be {expected}, and is {found}.")

@@ -9,20 +9,11 @@ from ....report import NeedsOptionError, OptionError, Reporter
 from ....vocab import is_sentencepiece
 from ..checkpoint.checkpoint import Checkpoint
 from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
 from .parts import blocks
 from .parts.decoder import MAX_LAYERS, MAX_VOCAB, Decoder, require_square_attention
-from .parts.family import Family, Tensors
+from .parts.family import Family
 from .parts.rope import DEFAULT_BASE, Rope, linear
 
-_ENDS = ("transformer.embedding.word_embeddings", "transformer.output_layer")
-_ONLY_SUPPORTED = {
-    "position_encoding_2d": False,
-    "rmsnorm": True,
-    "post_layer_norm": True,
-    "apply_residual_connection_post_layernorm": False,
-    "add_bias_linear": False,
-}
 # A key that we add to the config: 2, 3, or 4 for glm-4-9b and codegeex4.
 _VERSION = "the ChatGLM version"
 _PUBLISHED = re.compile(r"(?:THUDM|zai-org|ZhipuAI)/(?:chatglm([23])|codegeex(2))-6b[\w-]*")
@@ -77,8 +68,8 @@ def _rope(config: Config, dimensions: int) -> Rope:
 
 
 def _decoder(config: Config) -> Decoder:
-    for key, value in _ONLY_SUPPORTED.items():
-        config.require(key, value)
+    config.require_each(position_encoding_2d=False, rmsnorm=True, post_layer_norm=True)
+    config.require_each(apply_residual_connection_post_layernorm=False, add_bias_linear=False)
     if not config.flag("multi_query_attention", False):
         raise config.unsupported("multi_query_attention", "only grouped heads can be converted")
     head_size = config.integer("kv_channels")
@@ -98,25 +89,24 @@ def _decoder(config: Config) -> Decoder:
     return require_square_attention(model)
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = _decoder(config)
-    yield from blocks.ends(weights, model, _ENDS, "transformer.encoder.final_layernorm")
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
     qkv_shape = (model.query_width + 2 * model.kv_width, model.width)
-    bias = config.flag("add_qkv_bias", False)
-    for layer in blocks.layers(weights, model, "transformer.encoder.layers"):
-        yield from blocks.norms(layer, model)
-        yield from layer.weight("attn_qkv", "self_attention.query_key_value", *qkv_shape, bias=bias)
-        yield from layer.weight("attn_output", "self_attention.dense", model.width, model.width)
-        yield from blocks.fused_ffn(layer, model, "mlp.dense_h_to_4h", "mlp.dense_4h_to_h")
+    bias = model.config.flag("add_qkv_bias", False)
+    yield from blocks.norms(layer, model)
+    yield from layer.weight("attn_qkv", "self_attention.query_key_value", *qkv_shape, bias=bias)
+    yield from layer.weight("attn_output", "self_attention.dense", model.width, model.width)
+    yield from blocks.fused_ffn(layer, model, "mlp.dense_h_to_4h", "mlp.dense_4h_to_h")
 
 
 FAMILY = Family(
     classes=("ChatGLMModel", "ChatGLMForConditionalGeneration"),
     model_type="chatglm",
     architecture="chatglm",
-    metadata=lambda config: _decoder(config).metadata(),
-    tensors=_tensors,
-    ends=_ENDS,
+    decoder=_decoder,
+    layer=_layer,
+    layers_name="transformer.encoder.layers",
+    norm_name="transformer.encoder.final_layernorm",
+    ends=("transformer.embedding.word_embeddings", "transformer.output_layer"),
     vocab_key="padded_vocab_size",
     add_version=_add_version,
     appended_tokens=lambda config: _APPENDED_TOKENS[config.get(_VERSION)],

@@ -4,11 +4,9 @@ import numpy as np
 from gguf import Keys
 
 from ....model.model_file import ModelFile
-from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
 from .parts import blocks
 from .parts.decoder import Decoder, read_decoder, require_square_attention
-from .parts.family import Family, Tensors
+from .parts.family import Family
 
 # The defaults of GlmConfig and Glm4Config in transformers.
 DEFAULTS = {
@@ -21,17 +19,10 @@ DEFAULTS = {
 _CONVERTER_DEFAULTS = (10000, float(np.float32(1e-5)))  # a GGUF holds the epsilon in 32 bits
 
 
-def _decoder(config: Config) -> Decoder:
-    return require_square_attention(read_decoder(config))
-
-
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = _decoder(config)
-    yield from blocks.ends(weights, model)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model)
-        yield from blocks.attention(layer, model, bias=config.flag("attention_bias", True))
-        yield from blocks.fused_ffn(layer, model)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    yield from blocks.norms(layer, model)
+    yield from blocks.attention(layer, model, bias=model.config.flag("attention_bias", True))
+    yield from blocks.fused_ffn(layer, model)
 
 
 def _wrong_context(file: ModelFile) -> str | None:
@@ -50,8 +41,8 @@ FAMILY = Family(
     model_type="glm",
     architecture="chatglm",
     defaults=DEFAULTS,
-    metadata=lambda config: _decoder(config).metadata(),
-    tensors=_tensors,
+    decoder=lambda config: require_square_attention(read_decoder(config)),
+    layer=_layer,
     is_glm=True,
     wrong_context=_wrong_context,
 )

@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
 from . import glm_vision
 from .glm import DEFAULTS
-from .parts import blocks, mtp
-from .parts.decoder import read_decoder
-from .parts.family import Family, Tensors
+from .parts import blocks
+from .parts.decoder import Decoder
+from .parts.family import Family
 from .parts.transforms import pairs_to_halves
 
 _VISION_DEFAULTS = {
@@ -30,17 +28,13 @@ _NORMS = {
 }
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = read_decoder(config)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
     # With rope sections, llama.cpp pairs a head's two halves, but this model pairs neighbours.
     order = pairs_to_halves(model.head_size, model.rope.dimensions) if model.rope.sections else None
-    yield from blocks.ends(weights, model)
-    bias = config.flag("attention_bias", True)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model, _NORMS)
-        yield from blocks.attention(layer, model, bias=bias, order=order)
-        yield from blocks.fused_ffn(layer, model)
-        yield from mtp.tensors(layer, model)
+    bias = model.config.flag("attention_bias", True)
+    yield from blocks.norms(layer, model, _NORMS)
+    yield from blocks.attention(layer, model, bias=bias, order=order)
+    yield from blocks.fused_ffn(layer, model)
 
 
 FAMILY = Family(
@@ -48,8 +42,7 @@ FAMILY = Family(
     model_type="glm4",
     architecture="glm4",
     defaults=DEFAULTS,
-    metadata=lambda config: read_decoder(config).metadata(),
-    tensors=_tensors,
+    layer=_layer,
     is_glm=True,
     has_half_rope=lambda file: True,
 )

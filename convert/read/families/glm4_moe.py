@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-from ....storage.gguf.header import Metadata
-from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
 from . import glm_vision
-from .parts import blocks, mtp
-from .parts.decoder import read_decoder
+from .parts import blocks
+from .parts.decoder import Decoder
 from .parts.experts import read_experts
-from .parts.family import Family, Tensors
+from .parts.family import Family
 
 _DEFAULTS = {
     "num_key_value_heads": 8,
@@ -28,22 +25,12 @@ _VISION_DEFAULTS = {
 _NORMS = {"attn_norm": "input_layernorm", "post_attention_norm": "post_attention_layernorm"}
 
 
-def _metadata(config: Config) -> Metadata:
-    model = read_decoder(config)
-    return model.metadata() | read_experts(model, least_shared=0).metadata
-
-
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = read_decoder(config)
-    experts = read_experts(model, least_shared=0)
-    yield from blocks.ends(weights, model)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model, _NORMS)
-        yield from blocks.attention(layer, model, bias=config.flag("attention_bias", False))
-        if config.flag("use_qk_norm", False):
-            yield from blocks.query_key_norms(layer, model.head_size, model.head_size)
-        yield from experts.tensors(layer)
-        yield from mtp.tensors(layer, model)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    yield from blocks.norms(layer, model, _NORMS)
+    yield from blocks.attention(layer, model, bias=model.config.flag("attention_bias", False))
+    if model.config.flag("use_qk_norm", False):
+        yield from blocks.query_key_norms(layer, model.head_size, model.head_size)
+    yield from read_experts(model, least_shared=0).tensors(layer)
 
 
 FAMILY = Family(
@@ -51,8 +38,8 @@ FAMILY = Family(
     model_type="glm4_moe",
     architecture="glm4moe",
     defaults=_DEFAULTS,
-    metadata=_metadata,
-    tensors=_tensors,
+    keys=lambda model: model.metadata() | read_experts(model, least_shared=0).metadata,
+    layer=_layer,
     has_mtp=True,
     is_glm=True,
     has_half_rope=lambda file: True,

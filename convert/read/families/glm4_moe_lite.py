@@ -3,12 +3,11 @@
 from gguf import Keys
 
 from ....storage.gguf.header import Metadata
-from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
-from .parts import blocks, mtp
+from .parts import blocks
+from .parts.decoder import Decoder
 from .parts.experts import read_experts
-from .parts.family import Family, Tensors
-from .parts.latent import read_latent
+from .parts.family import Family
+from .parts.latent import read_latent, read_latent_decoder
 from .parts.rope import rope_section
 
 _DEFAULTS = {
@@ -19,17 +18,16 @@ _DEFAULTS = {
     "routed_scaling_factor": 1.8,
     "first_k_dense_replace": 1,
 }
-_ROPE_KINDS = ("yarn",)
 _TAKEN_FOR_DEEPSEEK_LITE = (26, 27)
 
 
-def _metadata(config: Config) -> Metadata:
-    latent = read_latent(config, _ROPE_KINDS)
-    if latent.query_rank and latent.model.layers in _TAKEN_FOR_DEEPSEEK_LITE:
+def _keys(model: Decoder) -> Metadata:
+    config, latent = model.config, read_latent(model)
+    if latent.query_rank and model.layers in _TAKEN_FOR_DEEPSEEK_LITE:
         reason = "at that depth llama.cpp assumes DeepSeek-V2-Lite, and fails to load it"
         raise config.unsupported("num_hidden_layers", reason)
-    metadata = latent.metadata() | read_experts(latent.model).metadata
-    if latent.model.rope.scaling:
+    metadata = latent.metadata() | read_experts(model).metadata
+    if model.rope.scaling:
         # llama.cpp uses DeepSeek's YaRN here, which matches transformers' only in this case.
         section = rope_section(config)
         weight = section.get("mscale_all_dim")
@@ -40,15 +38,10 @@ def _metadata(config: Config) -> Metadata:
     return metadata
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    latent = read_latent(config, _ROPE_KINDS)
-    model, experts = latent.model, read_experts(latent.model)
-    yield from blocks.ends(weights, model)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model)
-        yield from latent.tensors(layer)
-        yield from experts.tensors(layer)
-        yield from mtp.tensors(layer, model)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    yield from blocks.norms(layer, model)
+    yield from read_latent(model).tensors(layer)
+    yield from read_experts(model).tensors(layer)
 
 
 FAMILY = Family(
@@ -56,8 +49,9 @@ FAMILY = Family(
     model_type="glm4_moe_lite",
     architecture="deepseek2",
     defaults=_DEFAULTS,
-    metadata=_metadata,
-    tensors=_tensors,
+    decoder=lambda config: read_latent_decoder(config, ("yarn",)),
+    keys=_keys,
+    layer=_layer,
     has_mtp=True,
     is_glm=True,
     # llama.cpp guesses deepseek2's gating function from the number of layers.

@@ -4,34 +4,29 @@ from gguf import GGUFValueType, Keys
 
 from ....storage.gguf.header import Metadata, Typed
 from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
 from . import glm_dsa, glm_vision
-from .parts import blocks, mtp
+from .parts import blocks
 from .parts.decoder import Decoder
 from .parts.experts import read_experts
-from .parts.family import Family, Tensors
+from .parts.family import Family
 from .parts.indexer import TYPES_KEY, Indexer, read_indexer
-from .parts.latent import read_latent
+from .parts.latent import read_latent, read_latent_decoder
 from .parts.linear_attention import read_linear_attention
 from .parts.transforms import exact
 
 _STREAMS = 4
-_ONLY_SUPPORTED = {
-    "hc_mult": _STREAMS,
-    "mhc": True,
-    "qk_rope_head_dim": 0,
-    "index_kpool_compress": True,
-}
 _SPARSE_NAMES = ("deepseek_sparse_attention", "indexed_attention", "full_attention")
 _INDEXER_EPSILON = 1e-6  # fixed in the model's code
 
 
-def _layout(config: Config) -> tuple[Indexer, list[bool]]:
-    """Returns the indexer's sizes, and for each layer whether its attention is sparse."""
-    for key, value in _ONLY_SUPPORTED.items():
-        config.require(key, value)
-    latent = read_latent(config, rotary=False)
-    model = latent.model
+def _decoder(config: Config) -> Decoder:
+    config.require_each(hc_mult=_STREAMS, mhc=True, qk_rope_head_dim=0, index_kpool_compress=True)
+    return read_latent_decoder(config, rotary=False)
+
+
+def _layout(model: Decoder) -> tuple[Indexer, list[bool]]:
+    """Return the indexer's sizes, and for each layer whether its attention is sparse."""
+    config, latent = model.config, read_latent(model)
     sparse = model.layer_flags("layer_types", _SPARSE_NAMES, ("linear_attention",))
     sparse = sparse or [layer % 4 == 3 for layer in range(model.layers)]
     if all(sparse) or not any(sparse):
@@ -43,9 +38,8 @@ def _pool(config: Config) -> int:
     return config.integer("index_kpool", 16, least=2)
 
 
-def _metadata(config: Config) -> Metadata:
-    indexer, sparse = _layout(config)
-    model = indexer.latent.model
+def _keys(model: Decoder) -> Metadata:
+    config, (indexer, sparse) = model.config, _layout(model)
     if indexer.top_k % _pool(config):
         raise config.invalid("index_topk", "a multiple of index_kpool")
     limits = Typed(GGUFValueType.FLOAT32, [config.number("swiglu_limit", 10)] * len(sparse))
@@ -69,23 +63,19 @@ def _metadata(config: Config) -> Metadata:
     }
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    indexer, sparse = _layout(config)
-    model = indexer.latent.model
-    linear, experts = read_linear_attention(model), read_experts(model)
-    yield from blocks.ends(weights, model, can_tie=False)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model)
-        if layer.index < model.layers:
-            yield from _stream_mixers(layer, model)
-        yield from (indexer.latent if sparse[layer.index] else linear).tensors(layer)
-        if sparse[layer.index] and (indexer.is_in(layer) or layer.index >= model.layers):
-            yield from _pooling_indexer(layer, indexer, config)
-        yield from experts.tensors(layer)
-        yield from mtp.tensors(layer, model)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    indexer, sparse = _layout(model)
+    is_sparse, is_mtp = sparse[layer.index], layer.index >= model.layers
+    yield from blocks.norms(layer, model)
+    if not is_mtp:
+        yield from _stream_mixers(layer, model)
+    yield from (indexer.latent if is_sparse else read_linear_attention(model)).tensors(layer)
+    if is_sparse and (indexer.is_in(layer) or is_mtp):
+        yield from _pooling_indexer(layer, indexer, model.config)
+    yield from read_experts(model).tensors(layer)
 
 
-def _stream_mixers(layer: blocks.TensorScope, model: Decoder) -> Tensors:
+def _stream_mixers(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
     mixes = (2 + _STREAMS) * _STREAMS
     shapes = {"fn": (mixes, _STREAMS * model.width), "base": (mixes,), "scale": (3,)}
     for sublayer in ("attn", "ffn"):
@@ -93,7 +83,7 @@ def _stream_mixers(layer: blocks.TensorScope, model: Decoder) -> Tensors:
         yield from layer.named({f"{n}.weight": exact(layer.take(n, *s)) for n, s in names.items()})
 
 
-def _pooling_indexer(layer: blocks.TensorScope, indexer: Indexer, config: Config) -> Tensors:
+def _pooling_indexer(layer: blocks.TensorScope, indexer: Indexer, config: Config) -> blocks.Tensors:
     yield from indexer.tensors(layer)
     size, width = indexer.head_size, indexer.latent.model.width
     for part, shape in {"gate": (size, width), "ape": (_pool(config), size)}.items():
@@ -106,8 +96,10 @@ FAMILY = Family(
     model_type="glm5_next",
     architecture="glm5-next",
     defaults=glm_dsa.DEFAULTS | {"max_position_embeddings": 1048576},
-    metadata=_metadata,
-    tensors=_tensors,
+    decoder=_decoder,
+    keys=_keys,
+    layer=_layer,
+    can_tie=False,
     # transformers holds these in memory under other names than the released files have.
     renames={r"\.forget_gate\.": ".", r"\.(attn|ffn)_hc\.": r".hc_\1_"},
     has_mtp=True,

@@ -4,13 +4,12 @@ from gguf import Keys
 
 from ....model.model_file import ModelFile
 from ....storage.gguf.header import Metadata
-from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
-from .parts import blocks, mtp
+from .parts import blocks
+from .parts.decoder import Decoder
 from .parts.experts import read_experts
-from .parts.family import Family, Tensors
+from .parts.family import Family
 from .parts.indexer import TYPES_KEY, read_indexer
-from .parts.latent import read_latent
+from .parts.latent import read_latent, read_latent_decoder
 
 DEFAULTS = {
     "max_position_embeddings": 202752,
@@ -22,24 +21,19 @@ DEFAULTS = {
 _GLM_5_2_CONTEXT = 1 << 20
 
 
-def _metadata(config: Config) -> Metadata:
-    config.require("rope_interleave", True)
-    config.require("indexer_rope_interleave", True)
-    latent = read_latent(config)
-    return latent.metadata() | read_indexer(latent).metadata() | read_experts(latent.model).metadata
+def _keys(model: Decoder) -> Metadata:
+    model.config.require_each(rope_interleave=True, indexer_rope_interleave=True)
+    latent = read_latent(model)
+    return latent.metadata() | read_indexer(latent).metadata() | read_experts(model).metadata
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    latent = read_latent(config)
-    model, indexer, experts = latent.model, read_indexer(latent), read_experts(latent.model)
-    yield from blocks.ends(weights, model)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model)
-        yield from latent.tensors(layer)
-        if indexer.is_in(layer):
-            yield from indexer.tensors(layer)
-        yield from experts.tensors(layer)
-        yield from mtp.tensors(layer, model)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    indexer = read_indexer(latent := read_latent(model))
+    yield from blocks.norms(layer, model)
+    yield from latent.tensors(layer)
+    if indexer.is_in(layer):
+        yield from indexer.tensors(layer)
+    yield from read_experts(model).tensors(layer)
 
 
 def _assumed_keys(file: ModelFile) -> dict[str, bool | None]:
@@ -53,8 +47,9 @@ FAMILY = Family(
     model_type="glm_moe_dsa",
     architecture="glm-dsa",
     defaults=DEFAULTS,
-    metadata=_metadata,
-    tensors=_tensors,
+    decoder=read_latent_decoder,
+    keys=_keys,
+    layer=_layer,
     has_mtp=True,
     is_glm=True,
     assumed_keys=_assumed_keys,

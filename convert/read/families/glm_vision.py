@@ -11,9 +11,9 @@ from ....storage.tensor import LazyTensor
 from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from .parts import blocks
-from .parts.family import ProjectorFamily, Tensors, VisionConfigs
+from .parts.family import ProjectorFamily, VisionConfigs
 from .parts.rope import DEFAULT_BASE, rope_section
-from .parts.tower import CHANNELS, Tower
+from .parts.tower import CHANNELS, Tower, read_tower
 from .parts.transforms import exact
 
 _MERGE = _FRAMES = 2
@@ -30,23 +30,10 @@ _PROCESSOR = {
 
 def _tower(configs: VisionConfigs) -> Tower:
     config, text_width = configs.vision, configs.text.integer("hidden_size")
-    fixed = {"hidden_act": "silu", "in_channels": CHANNELS, "out_hidden_size": text_width}
-    for key, value in (
-        fixed | {"spatial_merge_size": _MERGE, "temporal_patch_size": _FRAMES}
-    ).items():
-        config.require(key, value)
+    config.require_each(hidden_act="silu", in_channels=CHANNELS, out_hidden_size=text_width)
+    config.require_each(spatial_merge_size=_MERGE, temporal_patch_size=_FRAMES)
     rope_section(config).require("rope_theta", DEFAULT_BASE)
-    return Tower(
-        config=config,
-        layers=config.integer("depth"),
-        width=config.integer("hidden_size"),
-        ffn_width=config.integer("intermediate_size"),
-        heads=config.integer("num_heads"),
-        patch_size=config.integer("patch_size"),
-        image_size=config.integer("image_size"),
-        epsilon=config.number("rms_norm_eps"),
-        text_width=text_width,
-    )
+    return read_tower(configs, "depth", "num_heads", "rms_norm_eps")
 
 
 def _metadata(configs: VisionConfigs, kind: str = "glm4v") -> Metadata:
@@ -67,7 +54,7 @@ def _flash_metadata(configs: VisionConfigs) -> Metadata:
     }
 
 
-def _first_tensors(configs: VisionConfigs, weights: Weights) -> Tensors:
+def _first_tensors(configs: VisionConfigs, weights: Weights) -> blocks.Tensors:
     """Its blocks have the model's width inside, and `intermediate_size` is the merger's."""
     tower, root = _tower(configs), blocks.TensorScope(weights, "visual.", "v.")
     yield from _patches(root, tower)
@@ -82,7 +69,7 @@ def _first_tensors(configs: VisionConfigs, weights: Weights) -> Tensors:
 
 def _later_tensors(
     merger_width: Callable[[Config], int], configs: VisionConfigs, weights: Weights
-) -> Tensors:
+) -> blocks.Tensors:
     tower, bias = _tower(configs), configs.vision.flag("attention_bias", True)
     yield from _patches(blocks.TensorScope(weights, "visual.", "v."), tower)
     for block in tower.blocks(weights, "visual.blocks"):
@@ -94,7 +81,7 @@ def _later_tensors(
     yield from _merger(weights, tower, merger_width(configs.vision))
 
 
-def _patches(root: blocks.TensorScope, tower: Tower) -> Tensors:
+def _patches(root: blocks.TensorScope, tower: Tower) -> blocks.Tensors:
     """libmtmd has no convolution over time, so each of the two frames gets a kernel."""
     side = tower.patch_size
     kernel = root.take("patch_embed.proj.weight", tower.width, CHANNELS, _FRAMES, side, side)
@@ -108,7 +95,7 @@ def _patches(root: blocks.TensorScope, tower: Tower) -> Tensors:
     return root.named({f"patch_embd.{name}": tensor for name, tensor in parts.items()})
 
 
-def _attention(block: blocks.TensorScope, tower: Tower, *, output_bias: bool) -> Tensors:
+def _attention(block: blocks.TensorScope, tower: Tower, *, output_bias: bool) -> blocks.Tensors:
     width, bias = tower.width, tower.config.flag("attention_bias", False)
     yield from block.weight("ln1", "norm1", width)
     yield from block.weight("ln2", "norm2", width)
@@ -116,7 +103,7 @@ def _attention(block: blocks.TensorScope, tower: Tower, *, output_bias: bool) ->
     yield from block.weight("attn_out", "attn.proj", width, width, bias=output_bias)
 
 
-def _merger(weights: Weights, tower: Tower, inner: int) -> Tensors:
+def _merger(weights: Weights, tower: Tower, inner: int) -> blocks.Tensors:
     root, width = blocks.TensorScope(weights, "visual.", ""), tower.text_width
     yield from root.weight("v.post_ln", "post_layernorm", tower.width)
     shape = (width, tower.width, _MERGE, _MERGE)

@@ -4,10 +4,9 @@ from gguf import GGUFValueType, Keys
 
 from ....storage.gguf.header import Metadata, Typed
 from ..checkpoint.config import Config
-from ..checkpoint.weights import Weights
 from .parts import blocks
 from .parts.decoder import Decoder, read_decoder, require_full_rotation, require_square_attention
-from .parts.family import Family, Tensors
+from .parts.family import Family
 
 _DEFAULTS = {
     "max_position_embeddings": 2048,
@@ -27,31 +26,27 @@ def _decoder(config: Config) -> Decoder:
     if by_kind.get("full_attention"):
         config = config.with_values({"rope_parameters": by_kind.get("full_attention")})
     model = require_square_attention(require_full_rotation(read_decoder(config)))
-    by_kind.section("sliding_attention").require("rope_type", "default")
-    by_kind.section("sliding_attention").require("rope_theta", model.rope.base)
+    sliding = by_kind.section("sliding_attention")
+    sliding.require_each(rope_type="default", rope_theta=model.rope.base)
     return model
 
 
-def _metadata(config: Config) -> Metadata:
-    model = _decoder(config)
+def _keys(model: Decoder) -> Metadata:
     sliding = model.layer_flags("layer_types", ("sliding_attention",), ("full_attention",))
     sliding = sliding or [layer % 4 != 3 for layer in range(model.layers)]
     if not any(sliding):
         return model.metadata()
     return model.metadata() | {
-        Keys.Attention.SLIDING_WINDOW: config.integer("sliding_window"),
+        Keys.Attention.SLIDING_WINDOW: model.config.integer("sliding_window"),
         Keys.Attention.SLIDING_WINDOW_PATTERN: Typed(GGUFValueType.BOOL, sliding),
     }
 
 
-def _tensors(config: Config, weights: Weights) -> Tensors:
-    model = _decoder(config)
-    yield from blocks.ends(weights, model, can_tie=False)
-    for layer in blocks.layers(weights, model):
-        yield from blocks.norms(layer, model, _NORMS)
-        yield from blocks.attention(layer, model)
-        yield from blocks.query_key_norms(layer, model.query_width, model.kv_width)
-        yield from blocks.gated_ffn(layer, model.width, model.ffn_width)
+def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    yield from blocks.norms(layer, model, _NORMS)
+    yield from blocks.attention(layer, model)
+    yield from blocks.query_key_norms(layer, model.query_width, model.kv_width)
+    yield from blocks.gated_ffn(layer, model.width, model.ffn_width)
 
 
 FAMILY = Family(
@@ -59,6 +54,8 @@ FAMILY = Family(
     model_type="olmo3",
     architecture="olmo2",
     defaults=_DEFAULTS,
-    metadata=_metadata,
-    tensors=_tensors,
+    decoder=_decoder,
+    keys=_keys,
+    layer=_layer,
+    can_tie=False,
 )

@@ -9,8 +9,9 @@ from ..checkpoint.config import Config
 from ..checkpoint.weights import Weights
 from . import llama
 from .parts import blocks
-from .parts.family import ProjectorFamily, Tensors, VisionConfigs
-from .parts.tower import CHANNELS, Tower
+from .parts.decoder import Decoder
+from .parts.family import ProjectorFamily, VisionConfigs
+from .parts.tower import CHANNELS, Tower, read_tower
 from .parts.transforms import exact
 
 _DEFAULTS = {
@@ -25,19 +26,8 @@ _DEFAULTS = {
 
 
 def _tower(configs: VisionConfigs) -> Tower:
-    config = configs.vision
-    config.require("hidden_act", "gelu_pytorch_tanh")
-    return Tower(
-        config=config,
-        layers=config.integer("num_hidden_layers"),
-        width=config.integer("hidden_size"),
-        ffn_width=config.integer("intermediate_size"),
-        heads=config.integer("num_attention_heads"),
-        patch_size=config.integer("patch_size"),
-        image_size=config.integer("image_size"),
-        epsilon=config.number("layer_norm_eps"),
-        text_width=configs.text.integer("hidden_size"),
-    )
+    configs.vision.require("hidden_act", "gelu_pytorch_tanh")
+    return read_tower(configs, "num_hidden_layers", "num_attention_heads", "layer_norm_eps")
 
 
 def _scale(configs: VisionConfigs) -> int:
@@ -55,16 +45,13 @@ def _metadata(configs: VisionConfigs) -> Metadata:
     }
 
 
-def _tensors(configs: VisionConfigs, weights: Weights) -> Tensors:
+def _tensors(configs: VisionConfigs, weights: Weights) -> blocks.Tensors:
     tower, root = _tower(configs), blocks.TensorScope(weights, "model.vision_model.", "v.")
     width, inner, side = tower.width, tower.ffn_width, tower.patch_size
-    embeddings = (
-        *root.weight(
-            "patch_embd", "embeddings.patch_embedding", width, CHANNELS, side, side, bias=True
-        ),
-        *root.weight("position_embd", "embeddings.position_embedding", tower.patches, width),
-    )
-    yield from ((name, exact(tensor)) for name, tensor in embeddings)
+    kernel, table = (width, CHANNELS, side, side), (tower.patches, width)
+    patches = root.weight("patch_embd", "embeddings.patch_embedding", *kernel, bias=True)
+    positions = root.weight("position_embd", "embeddings.position_embedding", *table)
+    yield from ((name, exact(tensor)) for name, tensor in (*patches, *positions))
     for block in tower.blocks(weights, "model.vision_model.encoder.layers"):
         for number in "12":
             yield from block.weight(f"ln{number}", f"layer_norm{number}", width, bias=True)
@@ -80,16 +67,16 @@ def _tensors(configs: VisionConfigs, weights: Weights) -> Tensors:
     yield from connector.weight("model.fc", "modality_projection.proj", *shape)
 
 
-def _text_metadata(config: Config) -> Metadata:
+def _decoder(config: Config) -> Decoder:
     config.require("model_type", "llama", "idefics3", "smolvlm")
-    return llama.FAMILY.metadata(config)
+    return llama.FAMILY.decoder(config)
 
 
 FAMILY = replace(
     llama.FAMILY,
     classes=("Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"),
     model_type="idefics3",
-    metadata=_text_metadata,
+    decoder=_decoder,
     renames={r"^model\.text_model\.": "model."},
     projector=ProjectorFamily(
         prefixes=("model.vision_model.", "model.connector."),

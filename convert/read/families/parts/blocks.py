@@ -8,8 +8,10 @@ import numpy as np
 from .....storage.tensor import LazyTensor
 from ...checkpoint.weights import Weights
 from .decoder import Decoder
-from .family import USUAL_ENDS, Tensors
 from .transforms import reorder_heads
+
+Tensors = Iterator[tuple[str, LazyTensor]]
+"""Tensors with their GGUF names, in the order that they are written."""
 
 USUAL_NORMS = {"attn_norm": "input_layernorm", "ffn_norm": "post_attention_layernorm"}
 
@@ -38,30 +40,10 @@ class TensorScope:
             yield f"{self.target}{target}.bias", self.take(f"{source}.bias", shape[0])
 
 
-def layers(weights: Weights, model: Decoder, prefix: str = "model.layers") -> Iterator[TensorScope]:
-    for index in range(model.layers + model.mtp_layers):
-        yield TensorScope(weights, f"{prefix}.{index}.", f"blk.{index}.", index)
-
-
-def ends(
-    weights: Weights,
-    model: Decoder,
-    names: tuple[str, str] = USUAL_ENDS,
-    norm: str = "model.norm",
-    *,
-    can_tie: bool = True,
-) -> Tensors:
-    """The embedding, the last norm and the head. With `can_tie`, a tied head is left out."""
-    root, shape = TensorScope(weights, "", ""), (model.vocab_size, model.width)
-    embedding, head = names
-    if model.config.flag("tie_word_embeddings", False):
-        # Saving a tied pair keeps either name. If both were saved, transformers uses both.
-        saved = [name for name in names if f"{name}.weight" in weights] or [embedding]
-        embedding, head = saved[0], saved[-1]
-    yield from root.weight("token_embd", embedding, *shape)
-    yield from root.weight("output_norm", norm, model.width)
-    if head != embedding or not can_tie:
-        yield from root.weight("output", head, *shape)
+def layers(weights: Weights, count: int, source: str, target: str) -> Iterator[TensorScope]:
+    """Yield the scope of each numbered layer under a prefix, such as model.layers."""
+    for index in range(count):
+        yield TensorScope(weights, f"{source}.{index}.", f"{target}.{index}.", index)
 
 
 def norms(layer: TensorScope, model: Decoder, names: Mapping[str, str] = USUAL_NORMS) -> Tensors:

@@ -7,9 +7,8 @@ from gguf import ExpertGatingFuncType, Keys
 from .....report import InputError
 from .....storage.gguf.header import Metadata
 from .....storage.tensor import LazyTensor
-from . import blocks
+from .blocks import Tensors, TensorScope, gated_ffn
 from .decoder import Decoder
-from .family import Tensors
 from .transforms import exact, stack
 
 _MAX_EXPERTS = 1024  # llama.cpp's limit
@@ -26,10 +25,10 @@ class Experts:
     shared: int
     metadata: Metadata
 
-    def tensors(self, layer: blocks.TensorScope) -> Tensors:
+    def tensors(self, layer: TensorScope) -> Tensors:
         outer = self.model.width
         if layer.index < self.dense_layers:
-            yield from blocks.gated_ffn(layer, outer, self.model.ffn_width)
+            yield from gated_ffn(layer, outer, self.model.ffn_width)
             return
         yield from layer.named(
             {
@@ -43,18 +42,16 @@ class Experts:
         )
         if self.shared:
             inner = self.shared * self.width
-            yield from blocks.gated_ffn(layer, outer, inner, "mlp.shared_experts", "_shexp")
+            yield from gated_ffn(layer, outer, inner, "mlp.shared_experts", "_shexp")
 
-    def _routed(self, layer: blocks.TensorScope, part: str, *shape: int) -> LazyTensor:
+    def _routed(self, layer: TensorScope, part: str, *shape: int) -> LazyTensor:
         names = (f"mlp.experts.{expert}.{part}_proj.weight" for expert in range(self.count))
         return stack([layer.take(name, *shape) for name in names])
 
 
 def read_experts(model: Decoder, *, least_shared: int = 1) -> Experts:
     config = model.config
-    config.require("scoring_func", "sigmoid")
-    config.require("topk_method", "noaux_tc")
-    config.require("moe_layer_freq", 1)
+    config.require_each(scoring_func="sigmoid", topk_method="noaux_tc", moe_layer_freq=1)
     count = config.integer("n_routed_experts", most=_MAX_EXPERTS)
     width = config.integer("moe_intermediate_size")
     shared = config.integer("n_shared_experts", 1, least=least_shared)

@@ -6,9 +6,8 @@ from gguf import GGUFValueType, Keys
 
 from .....report import InputError
 from .....storage.gguf.header import Metadata, Typed
-from .blocks import TensorScope
+from .blocks import Tensors, TensorScope
 from .decoder import Decoder
-from .family import Tensors
 from .latent import LatentAttention
 from .transforms import exact
 

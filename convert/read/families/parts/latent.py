@@ -6,9 +6,8 @@ from gguf import Keys
 
 from .....storage.gguf.header import Metadata
 from ...checkpoint.config import Config
-from .blocks import TensorScope
+from .blocks import Tensors, TensorScope
 from .decoder import Decoder, read_decoder
-from .family import Tensors
 from .rope import Rope
 from .transforms import halves_to_pairs, part_of_each, reorder_heads, transpose_each
 
@@ -69,18 +68,24 @@ class LatentAttention:
         yield from layer.weight("attn_output", "self_attn.o_proj", width, heads * values)
 
 
-def read_latent(
+def read_latent_decoder(
     config: Config, rope_kinds: tuple[str, ...] = (), *, rotary: bool = True
-) -> LatentAttention:
+) -> Decoder:
+    """Read a decoder with latent attention. Its head size is that of the rotated part."""
     config.require("attention_bias", False)
     # `head_dim` means something else in each release's config, and transformers ignores it.
     rotated = config.integer("qk_rope_head_dim") if rotary else 2
     heads = {"head_dim": rotated, "num_key_value_heads": 1}
     model = read_decoder(config.with_values(heads), rope_kinds)
+    return model if rotary else replace(model, rope=Rope(0, model.rope.base))
+
+
+def read_latent(model: Decoder) -> LatentAttention:
+    """Read the sizes of a decoder's latent attention."""
     return LatentAttention(
-        model=model if rotary else replace(model, rope=Rope(0, model.rope.base)),
-        query_rank=config.integer("q_lora_rank", 0, least=0),
-        kv_rank=config.integer("kv_lora_rank"),
-        plain_size=config.integer("qk_nope_head_dim"),
-        value_size=config.integer("v_head_dim"),
+        model=model,
+        query_rank=model.config.integer("q_lora_rank", 0, least=0),
+        kv_rank=model.config.integer("kv_lora_rank"),
+        plain_size=model.config.integer("qk_nope_head_dim"),
+        value_size=model.config.integer("v_head_dim"),
     )

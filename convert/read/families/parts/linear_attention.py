@@ -7,9 +7,8 @@ from gguf import Keys
 
 from .....storage.gguf.header import Metadata
 from .....storage.tensor import LazyTensor
-from .blocks import TensorScope
+from .blocks import Tensors, TensorScope
 from .decoder import Decoder
-from .family import Tensors
 from .transforms import exact
 
 # The released config's nested keys, and transformers' flat ones that they override.

@@ -5,9 +5,8 @@ from itertools import count
 from .....report import Reporter
 from ...checkpoint.config import Config
 from ...checkpoint.weights import Weights
-from .blocks import TensorScope
+from .blocks import Tensors, TensorScope
 from .decoder import MTP_LAYERS, Decoder
-from .family import Tensors
 
 
 def add_count(config: Config, weights: Weights | None, keep: bool, reporter: Reporter) -> Config:

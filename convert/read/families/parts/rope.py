@@ -84,9 +84,7 @@ def _sections(config: Config, section: Config, dimensions: int) -> tuple[int, ..
 
 def _yarn(plain: Rope, section: Config, factor: float, original: int) -> Rope:
     # GGUF has keys for the first two, but llama.cpp does not read them.
-    section.require("beta_fast", 32)
-    section.require("beta_slow", 1)
-    section.require("truncate", True)
+    section.require_each(beta_fast=32, beta_slow=1, truncate=True)
 
     def magnitude(weight: float) -> float:
         return 1 + 0.1 * weight * math.log(max(factor, 1))

@@ -9,8 +9,9 @@ from .....report import InputError
 from .....storage.gguf.header import Metadata, Typed
 from ...checkpoint.config import Config
 from ...checkpoint.weights import Weights
-from .blocks import TensorScope
+from .blocks import TensorScope, layers
 from .decoder import MAX_LAYERS
+from .family import VisionConfigs
 
 CHANNELS = 3
 _VISION = Keys.ClipVision
@@ -42,8 +43,8 @@ class Tower:
         return (self.image_size // self.patch_size) ** 2
 
     def blocks(self, weights: Weights, prefix: str) -> Iterator[TensorScope]:
-        for index in range(self.layers):
-            yield TensorScope(weights, f"{prefix}.{index}.", f"v.blk.{index}.", index)
+        """Yield the scope of each of its layers."""
+        return layers(weights, self.layers, prefix, "v.blk")
 
     def metadata(self, kind: str, processor: Config) -> Metadata:
         return {
@@ -62,9 +63,24 @@ class Tower:
         }
 
 
+def read_tower(configs: VisionConfigs, layers_key: str, heads_key: str, epsilon_key: str) -> Tower:
+    """Read a tower's sizes. Families differ in what they call three of them."""
+    config = configs.vision
+    return Tower(
+        config=config,
+        layers=config.integer(layers_key),
+        width=config.integer("hidden_size"),
+        ffn_width=config.integer("intermediate_size"),
+        heads=config.integer(heads_key),
+        patch_size=config.integer("patch_size"),
+        image_size=config.integer("image_size"),
+        epsilon=config.number(epsilon_key),
+        text_width=configs.text.integer("hidden_size"),
+    )
+
+
 def _for_each_channel(processor: Config, key: str) -> Typed:
-    for step in ("do_normalize", "do_rescale"):
-        processor.require(step, True)
+    processor.require_each(do_normalize=True, do_rescale=True)
     values = processor.get(key)
     values = values if isinstance(values, list) else [values] * CHANNELS
     if len(values) != CHANNELS or any(type(value) not in (int, float) for value in values):
