@@ -79,6 +79,7 @@ class Checker:
                     yield self.report(file)
 
     def report(self, file: File) -> Report:
+        """Run every rule on one GGUF. A file that cannot be opened gives one finding."""
         if self.deep and not isinstance(file, LocalFile):
             raise OptionError(f"--deep reads every weight, so download {file} first.")
         try:
@@ -92,6 +93,7 @@ class Checker:
         return Report(str(model), tuple(checked.findings), unchecked)
 
     def examine(self, model: ModelFile) -> CheckedModel:
+        """Run the quick rules and then the slow ones."""
         return self.apply(SLOW_RULES, self.find_repairs(model))
 
     def find_repairs(self, model: ModelFile) -> CheckedModel:
@@ -114,6 +116,7 @@ class Checker:
         return self.apply([*FILE_RULES, *(MODEL_RULES if checked.is_model else ())], checked)
 
     def apply(self, rules: Sequence[Rule], checked: CheckedModel) -> CheckedModel:
+        """Run these rules in order, and record their faults in `checked`."""
         for rule in rules:
             if rule.kind.id in self.options.ignore:
                 checked.unchecked.append(f"{rule.kind.id}, which was to be ignored.")
@@ -123,6 +126,7 @@ class Checker:
 
 
 def check_file(file: str | Path, options: CheckOptions, reporter: Reporter) -> Report:
+    """Run `check` on one GGUF."""
     checker = Checker(options, reporter, deep=options.deep)
     return checker.report(find_gguf(file, options.revision, reporter))
 

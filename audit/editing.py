@@ -51,6 +51,7 @@ class Edit:
 def edit_file(
     file: str | Path, destination: RewriteOptions, edits: EditOptions, reporter: Reporter
 ) -> Edit:
+    """Run `edit`: change a GGUF's metadata, check the result, and write it."""
     model = open_described(fetch_to_rewrite(file, destination, reporter), None, reporter)
     for shard in model.shards:
         if reason := shard.header.displacement:

@@ -51,6 +51,7 @@ class FindingKind:
     """What the user can do when `repair` cannot fix it."""
 
     def finding(self, fault: Fault) -> Finding:
+        """Make the finding that reports a fault of this kind."""
         repairable = fault.changes is not None
         fix = "`glmtool repair` fixes it." if repairable else self.remedy
         severity = "warning" if fault.is_doubtful else self.severity
@@ -78,6 +79,7 @@ class CheckedModel(ModelFile):
         return any(f.is_glm for f in families_of(self.architecture)) and self.has_glm_vocabulary
 
     def record(self, kind: FindingKind, fault: Fault, *, is_ignored: bool) -> None:
+        """Add a fault to the findings, and apply its repair unless its kind is ignored."""
         if not is_ignored:
             self.findings.append(kind.finding(fault))
         if is_ignored or fault.changes is None:

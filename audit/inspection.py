@@ -122,7 +122,11 @@ def inspect(
     )
     parameters = sum(math.prod(tensor.shape) for tensor in tensors)
     template = header.get(Keys.Tokenizer.CHAT_TEMPLATE, str)
-    stops = _stop_table(model, reporter)
+    upstream = llama_cpp_stops(header)
+    stops = tuple(
+        StopSummary(stop.id, stop.text, stop.reasons, stop.id in upstream)
+        for stop in explain_stops(header, model.vocab, model.template, reporter)
+    )
     format = choose_format(model.template, model.vocab.added, [s.text for s in stops]).format
     own = projectors_of(model) if model.is_local and model.is_model else []
     return Inspection(
@@ -159,9 +163,9 @@ def read_value(file: str | Path, key: str, revision: str | None, reporter: Repor
 
 
 def no_such_key(file: str | Path, key: str, keys: Mapping[str, object]) -> GlmtoolError:
-    near = [name for name in keys if name.endswith(f".{key}")] or get_close_matches(
-        key, keys, 1, 0.8
-    )
+    """Return the error for a metadata key that is absent, with the nearest one."""
+    near = [name for name in keys if name.endswith(f".{key}")]
+    near = near or get_close_matches(key, keys, 1, 0.8)
     hint = f"Did you mean {near[0]}?" if near else "`glmtool inspect --metadata` lists them."
     return NotFoundError(f"{file} has no key {excerpt(key)}.", hint)
 
@@ -180,6 +184,7 @@ def open_described(file: str | Path | File, revision: str | None, reporter: Repo
 
 
 def file_type_name(number: int | None) -> str | None:
+    """Return the name of a `general.file_type`, such as Q4_K_M."""
     names = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
     return None if number is None else names.get(number) or f"type {number}"
 
@@ -188,11 +193,3 @@ def _projector_summary(file: ModelFile) -> ProjectorSummary:
     keys = Keys.ClipVision
     sizes = (keys.BLOCK_COUNT, keys.EMBEDDING_LENGTH, keys.PATCH_SIZE, keys.PROJECTION_DIM)
     return ProjectorSummary(projector_kind(file), *map(file.integer, sizes))
-
-
-def _stop_table(model: ModelFile, reporter: Reporter) -> tuple[StopSummary, ...]:
-    upstream = llama_cpp_stops(model.header)
-    stops = explain_stops(model.header, model.vocab, model.template, reporter)
-    return tuple(
-        StopSummary(stop.id, stop.text, stop.reasons, stop.id in upstream) for stop in stops
-    )

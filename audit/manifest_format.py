@@ -40,6 +40,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Read a manifest.json, and refuse one of another version or layout."""
     document = parse_object(read_text(path), path)
     require_version(document.get("schema_version"), VERSION, path)
     with located(path):

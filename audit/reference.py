@@ -16,7 +16,7 @@ from ..markup.templates.template import Template
 from ..options.convert import ContentOptions
 from ..report import GlmtoolError, Quiet
 from ..storage.gguf.header import Metadata, layer_of
-from ..vocab import Vocab, has_tokenizer, read_vocab
+from ..vocab import Vocab, read_vocab
 from ..vocab.settings import read_settings
 
 # Converters save each of these groups as one tensor or as several.
@@ -44,16 +44,17 @@ class Reference:
 
     def stop_tokens(self, vocab: Vocab, fallback: Template | None) -> list[StopToken]:
         """The checkpoint's stop tokens in the GGUF's vocabulary, which works for any family."""
-        checkpoint = self.checkpoint
-        roles = self.vocab.roles if self.vocab else read_settings(checkpoint.tokenizer).roles
+        roles = self.vocab.roles if self.vocab else read_settings(self.checkpoint.tokenizer).roles
         jinja = self.templates.get(Keys.Tokenizer.CHAT_TEMPLATE)
         template = Template(jinja, self.location) if isinstance(jinja, str) else fallback
-        configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
-        return source_stops(vocab, roles, template, configs)
+        return source_stops(vocab, roles, template, self.checkpoint.stop_configs())
 
 
 def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None) -> Reference:
-    """`rows` and `pre_tokenizer` are the GGUF's, and are used if the checkpoint has none."""
+    """Read what a checkpoint says that its GGUF should hold.
+
+    `rows` and `pre_tokenizer` are the GGUF's, and are used if the checkpoint has none.
+    """
     checkpoint.config()
     templates = template_metadata(checkpoint.templates())
     reference = Reference(checkpoint=checkpoint, templates=templates)
@@ -71,13 +72,12 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
         reference.architecture, reference.mathematics = model.architecture, model.metadata
         reference.tensors = model.tensor_names()
         rows, appended = max(rows, model.vocab_size), model.appended_tokens
-    borrower = None if has_tokenizer(checkpoint.source) else checkpoint.source
     try:
         reference.vocab = read_vocab(
             checkpoint.tokenizer,
             min(rows, MAX_VOCAB),
             quiet,
-            borrower=borrower,
+            borrower=checkpoint.borrower,
             appended=appended,
             unrecognised=pre_tokenizer,
         )

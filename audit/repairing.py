@@ -30,14 +30,14 @@ class Repair:
 def repair_file(
     file: str | Path, destination: RewriteOptions, rules: RuleOptions, reporter: Reporter
 ) -> Repair:
+    """Run `repair`: apply the changes that the rules propose, and write the result."""
     checker = Checker(rules, reporter)
     model = open_model(fetch_to_rewrite(file, destination, reporter))
     # A new header would keep a download from resuming, and make displaced tensors look right.
     if model.header.truncation or any(shard.header.displacement for shard in model.shards):
         checked = checker.examine(model)
-        return Repair(
-            (), tuple(map(_postponed, checked.findings)), (), (), tuple(checked.unchecked)
-        )
+        postponed = tuple(map(_postponed, checked.findings))
+        return Repair((), postponed, (), (), tuple(checked.unchecked))
     checked, written = checker.find_repairs(model), ()
     repaired = tuple(finding for finding in checked.findings if finding.repairable)
     metadata = checked.header.metadata

@@ -57,6 +57,7 @@ def _failure(
 
 
 def fails_plainly(template: Template) -> RenderFailure | None:
+    """Return why the template cannot render one user's message, or None if it can."""
     in_parts = {"role": "user", "content": [{"type": "text", "text": _QUESTION}]}
     return _failure(template, [_USER], [in_parts])
 
@@ -79,6 +80,7 @@ def first_prompt(template: Template) -> str:
 
 
 def fails_with_tools(template: Template) -> RenderFailure | None:
+    """Return why the template cannot render a tool, a call and its result, if so."""
     if "tools" not in template.source and "tool_calls" not in template.source:
         return None
     if "parameter_definitions" in template.source:  # Cohere's take tools in a shape of their own

@@ -24,7 +24,10 @@ class Change:
 
 
 def plain(entry: Typed) -> Any:
-    """A 32-bit float comes back as it was written: 1e-05, not 9.999999747378752e-06."""
+    """Return a value without its GGUF type.
+
+    A 32-bit float comes back as it was written: 1e-05, not 9.999999747378752e-06.
+    """
     if entry.type != GGUFValueType.FLOAT32:
         return entry.value
     shortest = np.asarray(entry.value, np.float32).astype(str).astype(float)
@@ -32,6 +35,7 @@ def plain(entry: Typed) -> Any:
 
 
 def brief(entry: Typed) -> str:
+    """Describe a value in a few words: a long list or text by its length."""
     if isinstance(entry.value, list) and len(entry.value) > _SHORT_LIST:
         return f"a list of {len(entry.value):,}"
     if isinstance(entry.value, str) and len(entry.value) > 80:
@@ -40,6 +44,7 @@ def brief(entry: Typed) -> str:
 
 
 def changes_between(before: Mapping[str, Typed], after: Mapping[str, Typed]) -> list[Change]:
+    """List the keys that were added, removed or changed."""
     changes = []
     for key in {**before, **after}:
         old, new = before.get(key), after.get(key)
@@ -51,6 +56,7 @@ def changes_between(before: Mapping[str, Typed], after: Mapping[str, Typed]) -> 
 
 
 def first_difference(one: Sequence[object], other: Sequence[object]) -> int:
+    """Return the first index at which two sequences differ, or the shorter's length."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
 

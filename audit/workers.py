@@ -5,6 +5,7 @@ from ..native import trial
 
 
 def start_workers(*, template: bool = True, loader: bool = True) -> None:
+    """Start the processes that render templates and that try llama.cpp's loader."""
     if template:
         sandbox.worker.start()
     if loader:

@@ -15,6 +15,7 @@ _GLM_4_STOP_IDS = (151329, 151336, 151338)  # often copied to GLM-5, where they 
 
 
 def is_glm_vocabulary(vocab: Vocab) -> bool:
+    """True if the vocabulary has all of GLM's role markers."""
     return all(marker in vocab.tokens for marker in (*ROLE_MARKERS, "<|assistant|>"))
 
 

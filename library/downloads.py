@@ -46,7 +46,8 @@ class Downloaded(StoredModel):
 
 def downloads() -> Iterator[Downloaded]:
     """Yield each model that has all of its shards. The best claim to a name comes first."""
-    from ..storage.hub.stored import hub_cache, snapshots  # huggingface_hub is slow to import
+    from ..storage.hub.snapshot import hub_cache  # huggingface_hub is slow to import
+    from ..storage.hub.stored import snapshots
 
     found = []
     for snapshot in snapshots():

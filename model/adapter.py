@@ -22,7 +22,10 @@ _IGNORED = {
 def require_applied(
     adapter: object, architecture: str, names: Iterable[str], is_tied: bool
 ) -> None:
-    """`names` are the adapted tensors'. A tied embedding is also the head, so no shape suits it."""
+    """Refuse an adapter of any tensor that llama.cpp would not apply it to.
+
+    `names` are the adapted tensors'. A tied embedding is also the head, so no shape suits it.
+    """
     pattern = rf"(blk\.\d+\.)?({_IGNORED.get(architecture, '(?!)')})\.weight"
     found = (n for n in names if re.fullmatch(pattern, n) or (is_tied and n == EMBEDDING))
     if kinds := list(dict.fromkeys(re.sub(r"^blk\.\d+\.|\.weight$", "", name) for name in found)):
@@ -34,6 +37,7 @@ def require_applied(
 
 
 def require_adapter_of(model: ModelFile, adapter: ModelFile) -> None:
+    """Refuse a GGUF that is not a LoRA adapter which llama.cpp can apply to this model."""
     if adapter.header.get(Keys.Adapter.TYPE, str) != "lora":
         raise MismatchError(f"{adapter} is no LoRA adapter.", "`convert --as-adapter` makes one.")
     if adapter.architecture != model.architecture:

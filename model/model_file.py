@@ -78,6 +78,7 @@ class ModelFile:
         return {name: lazy_tensor(stored) for name, stored in self.tensors.items()}
 
     def require_whole(self) -> None:
+        """Refuse a model that lacks a shard, is damaged, or has two tensors of one name."""
         for file, header in self.shards:
             if reason := header.damage:
                 raise damaged(file, reason)
@@ -115,6 +116,7 @@ class ModelFile:
         return default and replace(default, tool_source=for_tools)
 
     def template_of(self, source: str | None) -> Template | None:
+        """Return this Jinja as a template that writes the model's own tokens."""
         if not source:
             return None
         return Template(source, "the file", self.vocab.control, self.vocab.role_spellings)
@@ -139,9 +141,11 @@ class ModelFile:
         return shape[0] if len(shape) == 2 else len(self.vocab.tokens)
 
     def key(self, pattern: str) -> str:
+        """Return a key with the model's architecture in the place of `{arch}`."""
         return pattern.replace("{arch}", self.architecture)
 
     def value(self, pattern: str) -> Any:
+        """Return a key's value, or None. The key may hold `{arch}`."""
         entry = self.header.metadata.get(self.key(pattern))
         return entry.value if entry else None
 
@@ -151,29 +155,30 @@ class ModelFile:
         return merges.first if merges and isinstance(merges.first, str) else None
 
     def integer(self, pattern: str) -> int | None:
+        """Return a key's value if it is a whole number, or else None."""
         return self.header.get(self.key(pattern), int)
 
     @property
     def head_size(self) -> int:
-        width, heads = (
-            self.integer(Keys.LLM.EMBEDDING_LENGTH),
-            self.integer(Keys.Attention.HEAD_COUNT),
-        )
-        return self.integer(Keys.Attention.KEY_LENGTH) or (width or 0) // (heads or 1)
+        width = self.integer(Keys.LLM.EMBEDDING_LENGTH) or 0
+        heads = self.integer(Keys.Attention.HEAD_COUNT) or 1
+        return self.integer(Keys.Attention.KEY_LENGTH) or width // heads
 
     def changed(self, changes: Changes) -> Header:
+        """Return the header as these changes would leave it."""
         merged = {**self.header.metadata, **changes}
         metadata = {key: as_typed(value) for key, value in merged.items() if value is not None}
         return replace(self.header, metadata=metadata)
 
     def apply(self, changes: Changes) -> None:
+        """Change the metadata in memory."""
         self.header = self.changed(changes)
         if any(key.startswith("tokenizer.") for key in changes):
             for derived in ("vocab", "template", "has_glm_vocabulary"):
                 self.__dict__.pop(derived, None)
 
     def template_changes(self, templates: Changes) -> Changes:
-        """Replace every template, or llama.cpp would prefer a stale one for tools."""
+        """Return the changes that replace every template. A stale one would be used for tools."""
         return {**dict.fromkeys([*self.templates, Keys.Tokenizer.CHAT_TEMPLATES]), **templates}
 
 

@@ -23,6 +23,7 @@ _BEST_TYPES = ("-f16", "bf16", "f32")
 
 
 def is_projector_name(name: str) -> bool:
+    """True if a file's name says that it is a vision projector."""
     return "mmproj" in name.lower() and name.lower().endswith(".gguf")
 
 
@@ -33,6 +34,7 @@ def projector_kind(file: ModelFile) -> str | None:
 
 
 def lacks_rope_sections(model: ModelFile) -> bool:
+    """True if the architecture needs rope sections for images, and the model has none."""
     sections = model.value(Keys.Rope.DIMENSION_SECTIONS)
     return model.architecture in _NEEDS_SECTIONS and not (
         isinstance(sections, list) and any(sections)
@@ -59,10 +61,8 @@ def projectors_of(model: ModelFile) -> list[ModelFile]:
     """Return those beside a model whose names say that they are its own, the best type first."""
     folder = model.path.parent
     # A repository may keep each type in a folder, and the projector at its top.
-    folders = [
-        folder,
-        *([folder.parent] if folder.parents[1:] and folder.parents[1].name == "snapshots" else []),
-    ]
+    is_in_snapshot = folder.parents[1:] and folder.parents[1].name == "snapshots"
+    folders = [folder, folder.parent] if is_in_snapshot else [folder]
     paths = {path.name: path for each in folders for path in _ggufs(each)}
     own = _words(model.path.name) | _words(_name_of(model))
     others = [_words(name) for name in paths if is_model_name(name)]
@@ -88,7 +88,10 @@ def models_of(projector: ModelFile) -> Iterator[ModelFile]:
 
 
 def projector_in_repository(model_file: str, files: Iterable[str]) -> str | None:
-    """Choose by the files' names alone, as none is downloaded yet."""
+    """Choose a model's projector among a repository's files.
+
+    Choose by the files' names alone, as none is downloaded yet.
+    """
     own = _words(PurePosixPath(model_file).name)
     candidates = best_first(filter(is_projector_name, files))
     return next((f for f in candidates if _words(PurePosixPath(f).name) <= own), None)
@@ -96,7 +99,10 @@ def projector_in_repository(model_file: str, files: Iterable[str]) -> str | None
 
 @contextmanager
 def text_only_on_failure(reporter: Reporter) -> Iterator[None]:
-    """A projector that the user did not name must not keep its model from running."""
+    """Turn an error about a projector into a warning.
+
+    A projector that the user did not name must not keep its model from running.
+    """
     try:
         yield
     except GlmtoolError as error:
@@ -104,12 +110,14 @@ def text_only_on_failure(reporter: Reporter) -> Iterator[None]:
 
 
 def best_first(names: Iterable[str]) -> list[str]:
+    """Sort projectors' names by their type: F16, BF16, F32, and then the rest."""
     return sorted(
         names, key=lambda name: ([kind not in name.lower() for kind in _BEST_TYPES], name)
     )
 
 
 def is_model_name(name: str) -> bool:
+    """True unless a GGUF's name marks it as a projector, an imatrix or a later shard."""
     is_later_shard = SHARD_SUFFIX.search(name) and "-00001-of-" not in name
     return not (is_projector_name(name) or is_later_shard or "imatrix" in name.lower())
 

@@ -50,6 +50,7 @@ class StoredTensor(NamedTuple):
 
 
 def lazy_tensor(stored: StoredTensor) -> LazyTensor:
+    """Return a GGUF's tensor as one whose rows are read on demand."""
     shard, info = stored
     origin = f"{info.name} in {shard.file}"
     if info.type not in GGML_QUANT_SIZES:

@@ -37,6 +37,7 @@ def data_url(path: Path) -> str:
 
 
 def image_bytes(url: str) -> bytes:
+    """Return the bytes in an image's data URL, and refuse any other URL."""
     if not (head := _DATA_URL.match(url)):
         raise InputError(
             f"An image must be sent as base64 in a data URL, and this one is {excerpt(url, 60)}.",
@@ -50,7 +51,10 @@ def image_bytes(url: str) -> bytes:
 
 
 def decode_image(data: bytes) -> Pixels:
-    """An animation gives its first frame, and what is transparent becomes white."""
+    """Decode an image into upright RGB pixels.
+
+    An animation gives its first frame, and what is transparent becomes white.
+    """
     from PIL import Image, ImageOps  # slow to import
 
     try:

@@ -11,16 +11,19 @@ _OUT_OF_RANGE = "it holds a number that is NaN, or too large for a 64-bit float"
 
 
 def parse_json(text: str, where: object, *, strict: bool = True) -> Any:
-    """Without `strict` it takes NaN and Infinity, which transformers writes into configs."""
+    """Parse a JSON document, or raise an error that names `where`.
+
+    Without `strict` it takes NaN and Infinity, which transformers writes into configs.
+    """
     try:
         return strict_loads(text, unique_keys=True) if strict else json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where} is not valid JSON: {error}.") from None
 
 
-def parse_object(text: str, where: object) -> dict[str, Any]:
+def parse_object(text: str, where: object, *, strict: bool = False) -> dict[str, Any]:
     """Parse a file of settings, such as a checkpoint's config.json."""
-    if not isinstance(value := parse_json(text, where, strict=False), dict):
+    if not isinstance(value := parse_json(text, where, strict=strict), dict):
         raise InputError(f"{where} must hold a JSON object.")
     return value
 
@@ -43,7 +46,7 @@ def _is_json(text: str) -> bool:
 
 
 def strict_loads(text: str, *, unique_keys: bool = False) -> Any:
-    """Standard JSON only: no NaN, and no deep nesting. Raises ValueError, and nothing else.
+    """Parse standard JSON, with no NaN and no deep nesting. Raises ValueError, and nothing else.
 
     With `unique_keys`, a key that an object gives two different values is an error too.
     """
@@ -77,6 +80,7 @@ def require_plain(value: Any) -> None:
 
 
 def to_json(value: Any) -> str:
+    """Write a value as JSON, with no escapes for characters outside ASCII."""
     return json.dumps(value, ensure_ascii=False)
 
 

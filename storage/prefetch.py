@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import NamedTuple
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cachedmethod
 
 from ..report import HubError
 
@@ -46,16 +46,12 @@ class Remote:
         for span, data in self.ahead:
             if span.file == file and span.start <= start < span.start + span.size:
                 return memoryview(data.result())[start - span.start : end - span.start]
-        # Some ranges are read many times, such as an FP8 tensor's scales by each of its chunks.
-        key = (file, start, end)
-        with self._lock:
-            fetched = self._recent.get(key)
-        if fetched is None:
-            fetched = self.fetch(file, start, end - start, self.stopping)
-            if len(fetched) <= _REMEMBERED:
-                with self._lock:
-                    self._recent[key] = fetched
-        return memoryview(fetched)
+        return memoryview(self._fetch_now(file, start, end))
+
+    # Some ranges are read many times, such as an FP8 tensor's scales by each of its chunks.
+    @cachedmethod(lambda self: self._recent, lock=lambda self: self._lock)
+    def _fetch_now(self, file: str, start: int, end: int) -> bytearray:
+        return self.fetch(file, start, end - start, self.stopping)
 
 
 class Span(NamedTuple):

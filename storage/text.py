@@ -31,6 +31,7 @@ def read_small_file(path: Path, limit: int = MAX_SMALL_FILE) -> bytes:
 
 
 def checked_small_file(data: bytes, where: object, limit: int = MAX_SMALL_FILE) -> bytes:
+    """Return a file's bytes, unless they are over the limit or a Git LFS pointer."""
     _require_within(len(data), limit, where)
     refuse_lfs_pointer(data, where)
     return data
@@ -56,6 +57,7 @@ def with_line_feeds(text: str) -> str:
 
 
 def refuse_lfs_pointer(start: bytes, where: object) -> None:
+    """Refuse a file that begins as a Git LFS pointer does."""
     if start.startswith(LFS_POINTER):
         raise InputError(
             f"{where} is a Git LFS pointer, not the file itself.",

@@ -19,6 +19,7 @@ _EXPECTED = {
 
 
 def require_version(found: object, readable: int, where: object) -> None:
+    """Refuse a file of ours whose format has another version than the one that we read."""
     if found != readable:
         raise UnsupportedError(
             f"{where} has version {excerpt(found)}, and this glmtool reads {readable}."
@@ -26,7 +27,10 @@ def require_version(found: object, readable: int, where: object) -> None:
 
 
 def validated(model: type[T], document: Any) -> T:
-    """Raises InputError for the first fault. The caller says which file it is in."""
+    """Return the document as this model, or raise InputError for its first fault.
+
+    The caller says which file it is in.
+    """
     try:
         return model.model_validate(document, strict=True)
     except ValidationError as error:

@@ -41,6 +41,7 @@ def steps_of(component: Any) -> list[dict[str, Any]]:
 
 
 def splitting_steps(pre_tokenizer: Any) -> list[str]:
+    """Describe each step of a tokenizer.json's pre-tokenizer, by its regex if it has one."""
     steps = []
     for step in steps_of(pre_tokenizer):
         match step:
@@ -60,25 +61,29 @@ def _keeps_matches(split: dict[str, Any]) -> bool:
     return behaviour in (("Isolated", False), ("Removed", True))
 
 
-def recognise(draft: VocabDraft, is_glm: bool, where: str) -> str:
+def recognise(draft: VocabDraft, is_glm: bool, where: str, default: str | None) -> str:
+    """Return llama.cpp's name for the draft's pre-tokenizer, or else `default`, or refuse it."""
     # A ranks file leaves its pattern to the checkpoint's code, which is never run.
     steps = (GLM_PATTERN,) if draft.splitting is None and is_glm else draft.splitting
-    name = _NAMES.get((steps, draft.whole_words_first)) if steps else None
-    if name is None:
-        cause = (
-            f"has an unknown pre-tokenizer, {excerpt(list(steps), 240)}"
-            if steps is not None
-            else "does not say how text is split, and its added tokens are not GLM's"
-        )
-        raise NeedsOptionError(
-            f"{where} {cause}.",
-            "If llama.cpp has one that splits alike, name it with --pre-tokenizer.",
-        )
-    return _GLM_NAMES.get(name, name) if is_glm else name
+    if steps and (name := _NAMES.get((steps, draft.whole_words_first))):
+        return _GLM_NAMES.get(name, name) if is_glm else name
+    if default is not None:
+        return default
+    cause = (
+        f"has an unknown pre-tokenizer, {excerpt(list(steps), 240)}"
+        if steps is not None
+        else "does not say how text is split, and its added tokens are not GLM's"
+    )
+    raise NeedsOptionError(
+        f"{where} {cause}.", "If llama.cpp has one that splits alike, name it with --pre-tokenizer."
+    )
 
 
 def require_known_to_llama_cpp(name: str) -> None:
-    """llama.cpp lists its names nowhere, so load the smallest vocabulary that uses this one."""
+    """Refuse a pre-tokenizer's name that llama.cpp does not have.
+
+    llama.cpp lists its names nowhere, so load the smallest vocabulary that uses this one.
+    """
     from ..native.model import Model  # imported here to keep `inspect` quick
 
     tokens = [spell(bytes([byte])) for byte in range(256)]

@@ -28,10 +28,12 @@ _PROMPT_ROLES = ("bos_token", "eos_token")
 
 
 def has_tokenizer(source: Source) -> bool:
+    """True if the source has a tokenizer.json or a tokenizer.model."""
     return any(map(source.has, _FILES))
 
 
 def is_sentencepiece(source: Source) -> bool:
+    """True if the source's tokenizer.model is SentencePiece's, and not tiktoken's."""
     _require_tokenizer(source)
     start = source.read_range(_FILES[1], 0, 256) if source.has(_FILES[1]) else b""
     refuse_lfs_pointer(start, source.describe(_FILES[1]))
@@ -210,9 +212,4 @@ def _pre_tokenizer(
     if named is not None:
         require_known_to_llama_cpp(named)
         return named
-    try:
-        return recognise(draft, "[gMASK]" in ids or "<|observation|>" in ids, where)
-    except NeedsOptionError:
-        if unrecognised is None:
-            raise
-        return unrecognised
+    return recognise(draft, "[gMASK]" in ids or "<|observation|>" in ids, where, unrecognised)

@@ -11,6 +11,7 @@ from .vocab import SENTENCEPIECE
 
 
 def read_sentencepiece(data: bytes, where: str, appended: Sequence[str]) -> VocabDraft:
+    """Read a SentencePiece BPE model, with `appended` as control tokens after its pieces."""
     model = _parse(data, where)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:

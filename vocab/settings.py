@@ -36,6 +36,7 @@ class TokenizerSettings:
 
 
 def read_settings(source: Source) -> TokenizerSettings:
+    """Read the added tokens and the roles from the files beside a tokenizer."""
     config = source.read_json(CONFIG_FILE)
     with expecting_layout(source.describe(CONFIG_FILE)):
         entries = config.get("added_tokens_decoder") or {}

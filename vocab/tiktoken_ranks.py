@@ -12,10 +12,12 @@ _FIRST_LINE = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?(\n|$)")
 
 
 def looks_like_ranks(data: bytes) -> bool:
+    """True if the first line is a base64 token and a rank."""
     return _FIRST_LINE.match(data) is not None
 
 
 def read_ranks(data: bytes, where: str) -> VocabDraft:
+    """Read tiktoken's ranks, and derive the merges from them."""
     tokens = {}
     for number, line in enumerate(data.splitlines(), 1):
         if not line.strip():

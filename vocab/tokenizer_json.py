@@ -10,17 +10,20 @@ from .vocab import BYTE_LEVEL
 
 
 def is_byte_level_bpe(document: dict[str, Any]) -> bool:
+    """True if a tokenizer.json is BPE over GPT-2's alphabet of bytes."""
     steps = steps_of(document.get("pre_tokenizer")) + steps_of(document.get("decoder"))
     is_bpe = document["model"].get("type", "BPE") == "BPE"
     return is_bpe and any(step["type"] == "ByteLevel" for step in steps)
 
 
 def added_tokens(document: dict[str, Any]) -> list[AddedToken]:
+    """Return the added tokens that a tokenizer.json lists."""
     entries = document.get("added_tokens") or []
     return [AddedToken.from_json(entry["id"], entry) for entry in entries]
 
 
 def read_tokenizer_json(document: dict[str, Any], where: str, reporter: Reporter) -> VocabDraft:
+    """Read a byte-level BPE tokenizer.json. Merges that it lacks are derived."""
     model = document["model"]
     ranks: dict[str, int] = model["vocab"]
     if model.get("merges"):

@@ -66,6 +66,7 @@ class Vocab:
         return bool(self.glm_prefix) and text.lstrip().startswith(self.tokens[self.glm_prefix[0]])
 
     def label(self, token: int) -> str:
+        """Name a token by its id and its spelling, for a message."""
         return f"{token} ({self.tokens[token]})"
 
     def metadata(self) -> Metadata:

@@ -1,6 +1,5 @@
 """Rules about the chat template, which they render in the sandbox."""
 
-import re
 from typing import Any
 
 from gguf import Keys
@@ -14,10 +13,10 @@ from ...storage.json_text import parse_json
 from ...vocab.vocab import SENTENCEPIECE
 from ..findings import CheckedModel, Fault, Faults, rule
 from ..template_probes import drops_message_after, fails_plainly, fails_with_tools, first_prompt
+from .vocabulary import ROLE_MARKER
 
 _KEYS = Keys.Tokenizer
 _REPLACE = "Replace it: `glmtool edit --chat-template-file FILE`, or `glmtool repair --source`."
-_BAR_MARKER = re.compile(r"<\|\w{1,64}\|>")
 # The markers that open a turn in ChatML, Llama 3 and 4, Mistral, Gemma, harmony, Granite,
 # Command R, DeepSeek and GLM.
 _TURN_MARKERS = (
@@ -111,7 +110,7 @@ def template_foreign(model: CheckedModel) -> Faults:
     written = [marker for marker in _TURN_MARKERS if marker in prompt]
     own = [marker for marker in _TURN_MARKERS if marker in vocab.added]
     if model.has_glm_vocabulary:
-        written += _BAR_MARKER.findall(prompt)[:100]  # Phi's template shares GLM's role markers
+        written += ROLE_MARKER.findall(prompt)[:100]  # Phi's template shares GLM's role markers
     elif not own or set(own) & set(written):
         return
     if lacking := [marker for marker in dict.fromkeys(written) if marker not in vocab.tokens]:

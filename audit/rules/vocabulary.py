@@ -25,7 +25,7 @@ _GLM_CONTROLS = (
     *("<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"),
 )
 _GLM_TAGS = re.compile(r"</?(think|tool_call|arg_key|arg_value)>")
-_ROLE_MARKER = re.compile(r"<\|\w{1,64}\|>")
+ROLE_MARKER = re.compile(r"<\|\w{1,64}\|>")
 _LONGEST_TOKEN = 4096
 
 
@@ -116,7 +116,7 @@ def _wanted_types(model: CheckedModel, theirs: Vocab | None) -> dict[int, int]:
         # Converters disagree on added tokens that are plain words or spaces, harmlessly.
         added = theirs.added.items()
         return {t: theirs.types[t] for text, t in added if looks_like_marker(text) or "[" in text}
-    written = _ROLE_MARKER.findall(model.template.source if model.template else "")
+    written = ROLE_MARKER.findall(model.template.source if model.template else "")
     is_glm = model.has_glm_vocabulary
     controls = {*written, *(_GLM_CONTROLS if is_glm else ())}
     vocab = model.vocab

@@ -1,6 +1,5 @@
 """Rules that read the weights: a few rows of each matrix, or with --deep all of them."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ def weights_zero(model: CheckedModel) -> Faults:
         model.unchecked.append("most of the weights. --deep reads them all.")
     if model.header.get(Keys.General.TYPE, str) == "adapter":  # LoRA's B matrices start as zeros
         return
-    blank, holed = [], _scan(model).holed
+    blank, zero_runs = [], _scan(model).zero_runs
     for name, tensor in _readable(model).items():
         if tensor.rows == 1 or min(tensor.shape[-2:]) == 1 or not name.endswith(".weight"):
             continue
@@ -51,7 +50,7 @@ def weights_zero(model: CheckedModel) -> Faults:
         zeros = sum(_is_blank(tensor.band(n * height, height), model.deep) for n in range(count))
         if zeros:
             blank.append(name if zeros == count else f"{zeros} of the {count} in {name}")
-        elif name in holed:
+        elif name in zero_runs:
             blank.append(f"a stretch of {name}")
     if blank:
         yield Fault(f"These are all zeros: {some_of(blank)}.")
@@ -60,9 +59,8 @@ def weights_zero(model: CheckedModel) -> Faults:
 def _is_blank(matrix: LazyTensor, wholly: bool) -> bool:
     sampled = np.unique(np.linspace(0, matrix.rows - 1, _SAMPLED_ROWS, dtype=int)).tolist()
     spans = [(row, row + 1) for row in sampled]
-    if any(matrix.read_float32(*span).any() for span in spans):
-        return False
-    return not (wholly and any(matrix.read_float32(*span).any() for span in _spans(matrix)))
+    spans += matrix.spans(_CHUNK_WEIGHTS) if wholly else ()
+    return not any(matrix.read_float32(*span).any() for span in spans)
 
 
 @rule("weights-not-finite", "error", AGAIN)
@@ -76,7 +74,7 @@ class _Scan(NamedTuple):
     """The tensors in which --deep found a NaN or an infinity, and a long run of zeros."""
 
     not_finite: set[str]
-    holed: set[str]
+    zero_runs: set[str]
 
 
 @once
@@ -96,14 +94,11 @@ def _scan(model: CheckedModel) -> _Scan:
                 found.not_finite.add(name)
             is_padding = tensor.rows == model.rows and stop > last_word
             if 2 * rows.size > _CHUNK_WEIGHTS and not (is_padding or rows.any()):
-                found.holed.add(name)
+                found.zero_runs.add(name)
             advance(byte_size(tensor.type, rows.size))
 
-        chunks = ((name, *span) for name, tensor in tensors.items() for span in _spans(tensor))
+        # As one matrix, so that a run of zeros across small experts counts too.
+        spans = {name: t.band(0, t.rows).spans(_CHUNK_WEIGHTS) for name, t in tensors.items()}
+        chunks = ((name, *span) for name in spans for span in spans[name])
         run_all(scan, chunks, usable_cores())
     return found
-
-
-def _spans(tensor: LazyTensor) -> Iterator[tuple[int, int]]:
-    step = max(_CHUNK_WEIGHTS // tensor.shape[-1], 1)
-    return ((start, min(start + step, tensor.rows)) for start in range(0, tensor.rows, step))

@@ -25,6 +25,7 @@ _FLOAT_ERRORS = {
 
 
 def require_transformers(checkpoint: Checkpoint | None) -> None:
+    """Refuse --logits unless there is a whole checkpoint, torch and transformers."""
     if checkpoint is None or checkpoint.adapter:
         raise OptionError("--logits needs a whole checkpoint.", "Name it with --source.")
     if not (find_spec("torch") and find_spec("transformers")):
@@ -36,6 +37,7 @@ def require_transformers(checkpoint: Checkpoint | None) -> None:
 def compare_logits(
     model: ModelFile, checkpoint: Checkpoint, tokens: Sequence[int], logits: np.ndarray
 ) -> StepResult:
+    """Judge llama.cpp's logits for these tokens by those that transformers computes."""
     expected = _logits(checkpoint, tokens)
     if expected.shape != logits.shape:
         return judged(NAME, False, f"The source has {expected.shape[1]:,} logits a token.")

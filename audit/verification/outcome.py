@@ -14,8 +14,10 @@ class StepResult:
 
 
 def judged(name: str, passed: bool, detail: str) -> StepResult:
+    """Return the result of a step that passed or failed."""
     return StepResult(name, "passed" if passed else "failed", detail)
 
 
 def skipped(name: str, detail: str) -> StepResult:
+    """Return the result of a step that could not run."""
     return StepResult(name, "skipped", detail)

@@ -42,16 +42,17 @@ class _Deviation(NamedTuple):
     name: str
 
 
-def allowed_error(kind: GGMLQuantizationType, has_feedback: bool = False) -> float:
+def allowed_error(kind: GGMLQuantizationType, is_gptq: bool = False) -> float:
     """The RMS error that a type may have, relative to the weights' RMS. Unrelated rows give 1.4."""
     if kind in FLOATS:
         return 2.0**-8  # any of them may have passed through BF16
     block_weights, block_bytes = GGML_QUANT_SIZES[kind]
-    moved = FARTHEST_MOVE if has_feedback and kind in FORMATS else 0
+    moved = FARTHEST_MOVE if is_gptq and kind in FORMATS else 0
     return min(6 * 2 ** (-8 * block_bytes / block_weights) + moved, 0.9)
 
 
 def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> StepResult:
+    """Judge whether a sample of each tensor's rows is as near the source as its type allows."""
     ours = model.lazy_tensors()
     try:
         find_family(checkpoint.config())
@@ -107,8 +108,8 @@ def _plain_matrices(
     return dequantise.lazy_tensors(found)
 
 
-def _is_alike(tensor: LazyTensor, twin: LazyTensor | None) -> bool:
-    return twin is not None and (tensor.rows, tensor.weights) == (twin.rows, twin.weights)
+def _is_alike(tensor: LazyTensor, theirs: LazyTensor | None) -> bool:
+    return theirs is not None and (tensor.rows, tensor.weights) == (theirs.rows, theirs.weights)
 
 
 def _is_needed(name: str, theirs: Mapping[str, LazyTensor]) -> bool:

@@ -1,7 +1,5 @@
 """Test that a short chat has an answer, and ends on a token that unmodified llama.cpp stops on."""
 
-from gguf import Keys
-
 from ...chat import Chat, Sampling, Thinking
 from ...eog import llama_cpp_stops
 from ...model.model_file import ModelFile
@@ -18,10 +16,10 @@ _QUESTIONS = ("What is the capital of France?", "Hello!", "What is 2 + 2? Answer
 
 
 def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> StepResult:
-    header = model.header
-    if not header.get(Keys.Tokenizer.CHAT_TEMPLATE, str):
+    """Ask short questions until one is answered, and judge the token that ended the answer."""
+    if model.template is None:
         return skipped(NAME, "It has no chat template.")
-    stops, tokens = llama_cpp_stops(header), header.get_list(Keys.Tokenizer.LIST, str)
+    stops, tokens = llama_cpp_stops(model.header), model.vocab.tokens
     with Chat(
         model.path,
         context=_CONTEXT,

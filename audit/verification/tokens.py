@@ -19,6 +19,7 @@ Encoder = Callable[[str], list[int]]
 
 
 def compare_token_ids(model: ModelFile, source: Source) -> StepResult:
+    """Judge whether llama.cpp splits a multilingual text as the source's tokenizer does."""
     is_spm = model.vocab.model == "llama"
     if not has_tokenizer(source):
         return skipped(NAME, f"{source.location} has no tokenizer.")

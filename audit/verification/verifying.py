@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from gguf import Keys
 
 from ...convert.read.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ...library.resolve import fetch_gguf
@@ -65,6 +64,7 @@ def verify_file(
     devices: DeviceOptions,
     reporter: Reporter,
 ) -> Verification:
+    """Run `verify` on one GGUF, against the checkpoint that the options name."""
     checkpoint = options.origin and open_checkpoint(options.origin, reporter)
     return verify_against(checkpoint, file, options, passage, devices, reporter)
 
@@ -85,7 +85,12 @@ def verify_against(
     name = str(model)
     if cause := why_unloadable(model):
         return Verification(name, (judged("loading", False, cause),))
-    steps = [judged("loading", True, "llama.cpp loads it."), *_against(model, checkpoint, reporter)]
+    steps = [judged("loading", True, "llama.cpp loads it.")]
+    if checkpoint:
+        steps.append(tokens.compare_token_ids(model, checkpoint.tokenizer))
+        steps.append(rows.compare_rows(model, checkpoint, reporter))
+    else:
+        steps += [skipped(step, "It needs --source.") for step in SOURCE_STEPS]
     quality, perplexity = None, None
     wants_perplexity = baseline is None and not options.save_logits and passage != TextOptions()
     chunks = text_chunks(model, passage) if wants_perplexity else None
@@ -100,24 +105,10 @@ def verify_against(
                 perplexity = quality and Estimate(quality.perplexity, quality.perplexity_error)
             elif chunks is not None and not saved:
                 perplexity = perplexity_of(runner, chunks, reporter)
-                steps.append(
-                    judged(
-                        "perplexity", math.isfinite(perplexity.value), f"It is {perplexity:.3f}."
-                    )
-                )
+                is_finite = math.isfinite(perplexity.value)
+                steps.append(judged("perplexity", is_finite, f"It is {perplexity:.3f}."))
     steps.append(try_chat(model, devices, reporter))
     return Verification(name, tuple(steps), quality, *(perplexity or ()))
-
-
-def _against(
-    model: ModelFile, checkpoint: Checkpoint | None, reporter: Reporter
-) -> list[StepResult]:
-    if checkpoint is None:
-        return [skipped(name, "It needs --source.") for name in SOURCE_STEPS]
-    return [
-        tokens.compare_token_ids(model, checkpoint.tokenizer),
-        rows.compare_rows(model, checkpoint, reporter),
-    ]
 
 
 @contextmanager
@@ -149,9 +140,8 @@ def _baseline(
         require_no_model(keep)
         check_output(keep, 0, force)
     chunks = text_chunks(other, passage)
-    if _vocab_size(other) != _vocab_size(model) or not np.array_equal(
-        chunks, text_chunks(model, passage)
-    ):
+    is_same_size = len(other.vocab.tokens) == len(model.vocab.tokens)
+    if not (is_same_size and np.array_equal(chunks, text_chunks(model, passage))):
         raise MismatchError(f"{path} has another vocabulary, so it cannot be the baseline.")
     with nullcontext(keep) if keep else scratch_file("baseline.logits") as place:
         with running(other, devices, chunks.shape[1], reporter) as runner:
@@ -164,7 +154,7 @@ def _baseline(
 def _matching(saved: SavedLogits, model: ModelFile, passage: TextOptions) -> SavedLogits:
     """Saved logits hold their own text, so the options may only agree with it."""
     count, size = saved.chunks.shape
-    if saved.vocab_size != _vocab_size(model):
+    if saved.vocab_size != len(model.vocab.tokens):
         raise MismatchError(f"{saved.file} is of a model with another vocabulary.")
     if passage.context not in (None, size) or passage.chunks not in (None, count):
         raise MismatchError(
@@ -182,23 +172,18 @@ def _matching(saved: SavedLogits, model: ModelFile, passage: TextOptions) -> Sav
     return saved
 
 
-def _vocab_size(model: ModelFile) -> int:
-    return len(model.header.get_list(Keys.Tokenizer.LIST, str))
-
-
-def _probe(model: ModelFile, runner: Runner, checkpoint: Checkpoint | None) -> list[StepResult]:
+def _probe(model: ModelFile, runner: Runner, checkpoint: Checkpoint | None) -> Iterator[StepResult]:
     with open_tokenizer(model) as (_, tokenizer):
         ids = [*tokenizer.text_prefix, *tokenizer.encode(TEXT)][:_PROBE_TOKENS]
     logits = np.array([row.copy() for row in runner.logits(ids)])
     if not np.isfinite(logits).all():
-        return [judged("logits", False, "Some are a NaN or an infinity. Try `check --deep`.")]
-    if not np.ptp(logits, axis=1).any():
-        return [judged("logits", False, "Every token is as likely as any other.")]
-    finite = judged("logits", True, f"They are finite over {len(ids)} tokens.")
-    return [
-        finite,
-        *([oracle.compare_logits(model, checkpoint, ids, logits)] if checkpoint else []),
-    ]
+        yield judged("logits", False, "Some are a NaN or an infinity. Try `check --deep`.")
+    elif not np.ptp(logits, axis=1).any():
+        yield judged("logits", False, "Every token is as likely as any other.")
+    else:
+        yield judged("logits", True, f"They are finite over {len(ids)} tokens.")
+        if checkpoint:
+            yield oracle.compare_logits(model, checkpoint, ids, logits)
 
 
 def _judge_quality(quality: Quality | None, max_kl: float | None) -> StepResult:

@@ -54,6 +54,7 @@ class _Tracer(PlaceholderWeights):
 def read_adapter(
     checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter
 ) -> ModelContent:
+    """Read a LoRA adapter as the content of a GGUF that llama.cpp applies to its base."""
     source = checkpoint.source
     if (adapter := checkpoint.adapter) is None:
         raise OptionError(f"{source.location} has no {CONFIG_FILE}.", "Leave out --as-adapter.")
@@ -112,8 +113,8 @@ def _factors(
     height, width = traced.shape[-2:]
     matrices = [traced.band(first, height) for first in range(0, traced.rows, height)]
     own = [updates[matrix.read(0, 1)[0, 0]] for matrix in matrices]
-    model = max(filter(None, own), key=lambda update: update.rank)
-    rank = model.rank
+    widest = max(filter(None, own), key=lambda update: update.rank)
+    rank, is_embedding = widest.rank, name == EMBEDDING
 
     def padded(matrix: LazyTensor, update: LoraUpdate | None) -> tuple[np.ndarray, np.ndarray]:
         tall, wide = np.zeros((height, rank), np.float32), np.zeros((rank, width), np.float32)
@@ -121,19 +122,16 @@ def _factors(
             whole, wide[: update.rank] = update.factors()
             tall[:, : update.rank] = whole[matrix.read(0, height)[:, 1]]
         # llama.cpp looks the embedding's rows up in the first factor.
-        return (tall, wide.T.copy()) if name == EMBEDDING else (wide, tall)
+        return (tall, wide.T.copy()) if is_embedding else (wide, tall)
+
+    shapes = [(height, rank), (width, rank)] if is_embedding else [(rank, width), (height, rank)]
 
     def factor(index: int, matrix: LazyTensor, update: LoraUpdate | None) -> LazyTensor:
-        shapes = (
-            ((height, rank), (width, rank))
-            if name == EMBEDDING
-            else ((rank, width), (height, rank))
-        )
         return LazyTensor(
-            origin=(update or model).a.origin,
+            origin=(update or widest).a.origin,
             shape=shapes[index],
             read=lambda start, stop: padded(matrix, update)[index][start:stop],
-            precision=model.a.precision,
+            precision=widest.a.precision,
         )
 
     for index, ending in enumerate(FACTORS):

@@ -14,7 +14,7 @@ from ...storage.disk.input import LocalFile
 from ...storage.gguf.header import Metadata
 from ...storage.read_ahead import reading_ahead
 from ...storage.tensor import LazyTensor
-from ...vocab import Vocab, has_tokenizer, read_vocab
+from ...vocab import Vocab, read_vocab
 from ..content import ModelContent
 from .checkpoint.card import read_card
 from .checkpoint.checkpoint import Checkpoint
@@ -28,7 +28,10 @@ from .overrides import gives_licence, read_overrides, with_corrections
 def read_checkpoint(
     checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter, *, read_ahead: bool = False
 ) -> ModelContent:
-    """With `read_ahead`, the disk fetches the first tensors while the vocabulary is read."""
+    """Read a checkpoint as a GGUF's metadata and lazy tensors.
+
+    With `read_ahead`, the disk fetches the first tensors while the vocabulary is read.
+    """
     chosen = options.chat_template and read_template_file(options.chat_template)
     overrides = options.metadata and read_overrides(options.metadata)
     has_licence = gives_licence(overrides)
@@ -40,7 +43,7 @@ def read_checkpoint(
             checkpoint.tokenizer,
             model.vocab_size,
             reporter,
-            borrower=None if has_tokenizer(checkpoint.source) else checkpoint.source,
+            borrower=checkpoint.borrower,
             pre_tokenizer=options.pre_tokenizer,
             appended=model.appended_tokens,
         )
@@ -95,8 +98,7 @@ def _find_stops(
         template.text([{"role": "user", "content": "Hello"}])
     if template and not options.eog:
         require_end_of_turn(template)
-    configs = {c.where: c.values for c in (checkpoint.config(), checkpoint.generation_config())}
-    stops = find_stop_tokens(vocab, template, configs, reporter, chosen=options.eog)
+    stops = find_stop_tokens(vocab, template, checkpoint.stop_configs(), reporter, options.eog)
     if not stops:
         raise NeedsOptionError(
             f"{checkpoint.source.location} names no stop token, so the model would never stop.",

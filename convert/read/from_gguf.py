@@ -19,10 +19,12 @@ _TYPE_ENDING = re.compile(rf"[-._]({'|'.join(FILE_TYPES)}|FP16|FP32)$", re.IGNOR
 
 
 def untyped_stem(name: str) -> str:
+    """Return a GGUF's name without its type, its shard number and its extension."""
     return _TYPE_ENDING.sub("", model_stem(name))
 
 
 def open_source_gguf(path: Path) -> ModelFile:
+    """Open a whole GGUF that is to be quantised, and refuse a folder."""
     if path.is_dir():
         raise OptionError(
             f"{path} is a folder.", "`glmtool convert` quantises a checkpoint directly."
@@ -31,7 +33,7 @@ def open_source_gguf(path: Path) -> ModelFile:
 
 
 def gguf_content(model: ModelFile, pruned: Collection[int] = ()) -> ModelContent:
-    """The `pruned` layers are left out."""
+    """Read a GGUF's metadata and lazy tensors. The `pruned` layers are left out."""
     path, header = model.path, model.header
     tensors = without_layers(model.lazy_tensors(), pruned)
     architecture = header.get(Keys.General.ARCHITECTURE, str)

@@ -41,6 +41,7 @@ class SamplingSetting(NamedTuple):
         return f"a number from {self.low} to {self.high}"
 
     def typed(self, value: Any) -> Typed | None:
+        """Return the value with its GGUF type, or None if it is no number in range."""
         if type(value) not in (int, float) or not self.low <= value <= self.high:
             return None
         return Typed(self.type, int(value) if self.type == _INT else float(value))
@@ -85,6 +86,7 @@ class NameParts:
         return NameParts(self.full, *(part if isinstance(part, str) else None for part in parts))
 
     def file_name(self, outtype: str | None) -> str:
+        """Return the conventional file name for a type, or with None for a vocabulary alone."""
         kind = None if outtype else "vocab"
         stem = gguf.naming_convention(
             self.full, self.basename, self.finetune, self.version, self.size_label, outtype, kind
@@ -103,6 +105,7 @@ def size_label(tensors: Mapping[str, LazyTensor]) -> str | None:
 def identity_metadata(
     name: NameParts, repo_id: str | None, card: Mapping[str, list[str]]
 ) -> Metadata:
+    """Return the general.* keys for the name, the source and the model card's fields."""
     texts = {
         _General.TYPE: "model",
         _General.NAME: next(iter(card.get("model_name", [])), name.full),
@@ -125,6 +128,7 @@ def identity_metadata(
 
 
 def base_models(references: list[str]) -> Metadata:
+    """Return the keys that list the base models, given their Hub ids, links or paths."""
     metadata: Metadata = {_General.BASE_MODEL_COUNT: len(references)} if references else {}
     for index, reference in enumerate(references):
         repo_id = reference.removeprefix(f"{HUB}/").rstrip("/")
@@ -137,6 +141,7 @@ def base_models(references: list[str]) -> Metadata:
 
 
 def sampling_metadata(generation: Config, reporter: Reporter) -> Metadata:
+    """Return generation_config.json's sampling defaults as keys. A bad one is a warning."""
     metadata: Metadata = {}
     for key, setting in SAMPLING_TYPES.items():
         value = generation.get(setting.field)
@@ -153,6 +158,7 @@ def sampling_metadata(generation: Config, reporter: Reporter) -> Metadata:
 
 
 def template_metadata(templates: Mapping[str, str]) -> Metadata:
+    """Return the keys for the default chat template and for the named ones."""
     keys = Keys.Tokenizer
     metadata: Metadata = {keys.CHAT_TEMPLATE: templates[DEFAULT]} if DEFAULT in templates else {}
     named = {

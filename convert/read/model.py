@@ -31,6 +31,7 @@ class CheckpointModel:
 def read_model(
     checkpoint: Checkpoint, options: ContentOptions, reporter: Reporter
 ) -> CheckpointModel:
+    """Find a checkpoint's family, and read its keys and lazy tensors under their GGUF names."""
     config = checkpoint.config()
     family = find_family(config)
     config = text_config(config, family)

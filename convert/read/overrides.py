@@ -1,6 +1,5 @@
 """A publisher's corrections to the metadata, from a JSON file of GGUF keys."""
 
-import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -52,14 +51,8 @@ _STANDARD = (
 
 
 def read_overrides(path: Path) -> Config:
-    def require_one_value_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key, value in pairs:
-            _set_once(values, key, value, path)
-        return values
-
-    values = parse_object(text := read_text(path), path)
-    json.loads(text, object_pairs_hook=require_one_value_each)
+    """Read the JSON file of --metadata."""
+    values = parse_object(read_text(path), path, strict=True)
     return Config({key: _unquoted(key, value) for key, value in values.items()}, str(path))
 
 
@@ -77,6 +70,7 @@ def gives_licence(overrides: Config | None) -> bool:
 
 
 def with_corrections(metadata: Metadata, overrides: Config | None, name: str | None) -> Metadata:
+    """Return the metadata with --metadata's corrections and the chosen name applied."""
     metadata = _apply_overrides(metadata, overrides) if overrides else metadata
     return metadata | ({Keys.General.NAME: name} if name else {})
 
@@ -89,18 +83,14 @@ def _apply_overrides(metadata: Metadata, overrides: Config) -> Metadata:
             replaced = {name for name in result if name.startswith(f"{prefix}.")} - given.keys()
             result = {name: value for name, value in result.items() if name not in replaced}
         for name, value in _changes(key, metadata, overrides).items():
-            _set_once(given, name, value, overrides.where)
+            if given.setdefault(name, value) != value:
+                cause = f"{overrides.where} gives {excerpt(name)} two different values."
+                raise InputError(cause, "Keep one of them.")
             if value is None:
                 result.pop(name, None)
             else:
                 result[name] = value
     return result
-
-
-def _set_once(values: dict[str, Any], key: str, value: Any, where: object) -> None:
-    if key in values and values[key] != value:
-        raise InputError(f"{where} gives {excerpt(key)} two different values.", "Keep one of them.")
-    values[key] = value
 
 
 def _changes(key: str, metadata: Metadata, overrides: Config) -> dict[str, Value | None]:

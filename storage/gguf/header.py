@@ -61,14 +61,17 @@ Metadata = dict[str, Value]
 
 
 def as_typed(value: Value) -> Typed:
+    """Give a bare value the GGUF type that is usual for it."""
     return value if isinstance(value, Typed) else Typed(_USUAL_TYPES[type(value)], value)
 
 
 def strings(values: Iterable[str]) -> Typed:
+    """Return a GGUF array of strings."""
     return Typed(GGUFValueType.STRING, list(values))
 
 
 def int32s(values: Iterable[int]) -> Typed:
+    """Return a GGUF array of INT32."""
     return Typed(GGUFValueType.INT32, list(values))
 
 
@@ -90,21 +93,25 @@ class TensorInfo:
 
 
 def byte_size(tensor_type: int, weights: int) -> int:
+    """Return the bytes that so many weights take in a type."""
     block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(tensor_type)]
     return weights // block_weights * block_bytes
 
 
 def layer_of(tensor: str) -> int | None:
+    """Return the number of a tensor's layer, or None if it is in no layer."""
     found = _LAYER.match(tensor)
     return int(found[1]) if found else None
 
 
 def type_name(tensor_type: int) -> str:
+    """Return a tensor type's name, or its number if it is unknown."""
     is_known = tensor_type in GGML_QUANT_SIZES
     return GGMLQuantizationType(tensor_type).name if is_known else f"type {tensor_type}"
 
 
 def aligned(offset: int, alignment: int = ALIGNMENT) -> int:
+    """Round an offset up to the alignment."""
     return offset + -offset % alignment
 
 
@@ -119,12 +126,8 @@ def lay_out(tensors: Iterable[tuple[str, tuple[int, ...], int]]) -> list[TensorI
 
 def pre_encoded(metadata: Metadata) -> Metadata:
     """Encode the values once, for metadata that will go into several headers."""
-    return {
-        key: Typed(v.type, v.value, _encode_value(v))
-        if isinstance(v, Typed) and not v.encoded
-        else v
-        for key, v in metadata.items()
-    }
+    typed = {key: v for key, v in metadata.items() if isinstance(v, Typed) and not v.encoded}
+    return metadata | {key: Typed(v.type, v.value, _encode_value(v)) for key, v in typed.items()}
 
 
 def encode_header(

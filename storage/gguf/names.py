@@ -22,10 +22,12 @@ def shard_name(name: str, index: int, count: int) -> str:
 
 
 def shard_paths(path: Path, count: int) -> list[Path]:
+    """Return the paths of a model's shards. A single file keeps its name."""
     if count == 1:
         return [path]
     return [path.with_name(shard_name(path.name, index, count)) for index in range(count)]
 
 
 def model_stem(name: str) -> str:
+    """Return a GGUF's name without its shard number and its extension."""
     return re.sub(r"(?i)\.gguf$", "", SHARD_SUFFIX.sub("", name))

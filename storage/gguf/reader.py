@@ -48,6 +48,7 @@ class NotGgufError(GlmtoolError):
 
 
 def damaged(file: object, reason: str) -> DamagedError:
+    """Return the error for a damaged GGUF."""
     return DamagedError(f"{file} is damaged: {reason}.", "Download or convert it again.")
 
 
@@ -72,6 +73,7 @@ class Header:
         return entry.value if entry and isinstance(entry.value, kind) else None
 
     def get_list(self, key: str, kind: type[T]) -> list[T]:
+        """Return the key's list, or an empty one if it is absent or holds another kind."""
         items = self.get(key, list)
         return items if items and isinstance(items[0], kind) else []
 
@@ -113,7 +115,7 @@ def read_header(file: Path | LocalFile) -> Header:
 
 
 def parse_header(file: File) -> Header:
-    """Reads little more than the header, and does not mind if the rest is missing."""
+    """Parse a GGUF's header. Little more is read, and the rest of the file may be missing."""
     stamp, cursor = file.stamp(), _Cursor(file)
     _require_magic(cursor.data, file)
     _, version, tensor_count, key_count = cursor.unpack("<4sIQQ")

@@ -23,6 +23,7 @@ class StringRun(NamedTuple):
         return StringRun(self.begin - origin, self.starts, self.end - origin)
 
     def decode(self, data: bytes) -> list[str]:
+        """Return the strings, from the bytes that the run's positions refer to."""
         raw = data[self.begin : self.end]
         if len(self.starts) > 1:
             # The last byte of each length stays, as a separator.
@@ -37,7 +38,10 @@ class StringRun(NamedTuple):
 
 
 def find_runs(through: Callable[[int], bytes], position: int, count: int) -> Iterator[StringRun]:
-    """`through(end)` gives the file's first bytes, at least to `end`, or raises."""
+    """Find where `count` strings lie, from `position` on.
+
+    `through(end)` gives the file's first bytes, at least to `end`, or raises.
+    """
     singly = 0
     while count:
         data = through(position + 8)

@@ -84,4 +84,5 @@ def explain(error: BaseException, repo_id: str, revision: str | None, wanted: st
 
 
 def status_of(response: httpx2.Response) -> str:
+    """Return a response's status with its phrase, such as "404 Not Found"."""
     return f"{response.status_code} {response.reason_phrase}".strip()

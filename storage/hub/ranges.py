@@ -35,7 +35,7 @@ class RangeFetcher:
         self._lock = threading.Lock()
 
     def fetch(self, start: int, length: int, stopping: threading.Event | None = None) -> bytearray:
-        """Return fewer bytes if the file ends first."""
+        """Fetch a range, with retries. Return fewer bytes if the file ends first."""
         data, end = bytearray(), min(start + length, self._size)
         stopping = stopping or threading.Event()
 

@@ -20,6 +20,11 @@ class RepositoryFile(NamedTuple):
 Listing = dict[str, RepositoryFile]
 
 
+def hub_cache() -> Path:
+    """Return the folder of huggingface_hub's cache."""
+    return Path(constants.HF_HUB_CACHE).expanduser().resolve()
+
+
 def cached_snapshot(repo_id: str, revision: str | None) -> Path | None:
     """Return the folder of the commit that `revision` last named, if the cache knows of it."""
     try:
@@ -27,11 +32,12 @@ def cached_snapshot(repo_id: str, revision: str | None) -> Path | None:
     except (errors.RevisionResolutionError, errors.HFValidationError):
         return None
     name = repo_folder_name(repo_id=repo_id, repo_type="model")
-    folder = Path(constants.HF_HUB_CACHE).expanduser().resolve() / name / "snapshots" / commit
+    folder = hub_cache() / name / "snapshots" / commit
     return folder if folder.is_dir() or cached_listing(repo_id, commit) else None
 
 
 def cached_listing(repo_id: str, commit: str) -> Listing | None:
+    """Return the cached list of a commit's files, or None if there is none."""
     try:
         tree = hub.get_cached_repo_tree(repo_id, revision=commit)
     except errors.CachedRepoTreeNotFoundError:

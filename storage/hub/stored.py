@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import huggingface_hub as hub
-from huggingface_hub import constants
 
 from ...report import DiskError
 from ..disk.lock import try_lock
 from ..disk.ownership import is_gguf, require_no_link_above
-from .snapshot import Listing, cached_listing
+from .snapshot import Listing, cached_listing, hub_cache
 
 
 class CachedCommit(NamedTuple):
@@ -28,10 +27,6 @@ class CachedCommit(NamedTuple):
     def listing(self) -> Listing:
         """All files that the Hub has in this commit, if the cache knows."""
         return cached_listing(self.repo_id, self.folder.name) or {}
-
-
-def hub_cache() -> Path:
-    return Path(constants.HF_HUB_CACHE).expanduser().resolve()
 
 
 def snapshots() -> Iterator[CachedCommit]:

@@ -1,7 +1,9 @@
 """Open a checkpoint, with any LoRA adapter on it and any tokenizer from elsewhere."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ....library.resolve import open_source
 from ....options.convert import SourceOptions
@@ -44,33 +46,46 @@ class Checkpoint:
 
     @property
     def tokenizer(self) -> Source:
-        own = self.source if has_tokenizer(self.source) else self.model
-        return self.chosen_tokenizer or own
+        return self.chosen_tokenizer or (self.model if self.borrower else self.source)
+
+    @property
+    def borrower(self) -> Source | None:
+        """The named source if it has no tokenizer of its own. Its added tokens still count."""
+        return None if has_tokenizer(self.source) else self.source
 
     def config(self) -> Config:
-        location = self.model.location
         if not self.model.has("config.json"):
-            raise NotFoundError(f"{location} has no config.json, so it is not a checkpoint.")
-        return _config(self.model, "config.json")
+            cause = f"{self.model.location} has no config.json, so it is not a checkpoint."
+            raise NotFoundError(cause)
+        return Config.read(self.model, "config.json")
 
     def generation_config(self) -> Config:
         source = next((each for each in self.sources if each.has(GENERATION_CONFIG)), self.model)
-        return _config(source, GENERATION_CONFIG)
+        return Config.read(source, GENERATION_CONFIG)
+
+    def stop_configs(self) -> dict[str, Mapping[str, Any]]:
+        """Return the configs that may name stop tokens, by where each is."""
+        return {each.where: each.values for each in (self.config(), self.generation_config())}
 
     def image_processor(self) -> Config:
-        """transformers once kept these settings in a file of their own, and now nests them."""
+        """Read the settings for scaling images.
+
+        transformers once kept these settings in a file of their own, and now nests them.
+        """
         own, shared = "preprocessor_config.json", "processor_config.json"
         for source in self.sources:
-            if (nested := _config(source, shared).section("image_processor")).values:
+            if (nested := Config.read(source, shared).section("image_processor")).values:
                 return nested
             if source.has(own):
-                return _config(source, own)
-        return _config(self.model, own)
+                return Config.read(source, own)
+        return Config.read(self.model, own)
 
     def templates(self) -> dict[str, str]:
+        """Return the chat templates by name, from the first source that has any."""
         return next(filter(None, map(read_templates, self.sources)), {})
 
     def weights(self, config: Config, ends: tuple[str, str], renames: Renames) -> Weights:
+        """Open the weights under their plain names: dequantised, unstacked and merged."""
         block = fp8_block(config, is_base=bool(self.adapter))
         stored = with_plain_names(find_tensors(self.model), self.model.location, renames)
         tensors = unstack_experts(lazy_tensors(stored, block))
@@ -82,6 +97,7 @@ class Checkpoint:
 def open_checkpoint(
     options: SourceOptions, reporter: Reporter, opened: Source | None = None
 ) -> Checkpoint:
+    """Open the source that the options name, with its base and its tokenizer if any."""
     base, tokenizer, stream = options.base, options.tokenizer, options.stream
     source = opened or open_source(options.source, options.revision, reporter, stream=stream)
     chosen = None if tokenizer is None else open_source(tokenizer, None, reporter)
@@ -114,7 +130,3 @@ def _named_base(adapter: lora.Adapter, reporter: Reporter, stream: bool) -> Sour
         raise NeedsOptionError(
             f"The base of {location} cannot be opened: {error}", "Name it with --base."
         ) from error
-
-
-def _config(source: Source, file: str) -> Config:
-    return Config(source.read_json(file), source.describe(file))

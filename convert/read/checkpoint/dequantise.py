@@ -47,6 +47,7 @@ def fp8_block(config: Config, *, is_base: bool) -> BlockSize | None:
 def lazy_tensors(
     stored: Mapping[str, CheckpointTensor], block: BlockSize | None = None
 ) -> dict[str, LazyTensor]:
+    """Make a lazy tensor of each weight, with its FP8 scales applied in blocks of this size."""
     tensors = {
         name: _lazy(name, tensor)
         for name, tensor in stored.items()

@@ -9,7 +9,7 @@ from ....storage.source import Source
 from ....storage.tensor import LazyTensor
 from .config import Config
 from .dequantise import lazy_tensors
-from .lora_config import MERGE_WITH_PEFT
+from .lora_config import MERGE_WITH_PEFT, NAME_THE_BASE
 from .lora_experts import count_experts, find_parameter, split_by_expert
 from .lora_layout import is_grouped
 from .lora_update import LoraUpdate
@@ -69,10 +69,11 @@ def read_changes(
 
 
 def require_known(adapter: Adapter, touched: Iterable[str], base: Container[str]) -> None:
+    """Refuse an adapter that changes a tensor which its base lacks."""
     if unknown := sorted(name for name in touched if name not in base):
         raise NeedsOptionError(
             f"{adapter.source.location} adapts {some_of(unknown)}, which its base does not have.",
-            "Name the model that it was trained on with --base.",
+            NAME_THE_BASE,
         )
 
 

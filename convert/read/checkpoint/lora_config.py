@@ -6,6 +6,7 @@ from .config import Config
 
 CONFIG_FILE = "adapter_config.json"
 MERGE_WITH_PEFT = "Merge it with PEFT's merge_and_unload, and convert the result."
+NAME_THE_BASE = "Name the model that it was trained on with --base."
 
 _APPLIED = (
     *("peft_type", "peft_version", "base_model_name_or_path", "revision", "auto_mapping"),
@@ -37,7 +38,8 @@ _PLAIN_INITIALISATIONS = ("true", "false", "gaussian", "eva", "orthogonal", "mic
 
 
 def read_adapter_config(source: Source) -> Config:
-    config = Config(source.read_json(CONFIG_FILE), source.describe(CONFIG_FILE))
+    """Read adapter_config.json, and refuse any adapter but plain LoRA and its kin."""
+    config = Config.read(source, CONFIG_FILE)
     if not config.get("peft_type"):
         raise UnsupportedError(
             f"{config.where} has no peft_type, so it was not saved by PEFT.",
@@ -63,6 +65,5 @@ def read_adapter_config(source: Source) -> Config:
 
 def _other_kind(config: Config, key: str) -> UnsupportedError:
     setting = f"{key} in {config.where} is {excerpt(config.get(key))}"
-    return UnsupportedError(
-        f"{setting}, a kind of adapter that cannot be merged here.", MERGE_WITH_PEFT
-    )
+    cause = f"{setting}, a kind of adapter that cannot be merged here."
+    return UnsupportedError(cause, MERGE_WITH_PEFT)

@@ -11,7 +11,7 @@ from itertools import count
 from ....report import NeedsOptionError, UnsupportedError
 from ....storage.tensor import LazyTensor
 from .config import Config
-from .lora_config import MERGE_WITH_PEFT
+from .lora_config import MERGE_WITH_PEFT, NAME_THE_BASE
 from .lora_update import LoraUpdate
 from .stacked import PARTS
 
@@ -31,8 +31,7 @@ def find_parameter(
     shape, flipped = (b.shape[0], a.shape[1]), (a.shape[1], b.shape[0])
     transposed = shape not in parameters
     if transposed and flipped not in parameters:
-        cause = f"{a.origin} is for another model's experts."
-        raise NeedsOptionError(cause, "Name the model that it was trained on with --base.")
+        raise NeedsOptionError(f"{a.origin} is for another model's experts.", NAME_THE_BASE)
     version = tuple(map(int, re.findall(r"\d{1,9}", str(config.get("peft_version")))[:3]))
     if shape == flipped and version < _FIRST_UNTRANSPOSED_PEFT:
         cause = f"{a.origin} is from an older PEFT, which may have saved it transposed."

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....report import NeedsOptionError
 from ....storage.tensor import LazyTensor
+from .lora_config import NAME_THE_BASE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,16 +40,18 @@ class LoraUpdate:
         return (a.T, b.T) if self.transposed else (b, a)
 
     def require_fit(self, weight: LazyTensor) -> None:
+        """Refuse factors whose product does not have the weight's shape."""
         a, b, magnitude = self.a, self.b, self.magnitude
         shape = weight.shape[:: -1 if self.transposed else 1]
         if (b.shape[0], a.shape[1]) != shape or (magnitude and magnitude.shape != shape[:1]):
             raise NeedsOptionError(
                 f"{a.origin} and its other parts do not fit {weight.origin}, of shape "
                 f"{list(weight.shape)}.",
-                "Name the model that it was trained on with --base.",
+                NAME_THE_BASE,
             )
 
     def added_to(self, weight: LazyTensor) -> LazyTensor:
+        """Return the weight with this update merged in, lazily."""
         self.require_fit(weight)
         a, b, magnitude, scale = self.a, self.b, self.magnitude, self.scale
 

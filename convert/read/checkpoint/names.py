@@ -22,13 +22,17 @@ _RULES = {
 
 
 def plain_name(name: str, renames: Renames) -> str:
-    """`renames` holds a family's own rules, which apply after the common ones."""
+    """Remove what wrappers added to a tensor's name.
+
+    `renames` holds a family's own rules, which apply after the common ones.
+    """
     for pattern, replacement in (*_RULES.items(), *renames.items()):
         name = re.sub(pattern, replacement, name)
     return name
 
 
 def with_plain_names(tensors: Mapping[str, T], where: str, renames: Renames) -> dict[str, T]:
+    """Rename each tensor with `plain_name`, and refuse two that get the same name."""
     originals: dict[str, str] = {}
     for name in tensors:
         if (first := originals.setdefault(plain_name(name, renames), name)) != name:

@@ -27,6 +27,7 @@ _REMEDY = "Download or save it again."
 
 
 def read_safetensors(source: Source, file: str) -> dict[str, CheckpointTensor]:
+    """List the tensors in a safetensors file, from its header alone."""
     where, file_size = source.describe(file), source.size(file)
     start = source.read_range(file, 0, _FIRST_READ)
     refuse_lfs_pointer(start, where)

@@ -21,6 +21,7 @@ _PARALLEL_REQUESTS = 8
 def find_tensors(
     source: Source, names: tuple[str, ...] = MODEL_FILES
 ) -> dict[str, CheckpointTensor]:
+    """List a source's tensors, from the first of these weight files or indexes that it has."""
     for file in filter(source.has, names):
         return _read_indexed(source, file) if file.endswith(_INDEX) else _read(source, file)
     strays = [file for file in source.files() if file.endswith(".safetensors")]

@@ -10,6 +10,7 @@ _MAX_EXPERTS = 4096
 
 
 def unstack_experts(tensors: Mapping[str, LazyTensor]) -> dict[str, LazyTensor]:
+    """Replace each stack of experts by one matrix for each expert and projection."""
     result = {}
     for name, tensor in tensors.items():
         module, _, parameter = name.rpartition(".")

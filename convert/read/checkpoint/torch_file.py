@@ -16,6 +16,7 @@ _READ_AHEAD = 256_000
 
 
 def read_torch_file(source: Source, file: str) -> dict[str, CheckpointTensor]:
+    """List the tensors in a file that torch saved, without reading their values."""
     where = source.describe(file)
     stream = io.BufferedReader(RangeReader(source, file), _READ_AHEAD)
     start = stream.read(64)

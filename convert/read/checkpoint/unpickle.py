@@ -74,6 +74,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def unpickle_tensors(data: bytes, where: str) -> dict[str, TorchTensor]:
+    """Read a pickled state dict as views of storages, and refuse anything else."""
     try:
         for opcode, argument, _ in pickletools.genops(data):
             # The unpickler would allocate a memo of that many entries.

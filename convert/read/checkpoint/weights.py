@@ -45,6 +45,7 @@ class Weights:
         return len(dropped)
 
     def require_all_used(self, prefix: str | tuple[str, ...] = "") -> None:
+        """Refuse tensors with this prefix that were neither taken nor dropped."""
         if unused := [name for name in self._unused if name.startswith(prefix)]:
             raise MismatchError(
                 f"{self._location} has tensors with no place in the model that its "

@@ -35,6 +35,7 @@ def families_of(architecture: str) -> list[Family]:
 
 
 def find_family(config: Config) -> Family:
+    """Return the family of a config's architecture, or refuse it with the supported ones."""
     classes = config.get("architectures") or []
     if not isinstance(classes, list):
         raise config.invalid("architectures", "a list of class names")

@@ -9,6 +9,7 @@ _ROPE_KINDS = ("linear", "yarn", "llama3")
 
 
 def attention(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
+    """Yield a layer's norms and attention, with Q and K in the order that llama.cpp rotates."""
     bias = model.config.flag("attention_bias", False)
     order = halves_to_pairs(model.head_size, model.head_size)
     yield from blocks.norms(layer, model)

@@ -105,6 +105,7 @@ def read_decoder(config: Config, rope_kinds: tuple[str, ...] = ("linear", "yarn"
 
 
 def require_square_attention(model: Decoder) -> Decoder:
+    """Return the model, unless its heads do not exactly fill its width."""
     if model.query_width != model.width:
         raise UnsupportedError(
             f"{model.config.where} has {model.heads} heads of {model.head_size} in a width of "
@@ -114,6 +115,7 @@ def require_square_attention(model: Decoder) -> Decoder:
 
 
 def require_full_rotation(model: Decoder) -> Decoder:
+    """Return the model, unless rope covers only a part of each head."""
     if model.rope.dimensions != model.head_size:
         raise UnsupportedError(
             f"{model.config.where} has a partial_rotary_factor, and llama.cpp rotates the whole "

@@ -26,6 +26,7 @@ class Experts:
     metadata: Metadata
 
     def tensors(self, layer: TensorScope) -> Tensors:
+        """Yield a layer's feed-forward part: dense, or a router with routed and shared experts."""
         outer = self.model.width
         if layer.index < self.dense_layers:
             yield from gated_ffn(layer, outer, self.model.ffn_width)
@@ -50,6 +51,7 @@ class Experts:
 
 
 def read_experts(model: Decoder, *, least_shared: int = 1) -> Experts:
+    """Read the experts' sizes and routing, and refuse what llama.cpp cannot compute."""
     config = model.config
     config.require_each(scoring_func="sigmoid", topk_method="noaux_tc", moe_layer_freq=1)
     count = config.integer("n_routed_experts", most=_MAX_EXPERTS)

@@ -51,6 +51,7 @@ class Indexer:
 
 
 def read_indexer(latent: LatentAttention, first_layer: int = 0) -> Indexer:
+    """Read the indexer's sizes. `first_layer` is the first that has sparse attention."""
     config = latent.model.config
     config.integer("q_lora_rank")
     own = _own_indexers(latent.model)

@@ -67,6 +67,7 @@ class LinearAttention:
 
 
 def read_linear_attention(model: Decoder) -> LinearAttention:
+    """Read linear attention's settings, from the nested or the flat form of config."""
     flat = {key: model.config.values.get(*names) for key, names in _FLAT_KEYS.items()}
     settings = model.config.section("linear_attn_config").with_defaults(flat)
     if settings.integer("num_heads") != model.heads:

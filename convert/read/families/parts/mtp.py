@@ -33,6 +33,7 @@ def _is_present(weights: Weights, index: int) -> bool:
 
 
 def tensors(layer: TensorScope, model: Decoder) -> Tensors:
+    """Yield the extra tensors of a multi-token prediction layer, and none for another layer."""
     if layer.index < model.layers:
         return
     width, table = model.width, (model.vocab_size, model.width)

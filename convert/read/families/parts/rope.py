@@ -35,6 +35,7 @@ class Rope:
 
 
 def rope_section(config: Config) -> Config:
+    """Return the rope settings, whether they are in rope_parameters or in rope_scaling."""
     newer = config.section("rope_parameters")
     if not config.get("rope_scaling"):
         return newer
@@ -45,7 +46,10 @@ def rope_section(config: Config) -> Config:
 
 
 def read_rope(config: Config, head_size: int, context: int, kinds: tuple[str, ...]) -> Rope:
-    """`kinds` names the scalings that llama.cpp applies to this architecture."""
+    """Read the rope's size, base and scaling.
+
+    `kinds` names the scalings that llama.cpp applies to this architecture.
+    """
     section = rope_section(config)
     base = section.number("rope_theta", config.number("rope_theta", DEFAULT_BASE))
     fraction = section.number("partial_rotary_factor", config.number("partial_rotary_factor", 1))
@@ -67,6 +71,7 @@ def read_rope(config: Config, head_size: int, context: int, kinds: tuple[str, ..
 
 
 def linear(plain: Rope, factor: float) -> Rope:
+    """Return the rope with its positions divided by `factor`."""
     scaling: Metadata = {Keys.Rope.SCALING_TYPE: "linear", Keys.Rope.SCALING_FACTOR: factor}
     return replace(plain, scaling=scaling)
 

@@ -63,6 +63,7 @@ def part_of_each(
 
 
 def transpose_each(tensor: LazyTensor) -> LazyTensor:
+    """Transpose each matrix of a stack."""
     count, height, width = tensor.shape
 
     def read(start: int, stop: int) -> np.ndarray:
