@@ -10,7 +10,9 @@ from glmtool.audit.checking import KINDS
 from glmtool.convert import convert
 from glmtool.markup.templates import sandbox
 from glmtool.release import check, repair
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    OptionError,
+)
 from tests.support import judges, published, real, reference, synthetic, tiny_vocab
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json
@@ -374,5 +376,5 @@ def test_glm_4s_stop_ids_are_ordinary_text_in_glm_5(tmp_path):
 
 def test_an_unknown_id_cannot_be_ignored(tiny):
     assert len({kind.id for kind in KINDS}) == len(KINDS)
-    with pytest.raises(GlmtoolError, match="No finding is called 'stop-mising'"):
+    with pytest.raises(OptionError, match="'stop-mising'"):
         check(tiny.path, ignore=["stop-mising"])

@@ -12,7 +12,11 @@ from hypothesis import strategies as st
 from glmtool.chat import Chat
 from glmtool.convert import merge, quantize, split
 from glmtool.release import check, diff, edit, inspect, repair
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    DamagedError,
+    GlmtoolError,
+    LlamaError,
+)
 from glmtool.storage.gguf.reader import read_header
 from tests.support import damage, published
 
@@ -64,7 +68,7 @@ def test_displaced_tensors_are_a_finding_and_no_verb_uses_them(tiny, tmp_path, c
         lambda: split(path, "b.gguf", split_max_tensors=9),
         lambda: one_token(path),
     ):
-        with pytest.raises(GlmtoolError, match=r"a\.gguf is damaged: .* belong to no tensor"):
+        with pytest.raises(DamagedError, match=r"a\.gguf"):
             verb()
     assert not list(tmp_path.glob("b*"))
 
@@ -74,7 +78,7 @@ def test_a_later_shard_with_a_repeated_block(tiny, tmp_path):
     second.write_bytes(repeated(second.read_bytes(), 8192))
     assert second.name in check(first).findings[0].evidence
     assert repair(first, "b.gguf").written == ()
-    with pytest.raises(GlmtoolError, match=f"{second.name} is damaged"):
+    with pytest.raises(DamagedError, match=second.name):
         merge(first, "b.gguf")
 
 
@@ -161,7 +165,7 @@ def test_keys_that_abort_llama_cpp_are_refused(family, tmp_path, changes):
     path = published.copy(family("4.5").path, tmp_path / "a.gguf", changes)
     assert "load-refused" in dict(found(path))
     for verb in (one_token, lambda file: quantize(file, outtype="q4_0")):
-        with pytest.raises(GlmtoolError, match="it aborts, with GGML_ASSERT"):
+        with pytest.raises(LlamaError, match="GGML_ASSERT"):
             verb(path)
 
 
@@ -169,7 +173,7 @@ def test_keys_that_abort_llama_cpp_are_refused(family, tmp_path, changes):
 def test_a_tokenizer_that_aborts_llama_cpp_is_refused(tiny, tmp_path, kind):
     path = published.copy(tiny.path, tmp_path / "a.gguf", {"tokenizer.ggml.model": kind})
     assert ("load-refused", "error") in found(path)
-    with pytest.raises(GlmtoolError, match="aborts on plain text"):
+    with pytest.raises(LlamaError):
         one_token(path)
 
 
@@ -177,11 +181,11 @@ def test_a_window_too_large_to_allocate_is_refused(family, tmp_path):
     changes = {"{arch}.attention.sliding_window": 2**31 - 1}
     path = published.copy(family("olmo3").path, tmp_path / "a.gguf", changes)
     assert found(path) == [("load-refused", "error")]
-    with pytest.raises(GlmtoolError, match="sliding_window is 2147483647"):
+    with pytest.raises(LlamaError, match=r"sliding_window.*2147483647"):
         one_token(path)
 
 
 def test_chat_exits_2_on_more_rope_dimensions_than_a_head_has(tiny, tmp_path, glmtool):
     path = published.copy(tiny.path, tmp_path / "a.gguf", {"{arch}.rope.dimension_count": 18})
     result = glmtool("chat", path, "-p", "Hello")
-    assert (result.returncode, "rope.dimension_count is 18" in result.stderr) == (2, True)
+    assert (result.returncode, "rope.dimension_count" in result.stderr) == (2, True)

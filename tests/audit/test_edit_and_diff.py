@@ -2,8 +2,12 @@ import gguf
 import pytest
 
 from glmtool.convert import quantize
+from glmtool.markup.templates.template import TemplateError
 from glmtool.release import diff, edit
-from glmtool.report import GlmtoolError, OptionError
+from glmtool.report import (
+    NotFoundError,
+    OptionError,
+)
 from tests.support import judges, published, tiny_vocab
 from tests.support.published import TEMPLATE, at
 
@@ -32,24 +36,24 @@ def test_a_value_gets_the_type_that_llama_cpp_expects(tiny, key, given, value, k
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "error", "named"),
     [
-        ({}, "Name a change"),
-        ({"values": {"chatglm.context_length": "-1"}}, "takes a UINT32"),
-        ({"values": {"chatglm.context_length": "[1]"}}, "takes a UINT32"),
-        ({"values": {"chatglm.rope.freq_base": "NaN"}}, "takes a FLOAT32"),
-        ({"values": {"tokenizer.ggml.tokens": "a"}}, "takes a JSON list"),
-        ({"values": {"general.alignment": "64"}}, "cannot be edited"),
-        ({"values": {"context_length": "9"}}, "Did you mean chatglm.context_length"),
-        ({"values": {"{arch}.context_length": "x"}}, "chatglm.context_length takes"),
-        ({"remove": ["context_length"]}, "Did you mean chatglm.context_length"),
-        ({"add_stops": ["<|nothing|>"]}, "--add-stop .* is no token"),
-        ({"chat_template": "bad.jinja"}, "bad.jinja failed"),
+        ({}, OptionError, "--set"),
+        ({"values": {"chatglm.context_length": "-1"}}, OptionError, "UINT32"),
+        ({"values": {"chatglm.context_length": "[1]"}}, OptionError, "UINT32"),
+        ({"values": {"chatglm.rope.freq_base": "NaN"}}, OptionError, "FLOAT32"),
+        ({"values": {"tokenizer.ggml.tokens": "a"}}, OptionError, "JSON list"),
+        ({"values": {"general.alignment": "64"}}, OptionError, "general.alignment"),
+        ({"values": {"context_length": "9"}}, NotFoundError, "chatglm.context_length"),
+        ({"values": {"{arch}.context_length": "x"}}, OptionError, "chatglm.context_length"),
+        ({"remove": ["context_length"]}, NotFoundError, "chatglm.context_length"),
+        ({"add_stops": ["<|nothing|>"]}, OptionError, "--add-stop"),
+        ({"chat_template": "bad.jinja"}, TemplateError, "bad.jinja"),
     ],
 )
-def test_refusals(tiny, tmp_path, options, cause):
+def test_refusals(tiny, tmp_path, options, error, named):
     (tmp_path / "bad.jinja").write_text("{% if %}")
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(error, match=named):
         edit(tiny.path, "b.gguf", **options)
     assert not (tmp_path / "b.gguf").exists()
 

@@ -5,7 +5,9 @@ import pytest
 
 from glmtool.convert import convert
 from glmtool.release import check, diff, edit, inspect, repair
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    UnsupportedError,
+)
 from tests.support.files import edit_json
 
 
@@ -24,10 +26,10 @@ def test_convert_prints_both_paths(seer, glmtool):
 
 
 def test_convert_refuses_what_it_cannot_do_by_name(checkpoint):
-    with pytest.raises(GlmtoolError, match="reads only text"):
+    with pytest.raises(UnsupportedError, match="--mmproj"):
         convert(checkpoint, mmproj=True)
     edit_json(checkpoint / "config.json", architectures=["GlmLoopForConditionalGeneration"])
-    with pytest.raises(GlmtoolError, match=r"GLM-5\.4, which this llama\.cpp cannot run"):
+    with pytest.raises(UnsupportedError, match=r"GLM-5\.4"):
         convert(checkpoint)
 
 

@@ -11,7 +11,11 @@ import tiktoken
 from glmtool.chat import Chat
 from glmtool.convert import convert
 from glmtool.release import check, edit, repair
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    ChangedError,
+    ExistsError,
+    OptionError,
+)
 from glmtool.storage.disk.output import Output
 from tests.convert.test_mtp import add_mtp_shard, layers_that_llama_cpp_loads
 from tests.support import judges, published, real, reference, synthetic, tiny_vocab
@@ -163,7 +167,7 @@ def test_a_file_of_the_hubs_cache_is_not_repaired_in_place(faulty, tmp_path):
     blob, link = faulty.rename(blobs / "abc"), tmp_path / "link.gguf"
     link.symlink_to(blob)
     before = blob.read_bytes()
-    with pytest.raises(GlmtoolError, match="Write a copy"):
+    with pytest.raises(OptionError, match="-o"):
         repair(link, in_place=True)
     assert link.is_symlink() and blob.read_bytes() == before
 
@@ -183,7 +187,7 @@ def test_a_kill_while_copying_leaves_the_old_file(faulty):
 
 def test_a_file_that_changes_meanwhile_is_left_alone(faulty, monkeypatch):
     monkeypatch.setattr(Output, "copy", lambda *_: os.utime(faulty, (1, 1)))
-    with pytest.raises(GlmtoolError, match="changed meanwhile"):
+    with pytest.raises(ChangedError):
         repair(faulty, in_place=True)
 
 
@@ -194,18 +198,18 @@ def test_bytes_are_copied_where_the_kernel_cannot(tiny, faulty, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "error", "named"),
     [
-        ({}, "either -o OUT, or --in-place"),
-        ({"output": "b.gguf", "in_place": True}, "either -o OUT, or --in-place"),
-        ({"output": "a.gguf", "force": True}, "the file itself"),
-        ({"output": "taken.gguf"}, "already exists"),
+        ({}, OptionError, "--in-place"),
+        ({"output": "b.gguf", "in_place": True}, OptionError, "--in-place"),
+        ({"output": "a.gguf", "force": True}, OptionError, "a.gguf"),
+        ({"output": "taken.gguf"}, ExistsError, "taken.gguf"),
     ],
 )
-def test_refusals_change_nothing(faulty, tmp_path, options, cause):
+def test_refusals_change_nothing(faulty, tmp_path, options, error, named):
     (tmp_path / "taken.gguf").write_text("mine")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(error, match=named):
         repair(faulty, **options)
     assert repair(faulty, in_place=True, dry_run=True).changes
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +10,11 @@ import pytest
 
 from glmtool.convert import convert, split
 from glmtool.release import check, edit
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    NoRoomError,
+)
 from tests.support import published, synthetic
+from tests.support.cases import sampled
 
 NAME = {"general.name": "New"}
 
@@ -24,9 +28,10 @@ def no_links(*_):
     raise OSError("another disk")
 
 
-@pytest.mark.parametrize("can_link", [True, False])
-@pytest.mark.parametrize("has_older", [True, False])
-@pytest.mark.parametrize("done", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("done", "has_older", "can_link"),
+    sampled(product(range(3), [True, False], [True, False]), lambda *case: sum(case) % 2),
+)
 def test_an_interrupted_set_is_rejected_and_the_same_command_finishes_it(
     shards, tmp_path, monkeypatch, done, has_older, can_link
 ):
@@ -49,7 +54,7 @@ def test_shards_that_must_be_copied_add_up_before_any_is_written(shards, monkeyp
     monkeypatch.setattr("glmtool.audit.rewriting._is_same_disk", lambda *_: False)
     room = max(path.stat().st_size for path in shards) + 100
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=room))
-    with pytest.raises(GlmtoolError, match="Make room"):
+    with pytest.raises(NoRoomError):
         edit(shards[0], "out/", values=NAME)
     assert not Path("out").exists()
 

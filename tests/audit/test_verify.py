@@ -10,7 +10,13 @@ from glmtool.convert import convert, quantize
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.release import verify
-from glmtool.report import GlmtoolError, OptionError
+from glmtool.report import (
+    DamagedError,
+    ExistsError,
+    InputError,
+    MismatchError,
+    OptionError,
+)
 from glmtool.storage.source import Folder
 from tests.support import judges, published, real, synthetic
 from tests.support.files import edit_json
@@ -164,18 +170,23 @@ def test_a_baseline_that_does_not_fit(speaker, tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "kept").read_bytes()[:-1])
     (tmp_path / "text").write_text("Other words. " * 99)
     shutil.copy("kept", "before")
-    for file, options, cause in [
-        (speaker.path, {"baseline": other}, "another vocabulary"),
-        (other, {"baseline": "kept"}, "another vocabulary"),
-        (speaker.path, {"baseline": "cut"}, "cut short"),
-        (speaker.path, {"baseline": "kept", "text": "text"}, "was not made from text"),
-        (speaker.path, {"baseline": "kept", "chunks": 2}, "holds 3 chunks of 64"),
-        (speaker.path, {"save_logits": "kept"}, "already exists"),
-        (speaker.path, {"save_logits": "new", "text": "text", "context": 9999}, "at least 19,998"),
-        (other, {"save_logits": other, "force": True}, "replace its input"),
-        (speaker.path, {"max_kl": 1}, "needs a --baseline"),
-        (speaker.path, {"logits": True}, "--source"),
+    for file, options, error, named in [
+        (speaker.path, {"baseline": other}, MismatchError, other.name),
+        (other, {"baseline": "kept"}, MismatchError, "kept"),
+        (speaker.path, {"baseline": "cut"}, DamagedError, "cut"),
+        (speaker.path, {"baseline": "kept", "text": "text"}, MismatchError, "--text"),
+        (speaker.path, {"baseline": "kept", "chunks": 2}, MismatchError, "--chunks"),
+        (speaker.path, {"save_logits": "kept"}, ExistsError, "kept"),
+        (
+            speaker.path,
+            {"save_logits": "a", "text": "text", "context": 9999},
+            InputError,
+            "19,998",
+        ),
+        (other, {"save_logits": other, "force": True}, OptionError, other.name),
+        (speaker.path, {"max_kl": 1}, OptionError, "--baseline"),
+        (speaker.path, {"logits": True}, OptionError, "--source"),
     ]:
-        with pytest.raises(GlmtoolError, match=cause):
+        with pytest.raises(error, match=named):
             verify(file, **options)
     assert (tmp_path / "kept").read_bytes() == (tmp_path / "before").read_bytes()

@@ -8,7 +8,10 @@ import pytest
 from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
 from glmtool.release import edit
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    MismatchError,
+    UnsupportedError,
+)
 from tests.support import judges, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -60,7 +63,7 @@ def test_base_and_adapter_give_the_merged_logits(files, case, settings):
 
 
 @pytest.mark.parametrize(
-    ("case", "settings", "cause"),
+    ("case", "settings", "named"),
     [
         (
             "4.7-flash",
@@ -69,12 +72,12 @@ def test_base_and_adapter_give_the_merged_logits(files, case, settings):
         ),
         ("5", {"target_modules": ["lm_head", "wk"]}, "output, indexer.attn_k"),
         ("llama", {"target_modules": ["lm_head"]}, "token_embd"),
-        ("glm4", {"use_dora": True}, "more than two factors"),
-        ("glm4", {"modules_to_save": ["lm_head"]}, "more than two factors"),
+        ("glm4", {"use_dora": True}, "down_proj"),
+        ("glm4", {"modules_to_save": ["lm_head"]}, "lm_head"),
     ],
 )
-def test_what_llama_cpp_would_ignore_is_refused(files, case, settings, cause):
-    with pytest.raises(GlmtoolError, match=f"{cause}.*Merge it"):
+def test_what_llama_cpp_would_ignore_is_refused(files, case, settings, named):
+    with pytest.raises(UnsupportedError, match=named):
         files(case, **settings)
 
 
@@ -99,6 +102,6 @@ def test_chat_applies_it_at_its_scale_and_keeps_its_cache_apart(files, tmp_path,
             == adapted
         )
     edit(adapter, "other.gguf", values={"general.architecture": "llama"})
-    for wrong, cause in ((base, "no LoRA adapter"), ("other.gguf", "is for 'llama'")):
-        with pytest.raises(GlmtoolError, match=cause):
+    for wrong, named in ((base, base.name), ("other.gguf", "'llama'")):
+        with pytest.raises(MismatchError, match=named):
             reply(lora=[wrong])

@@ -3,7 +3,9 @@
 import pytest
 
 from glmtool.convert import convert
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    NeedsOptionError,
+)
 from tests.support import judges, reference
 from tests.support.files import edit_json, write_json
 from tests.support.tiny_sentencepiece import PIECES, write_sentencepiece
@@ -51,11 +53,11 @@ def test_each_version(tmp_path, version, name, tokenizer_settings, stated):
 )
 def test_where_it_is_unclear_and_matters_it_asks(tmp_path, name, tokenizer_settings, reporter):
     saved(tmp_path, 3, name, tokenizer_settings)
-    with pytest.raises(GlmtoolError, match="--chatglm-version 2 or 3"):
+    with pytest.raises(NeedsOptionError, match="--chatglm-version"):
         convert(tmp_path)
     edit_json(tmp_path / "config.json", "rope_ratio")
     assert judges.stop_set(convert(tmp_path, reporter=reporter).files[0].path) == STOPS[3]
-    assert "could be chatglm2 or chatglm3" in reporter.notices[0]
+    assert "--chatglm-version" in reporter.notices[0]
 
 
 def test_a_fine_tunes_own_token_is_not_renamed(tmp_path):
@@ -70,5 +72,5 @@ def test_a_fine_tunes_own_token_is_not_renamed(tmp_path):
 def test_a_missing_tokenizer_is_named_before_the_version(tmp_path):
     saved(tmp_path, 3, "x", {})
     (tmp_path / "tokenizer.model").unlink()
-    with pytest.raises(GlmtoolError, match="--tokenizer"):
+    with pytest.raises(NeedsOptionError, match="--tokenizer"):
         convert(tmp_path, chatglm_version=3)

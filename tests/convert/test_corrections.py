@@ -6,7 +6,11 @@ import pytest
 from gguf import Keys
 
 from glmtool.convert import convert
-from glmtool.report import GlmtoolError
+from glmtool.markup.templates.template import TemplateError
+from glmtool.report import (
+    InputError,
+    NeedsOptionError,
+)
 from tests.support import judges, synthetic, tiny_vocab
 from tests.support.files import write_json
 
@@ -16,7 +20,7 @@ def test_a_tokenizer_that_was_left_behind(checkpoint, tmp_path):
     shutil.copytree(checkpoint, tmp_path / "base")
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         (checkpoint / name).unlink()
-    with pytest.raises(GlmtoolError, match="--tokenizer"):
+    with pytest.raises(NeedsOptionError, match="--tokenizer"):
         convert(checkpoint, force=True)
     assert convert(checkpoint, tokenizer="base", force=True).files[0].path.read_bytes() == expected
 
@@ -79,7 +83,7 @@ def test_the_flags(checkpoint, tmp_path, glmtool):
 )
 def test_a_correction_that_would_break_the_file(checkpoint, tmp_path, correction):
     write_json(tmp_path / "m.json", correction)
-    with pytest.raises(GlmtoolError, match=next(iter(correction))):
+    with pytest.raises(InputError, match=next(iter(correction))):
         convert(checkpoint, metadata="m.json")
 
 
@@ -100,9 +104,9 @@ def test_a_correction_that_would_break_the_file(checkpoint, tmp_path, correction
 )
 def test_an_unknown_key_is_refused_with_the_nearest(checkpoint, tmp_path, correction, nearest):
     write_json(tmp_path / "m.json", correction)
-    with pytest.raises(GlmtoolError) as caught:
+    with pytest.raises(InputError) as caught:
         convert(checkpoint, metadata="m.json")
-    assert f"Did you mean {nearest}?" in caught.value.remedy
+    assert f"{nearest}?" in caught.value.remedy
 
 
 def test_the_gguf_packages_descriptive_keys_and_custom_ones(checkpoint, tmp_path):
@@ -131,7 +135,7 @@ def test_the_gguf_packages_descriptive_keys_and_custom_ones(checkpoint, tmp_path
 )
 def test_a_key_with_two_values(checkpoint, tmp_path, text):
     (tmp_path / "m.json").write_text(text)
-    with pytest.raises(GlmtoolError, match="name' two different values"):
+    with pytest.raises(InputError, match="name'"):
         convert(checkpoint, metadata="m.json")
 
 
@@ -151,5 +155,5 @@ def test_a_numbered_key_outlasts_the_list_that_follows_it(checkpoint, tmp_path):
 
 def test_a_chosen_template_must_render(checkpoint, tmp_path):
     (tmp_path / "t.jinja").write_text("{% if %}")
-    with pytest.raises(GlmtoolError, match="from --chat-template failed"):
+    with pytest.raises(TemplateError, match="--chat-template"):
         convert(checkpoint, chat_template="t.jinja")

@@ -14,7 +14,12 @@ from safetensors.torch import load_file, save_file
 
 from glmtool.convert import convert
 from glmtool.convert.read.checkpoint.unpickle import unpickle_tensors
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    DamagedError,
+    GlmtoolError,
+    InputError,
+    UnsupportedError,
+)
 from tests.support import judges, real, reference, tiny_vocab
 from tests.support.files import edit_json, write_json
 
@@ -70,7 +75,7 @@ def test_a_wrappers_names(tmp_path, rename):
 def test_one_tensor_under_two_names_is_refused(tmp_path):
     _, tensors = plain(tmp_path, "glm")
     save_file(tensors | {"module.lm_head.weight": torch.zeros(1)}, tmp_path / SAFETENSORS)
-    with pytest.raises(GlmtoolError, match="one tensor twice"):
+    with pytest.raises(InputError, match=r"module\.lm_head"):
         convert(tmp_path)
 
 
@@ -130,30 +135,30 @@ class TouchesAFile:
 
 def test_a_pickle_cannot_run_code(checkpoint):
     replace_with_bin(checkpoint, {"a": TouchesAFile()})
-    with pytest.raises(GlmtoolError, match="is not a tensor and could run code"):
+    with pytest.raises(UnsupportedError, match="pathlib"):
         convert(checkpoint)
     assert not Path("touched").exists()
 
 
 def test_other_bad_torch_files(checkpoint):
-    def refused(cause):
-        with pytest.raises(GlmtoolError, match=f"{BIN}.*{cause}|{cause}.*{BIN}"):
+    def refused(error, named=BIN):
+        with pytest.raises(error, match=named):
             convert(checkpoint)
 
     replace_with_bin(checkpoint, {"step": 3, "model": {"a": torch.zeros(1)}})
-    refused("more than named tensors")
+    refused(UnsupportedError)
     replace_with_bin(checkpoint, {"a": torch.zeros(64)})
     whole = (checkpoint / BIN).read_bytes()
     (checkpoint / BIN).write_bytes(whole[:-100])
-    refused("cut short")
+    refused(DamagedError)
     with zipfile.ZipFile(io.BytesIO(whole)) as old, zipfile.ZipFile(checkpoint / BIN, "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name)[: 8 if name.endswith("data/0") else None])
-    refused("lies outside its data")
+    refused(DamagedError, "'a'")
     (checkpoint / BIN).write_bytes(pickle.dumps({}))
-    refused("torch 1.6")
+    refused(UnsupportedError)
     (checkpoint / BIN).write_text("version https://git-lfs.github.com/spec/v1")
-    refused("LFS pointer")
+    refused(InputError)
 
 
 def test_any_damage_to_a_pickle_gives_tensors_or_a_clear_error(tmp_path):
@@ -233,12 +238,12 @@ def test_every_fp8_value_and_a_scale_of_one_byte(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scales", "cause"),
-    [({}, "is FP8, and has no"), ({"lm_head.weight_scale_inv": torch.ones(3, 3)}, "does not fit")],
+    ("scales", "named"),
+    [({}, "weight_scale_inv"), ({"lm_head.weight_scale_inv": torch.ones(3, 3)}, r"\[3, 3\]")],
 )
-def test_fp8_without_scales_that_fit(tmp_path, scales, cause):
+def test_fp8_without_scales_that_fit(tmp_path, scales, named):
     _, tensors = plain(tmp_path, "glm")
     tensors["lm_head.weight"] = tensors["lm_head.weight"].to(torch.float8_e4m3fn)
     save_file(tensors | scales, tmp_path / SAFETENSORS)
-    with pytest.raises(GlmtoolError, match=f"lm_head.weight.*{cause}"):
+    with pytest.raises(InputError, match=f"lm_head.*{named}"):
         convert(tmp_path)

@@ -11,8 +11,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from glmtool.convert import cached_conversion, convert
-from glmtool.convert.read.checkpoint.lora_config import read_adapter_config
-from glmtool.report import GlmtoolError, NeedsOptionError
+from glmtool.convert.read.checkpoint.lora_config import MERGE_WITH_PEFT, read_adapter_config
+from glmtool.report import (
+    InputError,
+    NeedsOptionError,
+    UnsupportedError,
+)
 from glmtool.storage.source import Folder
 from tests.support import judges, reference, tiny_vocab
 from tests.support.files import edit_json, write_json
@@ -66,7 +70,7 @@ def test_lora_on_one_end_of_a_tied_pair_computes_what_was_trained(train, tmp_pat
 def test_square_expert_factors_from_an_older_peft_are_not_guessed_at(train, tmp_path):
     train("4.5", target_modules="all-linear")
     edit_json(tmp_path / "adapter" / "adapter_config.json", peft_version="0.18.1")
-    with pytest.raises(GlmtoolError, match="from an older PEFT"):
+    with pytest.raises(UnsupportedError, match="lora_A"):
         convert(tmp_path / "adapter")
 
 
@@ -142,19 +146,16 @@ def test_an_unknown_or_ambiguous_expert_layout_is_refused(train_experts, tmp_pat
     file = tmp_path / "adapter" / "adapter_config.json"
     edit_json(file, "lora_B_layout")
     original = json.loads(file.read_text())
-    for settings, cause in [
-        ({"lora_B_layout": "diagonal"}, "lora_B_layout in .* is 'diagonal'"),
-        ({"lora_B_layout": [GROUPED]}, "lora_B_layout in .* is \\["),
-        (
-            detail(down_proj="mixed", gate_up_proj=GROUPED),
-            "in down_proj .* is 'mixed'",
-        ),
-        ({"unsloth_fused_expert_lora": {"lora_A_layout": "rank_major"}}, "lora_A_layout in"),
-        ({"lora_B_layout": GROUPED} | detail(down_proj="rank_major"), "two different values"),
-        (UNSLOTH, "has no lora_B_layout"),
+    for settings, error, named in [
+        ({"lora_B_layout": "diagonal"}, UnsupportedError, "'diagonal'"),
+        ({"lora_B_layout": [GROUPED]}, UnsupportedError, "lora_B_layout"),
+        (detail(down_proj="mixed", gate_up_proj=GROUPED), UnsupportedError, "down_proj.*'mixed'"),
+        ({"unsloth_fused_expert_lora": {"lora_A_layout": "a"}}, UnsupportedError, "lora_A_layout"),
+        ({"lora_B_layout": GROUPED} | detail(down_proj="rank_major"), InputError, "down_proj"),
+        (UNSLOTH, NeedsOptionError, "lora_B_layout"),
     ]:
         write_json(file, original | settings)
-        with pytest.raises(GlmtoolError, match=cause):
+        with pytest.raises(error, match=named):
             convert(tmp_path / "adapter")
 
 
@@ -214,8 +215,8 @@ def test_every_field_of_pefts_config_has_a_verdict(tmp_path):
         edit_json(tmp_path / "adapter_config.json", **{field.name: "changed"})
         try:
             read_adapter_config(Folder(tmp_path))
-        except GlmtoolError as error:
-            assert error.cause.startswith(f"{field.name} in ")
+        except UnsupportedError as error:
+            assert field.name in error.cause and error.remedy == MERGE_WITH_PEFT
             refused.add(field.name)
     assert refused == {
         *("peft_type", "init_lora_weights", "fan_in_fan_out", "layer_replication", "lora_bias"),
@@ -226,7 +227,7 @@ def test_every_field_of_pefts_config_has_a_verdict(tmp_path):
 
 def test_an_adapter_from_another_tool(tmp_path):
     write_json(tmp_path / "adapter_config.json", {"lora_parameters": {"rank": 8}})
-    with pytest.raises(GlmtoolError, match="has no peft_type"):
+    with pytest.raises(UnsupportedError, match="peft_type"):
         convert(tmp_path)
 
 
@@ -236,9 +237,9 @@ def test_keys_that_peft_does_not_have(train, tmp_path):
     off = {"use_new": False, "new_config": None, "new_pattern": {}}
     edit_json(file, rank_dropout=0.1, unsloth_version="2026.1", **off)
     assert reference.error(tmp_path / "adapter", merged) < 1e-4
-    for key, remedy in [("output_gain", "only training"), ("use_rs_lora", "mean use_rslora?")]:
+    for key, nearest in [("output_gain", ""), ("use_rs_lora", "use_rslora")]:
         edit_json(file, **{key: 2})
-        with pytest.raises(GlmtoolError, match=f"unknown key '{key}' to 2.*{remedy}"):
+        with pytest.raises(UnsupportedError, match=f"'{key}'.*{nearest}"):
             convert(tmp_path / "adapter")
         edit_json(file, key)
 
@@ -246,7 +247,7 @@ def test_keys_that_peft_does_not_have(train, tmp_path):
 def test_a_base_that_has_moved(train, tmp_path):
     merged = train().merge_and_unload()
     (tmp_path / "base").rename(tmp_path / "moved")
-    with pytest.raises(GlmtoolError, match=r"base of .*adapter cannot be opened.*--base"):
+    with pytest.raises(NeedsOptionError, match="--base"):
         convert(tmp_path / "adapter")
     assert reference.error(tmp_path / "adapter", merged, base="moved") < 1e-4
 
@@ -274,7 +275,7 @@ def test_a_quantised_base_has_its_own_remedy(train, tmp_path, glmtool):
     train()
     edit_json(tmp_path / "base" / "config.json", quantization_config={"load_in_4bit": True})
     message = glmtool("chat", "adapter", "-p", "Hi").stderr
-    assert "16-bit model with --base. That is an option of `glmtool convert`." in message
+    assert "--base" in message and "`glmtool convert`" in message
 
 
 def test_chats_cache_follows_the_base_too(train, tmp_path):
@@ -296,23 +297,23 @@ def test_chats_cache_follows_the_base_too(train, tmp_path):
 def test_other_kinds_are_refused(train, tmp_path, change):
     train()
     edit_json(tmp_path / "adapter" / "adapter_config.json", **change)
-    with pytest.raises(GlmtoolError, match=f"^{next(iter(change))} in .*merge_and_unload"):
+    with pytest.raises(UnsupportedError, match=f"{next(iter(change))}.*merge_and_unload"):
         convert(tmp_path / "adapter")
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"num_hidden_layers": 2}, "does not have"), ({"head_dim": 8}, "not fit")]
+    ("change", "named"), [({"num_hidden_layers": 2}, "layers.2"), ({"head_dim": 8}, "lora_A")]
 )
-def test_the_wrong_base(train, tmp_path, change, cause):
+def test_the_wrong_base(train, tmp_path, change, named):
     train()
     reference.saved(tmp_path / "other", "llama biases", **change)
-    with pytest.raises(GlmtoolError, match=f"{cause}.*--base"):
+    with pytest.raises(NeedsOptionError, match=f"{named}.*--base"):
         convert(tmp_path / "adapter", base="other")
 
 
 def test_an_adapter_beside_whole_weights_is_not_guessed_at(train, tmp_path):
     merged = train().merge_and_unload()
     shutil.copytree(tmp_path / "base", tmp_path / "adapter", dirs_exist_ok=True)
-    with pytest.raises(GlmtoolError, match="may already include it"):
+    with pytest.raises(NeedsOptionError, match="adapter_config"):
         convert(tmp_path / "adapter")
     assert reference.error(tmp_path / "adapter", merged, base="adapter") < 1e-4

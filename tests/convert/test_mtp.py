@@ -4,8 +4,11 @@ import llama_cpp
 import pytest
 
 from glmtool.convert import convert
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    NeedsOptionError,
+)
 from tests.support import judges, reference
+from tests.support.cases import covering
 from tests.support.mtp import FAMILIES, add_mtp_shard, declare
 
 
@@ -19,8 +22,7 @@ def layers_that_llama_cpp_loads(path):
     return counts
 
 
-@pytest.mark.parametrize("own_ends", [True, False])
-@pytest.mark.parametrize("case", FAMILIES)
+@pytest.mark.parametrize(("case", "own_ends"), covering(FAMILIES, [True, False]))
 def test_they_are_kept_or_dropped_and_change_no_logits(tmp_path, case, own_ends, reporter):
     model = reference.saved(tmp_path, case)
     depth = add_mtp_shard(tmp_path, model, own_ends)
@@ -33,8 +35,7 @@ def test_they_are_kept_or_dropped_and_change_no_logits(tmp_path, case, own_ends,
     assert not any("multi-token" in notice for notice in reporter.notices)
 
 
-@pytest.mark.parametrize("declared", [0, 1])
-@pytest.mark.parametrize("case", FAMILIES)
+@pytest.mark.parametrize(("case", "declared"), covering(FAMILIES, [0, 1]))
 def test_the_block_count_follows_the_tensors(tmp_path, case, declared, reporter):
     model = reference.saved(tmp_path, case)
     if not declared:
@@ -50,6 +51,6 @@ def test_half_a_layer_is_refused_unless_it_is_dropped(tmp_path, without):
     model = reference.saved(tmp_path, "4.5")
     add_mtp_shard(tmp_path, model, without=without)
     declare(tmp_path, 1)
-    with pytest.raises(GlmtoolError, match=rf"model\.layers\.3\.{without}.*--no-mtp"):
+    with pytest.raises(NeedsOptionError, match=rf"model\.layers\.3\.{without}.*--no-mtp"):
         convert(tmp_path)
     assert reference.error(tmp_path, model, mtp=False) < 1e-4

@@ -11,7 +11,15 @@ from glmtool.convert import convert, quantize
 from glmtool.convert.read.checkpoint.stored import CheckpointTensor
 from glmtool.quant import kernels
 from glmtool.quant.types import FILE_TYPES
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    DamagedError,
+    InputError,
+    LlamaError,
+    MismatchError,
+    NotFoundError,
+    OptionError,
+    UnsupportedError,
+)
 from glmtool.storage.gguf.reader import read_header
 from tests.quant.test_kernels import on_x86
 from tests.support import importance, judges, reference, synthetic
@@ -92,7 +100,7 @@ def test_each_type_on_each_family(tmp_path, family, with_imatrix):
 
 
 def test_q1_0(wide, tmp_path):
-    with pytest.raises(GlmtoolError, match="no tensor type fallback"):
+    with pytest.raises(LlamaError):
         quantize(wide[1], outtype="q1_0")
     folder = synthetic.checkpoint(tmp_path / "even", **WIDE | {"intermediate_size": 128})
     whole, small = (file.path for file in convert(folder, outtype="f32,q1_0").files)
@@ -198,7 +206,7 @@ def test_tensors_that_the_imatrix_does_not_cover_get_a_safer_type(tmp_path, repo
 
 def test_requantising_needs_a_flag(wide, tmp_path):
     q8 = quantize(wide[1], outtype="q8_0").files[0].path
-    with pytest.raises(GlmtoolError, match=r"already quantised.*--allow-requantize"):
+    with pytest.raises(OptionError, match="--allow-requantize"):
         quantize(q8, outtype="q4_k_m")
     (file,) = quantize(q8, outtype="q4_k_m", allow_requantize=True).files
     assert_same(
@@ -226,64 +234,65 @@ def test_a_split_file_from_any_shard(wide, tmp_path):
     assert not [key for key in read_header(file.path).metadata if key.startswith("split.")]
     assert b"\xff\xfe" in file.path.read_bytes()[: read_header(file.path).data_start]
     third.unlink()
-    with pytest.raises(GlmtoolError, match=f"lacks {third.name}"):
+    with pytest.raises(NotFoundError, match=third.name):
         quantize(second, outtype="q8_0")
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "error", "named"),
     [
-        *(({"outtype": name}, "needs an importance matrix") for name in NEED_IMATRIX),
-        ({"outtype": "q4_k_m", "tensor_types": ["attn=iq2_xs"]}, "needs an importance matrix"),
-        ({"outtype": "q4_k_m", "tensor_types": ["ffn_dwon=q6_k"]}, "'ffn_dwon' matches no tensor"),
-        ({"outtype": "q4_k_m", "tensor_types": ["(=q6_k"]}, "is not valid"),
-        ({"outtype": "q4_k_m", "tensor_types": ["attn"]}, "REGEX=TYPE"),
-        ({"outtype": "q4_k_m", "tensor_types": ["attn=q4_k_m"]}, "no type 'q4_k_m'"),
-        ({"outtype": "q4_k_m,q9"}, "no output type 'q9'"),
-        ({"outtype": "bf16", "pure": True}, "change a quantised type"),
-        ({"outtype": "q8_0,q6_k", "output": "one.gguf"}, "Two outputs would both be"),
-        ({"outtype": "q8_0", "imatrix": "wide-F32.gguf"}, "a GGUF of another kind"),
-        ({"outtype": "q8_0", "imatrix": "wide/config.json"}, "neither of llama.cpp's formats"),
-        ({}, "Name a type"),
+        *(({"outtype": name}, OptionError, "--imatrix") for name in NEED_IMATRIX),
+        ({"outtype": "q4_k_m", "tensor_types": ["attn=iq2_xs"]}, OptionError, "--imatrix"),
+        ({"outtype": "q4_k_m", "tensor_types": ["ffn_dwon=q6_k"]}, OptionError, "'ffn_dwon'"),
+        ({"outtype": "q4_k_m", "tensor_types": ["(=q6_k"]}, OptionError, r"'\('"),
+        ({"outtype": "q4_k_m", "tensor_types": ["attn"]}, OptionError, "REGEX=TYPE"),
+        ({"outtype": "q4_k_m", "tensor_types": ["attn=q4_k_m"]}, OptionError, "'q4_k_m'"),
+        ({"outtype": "q4_k_m,q9"}, OptionError, "'q9'"),
+        ({"outtype": "bf16", "pure": True}, OptionError, "--pure"),
+        ({"outtype": "q8_0,q6_k", "output": "one.gguf"}, OptionError, "one.gguf"),
+        ({"outtype": "q8_0", "imatrix": "wide-F32.gguf"}, InputError, "wide-F32.gguf"),
+        ({"outtype": "q8_0", "imatrix": "wide/config.json"}, InputError, "config.json"),
+        ({}, OptionError, "--recipe"),
     ],
 )
-def test_refused_up_front(wide, tmp_path, options, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_refused_up_front(wide, tmp_path, options, error, named):
+    with pytest.raises(error, match=named):
         quantize(wide[1], **options)
     assert [path.name for path in tmp_path.glob("*.gguf*")] == ["wide-F32.gguf"]
 
 
 @pytest.mark.parametrize(
-    ("sums", "cause"),
+    ("sums", "error", "named"),
     [
-        ({"blk.0.attn_q.weight": np.ones((1, 64), "f4")}, "another model: it has 64 values"),
-        ({"other.weight": np.ones((1, 64), "f4")}, "another model: no tensor's name"),
-        ({"blk.0.attn_q.weight": np.full((1, 256), np.nan, "f4")}, "not finite"),
+        ({"blk.0.attn_q.weight": np.ones((1, 64), "f4")}, MismatchError, r"\b64\b"),
+        ({"other.weight": np.ones((1, 64), "f4")}, MismatchError, "sums.gguf"),
+        ({"blk.0.attn_q.weight": np.full((1, 256), np.nan, "f4")}, DamagedError, "attn_q"),
     ],
 )
-def test_a_wrong_imatrix(wide, tmp_path, sums, cause):
-    with pytest.raises(GlmtoolError, match=cause):
-        quantize(wide[1], outtype="q4_k_m", imatrix=importance.write_gguf(tmp_path / "i", sums))
+def test_a_wrong_imatrix(wide, tmp_path, sums, error, named):
+    imatrix = importance.write_gguf(tmp_path / "sums.gguf", sums)
+    with pytest.raises(error, match=named):
+        quantize(wide[1], outtype="q4_k_m", imatrix=imatrix)
 
 
 @pytest.mark.parametrize(
-    ("recipe", "cause"),
+    ("recipe", "error", "named"),
     [
-        ("[outputs", "not valid TOML"),
-        ("version = 2", "has version 2"),
-        ("[output.a]", r"\[outputs.NAME\].*'output'"),
-        ("[outputs.mine]", r"\[outputs.mine\]: There is no output type 'mine'"),
-        ("[outputs.q8_0]\ntypo = 1", "no key 'typo'"),
-        ("[outputs.q8_0]\ntensor_type = {}", r"no key 'tensor_type'. Did you mean tensor_types\?"),
-        ("verison = 1\n[outputs.q8_0]", r"Did you mean version\?"),
-        ("[outputs.q8_0]\npure = 'yes'", "pure must be true or false"),
-        ("[outputs.'../up']\ntype = 'q8_0'", "named in letters"),
-        ("[outputs.f16]\npure = true", "not quantised"),
+        ("[outputs", InputError, "TOML"),
+        ("version = 2", UnsupportedError, "2"),
+        ("[output.a]", InputError, "'output'"),
+        ("[outputs.mine]", OptionError, r"\[outputs.mine\].*'mine'"),
+        ("[outputs.q8_0]\ntypo = 1", InputError, "'typo'"),
+        ("[outputs.q8_0]\ntensor_type = {}", InputError, "'tensor_type'.*tensor_types"),
+        ("verison = 1\n[outputs.q8_0]", InputError, "'verison'.*version"),
+        ("[outputs.q8_0]\npure = 'yes'", InputError, "pure.*'yes'"),
+        ("[outputs.'../up']\ntype = 'q8_0'", InputError, r"\.\./up"),
+        ("[outputs.f16]\npure = true", InputError, "F16"),
     ],
 )
-def test_a_bad_recipe(tmp_path, recipe, cause):
+def test_a_bad_recipe(tmp_path, recipe, error, named):
     (tmp_path / "r.toml").write_text(recipe)
-    with pytest.raises(GlmtoolError, match=f"r.toml.*{cause}"):
+    with pytest.raises(error, match=f"r.toml.*{named}"):
         quantize("unread.gguf", recipe="r.toml")
 
 
@@ -291,6 +300,6 @@ def test_a_failure_leaves_none_of_the_files(tmp_path):
     tensors = synthetic.random_tensors(synthetic.SMALL | WIDE)
     tensors["lm_head.weight"][-1, -1] = 1e6
     folder = synthetic.checkpoint(tmp_path / "model", tensors, **WIDE)
-    with pytest.raises(GlmtoolError, match=r"lm_head\.weight.*overflows Q6_K"):
+    with pytest.raises(InputError, match=r"lm_head\.weight.*Q6_K"):
         convert(folder, tmp_path, outtype="bf16,q6_k,q8_0")
     assert list(tmp_path.iterdir()) == [folder]

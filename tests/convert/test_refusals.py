@@ -9,7 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glmtool.convert import convert
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    DamagedError,
+    GlmtoolError,
+    InputError,
+    MismatchError,
+    NotFoundError,
+    OptionError,
+    UnsupportedError,
+)
 from tests.support import synthetic
 from tests.support.files import edit_json, write_json, write_safetensors, write_shards
 
@@ -17,8 +25,8 @@ NORM = "model.norm.weight"
 YARN = {"rope_type": "yarn", "factor": 2}
 
 
-def refusal(source, **options):
-    with pytest.raises(GlmtoolError) as caught:
+def refusal(error, source, **options):
+    with pytest.raises(error) as caught:
         convert(source, "out/a.gguf", **options)
     assert not Path("out").exists()
     return str(caught.value)
@@ -33,37 +41,40 @@ def sharded(checkpoint):
     return checkpoint
 
 
+def quantised(**settings):
+    return {"quantization_config": settings}
+
+
 @pytest.mark.parametrize(
-    ("change", "cause"),
+    ("change", "error", "named"),
     [
-        ({"architectures": ["BertModel"]}, "The supported ones are ChatGLMModel, "),
-        ({"architectures": None, "model_type": None}, "names no architecture"),
-        ({"hidden_size": None}, "has no hidden_size"),
-        ({"hidden_size": "64"}, "must be a whole number"),
-        ({"num_attention_heads": 0}, "must be a whole number"),
-        ({"num_key_value_heads": 3}, "cannot share 3"),
-        ({"head_dim": 32}, "fill the width"),
-        ({"partial_rotary_factor": 0.2}, "rotates 3 of"),
-        ({"rms_norm_eps": float("nan")}, "must be a positive number"),
-        ({"hidden_act": "gelu"}, "is 'gelu'"),
-        ({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, "is 'dynamic'"),
-        ({"rope_scaling": YARN | {"beta_fast": 16}}, "beta_fast in rope_scaling in"),
-        ({"quantization_config": {"quant_method": "awq"}}, "Use the model's 16-bit checkpoint"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "with 'gptq'. Use the model's 16-bit"),
-        ({"quantization_config": {"load_in_4bit": True}}, "Use the model's 16-bit checkpoint"),
-        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "with 'bitsandbytes'"),
-        ({"quantization_config": {"quant_method": "compressed-tensors"}}, "16-bit checkpoint"),
-        ({"intermediate_size": 128}, "has shape [192, 64], and config.json implies [256, 64]"),
-        ({"num_hidden_layers": 400}, "no tensor model.layers.2.input_layernorm.weight"),
-        ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight"),
-        ({"attention_bias": False}, "model.layers.0.self_attn.k_proj.bias"),
+        ({"architectures": ["BertModel"]}, UnsupportedError, "ChatGLMModel"),
+        ({"architectures": None, "model_type": None}, UnsupportedError, "ChatGLMModel"),
+        ({"hidden_size": None}, InputError, "hidden_size"),
+        ({"hidden_size": "64"}, InputError, "'64'"),
+        ({"num_attention_heads": 0}, InputError, "num_attention_heads"),
+        ({"num_key_value_heads": 3}, InputError, " 3 "),
+        ({"head_dim": 32}, UnsupportedError, " 32 "),
+        ({"partial_rotary_factor": 0.2}, InputError, " 3 "),
+        ({"rms_norm_eps": float("nan")}, InputError, "rms_norm_eps"),
+        ({"hidden_act": "gelu"}, UnsupportedError, "'gelu'"),
+        ({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, UnsupportedError, "'dynamic'"),
+        ({"rope_scaling": YARN | {"beta_fast": 16}}, UnsupportedError, "beta_fast"),
+        (quantised(quant_method="awq"), UnsupportedError, "'awq'"),
+        (quantised(quant_method="gptq"), UnsupportedError, "'gptq'"),
+        (quantised(load_in_4bit=True), UnsupportedError, "16-bit"),
+        (quantised(quant_method="bitsandbytes"), UnsupportedError, "'bitsandbytes'"),
+        (quantised(quant_method="compressed-tensors"), UnsupportedError, "'compressed-tensors'"),
+        ({"intermediate_size": 128}, MismatchError, "[256, 64]"),
+        ({"num_hidden_layers": 400}, NotFoundError, "model.layers.2.input_layernorm.weight"),
+        ({"num_hidden_layers": 1}, MismatchError, "model.layers.1.input_layernorm.weight"),
+        ({"attention_bias": False}, MismatchError, "model.layers.0.self_attn.k_proj.bias"),
     ],
 )
-def test_config(checkpoint, change, cause):
+def test_config(checkpoint, change, error, named):
     edit_json(checkpoint / "config.json", **change)
-    message = refusal(checkpoint)
-    assert cause in message
-    assert "config.json" in message
+    message = refusal(error, checkpoint)
+    assert named in message and "config.json" in message
 
 
 @pytest.mark.parametrize(
@@ -78,32 +89,32 @@ def test_config(checkpoint, change, cause):
 )
 def test_chatglm_settings_that_llama_cpp_would_ignore(checkpoint, change):
     write_json(checkpoint / "config.json", synthetic.original_config(synthetic.SMALL) | change)
-    assert refusal(checkpoint).startswith(f"{next(iter(change))} in ")
+    assert next(iter(change)) in refusal(UnsupportedError, checkpoint)
 
 
 @pytest.mark.parametrize(
-    ("damage", "cause"),
+    ("damage", "error"),
     [
-        (lambda data: None, "lacks b.safetensors"),
-        (lambda data: data[:-1], "b.safetensors is cut short"),
-        (lambda data: data[:20], "b.safetensors is cut short"),
-        (lambda data: b"", "b.safetensors is not a safetensors file"),
-        (lambda data: b"version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer"),
-        (lambda data: data.replace(b"[64]", b"[65]"), "b.safetensors is damaged"),
-        (lambda data: data.replace(b"norm", b"nurm"), "b.safetensors, which does not hold it"),
+        (lambda data: None, NotFoundError),
+        (lambda data: data[:-1], DamagedError),
+        (lambda data: data[:20], DamagedError),
+        (lambda data: b"", DamagedError),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1", InputError),
+        (lambda data: data.replace(b"[64]", b"[65]"), DamagedError),
+        (lambda data: data.replace(b"norm", b"nurm"), InputError),
     ],
 )
-def test_shard(sharded, damage, cause):
+def test_shard(sharded, damage, error):
     shard = sharded / "b.safetensors"
     data = damage(shard.read_bytes())
     shard.unlink() if data is None else shard.write_bytes(data)
-    assert cause in refusal(sharded)
+    assert "b.safetensors" in refusal(error, sharded)
 
 
 @pytest.mark.parametrize("file", ["../b.safetensors", "/b.safetensors"])
 def test_an_index_cannot_point_outside_its_folder(sharded, file):
     write_json(sharded / "model.safetensors.index.json", {"weight_map": {NORM: file}})
-    assert "points outside its folder" in refusal(sharded)
+    assert repr(file) in refusal(InputError, sharded)
 
 
 def test_stray_weights_and_code_are_not_read(sharded):
@@ -118,35 +129,35 @@ def test_stray_weights_and_code_are_not_read(sharded):
 def test_integer_weights(checkpoint):
     tensors = synthetic.random_tensors() | {NORM: np.ones(64, np.int8)}
     write_safetensors(checkpoint / "model.safetensors", tensors)
-    assert "is I8. Use the model's 16-bit checkpoint" in refusal(checkpoint)
+    assert "I8" in refusal(UnsupportedError, checkpoint)
 
 
 def test_no_weights_is_enough_only_for_the_vocabulary(checkpoint):
     (checkpoint / "model.safetensors").unlink()
-    assert "has no weights" in refusal(checkpoint)
+    assert "model.safetensors" in refusal(NotFoundError, checkpoint)
     assert convert(checkpoint, vocab_only=True).files[0].tensors == ()
 
 
 @pytest.mark.parametrize(
-    ("source", "options", "cause"),
+    ("source", "options", "error", "named"),
     [
-        ("./missing/folder", {}, "does not exist, and is not a Hub id"),
-        ("tiny-glm/config.json", {}, "is a file"),
-        (".", {}, "has no config.json"),
-        ("tiny-glm", {"revision": "main"}, "applies to Hub ids only"),
-        ("tiny-glm", {"outtype": "q9"}, "Use one of bf16, f16, f32, iq1_m"),
-        ("https://huggingface.co/datasets/a/b", {}, "not a link to the top of a model's"),
-        ("https://huggingface.co/a/b/tree/main/folder", {}, "not a link to the top of a model's"),
-        ("tiny-glm", {"base": "tiny-glm"}, "takes no --base"),
-        ("tiny-glm", {"chatglm_version": 2}, "takes no --chatglm-version"),
-        ("tiny-glm", {"eog": ["<|nope|>"]}, "is no token of this vocabulary"),
-        ("tiny-glm", {"eog": ["320"]}, "an id below 320"),
-        ("tiny-glm", {"chat_template": "missing.jinja"}, "Cannot read missing.jinja"),
-        ("tiny-glm", {"threads": 0}, "at least 1"),
+        ("./missing/folder", {}, NotFoundError, "missing/folder"),
+        ("tiny-glm/config.json", {}, OptionError, "tiny-glm/config.json"),
+        (".", {}, NotFoundError, "config.json"),
+        ("tiny-glm", {"revision": "main"}, OptionError, "revision"),
+        ("tiny-glm", {"outtype": "q9"}, OptionError, "bf16, f16, f32, iq1_m"),
+        ("https://huggingface.co/datasets/a/b", {}, OptionError, "datasets/a/b"),
+        ("https://huggingface.co/a/b/tree/main/folder", {}, OptionError, "main/folder"),
+        ("tiny-glm", {"base": "tiny-glm"}, OptionError, "--base"),
+        ("tiny-glm", {"chatglm_version": 2}, OptionError, "--chatglm-version"),
+        ("tiny-glm", {"eog": ["<|nope|>"]}, OptionError, "<|nope|>"),
+        ("tiny-glm", {"eog": ["320"]}, OptionError, "--eog 320"),
+        ("tiny-glm", {"chat_template": "missing.jinja"}, NotFoundError, "missing.jinja"),
+        ("tiny-glm", {"threads": 0}, OptionError, "threads"),
     ],
 )
-def test_arguments(checkpoint, source, options, cause):
-    assert cause in refusal(source, **options)
+def test_arguments(checkpoint, source, options, error, named):
+    assert named in refusal(error, source, **options)
 
 
 ANY_JSON = st.recursive(

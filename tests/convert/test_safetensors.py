@@ -9,7 +9,10 @@ import safetensors
 
 from glmtool.convert import convert
 from glmtool.convert.read.checkpoint.safetensors import read_safetensors
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    DamagedError,
+    GlmtoolError,
+)
 from glmtool.storage.source import Folder
 
 FILE = "model.safetensors"
@@ -58,27 +61,27 @@ def agrees_with_the_library(folder, content):
 
 
 @pytest.mark.parametrize(
-    ("header", "size", "cause"),
+    ("header", "size", "named"),
     [
-        ({"a": entry(0, 8), "b": entry(4, 12)}, 12, "'b' overlaps"),
-        ({"a": entry(0, 8), "b": entry(0, 8)}, 8, "'b' overlaps"),
-        ({"a": entry(0, 8), "b": entry(4, 4)}, 8, "'b' overlaps"),
-        ({"a": entry(0, 8), "b": entry(12, 20)}, 20, "4 bytes before 'b' are unused"),
-        ({"a": entry(4, 8)}, 8, "4 bytes before 'a' are unused"),
-        ({"a": entry(0, 8)}, 9, "1 more bytes than its header lists"),
-        ({"a": entry(0, 8, "I64", [2])}, 8, "do not match its shape"),
-        ({"a": entry(False, 8)}, 8, "no valid dtype, shape and data_offsets"),
+        ({"a": entry(0, 8), "b": entry(4, 12)}, 12, "'b'"),
+        ({"a": entry(0, 8), "b": entry(0, 8)}, 8, "'b'"),
+        ({"a": entry(0, 8), "b": entry(4, 4)}, 8, "'b'"),
+        ({"a": entry(0, 8), "b": entry(12, 20)}, 20, "4 .*'b'"),
+        ({"a": entry(4, 8)}, 8, "4 .*'a'"),
+        ({"a": entry(0, 8)}, 9, " 1 "),
+        ({"a": entry(0, 8, "I64", [2])}, 8, "'a'"),
+        ({"a": entry(False, 8)}, 8, "'a'"),
         ({"__metadata__": {"step": 1}, "a": entry(0, 8)}, 8, "__metadata__"),
-        (json.dumps({"a": entry(0, 8)}).encode().replace(b'"a"', b'"\xff"'), 8, "not UTF-8"),
-        (json.dumps({"a": entry(0, 8)}).encode("utf-16"), 8, "not UTF-8"),
-        (b"[" * 100_000, 0, "not valid JSON"),
+        (json.dumps({"a": entry(0, 8)}).encode().replace(b'"a"', b'"\xff"'), 8, "UTF-8"),
+        (json.dumps({"a": entry(0, 8)}).encode("utf-16"), 8, "UTF-8"),
+        (b"[" * 100_000, 0, "JSON"),
     ],
     ids=lambda value: str(value)[:40],
 )
-def test_a_layout_that_the_library_refuses(tmp_path, header, size, cause):
+def test_a_layout_that_the_library_refuses(tmp_path, header, size, named):
     (tmp_path / FILE).write_bytes(content := joined(header, bytes(size)))
     assert theirs(content) is None
-    with pytest.raises(GlmtoolError, match=f"{FILE} is damaged: .*{cause}"):
+    with pytest.raises(DamagedError, match=f"{FILE}.*{named}"):
         read_safetensors(Folder(tmp_path), FILE)
 
 
@@ -86,7 +89,7 @@ def test_a_repeated_name(tmp_path):
     """The format forbids it. The library would keep the last, and read other numbers."""
     header = json.dumps({"a": entry(0, 4, "F16", [2]), "b": entry(0, 4, "BF16", [2])})
     (tmp_path / FILE).write_bytes(joined(header.replace('"b"', '"a"').encode(), bytes(4)))
-    with pytest.raises(GlmtoolError, match="repeats the key 'a'"):
+    with pytest.raises(DamagedError, match="'a'"):
         read_safetensors(Folder(tmp_path), FILE)
 
 
@@ -116,7 +119,7 @@ def test_8_kb_repeated_in_the_middle(checkpoint, tmp_path):
     content = (checkpoint / FILE).read_bytes()
     middle = len(content) // 2
     (checkpoint / FILE).write_bytes(content[:middle] + content[middle - 8192 :])
-    with pytest.raises(GlmtoolError, match="8,192 more bytes"):
+    with pytest.raises(DamagedError, match="8,192"):
         convert(checkpoint, "a.gguf")
     assert not list(tmp_path.glob("a.gguf*"))
 

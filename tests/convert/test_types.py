@@ -5,7 +5,9 @@ from gguf import GGMLQuantizationType as Type
 
 from glmtool.convert import convert
 from glmtool.convert.write import stream
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    InputError,
+)
 from tests.support import judges, synthetic
 from tests.support.files import bfloat16
 
@@ -49,21 +51,21 @@ def test_rows_that_do_not_fit_q8_0_fall_back_and_still_run(tmp_path, reporter):
 
 
 @pytest.mark.parametrize(
-    ("precision", "value", "outtype", "cause"),
+    ("precision", "value", "outtype", "named"),
     [
-        *((precision, np.nan, None, "holds a NaN") for precision in STORE),
-        *((precision, -np.inf, "q8_0", "holds an infinity") for precision in STORE),
-        ("bf16", -1e5, "f16", "overflows F16. Use --outtype bf16"),
-        ("f32", 65520, "f16", "overflows F16. Use --outtype bf16"),
-        ("bf16", 1e7, "q8_0", "overflows Q8_0"),
-        ("f32", 3.4e38, "bf16", "overflows BF16. Use --outtype f32"),
+        *((precision, np.nan, None, "NaN") for precision in STORE),
+        *((precision, -np.inf, "q8_0", "infinity") for precision in STORE),
+        ("bf16", -1e5, "f16", "F16.*--outtype bf16"),
+        ("f32", 65520, "f16", "F16.*--outtype bf16"),
+        ("bf16", 1e7, "q8_0", "Q8_0"),
+        ("f32", 3.4e38, "bf16", "BF16.*--outtype f32"),
     ],
 )
-def test_a_value_that_cannot_be_written_is_refused(tmp_path, precision, value, outtype, cause):
+def test_a_value_that_cannot_be_written_is_refused(tmp_path, precision, value, outtype, named):
     tensors = synthetic.random_tensors()
     tensors[MATRIX][-1, -1] = value
     folder = synthetic.checkpoint(tmp_path / "model", stored_as(precision, tensors))
-    with pytest.raises(GlmtoolError, match=f"{MATRIX}.*{cause}"):
+    with pytest.raises(InputError, match=f"{MATRIX}.*{named}"):
         convert(folder, outtype=outtype)
     assert list(tmp_path.iterdir()) == [folder]
 

@@ -3,7 +3,10 @@ from gguf import TokenType
 
 from glmtool.eog import find_stop_tokens
 from glmtool.markup.templates.template import Template
-from glmtool.report import GlmtoolError, Reporter
+from glmtool.report import (
+    InputError,
+    Reporter,
+)
 from glmtool.vocab import Vocab
 from tests.support import real, tiny_vocab
 
@@ -49,7 +52,7 @@ def test_nothing_adds_nothing(config):
 
 @pytest.mark.parametrize("value", ["2", 2.0, True, [1, "2"], [[1]], [None], {"id": 1}, 3, [0, 99]])
 def test_any_other_shape_is_an_error_that_names_the_file(value):
-    with pytest.raises(GlmtoolError, match=r"eos_token_id in model/generation_config\.json"):
+    with pytest.raises(InputError, match=r"eos_token_id.*model/generation_config\.json"):
         stops(generation_config={"eos_token_id": value})
 
 

@@ -2,7 +2,9 @@ import pytest
 
 from glmtool.convert import convert
 from glmtool.eog.slots import KNOWN_SPELLINGS
-from glmtool.report import GlmtoolError, NeedsOptionError
+from glmtool.report import (
+    NeedsOptionError,
+)
 from tests.support import judges, tiny_vocab
 from tests.support.files import edit_json
 
@@ -58,7 +60,7 @@ def test_llama_cpp_does_know_each_spelling(checkpoint, reporter):
 def test_a_model_that_could_never_stop_is_refused(checkpoint):
     edit_json(checkpoint / "tokenizer.json", added_tokens=[])
     (checkpoint / "tokenizer_config.json").unlink()
-    with pytest.raises(GlmtoolError, match="names no stop token"):
+    with pytest.raises(NeedsOptionError, match=r"--eog\.$"):
         convert(checkpoint)
 
 

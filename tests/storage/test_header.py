@@ -7,10 +7,13 @@ from gguf import GGMLQuantizationType, GGUFValueType
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glmtool.report import GlmtoolError
+from glmtool.report import (
+    DamagedError,
+    GlmtoolError,
+)
 from glmtool.storage.disk.input import LocalFile
 from glmtool.storage.gguf.header import TensorInfo, Typed, encode_header, int32s, strings
-from glmtool.storage.gguf.reader import parse_header, read_header
+from glmtool.storage.gguf.reader import NotGgufError, parse_header, read_header
 from tests.support import judges
 
 METADATA = {
@@ -59,42 +62,42 @@ def test_a_tensor_type_newer_than_the_gguf_package_is_left_to_llama_cpp(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
+    ("content", "error", "named"),
     [
-        (b"", "not a GGUF"),
-        (b"PK\x03\x04", "begins with b'PK"),
-        (b"\n<!DOCTYPE html>", "an HTML or XML page"),
-        (b'{"error":"Entry not found"}', "JSON"),
-        (b'\x10\0\0\0\0\0\0\0{"a":', "safetensors"),
-        (bytes(4096), "blank"),
-        (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), "big-endian"),
-        (struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 9, 1), "nests arrays"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (FILE[:-1], "cut short"),
-        (FILE[:60], "cut short inside its header"),
-        (struct.pack("<4sIQQ", b"GGUF", 9, 0, 0), "version is 9"),
-        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**60), "cut short"),
+        (b"", NotGgufError, "empty"),
+        (b"PK\x03\x04", NotGgufError, "b'PK"),
+        (b"\n<!DOCTYPE html>", NotGgufError, "HTML"),
+        (b'{"error":"Entry not found"}', NotGgufError, "JSON"),
+        (b'\x10\0\0\0\0\0\0\0{"a":', NotGgufError, "safetensors"),
+        (bytes(4096), NotGgufError, "blank"),
+        (b"version https://git-lfs.github.com/spec/v1\n", NotGgufError, "LFS"),
+        (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), DamagedError, "big-endian"),
+        (struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 9, 1), DamagedError, "'k'"),
+        (FILE[:-1], DamagedError, str(len(FILE))),
+        (FILE[:60], DamagedError, "header"),
+        (struct.pack("<4sIQQ", b"GGUF", 9, 0, 0), DamagedError, "9"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**60), DamagedError, "header"),
     ],
 )
-def test_what_is_no_whole_gguf_is_named(tmp_path, content, cause):
+def test_what_is_no_whole_gguf_is_named(tmp_path, content, error, named):
     (tmp_path / "a.gguf").write_bytes(content)
-    with pytest.raises(GlmtoolError, match=rf"a\.gguf.*{cause}"):
+    with pytest.raises(error, match=rf"a\.gguf.*{named}"):
         read_header(tmp_path / "a.gguf")
 
 
 @pytest.mark.parametrize(
-    ("start", "cause"),
+    ("start", "named"),
     [
-        (struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, 2**33), "header is over the limit"),
-        (struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 0, 2**33), "over the limit"),
-        (struct.pack("<4sIQQ", b"GGUF", 3, 2**28, 0), "over the limit"),
+        (struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, 2**33), "256.* MB"),
+        (struct.pack("<4sIQQQ1sIIQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 0, 2**33), f"{2**33:,}"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 2**28, 0), f"{2**28:,}"),
     ],
 )
-def test_a_count_that_a_huge_file_could_hold_is_refused_unread(tmp_path, start, cause):
+def test_a_count_that_a_huge_file_could_hold_is_refused_unread(tmp_path, start, named):
     with (tmp_path / "a.gguf").open("wb") as file:
         file.write(start)
         file.truncate(2**36)
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(DamagedError, match=named):
         read_header(tmp_path / "a.gguf")
 
 

@@ -1,4 +1,4 @@
-"""The command, against a stand-in for the Hub."""
+"""Conversion and chat, against a stand-in for the Hub."""
 
 import shutil
 import socket
@@ -11,11 +11,19 @@ from huggingface_hub import constants
 
 from glmtool.convert import convert
 from glmtool.release import check
-from glmtool.report import NeedsOptionError
+from glmtool.report import (
+    HubError,
+    NeedsOptionError,
+    UnsupportedError,
+)
 from tests.support import judges, synthetic, tiny_vocab
 from tests.support.files import edit_json, write_json, write_safetensors
 
 from .conftest import REPO
+
+
+def planned(source):
+    return [tensor.name for tensor in convert(source, dry_run=True).files[0].tensors]
 
 
 def test_only_the_needed_files_are_fetched_and_only_once(hub, checkpoint, glmtool):
@@ -33,15 +41,15 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, checkpoint, glmtoo
     assert not local
 
 
-def test_a_dry_run_downloads_no_weights(hub, checkpoint, glmtool):
-    run = glmtool("convert", REPO, "--dry-run")
-    assert "blk.1.ffn_down.weight" in run.stdout
+def test_a_dry_run_downloads_no_weights(hub):
+    assert "blk.1.ffn_down.weight" in planned(REPO)
     assert "model.safetensors" not in hub.downloads
 
 
-def test_the_architecture_is_checked_from_the_config_alone(hub, checkpoint, glmtool):
+def test_the_architecture_is_checked_from_the_config_alone(hub, checkpoint):
     edit_json(checkpoint / "config.json", architectures=["BertModel"])
-    assert "is for 'BertModel'" in glmtool("convert", REPO).stderr
+    with pytest.raises(UnsupportedError, match="BertModel"):
+        convert(REPO)
     assert hub.downloads == ["config.json"]
 
 
@@ -49,38 +57,39 @@ def test_revision(hub, glmtool, tmp_path):
     hub.repositories[REPO]["v2"] = synthetic.checkpoint(tmp_path / "v2", num_hidden_layers=1)
     glmtool("convert", REPO, "--revision", "v2", "-o", "a.gguf")
     assert judges.metadata("a.gguf")["chatglm.block_count"] == 1
-    assert "has no revision 'v3'" in glmtool("convert", REPO, "--revision", "v3").stderr
+    with pytest.raises(HubError, match="'v3'"):
+        convert(REPO, revision="v3")
 
 
-def test_a_gated_repository_opens_with_a_token(hub, glmtool):
+def test_a_gated_repository_opens_with_a_token(hub, monkeypatch):
     hub.tokens[REPO] = "hf_test"
-    refused = glmtool("convert", REPO)
-    assert refused.returncode == 2
-    assert f"{REPO} is gated" in refused.stderr
-    assert glmtool("convert", REPO, env={"HF_TOKEN": "hf_test"}).returncode == 0
+    with pytest.raises(HubError, match=f"{hub.url}/{REPO}.*HF_TOKEN"):
+        convert(REPO)
+    monkeypatch.setenv("HF_TOKEN", "hf_test")
+    assert convert(REPO).written
 
 
 def test_an_unknown_repository(hub, glmtool):
     run = glmtool("convert", "someone/else")
     assert run.returncode == 2
-    assert "neither a file or folder here nor a repository on the Hub" in run.stderr
+    assert "someone/else" in run.stderr and "HF_TOKEN" in run.stderr
 
 
 def test_an_unreachable_hub_still_leaves_the_cache(hub, glmtool):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         unreachable = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
-        assert "Cannot reach http://127.0.0.1" in glmtool("convert", REPO, env=unreachable).stderr
-        glmtool("convert", REPO)
+        assert unreachable["HF_ENDPOINT"] in glmtool("convert", REPO, env=unreachable).stderr
+        convert(REPO)
         assert glmtool("convert", REPO, "--force", env=unreachable).returncode == 0
 
 
 def test_offline_uses_the_cache_or_names_what_it_lacks(hub, glmtool):
     offline = {"HF_HUB_OFFLINE": "1"}
-    assert "HF_HUB_OFFLINE is set" in glmtool("convert", REPO, env=offline).stderr
-    glmtool("convert", REPO, "--vocab-only")
-    assert "model.safetensors is not in the cache" in glmtool("convert", REPO, env=offline).stderr
-    glmtool("convert", REPO)
+    assert "HF_HUB_OFFLINE" in glmtool("convert", REPO, env=offline).stderr
+    convert(REPO, vocab_only=True)
+    assert "model.safetensors" in glmtool("convert", REPO, env=offline).stderr
+    convert(REPO)
     hub.repositories.clear()
     assert glmtool("convert", REPO, "--force", env=offline).returncode == 0
 
@@ -132,7 +141,7 @@ def test_a_gguf_needs_no_listing(unlisted, checkpoint, reporter):
     assert any("generation_config.json" in what for what in report.unchecked)
 
 
-def test_a_pasted_link(hub, glmtool, tmp_path):
+def test_a_pasted_link(hub, tmp_path):
     hub.repositories[REPO]["v2"] = synthetic.checkpoint(tmp_path / "v2", num_hidden_layers=1)
     links = {
         f"https://huggingface.co/{REPO}/?library=transformers": 2,
@@ -141,16 +150,16 @@ def test_a_pasted_link(hub, glmtool, tmp_path):
         f"hf://{REPO}@v2": 1,
     }
     for link, layers in links.items():
-        assert glmtool("convert", link, "--dry-run").stdout.count("ffn_down") == layers
+        assert sum("ffn_down" in name for name in planned(link)) == layers
 
 
-def test_a_torch_file_is_planned_before_it_is_downloaded(hub, checkpoint, glmtool):
+def test_a_torch_file_is_planned_before_it_is_downloaded(hub, checkpoint):
     (checkpoint / "model.safetensors").unlink()
     tensors = {name: torch.tensor(array) for name, array in synthetic.random_tensors().items()}
     torch.save(tensors, checkpoint / "pytorch_model.bin")
-    assert "blk.1.ffn_down.weight" in glmtool("convert", REPO, "--dry-run").stdout
+    assert "blk.1.ffn_down.weight" in planned(REPO)
     assert "pytorch_model.bin" not in hub.downloads
-    written = judges.tensors(glmtool("convert", REPO).stdout.strip())
+    written = judges.tensors(convert(REPO).written[0])
     assert (written["output.weight"].data == tensors["lm_head.weight"].numpy()).all()
 
 
@@ -182,4 +191,4 @@ def test_a_gguf_is_chosen_by_its_type(hub, script, glmtool, tmp_path):
     for env in ({"HF_HUB_OFFLINE": "1"}, {}):
         assert glmtool(*chat, env=env).stdout == "Hello\n"
     assert hub.downloads == ["tiny-Q8_0.gguf", "mmproj-tiny-Q8_0.gguf"]
-    assert "It has tiny-Q8_0, tiny-Q4_K_M" in glmtool("serve", "someone/quants:Q4_K").stderr
+    assert "tiny-Q8_0, tiny-Q4_K_M" in glmtool("serve", "someone/quants:Q4_K").stderr

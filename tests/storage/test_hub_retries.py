@@ -11,7 +11,10 @@ import pytest
 from huggingface_hub import file_download
 
 from glmtool.library.resolve import open_source
-from glmtool.report import DiskError, HubError
+from glmtool.report import (
+    DiskError,
+    HubError,
+)
 
 from .conftest import REPO
 
@@ -71,12 +74,12 @@ def test_other_forms_of_retry_after(hub, read, after, least, most):
 
 @pytest.mark.parametrize("kind", REQUESTS)
 @pytest.mark.parametrize(
-    ("fault", "cause", "waits"),
-    [(500, "answered 500", 4), ("html", "answered an HTML page", 4), (402, "402.*quota", 0)],
+    ("fault", "named", "waits"),
+    [(500, "500", 4), ("html", "HTML", 4), (402, "402", 0)],
 )
-def test_a_lasting_failure_is_named_as_the_hubs(hub, read, kind, fault, cause, waits):
+def test_a_lasting_failure_is_named_as_the_hubs(hub, read, kind, fault, named, waits):
     hub.faults[kind] = itertools.repeat(fault)
-    with pytest.raises(HubError, match=f"The Hub .*{cause}"):
+    with pytest.raises(HubError, match=rf"\b{named}\b"):
         read()
     assert len(hub.waits) == waits
 
@@ -84,24 +87,24 @@ def test_a_lasting_failure_is_named_as_the_hubs(hub, read, kind, fault, cause, w
 @pytest.mark.parametrize("kind", ["commit", "tree", "download"])
 def test_a_body_that_is_always_short_is_named_as_the_hubs(hub, read, kind):
     hub.faults[kind] = itertools.repeat("short")
-    with pytest.raises(HubError, match="The Hub failed to send"):
+    with pytest.raises(HubError, match="HF_HUB_DISABLE_XET"):
         read()
 
 
 @pytest.mark.parametrize(
-    ("failure", "error", "cause", "waits"),
+    ("failure", "error", "named", "waits"),
     [
         (RuntimeError("CAS service error"), HubError, "CAS service.*HF_HUB_DISABLE_XET", 4),
         (ConnectionError("Network error"), HubError, "Network error.*HF_HUB_DISABLE_XET", 4),
         (OSError(errno.ENOSPC, "No space left"), DiskError, "No space left.*HF_HOME", 0),
     ],
 )
-def test_a_failure_of_xet_or_of_the_disk(hub, read, monkeypatch, failure, error, cause, waits):
+def test_a_failure_of_xet_or_of_the_disk(hub, read, monkeypatch, failure, error, named, waits):
     def transfer(*arguments, **options):
         raise failure
 
     monkeypatch.setattr(file_download, "http_get", transfer)
-    with pytest.raises(error, match=cause):
+    with pytest.raises(error, match=named):
         read()
     assert len(hub.waits) == waits
 

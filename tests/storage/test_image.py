@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from glmtool.report import GlmtoolError, InputError
+from glmtool.report import (
+    InputError,
+    LimitError,
+)
 from glmtool.storage.image import MAX_BYTES, decode_image, image_bytes
 from tests.support.seeing import drawing, encoded, url
 
@@ -37,21 +40,21 @@ def png_that_claims(width, height):
 
 
 @pytest.mark.parametrize(
-    ("given", "cause"),
+    ("given", "error", "named"),
     [
-        (url(encoded(drawing())[:200]), "damaged"),
-        (url(encoded(drawing(), "BMP")), "not a PNG"),
-        (url(png_that_claims(8000, 8000)), "50,000,000 pixels"),
-        (url(png_that_claims(80_000, 80_000)), "50,000,000 pixels"),
-        ("data:;base64," + "A" * (MAX_BYTES * 4 // 3 + 8), "larger than 20"),
-        ("data:;base64,é", "base64"),
-        ("http://127.0.0.1/a.png", "fetches no URL"),
-        ("a.png", "opens no path"),
+        (url(encoded(drawing())[:200]), InputError, None),
+        (url(encoded(drawing(), "BMP")), InputError, "PNG"),
+        (url(png_that_claims(8000, 8000)), LimitError, "50,000,000"),
+        (url(png_that_claims(80_000, 80_000)), LimitError, "50,000,000"),
+        ("data:;base64," + "A" * (MAX_BYTES * 4 // 3 + 8), LimitError, "20.* MB"),
+        ("data:;base64,é", InputError, "base64"),
+        ("http://127.0.0.1/a.png", InputError, "127.0.0.1"),
+        ("a.png", InputError, "a.png"),
     ],
     ids=range(8),
 )
-def test_refusals_name_their_cause(given, cause):
-    with pytest.raises(GlmtoolError, match=cause):
+def test_refusals_name_their_cause(given, error, named):
+    with pytest.raises(error, match=named):
         decode_image(image_bytes(given))
 
 

@@ -9,7 +9,9 @@ import torch
 
 from glmtool.convert import convert
 from glmtool.library.resolve import open_source
-from glmtool.report import HubError
+from glmtool.report import (
+    HubError,
+)
 from glmtool.storage import prefetch
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
@@ -45,16 +47,16 @@ def test_a_range_survives_more_faults_than_tries_while_bytes_arrive(hub, fetch):
 
 
 @pytest.mark.parametrize(
-    ("faults", "cause", "waits"),
+    ("faults", "named", "waits"),
     [
-        ([503] * 16, "answered 503", 15),
-        (["drop"] * 16, "Cannot reach", 15),
-        ([404] * 2, "answered 404", 0),
-        (["whole"], "ignores Range", 0),
+        ([503] * 16, " 503 ", 15),
+        (["drop"] * 16, "127.0.0.1", 15),
+        ([404] * 2, " 404 ", 0),
+        (["whole"], "Range", 0),
     ],
 )
-def test_when_it_gives_up(hub, fetch, faults, cause, waits):
-    with pytest.raises(HubError, match=cause):
+def test_when_it_gives_up(hub, fetch, faults, named, waits):
+    with pytest.raises(HubError, match=named):
         fetch(*faults)
     assert len(hub.waits) == waits
 
@@ -130,7 +132,7 @@ def test_a_part_needs_a_commit(hub, glmtool):
 def test_a_server_that_ignores_ranges_is_named(hub, glmtool, tmp_path):
     hub.cdn.faults = itertools.repeat("whole")
     run = glmtool("convert", REPO, "--stream")
-    assert (run.returncode, "ignores Range" in run.stderr) == (2, True)
+    assert (run.returncode, "Range" in run.stderr) == (2, True)
     assert not list(tmp_path.glob("*.gguf*"))
 
 

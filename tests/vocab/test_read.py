@@ -4,7 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import sentencepiece_model_pb2
 
-from glmtool.report import GlmtoolError, NeedsOptionError, Reporter
+from glmtool.report import (
+    DamagedError,
+    GlmtoolError,
+    InputError,
+    NeedsOptionError,
+    OptionError,
+    Reporter,
+    UnsupportedError,
+)
 from glmtool.storage.source import Folder
 from glmtool.vocab import read_vocab
 from glmtool.vocab.bpe import derive_merges
@@ -37,7 +45,7 @@ def test_spare_rows_get_unused_tokens(tmp_path):
 
 
 def test_tokens_beyond_the_rows_are_named(tmp_path):
-    with pytest.raises(GlmtoolError, match=r"beyond them: \d+ \(<\|observation\|>\)\."):
+    with pytest.raises(NeedsOptionError, match=r"\d+ \(<\|observation\|>\)\."):
         read(tiny_vocab.write(tmp_path), rows=tiny_vocab.IDS["<|observation|>"])
 
 
@@ -58,37 +66,42 @@ def test_older_files_add_tokens_and_roles(tmp_path):
 )
 def test_an_unknown_pre_tokenizer_must_be_named(tmp_path, change):
     edit_json(tiny_vocab.write(tmp_path) / "tokenizer.json", **change)
-    with pytest.raises(GlmtoolError, match=r"unknown pre-tokenizer.*--pre-tokenizer"):
+    with pytest.raises(NeedsOptionError, match=r"(Punctuation|Lowercase).*--pre-tokenizer"):
         read(tmp_path)
     assert read(tmp_path, pre_tokenizer="falcon").pre_tokenizer == "falcon"
-    with pytest.raises(GlmtoolError, match="no pre-tokenizer called 'falcom'"):
+    with pytest.raises(OptionError, match="'falcom'"):
         read(tmp_path, pre_tokenizer="falcom")
 
 
 def test_ranks_that_are_not_glms_need_a_pre_tokenizer(tmp_path):
     (tiny_vocab.write(tmp_path, ranks=True) / "tokenizer_config.json").unlink()
-    with pytest.raises(GlmtoolError, match="--pre-tokenizer"):
+    with pytest.raises(NeedsOptionError, match="--pre-tokenizer"):
         read(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("file", "content", "cause"),
+    ("file", "content", "error", "named"),
     [
-        ("tokenizer.model", b"IQ== 0\nIg==\n", "Line 2"),
-        ("tokenizer.model", b"IQ== 0\nIg== 0\n", "repeats rank 0"),
-        ("tokenizer.model", b"IQ== 0\nIQ== 1\n", "more than one id to !"),
-        ("tokenizer.model", b"\x00\x01\x02", "not a tokenizer.json, tiktoken"),
-        ("tokenizer.model", b"version https://git-lfs.github.com/spec/v1", "LFS pointer"),
-        ("tokenizer.json", b'{"model": ', "not valid JSON"),
-        ("tokenizer.json", b'{"model": 3}', "not laid out as transformers"),
-        ("tokenizer.json", b'{"model": {"type": "Unigram"}}', "not byte-level BPE"),
-        ("tokenizer_config.json", b'{"added_tokens_decoder": {"x": 1}}', "not laid out"),
-        ("vocab.json", b"{}", "has no tokenizer.json or tokenizer.model"),
+        ("tokenizer.model", b"IQ== 0\nIg==\n", DamagedError, "Line 2"),
+        ("tokenizer.model", b"IQ== 0\nIg== 0\n", DamagedError, "rank 0"),
+        ("tokenizer.model", b"IQ== 0\nIQ== 1\n", InputError, "!"),
+        ("tokenizer.model", b"\x00\x01\x02", DamagedError, "tokenizer.model"),
+        ("tokenizer.model", b"version https://git-lfs.github.com/", InputError, "LFS"),
+        ("tokenizer.json", b'{"model": ', InputError, "JSON"),
+        ("tokenizer.json", b'{"model": 3}', InputError, "tokenizer.json"),
+        ("tokenizer.json", b'{"model": {"type": "Unigram"}}', UnsupportedError, "BPE"),
+        (
+            "tokenizer_config.json",
+            b'{"added_tokens_decoder": {"x": 1}}',
+            InputError,
+            "_config.json",
+        ),
+        ("vocab.json", b"{}", NeedsOptionError, "--tokenizer"),
     ],
 )
-def test_a_bad_file_is_refused_with_the_cause(tmp_path, file, content, cause):
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, file, content, error, named):
     (tmp_path / file).write_bytes(content)
-    with pytest.raises(GlmtoolError, match=cause):
+    with pytest.raises(error, match=named):
         read(tmp_path)
 
 
