@@ -14,7 +14,8 @@ from glmtool.report import (
     OptionError,
 )
 from tests.support import judges, published, real, reference, synthetic, tiny_vocab
-from tests.support.families import CASES
+from tests.support.cases import sampled
+from tests.support.families import CASES, ONE_OF_EACH_CLASS
 from tests.support.files import edit_json, write_json
 from tests.support.published import ALL_IDS, EOM, EOT, TEMPLATE, at
 
@@ -32,7 +33,7 @@ def errors(*ids):
     return [(id, "error") for id in ids]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, lambda case: case in ONE_OF_EACH_CLASS))
 def test_what_convert_writes_is_clean(family, tmp_path, case):
     made = family(case)
     assert check(made.path, source=made.source).findings == ()
@@ -40,7 +41,9 @@ def test_what_convert_writes_is_clean(family, tmp_path, case):
     assert check(quantised, deep=True).findings == ()
 
 
-@pytest.mark.parametrize("write", [real.glm4_ranks, real.glm4_json])
+@pytest.mark.parametrize(
+    "write", sampled([real.glm4_ranks, real.glm4_json], lambda write: write is real.glm4_json)
+)
 def test_a_real_vocabulary_and_template_are_clean(tmp_path, write):
     folder = real.copy(write(tmp_path / "glm"), "glm-4-9b-chat/config.json")
     assert found(convert(folder, vocab_only=True).files[0].path, source=folder) == []

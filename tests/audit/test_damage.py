@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from itertools import product
 
 import gguf
 import numpy as np
@@ -19,6 +20,7 @@ from glmtool.report import (
 )
 from glmtool.storage.gguf.reader import read_header
 from tests.support import damage, published
+from tests.support.cases import sampled
 
 
 def found(path):
@@ -128,11 +130,12 @@ def require_result_or_clear_error(path, right, source=None):
         one_token(path)
 
 
-def test_any_damage_to_a_header_gives_a_result_or_a_clear_error(tiny, tmp_path):
+@pytest.mark.parametrize("examples", sampled([5, 25], lambda examples: examples == 5))
+def test_any_damage_to_a_header_gives_a_result_or_a_clear_error(tiny, tmp_path, examples):
     data, path = tiny.path.read_bytes(), tmp_path / "a.gguf"
     positions = st.integers(0, read_header(tiny.path).data_start)
 
-    @settings(max_examples=25)
+    @settings(max_examples=examples)
     @given(st.dictionaries(positions, st.integers(0, 255), min_size=1, max_size=2), positions)
     def attempt(changes, length):
         damaged = bytearray(data)
@@ -144,11 +147,14 @@ def test_any_damage_to_a_header_gives_a_result_or_a_clear_error(tiny, tmp_path):
     attempt()
 
 
-@pytest.mark.parametrize("case", ["glm", "4.5", "5.2", "5.3-flash"])
-def test_so_does_damage_to_any_one_field(family, tmp_path, case):
+@pytest.mark.parametrize(
+    ("case", "count"),
+    sampled([("4.5", 1), *product(["glm", "4.5", "5.2", "5.3-flash"], [3])], lambda _, n: n == 1),
+)
+def test_so_does_damage_to_any_one_field(family, tmp_path, case, count):
     made, path, chance = family(case), tmp_path / "a.gguf", random.Random(case)
     for kind, damages in damage.by_kind(made.path).items():
-        for name in chance.sample(sorted(damages), 8 if kind == "setting" else 3):
+        for name in chance.sample(sorted(damages), 3 * count if kind == "setting" else count):
             print(name)
             damages[name](made.path, path)
             require_result_or_clear_error(path, made.path, made.source)

@@ -19,6 +19,7 @@ from glmtool.report import (
 from glmtool.storage.disk.output import Output
 from tests.convert.test_mtp import add_mtp_shard, layers_that_llama_cpp_loads
 from tests.support import judges, published, real, reference, synthetic, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.published import ALL_IDS, EOM, EOT
 
 NO_OBSERVATION = {EOM: None, ALL_IDS: None}
@@ -104,7 +105,7 @@ def test_eos_and_eot_both_endoftext(family, tmp_path):
     assert judges.stop_set(path) == tiny_vocab.STOPS
 
 
-@pytest.mark.parametrize("is_real", [False, True])
+@pytest.mark.parametrize("is_real", sampled([False, True], lambda is_real: not is_real))
 def test_glms_merges_come_back_with_no_source(checkpoint, tmp_path, is_real):
     if is_real:
         checkpoint = real.copy(real.glm4_json(tmp_path / "glm"), "glm-4-9b-chat/config.json")

@@ -18,7 +18,8 @@ from glmtool.report import (
     OptionError,
 )
 from glmtool.storage.source import Folder
-from tests.support import judges, published, real, synthetic
+from tests.support import judges, published, real, synthetic, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.files import edit_json
 
 SHORT = {"context": 64, "chunks": 3}
@@ -76,7 +77,12 @@ def test_an_answer_of_nothing_is_no_pass(script, said):
     assert "3 ended with nothing said" in failures(verify(path))["stopping"]
 
 
-@pytest.mark.parametrize("case", ["glm-edge", "4.1v", "4.5", "5.3-flash"])
+@pytest.mark.parametrize(
+    "case",
+    sampled(
+        ["glm-edge", "4.1v", "4.5", "5.3-flash"], lambda case: case in ("glm-edge", "5.3-flash")
+    ),
+)
 def test_rows_and_logits_agree_with_the_source(family, case):
     made = family(case)
     quantised = quantize(made.path, outtype="q4_0").files[0].path
@@ -101,7 +107,10 @@ def test_transformers_sees_a_wrong_rope_base(family, tmp_path):
     assert "RMS error" in failures(verify(path, source=made.source, logits=True))["transformers"]
 
 
-@pytest.mark.parametrize("kind", ["tiktoken", "sentencepiece", "tokenizers"])
+@pytest.mark.parametrize(
+    "kind",
+    sampled(["tiktoken", "sentencepiece", "tokenizers"], lambda kind: kind == "sentencepiece"),
+)
 def test_real_tokenizers_agree_on_the_built_in_text(tmp_path, kind):
     folder = tmp_path / "source"
     if kind == "sentencepiece":
@@ -112,6 +121,13 @@ def test_real_tokenizers_agree_on_the_built_in_text(tmp_path, kind):
     path = convert(folder, vocab_only=True).files[0].path
     step = compare_token_ids(open_whole_model(path), Folder(folder))
     assert (step.status, kind in step.detail) == ("passed", True), step.detail
+
+
+def test_ranks_are_compared_by_tiktoken(checkpoint):
+    (checkpoint / "tokenizer.json").unlink()
+    path = convert(tiny_vocab.write(checkpoint, ranks=True), vocab_only=True).files[0].path
+    step = compare_token_ids(open_whole_model(path), Folder(checkpoint))
+    assert (step.status, "tiktoken" in step.detail) == ("passed", True), step.detail
 
 
 def test_the_figures_are_those_of_llama_cpps_own_logits(family):

@@ -135,7 +135,7 @@ class TouchesAFile:
 
 def test_a_pickle_cannot_run_code(checkpoint):
     replace_with_bin(checkpoint, {"a": TouchesAFile()})
-    with pytest.raises(UnsupportedError, match="pathlib"):
+    with pytest.raises(UnsupportedError, match="getattr"):
         convert(checkpoint)
     assert not Path("touched").exists()
 

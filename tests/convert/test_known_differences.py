@@ -5,11 +5,12 @@ import pytest
 from transformers.models.glm_moe_dsa import modeling_glm_moe_dsa
 
 from tests.support import reference
+from tests.support.cases import sampled
 
 TOP_K = 16
 
 
-@pytest.mark.parametrize("case", ["5", "5.2", "5.3-flash"])
+@pytest.mark.parametrize("case", sampled(["5", "5.2", "5.3-flash"], lambda case: case != "5"))
 def test_past_the_top_k_they_agree_with_as_many_indexer_heads_as_the_real_models(tmp_path, case):
     model = reference.saved(tmp_path, case, index_topk=TOP_K, index_n_heads=32)
     assert reference.error(tmp_path, model) < 1e-4

@@ -8,6 +8,7 @@ from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
 from glmtool.convert.read.families import FAMILIES
 from tests.support import judges, real, reference, tiny_vocab
+from tests.support.cases import covering, sampled
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json, write_safetensors
 from tests.support.reference import error, saved
@@ -44,8 +45,10 @@ def test_each_family_with_configs_of_both_versions(tmp_path, case, small_chunks,
     assert any("This model also sees" in notice for notice in reporter.notices) == has_vision
 
 
-@pytest.mark.parametrize("outtype", ["bf16", "q8_0"])
-@pytest.mark.parametrize("case", ["4.1v", "4.5", "4.7-flash", "5.2", "5.3-flash", "olmo3"])
+@pytest.mark.parametrize(
+    ("case", "outtype"),
+    covering(["4.1v", "4.5", "4.7-flash", "5.2", "5.3-flash", "olmo3"], ["bf16", "q8_0"]),
+)
 def test_narrower_types_run_in_chat_and_stay_close(tmp_path, case, outtype):
     assert error(tmp_path, saved(tmp_path, case), outtype=outtype) < 0.2
     greedy = {"sampling": Sampling(temperature=0), "max_tokens": 4}
@@ -100,6 +103,7 @@ def assert_logits_and_stops(folder, model, stops):
     assert found == stops
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("template", ["glm-4-9b-chat", "codegeex4-all-9b"])
 def test_the_original_layout_with_its_real_files(tmp_path, template):
     model = reference.random_model("glm", vocab_size=151552)
@@ -110,12 +114,15 @@ def test_the_original_layout_with_its_real_files(tmp_path, template):
 
 @pytest.mark.parametrize(
     ("case", "files", "rows", "stops"),
-    [
-        ("glm", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
-        ("glm4", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
-        ("4.5", "GLM-4.5", 151552, real.GLM4_STOPS),
-        ("5", "GLM-5", 154880, {154820, 154827, 154829}),
-    ],
+    sampled(
+        [
+            ("glm", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
+            ("glm4", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
+            ("4.5", "GLM-4.5", 151552, real.GLM4_STOPS),
+            ("5", "GLM-5", 154880, {154820, 154827, 154829}),
+        ],
+        lambda case, *_: case == "4.5",
+    ),
 )
 def test_with_the_real_tokenizers(tmp_path, case, files, rows, stops):
     real.copy(tmp_path, f"{files}/tokenizer.json", f"{files}/chat_template.jinja")

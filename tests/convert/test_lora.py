@@ -19,6 +19,7 @@ from glmtool.report import (
 )
 from glmtool.storage.source import Folder
 from tests.support import judges, reference, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.files import edit_json, write_json
 
 pytestmark = [pytest.mark.usefixtures("small_chunks"), pytest.mark.filterwarnings("ignore")]
@@ -117,7 +118,7 @@ def train_experts(train):
     return make
 
 
-@pytest.mark.parametrize("case", ["4.5", "4.7-flash"])
+@pytest.mark.parametrize("case", sampled(["4.5", "4.7-flash"], lambda case: case == "4.7-flash"))
 def test_expert_factors_are_read_as_their_writer_laid_them_out(train_experts, tmp_path, case):
     merged = train_experts(case).merge_and_unload()
     assert reference.error(tmp_path / "adapter", merged) < 1e-4

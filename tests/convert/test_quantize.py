@@ -1,6 +1,6 @@
 """Whole files against llama_model_quantize's."""
 
-import os
+from itertools import product
 
 import gguf
 import numpy as np
@@ -12,7 +12,6 @@ from glmtool.convert.read.checkpoint.stored import CheckpointTensor
 from glmtool.quant import kernels
 from glmtool.quant.types import FILE_TYPES
 from glmtool.report import (
-    DamagedError,
     InputError,
     LlamaError,
     MismatchError,
@@ -38,9 +37,10 @@ NEED_IMATRIX = [
     "Q2_K_S",
 ]
 GLM = ["glm", "glm4", "4.1v", "4.5", "4.5v", "4.7-flash", "5.2", "5.3-flash"]
-# ggml's searches for the smallest types take a minute or more on all of these families.
-SLOW = [name for name in FILE_TYPES if name.startswith(("IQ1", "IQ2", "IQ3"))]
-EVERYWHERE = os.environ.get("GLMTOOL_EVERY_TYPE") == "1"
+# llama.cpp has no fallback for Q1_0, and these families' widths need one.
+TYPES = [name for name in FILE_TYPES if name != "Q1_0"]
+SLOW = [name for name in TYPES if name.startswith(("IQ1", "IQ2", "IQ3"))]
+QUICK = [name for name in TYPES if name not in SLOW]
 WIDE = {"hidden_size": 256, "intermediate_size": 96, "head_dim": 64}
 
 
@@ -73,22 +73,31 @@ def wide(tmp_path):
     return folder, convert(folder, tmp_path / "wide-F32.gguf").files[0].path
 
 
-@pytest.mark.parametrize("with_imatrix", [False, True])
-@pytest.mark.parametrize("family", GLM)
-def test_each_type_on_each_family(tmp_path, family, with_imatrix):
+def shares_of_the_product():
+    """By default each family gets a share of the types, and each type one family."""
+    for (n, family), with_imatrix in product(enumerate(GLM), (False, True)):
+        share = QUICK[(n + with_imatrix) % len(GLM) :: len(GLM)]
+        name = f"{family}-{with_imatrix}"
+        yield pytest.param(family, with_imatrix, share, {}, id=name)
+        marks = pytest.mark.exhaustive
+        yield pytest.param(family, with_imatrix, TYPES, {}, id=f"{name}-all", marks=marks)
+    # ggml's searches for the smallest types are slow, so they get the smallest model.
+    yield pytest.param("glm", True, SLOW, {"num_hidden_layers": 1}, id="slow types")
+
+
+@pytest.mark.parametrize(("family", "with_imatrix", "types", "sizes"), [*shares_of_the_product()])
+def test_each_type_on_each_family(tmp_path, family, with_imatrix, types, sizes):
     folder = tmp_path / "model"
     heads = {"num_attention_heads": 16} if family in ("glm", "4.1v") else {}
-    reference.random_model(family, hidden_size=256, **heads).bfloat16().save_pretrained(folder)
+    model = reference.random_model(family, hidden_size=256, **heads, **sizes)
+    model.bfloat16().save_pretrained(folder)
     synthetic.tiny_vocab.write(folder)
     whole = convert(folder, tmp_path / "whole.gguf").files[0].path
     sums = sums_for(whole) if with_imatrix else {}
-    types = [name for name in FILE_TYPES if with_imatrix or name not in NEED_IMATRIX]
-    types.remove("Q1_0")  # llama.cpp has no fallback for it, and these widths need one
-    if not (EVERYWHERE or (family == "glm" and with_imatrix)):
-        types = [name for name in types if name not in SLOW]
+    types = [name for name in types if with_imatrix or name not in NEED_IMATRIX]
     imatrix = importance.write_gguf(tmp_path / "imatrix.gguf", sums) if sums else None
     direct, two_steps = (
-        verb(source, tmp_path / verb.__name__, outtype=types, imatrix=imatrix, threads=1).files
+        verb(source, f"{verb.__name__}/", outtype=types, imatrix=imatrix, threads=1).files
         for verb, source in ((convert, folder), (quantize, whole))
     )
     for first, second in zip(direct, two_steps, strict=True):
@@ -266,7 +275,7 @@ def test_refused_up_front(wide, tmp_path, options, error, named):
     [
         ({"blk.0.attn_q.weight": np.ones((1, 64), "f4")}, MismatchError, r"\b64\b"),
         ({"other.weight": np.ones((1, 64), "f4")}, MismatchError, "sums.gguf"),
-        ({"blk.0.attn_q.weight": np.full((1, 256), np.nan, "f4")}, DamagedError, "attn_q"),
+        ({"blk.0.attn_q.weight": np.full((1, 256), np.nan, "f4")}, InputError, "attn_q"),
     ],
 )
 def test_a_wrong_imatrix(wide, tmp_path, sums, error, named):
@@ -300,6 +309,6 @@ def test_a_failure_leaves_none_of_the_files(tmp_path):
     tensors = synthetic.random_tensors(synthetic.SMALL | WIDE)
     tensors["lm_head.weight"][-1, -1] = 1e6
     folder = synthetic.checkpoint(tmp_path / "model", tensors, **WIDE)
-    with pytest.raises(InputError, match=r"lm_head\.weight.*Q6_K"):
+    with pytest.raises(UnsupportedError, match=r"lm_head\.weight.*Q6_K"):
         convert(folder, tmp_path, outtype="bf16,q6_k,q8_0")
     assert list(tmp_path.iterdir()) == [folder]

@@ -8,6 +8,7 @@ import pytest
 from glmtool.convert import convert
 from glmtool.storage.gguf.reader import read_header
 from tests.support import real, sparse, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.files import write_json
 
 GLM5 = {
@@ -92,7 +93,11 @@ def test_the_metadata(tmp_path, model):
 
 
 @pytest.mark.parametrize(
-    ("model", "billions"), [("GLM-4.5", 357), ("GLM-5.2-FP8", 753), ("GLM-5.3-Flash", 321)]
+    ("model", "billions"),
+    sampled(
+        [("GLM-4.5", 357), ("GLM-5.2-FP8", 753), ("GLM-5.3-Flash", 321)],
+        lambda model, _: model == "GLM-5.3-Flash",
+    ),
 )
 def test_the_plan_has_a_place_for_each_of_transformers_weights(tmp_path, model, billions):
     folder = sparse.checkpoint(tmp_path / model, model)

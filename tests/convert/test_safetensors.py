@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+from itertools import islice
 
 import pytest
 import safetensors
@@ -14,6 +15,7 @@ from glmtool.report import (
     GlmtoolError,
 )
 from glmtool.storage.source import Folder
+from tests.support.cases import sampled
 
 FILE = "model.safetensors"
 ODD_VALUES = (None, True, -1, 0, 1, 1.0, 2**32, 2**63, 2**64, "", "8", [], [0], [[1]], {})
@@ -152,11 +154,12 @@ def damaged_copies(content, chance):
         yield from (joined(header | {name: changed}, data) for changed in entries)
 
 
-def test_damage_to_each_field_gives_an_error_or_the_right_file(checkpoint, tmp_path):
+@pytest.mark.parametrize("stride", sampled([5, 1], lambda stride: stride > 1))
+def test_damage_to_each_field_gives_an_error_or_the_right_file(checkpoint, stride):
     original = (checkpoint / FILE).read_bytes()
     right = convert(checkpoint, "right.gguf").files[0].path.read_bytes()
     outcomes = set()
-    for content in damaged_copies(original, random.Random(0)):
+    for content in islice(damaged_copies(original, random.Random(0)), 0, None, stride):
         assert agrees_with_the_library(checkpoint, content), content[:2000]
         try:
             (file,) = convert(checkpoint, "found.gguf", force=True).files

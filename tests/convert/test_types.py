@@ -5,9 +5,6 @@ from gguf import GGMLQuantizationType as Type
 
 from glmtool.convert import convert
 from glmtool.convert.write import stream
-from glmtool.report import (
-    InputError,
-)
 from tests.support import judges, synthetic
 from tests.support.files import bfloat16
 
@@ -65,7 +62,8 @@ def test_a_value_that_cannot_be_written_is_refused(tmp_path, precision, value, o
     tensors = synthetic.random_tensors()
     tensors[MATRIX][-1, -1] = value
     folder = synthetic.checkpoint(tmp_path / "model", stored_as(precision, tensors))
-    with pytest.raises(InputError, match=f"{MATRIX}.*{named}"):
+    error = UnsupportedError if np.isfinite(value) else DamagedError
+    with pytest.raises(error, match=f"{MATRIX}.*{named}"):
         convert(folder, outtype=outtype)
     assert list(tmp_path.iterdir()) == [folder]
 

@@ -15,6 +15,7 @@ from glmtool.report import (
     DiskError,
     HubError,
 )
+from tests.support.cases import covering
 
 from .conftest import REPO
 
@@ -47,11 +48,13 @@ def test_one_fault_on_every_request_is_retried(hub, read, checkpoint, fault):
     assert not [kind for kind in faulty if next(hub.faults[kind], None)]
 
 
-@pytest.mark.parametrize("kind", REQUESTS)
-@pytest.mark.parametrize(
-    ("headers", "seconds"), [({"Retry-After": 7}, 7), ({"RateLimit": '"resolvers";r=0;t=42'}, 42)]
-)
-def test_it_waits_as_long_as_the_server_asks(hub, read, reporter, kind, headers, seconds):
+ASKED = [({"Retry-After": 7}, 7), ({"RateLimit": '"resolvers";r=0;t=42'}, 42)]
+LASTING = [(500, "500", 4), ("html", "HTML", 4), (402, "402", 0)]
+
+
+@pytest.mark.parametrize(("kind", "asked"), covering(REQUESTS, ASKED))
+def test_it_waits_as_long_as_the_server_asks(hub, read, reporter, kind, asked):
+    headers, seconds = asked
     hub.faults[kind], hub.fault_headers = iter([429]), headers
     read()
     assert hub.waits == [seconds]
@@ -72,12 +75,9 @@ def test_other_forms_of_retry_after(hub, read, after, least, most):
     assert least <= hub.waits[0] <= most
 
 
-@pytest.mark.parametrize("kind", REQUESTS)
-@pytest.mark.parametrize(
-    ("fault", "named", "waits"),
-    [(500, "500", 4), ("html", "HTML", 4), (402, "402", 0)],
-)
-def test_a_lasting_failure_is_named_as_the_hubs(hub, read, kind, fault, named, waits):
+@pytest.mark.parametrize(("kind", "lasting"), covering(REQUESTS, LASTING))
+def test_a_lasting_failure_is_named_as_the_hubs(hub, read, kind, lasting):
+    fault, named, waits = lasting
     hub.faults[kind] = itertools.repeat(fault)
     with pytest.raises(HubError, match=rf"\b{named}\b"):
         read()

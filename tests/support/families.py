@@ -122,3 +122,4 @@ CASES = {
     ),
     "granite 4.0 nope": ("GraniteMoeHybridForCausalLM", DENSE_HYBRID),
 }
+ONE_OF_EACH_CLASS = {*{name: case for case, (name, _) in reversed(CASES.items())}.values()}

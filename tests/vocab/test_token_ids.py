@@ -10,10 +10,13 @@ from tokenizers import Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as split
 
 from glmtool.convert import convert
-from glmtool.report import Reporter
+from glmtool.report import (
+    Reporter,
+)
 from glmtool.storage.source import Folder
 from glmtool.vocab import read_vocab
 from tests.support import judges, real, synthetic, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.files import edit_json, write_json
 from tests.support.judges import TEXTS
 from tests.support.tiny_sentencepiece import write_sentencepiece
@@ -57,7 +60,10 @@ def test_real_ranks(tmp_path):
     assert judges.token_ids(path, TEXTS) == ids_from_ranks(tmp_path, TEXTS)
 
 
-@pytest.mark.parametrize(("model", "rows"), [("GLM-4-9B-0414", 151552), ("GLM-5", 154880)])
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    sampled([("GLM-4-9B-0414", 151552), ("GLM-5", 154880)], lambda model, _: model == "GLM-5"),
+)
 def test_real_tokenizer_json(tmp_path, model, rows):
     path = vocab_gguf(real.copy(tmp_path, f"{model}/tokenizer.json"), rows)
     texts = [*TEXTS, "[gMASK]<sop><|user|>\n<think>hi</think>/nothink"]
