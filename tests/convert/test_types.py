@@ -5,6 +5,7 @@ from gguf import GGMLQuantizationType as Type
 
 from glmtool.convert import convert
 from glmtool.convert.write import stream
+from glmtool.report import DamagedError, UnsupportedError
 from tests.support import judges, synthetic
 from tests.support.files import bfloat16
 
