@@ -22,7 +22,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import Ledger
 from ..storage.disk.places import cache_folder
 from ..storage.source import Folder, Source
-from .names import MAIN, SHORT_HASH, ModelName, printable
+from .names import MAIN, SHORT_HASH, ModelName, as_utf8
 from .stored import StoredModel, modified
 
 OUTPUT_VERSION = 2
@@ -55,7 +55,7 @@ class Converted(StoredModel):
         is_main = not repo_id or place in (short_hash(f"{repo_id}@{r}") for r in (None, MAIN))
         revisions = [*[""] * is_main, place[:SHORT_HASH], self.key[-12:][:SHORT_HASH]]
         revisions.append(f"{place}-{self.path.stem}")
-        return [ModelName(repo_id or printable(folder), each, label) for each in revisions]
+        return [ModelName(repo_id or as_utf8(folder), each, label) for each in revisions]
 
     def is_damaged(self) -> bool:
         return is_damaged(self.path)

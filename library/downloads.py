@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..model.projector import projector_in_repository
 from .hub_gguf import label_of, models_among, whole_files
-from .names import MAIN, SHORT_HASH, ModelName, printable
+from .names import MAIN, SHORT_HASH, ModelName, as_utf8
 from .stored import StoredModel, modified, size_of
 
 if TYPE_CHECKING:
@@ -33,10 +33,10 @@ class Downloaded(StoredModel):
 
     def possible_names(self) -> list[ModelName]:
         repo_id, _, ggufs, revisions = self.snapshot
-        label = printable(label_of(self.stem, {*ggufs, *self.snapshot.listing}))
+        label = as_utf8(label_of(self.stem, {*ggufs, *self.snapshot.listing}))
         plain = [""] if MAIN in revisions or not revisions else revisions
         names = [ModelName(repo_id, each, label) for each in (*plain, self.commit[:SHORT_HASH])]
-        return [*names, ModelName(repo_id, self.commit, printable(self.stem))]
+        return [*names, ModelName(repo_id, self.commit, as_utf8(self.stem))]
 
     def is_damaged(self) -> bool:
         listing, folder = self.snapshot.listing, self.snapshot.folder

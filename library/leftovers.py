@@ -16,7 +16,7 @@ from ..storage.disk.work import remove_work_folder, work_folders
 from .conversions import source_folders, unused_projectors
 from .downloads import downloads
 from .hub_gguf import is_model_file
-from .names import printable
+from .names import as_utf8
 from .stored import size_of
 
 
@@ -82,7 +82,7 @@ def _prompt_caches() -> Iterator[Leftover]:
 def _leftover(
     name: str, description: str, files: Iterable[Path], remove: Callable[[], None]
 ) -> Leftover:
-    return Leftover(printable(name), description, tuple(files), remove)
+    return Leftover(as_utf8(name), description, tuple(files), remove)
 
 
 def _is_abandoned(path: Path) -> bool:

@@ -89,7 +89,7 @@ def parse_name(name: str | Path, revision: str | None, *, hub_only: bool = False
     )
 
 
-def printable(name: str) -> str:
+def as_utf8(name: str) -> str:
     """Escape the bytes of a file's name that are not UTF-8, so that it can be sent anywhere."""
     return os.fsencode(name).decode(errors="backslashreplace")
 

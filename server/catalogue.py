@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..library.conversions import conversions_folder
 from ..library.listing import LibraryModel, find_model, library
-from ..library.names import printable
+from ..library.names import as_utf8
 from ..library.record import record_path
 from ..report import NotFoundError, OptionError, excerpt, some_of
 from ..storage.gguf.names import model_stem
@@ -107,7 +107,7 @@ class Catalogue:
 
     def _offered(self, source: LibraryModel | Path) -> OfferedModel:
         names = self._aliases.get(_key(source), [_own_name(source)])
-        return OfferedModel(tuple(dict.fromkeys(map(printable, names))), source)
+        return OfferedModel(tuple(dict.fromkeys(map(as_utf8, names))), source)
 
     def _read_aliases(self, aliases: Sequence[str]) -> None:
         in_turn = iter(self.models if self._named else ())
@@ -116,7 +116,7 @@ class Catalogue:
             if is_pair:
                 by_path = (model for model in self.models if model.path == Path(target))
                 own_name = Path(target).name if target.endswith(".gguf") else target
-                model = next(by_path, None) or self._by_own_name(printable(own_name))
+                model = next(by_path, None) or self._by_own_name(as_utf8(own_name))
             else:
                 model = next(in_turn, None)
             if not (name and model):
@@ -139,7 +139,7 @@ def _key(source: LibraryModel | Path) -> object:
 
 
 def _own_name(source: LibraryModel | Path) -> str:
-    return printable(model_stem(source.name)) if isinstance(source, Path) else str(source.name)
+    return as_utf8(model_stem(source.name)) if isinstance(source, Path) else str(source.name)
 
 
 def _record_stamp() -> object:

@@ -2,12 +2,11 @@
 
 import gc
 import ipaddress
-import resource
 import signal
 import socket
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -21,6 +20,7 @@ from ..library.listing import LibraryModel
 from ..library.resolve import fetch_model
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions
 from ..report import GlmtoolError, OptionError, Reporter, some_of
+from ..system.resources import allow_many_open_files
 from .admission import Admission
 from .app import make_app
 from .catalogue import Catalogue
@@ -30,7 +30,6 @@ from .pool import ModelPool
 from .responding import Service
 
 _STACK_SIZE = 16 << 20  # llguidance recurses deeply, and some systems give a thread only 2 MB
-_OPEN_FILES = 10_240  # the most that macOS allows
 _GRACE_SECONDS = 3
 _IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they who close it
 
@@ -107,7 +106,7 @@ def serve_model(
             if on_ready:
                 on_ready(url)
 
-        _allow_many_connections()
+        allow_many_open_files()  # or idle clients could use them up
         _listen(listener, config.backlog)
         _Server(config, service, announce, stop or threading.Event()).run([listener])
 
@@ -176,15 +175,6 @@ class _Server(uvicorn.Server):
             self.should_exit = True
         else:
             super().handle_exit(sig, frame)
-
-
-def _allow_many_connections() -> None:
-    """Raise the limit on open files. At the usual 256 or 1,024, idle clients could use them up."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _address(host: str, port: int) -> tuple[Any, ...]:

@@ -4,6 +4,8 @@ import ctypes
 import math
 import os
 import platform
+import resource
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -11,6 +13,7 @@ import psutil
 from .programs import output_of
 
 _CGROUP = Path("/sys/fs/cgroup")
+_OPEN_FILES = 10_240  # the most that macOS allows
 
 
 def usable_cores() -> int:
@@ -53,6 +56,15 @@ def spare_memory() -> int:
 def resident_memory() -> int:
     """Return the bytes of this process that are in memory."""
     return psutil.Process().memory_info().rss
+
+
+def allow_many_open_files() -> None:
+    """Raise the limit on open files from the usual 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def return_freed_memory() -> None:

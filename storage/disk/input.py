@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import os
-import resource
 import stat
 import weakref
 import zlib
@@ -15,12 +14,12 @@ from pathlib import Path
 from typing import Self
 
 from ...report import Advance, ChangedError, DiskError, NotFoundError
+from ...system.resources import allow_many_open_files
 
 _READS_AHEAD = 6
 _HASHED_AT_ONCE = 1 << 20
 _SPOT = 4096
 _SPOTS_A_FILE, _SPOTS_IN_ALL, _FEWEST_SPOTS = 256, 2048, 16
-_MOST_OPEN_FILES = 10240  # macOS allows no more
 
 
 class _Descriptor:
@@ -33,7 +32,7 @@ class _Descriptor:
         except OSError as error:
             if error.errno != errno.EMFILE:
                 raise
-            _allow_more_open_files()
+            allow_many_open_files()  # a large checkpoint has more shards than the usual limit
             self.number = os.open(path, flags)
         weakref.finalize(self, os.close, self.number)
         self.status = os.fstat(self.number)
@@ -171,10 +170,3 @@ def sample_of(files: Sequence[LocalFile]) -> str:
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
-
-
-def _allow_more_open_files() -> None:
-    """A large checkpoint has more shards than the usual soft limit allows."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = max(soft, _MOST_OPEN_FILES) if hard == resource.RLIM_INFINITY else hard
-    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

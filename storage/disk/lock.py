@@ -44,7 +44,7 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool | None:
     return True
 
 
-def busy(path: Path) -> BusyError:
+def busy_error(path: Path) -> BusyError:
     """Return the error for an output that another process is writing."""
     return BusyError(f"Another process is writing {path}.", "Wait for it to finish.")
 
@@ -110,7 +110,7 @@ def claimed(path: Path, mode: int = 0o666) -> Iterator[Partial]:
                 own.unlink()
             os.close(descriptor)
         time.sleep(random.uniform(0, _PAUSE))
-    raise busy(path)
+    raise busy_error(path)
 
 
 @contextmanager
@@ -120,7 +120,7 @@ def locked(descriptor: int, path: Path, output: Path) -> Iterator[None]:
         case True:
             yield
         case False:
-            raise busy(output)
+            raise busy_error(output)
         case None:
             with claimed(path / ".lock" if path.is_dir() else path):
                 yield

@@ -21,7 +21,7 @@ from ...report import BusyError, ChangedError, ExistsError, GlmtoolError, some_o
 from ..gguf.names import model_stem
 from ..gguf.splitting import FileLayout
 from .input import LocalFile
-from .lock import busy, final_name, locked, remove_abandoned, try_lock
+from .lock import busy_error, final_name, locked, remove_abandoned, try_lock
 from .output import check_output, sync
 from .ownership import Inputs, Ledger, require_apart, require_no_links
 
@@ -114,7 +114,7 @@ class Resumable:
                     self._begin(descriptor)
             except BusyError:
                 time.sleep(random.uniform(0, 0.25))
-        raise busy(self._first)
+        raise busy_error(self._first)
 
     def _begin(self, descriptor: int) -> set[Path]:
         finished, outdated = self.survey()

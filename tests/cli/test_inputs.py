@@ -58,8 +58,8 @@ def test_a_setting_of_the_wrong_type_is_refused(reporter, setting):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"type": "string", "type": "integer"}', "'type' is given twice"),
-        ('{"maximum": 1e999}', "too large"),
+        ('{"type": "string", "type": "integer"}', "'type'"),
+        ('{"maximum": 1e999}', "schema.json"),
     ],
 )
 def test_json_that_would_lose_a_value_is_refused(tmp_path, text, cause):

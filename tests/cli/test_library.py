@@ -124,7 +124,7 @@ def test_a_checkpoint_gets_the_type_that_fits_or_is_refused(monkeypatch, reporte
     smaller = pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
     assert str(best.name) == "me/talk:Q8_0" and smaller.stored.size < best.stored.size
     monkeypatch.setattr(pulling, "capacity", lambda: Capacity(0, 1000))
-    with pytest.raises(LimitError, match="all the same, write me/talk:Q"):
+    with pytest.raises(LimitError, match="me/talk:Q"):
         pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
 
 

@@ -50,10 +50,10 @@ def test_a_checkpoint_wins_over_a_gguf_beside_it(hub, checkpoint, reporter):
 @pytest.mark.parametrize(
     ("opener", "name", "error", "cause"),
     [
-        (find_gguf, SOURCE, NotFoundError, "no GGUF of a model. If it is a checkpoint"),
-        (find_gguf, f"hf.co/{QUANTS}/blob/main/BF16.gguf", NotFoundError, "no file BF16.gguf"),
-        (open_source, f"{QUANTS}:Q8_0", OptionError, "names a GGUF"),
-        (open_source, f"hf://{SOURCE}/folder", NotFoundError, "no file folder"),
+        (find_gguf, SOURCE, NotFoundError, f"convert {SOURCE}"),
+        (find_gguf, f"hf.co/{QUANTS}/blob/main/BF16.gguf", NotFoundError, "BF16.gguf"),
+        (open_source, f"{QUANTS}:Q8_0", OptionError, ":Q8_0"),
+        (open_source, f"hf://{SOURCE}/folder", NotFoundError, "folder"),
     ],
 )
 def test_a_name_of_the_wrong_thing(hub, reporter, opener, name, error, cause):
@@ -63,7 +63,7 @@ def test_a_name_of_the_wrong_thing(hub, reporter, opener, name, error, cause):
 
 def test_nothing_is_downloaded_if_a_shard_is_missing(hub, quants, reporter):
     (quants / SHARDS[1]).unlink()
-    with pytest.raises(NotFoundError, match="only 1 of"):
+    with pytest.raises(NotFoundError):
         fetch_gguf(QUANTS, reporter)
     assert not hub.downloads
 

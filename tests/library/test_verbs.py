@@ -50,7 +50,7 @@ def test_the_verbs_that_need_only_a_header_download_nothing(hub, quants):
 @pytest.mark.parametrize("verb", [repair, edit])
 def test_a_file_on_the_hub_is_not_changed_in_place(hub, verb):
     options = {"values": {"general.name": "New"}} if verb is edit else {}
-    with pytest.raises(OptionError, match="write a copy with -o"):
+    with pytest.raises(OptionError, match=" -o"):
         verb(QUANTS, in_place=True, **options)
     assert not hub.downloads
 

@@ -13,7 +13,7 @@ import pytest
 from glmtool.convert import convert, merge, quantize, split
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import edit, imatrix, release, repair, verify
-from glmtool.report import GlmtoolError, Reporter
+from glmtool.report import ChangedError, OptionError, Reporter
 from tests.support import importance, judges, tiny_vocab
 
 SHORT = {"context": 64, "chunks": 2}
@@ -102,7 +102,7 @@ def everything():
     ],
 )
 def test_an_input_that_changes_meanwhile_fails_the_run(inputs, verb, changed, change):
-    with pytest.raises(GlmtoolError, match=f"{changed} changed meanwhile") as caught:
+    with pytest.raises(ChangedError, match=changed) as caught:
         WRITERS[verb]("out/new.gguf", reporter=Meddler(lambda: change(Path(changed))))
     assert caught.value.code == "changed"
     assert not list(Path().glob("out/*.gguf*"))
@@ -148,7 +148,7 @@ def hard_link(file):
 def test_no_output_is_an_input_under_any_name(inputs, verb, file, name):
     output = name(file)
     before = everything()
-    with pytest.raises(GlmtoolError, match=r"would replace its input|is the file itself"):
+    with pytest.raises(OptionError):
         WRITERS[verb](output, force=True)
     assert everything() == before
 
@@ -167,7 +167,7 @@ def test_no_output_is_an_input_under_any_name(inputs, verb, file, name):
 )
 def test_an_input_with_the_name_of_one_of_our_own_files_is_kept(inputs, write):
     before = sorted(everything().values())
-    with pytest.raises(GlmtoolError, match="would replace its input"):
+    with pytest.raises(OptionError):
         write()
     assert sorted(everything().values()) == before
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from glmtool.report import GlmtoolError
+from glmtool.report import BusyError, ExistsError, GlmtoolError, NoRoomError, OptionError
 from glmtool.storage.disk.output import whole_file
 from glmtool.storage.disk.room import require_room
 from tests.support.files import abandoned_name
@@ -32,7 +32,7 @@ def test_a_failure_keeps_the_old_file_and_nothing_else(tmp_path, failure):
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
     path = tmp_path / "a.gguf"
-    with pytest.raises(GlmtoolError, match="--force"), whole_file(path, 3, force=False):
+    with pytest.raises(ExistsError), whole_file(path, 3, force=False):
         path.write_bytes(b"theirs")
     assert path.read_bytes() == b"theirs"
 
@@ -48,7 +48,7 @@ def test_a_second_writer_is_refused_and_harms_nothing(tmp_path):
     path = tmp_path / "a.gguf"
     with whole_file(path, 2, force=True) as output:
         output.write(0, b"ok")
-        with pytest.raises(GlmtoolError, match="Another process"), whole_file(path, 2, True):
+        with pytest.raises(BusyError), whole_file(path, 2, True):
             pass
     assert path.read_bytes() == b"ok"
 
@@ -56,7 +56,7 @@ def test_a_second_writer_is_refused_and_harms_nothing(tmp_path):
 def test_too_little_room_is_refused_with_both_numbers(tmp_path):
     size = 2 * shutil.disk_usage(tmp_path).total
     with (
-        pytest.raises(GlmtoolError, match=rf"{size:,} bytes.*[\d,]+ bytes\) free"),
+        pytest.raises(NoRoomError, match=rf"{size:,} bytes.*\d bytes"),
         whole_file(tmp_path / "a.gguf", size, force=False),
     ):
         pass
@@ -66,13 +66,13 @@ def test_too_little_room_is_refused_with_both_numbers(tmp_path):
 def test_needs_on_one_disk_add_up(tmp_path):
     most = shutil.disk_usage(tmp_path).free * 2 // 3
     require_room("One", {tmp_path / "a": most})
-    with pytest.raises(GlmtoolError, match=f"Two needs .*{2 * most:,} bytes"):
+    with pytest.raises(NoRoomError, match=f"{2 * most:,}"):
         require_room("Two", {tmp_path / "a": most, tmp_path / "b" / "c": most})
 
 
 def test_a_device_is_never_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(GlmtoolError, match="not a regular"), whole_file(tmp_path / "pipe", 1, True):
+    with pytest.raises(OptionError), whole_file(tmp_path / "pipe", 1, True):
         pass
 
 

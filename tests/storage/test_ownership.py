@@ -15,7 +15,13 @@ from pathlib import Path
 import pytest
 
 from glmtool.convert import convert
-from glmtool.report import BusyError, ChangedError, ExistsError, GlmtoolError, OptionError
+from glmtool.report import (
+    BusyError,
+    ChangedError,
+    DiskError,
+    ExistsError,
+    OptionError,
+)
 from glmtool.storage.disk.lock import locked_folder
 from glmtool.storage.disk.output import whole_file, write_text
 from glmtool.storage.disk.ownership import Ledger
@@ -49,7 +55,7 @@ def test_a_large_file_is_written_back_meanwhile_and_a_failure_there_counts(monke
             raise OSError(errno.EIO, "Input/output error")
 
     monkeypatch.setattr(os, "fsync", fail_once)
-    with pytest.raises(GlmtoolError, match="Input/output"), whole_file(Path("a"), 1 << 25, False):
+    with pytest.raises(DiskError), whole_file(Path("a"), 1 << 25, False):
         assert has_failed.wait(30)
     assert not list(Path().iterdir())
 
