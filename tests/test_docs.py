@@ -66,7 +66,9 @@ def at_a_terminal(command, shown):
     return printed
 
 
-@pytest.mark.parametrize("name", ["run.md", "publish.md"])
+@pytest.mark.parametrize(
+    "name", ["run.md", pytest.param("publish.md", marks=pytest.mark.exhaustive)]
+)
 def test_a_start_page_prints_what_it_shows(name, monkeypatch, tmp_path):
     if not Path(sys.prefix, ".installed-base").exists():
         pytest.skip("this environment is not the scripts' own, which the pages begin with")

@@ -54,7 +54,8 @@ def test_ids_logits_and_the_greedy_reply_are_transformers(f32):
     assert error < 1e-4
 
 
-def test_a_nested_schema_holds_for_fifty_seeds(f32, reporter):
+@pytest.mark.parametrize("seeds", [4, pytest.param(50, marks=pytest.mark.exhaustive)])
+def test_a_nested_schema_holds_for_any_seed(f32, reporter, seeds):
     text = {"type": "string", "maxLength": 16}
     closed = {"type": "object", "additionalProperties": False}
     age = {"type": "integer", "minimum": 0, "maximum": 120}
@@ -71,10 +72,10 @@ def test_a_nested_schema_holds_for_fifty_seeds(f32, reporter):
     # In one batch, the weights are read once for all the replies.
     path = convert(MODEL, outtype="q8_0").files[0].path
     with (
-        served(path, reporter, context=4096, parallel=50) as client,
-        ThreadPoolExecutor(50) as pool,
+        served(path, reporter, context=4096, parallel=seeds) as client,
+        ThreadPoolExecutor(seeds) as pool,
     ):
-        answers = list(pool.map(answer, range(50)))
+        answers = list(pool.map(answer, range(seeds)))
     for each in answers:
         jsonschema.validate(json.loads(each), schema)
     assert len(set(answers)) > 25

@@ -166,7 +166,7 @@ class History(RuleBasedStateMachine):
             assert not [path for path in files if path.stat().st_size > 5000]
 
 
-@pytest.mark.parametrize("histories", [8, pytest.param(100, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("histories", [5, pytest.param(100, marks=pytest.mark.exhaustive)])
 def test_each_name_keeps_its_meaning(words, tmp_path_factory, histories):
     run_state_machine_as_test(
         lambda: History(words, tmp_path_factory.mktemp("history")),
