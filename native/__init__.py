@@ -1,3 +1,3 @@
-"""Every call into llama.cpp and ggml. The libraries load on first use, not on import."""
+"""Every call into llama.cpp and ggml. libllama loads on first use, not on import."""
 
 __all__: list[str] = []
