@@ -20,6 +20,7 @@ from glmtool.report import (
     OptionError,
 )
 from tests.support import judges, peers, published, synthetic
+from tests.support.cases import sampled
 
 LADDER = {"outtype": "q8_0,f16", "split_max_size": "20K"}
 
@@ -210,7 +211,7 @@ def test_a_second_run_cannot_spoil_one_in_progress(model, monkeypatch):
     assert contents("out") == before
 
 
-@pytest.mark.parametrize("workers", [3, 40])
+@pytest.mark.parametrize("workers", sampled([3, 40], lambda workers: workers == 3))
 def test_parts_together_give_the_plain_run(model, workers):
     source, plain = model
     with ThreadPoolExecutor(3) as pool:
@@ -253,6 +254,7 @@ for attempt in range(20):
 """
 
 
+@pytest.mark.exhaustive
 def test_sigkill_at_twenty_random_moments(model):
     source, plain = model
     found = subprocess.check_output([sys.executable, "-c", KILLS, source], text=True).split()

@@ -8,6 +8,7 @@ import pytest
 
 from glmtool.release import FaultError, check_folder, gate
 from glmtool.report import ChangedError, ExistsError
+from tests.support.cases import sampled
 from tests.support.files import edit_json, with_other_weights
 
 from .conftest import REPOSITORY, contents, shown
@@ -25,7 +26,10 @@ def named(ending):
     return next(Path("out").glob(f"*{ending}.gguf"))
 
 
-@pytest.mark.parametrize("kind", ["file", "link", "forced link", "dry run"])
+KINDS = ["file", "link", "forced link", "dry run"]
+
+
+@pytest.mark.parametrize("kind", sampled(KINDS, lambda kind: kind in ("file", "forced link")))
 def test_what_the_user_put_under_a_name_of_ours_is_refused_first(
     finished, again, no_converting, kind
 ):

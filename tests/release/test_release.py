@@ -26,9 +26,11 @@ from glmtool.report import (
 )
 from glmtool.storage.disk.lock import locked_folder
 from tests.support import judges, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.files import abandoned_name, edit_json, write_json
 
 OPTIONS = {"outtype": "q8_0,q5_1", "context": 64, "chunks": 2, "split_max_size": "50K"}
+LAST_FILES = ["SHA256SUMS", "README.md", "manifest.json"]
 
 
 @pytest.fixture(scope="module")
@@ -163,14 +165,13 @@ def test_bad_options_are_refused_before_converting(speaker, options, error, name
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("name", ["SHA256SUMS", "README.md", "manifest.json"])
+@pytest.mark.parametrize("name", sampled(LAST_FILES, lambda name: name == "README.md"))
 def test_the_same_command_finishes_a_release_that_was_killed_at_its_end(
     released, folder, reporter, name
 ):
     _, source, options = released
     expected = {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
-    order = ["SHA256SUMS", "README.md", "manifest.json"]
-    for unwritten in order[order.index(name) :]:
+    for unwritten in LAST_FILES[LAST_FILES.index(name) :]:
         (folder / unwritten).unlink()
     (folder / abandoned_name(name)).write_text("half")
     release(source, folder, reporter=reporter, **options)

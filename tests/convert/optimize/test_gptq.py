@@ -23,16 +23,14 @@ from glmtool.report import (
 )
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
-from tests.convert.test_search import WIDE
 from tests.support import judges, reference, synthetic
+from tests.support.cases import sampled
+
+from .conftest import WIDE
 
 CALIBRATED = {"calibrate": "text.txt", "threads": 1}
+FAMILIES = [*GLM, "llama", "qwen3", "olmo3", "granite"]
 QUICK = CALIBRATED | {"gptq": True, "calibration_chunks": 2}
-
-
-@pytest.fixture(autouse=True)
-def text(tmp_path):
-    (tmp_path / "text.txt").write_text(TEXT)
 
 
 @pytest.fixture
@@ -48,7 +46,7 @@ def stages(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("case", [*GLM, "llama", "qwen3", "olmo3", "granite"])
+@pytest.mark.parametrize("case", sampled(FAMILIES, lambda case: case in ("glm4", "4.7-flash")))
 def test_each_family_has_less_error_than_with_an_imatrix(family, case):
     """Unmodified llama.cpp judges, on tokens that are not calibrated on."""
     made, options = family(case), CALIBRATED | {"outtype": "q4_0", "pure": True}
@@ -146,6 +144,7 @@ def test_an_mtp_layer_is_rounded_plainly(tmp_path):
     assert same == {name for name in matrices if name.startswith(("blk.3.", "token_embd"))}
 
 
+@pytest.mark.usefixtures("short_search")
 def test_a_target_is_rounded_once_and_its_recipe_repeats_it(tmp_path, stages):
     wide = synthetic.checkpoint(tmp_path / "wide", **WIDE)
     (file,) = convert(wide, "a.gguf", target_size="700K", save_recipe="r.toml", **QUICK).files

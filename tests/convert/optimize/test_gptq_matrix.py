@@ -1,5 +1,7 @@
 """Rounding one matrix with error feedback. The gguf package decodes what we pack."""
 
+from functools import cache
+
 import gguf
 import numpy as np
 import pytest
@@ -11,7 +13,8 @@ from glmtool.convert.optimize.gptq.matrix.input_statistics import (
     PooledInputs,
 )
 from glmtool.convert.optimize.gptq.matrix.rows import round_rows
-from tests.support import judges
+from glmtool.quant import kernels
+from tests.support.cases import covering
 
 WIDTH, ALL = 512, slice(None)
 Q4_K = gguf.GGMLQuantizationType.Q4_K
@@ -21,6 +24,7 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+@cache
 def correlated(count, seed):
     """Inputs whose directions differ in strength, as a real model's do."""
     strengths = np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.6
@@ -40,7 +44,8 @@ def with_feedback(rows, kind, seen, pool=None):
 
 
 def plainly(rows, kind, inputs):
-    data = judges.ggml_quantized(rows, kind, np.square(inputs).mean(axis=0))
+    """Our kernels give ggml's bytes, and do not take seconds to build the tables of IQ2."""
+    data = kernels.encode(rows, gguf.GGMLQuantizationType.F32, kind, np.square(inputs).mean(axis=0))
     return gguf.dequantize(data.reshape(len(rows), -1), kind)
 
 
@@ -69,12 +74,11 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize("spoil", AWKWARD.values(), ids=AWKWARD)
-@pytest.mark.parametrize("kind", ["Q4_K", "Q4_0", "IQ3_XXS"])
+@pytest.mark.parametrize(("spoil", "kind"), covering(AWKWARD, ["Q4_K", "Q4_0", "IQ3_XXS"]))
 def test_a_singular_h_still_rounds_well(spoil, kind):
     rows, kind = normal(16, WIDTH), gguf.GGMLQuantizationType[kind]
     rows[3], rows[4, :256] = 0, 0
-    found = with_feedback(rows, kind, samples(spoil(correlated(300, 1))))
+    found = with_feedback(rows, kind, samples(AWKWARD[spoil](correlated(300, 1))))
     assert np.square(found - rows).mean() < 0.15 and not found[3].any()
 
 

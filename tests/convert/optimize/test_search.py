@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +15,16 @@ from glmtool.convert import convert, quantize
 from glmtool.convert.optimize.search import probing
 from glmtool.convert.optimize.search.sensitivity import TensorCosts
 from glmtool.measure import runner
-from glmtool.measure.sample_text import TEXT
 from glmtool.release import check, check_folder, imatrix, release
-from glmtool.report import (
-    ExistsError,
-    OptionError,
-)
+from glmtool.report import ExistsError, OptionError
 from tests.convert.test_mtp import add_mtp_shard
 from tests.convert.test_quantize import GLM, contents
 from tests.support import judges, reference, synthetic
+from tests.support.cases import sampled
+
+from .conftest import WIDE
 
 QUICK = {"calibrate": "text.txt", "calibration_chunks": 2, "threads": 1}
-WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64}
-
-
-@pytest.fixture(autouse=True)
-def text(tmp_path):
-    (tmp_path / "text.txt").write_text(TEXT)
 
 
 @pytest.fixture
@@ -64,7 +59,7 @@ def divergence(path, source):
     return (p.exp() * (p - q)).sum(1).mean().item()
 
 
-@pytest.mark.parametrize("case", GLM)
+@pytest.mark.parametrize("case", sampled(GLM, lambda case: case in ("4.5", "4.7-flash")))
 def test_it_runs_on_each_family(family, case):
     (stock,) = convert(family(case).source, outtype="q8_0", dry_run=True).files
     (file,) = convert(
@@ -76,17 +71,18 @@ def test_it_runs_on_each_family(family, case):
     assert all(kind == "F32" for name, kind in types_of(file).items() if "gate_inp" in name)
 
 
-def test_a_sensitive_tensor_gets_more_bits(tmp_path):
+@pytest.mark.parametrize("layers", sampled([4, 8], lambda layers: layers == 4))
+def test_a_sensitive_tensor_gets_more_bits(tmp_path, layers):
     """Its own rounding error, as a share of its values, is the same as its neighbours'."""
-    config = WIDE | {"num_hidden_layers": 8}
+    config, middle = WIDE | {"num_hidden_layers": layers}, layers // 2
     tensors = synthetic.random_tensors(synthetic.SMALL | config)
     for name in tensors:
         if name.endswith(("o_proj.weight", "down_proj.weight")):
-            tensors[name] *= 1 if name == "model.layers.4.mlp.down_proj.weight" else 0.01
+            tensors[name] *= 1 if name == f"model.layers.{middle}.mlp.down_proj.weight" else 0.01
     source = synthetic.checkpoint(tmp_path / "model", tensors, **config)
     (measured,) = convert(source, "measured.gguf", target_bpw=4, **QUICK).files
     sizes = {t.name: t.size for t in measured.tensors if "ffn_down" in t.name}
-    assert sizes.pop("blk.4.ffn_down.weight") > max(sizes.values())
+    assert sizes.pop(f"blk.{middle}.ffn_down.weight") > max(sizes.values())
     (by_rule,) = convert(source, "rule.gguf", target_bpw=4, measure=False, **QUICK).files
     assert divergence(measured.path, source) < 0.7 * divergence(by_rule.path, source)
     assert measured.search.kl_divergence < 0.7 * measured.search.stock_kl_divergence
@@ -159,6 +155,7 @@ def test_a_forced_recipe_replaces_no_model_and_no_input(wide):
     assert whole.read_bytes() == before
 
 
+@pytest.mark.usefixtures("short_search")
 def test_changed_weights_are_measured_again(wide, runs):
     convert(wide, "a.gguf", target_bpw=5, **QUICK)
     before, tensors = len(runs), synthetic.random_tensors(synthetic.SMALL | WIDE)
@@ -167,6 +164,7 @@ def test_changed_weights_are_measured_again(wide, runs):
     assert probing.PROBE_TOKENS in runs[before:]
 
 
+@pytest.mark.usefixtures("short_search")
 def test_pins_are_kept_and_the_rest_is_spent(wide):
     pins = {"tensor_types": {r"blk\.1\.attn_q": "q8_0"}, "token_embedding_type": "q2_k"}
     (file,) = convert(wide, target_size="700K", **pins, **QUICK).files
@@ -185,6 +183,7 @@ def test_a_better_stock_mix_is_used(wide, monkeypatch):
     assert file.search.kl_divergence == file.search.stock_kl_divergence
 
 
+@pytest.mark.usefixtures("short_search")
 def test_the_smallest_size_that_a_refusal_names_can_be_reached(wide, runs):
     with pytest.raises(OptionError) as refusal:
         convert(wide, target_size="100K", **QUICK)
@@ -209,6 +208,7 @@ def test_the_rules_protect_what_a_probe_cannot_judge(tmp_path):
     assert min(value for name, value in bits.items() if "_exps" in name) < 4
 
 
+@pytest.mark.usefixtures("short_search")
 def test_an_mtp_layer_needs_no_importance(tmp_path):
     add_mtp_shard(folder := tmp_path / "model", reference.saved(folder, "4.5"))
     (file,) = convert(folder, target_bpw=9, **QUICK).files
@@ -224,6 +224,7 @@ def test_calibrating_on_the_way_equals_the_two_commands(wide):
         assert contents(file.path) == contents(expected.path)
 
 
+@pytest.mark.usefixtures("short_search")
 def test_a_recipe_with_a_target_and_a_given_matrix(wide):
     whole = convert(wide).files[0].path
     imatrix(whole, "matrix.gguf", text="text.txt", chunks=2)
@@ -272,10 +273,12 @@ def test_the_command_prints_the_mix_and_a_dry_run_its_cost(glmtool, wide, tmp_pa
     assert re.search(r"ffn_down +0.*Q\d", done.stderr)
     assert re.search(r"held-out text: 0\.\d+ in .* has 0\.\d+", done.stderr)
     assert Path(done.stdout.strip()).stat().st_size <= 700_000
-    (file,) = json.loads(glmtool(*command, "--no-measure", "--force", "--json").stdout)["files"]
+    by_rule = glmtool(*command, "--calibration-chunks", 2, "--no-measure", "--force", "--json")
+    (file,) = json.loads(by_rule.stdout)["files"]
     assert file["search"]["target_size"] == 700_000 and file["search"]["kl_divergence"] is None
 
 
+@pytest.mark.usefixtures("short_search")
 def test_a_release_of_targets(speaker, tmp_path):
     (stock,) = convert(speaker.source, outtype="q5_1", dry_run=True).files
     options = QUICK | {"target_size": stock.size + 9000, "context": 64, "chunks": 2}
@@ -284,3 +287,12 @@ def test_a_release_of_targets(speaker, tmp_path):
     assert [model["uses_imatrix"] for model in manifest["models"]] == [False, True]
     assert (tmp_path / "out" / manifest["imatrix"]["file"]).exists()
     assert all(report.passes() for report in check_folder("out"))
+
+
+def test_a_plain_conversion_imports_nothing_of_the_search(checkpoint):
+    program = (
+        "import sys; from glmtool.convert import convert; convert(sys.argv[1], outtype='q8_0'); "
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program, checkpoint], text=True).split()
+    assert "glmtool.convert.pipeline" in loaded and "glmtool.convert.optimize" not in loaded

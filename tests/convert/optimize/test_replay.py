@@ -8,10 +8,15 @@ from glmtool.convert.optimize.gptq.schedule import Schedule
 from glmtool.model.model_file import open_whole_model
 from glmtool.native.trace import record_trace
 from tests.support import judges, reference
+from tests.support.cases import sampled
 from tests.support.families import CASES
 
+# The others only vary the settings of these graphs.
+USUAL = ("glm", "glm4", "4.1v", "4.5", "4.7-flash", "5.2", "5.3-flash", "llama", "qwen2", "qwen3")
+USUAL += ("olmo3", "granite")
 
-@pytest.mark.parametrize("case", CASES)
+
+@pytest.mark.parametrize("case", sampled(CASES, USUAL.__contains__))
 def test_logits_equal_llama_cpps(family, case):
     path, tokens = family(case).path, reference.tokens()
     chunks = np.array([tokens, tokens[::-1]])

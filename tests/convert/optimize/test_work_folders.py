@@ -12,7 +12,6 @@ from glmtool.convert import convert, quantize
 from glmtool.convert.optimize import calibration
 from glmtool.convert.optimize.gptq import sweep
 from glmtool.convert.optimize.search.probing import Prober
-from glmtool.measure.sample_text import TEXT
 from glmtool.release import imatrix
 from glmtool.report import BusyError, DamagedError
 from glmtool.storage.disk import work
@@ -22,11 +21,7 @@ from tests.support.files import with_other_weights
 
 QUICK = {"calibrate": "text.txt", "calibration_chunks": 2, "threads": 1, "force": True}
 SEARCH, GPTQ = QUICK | {"target_bpw": 6}, QUICK | {"outtype": "q4_1", "gptq": True}
-
-
-@pytest.fixture(autouse=True)
-def text(tmp_path):
-    (tmp_path / "text.txt").write_text(TEXT)
+pytestmark = pytest.mark.usefixtures("short_search")
 
 
 @pytest.fixture
