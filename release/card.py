@@ -130,10 +130,8 @@ def _commands(manifest: Fields, has_ollama: bool) -> str:
         name = shlex.quote(f"{repository}:{chosen['name']}")
         commands = [f"glmtool chat {name}", f"llama-server -hf {name}", f"ollama run hf.co/{name}"]
     else:
-        file, short = (
-            shlex.quote(chosen["files"][0]),
-            re.sub(r"[^a-z\d]+", "-", manifest["source"]["name"].lower()).strip("-") or "model",
-        )
+        file = shlex.quote(chosen["files"][0])
+        short = re.sub(r"[^a-z\d]+", "-", manifest["source"]["name"].lower()).strip("-") or "model"
         seeing = f" --mmproj {shlex.quote(manifest['projector'])}" if manifest["projector"] else ""
         commands = [
             f"glmtool chat {file}",

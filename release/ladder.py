@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..convert import Conversion, OutputFile
-from ..convert.mixes import Outputs
 from ..convert.pipeline import run_pipeline
 from ..convert.request import ConversionRequest
 from ..convert.write.plan import Plan
@@ -13,23 +12,12 @@ from ..convert.write.saved_recipe import copy_imatrix, require_savable, save_rec
 from ..measure.calibrating import compute_imatrix
 from ..measure.imatrix import read_imatrix
 from ..options.measure import ImatrixOptions
-from ..options.release import ReleaseOptions
-from ..options.running import DeviceOptions
 from ..quant.mix import usual_mix
 from ..report import Reporter
 from ..storage.disk.ownership import require_no_links
 from .folder import ReleaseFolder
 from .origin import ReleaseSource
-from .planning import (
-    CALIBRATED_ON,
-    IMATRIX,
-    LadderPlan,
-    conversion_request,
-    is_same,
-    own_corpus,
-    shards_of,
-    write_projector,
-)
+from .planning import CALIBRATED_ON, IMATRIX, LadderPlan, is_same, shards_of, write_projector
 
 
 @dataclass(frozen=True)
@@ -54,36 +42,26 @@ class Ladder:
 
 
 def write_ladder(
-    origin: ReleaseSource,
-    outputs: Outputs,
-    planned: LadderPlan,
-    options: ReleaseOptions,
-    devices: DeviceOptions,
-    folder: ReleaseFolder,
-    reporter: Reporter,
+    origin: ReleaseSource, planned: LadderPlan, folder: ReleaseFolder, reporter: Reporter
 ) -> Ladder:
     """Run the conversion's pipeline for the whole ladder, and say what the folder then has."""
-    content, recipe = origin.content, options.search.save_recipe
-    request = conversion_request(content, outputs, options, devices)
+    content, request, recipe = origin.content, planned.request, planned.request.search.save_recipe
     if recipe:
         require_savable(recipe, content.inputs, request.write)
-    if planned.has_baseline:
-        # A record names its pass's imatrix, and would refuse the same baseline under another.
-        request = replace(request, keep=[planned.named[0].path])
 
     def convert(request: ConversionRequest) -> tuple[Plan, Conversion]:
         reporter.notice(f"Converting to {', '.join(mix.name for mix in request.mixes)}.")
         return run_pipeline(content, request, reporter)
 
-    if corpus := own_corpus(outputs, options):
+    if planned.corpus:
         # The imatrix is made on the Q8_0, which the release has anyway, and given to a second pass.
-        search = replace(options.search, calibrate=None, calibration_chunks=None)
+        search = replace(request.search, calibrate=None, calibration_chunks=None)
         first = [mix for mix in request.mixes if mix.name in (request.mixes[0].name, CALIBRATED_ON)]
         rest = [mix for mix in request.mixes if mix not in first]
         plan, done = convert(replace(request, mixes=first, search=search))
-        earlier, later, imatrix = done.files, (), options.folder / IMATRIX
-        calibration = ImatrixOptions(output=imatrix, corpus=corpus, force=options.force)
-        chunks = compute_imatrix(earlier[-1].path, calibration, devices, reporter).chunks
+        earlier, later, imatrix = done.files, (), folder.path / IMATRIX
+        calibration = ImatrixOptions(output=imatrix, corpus=planned.corpus, force=folder.force)
+        chunks = compute_imatrix(earlier[-1].path, calibration, request.devices, reporter).chunks
         folder.note([imatrix])
         if rest:
             second = replace(request, mixes=rest, search=search, imatrix=read_imatrix(imatrix))
@@ -91,14 +69,15 @@ def write_ladder(
             later = done.files
     else:
         plan, done = convert(request)
-        earlier, later, imatrix, chunks = (), done.files, outputs.imatrix, None
+        earlier, later, chunks = (), done.files, None
+        imatrix = request.imatrix and request.imatrix.file.path
         if not imatrix and (made := plan.imatrix):
-            imatrix, chunks = options.folder / made.file.name, made.chunks
+            imatrix, chunks = folder.path / made.file.name, made.chunks
             require_no_links([imatrix])
-            copy_imatrix(made, imatrix, replace=options.force, ledger=folder.ledger)
+            copy_imatrix(made, imatrix, replace=folder.force, ledger=folder.ledger)
             folder.note([imatrix])
     if recipe:
-        save_recipe(plan, recipe, options.force, reporter)
+        save_recipe(plan, recipe, folder.force, reporter)
     quantised = (file for file in later if usual_mix(file.type).is_quantised)
     calibrated = {file.path: imatrix.name for file in quantised} if imatrix else {}
     kept = {model.file.path: model.imatrix for model in planned.kept if model.imatrix}

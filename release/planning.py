@@ -41,6 +41,10 @@ IMATRIX = "imatrix.gguf"
 class LadderPlan:
     """The GGUFs that a release will have. A search's sizes and imatrix are not known yet."""
 
+    request: ConversionRequest
+    """What the conversion is asked for: the whole ladder, in one pass."""
+    corpus: CorpusOptions | None
+    """The text that the release runs through its own Q8_0, if it does."""
     named: list[OutputFile]
     """The types that were asked for. The baseline is first."""
     kept: list[KeptModel]
@@ -49,8 +53,6 @@ class LadderPlan:
     """Where calibration will write, unless a search does the calibrating."""
     earlier_imatrices: list[Path]
     """The imatrices of earlier runs that the models were or may be quantised with."""
-    has_baseline: bool
-    """True if an earlier run released this very baseline."""
 
     @property
     def models(self) -> list[OutputFile]:
@@ -95,7 +97,10 @@ def plan_ladder(
     folder: ReleaseFolder,
 ) -> LadderPlan:
     """Find the files that a release will have, by a dry run, and refuse what that refuses."""
-    request, quiet = conversion_request(origin.content, outputs, options, devices), Quiet()
+    # A search and GPTQ calibrate inside the pipeline, to hold some of the text out.
+    optimizes = any(isinstance(mix, MixRequest) or mix.gptq for mix in outputs.mixes)
+    corpus, quiet = None if optimizes else options.search.corpus, Quiet()
+    request = _request(origin.content, outputs, options, devices, needs_q8_0=bool(corpus))
     dry_run = replace(request, write=replace(request.write, dry_run=True))
     plan, result = run_pipeline(origin.content, dry_run, quiet)
     named, projector = list(result.files), write_projector(origin, dry_run, quiet)
@@ -103,9 +108,9 @@ def plan_ladder(
     present = sum(path.stat().st_size for path in shards_of(planned) if path.is_file())
     require_room("The release", {options.folder: sum(file.size for file in planned) - present})
     kept = kept_models(folder, planned, origin.content)
-    imatrix = options.folder / IMATRIX if own_corpus(outputs, options) else None
+    imatrix = options.folder / IMATRIX if corpus else None
     used = {*(model.imatrix for model in kept), imatrix and imatrix.name}
-    searches = not (imatrix or outputs.imatrix) and _pipeline_calibrates(outputs)
+    searches = optimizes and not outputs.imatrix
     earlier = [
         path
         for path in ([] if options.force else folder.imatrices)
@@ -113,8 +118,10 @@ def plan_ladder(
         or is_same(path, outputs.imatrix)
         or (searches and path.name != IMATRIX)
     ]
-    has_baseline = not options.force and _is_released(named[0], plan.layouts[0], folder)
-    return LadderPlan(named, kept, projector, imatrix, earlier, has_baseline)
+    if not options.force and _is_released(named[0], plan.layouts[0], folder):
+        # A record names its pass's imatrix, and would refuse the same baseline under another.
+        request = replace(request, keep=[named[0].path])
+    return LadderPlan(request, corpus, named, kept, projector, imatrix, earlier)
 
 
 def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) -> bool:
@@ -141,13 +148,18 @@ def shards_of(files: Iterable[OutputFile | None]) -> list[Path]:
     return [shard for file in files if file for shard in file.shards]
 
 
-def conversion_request(
-    content: ModelContent, outputs: Outputs, options: ReleaseOptions, devices: DeviceOptions
+def _request(
+    content: ModelContent,
+    outputs: Outputs,
+    options: ReleaseOptions,
+    devices: DeviceOptions,
+    *,
+    needs_q8_0: bool,
 ) -> ConversionRequest:
     """Ask for the whole ladder, with the baseline first. Of two with one name, the later counts."""
     stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
     own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
-    first = [options.baseline or own, *([CALIBRATED_ON] if own_corpus(outputs, options) else [])]
+    first = [options.baseline or own, *([CALIBRATED_ON] if needs_q8_0 else [])]
     by_name = {mix.name: mix for mix in (*map(usual_mix, first), *outputs.mixes)}
     return ConversionRequest(
         mixes=list(by_name.values()),
@@ -163,16 +175,6 @@ def conversion_request(
         ),
         allow_requantize=options.allow_requantize,
     )
-
-
-def own_corpus(outputs: Outputs, options: ReleaseOptions) -> CorpusOptions | None:
-    """Return the text that the release runs through its own Q8_0, if it does."""
-    return None if _pipeline_calibrates(outputs) else options.search.corpus
-
-
-def _pipeline_calibrates(outputs: Outputs) -> bool:
-    """A search and GPTQ calibrate for themselves, to hold some of the text out."""
-    return any(isinstance(mix, MixRequest) or mix.gptq for mix in outputs.mixes)
 
 
 def write_projector(

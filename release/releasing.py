@@ -8,7 +8,7 @@ from typing import Any
 from ..audit.manifest import list_files, sums_text
 from ..audit.rules.folder import MANIFEST, SUMS
 from ..convert import OutputFile
-from ..convert.mixes import Outputs, read_outputs
+from ..convert.mixes import read_outputs
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
 from ..convert.write.result import recommended
 from ..measure.corpus import corpus_chunks, text_chunks
@@ -76,7 +76,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
             return _result(options, origin, plan.paths, names)
         with locked_folder(path):
             remove_all_abandoned(path)
-            ladder = _write(origin, outputs, plan, options, devices, folder, reporter)
+            ladder = _write(origin, plan, folder, reporter)
             qualities = _admit(gate, ladder)
             missed = _set_aside_misses(folder, ladder, qualities, options.limits)
             ladder = replace(ladder, models=[m for m in ladder.models if m not in missed])
@@ -126,23 +126,17 @@ def _require_writable(
 
 
 def _write(
-    origin: ReleaseSource,
-    outputs: Outputs,
-    plan: LadderPlan,
-    options: ReleaseOptions,
-    devices: DeviceOptions,
-    folder: ReleaseFolder,
-    reporter: Reporter,
+    origin: ReleaseSource, plan: LadderPlan, folder: ReleaseFolder, reporter: Reporter
 ) -> Ladder:
     """Write the GGUFs. The last manifest stays for as long as its files do."""
-    if options.force:
+    if folder.force:
         folder.remove_manifest()
         remove_unplanned(folder, plan.files, origin.content)
     if kept := [str(model.file.name) for model in plan.kept]:
         reporter.notice(
             f"Keeping {', '.join(kept)} from the last release. To drop a type, delete its files."
         )
-    ladder = write_ladder(origin, outputs, plan, options, devices, folder, reporter)
+    ladder = write_ladder(origin, plan, folder, reporter)
     folder.remove_manifest()
     return ladder
 

@@ -51,10 +51,8 @@ class TensorRounding:
         self, start: int, stop: int, statistics: InputStatistics, held_out: Activations
     ) -> None:
         """Round some rows with GPTQ, and note what that saves on the held-out tokens."""
-        rows, hessian = (
-            self.tensor.read_float32(start, stop),
-            statistics.factored_hessian(self.kind),
-        )
+        rows = self.tensor.read_float32(start, stop)
+        hessian = statistics.factored_hessian(self.kind)
         require_encodable(rows, self.kind, self.tensor.origin)
         which = slice(start % self.height, (stop - 1) % self.height + 1)
         corrected = statistics.corrected_weights(rows, which, hessian) if self.may_move else rows

@@ -43,10 +43,8 @@ class TrialRunner:
 
         A final trial counts only the part of the held-out text that GPTQ never sees.
         """
-        workspace, plan = (
-            self.data.workspace,
-            self.space.plan(replace(mix, gptq=mix.gptq and final)),
-        )
+        workspace = self.data.workspace
+        plan = self.space.plan(replace(mix, gptq=mix.gptq and final))
         known, (layout,) = workspace.measurements.trials, plan.layouts
         kinds = [kind.name for kind in layout.types.values()]
         key = short_hash(repr((kinds, "unseen", layout.uses_gptq) if final else (kinds,)))
