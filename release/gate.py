@@ -21,7 +21,7 @@ from ..options.running import DeviceOptions
 from ..report import GlmtoolError, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import claimed
-from .origin import ReleaseSource
+from .origin import OpenedSource
 
 _LOGITS = ".baseline.logits"
 
@@ -36,7 +36,7 @@ class FaultError(GlmtoolError):
 class Gate:
     """What every model of a release must pass."""
 
-    origin: ReleaseSource
+    origin: OpenedSource
     passage: TextOptions
     devices: DeviceOptions
     reporter: Reporter

@@ -16,7 +16,7 @@ from ..quant.mix import usual_mix
 from ..report import Reporter
 from ..storage.disk.ownership import require_no_links
 from .folder import ReleaseFolder
-from .origin import ReleaseSource
+from .origin import OpenedSource
 from .planning import CALIBRATED_ON, IMATRIX, LadderPlan, is_same, shards_of, write_projector
 
 
@@ -42,7 +42,7 @@ class Ladder:
 
 
 def write_ladder(
-    origin: ReleaseSource, planned: LadderPlan, folder: ReleaseFolder, reporter: Reporter
+    origin: OpenedSource, planned: LadderPlan, folder: ReleaseFolder, reporter: Reporter
 ) -> Ladder:
     """Run the conversion's pipeline for the whole ladder, and say what the folder then has."""
     content, request, recipe = origin.content, planned.request, planned.request.search.save_recipe

@@ -22,7 +22,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.text import read_text
 from ..version import VERSION as GLMTOOL_VERSION
 from .ladder import Ladder
-from .origin import ReleaseSource
+from .origin import OpenedSource
 
 _USUAL_CONTEXT = 32768
 _IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
@@ -30,7 +30,7 @@ _IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
 
 def manifest_fields(
     options: ReleaseOptions,
-    origin: ReleaseSource,
+    origin: OpenedSource,
     ladder: Ladder,
     qualities: Mapping[Path, Quality | None],
     left_out: Sequence[OutputFile],

@@ -30,7 +30,7 @@ _General = Keys.General
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReleaseSource:
+class OpenedSource:
     """A release's source, read and ready to be written."""
 
     name: str
@@ -48,7 +48,7 @@ class ReleaseSource:
     """What it is to them, in the Hub's terms. None until that is known."""
 
 
-def open_origin(options: ReleaseOptions, reporter: Reporter) -> ReleaseSource:
+def open_origin(options: ReleaseOptions, reporter: Reporter) -> OpenedSource:
     """Read a release's checkpoint or GGUF, and put its lineage into the metadata."""
     named, publishing = options.origin, options.publishing
     found = open_gguf_or_source(
@@ -70,7 +70,7 @@ def open_origin(options: ReleaseOptions, reporter: Reporter) -> ReleaseSource:
     )
 
 
-def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) -> ReleaseSource:
+def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) -> OpenedSource:
     checkpoint = open_checkpoint(options.origin, reporter, source)
     checkpoint = replace(checkpoint, chatglm_version=options.content.chatglm_version)
     content = read_checkpoint(checkpoint, options.content, reporter)
@@ -82,7 +82,7 @@ def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) 
         relation = (
             stated if stated in RELATIONS and not base else "merge" if parents[1:] else "finetune"
         )
-    return ReleaseSource(
+    return OpenedSource(
         name=source.name,
         repository=source.repo_id,
         commit=source.commit,
@@ -95,7 +95,7 @@ def _of_checkpoint(source: Source, options: ReleaseOptions, reporter: Reporter) 
     )
 
 
-def _of_gguf(path: Path, options: ReleaseOptions, reporter: Reporter) -> ReleaseSource:
+def _of_gguf(path: Path, options: ReleaseOptions, reporter: Reporter) -> OpenedSource:
     named, others = options.origin, replace(options.content, metadata=None, model_name=None)
     if replace(others, mmproj=False) != ContentOptions() or named.base or named.tokenizer:
         raise OptionError(
@@ -112,7 +112,7 @@ def _of_gguf(path: Path, options: ReleaseOptions, reporter: Reporter) -> Release
         projector = replace(gguf_content(own[0]), file_name=lambda _: own[0].path.name)
     name, stated = untyped_stem(path.name), _hub_id(content.metadata, _General.SOURCE_REPO_URL)
     parents = [stated] if stated else _parents_in(content.metadata)
-    return ReleaseSource(
+    return OpenedSource(
         name=name,
         repository=snapshot and snapshot.repo_id,
         commit=snapshot and snapshot.commit,
@@ -157,7 +157,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _relation(origin: ReleaseSource, given: str | None) -> str | None:
+def _relation(origin: OpenedSource, given: str | None) -> str | None:
     if given and not origin.parents:
         raise OptionError(
             f"{origin.name} names no base model, so --base-model-relation does not apply.",
@@ -185,7 +185,7 @@ def _parents_in(metadata: Metadata) -> list[str]:
     return list(filter(None, (_hub_id(metadata, key) for key in keys)))
 
 
-def _lineage(origin: ReleaseSource, repository: str | None) -> Metadata:
+def _lineage(origin: OpenedSource, repository: str | None) -> Metadata:
     keys = base_models(origin.parents)
     if origin.commit and origin.parents == [origin.repository]:
         keys[_General.BASE_MODEL_VERSION.format(id=0)] = origin.commit

@@ -31,7 +31,7 @@ from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
 from .earlier import KeptModel, kept_models, require_calibrated, require_free
 from .folder import ReleaseFolder
-from .origin import ReleaseSource
+from .origin import OpenedSource
 
 CALIBRATED_ON = "Q8_0"
 IMATRIX = "imatrix.gguf"
@@ -90,7 +90,7 @@ class LadderPlan:
 
 
 def plan_ladder(
-    origin: ReleaseSource,
+    origin: OpenedSource,
     outputs: Outputs,
     options: ReleaseOptions,
     devices: DeviceOptions,
@@ -178,7 +178,7 @@ def _request(
 
 
 def write_projector(
-    origin: ReleaseSource, request: ConversionRequest, reporter: Reporter
+    origin: OpenedSource, request: ConversionRequest, reporter: Reporter
 ) -> OutputFile | None:
     """Write the projector, if there is one, into the release's folder."""
     if origin.projector is None:

@@ -29,7 +29,7 @@ from .gate import FaultError, Gate
 from .ladder import Ladder, write_ladder
 from .manifest import manifest_fields, manifest_text
 from .migration import migrated_ledger
-from .origin import ReleaseSource, open_origin
+from .origin import OpenedSource, open_origin
 from .planning import LadderPlan, plan_ladder
 from .uploading import open_repository, outdated_files, require_same_model, upload, upload_command
 
@@ -96,7 +96,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
 
 
 def _result(
-    options: ReleaseOptions, origin: ReleaseSource, ggufs: Sequence[Path], names: Sequence[str]
+    options: ReleaseOptions, origin: OpenedSource, ggufs: Sequence[Path], names: Sequence[str]
 ) -> Release:
     repository = options.publishing.repository or f"{origin.name}-GGUF"
     command = upload_command(repository, options.folder, names)
@@ -116,7 +116,7 @@ def _require_writable(
     folder: ReleaseFolder,
     plan: LadderPlan,
     texts: Sequence[str],
-    origin: ReleaseSource,
+    origin: OpenedSource,
     options: ReleaseOptions,
 ) -> None:
     written = [*(folder.path / name for name in texts), *plan.written, folder.ledger.path]
@@ -126,7 +126,7 @@ def _require_writable(
 
 
 def _write(
-    origin: ReleaseSource, plan: LadderPlan, folder: ReleaseFolder, reporter: Reporter
+    origin: OpenedSource, plan: LadderPlan, folder: ReleaseFolder, reporter: Reporter
 ) -> Ladder:
     """Write the GGUFs. The last manifest stays for as long as its files do."""
     if folder.force:
@@ -147,7 +147,7 @@ def _admit(gate: Gate, ladder: Ladder) -> dict[Path, Quality | None]:
     return dict(zip(models, qualities, strict=True))
 
 
-def _try_texts(origin: ReleaseSource, options: ReleaseOptions, gate: Gate) -> None:
+def _try_texts(origin: OpenedSource, options: ReleaseOptions, gate: Gate) -> None:
     """Try the template and both texts now, so that a bad one does not cost hours of converting."""
     with stand_in(origin.content.metadata, []) as path:
         vocabulary = open_whole_model(path)
@@ -167,7 +167,7 @@ def _require_known_outputs(limits: Limits, planned: list[OutputFile]) -> None:
             )
 
 
-def _for_ollama(origin: ReleaseSource, reporter: Reporter) -> OllamaSetup | None:
+def _for_ollama(origin: OpenedSource, reporter: Reporter) -> OllamaSetup | None:
     try:
         return ollama_setup(origin.content, reporter)
     except UnsupportedError as error:
