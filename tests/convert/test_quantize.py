@@ -39,8 +39,8 @@ NEED_IMATRIX = [
 GLM = ["glm", "glm4", "4.1v", "4.5", "4.5v", "4.7-flash", "5.2", "5.3-flash"]
 # llama.cpp has no fallback for Q1_0, and these families' widths need one.
 TYPES = [name for name in FILE_TYPES if name != "Q1_0"]
-SLOW = [name for name in TYPES if name.startswith(("IQ1", "IQ2", "IQ3"))]
-QUICK = [name for name in TYPES if name not in SLOW]
+SLOW = [name for name in TYPES if name.startswith(("IQ2", "IQ3"))]
+QUICK = [name for name in TYPES if name not in SLOW and not name.startswith("IQ1")]
 WIDE = {"hidden_size": 256, "intermediate_size": 96, "head_dim": 64}
 
 
@@ -106,6 +106,22 @@ def test_each_type_on_each_family(tmp_path, family, with_imatrix, types, sizes):
         assert first.size == first.path.stat().st_size
         if first.type not in ("F32", "F16", "BF16"):  # there `convert` keeps a few more in F32
             assert first.path.read_bytes() == second.path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["IQ1_S", "IQ1_M"])
+def test_iq1_is_the_same_from_either_verb_and_runs(wide, name):
+    """ggml takes ten seconds to build its tables for these, so only --exhaustive asks it."""
+    folder, whole = wide
+    imatrix = importance.write_gguf(whole.with_name("my.imatrix"), sums_for(whole))
+    (first,), (second,) = (
+        verb(source, f"{verb.__name__}/", outtype=name, imatrix=imatrix).files
+        for verb, source in ((convert, folder), (quantize, whole))
+    )
+    assert first.path.read_bytes() == second.path.read_bytes()
+    ours, exact = (judges.tensors(path)["blk.0.ffn_up.weight"] for path in (first.path, whole))
+    assert ours.tensor_type == Type[name]
+    assert judges.error(gguf.dequantize(ours.data, ours.tensor_type), exact.data) < 0.6
+    assert np.isfinite(judges.logits(first.path, range(8))).all()
 
 
 def test_q1_0(wide, tmp_path):

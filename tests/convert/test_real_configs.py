@@ -93,14 +93,19 @@ def test_the_metadata(tmp_path, model):
 
 
 @pytest.mark.parametrize(
-    ("model", "billions"),
+    ("model", "changes", "billions"),
     sampled(
-        [("GLM-4.5", 357), ("GLM-5.2-FP8", 753), ("GLM-5.3-Flash", 321)],
-        lambda model, _: model == "GLM-5.3-Flash",
+        [
+            ("GLM-4.5", {"num_hidden_layers": 4}, 10),
+            ("GLM-4.5", {}, 357),
+            ("GLM-5.2-FP8", {}, 753),
+            ("GLM-5.3-Flash", {}, 321),
+        ],
+        lambda model, changes, billions: changes,
     ),
 )
-def test_the_plan_has_a_place_for_each_of_transformers_weights(tmp_path, model, billions):
-    folder = sparse.checkpoint(tmp_path / model, model)
+def test_the_plan_has_a_place_for_each_of_transformers_weights(tmp_path, model, changes, billions):
+    folder = sparse.checkpoint(tmp_path / model, model, **changes)
     result = convert(folder, dry_run=True)
     shapes = [shape for name, shape in sparse.tensor_shapes(folder).items() if "visual" not in name]
     assert result.parameters == sum(map(math.prod, shapes))

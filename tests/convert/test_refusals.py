@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glmtool.convert import convert
@@ -19,6 +19,7 @@ from glmtool.report import (
     UnsupportedError,
 )
 from tests.support import synthetic
+from tests.support.cases import sampled
 from tests.support.files import edit_json, write_json, write_safetensors, write_shards
 
 NORM = "model.norm.weight"
@@ -41,8 +42,8 @@ def sharded(checkpoint):
     return checkpoint
 
 
-def quantised(**settings):
-    return {"quantization_config": settings}
+def quantised(**values):
+    return {"quantization_config": values}
 
 
 @pytest.mark.parametrize(
@@ -167,10 +168,12 @@ ANY_JSON = st.recursive(
 )
 
 
-def test_any_value_in_the_config_gives_a_plan_or_a_clear_error(checkpoint):
+@pytest.mark.parametrize("examples", sampled([25, 100], lambda examples: examples == 25))
+def test_any_value_in_the_config_gives_a_plan_or_a_clear_error(checkpoint, examples):
     extra = ["rope_scaling", "rope_parameters", "partial_rotary_factor", "tie_word_embeddings"]
     keys = st.sampled_from([*synthetic.SMALL, *extra, "eos_token_id", "quantization_config"])
 
+    @settings(max_examples=examples)
     @given(keys, ANY_JSON)
     def check(key, value):
         (checkpoint / "config.json").write_text(json.dumps(synthetic.SMALL | {key: value}))

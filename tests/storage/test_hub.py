@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import time
 from pathlib import Path
 
 import numpy as np
@@ -75,13 +76,18 @@ def test_an_unknown_repository(hub, glmtool):
     assert "someone/else" in run.stderr and "HF_TOKEN" in run.stderr
 
 
-def test_an_unreachable_hub_still_leaves_the_cache(hub, glmtool):
+def test_an_unreachable_hub_still_leaves_the_cache(hub, monkeypatch):
+    monkeypatch.setattr(time, "sleep", hub.waits.append)  # huggingface_hub's own waits
+    convert(REPO)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        unreachable = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
-        assert unreachable["HF_ENDPOINT"] in glmtool("convert", REPO, env=unreachable).stderr
-        convert(REPO)
-        assert glmtool("convert", REPO, "--force", env=unreachable).returncode == 0
+        unreachable = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(hub.url, unreachable)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", unreachable)
+        with pytest.raises(HubError, match=unreachable):
+            convert("someone/else")
+        assert convert(REPO, force=True).written
 
 
 def test_offline_uses_the_cache_or_names_what_it_lacks(hub, glmtool):

@@ -10,6 +10,7 @@ import torch
 from glmtool.convert import convert
 from glmtool.library.resolve import open_source
 from glmtool.report import (
+    ChangedError,
     HubError,
 )
 from glmtool.storage import prefetch
@@ -86,21 +87,19 @@ def test_a_streamed_conversion_resolves_its_file_once(hub, monkeypatch):
 
 
 def test_streaming_through_faults_gives_the_same_bytes_and_stores_no_weights(
-    hub, glmtool, tmp_path
+    hub, monkeypatch, tmp_path
 ):
     hub.tokens[REPO] = "secret"
+    monkeypatch.setenv("HF_TOKEN", "secret")
     hub.cdn.faults = itertools.cycle([429, "cut", None, "drop", "short", 503, None])
-    options = ["--outtype", "q8_0", "--split-max-tensors", "12"]
-    run = glmtool(
-        "convert", REPO, "--stream", "-o", "streamed/", *options, env={"HF_TOKEN": "secret"}
-    )
-    assert run.returncode == 0, run.stderr
+    options = {"outtype": "q8_0", "split_max_tensors": 12}
+    convert(REPO, "streamed/", stream=True, **options)
     assert not list((tmp_path / "hf").rglob("*.safetensors"))
     assert {token for _, token in hub.weight_requests} == {"Bearer secret"}
     assert not [path for path, _ in hub.weight_requests if "/main/" in path]
     assert not [headers for headers in hub.cdn.requests if "Authorization" in headers]
     hub.cdn.faults = itertools.repeat(None)
-    glmtool("convert", REPO, "-o", "plain/", *options, env={"HF_TOKEN": "secret"})
+    convert(REPO, "plain/", **options)
     plain, streamed = (
         [p.read_bytes() for p in sorted((tmp_path / f).glob("*.gguf"))]
         for f in ("plain", "streamed")
@@ -108,17 +107,19 @@ def test_streaming_through_faults_gives_the_same_bytes_and_stores_no_weights(
     assert len(plain) == 3 and streamed == plain
 
 
-def test_a_moved_branch_names_the_commit_to_go_on_from(hub, checkpoint, glmtool, tmp_path):
-    command = ["convert", REPO, "--stream", "--split-max-tensors", "12"]
-    assert glmtool(*command).returncode == 0
-    for shard in sorted(tmp_path.glob("*.gguf"))[1:]:
+def test_a_moved_branch_names_the_commit_to_go_on_from(hub, checkpoint, reporter, tmp_path):
+    options = {"stream": True, "split_max_tensors": 12}
+    for shard in convert(REPO, **options).written[1:]:
         shard.unlink()
     hub.repositories[REPO] = {
         "old": checkpoint,
         "main": shutil.copytree(checkpoint, tmp_path / "new"),
     }
-    commit = re.search(r"--revision (\w+)", glmtool(*command).stderr)[1]
-    assert "Keeping 1 of 3" in glmtool(*command, "--revision", commit).stderr
+    with pytest.raises(ChangedError) as refusal:
+        convert(REPO, **options)
+    commit = re.search(r"--revision (\w+)", str(refusal.value))[1]
+    convert(REPO, revision=commit, reporter=reporter, **options)
+    assert any("1 of 3" in notice for notice in reporter.notices)
 
 
 def test_a_part_needs_a_commit(hub, glmtool):
