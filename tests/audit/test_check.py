@@ -41,9 +41,8 @@ def test_what_convert_writes_is_clean(family, tmp_path, case):
     assert check(quantised, deep=True).findings == ()
 
 
-@pytest.mark.parametrize(
-    "write", sampled([real.glm4_ranks, real.glm4_json], lambda write: write is real.glm4_json)
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("write", [real.glm4_ranks, real.glm4_json])
 def test_a_real_vocabulary_and_template_are_clean(tmp_path, write):
     folder = real.copy(write(tmp_path / "glm"), "glm-4-9b-chat/config.json")
     assert found(convert(folder, vocab_only=True).files[0].path, source=folder) == []
@@ -373,7 +372,9 @@ def test_glm_4s_stop_ids_are_ordinary_text_in_glm_5(tmp_path):
     path = convert(folder, vocab_only=True).files[0].path
     data = path.read_bytes().replace(struct.pack("<I", 154827), struct.pack("<I", 151336))
     path.write_bytes(data)
-    assert [f.id for f in repair(path, in_place=True).repaired] == ["stop-wrong", "stop-missing"]
+    result = repair(path, in_place=True)
+    assert [finding.id for finding in result.repaired] == ["stop-wrong", "stop-missing"]
+    assert result.remaining == ()
     assert judges.stop_set(path) == {154820, 154827, 154829}
 
 

@@ -13,6 +13,7 @@ from glmtool.report import (
     UnsupportedError,
 )
 from tests.support import judges, reference
+from tests.support.cases import sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ENDS = ["embed_tokens", "lm_head"]
@@ -36,22 +37,27 @@ def files(train, tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "settings"),
-    [
-        ("glm", {"target_modules": [*ATTENTION, "gate_up_proj", "down_proj", *ENDS]}),
-        ("glm4", {"target_modules": "all-linear", "use_rslora": True}),
-        ("4.1v", {"target_modules": ATTENTION}),
-        ("4.5", {"target_modules": "all-linear"}),
-        ("4.7-flash", {"target_modules": ["o_proj", "embed_tokens", *FFN]}),
-        ("5", {"target_modules": ["o_proj", *FFN]}),
-        (
-            "5.3-flash",
-            {"target_modules": r".*language_model.*mlp\.(shared_experts\.)?(gate|up|down)_proj"},
-        ),
-        ("llama", {"target_modules": "all-linear", "rank_pattern": {"v_proj": 2}}),
-        ("qwen3", {"target_modules": "all-linear"}),
-        ("olmo3", {"target_modules": "all-linear"}),
-        ("granite", {"target_modules": "all-linear"}),
-    ],
+    sampled(
+        [
+            ("glm", {"target_modules": [*ATTENTION, "gate_up_proj", "down_proj", *ENDS]}),
+            ("glm4", {"target_modules": "all-linear", "use_rslora": True}),
+            ("4.1v", {"target_modules": ATTENTION}),
+            ("4.5", {"target_modules": "all-linear"}),
+            ("4.7-flash", {"target_modules": ["o_proj", "embed_tokens", *FFN]}),
+            ("5", {"target_modules": ["o_proj", *FFN]}),
+            (
+                "5.3-flash",
+                {
+                    "target_modules": r".*language_model.*mlp\.(shared_experts\.)?(gate|up|down)_proj"
+                },
+            ),
+            ("llama", {"target_modules": "all-linear", "rank_pattern": {"v_proj": 2}}),
+            ("qwen3", {"target_modules": "all-linear"}),
+            ("olmo3", {"target_modules": "all-linear"}),
+            ("granite", {"target_modules": "all-linear"}),
+        ],
+        lambda case, _: case not in ("5", "qwen3", "olmo3", "granite"),
+    ),
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_base_and_adapter_give_the_merged_logits(files, case, settings):

@@ -8,7 +8,7 @@ from glmtool.chat import Chat, Sampling
 from glmtool.convert import convert
 from glmtool.convert.read.families import FAMILIES
 from tests.support import judges, real, reference, tiny_vocab
-from tests.support.cases import covering, sampled
+from tests.support.cases import covering
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json, write_safetensors
 from tests.support.reference import error, saved
@@ -112,17 +112,15 @@ def test_the_original_layout_with_its_real_files(tmp_path, template):
     assert_logits_and_stops(tmp_path, model, real.GLM4_STOPS)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("case", "files", "rows", "stops"),
-    sampled(
-        [
-            ("glm", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
-            ("glm4", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
-            ("4.5", "GLM-4.5", 151552, real.GLM4_STOPS),
-            ("5", "GLM-5", 154880, {154820, 154827, 154829}),
-        ],
-        lambda case, *_: case == "4.5",
-    ),
+    [
+        ("glm", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
+        ("glm4", "GLM-4-9B-0414", 151552, real.GLM4_STOPS),
+        ("4.5", "GLM-4.5", 151552, real.GLM4_STOPS),
+        ("5", "GLM-5", 154880, {154820, 154827, 154829}),
+    ],
 )
 def test_with_the_real_tokenizers(tmp_path, case, files, rows, stops):
     real.copy(tmp_path, f"{files}/tokenizer.json", f"{files}/chat_template.jinja")

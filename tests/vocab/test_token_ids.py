@@ -55,6 +55,7 @@ def test_merges_from_the_real_ranks_are_0414s(tmp_path):
     assert (vocab.pre_tokenizer, vocab.glm_prefix) == ("glm4", [151331, 151333])
 
 
+@pytest.mark.exhaustive
 def test_real_ranks(tmp_path):
     path = vocab_gguf(real.glm4_ranks(tmp_path), 151552)
     assert judges.token_ids(path, TEXTS) == ids_from_ranks(tmp_path, TEXTS)
