@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 ENDS = ["embed_tokens", "lm_head"]
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 FFN = ["gate_proj", "up_proj", "down_proj"]
+TEXT_FFN = r".*language_model.*mlp\.(shared_experts\.)?(gate|up|down)_proj"
 
 
 @pytest.fixture
@@ -45,12 +46,7 @@ def files(train, tmp_path):
             ("4.5", {"target_modules": "all-linear"}),
             ("4.7-flash", {"target_modules": ["o_proj", "embed_tokens", *FFN]}),
             ("5", {"target_modules": ["o_proj", *FFN]}),
-            (
-                "5.3-flash",
-                {
-                    "target_modules": r".*language_model.*mlp\.(shared_experts\.)?(gate|up|down)_proj"
-                },
-            ),
+            ("5.3-flash", {"target_modules": TEXT_FFN}),
             ("llama", {"target_modules": "all-linear", "rank_pattern": {"v_proj": 2}}),
             ("qwen3", {"target_modules": "all-linear"}),
             ("olmo3", {"target_modules": "all-linear"}),
