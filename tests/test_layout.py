@@ -4,6 +4,9 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter, defaultdict
+from functools import cache
+from graphlib import TopologicalSorter
 from importlib import import_module
 
 import pytest
@@ -35,15 +38,57 @@ LAYERS = [
 SOURCES = sorted(path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
 
 
-def imported_packages(path):
-    package = path.relative_to(ROOT).parts[:-1]
+def module_of(path):
+    return tuple(
+        part for part in path.relative_to(ROOT).with_suffix("").parts if part != "__init__"
+    )
+
+
+MODULES = {module_of(path): path for path in SOURCES}
+# The parts of a package, from the top down. Its loose modules are held only by the test of circles.
+INNER_LAYERS = {
+    ("convert",): ["optimize", "write", "read"],
+    ("markup",): [
+        "derive",
+        "history",
+        "templates",
+        "grammar",
+        "reply",
+        "formats",
+        "messages",
+        "schema",
+    ],
+}
+
+
+@cache
+def imports(path):
+    """Return the modules of ours that a file imports anywhere, and the outside packages."""
+    package, ours, outside = path.relative_to(ROOT).parts[:-1], set(), set()
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.level == len(package) + 1:
-            yield node.module.split(".")[0]
-        elif isinstance(node, ast.ImportFrom) and node.level == 0:
-            yield node.module
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (
+                *package[: len(package) - node.level + 1],
+                *filter(None, (node.module or "").split(".")),
+            )
+            named = ((*base, alias.name) for alias in node.names)
+            ours |= {module if module in MODULES else base for module in named}
+        elif isinstance(node, ast.ImportFrom):
+            outside.add(node.module.split(".")[0])
         elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            outside |= {alias.name.split(".")[0] for alias in node.names}
+    return ours, outside
+
+
+def graph_of(package):
+    """Which parts of a package import which. A subpackage is one part, and __init__.py another."""
+    depth, graph = len(package), defaultdict(set)
+    for module, path in MODULES.items():
+        if module[:depth] == package:
+            inside = (other for other in imports(path)[0] if other[:depth] == package)
+            part = "".join(module[depth : depth + 1])
+            graph[part] |= {"".join(other[depth : depth + 1]) for other in inside} - {part}
+    return graph
 
 
 def test_every_package_has_a_layer():
@@ -53,11 +98,37 @@ def test_every_package_has_a_layer():
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    forbidden = {*LAYERS[: LAYERS.index(layer)], "glmtool", "torch", "transformers"}
-    forbidden |= {"convert"} if layer in ("chat", "server") else set()
-    forbidden |= set() if layer == "native" else {"llama_cpp"}
+    forbidden = {*LAYERS[: LAYERS.index(layer)], *(["convert"] * (layer in ("chat", "server")))}
+    assert not graph_of(())[layer] & forbidden
+    unwanted = {"glmtool", "torch", "transformers", *(["llama_cpp"] * (layer != "native"))}
     for path in (ROOT / layer).rglob("*.py"):
-        assert not {name.split(".")[0] for name in imported_packages(path)} & forbidden, path
+        assert not imports(path)[1] & unwanted, path
+
+
+@pytest.mark.parametrize("package", INNER_LAYERS, ids=".".join)
+def test_imports_point_down_inside_a_package(package):
+    layers, graph = INNER_LAYERS[package], graph_of(package)
+    assert {path.parent.name for path in ROOT.joinpath(*package).glob("*/__init__.py")} == {*layers}
+    for index, layer in enumerate(layers):
+        assert not graph[layer] & {*layers[:index]}, layer
+
+
+def test_the_search_and_gptq_know_nothing_of_each_other():
+    graph = graph_of(("convert", "optimize"))
+    assert graph["search"] and "gptq" not in graph["search"] and "search" not in graph["gptq"]
+
+
+@pytest.mark.parametrize(
+    "package", [m for m, p in MODULES.items() if p.stem == "__init__"], ids=".".join
+)
+def test_no_imports_form_a_circle(package):
+    TopologicalSorter(graph_of(package)).prepare()  # it raises an error that names the circle
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in SOURCES)
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1 and name[0] != "_"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -74,7 +145,10 @@ def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
     subprocess.run(command, check=True, env=os.environ | {"CC": "false"})  # the C is optional
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     expected = {f"glmtool/{path.relative_to(ROOT)}" for path in SOURCES}
-    expected |= {f"glmtool/{path.relative_to(ROOT)}" for path in ROOT.glob("server/page/*.*")}
+    patterns = ("version.py", "*/py.typed", "server/page/*.*")
+    patterns += tuple(f"{layer}/**/*.{kind}" for layer in LAYERS for kind in ("txt", "toml"))
+    expected |= {f"glmtool/{p.relative_to(ROOT)}" for each in patterns for p in ROOT.glob(each)}
+    assert {f"glmtool/{layer}/py.typed" for layer in LAYERS} <= expected
     assert {name for name in names if ".dist-info/" not in name and name[-4:] != ".pyi"} == expected
 
 
