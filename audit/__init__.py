@@ -1,3 +1,1 @@
 """Is this file right? The verbs inspect, check, repair, edit, diff and verify."""
-
-__all__: list[str] = []

@@ -13,10 +13,10 @@ from ..storage.disk.copying import Run, copy_runs
 from ..storage.disk.input import LocalFile
 from ..storage.disk.output import check_output, whole_file
 from ..storage.disk.ownership import require_apart, require_no_links
-from ..storage.disk.resume import discard_record
 from ..storage.disk.room import nearest_existing, require_room
 from ..storage.gguf.header import Typed, encode_header
 from ..storage.gguf.names import shard_paths
+from ..storage.resume import discard_record
 
 
 def rewrite(

@@ -10,5 +10,3 @@ try:
 except ImportError as error:  # on Windows
     print(f"error: {error}", file=sys.stderr)
     sys.exit(2)
-
-__all__: list[str] = []

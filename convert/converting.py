@@ -40,9 +40,9 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
     """Read a checkpoint or an adapter, and convert it."""
     origin, (mixes, imatrix_path) = options.origin, read_outputs(options.types)
     checkpoint = open_checkpoint(origin, reporter)
-    if checkpoint.source.is_remote and options.write.share:
-        _require_commit(checkpoint.source)
     if checkpoint.source.is_remote:  # a branch may move before a cluster's workers read it
+        if options.write.share:
+            _require_commit(checkpoint.source)
         options = replace(options, origin=replace(origin, revision=checkpoint.source.commit))
     elif origin.stream and not checkpoint.model.is_remote:
         reporter.notice(f"--stream has no effect, because {origin.source} is on this machine.")
@@ -90,9 +90,8 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
 
 def _require_commit(source: Source) -> None:
     """Workers that share no disk could not tell that a branch has moved between them."""
-    if len(source.revision or "") < SHORT_HASH or not str(source.commit).startswith(
-        str(source.revision)
-    ):
+    revision = source.revision or ""
+    if len(revision) < SHORT_HASH or not str(source.commit).startswith(revision):
         raise OptionError(
             "--part needs a commit, or the parts could come from different ones.",
             f"Give every part --revision {source.commit}.",

@@ -13,10 +13,10 @@ from ..storage.disk.copying import Run, copy_runs
 from ..storage.disk.input import sample_of
 from ..storage.disk.output import check_output, whole_file
 from ..storage.disk.ownership import Ledger, require_apart
-from ..storage.disk.resume import Resumable, discard_record
 from ..storage.disk.room import require_room
 from ..storage.gguf.names import SPLIT_COUNT, model_stem, shard_paths
 from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
+from ..storage.resume import Resumable, discard_record
 from .write.outputs import identity
 from .write.plan import warn_of_large_shards
 

@@ -1,3 +1,1 @@
 """Chat syntax in pure Python: the template sandbox, reply formats as data, and the one parser."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Run text through a model: importance matrices, reference logits and KL divergence."""
-
-__all__: list[str] = []

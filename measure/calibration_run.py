@@ -19,9 +19,9 @@ from ..options.running import DeviceOptions
 from ..report import ExistsError, GlmtoolError, Reporter
 from ..storage.disk.input import sample_of
 from ..storage.disk.ownership import Ledger
-from ..storage.disk.resume import RECORD_SUFFIX
 from ..storage.gguf.header import Metadata, Typed, encode_header, strings
 from ..storage.gguf.reader import Header, read_header
+from ..storage.resume import RECORD_SUFFIX
 from .corpus import Chunks
 from .coverage import OUTPUT, weights_fingerprint
 from .imatrix import CHUNK_COUNT, CHUNK_SIZE, DATASETS, MODEL, Imatrix, read_imatrix

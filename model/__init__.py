@@ -1,3 +1,1 @@
 """Open a GGUF as one model."""
-
-__all__: list[str] = []

@@ -3,5 +3,3 @@
 A field with a `Flag` becomes a flag of each verb that takes its group. This package imports
 nothing slow, so `--help` starts at once.
 """
-
-__all__: list[str] = []

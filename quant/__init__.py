@@ -1,3 +1,1 @@
 """Tensor types and mixes of them, and the code that encodes rows. It reads no file."""
-
-__all__: list[str] = []

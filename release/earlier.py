@@ -15,9 +15,9 @@ from ..model.model_file import open_whole_model
 from ..quant.types import parse_file_type
 from ..report import ChangedError, ExistsError
 from ..storage.disk.ownership import require_no_links
-from ..storage.disk.resume import CONTENT, SOURCE, record_of
 from ..storage.gguf.names import model_stem
 from ..storage.gguf.reader import read_header
+from ..storage.resume import CONTENT, SOURCE, record_of
 from .folder import ReleaseFolder
 
 _IMATRIX_KEY = "quantize.imatrix.file"

@@ -10,7 +10,7 @@ from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
 from ..report import Reporter
 from ..storage.disk.output import holds, write_bytes
 from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable
-from ..storage.disk.resume import record_of
+from ..storage.resume import record_of
 from .card import CARD, CHART
 from .licences import is_licence
 

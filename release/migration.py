@@ -17,7 +17,7 @@ from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
 from ..report import GlmtoolError
 from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import Ledger
-from ..storage.disk.resume import RECORD_SUFFIX
+from ..storage.resume import RECORD_SUFFIX
 from ..storage.text import read_small_file, read_text
 from .card import CARD, CHART, chart_of
 

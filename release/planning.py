@@ -26,9 +26,9 @@ from ..quant.mix import usual_mix
 from ..report import Quiet, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import require_no_links, require_replaceable
-from ..storage.disk.resume import record_of
 from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
+from ..storage.resume import record_of
 from .earlier import KeptModel, kept_models, require_calibrated, require_free
 from .folder import ReleaseFolder
 from .origin import OpenedSource

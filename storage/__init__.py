@@ -1,3 +1,1 @@
 """Bytes: folders and Hub repositories, GGUF headers, and safe writes."""
-
-__all__: list[str] = []

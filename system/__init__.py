@@ -1,3 +1,1 @@
 """Processes, threads, signals, cores and free memory."""
-
-__all__: list[str] = []

@@ -131,7 +131,7 @@ def test_no_two_classes_share_a_name():
     assert not [name for name, count in names.items() if count > 1 and name[0] != "_"]
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", ["convert", "release", "chat", "server", "report"])
 def test_public_names_exist(layer):
     package = import_module(f"glmtool.{layer}")
     assert all(hasattr(package, name) for name in package.__all__)

@@ -15,10 +15,10 @@ from ...quant.types import FLOATS
 from ...report import GlmtoolError, OptionError, Reporter, some_of
 from ...storage.disk.output import check_output
 from ...storage.disk.ownership import require_apart
-from ...storage.disk.resume import CONTENT, CONVERTER, SOURCE, Resumable, discard_record
 from ...storage.disk.room import require_room
 from ...storage.gguf.names import shard_paths
 from ...storage.gguf.splitting import FileLayout
+from ...storage.resume import CONTENT, CONVERTER, SOURCE, Resumable, discard_record
 from ...storage.source import Source
 from ...system.resources import usable_cores
 from .cluster import HandOff, Share

@@ -17,13 +17,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ...report import BusyError, ChangedError, ExistsError, GlmtoolError, some_of
-from ..gguf.names import model_stem
-from ..gguf.splitting import FileLayout
-from .input import LocalFile
-from .lock import busy_error, final_name, locked, remove_abandoned, try_lock
-from .output import check_output, sync
-from .ownership import Inputs, Ledger, require_apart, require_no_links
+from ..report import BusyError, ChangedError, ExistsError, GlmtoolError, some_of
+from .disk.input import LocalFile
+from .disk.lock import busy_error, final_name, locked, remove_abandoned, try_lock
+from .disk.output import check_output, sync
+from .disk.ownership import Inputs, Ledger, require_apart, require_no_links
+from .gguf.names import model_stem
+from .gguf.splitting import FileLayout
 
 RECORD_VERSION = 2
 RECORD_SUFFIX = ".resume"
