@@ -297,12 +297,13 @@ OWN_MARKERS = {
 }
 
 
-def test_a_published_template_is_faulted_only_on_another_familys_vocabulary(tiny, tmp_path):
+@pytest.mark.parametrize("stride", sampled([6, 1], lambda stride: stride > 1))
+def test_a_published_template_is_faulted_only_on_another_familys_vocabulary(tiny, tmp_path, stride):
     def faults(path):
         return [id for id, _ in found(path) if id.startswith("template")]
 
     real.read("SOURCES.md")
-    for file in sorted(real.FOLDER.glob("*/chat_template*.jinja")):
+    for file in sorted(real.FOLDER.glob("*/chat_template*.jinja"))[::stride]:
         own = [names for key, names in OWN_MARKERS.items() if file.parent.name.startswith(key)]
         on_glm = published.copy(tiny.path, tmp_path / "a.gguf", {TEMPLATE: file.read_text()})
         assert faults(on_glm) == (["template-foreign"] if own else []), file

@@ -163,7 +163,7 @@ def test_so_does_damage_to_any_one_field(family, tmp_path, case, count):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"{arch}.block_count": 0},
+        pytest.param({"{arch}.block_count": 0}, marks=pytest.mark.exhaustive),
         {"{arch}.expert_used_count": 9},
     ],
 )
@@ -175,7 +175,7 @@ def test_keys_that_abort_llama_cpp_are_refused(family, tmp_path, changes):
             verb(path)
 
 
-@pytest.mark.parametrize("kind", ["llama", "rwkv"])
+@pytest.mark.parametrize("kind", sampled(["llama", "rwkv"], lambda kind: kind == "llama"))
 def test_a_tokenizer_that_aborts_llama_cpp_is_refused(tiny, tmp_path, kind):
     path = published.copy(tiny.path, tmp_path / "a.gguf", {"tokenizer.ggml.model": kind})
     assert ("load-refused", "error") in found(path)

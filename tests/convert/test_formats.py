@@ -21,6 +21,7 @@ from glmtool.report import (
     UnsupportedError,
 )
 from tests.support import judges, real, reference, tiny_vocab
+from tests.support.cases import sampled
 from tests.support.files import edit_json, write_json
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -43,7 +44,12 @@ def replace_with_bin(folder, content):
     torch.save(content, folder / BIN)
 
 
-@pytest.mark.parametrize("case", ["4.5", "4.5v", "4.7-flash", "5.2", "5.3-flash"])
+@pytest.mark.parametrize(
+    "case",
+    sampled(
+        ["4.5", "4.5v", "4.7-flash", "5.2", "5.3-flash"], lambda case: case in ("4.5", "5.3-flash")
+    ),
+)
 def test_experts_stacked_as_transformers_holds_them(tmp_path, case):
     model, one_by_one = plain(tmp_path, case)
     expected = gguf_bytes(tmp_path)

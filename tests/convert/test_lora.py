@@ -35,15 +35,22 @@ GROUPED, UNSLOTH = "grouped_by_expert", {"auto_mapping": {"unsloth_fixed": True}
         {"use_rslora": True},
         {"use_dora": True},
         {"rank_pattern": {"v_proj": 2}, "alpha_pattern": {r"layers.1.*.q_proj": 20, "proj": 99}},
-        {"rank_pattern": {"q_proj": 9}, "use_rslora": True},
+        pytest.param(
+            {"rank_pattern": {"q_proj": 9}, "use_rslora": True}, marks=pytest.mark.exhaustive
+        ),
         {"modules_to_save": ["lm_head", "embed_tokens", "input_layernorm"]},
         {"target_modules": ["embed_tokens", "lm_head"]},
         {"bias": "all"},
         {"init_lora_weights": "mica", "lora_dropout": 0.3},
-        {"init_lora_weights": "nora"},
-        {"rows": 352, "modules_to_save": ["lm_head", "embed_tokens"]},
+        pytest.param({"init_lora_weights": "nora"}, marks=pytest.mark.exhaustive),
+        pytest.param(
+            {"rows": 352, "modules_to_save": ["lm_head", "embed_tokens"]},
+            marks=pytest.mark.exhaustive,
+        ),
         {"rows": 352},
-        {"case": "glm4", "target_modules": "all-linear"},
+        pytest.param(
+            {"case": "glm4", "target_modules": "all-linear"}, marks=pytest.mark.exhaustive
+        ),
         {"case": "5", "target_modules": ["q_a_proj", "kv_b_proj", "wk"]},
         {"case": "4.5", "target_modules": "all-linear"},
         {"case": "4.7-flash", "target_modules": ["gate_proj", "up_proj"], "use_rslora": True},

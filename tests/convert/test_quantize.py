@@ -82,7 +82,9 @@ def shares_of_the_product():
         marks = pytest.mark.exhaustive
         yield pytest.param(family, with_imatrix, TYPES, {}, id=f"{name}-all", marks=marks)
     # ggml's searches for the smallest types are slow, so they get the smallest model.
-    yield pytest.param("glm", True, SLOW, {"num_hidden_layers": 1}, id="slow types")
+    yield pytest.param(
+        "glm", True, SLOW, {"num_hidden_layers": 1, "intermediate_size": 32}, id="slow types"
+    )
 
 
 @pytest.mark.parametrize(("family", "with_imatrix", "types", "sizes"), [*shares_of_the_product()])

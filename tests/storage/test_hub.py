@@ -190,8 +190,7 @@ def test_a_gguf_is_chosen_by_its_type(hub, script, glmtool, tmp_path):
         (folder.parent / other).write_text("unneeded")
     hub.repositories["someone/quants"] = {"main": folder.parent}
     chat = ("chat", "someone/quants:q8_0", "-p", "Hi")
-    for env in ({}, {"HF_HUB_OFFLINE": "1"}):
-        assert glmtool(*chat, "--no-mmproj", env=env).stdout == "Hello\n"
+    assert glmtool(*chat, "--no-mmproj").stdout == "Hello\n"
     assert hub.downloads == ["tiny-Q8_0.gguf"]
     # The projector cannot be fetched offline, and then is damaged. Neither stops a chat.
     for env in ({"HF_HUB_OFFLINE": "1"}, {}):
