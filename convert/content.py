@@ -26,7 +26,10 @@ class ModelContent:
     """Gives the conventional file name for a type's name."""
     stop_tokens: Sequence[StopToken] = ()
     fingerprint: str
-    """A text that changes when the source's commit does, or its files' sizes or times."""
+    """A text that changes when the source's commit does, or its files' sizes or times.
+
+    Resuming trusts it, so a step that changes the weights must add its own settings to it.
+    """
     source_files: Sequence[LocalFile]
     """The source's own files, unless a commit on the Hub stands for them."""
     inputs: Sequence[LocalFile]
@@ -34,7 +37,7 @@ class ModelContent:
     stored_types: dict[str, GGMLQuantizationType] | None = None
     """Each tensor's type in the source GGUF. None if the source is a checkpoint."""
     gguf: Path | None = None
-    """The path of that GGUF."""
+    """A GGUF that is run in place of this content. A step that changes the content clears it."""
 
     def also_reading(self, paths: Iterable[Path]) -> Self:
         """Count these files among its inputs too, so that no output replaces them."""

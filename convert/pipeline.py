@@ -29,7 +29,8 @@ def run_pipeline(
 ) -> tuple[Plan, Conversion]:
     """Turn a model into the files that were asked for. Returns their plan, and the result."""
     # 1. Read. The verb has done that: `content` is a checkpoint's or a GGUF's lazy tensors.
-    #    A method that changes the model itself, such as pruning, goes here and returns new content.
+    #    A method that changes the weights, such as pruning or AWQ, goes here. It gathers its
+    #    statistics in a `calibrate` of its own, and the steps below then run on what it returns.
     require_consistent(request, content)
     settings = PlanSettings(request.write.shards, request.allow_requantize, request.imatrix)
     mixes, data = [mix for mix in request.mixes if isinstance(mix, Mix)], None
@@ -39,13 +40,17 @@ def run_pipeline(
         if request.runs_model:
             from .optimize.calibration import calibrate
             from .optimize.preflight import preflight
+            from .optimize.text import read_calibration_text
 
-            text, settings = preflight(content, request, settings, reporter)
+            text = read_calibration_text(content, request)
+            gptq_scope = preflight(content, text, request, settings, reporter)
+            settings = replace(settings, imatrix_is_pending=request.makes_imatrix, gptq=gptq_scope)
             if not request.write.dry_run:
                 data = workspace_lock.enter_context(calibrate(content, text, request, reporter))
                 settings = replace(settings, imatrix=data.imatrix, imatrix_is_pending=False)
 
-        # 3. Search: answer each request for a size with a mix.
+        # 3. Search: answer each request for a size with a mix. With --gptq, the last trial of the
+        #    best mix already runs step 5, and leaves its rounded tensors on the disk.
         if request.has_targets:
             from .optimize.search import search
 
@@ -60,7 +65,8 @@ def run_pipeline(
     companions = prepare_companions(plan, request.companions, request.write, reporter)
     with (
         claim_files(plan, request.write, reporter, keep=request.keep) as pending,
-        # 5. GPTQ: round those files' tensors to their planned types, into a folder on the disk.
+        # 5. GPTQ: round those files' tensors to their planned types, unless a trial has. It locks
+        #    a folder of its own. Another way to round goes here, and also gives `Rounded`.
         _gptq(pending, settings, data) as rounded,
     ):
         # 6. Write: copy the rounded tensors, and read and encode all the others.
@@ -73,14 +79,14 @@ def _gptq(
     settings: PlanSettings,
     data: "CalibrationData | None",
     *,
-    keep: bool = False,
+    keep_cache: bool = False,
 ) -> AbstractContextManager[Rounded]:
-    """Run GPTQ for the pending files that ask for it. With `keep`, its tensors stay on the disk."""
+    """Run GPTQ for the pending files that ask for it. `keep_cache` leaves its work on the disk."""
     if not (settings.gptq and data):
         return nullcontext({})
     from .optimize.gptq.rounding import round_outputs
 
-    return round_outputs(pending.layouts, settings.gptq, data, keep=keep)
+    return round_outputs(pending.layouts, settings.gptq, data, keep_cache=keep_cache)
 
 
 def _write_trial(settings: PlanSettings, data: "CalibrationData", plan: Plan, path: Path) -> None:
@@ -88,6 +94,6 @@ def _write_trial(settings: PlanSettings, data: "CalibrationData", plan: Plan, pa
     options = WriteOptions(output=path, threads=data.workspace.devices.threads)
     with (
         claim_files(plan, options, Quiet()) as pending,
-        _gptq(pending, settings, data, keep=True) as rounded,
+        _gptq(pending, settings, data, keep_cache=True) as rounded,
     ):
         write_files(pending, rounded, Quiet())

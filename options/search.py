@@ -33,7 +33,10 @@ class SearchOptions:
 
     calibrate: Annotated[
         Path | None,
-        Flag("--calibrate FILE", "The text or dataset that the model is calibrated on."),
+        Flag(
+            "--calibrate FILE",
+            "The text or dataset to calibrate on. Default: the model's own text.",
+        ),
     ] = None
     calibration_chunks: Annotated[
         int | None, Flag("--calibration-chunks N", "The most chunks to calibrate on. Default: all.")

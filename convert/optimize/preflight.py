@@ -6,22 +6,25 @@ from ...report import Quiet, Reporter
 from ..content import ModelContent
 from ..request import ConversionRequest
 from ..write.outputs import require_writable
-from ..write.plan import PlanSettings, make_plan
+from ..write.plan import GptqScope, PlanSettings, make_plan
 from .estimate import estimate_measuring, estimate_rounding, require_memory
 from .gptq.rounding import gptq_scope, outline_sweep
 from .search import search
-from .text import CalibrationText, read_calibration_text
+from .text import CalibrationText
 from .workspace import work_home
 
 
 def preflight(
-    content: ModelContent, request: ConversionRequest, settings: PlanSettings, reporter: Reporter
-) -> tuple[CalibrationText, PlanSettings]:
-    """Read the text, and refuse a size, a path or a need for memory that cannot be met.
+    content: ModelContent,
+    text: CalibrationText,
+    request: ConversionRequest,
+    settings: PlanSettings,
+    reporter: Reporter,
+) -> GptqScope | None:
+    """Refuse a size, a path or a need for memory that cannot be met. A dry run is told the cost.
 
-    A dry run is told the cost instead. The settings come back with room for the imatrix and GPTQ.
+    That takes a trace of the model's graph, so it also returns what GPTQ will cover.
     """
-    text = read_calibration_text(content, request)
     sweep = outline_sweep(content, text, request.devices) if request.uses_gptq else None
     scope = sweep and gptq_scope(sweep.schedule, text)
     settings = replace(settings, imatrix_is_pending=request.makes_imatrix, gptq=scope)
@@ -37,4 +40,4 @@ def preflight(
         require_writable(plan, request.write)
         if sweep:
             require_memory(sweep, text)
-    return text, settings
+    return scope

@@ -12,12 +12,17 @@ from ...storage.gguf.header import stand_in
 from ..content import ModelContent
 from ..request import ConversionRequest
 
-_OWN_CHUNKS, _HELD_OUT_CHUNKS, _UNSEEN_CHUNKS = 20, 4, 2
+_OWN_CHUNKS, _HELD_OUT_CHUNKS, _VALIDATION_CHUNKS = 20, 4, 2
 
 
 @dataclass(frozen=True)
 class CalibrationText:
-    """A text in chunks of tokens."""
+    """A text in chunks of tokens, which has three parts.
+
+    The imatrix is made from all but the held-out chunks, on which the search compares its trials.
+    GPTQ is calibrated on all but the validation chunks, which are the first of the held-out ones.
+    On those it decides, for each tensor, whether it has done better than plain rounding.
+    """
 
     dataset: str
     """Its name in a GGUF's header."""
@@ -34,9 +39,8 @@ class CalibrationText:
         return min(_HELD_OUT_CHUNKS, self.count // 2) if self.holds_out else 0
 
     @property
-    def unseen_count(self) -> int:
-        """The first so many held-out chunks are kept from GPTQ too."""
-        return unseen_among(self.count) if self.holds_out else 0
+    def validation_count(self) -> int:
+        return validation_among(self.count) if self.holds_out else 0
 
     def split(self) -> tuple[Chunks, Chunks]:
         """Return the chunks to calibrate on, and the held-out ones, from all over the text."""
@@ -67,6 +71,6 @@ def read_calibration_text(content: ModelContent, request: ConversionRequest) -> 
     return CalibrationText(dataset, count, holds_out, key, chunks)
 
 
-def unseen_among(chunks: int) -> int:
+def validation_among(chunks: int) -> int:
     """Count the chunks of a text that GPTQ is not calibrated on."""
-    return min(chunks // 2, _UNSEEN_CHUNKS)
+    return min(chunks // 2, _VALIDATION_CHUNKS)

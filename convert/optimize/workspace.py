@@ -65,7 +65,10 @@ class Workspace:
         return self._copy
 
     def original(self) -> ModelFile:
-        """Return a GGUF of the unchanged model: the source if it is one, or else the copy."""
+        """Return a GGUF of the unchanged model: the source if it is one, or else the copy.
+
+        Each probe puts the copy's weights back, and the copy does not outlive a run that fails.
+        """
         return read_runnable(self.content.gguf) if self.content.gguf else self.working_copy()
 
 

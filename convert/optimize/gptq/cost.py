@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ....storage.tensor import LazyTensor
-from ..text import unseen_among
+from ..text import validation_among
 from .schedule import Schedule, Stage
 
 # Both are for one AVX2 core.
@@ -14,12 +14,12 @@ _OPERATIONS_A_SECOND = 60e9
 _WEIGHTS_A_SECOND = 6e6
 _SQUARES = 5  # of a matrix's width: H, its factors and their copies
 _PROGRAM = 300_000_000
-_TEXT_AN_EXCHANGE = 3  # chunks, so that the exchanges never outweigh a short text
+_TEXT_A_CHAT = 3  # chunks, so that the chats never outweigh a short text
 
 
-def most_exchanges(count: int) -> int:
-    """Count the chunks of built-in exchanges that may be added to a text of so many."""
-    return (count - unseen_among(count)) // _TEXT_AN_EXCHANGE
+def most_chat_chunks(count: int) -> int:
+    """Count the chunks of built-in chats that may be added to a text of so many."""
+    return (count - validation_among(count)) // _TEXT_A_CHAT
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class SweepCost:
 
     schedule: Schedule
     tensors: Mapping[str, LazyTensor]
-    exchanges: int
-    """The chunks of built-in exchanges that there are."""
+    chats: int
+    """The chunks of built-in chats that there are."""
     threads: int
 
     def chunks_run(self, count: int) -> int:
-        """Count the chunks that are run for a text of so many, with the exchanges that it gets."""
-        return count + min(self.exchanges, most_exchanges(count))
+        """Count the chunks that are run for a text of so many, with the chats that it gets."""
+        return count + min(self.chats, most_chat_chunks(count))
 
     def seconds(self, chunks: int) -> float:
         return sum(self._core_seconds(each, chunks) for each in self.schedule.stages) / self.threads

@@ -19,17 +19,22 @@ class SplitActivations(NamedTuple):
     """The tokens that a matrix is fitted to, and those that judge the result."""
 
     calibrating: Activations
-    held_out: Activations
+    validation: Activations
 
 
 class PairedForwardPass:
     """The original model and the rounded one, stopped at the same node."""
 
     def __init__(
-        self, schedule: Schedule, original: Weights, rounded: Weights, held_out: int, threads: int
+        self,
+        schedule: Schedule,
+        original: Weights,
+        rounded: Weights,
+        validation_count: int,
+        threads: int,
     ) -> None:
-        """The last `held_out` of the schedule's chunks are not calibrated on."""
-        self.schedule, self.held_out = schedule, held_out
+        """The last `validation_count` of the schedule's chunks are not calibrated on."""
+        self.schedule, self.validation_count = schedule, validation_count
         self.original = Replay(schedule, original, threads)
         self.rounded = Replay(schedule, rounded, threads)
 
@@ -80,7 +85,7 @@ class StageInputs:
         )
         errors = [original.rows(addend) - rounded.rows(addend) for addend in stage.addends]
         self._residual_error = np.sum(errors, axis=0) if errors else None
-        self._first_held_out = len(self._rounded) // chunks * (chunks - paired.held_out)
+        self._first_validation = len(self._rounded) // chunks * (chunks - paired.validation_count)
         # The experts' last matrices have inputs of their own, which are in no way alike.
         is_shared = sum(len(ours.inputs) for _, ours in self._matrix_rows) > len(self._rounded)
         self.pool = self._pool() if is_shared else None
@@ -92,7 +97,9 @@ class StageInputs:
     @property
     def unused_matrices(self) -> int:
         """The number of experts that no token of the calibration reached."""
-        return sum(not (ours.inputs < self._first_held_out).any() for _, ours in self._matrix_rows)
+        return sum(
+            not (ours.inputs < self._first_validation).any() for _, ours in self._matrix_rows
+        )
 
     def of(self, matrix: int) -> SplitActivations:
         """Return one matrix's activations.
@@ -107,11 +114,11 @@ class StageInputs:
             None if self._residual_error is None else self._residual_error[ours.outputs]
         )
         samples = Activations(inputs, input_error, residual_error).tempered()
-        cut = np.searchsorted(ours.inputs, self._first_held_out)
+        cut = np.searchsorted(ours.inputs, self._first_validation)
         return SplitActivations(samples.part(slice(cut)), samples.part(slice(cut, None)))
 
     def _pool(self) -> PooledInputs:
-        inputs = self._rounded[: self._first_held_out]
+        inputs = self._rounded[: self._first_validation]
         return PooledInputs.of(Activations(inputs.copy(), np.zeros_like(inputs), None).tempered())
 
 

@@ -29,7 +29,7 @@ from ...write.plan import GptqScope, Layout
 from ...write.stream import Rounded
 from ..text import CalibrationText
 from ..workspace import GPTQ_VERSION, CalibrationData
-from .cost import SweepCost, most_exchanges
+from .cost import SweepCost, most_chat_chunks
 from .matrix.formats import FORMATS, VERSION_KEY
 from .schedule import Schedule
 from .sweep import sweep
@@ -42,8 +42,8 @@ def outline_sweep(
     """Trace the model's graph, which does not depend on the tokens, to learn what a sweep costs."""
     require_kernels()
     schedule = _trace(content, np.zeros((1, CHUNK_TOKENS), np.int32))
-    exchanges = len(exchange_chunks(content.metadata, most_exchanges(text.count)))
-    return SweepCost(schedule, content.tensors, exchanges, devices.threads or usable_cores())
+    chats = len(builtin_chat_chunks(content.metadata, most_chat_chunks(text.count)))
+    return SweepCost(schedule, content.tensors, chats, devices.threads or usable_cores())
 
 
 def gptq_scope(schedule: Schedule, text: CalibrationText) -> GptqScope:
@@ -52,22 +52,22 @@ def gptq_scope(schedule: Schedule, text: CalibrationText) -> GptqScope:
         VERSION_KEY: GPTQ_VERSION,
         "glmtool.gptq.dataset": text.dataset,
         "glmtool.gptq.dataset_hash": text.key,
-        "glmtool.gptq.chunks_count": text.count - text.unseen_count,
+        "glmtool.gptq.chunks_count": text.count - text.validation_count,
     }
     return GptqScope(schedule.weights, frozenset(FORMATS), keys)
 
 
 @contextmanager
 def round_outputs(
-    layouts: Mapping[Path, Layout], scope: GptqScope, data: CalibrationData, *, keep: bool
+    layouts: Mapping[Path, Layout], scope: GptqScope, data: CalibrationData, *, keep_cache: bool
 ) -> Iterator[Rounded]:
-    """Yield each file's rounded tensors. They are removed afterwards, unless `keep`."""
+    """Yield each file's rounded tensors. They are removed afterwards, unless `keep_cache`."""
     by_name = {each.mix.name: each for each in layouts.values() if each.mix and each.mix.gptq}
     with ExitStack() as stack:
         rounded: Rounded = {}
         for name, layout in by_name.items():
             types = types_to_round(layout.types, data.workspace.content.tensors, scope.tensors)
-            tensors = stack.enter_context(_round_output(name, types, data, keep))
+            tensors = stack.enter_context(_round_output(name, types, data, keep_cache))
             rounded |= {path: tensors for path, each in layouts.items() if each is layout}
         yield rounded
 
@@ -75,7 +75,10 @@ def round_outputs(
 def types_to_round(
     types: Types, tensors: Mapping[str, LazyTensor], covered: Collection[str]
 ) -> Types:
-    """Pick the tensors that a sweep makes. An embedding is among them, since its error spreads."""
+    """Pick the tensors that a sweep makes. An embedding is among them, since its error spreads.
+
+    There are none if all would be Q8_0, whose error is too small to be worth a sweep.
+    """
     picked = {
         name: kind
         for name, kind in types.items()
@@ -84,12 +87,12 @@ def types_to_round(
     return picked if {*picked.values()} - {GGMLQuantizationType.Q8_0} else {}
 
 
-def exchange_chunks(metadata: Metadata, most: int) -> Chunks:
-    """Return the built-in exchanges as a model's template writes them, or none without one."""
-    document = tomllib.loads(files(str(__package__)).joinpath("exchanges.toml").read_text("utf-8"))
+def builtin_chat_chunks(metadata: Metadata, most: int) -> Chunks:
+    """Return the built-in chats as a model's template writes them, or none without one."""
+    document = tomllib.loads(files(str(__package__)).joinpath("chats.toml").read_text("utf-8"))
     conversations = [
-        [{"role": role, "content": text} for role, text in exchange.items()]
-        for exchange in document["exchanges"]
+        [{"role": role, "content": text} for role, text in chat.items()]
+        for chat in document["chats"]
     ]
     with stand_in(metadata, []) as path:
         return conversation_chunks(open_whole_model(path), conversations, most)
@@ -97,7 +100,7 @@ def exchange_chunks(metadata: Metadata, most: int) -> Chunks:
 
 @contextmanager
 def _round_output(
-    name: str, types: Types, data: CalibrationData, keep: bool
+    name: str, types: Types, data: CalibrationData, keep_cache: bool
 ) -> Iterator[Mapping[str, LazyTensor]]:
     workspace, content = data.workspace, data.workspace.content
     # The number of threads sets the tiles, and so the order of the sums.
@@ -107,19 +110,22 @@ def _round_output(
         cache = RoundedTensorCache(work, content, types)
         if lacking := sum(map(cache.size, filter(cache.lacks, types))):
             require_room(f"Rounding {name}", {work.folder: lacking})
-            schedule, unseen = _trace(content, _chunks(content, data.text)), data.text.unseen_count
-            sweep(name, schedule, unseen, content.tensors, cache, threads, workspace.reporter)
+            schedule, validation = (
+                _trace(content, _chunks(content, data.text)),
+                data.text.validation_count,
+            )
+            sweep(name, schedule, validation, content.tensors, cache, threads, workspace.reporter)
         yield cache.tensors
-        if not keep:
+        if not keep_cache:
             work.clear()
 
 
 def _chunks(content: ModelContent, text: CalibrationText) -> Chunks:
-    """Return the chunks that are calibrated on, and then those that judge each tensor."""
+    """Return the chunks that are calibrated on, and then those for validation."""
     calibrating, held_out = text.split()
-    unseen, others = np.split(held_out, [text.unseen_count])
-    exchanges = exchange_chunks(content.metadata, most_exchanges(text.count))
-    return np.concatenate([calibrating, others, exchanges, unseen])
+    validation, others = np.split(held_out, [text.validation_count])
+    chats = builtin_chat_chunks(content.metadata, most_chat_chunks(text.count))
+    return np.concatenate([calibrating, others, chats, validation])
 
 
 def _trace(content: ModelContent, chunks: Chunks) -> Schedule:

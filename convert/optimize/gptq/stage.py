@@ -48,7 +48,7 @@ class TensorRounding:
         return self.tensor.shape[-2]
 
     def round_tile(
-        self, start: int, stop: int, statistics: InputStatistics, held_out: Activations
+        self, start: int, stop: int, statistics: InputStatistics, validation: Activations
     ) -> None:
         """Round some rows with GPTQ, and note what that saves on the held-out tokens."""
         rows = self.tensor.read_float32(start, stop)
@@ -60,7 +60,9 @@ class TensorRounding:
         some, which = rows[::_JUDGED_SHARE], slice(which.start, which.stop, _JUDGED_SHARE)
         ours = to_float32(np.ascontiguousarray(data[::_JUDGED_SHARE]), self.kind)
         plain = rounded(some, self.kind, statistics.importance)
-        self.savings[start] = held_out.error(some, which, plain) - held_out.error(some, which, ours)
+        self.savings[start] = validation.error(some, which, plain) - validation.error(
+            some, which, ours
+        )
 
     def round_plainly(self, threads: int) -> None:
         """Round the whole tensor as an imatrix would, with no error feedback."""
@@ -111,7 +113,7 @@ def round_stage(
 def _round_matrix(
     jobs: list[TensorRounding], inputs: StageInputs, matrix: int, threads: int
 ) -> None:
-    calibrating, held_out = inputs.of(matrix)
+    calibrating, validation = inputs.of(matrix)
     covered = [job for job in jobs if job.kind in FORMATS]
     # The limit is the whole process's, so experts that are rounded side by side leave it alone.
     with blas_threads(threads) if threads > 1 else nullcontext():
@@ -128,6 +130,8 @@ def _round_matrix(
             step = -(-job.height // (count * LANES)) * LANES
             first, last = matrix * job.height, (matrix + 1) * job.height
             for start in range(first, last, step):
-                yield partial(job.round_tile, start, min(start + step, last), statistics, held_out)
+                yield partial(
+                    job.round_tile, start, min(start + step, last), statistics, validation
+                )
 
     run_all(lambda tile: tile(), tiles(), threads)

@@ -16,7 +16,7 @@ from .tensor_cache import RoundedTensorCache
 def sweep(
     label: str,
     schedule: Schedule,
-    held_out: int,
+    validation_count: int,
     tensors: Mapping[str, LazyTensor],
     cache: RoundedTensorCache,
     threads: int,
@@ -26,7 +26,9 @@ def sweep(
 
     A sweep that was killed goes on from the start of its last layer.
     """
-    paired = PairedForwardPass(schedule, tensors.__getitem__, cache.tensor, held_out, threads)
+    paired = PairedForwardPass(
+        schedule, tensors.__getitem__, cache.tensor, validation_count, threads
+    )
     lacking = (
         stage.node_index for stage in schedule.stages if any(map(cache.lacks, stage.weights))
     )

@@ -41,7 +41,7 @@ class TrialRunner:
     def run(self, mix: Mix, *, final: bool = False) -> Trial:
         """Try a mix. GPTQ is too slow for every trial, so only a `final` one is rounded with it.
 
-        A final trial counts only the part of the held-out text that GPTQ never sees.
+        A final trial counts only the validation chunks, since GPTQ was calibrated on the others.
         """
         workspace = self.data.workspace
         plan = self.space.plan(replace(mix, gptq=mix.gptq and final))
@@ -50,7 +50,7 @@ class TrialRunner:
         key = short_hash(repr((kinds, "unseen", layout.uses_gptq) if final else (kinds,)))
         if key not in known:
             self.write(plan, path := workspace.ledger.scratch("trial.gguf"))
-            size, count = self.reference.chunks.shape[1], self.data.text.unseen_count
+            size, count = self.reference.chunks.shape[1], self.data.text.validation_count
             with running(read_runnable(path), workspace.devices, size, Quiet()) as runner:
                 quality = measure(runner, self.reference, Quiet(), count if final else None)
             path.unlink()

@@ -12,7 +12,7 @@ from gguf import GGMLQuantizationType
 from glmtool.convert import convert, quantize
 from glmtool.convert.optimize import estimate
 from glmtool.convert.optimize.gptq import cost, stage, sweep
-from glmtool.convert.optimize.gptq.rounding import exchange_chunks
+from glmtool.convert.optimize.gptq.rounding import builtin_chat_chunks
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, check_folder, edit, release
@@ -183,7 +183,7 @@ def test_refusals_come_before_any_rounding(checkpoint, stages, options, error, n
 
 
 def test_a_text_too_long_for_the_memory_is_refused_with_one_that_fits(speaker, monkeypatch):
-    """The speaker has a template, so the built-in exchanges take memory too."""
+    """The speaker has a template, so the built-in chats take memory too."""
     monkeypatch.setattr(cost.SweepCost, "memory", lambda self, chunks: 1000 * chunks)
     monkeypatch.setattr(estimate, "available_memory", lambda: 5500)
     options = QUICK | {"outtype": "q4_0", "calibration_chunks": 8}
@@ -216,7 +216,7 @@ def test_a_dry_run_gives_the_cost(glmtool, checkpoint, tmp_path):
 
 def test_a_text_gains_some_replies_if_the_model_has_a_template(speaker):
     model = open_whole_model(speaker.path)
-    chunks = exchange_chunks(model.metadata, 2)
+    chunks = builtin_chat_chunks(model.metadata, 2)
     assert chunks.shape == (2, 512) and set(model.vocab.control.values()) & set(chunks[:, 1:].flat)
     edit(speaker.path, bare := Path("bare.gguf"), remove=["tokenizer.chat_template"])
-    assert exchange_chunks(open_whole_model(bare).metadata, 2).shape == (0, 512)
+    assert builtin_chat_chunks(open_whole_model(bare).metadata, 2).shape == (0, 512)
