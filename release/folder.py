@@ -11,7 +11,8 @@ from ..report import Reporter
 from ..storage.disk.output import holds, write_bytes
 from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable
 from ..storage.resume import record_of
-from .card import CARD, CHART
+from .card import CARD
+from .chart import CHART
 from .licences import is_licence
 
 LEFT_OUT = ".left-out"

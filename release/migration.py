@@ -19,7 +19,8 @@ from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import Ledger
 from ..storage.resume import RECORD_SUFFIX
 from ..storage.text import read_small_file, read_text
-from .card import CARD, CHART, chart_of
+from .card import CARD
+from .chart import CHART, chart_of
 
 
 @contextmanager

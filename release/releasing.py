@@ -22,7 +22,8 @@ from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import locked_folder, remove_all_abandoned
 from ..storage.disk.ownership import require_apart
 from ..storage.gguf.header import stand_in
-from .card import CARD, CHART, card_of, chart_of, read_card_template
+from .card import CARD, card_of, read_card_template
+from .chart import CHART, chart_of
 from .earlier import remove_unplanned
 from .folder import ReleaseFolder
 from .gate import FaultError, Gate
