@@ -104,8 +104,5 @@ def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:
 
 def _quoted(text: str) -> str:
     """Single quotes leave a pattern's backslashes alone. A JSON string is TOML too."""
-    return (
-        f"'{text}'"
-        if text.isprintable() and "'" not in text
-        else json.dumps(text, ensure_ascii=False)
-    )
+    is_literal = text.isprintable() and "'" not in text
+    return f"'{text}'" if is_literal else json.dumps(text, ensure_ascii=False)

@@ -1,7 +1,6 @@
 """The verbs `split` and `merge`. Tensors' bytes are copied as they are."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from ..storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from ..storage.resume import Resumable, discard_record
 from .write.outputs import identity
 from .write.plan import warn_of_large_shards
+from .write.stream import Files
 
 _USUAL_TENSORS = 128  # llama-gguf-split's
 
@@ -36,9 +36,8 @@ def split_model(
             f"{file} fits in one shard.", "Give a smaller --split-max-size or --split-max-tensors."
         )
     warn_of_large_shards(layouts, shards, reporter)
-    files = dict(
-        zip(shard_paths(_named(model, destination.output), len(layouts)), layouts, strict=True)
-    )
+    paths = shard_paths(_named(model, destination.output), len(layouts))
+    files = dict(zip(paths, layouts, strict=True))
     resumable = Resumable(
         files,
         identity(model.fingerprint, sample_of(model.local_files), files),
@@ -77,17 +76,12 @@ def _named(model: ModelFile, output: str | Path | None) -> Path:
 
 
 def _layouts(model: ModelFile, shards: ShardOptions) -> list[FileLayout]:
-    metadata = model.metadata
     entries = (TensorEntry(n, t.info.shape, t.info.type, t.size) for n, t in model.tensors.items())
-    return lay_out_files(metadata, entries, shards)
+    return lay_out_files(model.metadata, entries, shards)
 
 
 def _write(
-    model: ModelFile,
-    files: Mapping[Path, FileLayout],
-    force: bool,
-    reporter: Reporter,
-    record: Ledger | None = None,
+    model: ModelFile, files: Files, force: bool, reporter: Reporter, record: Ledger | None = None
 ) -> None:
     total = sum(model.tensors[name].size for layout in files.values() for name in layout.tensors)
     with reporter.progress("Copying the tensors", total) as advance:

@@ -47,9 +47,8 @@ def read_dataset(path: Path, *, may_be_prose: bool) -> Dataset:
     JSON is always read as rows, whatever the file is called. Rows of text become its lines.
     """
     content = read_text(path)
-    if may_be_prose and not (
-        path.suffix.lower() in _JSON_SUFFIXES or _OPENS_AS_JSON.match(content)
-    ):
+    is_named_json = path.suffix.lower() in _JSON_SUFFIXES
+    if may_be_prose and not (is_named_json or _OPENS_AS_JSON.match(content)):
         return Dataset([], content)
     dialogues, lines = [], []
     for where, row in _rows(content, path).items():
@@ -76,8 +75,9 @@ def _is_message(value: Any) -> bool:
 
 
 def _read_row(where: str, row: Any) -> DatasetConversation | str:
-    fields = _lower_keys(row) if isinstance(row, dict) else row
-    match fields:
+    is_object = isinstance(row, dict)
+    fields = _lower_keys(row) if is_object else {}
+    match fields if is_object else row:
         case (
             [*turns]
             | {"messages": [*turns]}
@@ -93,13 +93,8 @@ def _read_row(where: str, row: Any) -> DatasetConversation | str:
         case str(text) | {"text": str(text)}:
             return text
         case _:
-            found = (
-                f"has the keys {excerpt(list(row))}"
-                if isinstance(row, dict)
-                else f"is {excerpt(row)}"
-            )
+            found = f"has the keys {excerpt(list(row))}" if is_object else f"is {excerpt(row)}"
             raise InputError(f"The row {found}, which is no shape that glmtool knows.", _SHAPES)
-    fields = fields if isinstance(fields, dict) else {}
     if system := _text_of(fields, "system"):
         messages.insert(0, {"role": "system", "content": system})
     tools = fields.get("tools") or []

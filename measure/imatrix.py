@@ -85,9 +85,8 @@ def read_imatrix(path: Path) -> Imatrix:
         imatrix = _read_gguf(file) if start.startswith(MAGIC) else _read_legacy(file)
         for name, entry in imatrix.tensors.items():
             sums = entry.sums()
-            if not (
-                np.isfinite(sums).all() and np.isfinite(entry.counts).all() and sums.min() >= 0
-            ):
+            is_finite = np.isfinite(sums).all() and np.isfinite(entry.counts).all()
+            if not is_finite or sums.min() < 0:
                 raise ValueError(f"{name} has a value that is negative or not finite")
     except ValueError as error:
         raise InputError(f"{path} is not an importance matrix that can be used: {error}.") from None

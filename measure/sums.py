@@ -60,11 +60,8 @@ class Sums:
         for name, entry in other.tensors.items():
             squares, counts = other.weight * entry.sums(), other.weight * entry.counts
             ours = self._tally(name, len(counts), entry.size // len(counts))
-            matrices = max(len(counts), len(ours.counts))
-            if ours.squares.size != entry.size or min(len(counts), len(ours.counts)) not in (
-                1,
-                matrices,
-            ):
+            fewer, matrices = sorted([len(counts), len(ours.counts)])
+            if ours.squares.size != entry.size or fewer not in (1, matrices):
                 raise MismatchError(
                     f"{other.file} was made for another model: {name} has another size."
                 )

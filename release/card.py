@@ -69,14 +69,14 @@ def _sections(manifest: Fields, has_ollama: bool) -> dict[str, str]:
     from jinja2 import Environment, StrictUndefined  # it is slow to import
 
     jinja = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters.update(text=_text, code=_code, quote=quote, size=human_size)
+    jinja.filters.update(text=_text, code=_code, quote=quote, shell=shlex.quote, size=human_size)
     jinja.globals.update(HUB=HUB, CHART=CHART, MANIFEST=MANIFEST, SUMS=SUMS)
     ours = jinja.from_string(Path(__file__).with_name("card.txt").read_text("utf-8"))
-    models = manifest["models"]
+    short_name = re.sub(r"[^a-z\d]+", "-", manifest["source"]["name"].lower()).strip("-") or "model"
     derived = {
-        "least_memory": _least_memory(models),
-        "command_lines": _commands(manifest, has_ollama),
-        "measured": next((model["quality"] for model in models if model["quality"]), None),
+        "least_memory": _least_memory(manifest["models"]),
+        "has_ollama": has_ollama,
+        "short_name": short_name,
     }
     rendered = ours.make_module({**manifest, **derived})
     return {name: getattr(rendered, name).strip() for name in _SECTIONS}
@@ -109,24 +109,6 @@ def _least_memory(models: list[Fields]) -> dict[str, int]:
         if fitting := [m for m in models if 1.1 * m["memory"] <= gigabytes << 30]:
             best.setdefault(max(fitting, key=lambda model: model["size"])["name"], gigabytes)
     return best
-
-
-def _commands(manifest: Fields, has_ollama: bool) -> list[str]:
-    chosen = next(model for model in manifest["models"] if model["name"] == manifest["recommended"])
-    if repository := manifest["repository"]:
-        name = shlex.quote(f"{repository}:{chosen['name']}")
-        commands = [f"glmtool chat {name}", f"llama-server -hf {name}", f"ollama run hf.co/{name}"]
-    else:
-        file = shlex.quote(chosen["files"][0])
-        short = re.sub(r"[^a-z\d]+", "-", manifest["source"]["name"].lower()).strip("-") or "model"
-        seeing = f" --mmproj {shlex.quote(manifest['projector'])}" if manifest["projector"] else ""
-        commands = [
-            f"glmtool chat {file}",
-            f"llama-server -m {file}{seeing}",
-            f"ollama create {short} && ollama run {short}",
-        ]
-    is_whole = len(chosen["files"]) == 1  # Ollama loads no shards
-    return commands if has_ollama and is_whole else commands[:2]
 
 
 def _text(text: str) -> str:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from gguf import Keys
 
@@ -18,18 +17,10 @@ from ..storage.disk.ownership import require_no_links
 from ..storage.gguf.names import model_stem
 from ..storage.gguf.reader import read_header
 from ..storage.resume import CONTENT, SOURCE, record_of
-from .folder import ReleaseFolder
+from .folder import ReleasedModel, ReleaseFolder
 
 _IMATRIX_KEY = "quantize.imatrix.file"
 _LABEL = "GLMTOOLLABEL"  # stands for a type, to find its place in a file's name
-
-
-class KeptModel(NamedTuple):
-    """A type that an earlier run released, and that this one does not name."""
-
-    file: OutputFile
-    imatrix: str | None
-    """The name of the importance matrix that it was quantised with."""
 
 
 def require_free(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> None:
@@ -62,7 +53,7 @@ def require_calibrated(planned: Iterable[OutputFile]) -> None:
 
 def kept_models(
     folder: ReleaseFolder, planned: Sequence[OutputFile], content: ModelContent
-) -> list[KeptModel]:
+) -> list[ReleasedModel]:
     """Return the released types that stay without being named. Under --force, none does."""
     if folder.force:
         return []
@@ -75,7 +66,7 @@ def kept_models(
             if not folder.ledger.vouches_for(path):
                 raise _changed(path)
         kept.append(_read_back(shards, content))
-    return sorted(kept, key=lambda model: -model.file.size)
+    return sorted(kept, key=lambda model: -model.size)
 
 
 def remove_unplanned(
@@ -93,7 +84,7 @@ def _unplanned(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> list[Pat
     return [path for path in folder.released if model_stem(path.name) not in stems]
 
 
-def _read_back(shards: list[Path], content: ModelContent) -> KeptModel:
+def _read_back(shards: list[Path], content: ModelContent) -> ReleasedModel:
     model = open_whole_model(shards[0])
     if model.is_projector:
         raise ExistsError(
@@ -109,7 +100,7 @@ def _read_back(shards: list[Path], content: ModelContent) -> KeptModel:
             f"{model.path} was released under another name than this command gives.",
             "Choose another folder, or pass --force to replace the earlier release.",
         )
-    file = OutputFile(
+    return ReleasedModel(
         path=model.path,
         type=kind,
         size=sum(path.stat().st_size for path in shards),
@@ -118,8 +109,8 @@ def _read_back(shards: list[Path], content: ModelContent) -> KeptModel:
         bits_per_weight=8 * sum(t.info.size for t in model.tensors.values()) / content.parameters,
         shards=tuple(shards),
         gptq=any(key.startswith("glmtool.gptq.") for key in model.metadata),
+        imatrix=model.header.get(_IMATRIX_KEY, str) or None,
     )
-    return KeptModel(file, model.header.get(_IMATRIX_KEY, str))
 
 
 def _require_made_from(path: Path, content: ModelContent) -> None:

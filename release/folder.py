@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..audit.rules.folder import MANIFEST
+from ..convert import OutputFile
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
+from ..measure.logits import Quality
 from ..report import Reporter
 from ..storage.disk.output import holds, write_bytes
 from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable
@@ -20,11 +23,24 @@ _EDITABLE = (CARD, CHART, MODELFILE, TEMPLATE, PARAMS)
 _IMATRIX = re.compile(r"imatrix(-[0-9a-f]+)?\.gguf")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReleasedModel(OutputFile):
+    """One model of a release."""
+
+    imatrix: str | None
+    """The name of the importance matrix that it was quantised with."""
+    quality: Quality | None = None
+    """None for the baseline, and until the gate has measured it."""
+
+
+@dataclass(frozen=True)
 class ReleaseFolder:
     """The folder's ledger has a receipt for each text, imatrix, and GGUF that passed the gate."""
 
-    def __init__(self, path: Path, ledger: Ledger, *, force: bool) -> None:
-        self.path, self.ledger, self.force = path, ledger, force
+    path: Path
+    ledger: Ledger
+    force: bool
+    reporter: Reporter
 
     @property
     def released(self) -> list[Path]:
@@ -51,7 +67,7 @@ class ReleaseFolder:
                 require_no_model(path)
                 require_replaceable(path, self.force, self.ledger)
 
-    def write(self, name: str, data: bytes, reporter: Reporter) -> Path:
+    def write(self, name: str, data: bytes) -> Path:
         """Write a text, unless the user has edited it."""
         require_no_links([path := self.path / name])
         if not self.is_edited(name):
@@ -59,7 +75,7 @@ class ReleaseFolder:
             if self.force:  # a file that had these bytes already was not written
                 self.note([path])
         elif not holds(path, data):
-            reporter.warning(
+            self.reporter.warning(
                 f"{path} was edited, and is kept. For a new one, move it away and release again."
             )
         return path

@@ -1,9 +1,8 @@
 """Check and verify each model of a release, and stop at the first fault."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from gguf import Keys
 
@@ -13,7 +12,6 @@ from ..audit.reference import Reference, read_reference
 from ..audit.rules import CHAT_RULES
 from ..audit.verification.verifying import SOURCE_STEPS, verify_against
 from ..convert.read.overrides import TUNABLE
-from ..measure.logits import Quality
 from ..model.model_file import EMBEDDING, ModelFile
 from ..options.audit import RuleOptions, VerifyOptions
 from ..options.measure import TextOptions
@@ -21,6 +19,8 @@ from ..options.running import DeviceOptions
 from ..report import GlmtoolError, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import claimed
+from .folder import ReleasedModel
+from .ladder import Ladder
 from .origin import OpenedSource
 
 _LOGITS = ".baseline.logits"
@@ -47,23 +47,25 @@ class Gate:
         Checker(RuleOptions(), self.reporter).apply(CHAT_RULES, checked)
         self._judge(self.origin.name, (f for f in checked.findings if f.severity == "error"))
 
-    def admit(self, models: Sequence[Path], projector: Path | None) -> list[Quality | None]:
-        """Check and verify the models, and return each one's quality.
+    def admit(self, ladder: Ladder) -> list[ReleasedModel]:
+        """Check and verify a ladder's models, and return them with their quality.
 
-        The first is the baseline. All are checked before any is run, which is slower.
+        All are checked before any is run, which is slower.
         """
+        projector = ladder.projector and ladder.projector.path
         checker = Checker(RuleOptions(mmproj=projector), self.reporter, True, self._reference)
-        for path in filter(None, [*models, projector]):
+        for path in filter(None, [*(model.path for model in ladder.models), projector]):
             self.reporter.notice(f"Checking {path.name}.")
             self._judge(path, checker.report(LocalFile(path)).findings)
-        baseline, *others = models
+        baseline, *others = ladder.models
         # Under a partial file's name they are in no one's way, and are removed after a kill.
-        with claimed(baseline.with_name(_LOGITS)) as (logits, _):
+        with claimed(baseline.path.with_name(_LOGITS)) as (logits, _):
             saving = VerifyOptions(save_logits=logits, force=True)
             comparing = VerifyOptions(baseline=logits)
             try:
                 self._verify(baseline, saving, self.passage)
-                return [None, *(self._verify(each, comparing, TextOptions()) for each in others)]
+                measured = [self._verify(each, comparing, TextOptions()) for each in others]
+                return [baseline, *measured]
             finally:
                 logits.unlink(missing_ok=True)
 
@@ -92,13 +94,15 @@ class Gate:
                 raise FaultError(message)
             self.reporter.warning(message)
 
-    def _verify(self, model: Path, options: VerifyOptions, passage: TextOptions) -> Quality | None:
-        self.reporter.notice(f"Verifying {model.name}.")
-        checkpoint = self.origin.checkpoint
-        result = verify_against(checkpoint, model, options, passage, self.devices, self.reporter)
+    def _verify(
+        self, model: ReleasedModel, options: VerifyOptions, passage: TextOptions
+    ) -> ReleasedModel:
+        checkpoint, path = self.origin.checkpoint, model.path
+        self.reporter.notice(f"Verifying {path.name}.")
+        result = verify_against(checkpoint, path, options, passage, self.devices, self.reporter)
         for step in result.steps:
             if step.status == "failed":
-                raise FaultError(f"{model}: {step.name}: {step.detail}")
+                raise FaultError(f"{path}: {step.name}: {step.detail}")
             if step.status == "skipped" and (checkpoint or step.name not in SOURCE_STEPS):
-                self.reporter.warning(f"{model}: {step.name} was skipped. {step.detail}")
-        return result.quality
+                self.reporter.warning(f"{path}: {step.name} was skipped. {step.detail}")
+        return replace(model, quality=result.quality)

@@ -1,6 +1,5 @@
 """Write a release's GGUFs: in one pass, or in two with a calibration between them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from ..options.measure import ImatrixOptions
 from ..quant.mix import usual_mix
 from ..report import Reporter
 from ..storage.disk.ownership import require_no_links
-from .folder import ReleaseFolder
+from .folder import ReleasedModel, ReleaseFolder
 from .origin import OpenedSource
 from .planning import CALIBRATED_ON, IMATRIX, LadderPlan, is_same, shards_of, write_projector
 
@@ -24,10 +23,8 @@ from .planning import CALIBRATED_ON, IMATRIX, LadderPlan, is_same, shards_of, wr
 class Ladder:
     """The GGUFs that a release has."""
 
-    models: list[OutputFile]
+    models: list[ReleasedModel]
     """The baseline is first."""
-    calibrated: Mapping[Path, str]
-    """For each model that was quantised with an importance matrix, the imatrix's name."""
     imatrix: Path | None
     """The imatrix that this run used."""
     calibration_chunks: int | None
@@ -78,17 +75,11 @@ def write_ladder(
             folder.note([imatrix])
     if recipe:
         save_recipe(plan, recipe, folder.force, reporter)
-    quantised = (file for file in later if usual_mix(file.type).is_quantised)
-    calibrated = {file.path: imatrix.name for file in quantised} if imatrix else {}
-    kept = {model.file.path: model.imatrix for model in planned.kept if model.imatrix}
-    own = [
-        path for path in folder.imatrices if path.name in kept.values() or is_same(path, imatrix)
-    ]
-    return Ladder(
-        models=[*earlier, *later, *(model.file for model in planned.kept)],
-        calibrated=calibrated | kept,
-        imatrix=imatrix,
-        calibration_chunks=chunks,
-        projector=write_projector(origin, request, reporter),
-        own_imatrices=own,
-    )
+    models = [ReleasedModel(**vars(file), imatrix=None) for file in earlier]
+    for file in later:
+        name = imatrix.name if imatrix and usual_mix(file.type).is_quantised else None
+        models.append(ReleasedModel(**vars(file), imatrix=name))
+    kept = {model.imatrix for model in planned.kept}
+    own = [path for path in folder.imatrices if path.name in kept or is_same(path, imatrix)]
+    projector = write_projector(origin, request, reporter)
+    return Ladder([*models, *planned.kept], imatrix, chunks, projector, own)

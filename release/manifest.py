@@ -3,24 +3,27 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from gguf import Keys
 
+from ..audit.manifest import list_files
 from ..audit.manifest_format import VERSION, ListedFile
+from ..audit.rules.folder import MANIFEST
 from ..convert.mixes import read_outputs
-from ..convert.write.result import OutputFile, recommended
-from ..measure.logits import Quality
+from ..convert.write.result import recommended
 from ..model.model_file import open_whole_model
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import DEFAULT_HARDWARE
 from ..options.release import ReleaseOptions
+from ..report import Quiet
 from ..storage.disk.input import LocalFile
 from ..storage.text import read_text
 from ..version import VERSION as GLMTOOL_VERSION
+from .folder import ReleasedModel, ReleaseFolder
 from .ladder import Ladder
 from .origin import OpenedSource
 
@@ -29,11 +32,7 @@ _IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
 
 
 def manifest_fields(
-    options: ReleaseOptions,
-    origin: OpenedSource,
-    ladder: Ladder,
-    qualities: Mapping[Path, Quality | None],
-    left_out: Sequence[OutputFile],
+    options: ReleaseOptions, origin: OpenedSource, ladder: Ladder, left_out: Iterable[ReleasedModel]
 ) -> dict[str, Any]:
     """Return all of a manifest's fields but its lists of files."""
     content, types, shards = origin.content, options.types.or_the_usual(), options.shards
@@ -65,9 +64,7 @@ def manifest_fields(
         "projector": ladder.projector and ladder.projector.path.name,
         "recommended": recommended(ladder.models).name,
         "memory_context": context,
-        "left_out": [
-            {"name": model.name, "quality": _plain(qualities[model.path])} for model in left_out
-        ],
+        "left_out": [{"name": model.name, "quality": _quality(model)} for model in left_out],
         "models": [
             {
                 "name": model.name,
@@ -75,10 +72,10 @@ def manifest_fields(
                 "files": [path.name for path in model.shards],
                 "size": model.size,
                 "bits_per_weight": model.bits_per_weight,
-                "uses_imatrix": model.path in ladder.calibrated,
-                "imatrix": ladder.calibrated.get(model.path),
+                "uses_imatrix": bool(model.imatrix),
+                "imatrix": model.imatrix,
                 "gptq": model.gptq,
-                "quality": _plain(qualities[model.path]),
+                "quality": _quality(model),
                 "memory": _memory(model.path, context),
             }
             for model in ladder.models
@@ -86,21 +83,18 @@ def manifest_fields(
     }
 
 
-def manifest_text(
-    fields: dict[str, Any],
-    ggufs: Sequence[ListedFile],
-    others: Sequence[ListedFile],
-    edited: Sequence[str],
-) -> str:
-    """Return the text of manifest.json."""
+def write_manifest(
+    folder: ReleaseFolder, fields: dict[str, Any], ggufs: list[ListedFile], texts: list[Path]
+) -> None:
+    """Add the lists of a release's files to these fields, and write manifest.json."""
     document = {
         "schema_version": VERSION,
         **fields,
         "files": [file.model_dump() for file in ggufs],
-        "other_files": [file.model_dump() for file in others],
-        "edited_files": edited,
+        "other_files": [file.model_dump() for file in list_files(texts, Quiet())],
+        "edited_files": [path.name for path in texts if folder.is_edited(path.name)],
     }
-    return json.dumps(document, indent=2) + "\n"
+    folder.write(MANIFEST, json.dumps(document, indent=2).encode() + b"\n")
 
 
 def _without_paths(recipe: str) -> str:
@@ -111,8 +105,8 @@ def _without_paths(recipe: str) -> str:
     return _IMATRIX_LINE.sub(lambda _: line, recipe, count=1)
 
 
-def _plain(quality: Quality | None) -> dict[str, Any] | None:
-    return quality and asdict(quality)
+def _quality(model: ReleasedModel) -> dict[str, Any] | None:
+    return model.quality and asdict(model.quality)
 
 
 def _memory(path: Path, context: int) -> int:
@@ -124,11 +118,10 @@ def _memory(path: Path, context: int) -> int:
 def _imatrix_fields(ladder: Ladder, text: Path | None) -> dict[str, Any] | None:
     if (path := ladder.imatrix) is None:
         return None
-    chunks = ladder.calibration_chunks
     return {
         "file": path.name,
         "sha256": LocalFile(path).sha256(),
-        "chunks": chunks,
+        "chunks": ladder.calibration_chunks,
         **_text_fields(text),
     }
 

@@ -29,8 +29,8 @@ from ..storage.disk.ownership import require_no_links, require_replaceable
 from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
 from ..storage.resume import record_of
-from .earlier import KeptModel, kept_models, require_calibrated, require_free
-from .folder import ReleaseFolder
+from .earlier import kept_models, require_calibrated, require_free
+from .folder import ReleasedModel, ReleaseFolder
 from .origin import OpenedSource
 
 CALIBRATED_ON = "Q8_0"
@@ -47,7 +47,8 @@ class LadderPlan:
     """The text that the release runs through its own Q8_0, if it does."""
     named: list[OutputFile]
     """The types that were asked for. The baseline is first."""
-    kept: list[KeptModel]
+    kept: list[ReleasedModel]
+    """The types that an earlier run released, and that this one does not name."""
     projector: OutputFile | None
     imatrix: Path | None
     """Where calibration will write, unless a search does the calibrating."""
@@ -56,16 +57,12 @@ class LadderPlan:
 
     @property
     def models(self) -> list[OutputFile]:
-        return [*self.named, *(model.file for model in self.kept)]
+        return [*self.named, *self.kept]
 
     @property
     def files(self) -> list[OutputFile]:
         """What this run writes, or finds finished."""
         return [*self.named, *filter(None, [self.projector])]
-
-    @property
-    def written(self) -> list[Path]:
-        return [*shards_of(self.files), *filter(None, [self.imatrix])]
 
     @property
     def paths(self) -> list[Path]:
@@ -100,7 +97,9 @@ def plan_ladder(
     # A search and GPTQ calibrate inside the pipeline, to hold some of the text out.
     optimizes = any(isinstance(mix, MixRequest) or mix.gptq for mix in outputs.mixes)
     corpus, quiet = None if optimizes else options.search.corpus, Quiet()
-    request = _request(origin.content, outputs, options, devices, needs_q8_0=bool(corpus))
+    if corpus:
+        outputs = outputs._replace(mixes=[usual_mix(CALIBRATED_ON), *outputs.mixes])
+    request = _request(origin.content, outputs, options, devices)
     dry_run = replace(request, write=replace(request.write, dry_run=True))
     plan, result = run_pipeline(origin.content, dry_run, quiet)
     named, projector = list(result.files), write_projector(origin, dry_run, quiet)
@@ -149,18 +148,12 @@ def shards_of(files: Iterable[OutputFile | None]) -> list[Path]:
 
 
 def _request(
-    content: ModelContent,
-    outputs: Outputs,
-    options: ReleaseOptions,
-    devices: DeviceOptions,
-    *,
-    needs_q8_0: bool,
+    content: ModelContent, outputs: Outputs, options: ReleaseOptions, devices: DeviceOptions
 ) -> ConversionRequest:
     """Ask for the whole ladder, with the baseline first. Of two with one name, the later counts."""
     stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
     own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
-    first = [options.baseline or own, *([CALIBRATED_ON] if needs_q8_0 else [])]
-    by_name = {mix.name: mix for mix in (*map(usual_mix, first), *outputs.mixes)}
+    by_name = {mix.name: mix for mix in (usual_mix(options.baseline or own), *outputs.mixes)}
     return ConversionRequest(
         mixes=list(by_name.values()),
         imatrix=outputs.imatrix and read_imatrix(outputs.imatrix),

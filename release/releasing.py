@@ -12,12 +12,11 @@ from ..convert.mixes import read_outputs
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
 from ..convert.write.result import recommended
 from ..measure.corpus import corpus_chunks, text_chunks
-from ..measure.logits import Quality
 from ..model.model_file import open_whole_model
 from ..options.declare import input_paths
 from ..options.release import Limits, ReleaseOptions
 from ..options.running import DeviceOptions
-from ..report import OptionError, Quiet, Reporter, UnsupportedError, excerpt, some_of
+from ..report import OptionError, Reporter, UnsupportedError, excerpt, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import locked_folder, remove_all_abandoned
 from ..storage.disk.ownership import require_apart
@@ -25,13 +24,13 @@ from ..storage.gguf.header import stand_in
 from .card import CARD, card_of, read_card_template
 from .chart import CHART, chart_of
 from .earlier import remove_unplanned
-from .folder import ReleaseFolder
+from .folder import ReleasedModel, ReleaseFolder
 from .gate import FaultError, Gate
 from .ladder import Ladder, write_ladder
-from .manifest import manifest_fields, manifest_text
+from .manifest import manifest_fields, write_manifest
 from .migration import migrated_ledger
 from .origin import OpenedSource, open_origin
-from .planning import LadderPlan, plan_ladder
+from .planning import LadderPlan, plan_ladder, shards_of
 from .uploading import open_repository, outdated_files, require_same_model, upload, upload_command
 
 
@@ -65,11 +64,11 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     _try_texts(origin, options, gate)
     ollama = _for_ollama(origin, reporter)
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
-        folder = ReleaseFolder(path, ledger, force=options.force)
+        folder = ReleaseFolder(path, ledger, options.force, reporter)
         plan = plan_ladder(origin, outputs, options, devices, folder)
         _require_known_outputs(options.limits, plan.models)
         texts = _text_names(plan.models, ollama, origin.licences)
-        _require_writable(folder, plan, texts, origin, options)
+        _require_writable(folder, plan, texts, origin)
         names = [*(each.name for each in plan.paths), *texts]
         if destination and (outdated := outdated_files(destination, folder, names)):
             reporter.notice(f"The upload will remove {some_of(outdated)}, of the last release.")
@@ -78,15 +77,15 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
         with locked_folder(path):
             remove_all_abandoned(path)
             ladder = _write(origin, plan, folder, reporter)
-            qualities = _admit(gate, ladder)
-            missed = _set_aside_misses(folder, ladder, qualities, options.limits)
-            ladder = replace(ladder, models=[m for m in ladder.models if m not in missed])
-            fields = manifest_fields(options, origin, ladder, qualities, list(missed))
+            models = gate.admit(ladder)
+            missed = _set_aside_misses(folder, models, options.limits)
+            ladder = replace(ladder, models=[m for m in models if m not in missed])
+            fields = manifest_fields(options, origin, ladder, missed)
             for file in named:
                 file.require_unchanged()
             texts = {CARD: card_of(fields, origin.content.metadata, template, bool(ollama))}
             texts |= _ollama_files(ollama, recommended(ladder.models)) if ollama else {}
-            names = _describe(folder, fields, ladder, texts, origin.licences, reporter)
+            names = _describe(folder, fields, ladder, texts, origin.licences)
             if missed:
                 raise FaultError(
                     f"{' '.join(missed.values())} The rest of {path} is a whole release.",
@@ -114,14 +113,11 @@ def _text_names(
 
 
 def _require_writable(
-    folder: ReleaseFolder,
-    plan: LadderPlan,
-    texts: Sequence[str],
-    origin: OpenedSource,
-    options: ReleaseOptions,
+    folder: ReleaseFolder, plan: LadderPlan, texts: Sequence[str], origin: OpenedSource
 ) -> None:
-    written = [*(folder.path / name for name in texts), *plan.written, folder.ledger.path]
-    require_apart([*written, *filter(None, [options.search.save_recipe])], origin.content.inputs)
+    written = [*(folder.path / name for name in texts), *shards_of(plan.files)]
+    others = [plan.imatrix, folder.ledger.path, plan.request.search.save_recipe]
+    require_apart([*written, *filter(None, others)], origin.content.inputs)
     folder.require_writable(texts, origin.licences)
     plan.require_free(folder)
 
@@ -133,19 +129,13 @@ def _write(
     if folder.force:
         folder.remove_manifest()
         remove_unplanned(folder, plan.files, origin.content)
-    if kept := [str(model.file.name) for model in plan.kept]:
+    if kept := [str(model.name) for model in plan.kept]:
         reporter.notice(
             f"Keeping {', '.join(kept)} from the last release. To drop a type, delete its files."
         )
     ladder = write_ladder(origin, plan, folder, reporter)
     folder.remove_manifest()
     return ladder
-
-
-def _admit(gate: Gate, ladder: Ladder) -> dict[Path, Quality | None]:
-    models = [model.path for model in ladder.models]
-    qualities = gate.admit(models, ladder.projector and ladder.projector.path)
-    return dict(zip(models, qualities, strict=True))
 
 
 def _try_texts(origin: OpenedSource, options: ReleaseOptions, gate: Gate) -> None:
@@ -182,12 +172,12 @@ def _ollama_files(setup: OllamaSetup, model: OutputFile) -> dict[str, str]:
 
 
 def _set_aside_misses(
-    folder: ReleaseFolder, ladder: Ladder, qualities: Mapping[Path, Quality | None], limits: Limits
-) -> dict[OutputFile, str]:
+    folder: ReleaseFolder, models: Sequence[ReleasedModel], limits: Limits
+) -> dict[ReleasedModel, str]:
     """Move each model that is over its limit out of the release, and return why."""
     missed = {}
-    for model in ladder.models:
-        quality, limit = qualities[model.path], limits.of(str(model.name))
+    for model in models:
+        quality, limit = model.quality, limits.of(str(model.name))
         if quality and limit is not None and not quality.kl_divergence <= limit:
             missed[model] = (
                 f"{model.name} diverges by {quality.kl_divergence:.3g}, over the limit of "
@@ -202,19 +192,16 @@ def _describe(
     ladder: Ladder,
     texts: Mapping[str, str],
     licences: Mapping[str, bytes],
-    reporter: Reporter,
 ) -> list[str]:
     """Write the small files, and return the names of all of the release's files.
 
     The manifest comes last, since it says that the release is whole.
     """
     folder.note(ladder.paths)
-    ggufs = list_files(ladder.paths, reporter)
+    ggufs = list_files(ladder.paths, folder.reporter)
     texts = {SUMS: sums_text(ggufs), **texts, **({CHART: c} if (c := chart_of(fields)) else {})}
     small = {name: text.encode(errors="replace") for name, text in texts.items()} | dict(licences)
-    written = [folder.write(name, data, reporter) for name, data in small.items()]
+    written = [folder.write(name, data) for name, data in small.items()]
     folder.remove_other_texts(written)
-    edited = list(filter(folder.is_edited, small))
-    manifest = manifest_text(fields, ggufs, list_files(written, Quiet()), edited)
-    folder.write(MANIFEST, manifest.encode(), reporter)
+    write_manifest(folder, fields, ggufs, written)
     return [*(file.name for file in ggufs), *small, MANIFEST]

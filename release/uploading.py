@@ -38,8 +38,7 @@ def upload(
 ) -> str:
     """Make one commit of these files, and return the repository's URL."""
     destination = open_repository(publishing, create=True)  # it may have changed during the work
-    outdated = outdated_files(destination, folder, names)
-    if outdated:
+    if outdated := outdated_files(destination, folder, names):
         reporter.notice(f"Removing {some_of(outdated)} from {destination.repo_id}.")
     return destination.change([folder.path / name for name in names], outdated)
 

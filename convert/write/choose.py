@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,27 +47,24 @@ def unquantised(
     return stand_in({k: v for k, v in metadata.items() if k not in _NOT_CONSULTED}, infos)
 
 
+@dataclass(frozen=True)
 class Chooser:
     """Chooses the tensors' types for each mix of one model."""
 
-    def __init__(
-        self,
-        model: Path,
-        tensors: Mapping[str, LazyTensor],
-        types: Types,
-        coverage: Coverage,
-        reporter: Reporter,
-    ) -> None:
-        """`model` is the stand-in, and `types` are those that its tensors have."""
-        self._model, self._tensors, self._types = model, tensors, types
-        self._coverage, self._reporter = coverage, reporter
+    model: Path
+    """The stand-in."""
+    tensors: Mapping[str, LazyTensor]
+    types: Types
+    """Those that the stand-in's tensors have."""
+    coverage: Coverage
+    reporter: Reporter
 
     def choose(self, mix: Mix) -> ChosenTypes:
         """Ask llama.cpp for a mix's types, and replace those that lack the data they need."""
         self._check_overrides(mix)
-        overrides, has_imatrix = mix.overrides, bool(self._coverage.names)
+        overrides, has_imatrix = mix.overrides, bool(self.coverage.names)
         verdict = ask_quantizer(
-            self._model,
+            self.model,
             mix.type.number,
             patterns=overrides.patterns,
             output_type=overrides.output_type,
@@ -79,7 +77,7 @@ class Chooser:
                 f"{mix.name} needs an importance matrix, or the result is noise.",
                 "Give one with --imatrix, make one with --calibrate, or choose a larger type.",
             )
-        types = self._types | verdict.types
+        types = self.types | verdict.types
         fallbacks = {
             name: Fallback(wanted.name, "its rows do not divide into that type's blocks")
             for name, wanted in verdict.misfits.items()
@@ -90,7 +88,7 @@ class Chooser:
         return ChosenTypes(types, fallbacks)
 
     def _check_overrides(self, mix: Mix) -> None:
-        overrides, tensors = mix.overrides, self._tensors
+        overrides, tensors = mix.overrides, self.tensors
         for pattern, _ in overrides.patterns:
             if not any(re.search(pattern, name) for name in tensors):
                 raise OptionError(
@@ -113,7 +111,7 @@ class Chooser:
 
     def _at_risk(self, mix: Mix, verdict: Verdict) -> dict[str, str]:
         """The tensors whose type needs data that the importance matrix lacks, and why."""
-        coverage, lacking = self._coverage, {}
+        coverage, lacking = self.coverage, {}
         for name in verdict.types:
             is_named = any(re.search(pattern, name) for pattern, _ in mix.overrides.patterns)
             if name not in coverage.names:
@@ -134,20 +132,20 @@ class Chooser:
         if kind in FLOATS:
             return False
         only: Patterns = ((f"^{re.escape(name)}$", kind), (".", GGMLQuantizationType.Q8_0))
-        return ask_quantizer(self._model, mix.type.number, patterns=only).needs_imatrix
+        return ask_quantizer(self.model, mix.type.number, patterns=only).needs_imatrix
 
     def _report(self, mix: Mix, types: Types, fallbacks: Mapping[str, Fallback]) -> None:
         groups: dict[tuple[Fallback, str], list[str]] = {}
         for name, fallback in fallbacks.items():
             groups.setdefault((fallback, types[name].name), []).append(name)
         for ((wanted, reason), given), names in groups.items():
-            self._reporter.notice(
+            self.reporter.notice(
                 f"In {mix.name}, {some_of(names, 2)}: {given} and not {wanted}, because {reason}."
             )
         for pattern, kind in mix.overrides.patterns:
             matched = [name for name in types if re.search(pattern, name)]
             if not any(types[name] == kind or name in fallbacks for name in matched):
-                self._reporter.warning(
+                self.reporter.warning(
                     f"The pattern {pattern!r} has no effect on {mix.name}: llama.cpp never "
                     "quantises what it matches, or another option decides first."
                 )

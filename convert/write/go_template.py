@@ -81,9 +81,7 @@ class GoTemplate:
     def _opening(self, tools: Sequence[Any]) -> str:
         def declared(text: str) -> str:
             """The line that describes the tool is repeated for each."""
-            if not tools:
-                return _text(text)
-            if not (line := re.search(rf"^.*\{{.*{_TOOL}.*\}}$", text, re.MULTILINE)):
+            if not (tools and (line := re.search(rf"^.*\{{.*{_TOOL}.*\}}$", text, re.MULTILINE))):
                 return _text(text)
             before, _, described = line[0].partition("{")
             each = "json ." if '"function"' in described else "json .Function"
@@ -142,12 +140,10 @@ class GoTemplate:
 
         on, off = start(), start(enable_thinking=False)
         if thought := self._thought:
-            on += (
-                "\n" + thought.open
-                if opens_thought and not on.rstrip().endswith(thought.open)
-                else ""
-            )
-            off += thought.close if off.rstrip().endswith(thought.open) else ""
+            if opens_thought and not on.rstrip().endswith(thought.open):
+                on += "\n" + thought.open
+            if off.rstrip().endswith(thought.open):
+                off += thought.close
         return _either("and $.IsThinkSet (not $.Think)", _text(off), _text(on))
 
     def _after_calls(self, later: Sequence[Any], **arguments: bool) -> list[str]:

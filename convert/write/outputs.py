@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import GGMLQuantizationType
@@ -20,31 +19,10 @@ from ...storage.gguf.names import shard_paths
 from ...storage.gguf.splitting import FileLayout
 from ...storage.resume import CONTENT, CONVERTER, SOURCE, Resumable, discard_record
 from ...storage.source import Source
-from ...system.resources import usable_cores
 from .cluster import HandOff, Share
-from .plan import Layout, Plan
+from .plan import Plan
 from .result import Conversion, describe
-from .stream import Rounded, write_plan
-
-_MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
-
-Files = dict[Path, FileLayout]
-
-
-@dataclass(frozen=True)
-class PendingFiles:
-    """The files of a plan that this run has claimed and must write. A dry run has none."""
-
-    plan: Plan
-    options: WriteOptions
-    files: Files
-    layouts: dict[Path, Layout]
-    """The output that each of these files is a part of."""
-    outputs: list[Files]
-    """All files of each output, whether they are pending or not."""
-    resumables: list[Resumable]
-    result: Conversion
-    """What there will be once they are written."""
+from .stream import Files, PendingFiles, Rounded, write_pending
 
 
 def write_outputs(
@@ -66,9 +44,6 @@ def claim_files(
     """
     named = _name_outputs(plan, options.output)
     outputs = [files for files in named if next(iter(files)) not in keep]
-    layouts = {
-        path: each for each, files in zip(plan.layouts, named, strict=True) for path in files
-    }
     ours = _share(outputs, options.share)
     resumables = _resumables(plan, outputs, options) if options.resumes else []
     try:
@@ -87,13 +62,14 @@ def claim_files(
         finished = {path for each in resumables for path in stack.enter_context(each.claimed())}
         if kept := finished & ours.keys():
             reporter.notice(f"Keeping {len(kept)} of {len(ours)} files, which are finished.")
-            _warn_of_older_shards(plan, layouts, resumables, kept, reporter)
+            _warn_of_older_shards(plan, resumables, kept, reporter)
         files = {path: layout for path, layout in ours.items() if path not in finished}
         for source, file in () if options.cluster else _needed(plan, files):
             source.path(file)  # this downloads it
         for path in () if options.resumes else files:
             discard_record(path)
-        layouts = {path: layouts[path] for path in files}
+        pairs = zip(plan.layouts, named, strict=True)
+        layouts = {path: layout for layout, paths in pairs for path in paths if path in files}
         yield PendingFiles(plan, options, files, layouts, outputs, resumables, result)
 
 
@@ -104,15 +80,7 @@ def write_files(
     if pending.files and hand_off:
         _hand_off(hand_off, pending)
     elif pending.files:
-        write_plan(
-            pending.plan,
-            pending.files,
-            rounded,
-            force=pending.options.force,
-            records={path: each.record for each in pending.resumables for path in each.files},
-            threads=pending.options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS),
-            reporter=reporter,
-        )
+        write_pending(pending, rounded, reporter)
 
 
 def require_writable(plan: Plan, options: WriteOptions) -> None:
@@ -128,15 +96,11 @@ def output_paths(plan: Plan, options: WriteOptions) -> list[Path]:
 
 
 def _warn_of_older_shards(
-    plan: Plan,
-    layouts: Mapping[Path, Layout],
-    resumables: list[Resumable],
-    kept: set[Path],
-    reporter: Reporter,
+    plan: Plan, resumables: list[Resumable], kept: set[Path], reporter: Reporter
 ) -> None:
     """The writer of version 1 records lost weights in IQ3_S, and where an imatrix had zeros."""
     for resumable in resumables:
-        kinds = set(layouts[next(iter(resumable.files))].types.values())
+        kinds = {info.type for file in resumable.files.values() for info in file.tensors.values()}
         differs = GGMLQuantizationType.IQ3_S in kinds or plan.imatrix is not None
         older = [p.name for p in resumable.files if p in kept and not resumable.record.knows(p)]
         if differs and older and kinds - {*FLOATS}:

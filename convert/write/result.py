@@ -88,15 +88,15 @@ def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
         wanted = fallback and fallback.wanted
         tensors.append(OutputTensor(name, info.shape, kind.name, info.size, wanted, encoder))
     bits = 8 * sum(tensor.size for tensor in tensors) / plan.content.parameters if tensors else None
-    mix, size = layout.mix, sum(file.size for file in layout.files)
+    mix = layout.mix
     return OutputFile(
-        paths[0],
-        mix and mix.type.name,
-        size,
-        tuple(tensors),
-        mix and mix.name,
-        bits,
-        tuple(paths),
-        mix.search if isinstance(mix, ChosenMix) else None,
-        layout.uses_gptq,
+        path=paths[0],
+        type=mix and mix.type.name,
+        size=layout.size,
+        tensors=tuple(tensors),
+        name=mix and mix.name,
+        bits_per_weight=bits,
+        shards=tuple(paths),
+        search=mix.search if isinstance(mix, ChosenMix) else None,
+        gptq=layout.uses_gptq,
     )

@@ -2,47 +2,64 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
 from ...measure.imatrix import Importance
+from ...options.output import WriteOptions
 from ...quant.encode import encode_rows
 from ...quant.kernels import LANES
 from ...report import Advance, Reporter
 from ...storage.disk.output import Output, whole_file
-from ...storage.disk.ownership import Ledger
 from ...storage.gguf.header import byte_size
 from ...storage.gguf.splitting import FileLayout
 from ...storage.prefetch import Prefetcher
+from ...storage.resume import Resumable
 from ...storage.tensor import LazyTensor
+from ...system.resources import usable_cores
 from ...system.threads import run_all
-from .plan import Plan
+from .plan import Layout, Plan
+from .result import Conversion
 
 CHUNK_WEIGHTS = 1 << 19
 """A chunk is small enough to stay in the processor's cache from the read to the write."""
+_MAX_DEFAULT_THREADS = 64  # past this the disk is the limit, and each thread holds some 10 MB
+
+Files = dict[Path, FileLayout]
+
+
+@dataclass(frozen=True)
+class PendingFiles:
+    """The files of a plan that this run has claimed and must write. A dry run has none."""
+
+    plan: Plan
+    options: WriteOptions
+    files: Files
+    layouts: dict[Path, Layout]
+    """The output that each of these files is a part of."""
+    outputs: list[Files]
+    """All files of each output, whether they are pending or not."""
+    resumables: list[Resumable]
+    result: Conversion
+    """What there will be once they are written."""
 
 
 class _File:
     """An output file. It opens at its first tensor, so that shards are not all open at once."""
 
-    def __init__(
-        self,
-        opening: AbstractContextManager[Output],
-        layout: FileLayout,
-        rounded: Mapping[str, LazyTensor],
-        advance: Advance,
-        *,
-        is_early: bool,
-    ) -> None:
-        """With `is_early` the file is published once it is full, and otherwise with the rest."""
-        self.layout, self._advance, self._is_early = layout, advance, is_early
-        self._opening, self.rounded = opening, rounded
+    def __init__(self, pending: PendingFiles, path: Path, advance: Advance) -> None:
+        """A file with a record is published once it is full, and any other with the rest."""
+        self.path, self.layout, self._advance = path, pending.files[path], advance
+        self.record = next((each.record for each in pending.resumables if path in each.files), None)
+        size, force, inputs = self.layout.size, pending.options.force, pending.plan.inputs
+        self._opening = whole_file(path, size, force, inputs, ledger=self.record)
         self.stack, self._lock = ExitStack(), threading.Lock()
         self._output: Output | None = None
-        self._left = len(layout.header) + sum(info.size for info in layout.tensors.values())
+        self._left = len(self.layout.header) + sum(t.size for t in self.layout.tensors.values())
 
     def open(self) -> None:
         if self._output is None:
@@ -56,7 +73,7 @@ class _File:
         with self._lock:
             self._left -= data.nbytes
             is_full = not self._left
-        if is_full and self._is_early:
+        if is_full and self.record:
             self.stack.close()
 
 
@@ -76,35 +93,27 @@ class _Chunk(NamedTuple):
     importance: Importance | None
 
 
-def write_plan(
-    plan: Plan,
-    layouts: Mapping[Path, FileLayout],
-    rounded: Rounded,
-    *,
-    force: bool,
-    records: Mapping[Path, Ledger],
-    threads: int,
-    reporter: Reporter,
-) -> None:
-    """Write these of the plan's files. A failure keeps those that are full and have a record."""
+def write_pending(pending: PendingFiles, rounded: Rounded, reporter: Reporter) -> None:
+    """Write the pending files. A failure keeps those that are full and have a record."""
+    plan, layouts = pending.plan, pending.files
+    threads = pending.options.threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
     label = next(iter(layouts)).name if len(layouts) == 1 else f"{len(layouts)} files"
     with ExitStack() as stack:
         total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
         files_of: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
         for path, layout in layouts.items():
-            record = records.get(path)
-            opening = whole_file(path, layout.size, force, plan.inputs, ledger=record)
-            file = _File(opening, layout, rounded.get(path, {}), advance, is_early=bool(record))
+            file = _File(pending, path, advance)
             stack.push(file.stack)
             for name in layout.tensors:
                 files_of[name].append(file)
-            if not (record and layout.tensors):
+            if not (file.record and layout.tensors):
                 file.open()
-        tensors = {name: tensor for name, tensor in plan.content.tensors.items() if files_of[name]}
-        schedule = (extent.span() for tensor in tensors.values() for extent in tensor.all_extents)
+        files_of = {name: files for name, files in files_of.items() if files}
+        tensors = (plan.content.tensors[name] for name in files_of)
+        schedule = (extent.span() for tensor in tensors for extent in tensor.all_extents)
         prefetcher = stack.enter_context(closing(Prefetcher(schedule)))
-        run_all(_write, _chunks(plan, tensors, files_of, prefetcher), threads, prefetcher.stop)
+        run_all(_write, _chunks(plan, files_of, rounded, prefetcher), threads, prefetcher.stop)
 
 
 def _write(chunk: _Chunk) -> None:
@@ -120,18 +129,16 @@ def _write(chunk: _Chunk) -> None:
 
 
 def _chunks(
-    plan: Plan,
-    tensors: Mapping[str, LazyTensor],
-    files_of: Mapping[str, list[_File]],
-    prefetcher: Prefetcher,
+    plan: Plan, files_of: Mapping[str, list[_File]], rounded: Rounded, prefetcher: Prefetcher
 ) -> Iterator[_Chunk]:
     position = 0
-    for name, tensor in tensors.items():
+    for name, files in files_of.items():
+        tensor = plan.content.tensors[name]
         destinations: Destinations = {}
-        for file in files_of[name]:
+        for file in files:
             file.open()
             destination = file, file.layout.start(name)
-            if ready := file.rounded.get(name):
+            if ready := rounded.get(file.path, {}).get(name):
                 for start, stop in ready.spans(CHUNK_WEIGHTS):
                     yield _Chunk(ready, start, stop, {ready.type: [destination]}, None)
             else:
