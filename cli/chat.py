@@ -3,13 +3,13 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 from ..audit.workers import start_workers
-from ..options.declare import Flag, input_paths
+from ..options.declare import input_paths, option, option_group, repeated, switch
 from ..options.running import ChatOptions, DeviceOptions, MaxTokens, SystemMessage
 from ..options.sampling import Sampling, with_defaults
 from ..options.thinking import Thinking
@@ -23,54 +23,41 @@ if TYPE_CHECKING:
     from .saving import ConversationSaver
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Question:
     """What the model is asked, and what its reply may be."""
 
-    prompt: Annotated[
-        str | None, Flag("-p --prompt TEXT", "Answer this, after any piped input, and exit.")
-    ] = None
-    files: Annotated[
-        Sequence[Path],
-        Flag("-f --file FILE", "Add this file's text to the question. - is stdin.", repeats=True),
-    ] = ()
+    prompt: str | None = option("-p --prompt TEXT", "Answer this, after any piped input, and exit.")
+    files: Sequence[Path] = repeated(
+        "-f --file FILE", "Add this file's text to the question. - is stdin."
+    )
     system: SystemMessage = None
-    messages: Annotated[
-        Path | None, Flag("--messages FILE", "A history in OpenAI's shape. - is stdin.")
-    ] = None
-    images: Annotated[
-        Sequence[Path], Flag("--image FILE", "Show this image with the question.", repeats=True)
-    ] = ()
-    tools: Annotated[
-        Path | None, Flag("--tools FILE", "Declare these tools. None is ever run.")
-    ] = None
-    tool_choice: Annotated[
-        str | None, Flag("--tool-choice CHOICE", "auto (the default), none, required, or a name.")
-    ] = None
-    schema: Annotated[
-        Path | None, Flag("--schema --json-schema-file FILE", "Answer in this JSON Schema.")
-    ] = None
-    stop: Annotated[Sequence[str], Flag("--stop TEXT", "End the answer here.", repeats=True)] = ()
+    messages: Path | None = option("--messages FILE", "A history in OpenAI's shape. - is stdin.")
+    images: Sequence[Path] = repeated("--image FILE", "Show this image with the question.")
+    tools: Path | None = option("--tools FILE", "Declare these tools. None is ever run.")
+    tool_choice: str | None = option(
+        "--tool-choice CHOICE", "auto (the default), none, required, or a name."
+    )
+    schema: Path | None = option("--schema --json-schema-file FILE", "Answer in this JSON Schema.")
+    stop: Sequence[str] = repeated("--stop TEXT", "End the answer here.")
     max_tokens: MaxTokens = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class HistoryOptions:
     """Which conversation goes on, and where it is kept."""
 
-    save: Annotated[
-        Path | None,
-        Flag("--save PATH", "Write the conversation here after each reply.", writes=True),
-    ] = None
-    force: Annotated[bool, Flag("--force", "Let --save replace a file.")] = False
-    resume: Annotated[
-        Path | None,
-        Flag("--resume ID|FILE", "Go on with a conversation of `glmtool history`, or a saved one."),
-    ] = None
-    continues: Annotated[bool, Flag("--continue", "Go on with the latest conversation.")] = False
-    keeps_history: Annotated[
-        bool, Flag("--no-history", "Keep neither what you type, nor this conversation.")
-    ] = True
+    save: Path | None = option(
+        "--save PATH", "Write the conversation here after each reply.", writes=True
+    )
+    force: bool = switch("--force", "Let --save replace a file.")
+    resume: Path | None = option(
+        "--resume ID|FILE", "Go on with a conversation of `glmtool history`, or a saved one."
+    )
+    continues: bool = switch("--continue", "Go on with the latest conversation.")
+    keeps_history: bool = switch(
+        "--no-history", "Keep neither what you type, nor this conversation.", default=True
+    )
 
     def earlier(self, question: Question, saver: "ConversationSaver") -> "Saved":
         """Return the conversation that goes on. It is empty if none does."""
@@ -83,15 +70,13 @@ class HistoryOptions:
         return saver.open_latest() if self.continues else Saved()
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Appearance:
     """How replies are shown."""
 
-    show_reasoning: Annotated[bool, Flag("--hide-reasoning", "Do not show thoughts.")] = True
-    markdown: Annotated[bool, Flag("--plain", "Show no Markdown, even at a terminal.")] = True
-    as_json: Annotated[
-        bool, Flag("--json", "Print the message, its finish reason and usage as JSON.")
-    ] = False
+    show_reasoning: bool = switch("--hide-reasoning", "Do not show thoughts.", default=True)
+    markdown: bool = switch("--plain", "Show no Markdown, even at a terminal.", default=True)
+    as_json: bool = switch("--json", "Print the message, its finish reason and usage as JSON.")
 
 
 def chat(

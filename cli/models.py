@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from ..options.convert import Revision
-from ..options.declare import Flag
+from ..options.declare import option, option_group
 from ..options.running import ChatOptions
 from ..report import NeedsOptionError, OptionError, Reporter
 
@@ -15,20 +15,16 @@ if TYPE_CHECKING:
     from ..library.listing import LibraryModel
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class NamedModel:
     """The model that a verb runs, given as an argument or with -m."""
 
-    model: Annotated[
-        str | None,
-        Flag(
-            "MODEL",
-            "A GGUF, or a checkpoint to convert once: a path, owner/repo[:Q4_K_M], or a link.",
-        ),
-    ] = None
-    model_option: Annotated[
-        str | None, Flag("-m --model MODEL", "The same as MODEL, in llama.cpp's spelling.")
-    ] = None
+    model: str | None = option(
+        "MODEL", "A GGUF, or a checkpoint to convert once: a path, owner/repo[:Q4_K_M], or a link."
+    )
+    model_option: str | None = option(
+        "-m --model MODEL", "The same as MODEL, in llama.cpp's spelling."
+    )
     revision: Revision = None
 
     @property
@@ -42,17 +38,16 @@ class NamedModel:
         return name
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class TemplateFlags:
     """The template and its variables, which the library takes already read."""
 
-    template_file: Annotated[
-        Path | None,
-        Flag("--chat-template-file FILE", "A Jinja template to use instead of the model's."),
-    ] = None
-    template_json: Annotated[
-        str, Flag("--chat-template-kwargs JSON", "An object of variables for the template.")
-    ] = "{}"
+    template_file: Path | None = option(
+        "--chat-template-file FILE", "A Jinja template to use instead of the model's."
+    )
+    template_json: str = option(
+        "--chat-template-kwargs JSON", "An object of variables for the template.", default="{}"
+    )
 
     def applied_to(self, options: ChatOptions) -> ChatOptions:
         from ..markup.templates.files import read_template_file

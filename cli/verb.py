@@ -97,7 +97,7 @@ def _field_value(field: Parameter, flag: Flag, typed: Any) -> Any:
 
 def _for_typer(field: Parameter, flag: Flag) -> Parameter:
     *names, value = flag.usage.split()
-    default = field.default if flag.default is None else flag.default
+    default = field.default if flag.typed_default is None else flag.typed_default
     if value.startswith("-"):
         kind, declared = bool, typer.Option(*names, value, help=flag.help)
         default = False if _is_inverted(field) else default

@@ -1,13 +1,12 @@
 """The options of `check`, `repair`, `edit` and `verify`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from ..report import OptionError, excerpt
 from .convert import Base, NewTemplate, Revision, SourceOptions
-from .declare import Flag
+from .declare import option, option_group, repeated, switch
 from .measure import MaxKl
 from .output import Force
 
@@ -23,17 +22,16 @@ def _parse_settings(settings: Sequence[str]) -> dict[str, str]:
     return values
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ReferenceOptions:
     """The checkpoint that a GGUF is compared with."""
 
-    source: Annotated[
-        str | Path | None,
-        Flag("--source CHECKPOINT", "The checkpoint that it was made from: a folder or a Hub id."),
-    ] = None
-    source_revision: Annotated[
-        str | None, Flag("--source-revision REF", "The branch, tag or commit of the source.")
-    ] = None
+    source: str | Path | None = option(
+        "--source CHECKPOINT", "The checkpoint that it was made from: a folder or a Hub id."
+    )
+    source_revision: str | None = option(
+        "--source-revision REF", "The branch, tag or commit of the source."
+    )
     base: Base = None
 
     @property
@@ -45,71 +43,57 @@ class ReferenceOptions:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class RuleOptions(ReferenceOptions):
     """What the rules of `check` and `repair` compare a GGUF with, and which of them count."""
 
-    ignore: Annotated[
-        Sequence[str], Flag("--ignore ID", "Do not report this finding.", repeats=True)
-    ] = ()
-    mmproj: Annotated[
-        str | Path | None, Flag("--mmproj FILE", "Its projector. Default: its own, beside it.")
-    ] = None
+    ignore: Sequence[str] = repeated("--ignore ID", "Do not report this finding.")
+    mmproj: str | Path | None = option(
+        "--mmproj FILE", "Its projector. Default: its own, beside it."
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class CheckOptions(RuleOptions):
     """The options of `check`."""
 
-    deep: Annotated[bool, Flag("--deep", "Also read every weight.")] = False
+    deep: bool = switch("--deep", "Also read every weight.")
     revision: Revision = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class EditOptions:
     """The changes that `edit` makes."""
 
-    values: Annotated[
-        Mapping[str, Any] | None,
-        Flag(
-            "--set KEY=VALUE",
-            "Set a key. It keeps its type, unless you write KEY=TYPE:VALUE.",
-            repeats=True,
-            parse=_parse_settings,
-        ),
-    ] = None
-    remove: Annotated[Sequence[str], Flag("--remove KEY", "Remove this key.", repeats=True)] = ()
+    values: Mapping[str, Any] | None = repeated(
+        "--set KEY=VALUE",
+        "Set a key. It keeps its type, unless you write KEY=TYPE:VALUE.",
+        default=None,
+        parse=_parse_settings,
+    )
+    remove: Sequence[str] = repeated("--remove KEY", "Remove this key.")
     chat_template: NewTemplate = None
-    add_stops: Annotated[
-        Sequence[str | int],
-        Flag("--add-stop --eog TOKEN", "Also stop on this spelling or id.", repeats=True),
-    ] = ()
+    add_stops: Sequence[str | int] = repeated(
+        "--add-stop --eog TOKEN", "Also stop on this spelling or id."
+    )
 
     def __post_init__(self) -> None:
         if not (self.values or self.remove or self.chat_template or self.add_stops):
             raise OptionError("Name a change: --set, --remove, --chat-template-file or --add-stop.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class VerifyOptions(ReferenceOptions):
     """What `verify` compares a running GGUF with."""
 
-    baseline: Annotated[
-        str | Path | None,
-        Flag(
-            "--baseline FILE", "A GGUF to measure against, here or on the Hub, or its saved logits."
-        ),
-    ] = None
-    save_logits: Annotated[
-        Path | None,
-        Flag(
-            "--save-logits PATH", "Save the baseline's logits, or else the file's own.", writes=True
-        ),
-    ] = None
+    baseline: str | Path | None = option(
+        "--baseline FILE", "A GGUF to measure against, here or on the Hub, or its saved logits."
+    )
+    save_logits: Path | None = option(
+        "--save-logits PATH", "Save the baseline's logits, or else the file's own.", writes=True
+    )
     max_kl: MaxKl = None
-    logits: Annotated[
-        bool, Flag("--logits", "Compare with transformers. Needs the verify extra.")
-    ] = False
+    logits: bool = switch("--logits", "Compare with transformers. Needs the verify extra.")
     force: Force = False
 
     def __post_init__(self) -> None:

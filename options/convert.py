@@ -1,12 +1,12 @@
 """The options of `convert` and `quantize`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from ..report import OptionError
-from .declare import Flag
+from .declare import Flag, option, option_group, repeated, switch
 from .output import WriteOptions
 from .running import GpuLayers
 from .search import Gptq, SearchOptions, TargetBits, TargetSizes
@@ -35,7 +35,7 @@ NewTemplate = Annotated[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class SourceOptions:
     """Which checkpoint is read."""
 
@@ -44,64 +44,51 @@ class SourceOptions:
     ]
     revision: Revision = None
     base: Base = None
-    tokenizer: Annotated[
-        str | Path | None, Flag("--tokenizer SOURCE", "Take the tokenizer from here.")
-    ] = None
+    tokenizer: str | Path | None = option("--tokenizer SOURCE", "Take the tokenizer from here.")
     stream: Stream = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class TypeOptions:
     """Which type each output, and each tensor in it, gets."""
 
-    outtype: Annotated[
-        str | Sequence[str] | None,
-        Flag("--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16.", repeats=True),
-    ] = None
+    outtype: str | Sequence[str] | None = repeated(
+        "--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16.", default=None
+    )
     target_size: TargetSizes = None
     target_bpw: TargetBits = None
     gptq: Gptq = False
     recipe: RecipeFile = None
     imatrix: ImatrixFile = None
-    tensor_types: Annotated[
-        Mapping[str, str] | Sequence[str],
-        Flag("--tensor-type REGEX=TYPE", "The type of matching tensors.", repeats=True),
-    ] = ()
-    output_tensor_type: Annotated[
-        str | None, Flag("--output-tensor-type TYPE", "The type of output.weight.")
-    ] = None
-    token_embedding_type: Annotated[
-        str | None, Flag("--token-embedding-type TYPE", "The type of token_embd.weight.")
-    ] = None
-    pure: Annotated[
-        bool, Flag("--pure", "Give every matrix the same type, instead of the usual mix.")
-    ] = False
+    tensor_types: Mapping[str, str] | Sequence[str] = repeated(
+        "--tensor-type REGEX=TYPE", "The type of matching tensors."
+    )
+    output_tensor_type: str | None = option(
+        "--output-tensor-type TYPE", "The type of output.weight."
+    )
+    token_embedding_type: str | None = option(
+        "--token-embedding-type TYPE", "The type of token_embd.weight."
+    )
+    pure: bool = switch("--pure", "Give every matrix the same type, instead of the usual mix.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ContentOptions:
     """What goes into a checkpoint's GGUF, and corrections to its metadata."""
 
-    vocab_only: Annotated[bool, Flag("--vocab-only", "Leave out the weights.")] = False
-    mtp: Annotated[bool, Flag("--no-mtp", "Leave out the multi-token prediction layers.")] = True
-    mmproj: Annotated[bool, Flag("--mmproj", "Also write the projector, which images need.")] = (
-        False
+    vocab_only: bool = switch("--vocab-only", "Leave out the weights.")
+    mtp: bool = switch("--no-mtp", "Leave out the multi-token prediction layers.", default=True)
+    mmproj: bool = switch("--mmproj", "Also write the projector, which images need.")
+    chatglm_version: int | None = option(
+        "--chatglm-version N", "2 or 3, if the checkpoint does not show which."
     )
-    chatglm_version: Annotated[
-        int | None, Flag("--chatglm-version N", "2 or 3, if the checkpoint does not show which.")
-    ] = None
-    pre_tokenizer: Annotated[
-        str | None,
-        Flag("--pre-tokenizer NAME", "llama.cpp's name for it, if it is not recognised."),
-    ] = None
+    pre_tokenizer: str | None = option(
+        "--pre-tokenizer NAME", "llama.cpp's name for it, if it is not recognised."
+    )
     chat_template: NewTemplate = None
-    eog: Annotated[
-        Sequence[str | int], Flag("--eog TOKEN", "Also stop on this spelling or id.", repeats=True)
-    ] = ()
-    metadata: Annotated[
-        Path | None, Flag("--metadata FILE", "A JSON object of GGUF keys to set.")
-    ] = None
-    model_name: Annotated[str | None, Flag("--model-name NAME", "Its general.name.")] = None
+    eog: Sequence[str | int] = repeated("--eog TOKEN", "Also stop on this spelling or id.")
+    metadata: Path | None = option("--metadata FILE", "A JSON object of GGUF keys to set.")
+    model_name: str | None = option("--model-name NAME", "Its general.name.")
 
     def __post_init__(self) -> None:
         if (version := self.chatglm_version) not in (None, 2, 3):
@@ -110,17 +97,16 @@ class ContentOptions:
             raise OptionError("--mmproj and --vocab-only contradict each other.", "Leave one out.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ConvertOptions:
     """Everything that `convert` is told. A cluster's workers are sent this."""
 
     origin: SourceOptions
     types: TypeOptions
     content: ContentOptions
-    as_adapter: Annotated[
-        bool,
-        Flag("--as-adapter", "Write a LoRA adapter as a GGUF of its own, and do not merge it."),
-    ] = False
+    as_adapter: bool = switch(
+        "--as-adapter", "Write a LoRA adapter as a GGUF of its own, and do not merge it."
+    )
     modelfile: Modelfile = False
     search: SearchOptions
     gpu_layers: GpuLayers = None
@@ -140,38 +126,29 @@ class ConvertOptions:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class GgufChanges:
     """llama-quantize's options for what it takes from its source, and from the matrix."""
 
-    leave_output_tensor: Annotated[
-        bool, Flag("--leave-output-tensor", "Keep output.weight as it is.")
-    ] = False
-    keep_split: Annotated[bool, Flag("--keep-split", "Write the same shards as it has.")] = False
-    override_kv: Annotated[
-        Sequence[str],
-        Flag(
-            "--override-kv KEY=TYPE:VALUE", "Set a key to an int, float, bool or str.", repeats=True
-        ),
-    ] = ()
-    prune_layers: Annotated[
-        Sequence[int | str], Flag("--prune-layers N,N", "Leave out these layers.", repeats=True)
-    ] = ()
-    include_weights: Annotated[
-        Sequence[str],
-        Flag("--include-weights NAME", "Use the matrix only where a name has this.", repeats=True),
-    ] = ()
-    exclude_weights: Annotated[
-        Sequence[str],
-        Flag("--exclude-weights NAME", "Use no matrix where a name has this.", repeats=True),
-    ] = ()
+    leave_output_tensor: bool = switch("--leave-output-tensor", "Keep output.weight as it is.")
+    keep_split: bool = switch("--keep-split", "Write the same shards as it has.")
+    override_kv: Sequence[str] = repeated(
+        "--override-kv KEY=TYPE:VALUE", "Set a key to an int, float, bool or str."
+    )
+    prune_layers: Sequence[int | str] = repeated("--prune-layers N,N", "Leave out these layers.")
+    include_weights: Sequence[str] = repeated(
+        "--include-weights NAME", "Use the matrix only where a name has this."
+    )
+    exclude_weights: Sequence[str] = repeated(
+        "--exclude-weights NAME", "Use no matrix where a name has this."
+    )
 
     def __post_init__(self) -> None:
         if self.include_weights and self.exclude_weights:
             raise OptionError("Give --include-weights or --exclude-weights, not both.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class QuantizeOptions:
     """Everything that `quantize` is told. A cluster's workers are sent this."""
 

@@ -7,7 +7,17 @@ from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    ParamSpec,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from ..report import Reporter
 
@@ -29,14 +39,48 @@ class Flag:
     repeats: bool = False
     parse: Callable[[Any], Any] | None = None
     """Turns what was typed into the field's value."""
-    default: Any = None
+    typed_default: Any = None
     """What is typed by default, where `parse` makes that differ from the field's default."""
     environment: str | None = None
     writes: bool = False
 
 
+def option(usage: str, help: str, *, default: T = None, **more: Any) -> T:
+    """Declare a field of an `option_group` that takes a value. `more` goes to its `Flag`."""
+    return cast(T, _Declared(Flag(usage, help, **more), default))
+
+
+def repeated(usage: str, help: str, *, default: Any = (), **more: Any) -> Any:
+    """Declare a field whose flag may be given several times."""
+    return option(usage, help, default=default, repeats=True, **more)
+
+
+def switch(usage: str, help: str, *, default: bool = False) -> bool:
+    """Declare a field whose flag takes no value, and gives the opposite of its default."""
+    return option(usage, help, default=default)
+
+
+class _Declared(NamedTuple):
+    flag: Flag
+    default: Any
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def option_group(group: type[T]) -> type[T]:
+    """Make a class a frozen dataclass of keywords.
+
+    A field `name: kind = option(...)` becomes `name: Annotated[kind, Flag(...)] = default`. That
+    longer form is for a required field, a verb's own parameter, and a flag that groups share.
+    """
+    for name, kind in group.__annotations__.items():
+        if isinstance(declared := vars(group).get(name), _Declared):
+            group.__annotations__[name] = Annotated[kind, declared.flag]
+            setattr(group, name, declared.default)
+    return dataclass(frozen=True, kw_only=True)(group)
+
+
 def unwrap(parameter: Parameter) -> tuple[Any, Flag | None]:
-    """The parameter's plain type, and its flag if it has one."""
+    """Return the parameter's plain type, and its flag if it has one."""
     is_annotated = get_origin(parameter.annotation) is Annotated
     return get_args(parameter.annotation) if is_annotated else (parameter.annotation, None)
 

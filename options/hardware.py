@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from ..report import OptionError, excerpt
 from .checks import require_between, require_one_of
-from .declare import Flag
+from .declare import option, option_group, repeated, switch
 
 BATCH_SIZE = 512
 EXPERTS = r"\.ffn_(gate|up|down|gate_up)_(ch)?exps"
@@ -41,61 +40,56 @@ def _parse_shares(text: str) -> list[float]:
         ) from None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Hardware:
     """Which device holds each weight, the cache's types, and the batch sizes."""
 
-    require_gpu: Annotated[
-        bool, Flag("--require-gpu", "Fail rather than run on the CPU alone.")
-    ] = False
-    cpu_moe: Annotated[bool, Flag("-cmoe --cpu-moe", "Keep all routed experts on the CPU.")] = False
-    n_cpu_moe: Annotated[
-        int | None,
-        Flag("-ncmoe --n-cpu-moe N", "Keep the routed experts of the first N layers on the CPU."),
-    ] = None
-    override_tensors: Annotated[
-        Sequence[str],
-        Flag(
-            "-ot --override-tensor REGEX=DEVICE",
-            "Put the matching tensors on that device. The first match wins.",
-            repeats=True,
-            parse=_parse_overrides,
-        ),
-    ] = ()
-    tensor_split: Annotated[
-        Sequence[float],
-        Flag("-ts --tensor-split N,N", "Each GPU's share of the model.", parse=_parse_shares),
-    ] = ()
-    split_mode: Annotated[
-        str, Flag("-sm --split-mode MODE", f"How GPUs share it: {', '.join(SPLIT_MODES)}.")
-    ] = "layer"
-    flash_attention: Annotated[
-        bool | None,
-        Flag(
-            "-fa --flash-attn on|off|auto", "Flash attention.", parse=_parse_switch, default="auto"
-        ),
-    ] = None
-    """None turns it on wherever the device has it."""
-    cache_type_k: Annotated[
-        str, Flag("-ctk --cache-type-k TYPE", f"The type of cached keys: {', '.join(CACHE_TYPES)}.")
-    ] = "f16"
-    cache_type_v: Annotated[str, Flag("-ctv --cache-type-v TYPE", "The type of cached values.")] = (
-        "f16"
+    require_gpu: bool = switch("--require-gpu", "Fail rather than run on the CPU alone.")
+    cpu_moe: bool = switch("-cmoe --cpu-moe", "Keep all routed experts on the CPU.")
+    n_cpu_moe: int | None = option(
+        "-ncmoe --n-cpu-moe N", "Keep the routed experts of the first N layers on the CPU."
     )
-    batch_size: Annotated[
-        int | None, Flag("-b --batch-size N", "Prompt tokens in a step. Default: as -ub.")
-    ] = None
-    ubatch_size: Annotated[
-        int, Flag("-ub --ubatch-size N", "Tokens that are computed at once.")
-    ] = BATCH_SIZE
-    mmap: Annotated[
-        bool, Flag("--no-mmap", "Read the weights into memory instead of mapping them.")
-    ] = True
-    mlock: Annotated[bool, Flag("--mlock", "Keep the weights out of swap.")] = False
-    repack: Annotated[
-        bool,
-        Flag("--no-repack", "Never copy weights into the CPU's faster layout. Saves memory."),
-    ] = True
+    override_tensors: Sequence[str] = repeated(
+        "-ot --override-tensor REGEX=DEVICE",
+        "Put the matching tensors on that device. The first match wins.",
+        parse=_parse_overrides,
+    )
+    tensor_split: Sequence[float] = option(
+        "-ts --tensor-split N,N", "Each GPU's share of the model.", default=(), parse=_parse_shares
+    )
+    split_mode: str = option(
+        "-sm --split-mode MODE", f"How GPUs share it: {', '.join(SPLIT_MODES)}.", default="layer"
+    )
+    flash_attention: bool | None = option(
+        "-fa --flash-attn on|off|auto",
+        "Flash attention.",
+        parse=_parse_switch,
+        typed_default="auto",
+    )
+    """None turns it on wherever the device has it."""
+    cache_type_k: str = option(
+        "-ctk --cache-type-k TYPE",
+        f"The type of cached keys: {', '.join(CACHE_TYPES)}.",
+        default="f16",
+    )
+    cache_type_v: str = option(
+        "-ctv --cache-type-v TYPE", "The type of cached values.", default="f16"
+    )
+    batch_size: int | None = option(
+        "-b --batch-size N", "Prompt tokens in a step. Default: as -ub."
+    )
+    ubatch_size: int = option(
+        "-ub --ubatch-size N", "Tokens that are computed at once.", default=BATCH_SIZE
+    )
+    mmap: bool = switch(
+        "--no-mmap", "Read the weights into memory instead of mapping them.", default=True
+    )
+    mlock: bool = switch("--mlock", "Keep the weights out of swap.")
+    repack: bool = switch(
+        "--no-repack",
+        "Never copy weights into the CPU's faster layout. Saves memory.",
+        default=True,
+    )
     """Even if True, weights stay mapped when their copies would not fit in memory."""
 
     def __post_init__(self) -> None:

@@ -1,13 +1,12 @@
 """Where a verb writes, and how it divides a model into files."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from ..report import OptionError, excerpt
 from .checks import parse_size, require_at_least
-from .declare import Flag
+from .declare import Flag, option, option_group, switch
 
 Force = Annotated[bool, Flag("--force", "Replace files that exist.")]
 EmptyFirstShard = Annotated[
@@ -15,43 +14,36 @@ EmptyFirstShard = Annotated[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class OutputOptions:
     """Where the result goes."""
 
-    output: Annotated[
-        str | Path | None,
-        Flag(
-            "-o --outfile PATH", "A file, or a folder for files with the usual names.", writes=True
-        ),
-    ] = None
-    dry_run: Annotated[bool, Flag("--dry-run", "Say what would be done, and write nothing.")] = (
-        False
+    output: str | Path | None = option(
+        "-o --outfile PATH", "A file, or a folder for files with the usual names.", writes=True
     )
+    dry_run: bool = switch("--dry-run", "Say what would be done, and write nothing.")
     force: Force = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class RewriteOptions(OutputOptions):
     """Where a GGUF with changed metadata goes."""
 
-    in_place: Annotated[bool, Flag("--in-place", "Replace the file itself.")] = False
+    in_place: bool = switch("--in-place", "Replace the file itself.")
 
     def __post_init__(self) -> None:
         if self.in_place if self.output is not None else not (self.in_place or self.dry_run):
             raise OptionError("Give either -o OUT, or --in-place to replace the file.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ShardOptions:
     """The limits at which a model is cut into shards. As in llama.cpp, 0 is no limit."""
 
-    split_max_size: Annotated[
-        int | str | None, Flag("--split-max-size SIZE", "The largest shard, such as 50G or 500M.")
-    ] = None
-    split_max_tensors: Annotated[
-        int | None, Flag("--split-max-tensors N", "The most tensors in a shard.")
-    ] = None
+    split_max_size: int | str | None = option(
+        "--split-max-size SIZE", "The largest shard, such as 50G or 500M."
+    )
+    split_max_tensors: int | None = option("--split-max-tensors N", "The most tensors in a shard.")
     no_tensor_first_split: EmptyFirstShard = False
 
     def __post_init__(self) -> None:
@@ -68,7 +60,7 @@ class ShardOptions:
         return bool(self.max_size or self.split_max_tensors or self.no_tensor_first_split)
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class GivenShards(ShardOptions):
     """Shards that hold so many tensors each."""
 
@@ -82,22 +74,21 @@ class GivenShards(ShardOptions):
 UNSPLIT = ShardOptions()
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class WriteOptions(OutputOptions):
     """Where a conversion's files go, and who writes them."""
 
     shards: ShardOptions = UNSPLIT
-    resume: Annotated[
-        bool, Flag("--resume", "Keep the files that an earlier run finished. Shards always are.")
-    ] = False
-    part: Annotated[
-        str | tuple[int, int] | None,
-        Flag("--part K/N", "Write only worker K's share of the shards."),
-    ] = None
-    cluster: Annotated[
-        str | None, Flag("--cluster ADDRESS", "A Dask scheduler whose workers write the shards.")
-    ] = None
-    threads: Annotated[int | None, Flag("-t --threads N", "Default: all cores.")] = None
+    resume: bool = switch(
+        "--resume", "Keep the files that an earlier run finished. Shards always are."
+    )
+    part: str | tuple[int, int] | None = option(
+        "--part K/N", "Write only worker K's share of the shards."
+    )
+    cluster: str | None = option(
+        "--cluster ADDRESS", "A Dask scheduler whose workers write the shards."
+    )
+    threads: int | None = option("-t --threads N", "Default: all cores.")
 
     def __post_init__(self) -> None:
         require_at_least("threads", self.threads, 1)

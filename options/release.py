@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from ..report import OptionError, excerpt
 from .checks import require_one_of
 from .convert import ContentOptions, Requantize, SourceOptions, TypeOptions
-from .declare import Flag
+from .declare import Flag, option, option_group, repeated, switch
 from .measure import MaxKl, TextOptions
 from .output import Force, ShardOptions
 from .search import SearchOptions
@@ -21,7 +21,7 @@ RELATIONS = ("quantized", "finetune", "merge", "adapter")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ReleaseSource(SourceOptions):
     """What a release is made from."""
 
@@ -30,26 +30,26 @@ class ReleaseSource(SourceOptions):
     ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ReleaseTypes(TypeOptions):
     """A release's ladder of types."""
 
-    outtype: Annotated[
-        str | Sequence[str] | None, Flag("--outtype TYPES", f"Default: {LADDER}.", repeats=True)
-    ] = None
+    outtype: str | Sequence[str] | None = repeated(
+        "--outtype TYPES", f"Default: {LADDER}.", default=None
+    )
 
     def or_the_usual(self) -> TypeOptions:
         is_named = self.outtype or self.recipe or self.target_size or self.target_bpw
         return self if is_named else replace(self, outtype=LADDER)
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ReleaseShards(ShardOptions):
     """Shards that the Hub takes."""
 
-    split_max_size: Annotated[
-        int | str | None, Flag("--split-max-size SIZE", "The largest shard.")
-    ] = SHARD_SIZE
+    split_max_size: int | str | None = option(
+        "--split-max-size SIZE", "The largest shard.", default=SHARD_SIZE
+    )
 
 
 def _parse_limits(texts: Sequence[str]) -> dict[str, float]:
@@ -62,15 +62,14 @@ def _parse_limits(texts: Sequence[str]) -> dict[str, float]:
         ) from None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Limits:
     """How far each output may diverge from the baseline."""
 
     max_kl: MaxKl = None
-    max_kl_for: Annotated[
-        Mapping[str, float] | None,
-        Flag("--max-kl-for NAME=N", "The limit for one output.", repeats=True, parse=_parse_limits),
-    ] = None
+    max_kl_for: Mapping[str, float] | None = repeated(
+        "--max-kl-for NAME=N", "The limit for one output.", default=None, parse=_parse_limits
+    )
 
     def __post_init__(self) -> None:
         if any(map(math.isnan, [self.max_kl or 0, *(self.max_kl_for or {}).values()])):
@@ -81,27 +80,24 @@ class Limits:
         return own.get(output.lower(), self.max_kl)
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Publishing:
     """How a release is described, and where it goes."""
 
-    repository: Annotated[
-        str | None, Flag("--repo ID", "Its repository on the Hub, for the card and the upload.")
-    ] = None
-    base_model: Annotated[
-        str | None, Flag("--base-model ID", "The Hub id of the source, if that is a local copy.")
-    ] = None
-    base_model_relation: Annotated[
-        str | None,
-        Flag(
-            "--base-model-relation KIND", f"What it is to its base model: {', '.join(RELATIONS)}."
-        ),
-    ] = None
-    card_template: Annotated[
-        Path | None, Flag("--card-template FILE", "A Jinja template for the card's text.")
-    ] = None
-    upload: Annotated[bool, Flag("--upload", "Send it to --repo once it has passed.")] = False
-    private: Annotated[bool, Flag("--private", "Upload only to a private repository.")] = False
+    repository: str | None = option(
+        "--repo ID", "Its repository on the Hub, for the card and the upload."
+    )
+    base_model: str | None = option(
+        "--base-model ID", "The Hub id of the source, if that is a local copy."
+    )
+    base_model_relation: str | None = option(
+        "--base-model-relation KIND", f"What it is to its base model: {', '.join(RELATIONS)}."
+    )
+    card_template: Path | None = option(
+        "--card-template FILE", "A Jinja template for the card's text."
+    )
+    upload: bool = switch("--upload", "Send it to --repo once it has passed.")
+    private: bool = switch("--private", "Upload only to a private repository.")
 
     def __post_init__(self) -> None:
         if self.upload and not self.hub_id:
@@ -119,16 +115,16 @@ class Publishing:
         return self.repository if _HUB_ID.fullmatch(self.repository or "") else None
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ReleaseOptions:
     """What a release is made from, which types it has, and the limits that they must meet."""
 
     origin: ReleaseSource
     folder: Annotated[Path, Flag("DIR", "Where the release goes.", writes=True)]
     types: ReleaseTypes
-    baseline: Annotated[
-        str | None, Flag("--baseline TYPE", "The type to measure against. Default: the source's.")
-    ] = None
+    baseline: str | None = option(
+        "--baseline TYPE", "The type to measure against. Default: the source's."
+    )
     allow_requantize: Requantize = False
     content: ContentOptions
     search: SearchOptions
@@ -136,9 +132,7 @@ class ReleaseOptions:
     limits: Limits
     shards: ReleaseShards
     publishing: Publishing
-    dry_run: Annotated[
-        bool, Flag("--dry-run", "Do the early checks, list the files, and write nothing.")
-    ] = False
+    dry_run: bool = switch("--dry-run", "Do the early checks, list the files, and write nothing.")
     force: Force = False
 
     def __post_init__(self) -> None:

@@ -4,14 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from ..report import OptionError, excerpt
 from .checks import MAX_TOKENS, negative_is_none, parse_duration, parse_size, require_between
-from .declare import Flag
+from .declare import Flag, option, option_group, repeated, switch
 from .drafts import MOST_GUESSES, SOURCES, draft_sources
 from .hardware import DEFAULT_HARDWARE, Hardware
 
@@ -30,18 +29,16 @@ MaxTokens = Annotated[
         "-n --predict --n-predict N",
         "The most tokens in a reply. -1: no limit.",
         parse=negative_is_none,
-        default=-1,
+        typed_default=-1,
     ),
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class DeviceOptions:
     """The cores and GPUs that run a model."""
 
-    threads: Annotated[
-        int | None, Flag("-t --threads N", "Default: one for each physical core.")
-    ] = None
+    threads: int | None = option("-t --threads N", "Default: one for each physical core.")
     gpu_layers: GpuLayers = None
     hardware: Hardware = DEFAULT_HARDWARE
 
@@ -51,60 +48,48 @@ class DeviceOptions:
             raise OptionError("--require-gpu and -ngl 0 contradict each other.", "Leave one out.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ChatOptions:
     """How a model is set up to hold conversations."""
 
-    context: Annotated[
-        int | None,
-        Flag("-c --ctx-size N", "Context in tokens. 0: the model's. Default: what fits."),
-    ] = None
-    lookup: Annotated[bool, Flag("--no-lookup", "Do not draft tokens from the context.")] = True
-    spec_type: Annotated[
-        str,
-        Flag("--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}."),
-    ] = "auto"
-    draft_model: Annotated[
-        str | Path | None,
-        Flag(
-            "-md --model-draft --spec-draft-model MODEL", "A small model that drafts for this one."
-        ),
-    ] = None
-    draft_max: Annotated[
-        int | None,
-        Flag("--spec-draft-n-max --draft-max N", "The most tokens in a draft. Default: what pays."),
-    ] = None
-    mmproj: Annotated[
-        str | Path | None,
-        Flag("-mm --mmproj FILE", "The projector, for images. Default: the model's own, if found."),
-    ] = None
-    vision: Annotated[bool, Flag("--no-mmproj", "Use no projector, even if one is found.")] = True
-    image_max_tokens: Annotated[
-        int | None, Flag("--image-max-tokens N", "Scale an image down to this many tokens.")
-    ] = None
-    lora: Annotated[
-        Sequence[str | Path], Flag("--lora FILE", "Apply this adapter's GGUF.", repeats=True)
-    ] = ()
-    lora_scaled: Annotated[
-        Sequence[str | tuple[str | Path, float]],
-        Flag("--lora-scaled FILE:SCALE", "Apply an adapter at this strength.", repeats=True),
-    ] = ()
-    cache_dir: Annotated[
-        Path | None,
-        Flag("--cache-dir DIR", "Keep conversations here, to resume them quickly.", writes=True),
-    ] = None
-    cache_size: Annotated[
-        int | str, Flag("--cache-size SIZE", "The most that --cache-dir may hold.")
-    ] = "20G"
+    context: int | None = option(
+        "-c --ctx-size N", "Context in tokens. 0: the model's. Default: what fits."
+    )
+    lookup: bool = switch("--no-lookup", "Do not draft tokens from the context.", default=True)
+    spec_type: str = option(
+        "--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}.", default="auto"
+    )
+    draft_model: str | Path | None = option(
+        "-md --model-draft --spec-draft-model MODEL", "A small model that drafts for this one."
+    )
+    draft_max: int | None = option(
+        "--spec-draft-n-max --draft-max N", "The most tokens in a draft. Default: what pays."
+    )
+    mmproj: str | Path | None = option(
+        "-mm --mmproj FILE", "The projector, for images. Default: the model's own, if found."
+    )
+    vision: bool = switch("--no-mmproj", "Use no projector, even if one is found.", default=True)
+    image_max_tokens: int | None = option(
+        "--image-max-tokens N", "Scale an image down to this many tokens."
+    )
+    lora: Sequence[str | Path] = repeated("--lora FILE", "Apply this adapter's GGUF.")
+    lora_scaled: Sequence[str | tuple[str | Path, float]] = repeated(
+        "--lora-scaled FILE:SCALE", "Apply an adapter at this strength."
+    )
+    cache_dir: Path | None = option(
+        "--cache-dir DIR", "Keep conversations here, to resume them quickly.", writes=True
+    )
+    cache_size: int | str = option(
+        "--cache-size SIZE", "The most that --cache-dir may hold.", default="20G"
+    )
     template: str | None = None
     """Jinja source. The command line reads it from --chat-template-file."""
-    format: Annotated[
-        str | None,
-        Flag("--format NAME", "How replies are marked up. Default: learnt from the template."),
-    ] = None
-    parse_special: Annotated[
-        bool, Flag("--parse-special", "Let a message's text become role and markup tokens.")
-    ] = False
+    format: str | None = option(
+        "--format NAME", "How replies are marked up. Default: learnt from the template."
+    )
+    parse_special: bool = switch(
+        "--parse-special", "Let a message's text become role and markup tokens."
+    )
 
     def __post_init__(self) -> None:
         require_between("The context", self.context, 0, MAX_TOKENS)
@@ -138,49 +123,46 @@ class ChatOptions:
         return parse_size("--cache-size", self.cache_size)
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class ServerOptions:
     """Where the server listens, whom it admits, and how much work it takes at once."""
 
-    host: Annotated[str, Flag("--host ADDRESS", "Where to listen.")] = "127.0.0.1"
-    port: Annotated[int, Flag("--port N", "0: any that is free.")] = 8080
-    api_key: Annotated[
-        str | None, Flag("--api-key KEY", "Require this key.", environment="GLMTOOL_API_KEY")
-    ] = None
-    no_api_key: Annotated[
-        bool, Flag("--no-api-key", "Listen beyond this machine without a key, open to anyone.")
-    ] = False
-    cors_origins: Annotated[
-        Sequence[str],
-        Flag("--cors-origin ORIGIN", "Let this origin's web pages call.", repeats=True),
-    ] = ()
-    allowed_hosts: Annotated[
-        Sequence[str],
-        Flag("--allow-host NAME", "Answer to this name, besides localhost. *: any.", repeats=True),
-    ] = ()
-    alias: Annotated[
-        str | Sequence[str] | None,
-        Flag("-a --alias NAME", "A model's name: the next one's, or NAME=MODEL.", repeats=True),
-    ] = None
-    keep_alive: Annotated[
-        float | str | None,
-        Flag(
-            "--keep-alive TIME",
-            "Unload a model that is idle for so long. -1: never. Default: 15m, or never for one.",
-        ),
-    ] = None
-    models_max: Annotated[
-        int, Flag("--models-max N", "The most models in memory at once. 0: all that fit.")
-    ] = 4
-    page: Annotated[bool, Flag("--no-page --no-webui", "Serve no web page at /.")] = True
+    host: str = option("--host ADDRESS", "Where to listen.", default="127.0.0.1")
+    port: int = option("--port N", "0: any that is free.", default=8080)
+    api_key: str | None = option(
+        "--api-key KEY", "Require this key.", environment="GLMTOOL_API_KEY"
+    )
+    no_api_key: bool = switch(
+        "--no-api-key", "Listen beyond this machine without a key, open to anyone."
+    )
+    cors_origins: Sequence[str] = repeated(
+        "--cors-origin ORIGIN", "Let this origin's web pages call."
+    )
+    allowed_hosts: Sequence[str] = repeated(
+        "--allow-host NAME", "Answer to this name, besides localhost. *: any."
+    )
+    alias: str | Sequence[str] | None = repeated(
+        "-a --alias NAME", "A model's name: the next one's, or NAME=MODEL.", default=None
+    )
+    keep_alive: float | str | None = option(
+        "--keep-alive TIME",
+        "Unload a model that is idle for so long. -1: never. Default: 15m, or never for one.",
+    )
+    models_max: int = option(
+        "--models-max N", "The most models in memory at once. 0: all that fit.", default=4
+    )
+    page: bool = switch("--no-page --no-webui", "Serve no web page at /.", default=True)
     system: SystemMessage = None
     max_tokens: MaxTokens = None
-    parallel: Annotated[int, Flag("-np --parallel N", "Requests decoded at once.")] = 4
-    max_queue: Annotated[int, Flag("--max-queue N", "Requests that may wait. More get 429.")] = 64
-    max_body_size: Annotated[
-        int,
-        Flag("--max-body-size N", "In MB. More gets 413.", parse=lambda mb: mb * 10**6, default=32),
-    ] = 32_000_000
+    parallel: int = option("-np --parallel N", "Requests decoded at once.", default=4)
+    max_queue: int = option("--max-queue N", "Requests that may wait. More get 429.", default=64)
+    max_body_size: int = option(
+        "--max-body-size N",
+        "In MB. More gets 413.",
+        default=32_000_000,
+        parse=lambda mb: mb * 10**6,
+        typed_default=32,
+    )
 
     def __post_init__(self) -> None:
         require_between("The port", self.port, 0, 65535)

@@ -1,10 +1,9 @@
 """How the next token is chosen."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Annotated
+from dataclasses import fields, replace
 
 from .checks import require_between
-from .declare import Flag
+from .declare import option, option_group
 
 RANDOM_SEED = 0xFFFFFFFF
 _INT32_MAX = 2**31 - 1
@@ -22,35 +21,26 @@ RANGES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Sampling:
     """How the next token is chosen. None means the model's own default, or else llama.cpp's."""
 
-    temperature: Annotated[
-        float | None, Flag("--temp --temperature N", "0 picks the likeliest token.")
-    ] = None
-    top_k: Annotated[int | None, Flag("--top-k N", "Keep the N likeliest tokens. 0: all.")] = None
-    top_p: Annotated[float | None, Flag("--top-p N", "Keep this much of the probability.")] = None
-    min_p: Annotated[
-        float | None, Flag("--min-p N", "Drop tokens under N times the likeliest.")
-    ] = None
-    typical_p: Annotated[
-        float | None, Flag("--typical --typical-p N", "Locally typical sampling. 1: off.")
-    ] = None
-    repeat_penalty: Annotated[
-        float | None, Flag("--repeat-penalty N", "Penalise recent tokens by this factor. 1: off.")
-    ] = None
-    repeat_last_n: Annotated[
-        int | None,
-        Flag("--repeat-last-n N", "How far back the penalties look. -1: the whole context."),
-    ] = None
-    presence_penalty: Annotated[
-        float | None, Flag("--presence-penalty N", "Penalise a recent token once.")
-    ] = None
-    frequency_penalty: Annotated[
-        float | None, Flag("--frequency-penalty N", "Penalise a token for each recent use.")
-    ] = None
-    seed: Annotated[int | None, Flag("-s --seed N", "Default: random.")] = None
+    temperature: float | None = option("--temp --temperature N", "0 picks the likeliest token.")
+    top_k: int | None = option("--top-k N", "Keep the N likeliest tokens. 0: all.")
+    top_p: float | None = option("--top-p N", "Keep this much of the probability.")
+    min_p: float | None = option("--min-p N", "Drop tokens under N times the likeliest.")
+    typical_p: float | None = option("--typical --typical-p N", "Locally typical sampling. 1: off.")
+    repeat_penalty: float | None = option(
+        "--repeat-penalty N", "Penalise recent tokens by this factor. 1: off."
+    )
+    repeat_last_n: int | None = option(
+        "--repeat-last-n N", "How far back the penalties look. -1: the whole context."
+    )
+    presence_penalty: float | None = option("--presence-penalty N", "Penalise a recent token once.")
+    frequency_penalty: float | None = option(
+        "--frequency-penalty N", "Penalise a token for each recent use."
+    )
+    seed: int | None = option("-s --seed N", "Default: random.")
 
     def __post_init__(self) -> None:
         for name, (low, high) in RANGES.items():

@@ -1,12 +1,11 @@
 """The options for calibrating during a conversion, and for finding the best mix of a given size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from .checks import require_at_least
-from .declare import Flag
+from .declare import Flag, option, option_group, switch
 from .measure import CorpusOptions
 
 TargetSizes = Annotated[
@@ -27,33 +26,25 @@ Gptq = Annotated[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class SearchOptions:
     """What a model is calibrated on, and how the mix for a target size is found."""
 
-    calibrate: Annotated[
-        Path | None,
-        Flag(
-            "--calibrate FILE",
-            "The text or dataset to calibrate on. Default: the model's own text.",
-        ),
-    ] = None
-    calibration_chunks: Annotated[
-        int | None, Flag("--calibration-chunks N", "The most chunks to calibrate on. Default: all.")
-    ] = None
-    measure: Annotated[
-        bool, Flag("--no-measure", "Choose a target's mix by rule, without probing the model.")
-    ] = True
-    save_recipe: Annotated[
-        Path | None,
-        Flag("--save-recipe PATH", "Write the mixes that were found as a recipe.", writes=True),
-    ] = None
-    work_dir: Annotated[
-        Path | None,
-        Flag(
-            "--work-dir DIR", "For measurements and scratch files. Default: the cache.", writes=True
-        ),
-    ] = None
+    calibrate: Path | None = option(
+        "--calibrate FILE", "The text or dataset to calibrate on. Default: the model's own text."
+    )
+    calibration_chunks: int | None = option(
+        "--calibration-chunks N", "The most chunks to calibrate on. Default: all."
+    )
+    measure: bool = switch(
+        "--no-measure", "Choose a target's mix by rule, without probing the model.", default=True
+    )
+    save_recipe: Path | None = option(
+        "--save-recipe PATH", "Write the mixes that were found as a recipe.", writes=True
+    )
+    work_dir: Path | None = option(
+        "--work-dir DIR", "For measurements and scratch files. Default: the cache.", writes=True
+    )
 
     def __post_init__(self) -> None:
         require_at_least("--calibration-chunks", self.calibration_chunks, 1)

@@ -1,10 +1,7 @@
 """Whether a model thinks before it answers, and for how long."""
 
-from dataclasses import dataclass
-from typing import Annotated
-
 from .checks import MAX_TOKENS, negative_is_none, require_between
-from .declare import Flag
+from .declare import option, option_group, switch
 
 # The names that templates have for "keep the thoughts of earlier turns".
 KEEP_THOUGHTS = {
@@ -14,38 +11,31 @@ KEEP_THOUGHTS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@option_group
 class Thinking:
     """How a model thinks before it answers. None leaves a choice to the model and its template.
 
     An `effort` of "none" turns thinking off, as a `budget` of 0 does.
     """
 
-    enabled: Annotated[
-        bool | None, Flag("--think/--no-think", "Default: the template's own choice.")
-    ] = None
-    effort: Annotated[
-        str | None,
-        Flag(
-            "--reasoning-effort LEVEL", "Such as low or high. The template gets its nearest level."
-        ),
-    ] = None
-    budget: Annotated[
-        int | None,
-        Flag(
-            "--thinking-budget --reasoning-budget N",
-            "The most reasoning tokens. 0: off. -1: no limit.",
-            parse=negative_is_none,
-            default=-1,
-        ),
-    ] = None
-    wrap_up: Annotated[
-        str,
-        Flag("--wrap-up --reasoning-budget-message TEXT", "Ends a thought that hits its budget."),
-    ] = ""
-    preserve: Annotated[
-        bool, Flag("--preserve-thinking", "Keep the thoughts of earlier turns in the prompt.")
-    ] = False
+    enabled: bool | None = option("--think/--no-think", "Default: the template's own choice.")
+    effort: str | None = option(
+        "--reasoning-effort LEVEL", "Such as low or high. The template gets its nearest level."
+    )
+    budget: int | None = option(
+        "--thinking-budget --reasoning-budget N",
+        "The most reasoning tokens. 0: off. -1: no limit.",
+        parse=negative_is_none,
+        typed_default=-1,
+    )
+    wrap_up: str = option(
+        "--wrap-up --reasoning-budget-message TEXT",
+        "Ends a thought that hits its budget.",
+        default="",
+    )
+    preserve: bool = switch(
+        "--preserve-thinking", "Keep the thoughts of earlier turns in the prompt."
+    )
 
     def __post_init__(self) -> None:
         require_between("The thinking budget", self.budget, 0, MAX_TOKENS)
