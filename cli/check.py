@@ -7,7 +7,7 @@ from ..options.audit import CheckOptions
 from ..options.declare import Flag
 from ..report import counted
 from .flags import ANY_GGUF, AsJson
-from .reporting import finding_lines, print_json, print_lines
+from .reporting import print_json, print_lines
 from .terminal import Terminal
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ def _lines(report: "Report") -> list[str]:
     severities = [finding.severity for finding in report.findings]
     counts = {name: severities.count(name) for name in ("error", "warning")}
     verdict = " and ".join(counted(n, name) for name, n in counts.items() if n)
-    details = [line for finding in report.findings for line in finding_lines(finding)]
+    details = []
+    for found in report.findings:
+        details += [f"{found.severity} {found.id}: {found.evidence}", f"  Fix: {found.fix}"]
     details += [f"Not checked: {what}" for what in report.unchecked]
     return [f"{report.file}: {verdict or 'no findings'}", *(f"  {line}" for line in details)]

@@ -68,7 +68,7 @@ class Conversation:
         return self._answer_after(len(self.messages), news)
 
     def answer_again(self) -> Sequence[ToolCall]:
-        """The last reply stays if no new one comes."""
+        """Write the last reply again. It stays if no new one comes."""
         if not self.messages:
             raise OptionError("There is no reply to write again.")
         has_reply = self.messages[-1]["role"] == "assistant"
@@ -138,10 +138,8 @@ class Conversation:
         finally:
             if shown or reply:
                 cut = {"role": "assistant", "content": "".join(shown)}
-                self.messages, self._has_answered = (
-                    [*history, reply.message if reply else cut],
-                    True,
-                )
+                self.messages = [*history, reply.message if reply else cut]
+                self._has_answered = True
                 self.save()
             elif news and has_results:
                 self.messages = history

@@ -6,9 +6,8 @@ from dataclasses import asdict
 
 from ..chat import Content, Reasoning, Reply, ToolCall
 from ..chat.events import Event
+from .reporting import SCHEMA_VERSION
 from .terminal import write_aside, write_reply
-
-SCHEMA_VERSION = 1
 
 # What JSON leaves raw, but a terminal obeys or UTF-8 cannot hold.
 _UNSAFE = re.compile(r"[\x7f-\x9f\ud800-\udfff]")

@@ -107,7 +107,7 @@ def read_tool_file(path: Path) -> list[Any]:
 
 
 def read_schema(path: Path) -> dict[str, Any]:
-    """A bare schema, or one as OpenAI's response_format wraps it."""
+    """Read a bare schema, or one as OpenAI's response_format wraps it."""
     document = _read_json(path)
     # A wrapper taken for the schema itself would allow any answer.
     for key in ("response_format", "json_schema", "schema"):
@@ -121,7 +121,7 @@ def read_schema(path: Path) -> dict[str, Any]:
 
 
 def require_readable(messages: Any) -> None:
-    """Images pass, since only the model can tell whether it reads them."""
+    """Refuse messages that are not valid. Images pass, since only the model can judge them."""
 
     def see(url: str) -> Picture:
         return Picture(b"", b"", (), ())
@@ -169,7 +169,7 @@ def _next_piped() -> bytes:
 
 
 def _read_json(path: Path) -> Any:
-    """JSON Lines is read as a list."""
+    """Read JSON from a file or from stdin. JSON Lines is read as a list."""
     where = "The piped input" if path == STDIN else path
     rows = parse_json_lines(
         with_line_feeds(decode_text(_piped(), where)) if path == STDIN else read_text(path), where

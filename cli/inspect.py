@@ -7,19 +7,17 @@ from ..audit.workers import start_workers
 from ..options.convert import Revision
 from ..options.declare import Flag
 from ..report import OptionError, excerpt, human_size
-from .flags import ANY_GGUF, AsJson
-from .reporting import print_json, print_lines
+from .flags import AsJson, GgufName
+from .reporting import print_json, print_lines, table, to_plain
 from .terminal import Terminal, write_exact
 
 if TYPE_CHECKING:
     from ..audit.inspection import Inspection
 
-from .reporting import table, to_plain
-
 
 def inspect(
     terminal: Terminal,
-    file: Annotated[str, Flag("FILE", ANY_GGUF)],
+    file: GgufName,
     tensors: Annotated[bool, Flag("--tensors", "List the tensors.")] = False,
     metadata: Annotated[bool, Flag("--metadata", "List the keys.")] = False,
     template: Annotated[bool, Flag("--template", "Print only the chat template.")] = False,

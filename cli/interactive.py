@@ -104,7 +104,7 @@ class InteractiveChat:
         return answer.strip().lower() in ("y", "yes")
 
     def _ask_for_results(self, calls: Sequence[ToolCall]) -> list[Message]:
-        """Nothing is ever run: the user plays each tool."""
+        """Ask the user for each call's result. No tool is ever run."""
         ask = self._session.prompt
         try:
             return [

@@ -34,7 +34,7 @@ def mix_table(file: "OutputFile") -> list[str]:
 
 
 def _by_depth(layers: list[tuple[str, str]]) -> str:
-    """Such as "0 Q6_K, 1-28 Q4_K, 29 Q6_K"."""
+    """Describe runs of layers, such as "0 Q6_K, 1-28 Q4_K, 29 Q6_K"."""
     runs = []
     for kind, run in groupby(
         sorted(layers, key=lambda pair: int(pair[0] or 0)), lambda pair: pair[1]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..chat.projector import choose_projector
 from ..library.resolve import fetch_gguf
@@ -63,14 +63,6 @@ class ModelRecord:
     parse_special: bool = False
 
 
-class ChosenModel(NamedTuple):
-    """What to load, and the record of it."""
-
-    path: Path
-    options: ChatOptions
-    record: ModelRecord
-
-
 def read_record(document: Any) -> ModelRecord:
     """Check and read a conversation's `answered_by`."""
     from pydantic import TypeAdapter, ValidationError  # it is slow to import
@@ -90,8 +82,11 @@ def choose_model(
     template_arguments: Mapping[str, Any],
     earlier: ModelRecord | None,
     reporter: Reporter,
-) -> ChosenModel:
-    """Find the files to load. What is not given is taken from the earlier record."""
+) -> tuple[Path, ChatOptions, ModelRecord]:
+    """Return the model's path, the options to load it with, and the record of both.
+
+    What is not given is taken from the earlier record.
+    """
     own = None if named.is_given else earlier
     revision = named.revision or (own.revision if own else None)
     if own and not named.revision and own.model.is_unchanged():
@@ -138,7 +133,7 @@ def choose_model(
         format=options.format,
         parse_special=options.parse_special,  # it trusts the new text, so it is never inherited
     )
-    return ChosenModel(path, options, record)
+    return path, options, record
 
 
 def warn_of_differences(

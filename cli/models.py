@@ -66,11 +66,10 @@ class TemplateFlags:
 
 
 def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
-    """-md takes whatever MODEL does."""
-    name = options.draft_model
-    return (
-        replace(options, draft_model=runnable_path(str(name), None, reporter)) if name else options
-    )
+    """Turn the draft model's name into a path. -md takes whatever MODEL does."""
+    if not (name := options.draft_model):
+        return options
+    return replace(options, draft_model=runnable_path(str(name), None, reporter))
 
 
 def runnable_path(

@@ -34,7 +34,7 @@ def quantize(
 
 
 def _with_positional(options: QuantizeOptions, rest: list[str]) -> QuantizeOptions:
-    """With no OUT, the file has llama-quantize's name, beside its source."""
+    """Apply llama-quantize's arguments. With no OUT, its usual name goes beside the source."""
     from ..quant.types import parse_file_type
 
     has_threads = rest[1:] and rest[-1].isdecimal() and (rest[2:] or _is_type(rest[-2]))

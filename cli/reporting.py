@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from .terminal import Terminal, one_line, write_result
 
 if TYPE_CHECKING:
-    from ..audit.findings import Finding
     from ..audit.values import Change
 
 SCHEMA_VERSION = 1
@@ -58,11 +57,6 @@ def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]
         ).rstrip()
         for row in rows
     ]
-
-
-def finding_lines(finding: "Finding") -> list[str]:
-    """Return a finding's evidence and its fix, as two lines."""
-    return [f"{finding.severity} {finding.id}: {finding.evidence}", f"  Fix: {finding.fix}"]
 
 
 def change_line(change: "Change") -> str:

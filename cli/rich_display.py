@@ -33,7 +33,7 @@ class RichDisplay(PlainDisplay):
         self._source = ""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """The end of the open block: a live region cannot be taller than the screen."""
+        """Draw the end of the open block: a live region cannot be taller than the screen."""
         room = max(console.height - 2, 1)
         lines = console.render_lines(_markdown(self._source), options, pad=False)[-room:]
         for line in lines[:-1]:
@@ -84,7 +84,10 @@ class RichDisplay(PlainDisplay):
 
 @contextmanager
 def _without_echo() -> Iterator[None]:
-    """An echoed ^C or Enter moves the cursor, and the live block's first line would then stay."""
+    """Turn the terminal's echo off.
+
+    An echoed ^C or Enter moves the cursor, and the live block's first line would then stay.
+    """
     # A job in the background that changed the terminal would be stopped.
     if not _is_in_the_foreground():
         yield

@@ -48,7 +48,7 @@ class ConversationFile:
     """A file that is replaced only while it holds what this process last read or wrote."""
 
     def __init__(self, path: Path, *, replaces: bool = False) -> None:
-        """With `replaces`, what the file holds now may be replaced too."""
+        """Name the file. With `replaces`, what it holds now may be replaced too."""
         self.path = path
         self._digest = LocalFile(path).sha256() if replaces and path.is_file() else None
 

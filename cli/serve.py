@@ -58,7 +58,7 @@ def serve(
 
 
 def _models_among(names: list[str]) -> list[str]:
-    """A shell's *.gguf also gives projectors, matrices and later shards."""
+    """Leave out the projectors, imatrices and later shards that a shell's *.gguf gives."""
     from ..model.projector import is_model_name
 
     models = [name for name in names if not Path(name).is_file() or is_model_name(Path(name).name)]

@@ -29,7 +29,7 @@ def _limit(text: str) -> int | None:
 
 
 def _sampling_settings() -> dict[str, _Setting]:
-    """Each has the name of its first long flag."""
+    """Return the sampling settings, each under the name of its first long flag."""
     settings = {}
     for parameter in signature(Sampling).parameters.values():
         kind, flag = unwrap(parameter)
@@ -53,7 +53,7 @@ _EXPECTED = {_switch: "on or off", float: "a number"}
 
 
 def with_setting(options: ReplyKeywords, name: str, text: str) -> ReplyKeywords:
-    """The text `default` gives the choice back to the model."""
+    """Change one setting. The text `default` gives the choice back to the model."""
     name = name.lower().lstrip("-").replace("_", "-")
     if not (setting := SETTINGS.get(_OTHER_NAMES.get(name, name))):
         hint = nearest(name, SETTINGS) or "/set alone lists them."

@@ -45,9 +45,8 @@ def merge(
     """Join a split model's shards into one GGUF."""
     from ..convert.sharding import merge_shards
 
-    _report(
-        [merge_shards(file, _with_out(destination, out), terminal)], destination.dry_run, as_json
-    )
+    path = merge_shards(file, _with_out(destination, out), terminal)
+    _report([path], destination.dry_run, as_json)
 
 
 def _with_out(destination: OutputOptions, out: str | None) -> OutputOptions:

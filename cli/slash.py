@@ -152,5 +152,5 @@ class Commands:
 
 
 def _path(argument: str) -> Path:
-    """A file that is dragged into a terminal arrives in quotes, or with its spaces escaped."""
+    """Read a path. One that is dragged into a terminal has quotes, or its spaces escaped."""
     return Path(argument.strip("'\"").replace("\\ ", " ")).expanduser()

@@ -112,7 +112,7 @@ class Terminal(Reporter):
             yield lambda note: bar.update(task, advance=1, note=printable(note))
 
     def _logged_steps(self, label: str, total: int) -> Callable[[str], None]:
-        """A job's log gets a line now and then, where a terminal has a bar."""
+        """Report steps as a line now and then, for a job's log."""
         done, last = 0, time.monotonic()
 
         def step(note: str) -> None:
@@ -133,7 +133,7 @@ class LogLines(logging.Handler):
 
 
 def write_traceback(error: BaseException) -> None:
-    """The frames come from our own source. Only the errors' messages need to be escaped."""
+    """Write a traceback to stderr. Its frames are our own, but its messages need escaping."""
     if earlier := error.__cause__ or error.__context__:
         write_traceback(earlier)
     frames = "".join(traceback.format_tb(error.__traceback__))

@@ -45,8 +45,9 @@ class Command(TyperCommand):
 
 
 def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
-    """Each parameter with a Flag, and each such field of a group, becomes one of typer's.
+    """Wrap a verb as a function that typer can run.
 
+    Each parameter with a Flag, and each such field of a group, becomes one of typer's.
     The verb also gets `terminal`. It returns False to exit with FOUND_FAULTS.
     """
     flags = {each: flag for each in (*leaves(verb), _DEBUG) if (flag := unwrap(each)[1])}
@@ -74,7 +75,10 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
 
 
 def _report_repeat(field: Parameter, flag: Flag, last: object, terminal: Terminal) -> None:
-    """A script may override its own default with a later flag, but no file may go unread."""
+    """Warn of a flag that is given twice, or refuse it if it names an input.
+
+    A script may override its own default with a later flag, but no file may go unread.
+    """
     *names, _ = flag.usage.split()
     if is_input(field):
         raise OptionError(
@@ -112,7 +116,7 @@ def _for_typer(field: Parameter, flag: Flag) -> Parameter:
 
 
 def _typed_as(kind: Any) -> type:
-    """typer reads numbers. Anything else stays text, for the option's own group to read."""
+    """Return the type that typer reads: a number, or else text for the option's group to read."""
     return next((number for number in (int, float) if kind in (number, number | None)), str)
 
 

@@ -78,7 +78,7 @@ def _replaces(new: Converted, label: str, model: LibraryModel) -> bool:
 
 
 def _remove_replaced(paths: list[Path], folder: Path) -> None:
-    """A link or a changed file stays, and `list` shows it."""
+    """Remove older conversions. A link or a changed file stays, and `list` shows it."""
     ledger = Ledger(folder)
 
     def remove(path: Path) -> None:

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ..storage.disk.cache import stored_files
 from ..storage.disk.lock import final_name, is_being_written, locked_folder
 from ..storage.disk.ownership import require_no_link_above
 from ..storage.disk.places import cache_folder
-from ..storage.disk.work import remove_work_folder, work_folders
+from ..storage.disk.work import is_plain_file, remove_work_folder, work_folders
 from .conversions import source_folders, unused_projectors
 from .downloads import downloads
 from .hub_gguf import is_model_file
@@ -37,7 +37,8 @@ class Leftover:
 def leftovers() -> list[Leftover]:
     """Find the leftovers in glmtool's cache and in the Hub's."""
     found = (*_in_the_hubs_cache(), *_unfinished_conversions(), *_work(), *_prompt_caches())
-    return sorted((each for each in found if each.files), key=lambda each: each.name)
+    named = (replace(each, name=as_utf8(each.name)) for each in found if each.files)
+    return sorted(named, key=lambda each: each.name)
 
 
 def _in_the_hubs_cache() -> Iterator[Leftover]:
@@ -55,38 +56,32 @@ def _in_the_hubs_cache() -> Iterator[Leftover]:
                 key = f"file:{repo_id}/{file}", "a projector, a draft model or an imatrix"
             groups[key].append(folder / file)
     for (name, description), files in groups.items():
-        yield _leftover(name, description, files, partial(stored.remove_downloads, files))
+        yield Leftover(name, description, tuple(files), partial(stored.remove_downloads, files))
 
 
 def _unfinished_conversions() -> Iterator[Leftover]:
     for folder in source_folders():
         files = [*filter(_is_abandoned, folder.glob("*.partial")), *unused_projectors(folder)]
         name, remove = f"unfinished:{folder.name}", partial(_remove_locked, folder, files)
-        yield _leftover(name, "a conversion that was not finished", files, remove)
+        yield Leftover(name, "a conversion that was not finished", tuple(files), remove)
 
 
 def _work() -> Iterator[Leftover]:
     for folder in work_folders():
         name, remove = f"work:{folder.name}", partial(remove_work_folder, folder)
-        files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-        yield _leftover(name, "the work of a search, of --gptq or of verify", files, remove)
+        files = filter(is_plain_file, folder.rglob("*"))
+        yield Leftover(name, "the work of a search, of --gptq or of verify", tuple(files), remove)
 
 
 def _prompt_caches() -> Iterator[Leftover]:
     for folder in cache_folder().glob("*/"):
         files = stored_files(folder)
         name, remove = f"cache:{folder.name}", partial(_remove, folder, files)
-        yield _leftover(name, "the prompts that --cache-dir keeps", files, remove)
-
-
-def _leftover(
-    name: str, description: str, files: Iterable[Path], remove: Callable[[], None]
-) -> Leftover:
-    return Leftover(as_utf8(name), description, tuple(files), remove)
+        yield Leftover(name, "the prompts that --cache-dir keeps", tuple(files), remove)
 
 
 def _is_abandoned(path: Path) -> bool:
-    """An earlier glmtool wrote NAME.gguf.partial, and locked that."""
+    """True for a partial file with no writer. An earlier glmtool named one NAME.gguf.partial."""
     is_ours = final_name(path.name) or re.fullmatch(
         r"(mmproj-)?v1-[\w-]+\.gguf\.partial", path.name
     )

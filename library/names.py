@@ -75,7 +75,10 @@ class HubName(NamedTuple):
 
 
 def parse_name(name: str | Path, revision: str | None, *, hub_only: bool = False) -> Path | HubName:
-    """A path that exists wins over a Hub id, and `revision` wins over the one in a link."""
+    """Read a name as a path or as something on the Hub.
+
+    A path that exists wins over a Hub id, and `revision` wins over the one in a link.
+    """
     path = Path(name).expanduser()
     is_here = not isinstance(name, str) or (not hub_only and path.exists())
     if is_here or not (match := _match(str(name))):

@@ -61,7 +61,10 @@ def pull_model(
 
 
 def _origin_and_label(name: str) -> tuple[Path | HubName, str]:
-    """A folder here wins, as in every verb. A name in the library stands for its source."""
+    """Split a name into its source and its type.
+
+    A folder here wins, as in every verb. A name in the library stands for its source.
+    """
     is_whole = "://" in name or Path(name).expanduser().exists()
     folder, _, label = (name, "", "") if is_whole else name.partition(":")
     if folder and (path := Path(folder).expanduser()).is_dir():
@@ -86,7 +89,7 @@ def _source_of(model: LibraryModel) -> Path | HubName | None:
 
 
 def _has_gguf(repository: Source, label: str) -> bool:
-    """A checkpoint's repository may also hold the very GGUF that is named."""
+    """True if a GGUF can be downloaded. A checkpoint's repository may hold the one named."""
     own = {name.casefold() for name in _gguf_sizes(repository)}
     return is_gguf_repository(repository) or label.casefold() in own
 
@@ -101,7 +104,10 @@ def _gguf_sizes(repository: Source) -> dict[str, int]:
 
 
 def _best_that_fits(sizes: Mapping[str, int], where: str, reporter: Reporter) -> str:
-    """A GPU is so much faster that any type of about four bits or more is taken, if it fits one."""
+    """Choose the largest type that fits in memory.
+
+    A GPU is so much faster that any type of about four bits or more is taken, if it fits one.
+    """
     if not sizes:
         raise NotFoundError(f"{where} has no GGUF with all of its shards.")
     quantised = {kind: n for kind, n in sizes.items() if not kind.upper().endswith(_UNQUANTISED)}

@@ -149,7 +149,10 @@ def _find(
 def _in_library(
     name: str | Path, target: Path | HubName, revision: str | None
 ) -> LibraryModel | None:
-    """The main branch, when it is spelled out, is whatever the Hub has there now."""
+    """Find the library's model of this name.
+
+    The main branch, when it is spelled out, is whatever the Hub has there now.
+    """
     if isinstance(target, HubName):
         if target.path or target.revision == MAIN:
             return None
@@ -176,7 +179,7 @@ def _pulled_from_folder(name: str) -> LibraryModel | None:
 
 
 def _in_repository(repository: Source, target: HubName, reporter: Reporter) -> LibraryModel | File:
-    """The library may have the file that the Hub's listing leads to, under another spelling."""
+    """Find a GGUF in the Hub's listing. The library may have it, under another spelling."""
     file = find_in_repository(repository, target, reporter)
     bare = ModelName.on_the_hub(target.repo_id, target.revision, "")
     for model in () if target.revision == MAIN else library():

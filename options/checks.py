@@ -31,7 +31,7 @@ def require_one_of(flag: str, value: str, choices: Sequence[str]) -> None:
 
 
 def parse_size(flag: str, size: int | str) -> int:
-    """A size in bytes. As in llama.cpp, 50G is 50,000,000,000. 50GiB counts in powers of 1024."""
+    """Read a size, in bytes. As in llama.cpp, 50G is 50,000,000,000. 50GiB is 50 * 1024**3."""
     if not (found := _SIZE.fullmatch(str(size).strip())):
         raise OptionError(f"{flag} takes a size such as 50G or 500M, and got {excerpt(size)}.")
     number, unit, is_binary = found.groups()
@@ -40,7 +40,7 @@ def parse_size(flag: str, size: int | str) -> int:
 
 
 def parse_duration(flag: str, duration: float | str) -> float:
-    """A time in seconds. As in Ollama and llama.cpp, a negative one is for ever."""
+    """Read a time, in seconds. As in Ollama and llama.cpp, a negative one is for ever."""
     if not (found := _DURATION.fullmatch(str(duration).strip())):
         raise OptionError(
             f"{flag} takes a time such as 90s, 10m or 2h, and got {excerpt(duration)}."

@@ -9,22 +9,13 @@ from ..report import OptionError
 from .declare import Flag, option, option_group, repeated, switch
 from .output import WriteOptions
 from .running import GpuLayers
-from .search import Gptq, SearchOptions, TargetBits, TargetSizes
+from .search import SearchOptions
 
 COPY = "copy"
 """llama-quantize's name for the type that changes no tensor."""
 Revision = Annotated[str | None, Flag("--revision REF", "The branch, tag or commit of a Hub id.")]
 Base = Annotated[
     str | Path | None, Flag("--base SOURCE", "The base to merge an adapter into. Default: its own.")
-]
-Stream = Annotated[
-    bool, Flag("--stream", "Read the weights from the Hub as needed, and store none.")
-]
-RecipeFile = Annotated[
-    Path | None, Flag("--recipe FILE", "A TOML file of outputs, each with its own mix of types.")
-]
-ImatrixFile = Annotated[
-    Path | None, Flag("--imatrix FILE", "An importance matrix, from glmtool or llama.cpp.")
 ]
 Requantize = Annotated[
     bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")
@@ -45,7 +36,7 @@ class SourceOptions:
     revision: Revision = None
     base: Base = None
     tokenizer: str | Path | None = option("--tokenizer SOURCE", "Take the tokenizer from here.")
-    stream: Stream = False
+    stream: bool = switch("--stream", "Read the weights from the Hub as needed, and store none.")
 
 
 @option_group
@@ -55,11 +46,23 @@ class TypeOptions:
     outtype: str | Sequence[str] | None = repeated(
         "--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16.", default=None
     )
-    target_size: TargetSizes = None
-    target_bpw: TargetBits = None
-    gptq: Gptq = False
-    recipe: RecipeFile = None
-    imatrix: ImatrixFile = None
+    target_size: int | str | Sequence[int | str] | None = repeated(
+        "--target-size SIZES",
+        "Find the best mix of at most this size, such as 14G or 13.5GiB.",
+        default=None,
+    )
+    target_bpw: float | str | Sequence[float | str] | None = repeated(
+        "--target-bpw N", "Find the best mix of at most N bits a weight.", default=None
+    )
+    gptq: bool = switch(
+        "--gptq", "Round with error feedback: a better model in the same bytes, but slower."
+    )
+    recipe: Path | None = option(
+        "--recipe FILE", "A TOML file of outputs, each with its own mix of types."
+    )
+    imatrix: Path | None = option(
+        "--imatrix FILE", "An importance matrix, from glmtool or llama.cpp."
+    )
     tensor_types: Mapping[str, str] | Sequence[str] = repeated(
         "--tensor-type REGEX=TYPE", "The type of matching tensors."
     )

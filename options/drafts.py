@@ -12,7 +12,7 @@ _LLAMA_CPP_NAMES = {"draft-mtp": "mtp", "draft-simple": "draft"} | {
 
 
 def draft_sources(spec_type: str) -> set[str]:
-    """As in llama.cpp, commas join several."""
+    """Read --spec-type. As in llama.cpp, commas join several sources."""
     names = (name.strip() for name in spec_type.lower().split(","))
     sources = {_LLAMA_CPP_NAMES.get(name, name) for name in names}
     if not sources <= {*SOURCES}:

@@ -26,7 +26,7 @@ def _parse_switch(text: str) -> bool | None:
 
 
 def _parse_overrides(texts: Sequence[str]) -> list[str]:
-    """A comma separates overrides only after a device, since a pattern may hold one."""
+    """Split the values of -ot at each comma after a device, since a pattern may hold one too."""
     one = re.compile(r"(.+?=[^,=]+|.+)(?:,|$)", re.DOTALL)
     return [each for text in texts for each in one.findall(text) or [text]]
 

@@ -9,9 +9,6 @@ from .checks import parse_size, require_at_least
 from .declare import Flag, option, option_group, switch
 
 Force = Annotated[bool, Flag("--force", "Replace files that exist.")]
-EmptyFirstShard = Annotated[
-    bool, Flag("--no-tensor-first-split", "Put only metadata in the first shard.")
-]
 
 
 @option_group
@@ -44,7 +41,9 @@ class ShardOptions:
         "--split-max-size SIZE", "The largest shard, such as 50G or 500M."
     )
     split_max_tensors: int | None = option("--split-max-tensors N", "The most tensors in a shard.")
-    no_tensor_first_split: EmptyFirstShard = False
+    no_tensor_first_split: bool = switch(
+        "--no-tensor-first-split", "Put only metadata in the first shard."
+    )
 
     def __post_init__(self) -> None:
         require_at_least("--split-max-tensors", self.split_max_tensors, 0)
@@ -52,7 +51,7 @@ class ShardOptions:
 
     @property
     def max_size(self) -> int | None:
-        """In bytes, header included."""
+        """The largest shard in bytes, header included."""
         return parse_size("--split-max-size", self.split_max_size or 0) or None
 
     @property

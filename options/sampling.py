@@ -1,6 +1,6 @@
 """How the next token is chosen."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from .checks import require_between
 from .declare import option, option_group
@@ -53,5 +53,5 @@ class Sampling:
 
 def with_defaults(sampling: Sampling, defaults: Sampling) -> Sampling:
     """Fill in each setting that is None from the defaults."""
-    values = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
-    return replace(defaults, **{name: value for name, value in values.items() if value is not None})
+    given = {name: value for name, value in vars(sampling).items() if value is not None}
+    return replace(defaults, **given)

@@ -1,29 +1,10 @@
 """The options for calibrating during a conversion, and for finding the best mix of a given size."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
 from .checks import require_at_least
-from .declare import Flag, option, option_group, switch
+from .declare import option, option_group, switch
 from .measure import CorpusOptions
-
-TargetSizes = Annotated[
-    int | str | Sequence[int | str] | None,
-    Flag(
-        "--target-size SIZES",
-        "Find the best mix of at most this size, such as 14G or 13.5GiB.",
-        repeats=True,
-    ),
-]
-TargetBits = Annotated[
-    float | str | Sequence[float | str] | None,
-    Flag("--target-bpw N", "Find the best mix of at most N bits a weight.", repeats=True),
-]
-
-Gptq = Annotated[
-    bool, Flag("--gptq", "Round with error feedback: a better model in the same bytes, but slower.")
-]
 
 
 @option_group

@@ -11,6 +11,7 @@ from ..library.conversions import conversions_folder
 from ..library.listing import LibraryModel, find_model, library
 from ..library.names import as_utf8
 from ..library.record import record_path
+from ..library.resolve import path_of
 from ..report import NotFoundError, OptionError, excerpt, some_of
 from ..storage.gguf.names import model_stem
 from .errors import ApiError
@@ -30,7 +31,7 @@ class OfferedModel:
 
     @property
     def path(self) -> Path:
-        return self.source if isinstance(self.source, Path) else self.source.path
+        return path_of(self.source)
 
 
 class Catalogue:
@@ -85,7 +86,7 @@ class Catalogue:
         raise ApiError(HTTPStatus.NOT_FOUND, message, code="model_not_found", field="model")
 
     def _find(self, name: object) -> OfferedModel | None:
-        """Only a server that was given one model answers to any name."""
+        """Look a name up. Only a server that was given one model answers to any name."""
         models = self.models
         if len(self._named) == 1 or not (name and isinstance(name, str)):
             return models[0] if len(models) == 1 else None
@@ -128,7 +129,7 @@ class Catalogue:
 
 
 def _followed(source: LibraryModel | Path) -> LibraryModel | Path:
-    """A conversion's file goes when its checkpoint is converted again, but its name stays."""
+    """Swap a conversion's path for its name, which stays when it is converted again."""
     if isinstance(source, Path) and conversions_folder() in source.parents:
         return next((model for model in library() if model.path == source), source)
     return source

@@ -40,7 +40,7 @@ class Settings:
 
 
 class LoadedModel:
-    """Making one loads the model. Both that and `close` take long, so no event loop calls them."""
+    """A model in memory. Making and closing one take long, so no event loop does either."""
 
     def __init__(self, model: OfferedModel, settings: Settings) -> None:
         with ExitStack() as stack:

@@ -5,7 +5,7 @@ import ipaddress
 import signal
 import socket
 import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -66,7 +66,7 @@ def serve_model(
     )
     with ExitStack() as stack:
         # A port that is in use should fail now, and not after a load that may take minutes.
-        listener = stack.enter_context(_bind(server.host, server.port))
+        listener = _bind(server.host, server.port, stack)
         address, port = listener.getsockname()[:2]
         is_loopback = ipaddress.ip_address(address).is_loopback
         fetch = partial(fetch_model, reporter=reporter, mmproj=options.finds_projector)
@@ -107,7 +107,8 @@ def serve_model(
                 on_ready(url)
 
         allow_many_open_files()  # or idle clients could use them up
-        _listen(listener, config.backlog)
+        with _explained(address, port):  # another server may have taken it during the load
+            listener.listen(config.backlog)
         _Server(config, service, announce, stop or threading.Event()).run([listener])
 
 
@@ -179,33 +180,26 @@ class _Server(uvicorn.Server):
 
 def _address(host: str, port: int) -> tuple[Any, ...]:
     """Look a host up as `socket.getaddrinfo` does, and prefer IPv4."""
-    try:
+    with _explained(host, port):
         choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise _cannot_listen(f"{host}:{port}", error) from error
     return min(choices, key=lambda choice: choice[0] != socket.AF_INET)
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    (family, kind, protocol, _, address), listener = _address(host, port), None
-    try:
-        listener = socket.socket(family, kind, protocol)
+def _bind(host: str, port: int, stack: ExitStack) -> socket.socket:
+    family, kind, protocol, _, address = _address(host, port)
+    with _explained(host, port):
+        listener = stack.enter_context(socket.socket(family, kind, protocol))
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-    except OSError as error:
-        if listener:
-            listener.close()
-        raise _cannot_listen(f"{host}:{port}", error) from error
     return listener
 
 
-def _listen(listener: socket.socket, backlog: int) -> None:
+@contextmanager
+def _explained(host: str, port: int) -> Iterator[None]:
     try:
-        listener.listen(backlog)
-    except OSError as error:  # another server took the port while the model was loading
-        raise _cannot_listen("{}:{}".format(*listener.getsockname()), error) from error
-
-
-def _cannot_listen(where: str, error: Exception) -> GlmtoolError:
-    cause = getattr(error, "strerror", None) or error
-    return GlmtoolError(f"Cannot listen on {where}: {cause}.", "Choose another --host or --port.")
+        yield
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise GlmtoolError(
+            f"Cannot listen on {host}:{port}: {cause}.", "Choose another --host or --port."
+        ) from error

@@ -55,8 +55,9 @@ class Resumable:
         is_shared: bool = False,
         inputs: Inputs,
     ) -> None:
-        """`identity` has a digest for each thing that decides the bytes, named for messages.
+        """Name the files, and refuse any that is one of the `inputs`.
 
+        `identity` has a digest for each thing that decides the bytes, named for messages.
         `is_shared`: other processes write some of the files at the same time.
         """
         self.files, self._force, self._is_shared = files, force, is_shared
@@ -104,7 +105,7 @@ class Resumable:
                 yield self._begin(descriptor)
 
     def _join(self, descriptor: int) -> set[Path]:
-        """Workers start together. Whichever finds itself alone writes the record for the rest."""
+        """Share the record with other workers. Whichever finds itself alone writes it first."""
         for _ in range(_TRIES):
             if try_lock(descriptor, fcntl.LOCK_SH) is not False and not self._changes():
                 return self.survey()[0]
@@ -151,7 +152,10 @@ class Resumable:
         return [key for key, value in self._identity.items() if recorded.get(key) != value]
 
     def _is_finished(self, path: Path) -> bool:
-        """A file has no receipt if version 1 wrote it, or if a network disk lost the line."""
+        """True if a file is as planned, and matches its receipt if it has one.
+
+        It has none if version 1 wrote it, or if a network disk lost the line.
+        """
         is_intact = self.record.vouches_for(path) or not self.record.knows(path)
         return is_intact and self._is_as_planned(path, path)
 

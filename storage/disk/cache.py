@@ -45,7 +45,12 @@ def digest(*parts: Part) -> str:
 
 def stored_files(folder: Path) -> list[Path]:
     """Return a cache folder's entries and half-written ones, without any other file or link."""
-    return [path for path in _named_as_ours(folder) if _is_ours(path)]
+    named = []
+    for group in folder.glob("*"):
+        if _DIGEST.fullmatch(group.name) and not group.is_symlink():
+            with suppress(OSError):
+                named += [path for path in group.iterdir() if _OURS.fullmatch(path.name)]
+    return list(filter(_is_ours, named))
 
 
 class DiskCache:
@@ -94,7 +99,10 @@ class DiskCache:
     def write(
         self, name: str, parts: Sequence[Part], used: int, outdates: Sequence[str] = ()
     ) -> None:
-        """`used` is a time in nanoseconds. This waits only if the disk is far behind."""
+        """Store an entry that was last `used` at this time, in nanoseconds.
+
+        This waits only if the disk is far behind.
+        """
         if (size := sum(map(len, parts))) > self._size:
             self._warn(f"An entry is larger than --cache-size, {human_size(self._size)}.")
             return
@@ -164,13 +172,6 @@ class DiskCache:
             self._reporter.warning(f"{cause} Replies go on, and what is not stored is read again.")
 
 
-def _named_as_ours(folder: Path) -> Iterator[Path]:
-    for group in folder.glob("*"):
-        if _DIGEST.fullmatch(group.name) and not group.is_symlink():
-            with suppress(OSError):
-                yield from (path for path in group.iterdir() if _OURS.fullmatch(path.name))
-
-
 def _is_ours(path: Path) -> bool:
     """True of an entry, even a damaged one, and of the zeros or the nothing that a crash leaves."""
     with suppress(OSError, ValueError, struct.error), _open(path) as file:
@@ -193,7 +194,7 @@ def _checksum(name: str, part: Part) -> int:
 
 
 def _write_entry(path: Path, name: str, parts: Sequence[Part], used: int) -> None:
-    """There is no sync, since the checksums find what a power cut leaves."""
+    """Write an entry's file. There is no sync, since the checksums find what a power cut leaves."""
     if path.parent.is_symlink() or (os.path.lexists(path) and not _is_ours(path)):
         raise FileExistsError(errno.EEXIST, "a file or a link that is not glmtool's is in the way")
     for folder in (path.parent.parent, path.parent):

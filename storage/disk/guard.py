@@ -46,7 +46,10 @@ class FileGuard:
                 raise
 
     def require_unchanged(self) -> None:
-        """A file that was only replaced or deleted passes, since what is mapped stays whole."""
+        """Refuse a file that was written to.
+
+        One that was only replaced or deleted passes, since what is mapped stays whole.
+        """
         self._changed = self._changed or next(filter(LocalFile.is_modified, self._files), None)
         if self._changed:
             raise ChangedError(

@@ -74,7 +74,7 @@ class LocalFile:
         return _stamp(self._opened.status)
 
     def read(self, start: int, length: int) -> bytes:
-        """Returns fewer bytes if the file ends first."""
+        """Read a range of bytes. There are fewer if the file ends first."""
         with self._explained():
             return os.pread(self.descriptor, max(min(length, self.size() - start), 0), start)
 

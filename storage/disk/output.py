@@ -110,21 +110,17 @@ def require_text_writable(path: Path, text: str, force: bool, ledger: Ledger | N
         check_output(path, 0, force, ledger)
 
 
-def write_text(
-    path: Path, text: str, force: bool, *, ledger: Ledger | None = None, private: bool = False
-) -> None:
+def write_text(path: Path, text: str, force: bool, *, ledger: Ledger | None = None) -> None:
     """Write a text in UTF-8, as `write_bytes` does."""
-    write_bytes(path, text.encode(errors="replace"), force, ledger=ledger, private=private)
+    write_bytes(path, text.encode(errors="replace"), force, ledger=ledger)
 
 
-def write_bytes(
-    path: Path, data: bytes, force: bool, *, ledger: Ledger | None = None, private: bool = False
-) -> None:
+def write_bytes(path: Path, data: bytes, force: bool, *, ledger: Ledger | None = None) -> None:
     """Write a small file that is not a model. One that already has these bytes is left alone."""
     if holds(path, data):
         return
     require_no_model(path)
-    with whole_file(path, len(data), force, ledger=ledger, private=private) as file:
+    with whole_file(path, len(data), force, ledger=ledger) as file:
         file.write(0, data)
 
 

@@ -43,7 +43,7 @@ class WorkFolder(Ledger):
     def owns(self, path: Path) -> bool:
         """True of a file with the name and the size of one that we wrote, even if it is damaged."""
         sizes = [receipt.size for receipt in self._receipts().get(path.name, [])]
-        return _is_plain_file(path) and path.stat().st_size in sizes
+        return is_plain_file(path) and path.stat().st_size in sizes
 
     def is_intact(self, path: Path) -> bool:
         """Read all of a file, and return whether it is as we wrote it."""
@@ -60,7 +60,7 @@ class WorkFolder(Ledger):
     def clear_scratch(self) -> None:
         remove_all_abandoned(self.folder)
         for path in list(self.folder.iterdir()):
-            if _SCRATCH.fullmatch(path.name) and _is_plain_file(path):
+            if _SCRATCH.fullmatch(path.name) and is_plain_file(path):
                 path.unlink()
 
     def clear(self) -> None:
@@ -160,7 +160,7 @@ def _opened(folder: Path, patience: float = 0) -> Iterator[WorkFolder]:
 
 def _is_ours_without_ledger(path: Path, folder: Path) -> bool:
     name = path.relative_to(folder).as_posix()
-    return _is_plain_file(path) and any(
+    return is_plain_file(path) and any(
         re.fullmatch(rf"{pattern}\.partial", name)
         or (re.fullmatch(pattern, name) and LocalFile(path).read(0, len(start)) == start)
         for pattern, start in _FILES_WITHOUT_LEDGER.items()
@@ -183,5 +183,6 @@ def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
-def _is_plain_file(path: Path) -> bool:
+def is_plain_file(path: Path) -> bool:
+    """True for a regular file that is not a link."""
     return path.is_file() and not path.is_symlink()
