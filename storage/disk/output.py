@@ -25,7 +25,7 @@ from .ownership import (
 from .room import nearest_existing, require_room
 
 _WORTH_WRITING_BACK = 16 << 20
-_WRITE_BACK_SECONDS = 0.1
+_WRITE_BACK_SECONDS = 1  # each sync also commits the journal, so more of them slow the writer
 
 
 class Output:

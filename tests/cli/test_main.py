@@ -1,9 +1,9 @@
 """What belongs to no one verb: the version, the reference and completion."""
 
+import importlib.metadata
 import os
 import re
 import runpy
-import tomllib
 
 import pexpect
 from typer.testing import CliRunner
@@ -14,7 +14,7 @@ from tests.support.real import ROOT
 
 
 def test_the_version_is_the_projects():
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    version = importlib.metadata.version("glmtool")
     result = CliRunner().invoke(build_app(), ["--version"])
     assert (result.exit_code, result.stdout) == (0, f"glmtool {version}\n")
 
