@@ -78,4 +78,4 @@ def test_a_nested_schema_holds_for_any_seed(f32, reporter, seeds):
         answers = list(pool.map(answer, range(seeds)))
     for each in answers:
         jsonschema.validate(json.loads(each), schema)
-    assert len(set(answers)) > 25
+    assert len(set(answers)) > seeds // 2
