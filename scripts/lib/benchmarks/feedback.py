@@ -74,7 +74,7 @@ def glm_layers(options: argparse.Namespace, scratch: Path) -> list[Target]:
     command = _short_run(folder, out)
     said = subprocess.run([*command, "--dry-run"], capture_output=True, text=True).stderr
     minutes, gigabytes = map(
-        float, re.search(r"(\d+) minutes? .* ([\d.]+) GB of mem", said).groups()
+        float, re.search(r"GPTQ .*? (\d+) minutes? .* ([\d.]+) GB of mem", said).groups()
     )
     (run,) = race({f"estimated: {minutes:g} min, {gigabytes} GB": command}, out, runs=1).values()
     return [
