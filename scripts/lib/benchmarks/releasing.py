@@ -35,7 +35,7 @@ def gate(options: argparse.Namespace, scratch: Path) -> list[Target]:
         "gguf.GGUFReader": [sys.executable, "-c", _OPEN, right],
     }
     inspecting, checking, opening = race(reading, out, options.runs, before=warm).values()
-    edit(right, in_place=True, remove=[published.EOM, published.ALL_IDS])
+    edit(right, in_place=True, force=True, remove=[published.EOM, published.ALL_IDS])
     writing = {"repair": [GLMTOOL, "repair", right, "-o", out], "cp": synced_copy(right, out)}
     repairing, copying = race(writing, out, options.runs, before=warm).values()
     speed_up = opening.seconds / inspecting.seconds
