@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 from glmtool.cli.llama_flags import translated
 from glmtool.cli.main import build_app
 from glmtool.measure.sample_text import TEXT
-from glmtool.report import GlmtoolError
 from tests.support import published
 from tests.support.real import ROOT
+from tests.test_layout import SOURCES
 
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
@@ -49,7 +49,7 @@ def members(value):
     return set(inspect.signature(value).parameters) | set(dir(value))
 
 
-@pytest.mark.parametrize(("package", "name", "signature", "text"), python_rows())
+@pytest.mark.parametrize(("package", "name", "signature", "text"), list(python_rows()))
 def test_a_python_name_has_what_its_row_shows(package, name, signature, text):
     module = import_module(package)
     assert name in module.__all__
@@ -70,13 +70,10 @@ def test_a_python_name_has_what_its_row_shows(package, name, signature, text):
 
 
 def test_each_error_code_is_documented():
-    def codes(kind):
-        return {kind.code}.union(*map(codes, kind.__subclasses__()))
-
-    for package in ("release", "server"):
-        import_module(f"glmtool.{package}")
+    sources = "".join(path.read_text() for path in SOURCES)
+    codes = re.findall(r'^    code = "([\w-]+)"$', sources, re.MULTILINE)
     table = PAGES["python"].partition("| Code | Means |")[2]
-    assert {first for first, _ in rows(table)} == codes(GlmtoolError)
+    assert {first for first, _ in rows(table)} == set(codes)
 
 
 def test_each_flag_in_a_documented_command_exists():
