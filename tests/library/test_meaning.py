@@ -217,3 +217,9 @@ def test_a_missing_gguf_is_not_found():
     with pytest.raises(GlmtoolError) as refused:
         word_of("absent.gguf")
     assert refused.value.code == "not-found"
+
+
+def test_a_warning_comes_once_although_pull_plans_first(checkpoint, glmtool):
+    (checkpoint / "generation_config.json").write_text('{"top_p": 7}')
+    done = glmtool("pull", checkpoint)
+    assert (done.returncode, done.stderr.count("top_p")) == (0, 1)
