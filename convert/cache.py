@@ -23,7 +23,7 @@ from ..options.output import WriteOptions
 from ..quant.mix import Mix, usual_mix
 from ..report import BusyError, ExistsError, Quiet, Reporter
 from ..storage.disk.input import sample_of
-from ..storage.disk.lock import locked_folder, remove_all_abandoned
+from ..storage.disk.lock import locked_folder, remove_all_abandoned, remove_if_empty
 from ..storage.disk.ownership import Ledger, is_gguf, require_no_link_above, require_no_links
 from ..storage.source import Source
 from .content import ModelContent
@@ -100,7 +100,7 @@ class ConversionCache:
             except BusyError:
                 reporter.notice(f"Waiting for another conversion of {checkpoint.source.location}.")
                 stack.enter_context(locked_folder(path.parent, patience=math.inf))
-            stack.callback(_remove_if_empty, path.parent)
+            stack.callback(remove_if_empty, path.parent)
             remove_all_abandoned(path.parent)
             if lacking := [p for p in _lacking(checkpoint, path, mmproj) if not self._reuse(p)]:
                 model = read_checkpoint(checkpoint, ContentOptions(mmproj=mmproj), reporter)
@@ -144,11 +144,6 @@ def _lacking(checkpoint: Checkpoint, path: Path, mmproj: bool) -> list[Path]:
     projector = projector_path(path)
     lacks_projector = mmproj and is_damaged(projector) and has_projector(checkpoint)
     return [*[path] * is_damaged(path), *[projector] * lacks_projector]
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
 
 
 def _key(checkpoint: Checkpoint) -> str:

@@ -1,11 +1,10 @@
 """The verb `rm`."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ..report import ChangedError, some_of
-from ..storage.disk.lock import locked_folder, remove_all_abandoned
+from ..storage.disk.lock import locked_folder, remove_all_abandoned, remove_if_empty
 from ..storage.disk.ownership import Ledger, require_no_link_above
 from .conversions import Converted, conversions_folder, unused_projectors
 from .downloads import downloads
@@ -58,8 +57,7 @@ def _remove_conversion(path: Path) -> None:
         remove_all_abandoned(folder)
         if list(folder.iterdir()) == [(ledger := Ledger(folder)).path] and ledger.heading():
             ledger.path.unlink()
-        with suppress(OSError):  # it holds other types
-            folder.rmdir()
+        remove_if_empty(folder)
 
 
 def _remove_download(stored: StoredModel) -> None:

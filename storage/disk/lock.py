@@ -146,6 +146,15 @@ def locked_folder(folder: Path, *, patience: float = 0) -> Iterator[None]:
             os.close(descriptor)
 
 
+def remove_if_empty(folder: Path) -> None:
+    """Remove a folder that this process has locked, if nothing else is in it."""
+    with suppress(OSError):
+        if all(final_name(path.name) == ".lock" for path in folder.iterdir()):
+            for lock in folder.iterdir():  # our own, where the file system has no locks
+                lock.unlink()
+            folder.rmdir()
+
+
 def _is_held(descriptor: int, partial: Path) -> bool:
     if (is_free := try_lock(descriptor, fcntl.LOCK_SH)) is not None:
         return not is_free

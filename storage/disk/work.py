@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ...report import BusyError, DiskError, GlmtoolError
 from .input import LocalFile
-from .lock import final_name, locked_folder, remove_all_abandoned
+from .lock import locked_folder, remove_all_abandoned, remove_if_empty
 from .ownership import Ledger
 from .places import cache_folder
 
@@ -153,7 +153,7 @@ def _opened(folder: Path, patience: float = 0) -> Iterator[WorkFolder]:
         except OSError as error:
             raise DiskError(f"Cannot use {folder}: {error.strerror}.") from error
         (work := WorkFolder(folder)).clear_scratch()
-        stack.callback(_remove_if_empty, folder)
+        stack.callback(remove_if_empty, folder)
         stack.callback(work.clear_scratch)
         yield work
 
@@ -165,14 +165,6 @@ def _is_ours_without_ledger(path: Path, folder: Path) -> bool:
         or (re.fullmatch(pattern, name) and LocalFile(path).read(0, len(start)) == start)
         for pattern, start in _FILES_WITHOUT_LEDGER.items()
     )
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        if all(final_name(path.name) == ".lock" for path in folder.iterdir()):
-            for lock in folder.iterdir():  # our own, where the file system has no locks
-                lock.unlink()
-            folder.rmdir()
 
 
 def _folders_in(home: Path) -> list[Path]:
