@@ -17,13 +17,13 @@ from .verb import Command, as_command
 VERBS = (
     *("convert", "quantize", "imatrix", "split", "merge"),
     *("inspect", "check", "repair", "edit", "diff", "verify", "release"),
-    *("pull", "list", "rm", "chat", "history", "serve", "doctor"),
+    *("fit", "pull", "list", "rm", "chat", "history", "serve", "launch", "worker", "doctor"),
 )
 _MODULES = {
     **dict.fromkeys(("split", "merge"), "sharding"),
     **dict.fromkeys(("pull", "list", "rm"), "library"),
 }
-_NEED_NO_ARGUMENT = ("list", "history", "serve", "doctor")
+_NEED_NO_ARGUMENT = ("fit", "list", "history", "serve", "worker", "doctor")
 
 
 def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 venv=${GLMTOOL_VENV:-$root/.venv}
 llama_version=$(sed -n 's/.*"llama-cpp-python==\(.*\)".*/\1/p' "$root/pyproject.toml")
 wheels=${GLMTOOL_WHEELS:-https://abetlen.github.io/llama-cpp-python/whl}
-short_build="\"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\""
+build_flags="\"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\" -DGGML_RPC=ON -DGGML_RPC_RDMA=OFF"
 
 say() { printf '%s\n' "$*" >&2; }
 fail() { say "error: $*"; exit 2; }
@@ -16,6 +16,7 @@ has_gpu() { nvidia-smi -L 2>/dev/null | grep '^GPU ' >/dev/null; }
 has_compiler() { have "${CXX:-c++}"; }
 has_llama() { compgen -G "$venv/lib/*/site-packages/llama_cpp_python-$llama_version.dist-info" >/dev/null; }
 has_mtmd() { compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*mtmd*" >/dev/null; }
+has_rpc() { compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*ggml-rpc*" >/dev/null; }
 has_cuda_build() { has_llama && compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*ggml-cuda*" >/dev/null; }
 
 make_venv() {
@@ -77,14 +78,14 @@ get_llama() {
     has_compiler || fail "llama.cpp needs a C++ compiler. On Debian, install build-essential."
     say "Building llama.cpp for the CPU, once. That takes about seven minutes on two cores."
     install_llama
-    has_mtmd && return
-    # pip keeps a wheel whatever flags built it, and this one cannot read images.
+    has_mtmd && has_rpc && return
+    # pip keeps a wheel whatever flags built it, and this one lacks images or RPC.
     pip cache remove --quiet llama_cpp_python || true
     install_llama --force-reinstall --no-deps
 }
 
 install_llama() {
-    CMAKE_ARGS="$short_build ${CMAKE_ARGS:-}" pip install --quiet "$@" "llama-cpp-python==$llama_version" ||
+    CMAKE_ARGS="$build_flags ${CMAKE_ARGS:-}" pip install --quiet "$@" "llama-cpp-python==$llama_version" ||
         fail "llama.cpp could not be built. pip's reason is above."
 }
 
@@ -95,10 +96,10 @@ install_project() {
     wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*} | cksum)"
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
-    # The tests compare with programs that are built from the same source. They also need libmtmd,
-    # without which a build does all but images.
+    # The tests compare with programs that are built from the same source. They also need libmtmd
+    # and the RPC backend, without which a build does all but images and --rpc.
     if [ "$extra" = test ]; then
-        { has_llama && has_mtmd; } || wheels=none get_llama
+        { has_llama && has_mtmd && has_rpc; } || wheels=none get_llama
     else
         has_llama || get_llama
     fi

@@ -1,0 +1,6 @@
+"""glmtool fit"""
+
+
+def fit() -> None:
+    """To be written."""
+    raise NotImplementedError

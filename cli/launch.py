@@ -1,0 +1,6 @@
+"""glmtool launch"""
+
+
+def launch() -> None:
+    """To be written."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""glmtool worker"""
+
+
+def worker() -> None:
+    """To be written."""
+    raise NotImplementedError
