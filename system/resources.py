@@ -1,56 +1,77 @@
 """The cores and the memory that this process may use."""
 
 import ctypes
-import math
 import os
 import platform
+import re
 import resource
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from . import cgroups
 from .programs import output_of
 
-_CGROUP = Path("/sys/fs/cgroup")
+_DEVICES = Path("/sys/devices")
 _OPEN_FILES = 10_240  # the most that macOS allows
 
 
 def usable_cores() -> int:
-    """Count the logical cores within this process's affinity and its container's quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    quota = _container_limit("cpu.max")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    """Count the logical cores within this process's affinity and its cgroups' quotas."""
+    # A quota rounds down: threads that spin on more than it allows are all paused together.
+    return max(int(min([len(_affinity()), *cgroups.cpu_quotas()])), 1)
 
 
 def decode_threads() -> int:
-    """Choose how many threads decode.
+    """Choose how many threads decode: one for each performance core that we may use.
 
-    Decoding waits on memory, so a core's second thread only slows it.
+    Decoding waits on memory, so a core's second thread only slows it. A thread on an efficiency
+    core would keep all the others waiting.
     """
-    cores = _performance_cores() or psutil.cpu_count(logical=False)
-    return min(usable_cores(), cores or usable_cores())
+    cores = _mac_cores() if platform.system() == "Darwin" else _linux_cores()
+    usable = usable_cores()
+    return min(usable, cores or psutil.cpu_count(logical=False) or usable)
 
 
-def _performance_cores() -> int | None:
-    """On a Mac, a thread on an efficiency core would keep all the others waiting."""
-    if platform.system() != "Darwin":
-        return None
+def _affinity() -> set[int]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return affinity(0) if affinity else set(range(os.cpu_count() or 1))
+
+
+def _mac_cores() -> int:
     count = output_of("sysctl", "-n", "hw.perflevel0.physicalcpu").strip()
-    return int(count) if count.isdecimal() else None
+    return int(count) if count.isdecimal() else 0
+
+
+def _linux_cores() -> int:
+    """Only Intel's hybrid processors have `cpu_core`, which lists the performance cores."""
+    allowed = _affinity()
+    cpus = allowed & _cpu_list("cpu_core/cpus") or allowed
+    siblings = {_cpu_list(f"system/cpu/cpu{n}/topology/thread_siblings_list") for n in cpus}
+    return sum(map(bool, siblings))
+
+
+def _cpu_list(name: str) -> frozenset[int]:
+    """Read a list such as 0-3,8."""
+    try:
+        spans = re.findall(r"(\d+)(?:-(\d+))?", (_DEVICES / name).read_text())
+    except OSError:
+        return frozenset()
+    return frozenset(n for first, last in spans for n in range(int(first), int(last or first) + 1))
 
 
 def available_memory() -> int:
-    """Return the bytes of memory that are available, within the container's limit."""
-    return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
+    """Return the bytes that the machine and our cgroups can still give.
+
+    The page cache counts as available, and so do a mapped model's pages.
+    """
+    return min([psutil.virtual_memory().available, *cgroups.memory_left()])
 
 
 def spare_memory() -> int:
     """Return the bytes available beside our mapped weights, which the system counts as free."""
-    own = psutil.Process().memory_info()
-    unmapped = psutil.virtual_memory().available - getattr(own, "shared", 0)
-    return max(min([unmapped, *(limit - own.rss for limit in _container_limit("memory.max"))]), 0)
+    return max(available_memory() - getattr(psutil.Process().memory_info(), "shared", 0), 0)
 
 
 def resident_memory() -> int:
@@ -71,10 +92,3 @@ def return_freed_memory() -> None:
     """Hand freed memory back to the system. glibc would otherwise keep it for this process."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-
-
-def _container_limit(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):  # no cgroup, or "max"
-        return []
