@@ -81,12 +81,20 @@ def runnable_path(
 
 
 def runnable_model(
-    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool
+    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool, context: int | None = None
 ) -> "LibraryModel | Path":
-    """Do as `runnable_path` does, but return the library's model if the name is one of its own."""
-    from ..library.resolve import open_to_run
+    """Do as `runnable_path` does, but return the library's model if the name is one of its own.
+
+    A short name that has yet to be pulled gets the type that `pull` takes for `context`.
+    """
+    from ..library.resolve import is_new_short_name, open_to_run
     from ..storage.source import Source
 
+    if revision is None and is_new_short_name(name):
+        from ..convert.cache import ConversionCache
+        from ..library.pulling import pull_model
+
+        return pull_model(name, ConversionCache(reporter), reporter, mmproj=mmproj, context=context)
     if not isinstance(found := open_to_run(name, revision, reporter, mmproj=mmproj), Source):
         return found
     from ..convert.cache import ConversionCache

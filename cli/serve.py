@@ -45,7 +45,10 @@ def serve(
         server = replace(server, alias=file_name.removesuffix(".gguf"))
     sees = options.finds_projector
     serve_model(
-        [runnable_model(name, named.revision, terminal, mmproj=sees) for name in names],
+        [
+            runnable_model(name, named.revision, terminal, mmproj=sees, context=options.context)
+            for name in names
+        ],
         server,
         with_draft_path(options, terminal),
         devices,

@@ -11,6 +11,7 @@ from ..storage.disk.places import cache_folder
 from ..storage.gguf.names import model_stem
 from .conversions import Converted, conversions
 from .downloads import Downloaded, downloads
+from .known import spelled_out
 from .names import ModelName
 from .record import Pin, Record, read_record, write_record
 from .stored import StoredModel
@@ -39,11 +40,15 @@ class LibraryModel:
         return isinstance(self.stored, Converted) and not self.stored.pulled_type
 
     def answers_to(self, text: str) -> bool:
-        """True for its name without the owner or the label, and for its file's stem."""
+        """True for its name without the owner or the label, and for its file's stem.
+
+        A short name stands for its repository.
+        """
         names = [self.name, self.name._replace(origin=self.name.origin.rpartition("/")[2])]
         if isinstance(self.stored, Downloaded) and not self.name.revision:
             names.append(ModelName(model_stem(self.path.name), "", ""))
-        return any(name.is_spelled(text) or name.bare.is_spelled(text) for name in names)
+        texts = (text, spelled_out(text) or text)
+        return any(n.is_spelled(each) or n.bare.is_spelled(each) for n in names for each in texts)
 
     @property
     def renewal_advice(self) -> str:

@@ -18,9 +18,9 @@ from .hub_gguf import (
     models_among,
     whole_files,
 )
-from .listing import LibraryModel, library, matching
+from .listing import LibraryModel, find_model, library, matching
 from .names import SHORT_HASH, HubName, parse_name
-from .resolve import open_source
+from .resolve import full_name, open_source
 
 # Those that need no importance matrix. Above Q8_0 a file is slower, and its replies are no better.
 _OUR_TYPES = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K")
@@ -37,10 +37,18 @@ class Converter(Protocol):
 
 
 def pull_model(
-    name: str, converter: Converter, reporter: Reporter, *, mmproj: bool = True
+    name: str,
+    converter: Converter,
+    reporter: Reporter,
+    *,
+    mmproj: bool = True,
+    context: int | None = None,
 ) -> LibraryModel:
-    """Download or convert a model, or renew one that is listed. Its name then means it."""
-    where, label = _origin_and_label(name)
+    """Download or convert a model, or renew one that is listed. Its name then means it.
+
+    If the name has no type, the one that is chosen leaves room for `context` tokens.
+    """
+    where, label = _origin_and_label(name := full_name(name, reporter))
     if isinstance(where, Path):
         source = open_source(where, None, reporter)
     else:
@@ -76,6 +84,8 @@ def _origin_and_label(name: str) -> tuple[Path | HubName, str]:
         return target, target.label
     if len(listed := matching(name, library())) == 1 and (source := _source_of(listed[0])):
         return source, listed[0].name.label
+    if isinstance(target, Path) and listed:
+        find_model(name, listed)  # it names them, if there are several
     return (target, target.label) if isinstance(target, HubName) else (Path(folder), label)
 
 

@@ -1,10 +1,12 @@
 """Turn the name that a user gives for a model into files. Every verb starts here.
 
 A path that exists wins. Then the library answers, and the Hub is asked only for what it lacks.
+A short name that is neither stands for its repository.
 """
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from ..options.output import RewriteOptions
 from ..report import DiskError, NotFoundError, OptionError, Reporter, nearest
@@ -16,8 +18,11 @@ from .conversions import Converted, conversion_path, conversions_folder
 from .downloads import Downloaded
 from .fetching import download, download_projector, open_repository
 from .hub_gguf import find_in_repository, is_gguf_repository, models_among
+from .known import known_models, spelled_out
 from .listing import LibraryModel, find_model, library, matching
 from .names import MAIN, HubName, ModelName, parse_name
+
+_Name = TypeVar("_Name", bound=str | Path)
 
 
 def open_source(
@@ -98,13 +103,27 @@ def open_to_run(
     return found if isinstance(found, Source) else _fetched(found, name, reporter, mmproj)
 
 
+def full_name(name: _Name, reporter: Reporter) -> _Name | str:
+    """Return the repository that a short name stands for, and say which. Other names are kept."""
+    if isinstance(name, str) and is_new_short_name(name) and (spelled := spelled_out(name)):
+        reporter.notice(f"{name} stands for {spelled}.")
+        return spelled
+    return name
+
+
+def is_new_short_name(name: str) -> bool:
+    """True for a short name that is neither a path here nor a name in the library."""
+    is_short = spelled_out(name) and not Path(name.partition(":")[0]).exists()
+    return bool(is_short) and not matching(name, library())
+
+
 def path_of(model: LibraryModel | Path) -> Path:
     """Return the file that llama.cpp is given for a model."""
     return model if isinstance(model, Path) else model.path
 
 
 def _find_gguf(name: str | Path, revision: str | None, reporter: Reporter) -> LibraryModel | File:
-    target = parse_name(name, revision)
+    target = parse_name(name := full_name(name, reporter), revision)
     if model := _in_library(name, target, revision):
         return _announced(model, reporter)
     if isinstance(target, HubName):
@@ -126,7 +145,7 @@ def _find(
     prefers_checkpoint: bool,
 ) -> LibraryModel | File | Source:
     """Find a GGUF or a checkpoint."""
-    target = parse_name(name, revision)
+    target = parse_name(name := full_name(name, reporter), revision)
     if model := _in_library(name, target, revision):
         is_conversion = isinstance(model.stored, Converted)
         yields = is_conversion and (prefers_checkpoint or model.follows_checkpoint)
@@ -135,7 +154,7 @@ def _find(
     if isinstance(target, Path):
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
             return _find_gguf(name, revision, reporter)
-        names = () if target.exists() else [str(model.name) for model in library()]
+        names = () if target.exists() else [*(str(m.name) for m in library()), *known_models()]
         if hint := nearest(str(name), names, 0.3):
             raise NotFoundError(f"{name} does not exist, and is not in the library.", hint)
         return open_source(name, revision, reporter)

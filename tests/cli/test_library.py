@@ -49,6 +49,17 @@ def test_a_repository_gives_its_best_quantised_file_and_its_bare_name_then_runs_
     assert glmtool("chat", "me/talk-GGUF", "-p", "Hi").stdout == "Paris\n"
 
 
+def test_a_short_name_stands_for_its_repository_in_every_verb(glmtool, hub, ggufs):
+    hub.repositories[repository := "unsloth/GLM-4.7-Flash-GGUF"] = {"main": ggufs}
+    assert repository in glmtool("inspect", "glm-4.7-flash:q4_0").stderr and not names()
+    assert glmtool("chat", "GLM-4.7-Flash", "-p", "Hi").stdout == "Paris\n"
+    assert glmtool("pull", "glm-4.7-flash:q4_0").stdout == f"{repository}:Q4_0\n"
+    assert glmtool("rm", "-y", "glm-4.7-flash").returncode == 0
+    assert names() == [f"{repository}:Q4_0"]
+    Path("glm-4.7-flash").write_text("mine")
+    assert glmtool("inspect", "glm-4.7-flash").returncode == 2
+
+
 def test_a_checkpoint_is_converted_to_each_type_without_keeping_its_weights(glmtool, hub):
     for kind in ("q4_0", "Q8_0"):
         assert glmtool("pull", f"me/talk:{kind}").stdout == f"me/talk:{kind.upper()}\n"
