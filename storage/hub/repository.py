@@ -1,6 +1,7 @@
 """A repository on the Hugging Face Hub, pinned to one commit and fetched file by file."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +12,14 @@ from typing import Any
 import httpx2
 import huggingface_hub as hub
 from huggingface_hub import constants, errors
+from huggingface_hub.file_download import are_symlinks_supported
 from tqdm import tqdm
 
-from ...report import Advance, DamagedError, Quiet, Reporter
+from ...report import Advance, DamagedError, Quiet, Reporter, human_size
 from ..disk.input import LocalFile
 from ..prefetch import Remote
 from ..source import Source
+from .download import bytes_kept, download_blob, part_of, wrong_hash
 from .failures import FAILURES, explain
 from .ranges import RangeFetcher, RangeIgnoredError
 from .retries import Retrier
@@ -25,12 +28,13 @@ from .snapshot import (
     cached_listing,
     cached_snapshot,
     downloaded_files,
+    hub_cache,
     link_unchanged_files,
 )
-from .stored import blob_of
+from .stored import blob_of, remove_downloads
 
-_WORTH_A_PROGRESS_BAR = 20_000_000
-_SHA256_DIGITS = 64
+_LARGE = 20_000_000  # such a download has a progress bar, and can go on after an interruption
+_SHA256 = re.compile("[0-9a-f]{64}")
 
 
 class HubRepository(Source):
@@ -49,7 +53,7 @@ class HubRepository(Source):
         self._fetchers: dict[str, RangeFetcher] = {}
         with self._explained(repo_id):
             self._snapshot = self._find_snapshot()
-        self.commit = self._snapshot.name
+        self.commit, self._blobs = self._snapshot.name, self._snapshot.parents[1] / "blobs"
         self._listing = self._list_files()
         link_unchanged_files(repo_id, self._snapshot, self._listing)
 
@@ -80,7 +84,10 @@ class HubRepository(Source):
         return None if self._is_here(file) else self._remote
 
     def room_to_fetch(self, file: str) -> dict[Path, int]:
-        return {} if self._is_here(file) else {self._snapshot / file: self.size(file)}
+        if self._is_here(file):
+            return {}
+        size, blob = self.size(file), any(self._blobs.glob("*.incomplete")) and self._blob(file)
+        return {self._snapshot / file: size - (bytes_kept(blob, size) if blob else 0)}
 
     def path(self, file: str) -> Path:
         if self._is_here(file):
@@ -103,20 +110,65 @@ class HubRepository(Source):
         entry = LocalFile(self._snapshot / file)
         if not self._is_here(file) or entry.size() != self.size(file):
             return False
-        if not (blob := blob_of(entry.path)) or len(blob.name) != _SHA256_DIGITS:
+        if not (blob := blob_of(entry.path)) or not _SHA256.fullmatch(blob.name):
             return True
         with self._reporter.progress(f"Checking {file}", entry.size()) as advance:
             return entry.sha256(advance) == blob.name
 
     def _download(self, file: str, *, force: bool = False) -> Path:
+        if not (blob := self._blob(file)):
+            return self._download_whole(file, force=force)
+        try:
+            self._download_by_ranges(file, blob, force=force)
+        except RangeIgnoredError:
+            part_of(blob).unlink(missing_ok=True)
+            entry = self._download_whole(file, force=force)
+            if not self._is_sound(file):
+                remove_downloads([entry])
+                raise wrong_hash(self.describe(file)) from None
+            return entry
+        if force:
+            (self._snapshot / file).unlink(missing_ok=True)
+        return self._hub_download(file, lambda amount: None, force=False)  # it only links the blob
+
+    def _blob(self, file: str) -> Path | None:
+        """Return where a file is stored, unless its download is best left to huggingface_hub."""
+        is_for_xet = constants.HF_XET_HIGH_PERFORMANCE
+        if self.size(file) < _LARGE or is_for_xet or not are_symlinks_supported(hub_cache()):
+            return None
+        with self._explained(wanted := self.describe(file)):
+            ask = partial(hub.get_hf_file_metadata, self._url(file))
+            name = self._retrier.run(ask, wanted).etag or ""
+        return self._blobs / name if _SHA256.fullmatch(name) else None
+
+    def _download_by_ranges(self, file: str, blob: Path, *, force: bool) -> None:
         size, wanted = self.size(file), self.describe(file)
-        reporter = self._reporter if size >= _WORTH_A_PROGRESS_BAR else Quiet()
+        if kept := bytes_kept(blob, size):
+            self._reporter.notice(f"{human_size(kept)} of {file} is here. Fetching the rest.")
+        with (
+            self._reporter.progress(f"Downloading {file}", size) as advance,
+            self._explained(wanted),
+        ):
+            download_blob(
+                blob, size, self._fetcher(file).fetch, advance, wanted=wanted, force=force
+            )
+
+    def _download_whole(self, file: str, *, force: bool) -> Path:
+        reporter = self._reporter if self.size(file) >= _LARGE else Quiet()
+        with reporter.progress(f"Downloading {file}", self.size(file)) as advance:
+            return self._hub_download(file, advance, force=force)
+
+    def _hub_download(self, file: str, advance: Advance, *, force: bool) -> Path:
         download = partial(
-            hub.hf_hub_download, self.location, file, revision=self.commit, force_download=force
+            hub.hf_hub_download,
+            self.location,
+            file,
+            revision=self.commit,
+            force_download=force,
+            tqdm_class=_bar_reporting_to(advance),
         )
-        with reporter.progress(f"Downloading {file}", size) as advance, self._explained(wanted):
-            bar = _bar_reporting_to(advance)
-            return Path(self._retrier.run(lambda: download(tqdm_class=bar), wanted))
+        with self._explained(wanted := self.describe(file)):
+            return Path(self._retrier.run(download, wanted))
 
     def read_range(self, file: str, start: int, length: int) -> bytes:
         """Fetch only the range, so that a plan can be checked before any weight is downloaded."""
@@ -127,15 +179,20 @@ class HubRepository(Source):
     def _fetch(
         self, file: str, start: int, length: int, stopping: threading.Event | None
     ) -> bytearray:
-        url, wanted = hub.hf_hub_url(self.location, file, revision=self.commit), self.describe(file)
-        new = RangeFetcher(url, wanted, self.size(file), self._retrier)
         try:
-            with self._explained(wanted):
-                return self._fetchers.setdefault(file, new).fetch(start, length, stopping)
+            with self._explained(self.describe(file)):
+                return self._fetcher(file).fetch(start, length, stopping)
         except RangeIgnoredError:
             if self.streams:
                 raise
         return bytearray(super().read_range(file, start, length))
+
+    def _fetcher(self, file: str) -> RangeFetcher:
+        new = RangeFetcher(self._url(file), self.describe(file), self.size(file), self._retrier)
+        return self._fetchers.setdefault(file, new)
+
+    def _url(self, file: str) -> str:
+        return hub.hf_hub_url(self.location, file, revision=self.commit)
 
     def _is_here(self, file: str) -> bool:
         return (self._snapshot / file).is_file()

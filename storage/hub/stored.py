@@ -85,9 +85,13 @@ def remove_downloads(entries: Collection[Path]) -> None:
         raise DiskError(f"Cannot remove {left}.", "Is the cache read-only?")
 
 
+def lock_of(blob: Path) -> Path:
+    """Return the file that is locked while a blob is downloaded, by any program."""
+    return hub_cache() / ".locks" / blob.parents[1].name / f"{blob.name.partition('.')[0]}.lock"
+
+
 def _is_downloading(blob: Path) -> bool:
-    lock = hub_cache() / ".locks" / blob.parents[1].name / f"{blob.name.partition('.')[0]}.lock"
-    with suppress(OSError), lock.open("rb") as file:
+    with suppress(OSError), lock_of(blob).open("rb") as file:
         return try_lock(file.fileno()) is False
     return False
 

@@ -20,7 +20,9 @@ class Hub(ThreadingHTTPServer):
         """id → revision → folder"""
         self.tokens = {}
         """id → the token that opens it, for those that are gated"""
-        self.downloads = []
+        self.downloads, self.ranges = [], []
+        self.etag = sha
+        """Names a file's bytes. The real Hub gives the SHA-256 of a large one."""
         self.faults = defaultdict(lambda: iter(()))
         """kind of request → its faults in turn: a status, "drop", "cut", "short" or "html"."""
         self.fault_headers = {}
@@ -105,8 +107,9 @@ class _Handler(Answering):
         if token and self.headers["Authorization"] != f"Bearer {token}":
             return self._send(401, b"", {"X-Error-Code": "GatedRepo"})
         data = file.read_bytes()
-        headers = {"X-Repo-Commit": commit, "ETag": f'"{sha(data)}"'}
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{self.server.etag(data)}"'}
         if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+            self.server.ranges.append(range(int(wanted[1]), int(wanted[2]) + 1))
             return self._send(206, data[int(wanted[1]) : int(wanted[2]) + 1], headers)
         if self.command == "GET":
             self.server.downloads.append(file.name)
