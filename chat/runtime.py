@@ -123,8 +123,12 @@ class Runtime:
 
     @property
     def is_outdated(self) -> bool:
-        """True if one of its files has been changed, replaced or removed since it was loaded."""
-        return self._guard.is_outdated
+        """True if one of its files has been changed, replaced or removed, or a worker was lost."""
+        return self._guard.is_outdated or self.has_lost_a_worker
+
+    @property
+    def has_lost_a_worker(self) -> bool:
+        return bool(self._context.model.workers.failure)
 
     def interrupt(self) -> None:
         """Abort the engine's current step before closing. Any thread may call this."""

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from ..native.rpc.link import WorkerError
 from .slot import Slot
 from .stored import LEAST_STORED, StateStore
 
@@ -36,7 +38,8 @@ class SaveScheduler:
     def finish(self, slot: Slot) -> None:
         """Copy the rest now, since the slot is about to lose it."""
         if job := self._jobs.pop(slot, None):
-            list(job.blocks)
+            with suppress(WorkerError):  # the rest is lost, and the model must still close
+                list(job.blocks)
 
     def step(self) -> float | None:
         """Copy one block, if any is due. Returns the seconds until the next is, or None."""

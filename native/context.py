@@ -159,6 +159,9 @@ class Context:
         with CapturedLog() as log:
             long = size >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
+        if self.model.workers.devices:  # the results of a lost worker are zeros
+            self._api.llama_synchronize(self.pointer)
+            self.model.workers.require_alive()
         if self._observer:
             self._observer.raise_failure()
         if status == _NO_ROOM:

@@ -20,6 +20,8 @@ class Gpu:
     total_memory: int
     is_integrated: bool = False
     """True if its memory is the machine's main memory."""
+    is_remote: bool = False
+    """True for a worker's device, which may be that machine's CPU."""
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,26 @@ def backends() -> list[Backend]:
 
 def gpus() -> list[Gpu]:
     """Return the GPUs that llama.cpp uses, in its order. Integrated ones are a last resort."""
-    kind = ggml("ggml_backend_dev_type", c_int, c_void_p)
+    return list(map(described, gpu_devices()))
+
+
+def gpu_devices() -> list[int]:
+    """Return ggml's device for each of `gpus`."""
     discrete, integrated = (
-        [_gpu(device, wanted) for device in _devices() if kind(device) == wanted]
+        [device for device in _devices() if _kind(device) == wanted]
         for wanted in (_DISCRETE, _INTEGRATED)
     )
     return discrete or integrated
 
 
+def buffer_type(device: int) -> int:
+    """Return the type of buffer in which a device keeps weights."""
+    return ggml("ggml_backend_dev_buffer_type", c_void_p, c_void_p)(device)
+
+
 def buffer_types() -> dict[str, int]:
     """Return each device's buffer type, by the name that -ot uses."""
-    kinds = map(ggml("ggml_backend_dev_buffer_type", c_void_p, c_void_p), _devices())
+    kinds = map(buffer_type, _devices())
     name = ggml("ggml_backend_buft_name", c_char_p, c_void_p)
     return {name(kind).decode(): kind for kind in kinds if kind}
 
@@ -70,14 +81,19 @@ def _devices() -> list[int]:
     return list(map(ggml("ggml_backend_dev_get", c_void_p, c_size_t), range(count)))
 
 
-def _gpu(device: int, kind: int) -> Gpu:
+def _kind(device: int) -> int:
+    return ggml("ggml_backend_dev_type", c_int, c_void_p)(device)
+
+
+def described(device: int) -> Gpu:
+    """Return the name and the memory of one of ggml's devices."""
     free, total = c_size_t(), c_size_t()
     memory = ggml("ggml_backend_dev_memory", None, c_void_p, *[POINTER(c_size_t)] * 2)
     memory(device, byref(free), byref(total))
     name = ggml("ggml_backend_dev_name", c_char_p, c_void_p)(device)
     description = ggml("ggml_backend_dev_description", c_char_p, c_void_p)(device)
     is_apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    is_integrated = kind == _INTEGRATED or is_apple  # Metal calls its GPU a discrete one
+    is_integrated = _kind(device) == _INTEGRATED or is_apple  # Metal calls its GPU a discrete one
     return Gpu(
         name.decode(), description.decode(errors="replace"), free.value, total.value, is_integrated
     )

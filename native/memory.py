@@ -98,6 +98,7 @@ class Memory:
         state = np.empty(api.llama_state_seq_get_size_ext(context, slot, flags), np.uint8)
         data = state.ctypes.data_as(_BYTES)
         api.llama_state_seq_get_data_ext(context, data, state.size, slot, flags)
+        self._model.workers.require_alive()  # or zeros would be stored as a conversation
         return state.data
 
     def _set(self, slot: int, state: bytes, flags: int) -> bool:

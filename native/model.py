@@ -12,6 +12,7 @@ from ..report import Advance, LlamaError, OptionError, excerpt
 from ..system.interrupt import deferred_interrupt
 from . import devices
 from .libllama import CapturedLog, OutOfMemoryError, backend, llama
+from .rpc.workers import Workers
 
 ALL_LAYERS = -1
 _LAYER_PLACED = re.compile(r"layer +(\d+) assigned to device ([^,]+),")
@@ -45,7 +46,9 @@ class Model:
         parameters = api.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
         parameters.vocab_only, parameters.load_mtp = vocab_only, mtp
-        self._kept_alive = [] if vocab_only else _place(api, parameters, hardware)
+        self.workers = workers = Workers(hardware.rpc if gpu_layers and not vocab_only else ())
+        with workers.closed_on_error():
+            self._kept_alive = [] if vocab_only else _place(api, parameters, hardware, workers)
         if buffer_type:
             self._kept_alive.append(everything := (_Override * 2)(_Override(b".", buffer_type)))
             parameters.tensor_buft_overrides = ctypes.addressof(everything)
@@ -53,16 +56,19 @@ class Model:
             parameters.no_alloc, parameters.load_mode = True, api.LLAMA_LOAD_MODE_NONE
         size, reported = path.stat().st_size, 0
 
-        with CapturedLog() as log, deferred_interrupt() as interrupted:
+        with workers.closed_on_error(), CapturedLog() as log, deferred_interrupt() as interrupted:
 
             def on_progress(fraction: float, _user_data: object) -> bool:
                 nonlocal reported
                 advance(int(fraction * size) - reported)
                 reported = int(fraction * size)
-                return not interrupted
+                return not (interrupted or workers.failure)
 
             parameters.progress_callback = api.llama_progress_callback(on_progress)
             self.pointer = api.llama_model_load_from_file(os.fsencode(path), parameters)
+        if not self.pointer:
+            workers.close()
+            workers.require_alive()
         if not self.pointer and log.ran_out_of_memory:
             remedy = (
                 "Leave out --no-mmap, or use a smaller type."
@@ -80,7 +86,7 @@ class Model:
         self.hides_nan = bool(_K_TYPE.search(text))
         """True if it has K or IQ types, whose CPU kernels read a NaN input as zero."""
         placed = dict(_LAYER_PLACED.findall(text))
-        self.layers_by_device = Counter(placed.values())
+        self.layers_by_device = Counter(map(workers.our_name, placed.values()))
         """How many layers each device holds. llama.cpp counts the output as a layer."""
         self._vocab = api.llama_model_get_vocab(self.pointer)
         self.vocab_size: int = api.llama_vocab_n_tokens(self._vocab)
@@ -106,6 +112,7 @@ class Model:
         if self.pointer:
             self._api.llama_model_free(self.pointer)
             self.pointer = None
+            self.workers.close()
 
     def load_adapter(self, path: Path) -> Any:
         """Load a LoRA adapter for `Context.use_adapters`. It is freed with the model."""
@@ -149,13 +156,13 @@ class Model:
         return bos if bos >= 0 and self._api.llama_vocab_get_add_bos(self._vocab) else None
 
 
-def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
+def _place(api: Any, parameters: Any, hardware: Hardware, workers: Workers) -> list[object]:
     """Set where the weights go. Returns the arrays that must outlive the parameters."""
     if hardware.mlock or not hardware.mmap:
         modes = ["MMAP"] * hardware.mmap + ["MLOCK"] * hardware.mlock
         parameters.load_mode = getattr(api, f"LLAMA_LOAD_MODE_{'_'.join(modes) or 'NONE'}")
     parameters.use_extra_bufts = hardware.repack
-    overrides = _overrides(hardware, uses_gpus=parameters.n_gpu_layers != 0)
+    overrides = _overrides(hardware, workers, uses_gpus=parameters.n_gpu_layers != 0)
     parameters.tensor_buft_overrides = ctypes.addressof(overrides)
     if parameters.n_gpu_layers == 0:
         # Given a device, llama.cpp runs large batches on it even with no layer there.
@@ -163,11 +170,15 @@ def _place(api: Any, parameters: Any, hardware: Hardware) -> list[object]:
         parameters.devices = ctypes.addressof(no_devices)
         return [overrides, no_devices]
     parameters.split_mode = getattr(api, f"LLAMA_SPLIT_MODE_{hardware.split_mode.upper()}")
-    if (given := len(hardware.tensor_split)) and given > (found := len(devices.gpus())):
+    found = len(workers.devices) + len(devices.gpus())
+    if (given := len(hardware.tensor_split)) > found:
         raise OptionError(f"--tensor-split is for {given} GPUs, and llama.cpp finds {found}.")
     shares = (ctypes.c_float * api.llama_max_devices())(*hardware.tensor_split)
     parameters.tensor_split = shares
-    return [overrides, shares]
+    chosen = (ctypes.c_void_p * (found + 1))(*workers.devices.values(), *devices.gpu_devices())
+    if workers.devices:  # they come first, as in llama.cpp, so that the logits arise here
+        parameters.devices = ctypes.addressof(chosen)
+    return [overrides, shares, chosen]
 
 
 class _Override(ctypes.Structure):
@@ -176,8 +187,11 @@ class _Override(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 
-def _overrides(hardware: Hardware, *, uses_gpus: bool) -> "ctypes.Array[_Override]":
+def _overrides(
+    hardware: Hardware, workers: Workers, *, uses_gpus: bool
+) -> "ctypes.Array[_Override]":
     kinds = {name.upper(): kind for name, kind in devices.buffer_types().items()}
+    kinds |= {name.upper(): devices.buffer_type(each) for name, each in workers.devices.items()}
     kinds = kinds if uses_gpus else {"CPU": kinds["CPU"]}
     overrides = []
     for pattern, device in hardware.overrides:

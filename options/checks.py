@@ -8,6 +8,7 @@ from decimal import Decimal
 from ..report import OptionError, excerpt
 
 MAX_TOKENS = 1 << 30
+MAX_THREADS = 512  # ggml's own limit
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
 _DURATION = re.compile(r"(-?\d{1,9}(?:\.\d{1,9})?) ?([smh]?)", re.IGNORECASE | re.ASCII)
 

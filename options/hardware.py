@@ -7,6 +7,7 @@ from typing import Any
 from ..report import OptionError, excerpt
 from .checks import require_between, require_one_of
 from .declare import option, option_group, repeated, switch
+from .rpc import worker_addresses
 
 BATCH_SIZE = 512
 EXPERTS = r"\.ffn_(gate|up|down|gate_up)_(ch)?exps"
@@ -60,6 +61,9 @@ class Hardware:
     split_mode: str = option(
         "-sm --split-mode MODE", f"How GPUs share it: {', '.join(SPLIT_MODES)}.", default="layer"
     )
+    rpc: Sequence[str] = repeated(
+        "--rpc HOST:PORT,...", "Also place layers on these machines, which run `glmtool worker`."
+    )
     flash_attention: bool | None = option(
         "-fa --flash-attn on|off|auto",
         "Flash attention.",
@@ -99,6 +103,9 @@ class Hardware:
         require_between("--n-cpu-moe", self.n_cpu_moe, 0, 1 << 20)
         require_between("-b", self.batch_size, 1, _MAX_BATCH)
         require_between("-ub", self.ubatch_size, 1, _MAX_BATCH)
+        object.__setattr__(self, "rpc", tuple(map(str, worker_addresses(self.rpc))))
+        if self.rpc and self.split_mode.lower() in ("row", "tensor"):
+            raise OptionError("--rpc gives workers whole layers.", "Leave out --split-mode.")
         shares = self.tensor_split
         if shares and not (min(shares) >= 0 and 0 < sum(shares) < 1e30):
             raise OptionError("--tensor-split needs shares that are 0 or more, and not all 0.")

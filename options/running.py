@@ -9,12 +9,18 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from ..report import OptionError, excerpt
-from .checks import MAX_TOKENS, negative_is_none, parse_duration, parse_size, require_between
+from .checks import (
+    MAX_THREADS,
+    MAX_TOKENS,
+    negative_is_none,
+    parse_duration,
+    parse_size,
+    require_between,
+)
 from .declare import Flag, option, option_group, repeated, switch
 from .drafts import MOST_GUESSES, SOURCES, draft_sources
 from .hardware import DEFAULT_HARDWARE, Hardware
 
-_MAX_THREADS = 512  # ggml's own limit
 _HOST_NAME = re.compile(r"[\w.:-]+|\*")
 GpuLayers = Annotated[
     int | None,
@@ -43,7 +49,7 @@ class DeviceOptions:
     hardware: Hardware = DEFAULT_HARDWARE
 
     def __post_init__(self) -> None:
-        require_between("The number of threads", self.threads, 1, _MAX_THREADS)
+        require_between("The number of threads", self.threads, 1, MAX_THREADS)
         if self.hardware.require_gpu and self.gpu_layers == 0:
             raise OptionError("--require-gpu and -ngl 0 contradict each other.", "Leave one out.")
 

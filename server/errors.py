@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from ..chat import ContextFullError
 from ..engine.grammar import GrammarError
+from ..native.rpc.link import WorkerError
 from ..report import GlmtoolError
 
 
@@ -51,5 +52,7 @@ def failure(error: Exception) -> ApiError:
         return error
     if isinstance(error, GrammarError):  # the client's schema is at fault
         return ApiError(HTTPStatus.BAD_REQUEST, str(error))
+    if isinstance(error, WorkerError):
+        return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, str(error), code="worker_unavailable")
     cause = str(error) if isinstance(error, GlmtoolError) else f"glmtool failed, with {error!r}."
     return ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, cause)

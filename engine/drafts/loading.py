@@ -39,7 +39,7 @@ def _small_model(file: ModelFile, target: Model) -> Model:
     """It goes where the target's output is, which is where the placement has counted it."""
     hardware = replace(Hardware(), **target.hardware.buffer_settings)
     *_, device = target.layers_by_device
-    if device == "CPU":
+    shares = [] if device == "CPU" else [float(gpu.name == device) for gpu in devices.gpus()]
+    if not any(shares):  # on a worker, each guess would cost a round trip
         return Model(file.path, gpu_layers=0, hardware=hardware)
-    shares = [float(gpu.name == device) for gpu in devices.gpus()]
     return Model(file.path, gpu_layers=ALL_LAYERS, hardware=replace(hardware, tensor_split=shares))
