@@ -22,6 +22,9 @@ class Usage:
     """Completion tokens that a draft guessed, and that needed no decoding step of their own."""
     tokens_per_second: float = 0.0
     """Decoding speed after the first token. It is 0 for a reply of one token."""
+    expert_miss_share: float = 0.0
+    """Of the experts that its batches needed, the share that had to be read from the disk."""
+    expert_bytes_read: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

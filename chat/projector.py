@@ -13,18 +13,12 @@ from ..native.projector import Projector, mtmd
 from ..options.running import ChatOptions
 from ..report import GlmtoolError, MismatchError, Reporter
 
-_COMPUTE_BYTES = 1 << 30  # set aside for encoding an image, since libmtmd has no dry run
-
 
 class ChosenProjector(NamedTuple):
     """A projector that fits. One that was only found is left out if it does not load."""
 
     file: ModelFile
     is_required: bool
-
-    @property
-    def memory(self) -> int:
-        return self.file.header.file_size + _COMPUTE_BYTES
 
 
 def choose_projector(

@@ -15,6 +15,7 @@ from ..model.adapter import require_adapter_of
 from ..model.model_file import ModelFile, open_whole_model
 from ..native import trial
 from ..native.model import Model
+from ..native.projector import projector_memory
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
 from ..storage.disk.cache import DiskCache
@@ -57,7 +58,9 @@ class Runtime:
             parallel=parallel,
             spare_slots=spare_slots,
             drafts=plan_drafts(file, small, options),
-            reserved=(projector.memory if projector else 0)
+            reserved=(
+                projector_memory(projector.file.path, options.image_max_tokens) if projector else 0
+            )
             + sum(adapter.header.file_size for adapter, _ in adapters),
         )
         if loader.drafts.small:
@@ -115,11 +118,15 @@ class Runtime:
             if vision and projector:
                 reporter.notice(f"Images are read by {projector.file.path.name}.")
             self.whereabouts = loader.whereabouts(model)
-            working = loader.footprint.working_memory(context.size)
-            self.memory = int(loader.footprint.dry_run.weights + working)
-            """The bytes that its weights and its cache take, on all devices."""
+            self.experts, footprint = model.expert_cache, loader.footprint
+            self._whole = int(footprint.dry_run.weights + footprint.working_memory(context.size))
             self._describe(model, loader, reporter)
             self._resources = stack.pop_all()
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its weights and its cache take, on all devices."""
+        return self._whole - (self.experts.on_disk if self.experts else 0)
 
     @property
     def is_outdated(self) -> bool:

@@ -74,6 +74,8 @@ class Turn:
             reasoning_tokens=self._steering.budget.used,
             drafted_tokens=generation.drafted_tokens,
             tokens_per_second=generation.tokens_per_second,
+            expert_miss_share=generation.expert_reads.miss_share,
+            expert_bytes_read=generation.expert_reads.bytes,
         )
 
     @property

@@ -9,7 +9,7 @@ from ..chat import Chat, Content, Reply, ToolCall
 from ..chat.request import ReplyKeywords
 from ..markup.messages.pictures import image_part
 from ..markup.messages.reading import Message
-from ..report import OptionError, UnsupportedError
+from ..report import OptionError, UnsupportedError, human_size
 from .display import PlainDisplay
 from .saved import Saved
 from .saving import ConversationSaver
@@ -110,11 +110,13 @@ class Conversation:
         used = usage.prompt_tokens + usage.completion_tokens
         kinds = {"reasoning": usage.reasoning_tokens, "drafted": usage.drafted_tokens}
         some = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+        read = f"{usage.expert_miss_share:.0%} of experts ({human_size(usage.expert_bytes_read)})"
         return (
             f"{usage.completion_tokens:,} tokens{some and f' ({some})'}, "
             f"{usage.tokens_per_second:.1f} tokens/s; "
             f"prompt {usage.prompt_tokens:,} ({usage.cached_tokens:,} cached); "
             f"context {used:,} of {self._chat.context_size:,}"
+            f"{f'; {read} read from the disk' * bool(usage.expert_bytes_read)}"
         )
 
     def _turn_starts(self) -> list[int]:

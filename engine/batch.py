@@ -1,10 +1,13 @@
 """Decide what each reply in progress gets of the next batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..native.context import BatchToken, Context
+from ..native.experts import UPLOAD_BATCH
+from ..options.hardware import BATCH_SIZE
 from .drafts import Drafter, DraftRequest
+from .drafts.payoff import Payoff
 from .generation import Generation
 from .slot import Slot
 from .vision import PlacedTile
@@ -13,6 +16,7 @@ Running = Mapping[Generation, Slot]
 
 _SHARED_STEP_SECONDS = 0.25
 _LEAST_PREFILL = 32
+_DECODING_SHARE = 0.25  # of a whole prompt batch's time, for which the other replies then decode
 
 
 class Share(NamedTuple):
@@ -34,29 +38,47 @@ class Batcher:
         self._longest_draft = min(longest_draft, rollback) if needs_rollback else longest_draft
         self.prefill_rate: float | None = None
         """In tokens a second, once a prompt has been read."""
-        self._is_reading = self._was_image = False
+        self.is_reading = self._was_image = False
+        model = context.model
+        self.has_batch_cost = model.uploads_experts or bool(model.expert_cache)
+        """True if experts are copied or read for each batch, so that a small one saves little."""
+        self._decoding_owed = 0.0
+        self._payoff = Payoff() if model.expert_cache else None
 
     def shares(self, running: Running, *, may_draft: bool) -> dict[Generation, Share]:
         """Divide the next batch among the running replies."""
-        self._is_reading = any(len(g.sequence) > len(s.tokens) + 1 for g, s in running.items())
-        if self._is_reading:
+        decoding = {g: s for g, s in running.items() if len(g.sequence) == len(s.tokens) + 1}
+        self.is_reading = len(decoding) < len(running) and not (
+            decoding and self._decoding_owed > 0
+        )
+        if self.is_reading:
             return self._for_an_image(running) or self._with_prompts(running)
-        self._was_image = False
+        running, self._was_image = decoding, False
+        may_draft &= not self._payoff or self._payoff.allows_drafts
         requests = self._draft_requests(running) if may_draft and self._longest_draft else ()
         drafts = self._drafter.draft(requests, len(running)) if requests else {}
         return {g: Share(1, drafts.get(slot.id, ())) for g, slot in running.items()}
 
-    def note_time(self, size: int, seconds: float) -> None:
+    def note_batch(self, shares: Collection[Share], seconds: float, right_guesses: int) -> None:
         """Learn from the batch that `shares` last divided."""
-        if not self._is_reading:
-            self._drafter.note_step(size, seconds)
-        elif size >= _LEAST_PREFILL:
-            self.prefill_rate = size / seconds
+        guesses = sum(len(share.draft) for share in shares)
+        size = guesses + sum(share.tokens for share in shares)
+        if self.is_reading:
+            self.prefill_rate = size / seconds if size >= _LEAST_PREFILL else self.prefill_rate
+            is_shared = self.has_batch_cost and any(share.tokens == 1 for share in shares)
+            self._decoding_owed = seconds * _DECODING_SHARE * is_shared
+            return
+        self._decoding_owed -= seconds
+        self._drafter.note_step(size, seconds)
+        if self._payoff:
+            self._payoff.note_step(seconds, len(shares) + right_guesses, has_guesses=guesses > 0)
 
     def _draft_requests(self, running: Running) -> list[DraftRequest]:
         context, requests = self._context, []
-        share = min(context.batch_size, context.outputs) // len(running)
-        room = min(self._longest_draft, share - 1)
+        most = UPLOAD_BATCH - 1 if context.model.uploads_experts else context.batch_size
+        room = min(
+            self._longest_draft, min(most, context.batch_size, context.outputs) // len(running) - 1
+        )
         for generation, slot in running.items():
             sequence = generation.sequence
             left = context.size - len(sequence)
@@ -66,7 +88,8 @@ class Batcher:
             if (limit := min(left - 1, room)) > 0 and len(sequence) not in generation.snapshots:
                 is_seeded = generation.sampling.is_seeded
                 requests.append(DraftRequest(slot.id, sequence, limit, is_seeded))
-        return requests
+        # What drafts gain over a disk is told by the clock, on which a seed must not depend.
+        return [request for request in requests if not (request.is_seeded and self._payoff)]
 
     def _for_an_image(self, running: Running) -> dict[Generation, Share]:
         """Images and text take turns, so that other replies go on between an image's tiles."""
@@ -80,12 +103,11 @@ class Batcher:
         return {waiting[0]: Share(min(tile.span.stop - done, self._context.batch_size), tile=tile)}
 
     def _with_prompts(self, running: Running) -> dict[Generation, Share]:
-        """The shortest go first. Prefill is brief while a reply streams."""
+        """The shortest go first."""
         unread = {g: len(g.sequence) - len(slot.tokens) for g, slot in running.items()}
         room = self._context.batch_size
         if min(unread.values()) == 1:
-            brief = max(int((self.prefill_rate or 0) * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
-            room = min(room, len(unread) + brief)
+            room = min(room, len(unread) + self._beside_replies())
         shares, spare_outputs = {}, self._context.outputs - len(unread)
         for generation in sorted(unread, key=unread.__getitem__):
             done = len(running[generation].tokens)
@@ -99,6 +121,14 @@ class Batcher:
             shares[generation] = Share(count)
             room -= count
         return shares
+
+    def _beside_replies(self) -> int:
+        """How many prompt tokens a batch takes while other replies stream."""
+        if self._context.model.uploads_experts:
+            return self._context.batch_size
+        if self.has_batch_cost:  # about as many as the CPU computes while the disk is read
+            return BATCH_SIZE
+        return max(int((self.prefill_rate or 0) * _SHARED_STEP_SECONDS), _LEAST_PREFILL)
 
 
 def entries_of(shares: Mapping[Generation, Share], running: Running) -> list[BatchToken]:

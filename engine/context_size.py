@@ -8,14 +8,14 @@ from .footprint import Footprint
 # llama.cpp claims the whole cache at once, so even a machine with room gets a bounded default.
 MOST_CONTEXT = 32768
 LEAST_CONTEXT = 2048
-_STEP = 256  # llama.cpp rounds a context up to a multiple of this
+STEP = 256  # llama.cpp rounds a context up to a multiple of this
 _MOST_MEASURED = 1 << 20  # even a dry run keeps a record of each cell
 
 
 def default_contexts(trained: int) -> list[int]:
     """Return the sizes to choose among, smallest first."""
     most = min(trained, MOST_CONTEXT)
-    return [*range(LEAST_CONTEXT, most, _STEP), most]
+    return [*range(LEAST_CONTEXT, most, STEP), most]
 
 
 def worth_measuring(contexts: Sequence[int]) -> list[int]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from ..native.context import Context
 from ..native.memory import CacheFullError
@@ -83,14 +84,20 @@ class Engine:
         shares = self._batcher.shares(self._running, may_draft=not self._suspects)
         if failed := self._encode_image(shares):
             return failed
-        if (shares := self._decode(shares)) is None:
+        shares, started = self._decode(shares)
+        is_finite = self._context.has_finite_logits()  # this also waits for a GPU
+        seconds = time.perf_counter() - started
+        if not is_finite:
             return self._isolate()
         self._guard.require_unchanged()
-        advanced, first = [], 0
+        self._count_reads(shares)
+        advanced, first, drafted = [], 0, sum(g.drafted_tokens for g in shares)
         for generation, share in shares.items():
             if share.tokens and self._take(generation, share, first):
                 advanced.append(generation)
             first += share.tokens + len(share.draft)
+        right_guesses = sum(g.drafted_tokens for g in shares) - drafted
+        self._batcher.note_batch(shares.values(), seconds, right_guesses)
         if self._suspects and self._suspects[0] in advanced:
             cleared = self._suspects.pop(0)
             if self._suspects:
@@ -182,7 +189,10 @@ class Engine:
         if parted_at >= cached + _WORTH_WAITING_FOR:
             wanted.add(parted_at)  # other prompts may diverge here too
         if length - cached >= _LONG_PREFILL:
-            wanted.update(cached + (length - cached) * quarter // 4 for quarter in (2, 3))
+            # A snapshot ends a batch, so where batches are dear it waits for the end of one.
+            unit = self._context.batch_size if self._batcher.has_batch_cost else 1
+            parts = ((length - cached) * quarter // 4 // unit * unit for quarter in (2, 3))
+            wanted.update(cached + part for part in parts if part)
         generation.snapshots = {past_image(generation.sequence, at) for at in wanted}
 
     def _save_snapshot(self, generation: Generation, slot: Slot) -> None:
@@ -210,33 +220,38 @@ class Engine:
             return [generation]
         return []
 
-    def _decode(self, shares: dict[Generation, Share]) -> dict[Generation, Share] | None:
-        """Returns what each reply had of the batch, or None if its logits are not finite."""
+    def _decode(self, shares: dict[Generation, Share]) -> tuple[dict[Generation, Share], float]:
+        """Returns what each reply had of the batch, and the time at which the model began it."""
         while True:
             try:
-                size, started = self._run(shares)
+                return shares, self._run(shares)
             except CacheFullError:
                 if not self.cache.make_room():
                     if not (any(s.draft for s in shares.values()) or self._set_newest_aside()):
                         raise
                     shares = self._batcher.shares(self._running, may_draft=False)
-                continue
-            is_finite = self._context.has_finite_logits()  # this also waits for a GPU
-            self._batcher.note_time(size, time.perf_counter() - started)
-            return shares if is_finite else None
 
-    def _run(self, shares: dict[Generation, Share]) -> tuple[int, float]:
-        """Returns the batch's size, and the time at which the model began it."""
+    def _count_reads(self, shares: dict[Generation, Share]) -> None:
+        """Replies that share a batch share its misses, and divide its bytes."""
+        if experts := self._context.model.expert_cache:
+            size = sum(share.tokens for share in shares.values())
+            for generation, share in shares.items():
+                if share.tokens:
+                    part = experts.last.bytes * share.tokens // size
+                    generation.expert_reads += replace(experts.last, bytes=part)
+
+    def _run(self, shares: dict[Generation, Share]) -> float:
         generation, (count, _, tile) = next(iter(shares.items()))
         if not (tile and self._vision):
             entries, started = entries_of(shares, self._running), time.perf_counter()
-            self._context.decode(entries)
-            return len(entries), started
+            # A prompt needs nearly every expert, so preferring some would only cost quality.
+            self._context.decode(entries, may_prefer=not self._batcher.is_reading)
+            return started
         slot, started = self._running[generation], time.perf_counter()
         rows, positions = self._vision.encoded(tile, generation.position(tile.span.start))
         part = slice(done := len(slot.tokens) - tile.span.start, done + count)
         self._context.decode_rows(slot.id, rows[part], positions[part])
-        return count, started
+        return started
 
     def _take(self, generation: Generation, share: Share, first: int) -> bool:
         """Use a reply's entries of the batch, which begin at `first`. True if it has advanced."""

@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..model.model_file import ModelFile
 from ..native.dry_run import DryRun
-from ..options.hardware import EXPERTS
+from ..options.hardware import BATCH_SIZE, EXPERTS
 from ..storage.gguf.header import layer_of
 
 
@@ -22,6 +22,13 @@ class Footprint:
     experts: np.ndarray
     borrowed: int = 0
     """The largest weight of a layer. To read a prompt, a GPU copies the CPU's, one at a time."""
+    ubatch_size: int = BATCH_SIZE
+    """The size of the batch that `compute` is for."""
+
+    def with_ubatch(self, size: int) -> "Footprint":
+        """Return the footprint at another -ub. Nearly all of a batch's buffer grows with it."""
+        compute = [each * size // self.ubatch_size for each in self.dry_run.compute]
+        return replace(self, dry_run=replace(self.dry_run, compute=compute), ubatch_size=size)
 
     def caches(self, context: int) -> np.ndarray:
         """Return each layer's cache and recurrent state."""
@@ -44,7 +51,7 @@ class Footprint:
         return (below + (above - below) * (place % 1)) * max(context / sizes[-1], 1)
 
 
-def footprint(model: ModelFile, dry_run: DryRun) -> Footprint:
+def footprint(model: ModelFile, dry_run: DryRun, ubatch_size: int | None = None) -> Footprint:
     """Divide a dry run's memory among the layers.
 
     The dry run has totals for the weights, so each layer's share comes from the header.
@@ -61,4 +68,10 @@ def footprint(model: ModelFile, dry_run: DryRun) -> Footprint:
             (experts if re.search(EXPERTS, name) else dense)[layer] += tensor.size
             borrowed = max(borrowed, tensor.size)
     dense[-1] += dry_run.companions
-    return Footprint(dry_run=dry_run, dense=dense, experts=experts, borrowed=borrowed)
+    return Footprint(
+        dry_run=dry_run,
+        dense=dense,
+        experts=experts,
+        borrowed=borrowed,
+        ubatch_size=ubatch_size or BATCH_SIZE,
+    )

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ..native.experts import ExpertReads
 from ..native.sampler import Sampler
 from ..options.sampling import Sampling
 from .scores import Score, log_softmax, score
@@ -67,6 +68,7 @@ class Generation:
     sampler: Sampler | None = None
     drafted_tokens: int = 0
     """How many guesses were right."""
+    expert_reads: ExpertReads = field(default_factory=ExpertReads)
     stop_token: int | None = None
     ending: Ending | None = None
     error: Exception | None = None

@@ -1,10 +1,9 @@
 """Load a model and its cache onto the devices that there are, and say where they went."""
 
 import re
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 from gguf import Keys
@@ -12,16 +11,16 @@ from gguf import Keys
 from ..model.model_file import ModelFile
 from ..native import devices
 from ..native.context import Context
-from ..native.devices import Gpu
-from ..native.diagnosis import diagnose, examine, missing_cache_kernel
-from ..native.dry_run import DryRun, Workload, dry_run
+from ..native.dry_run import Workload, dry_run
+from ..native.experts import DiskExperts, can_cache_experts
 from ..native.libllama import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
+from ..native.observer import Observer
 from ..options.drafts import LONGEST_DRAFT
-from ..options.hardware import read_override
+from ..options.hardware import Hardware, read_override
 from ..options.running import DeviceOptions
-from ..report import LlamaError, OptionError, Reporter, SetupError, excerpt, human_size
-from ..system.resources import available_memory, decode_threads
+from ..report import LlamaError, OptionError, Reporter, excerpt, human_size
+from ..system.resources import decode_threads
 from .context_size import (
     LEAST_CONTEXT,
     MOST_CONTEXT,
@@ -29,9 +28,12 @@ from .context_size import (
     roomy_context,
     worth_measuring,
 )
+from .devices import on_the_cpu, usable_gpus
+from .disk import disk_experts, host_share
 from .drafts.plan import DraftPlan
 from .footprint import Footprint, footprint
-from .placement import place
+from .main_memory import HostShare, MemoryPlan, free_main_memory, largest_context, plan_main_memory
+from .placement import MARGIN, place
 
 
 class Loader:
@@ -52,6 +54,7 @@ class Loader:
         spare_slots: int = 0,
         drafts: DraftPlan | None = None,
         reserved: int = 0,
+        wants_all_logits: bool = False,
     ) -> None:
         """`spare_slots` hold conversations that are not being answered.
 
@@ -62,7 +65,8 @@ class Loader:
         self.drafts = drafts or DraftPlan()
         """`model` leaves out an optional MTP layer that does not fit."""
         self._slots = parallel + spare_slots
-        self._outputs = parallel * (1 + max(LONGEST_DRAFT, self.drafts.limit))
+        guesses = max(LONGEST_DRAFT, self.drafts.limit)
+        self._outputs = None if wants_all_logits else parallel * (1 + guesses)
         hardware = options.hardware
         for pattern, _ in map(read_override, hardware.override_tensors):
             if not any(re.search(pattern, name) for name in file.tensors):
@@ -75,25 +79,25 @@ class Loader:
         trained = max(file.integer(Keys.LLM.CONTEXT_LENGTH) or 0, 0) or MOST_CONTEXT
         self._is_context_ours = context is None
         self._contexts = default_contexts(trained) if context is None else [context or trained]
-        self._placed_context: int | None = None
+        self._is_placed_by_flags = False
 
         pool = ThreadPoolExecutor(1)
         self._dry_run = pool.submit(self._measure, self.drafts)
         pool.shutdown(wait=False)
-        self._gpus = _usable_gpus(options, reporter)
-        self._main_memory = available_memory()
+        self._gpus = usable_gpus(options, reporter)
+        self._main_memory = free_main_memory(self._gpus)
 
     @cached_property
     def footprint(self) -> Footprint:
         """Waits for the dry run."""
         if not (self.drafts.mtp and self.drafts.is_mtp_optional):
-            return footprint(self._file, self._dry_run.result())
+            return self._dry_run.result()
         plain_drafts = replace(self.drafts, mtp=False)
         failure = self._dry_run.exception()
-        plain = footprint(self._file, self._measure(plain_drafts))
+        plain = self._measure(plain_drafts)
         if isinstance(failure, LlamaError):
             cause = failure.cause
-        elif self._fits_as_well(with_mtp := footprint(self._file, self._dry_run.result()), plain):
+        elif self._fits_as_well(with_mtp := self._dry_run.result(), plain):
             return with_mtp
         else:
             cause = "It does not fit beside the model. --spec-type mtp insists on it."
@@ -101,20 +105,44 @@ class Loader:
         self.drafts = plain_drafts
         return plain
 
-    def model(self) -> Model:
-        """Place the weights on the devices, and load them."""
-        options = self._placed() if self._gpus else _on_the_cpu(self._options, self._reporter)
-        hardware = replace(options.hardware, repack=self._repacks(options))
+    def model(self, *, share_cached: float | None = None) -> Model:
+        """Place the weights on the devices, and load them.
+
+        With `share_cached`, experts that would fit stay on the disk too, but for that share.
+        """
+        options = self._placed() if self._gpus else on_the_cpu(self._options, self._reporter)
+        share, model = host_share(self._file, self.footprint, options), self.footprint
+        model = model.with_ubatch(options.hardware.ubatch_size or model.ubatch_size)
+        if options.gpu_layers != 0 and any(gpu.is_integrated for gpu in self._gpus):
+            share = HostShare(model.dry_run.weights, share.experts, slice(None))
+        plan = plan_main_memory(model, share, self._contexts, self._main_memory, options.hardware)
+        self._check_context(model, share)
+        self._contexts = [size for size in self._contexts if size <= plan.context]
+        experts = self._on_disk(options, plan, share_cached)
+        hardware = self._effective(options, share, plan, experts)
         path, layers = self._file.path, options.gpu_layers
         layers = ALL_LAYERS if layers is None else max(ALL_LAYERS, min(layers, 1 << 20))
         with self._reporter.progress(f"Loading {path.name}", path.stat().st_size) as advance:
             return Model(
-                path, gpu_layers=layers, hardware=hardware, mtp=self.drafts.mtp, advance=advance
+                path,
+                gpu_layers=layers,
+                hardware=hardware,
+                mtp=self.drafts.mtp,
+                experts=experts,
+                has_cpu_experts=bool(share.experts.any()),
+                advance=advance,
             )
 
-    def context(self, model: Model, *, is_storable: bool = False) -> Context:
+    def context(
+        self,
+        model: Model,
+        *,
+        is_storable: bool = False,
+        observer: Observer | None = None,
+        exact: bool = False,
+    ) -> Context:
         """Make the model's context. A default size is halved until it fits."""
-        size = self._placed_context or self._fitting_context(model)
+        size = self._fit_gpus(model) if self._is_placed_by_flags else self._contexts[-1]
         threads = self._options.threads or decode_threads()
         while True:
             try:
@@ -126,6 +154,8 @@ class Loader:
                     outputs=self._outputs,
                     rollback=self.drafts.rollback,
                     is_storable=is_storable,
+                    observer=observer,
+                    exact=exact,
                 )
             except OutOfMemoryError:
                 if not self._is_context_ours or size <= LEAST_CONTEXT:
@@ -144,9 +174,9 @@ class Loader:
         )
         if model.hardware.overrides and self._gpus:
             places += f", keeping {human_size(model.cpu_bytes)} of weights on the CPU"
-        return places
+        return places + ", reading experts from the disk" * bool(model.expert_cache)
 
-    def _measure(self, drafts: DraftPlan) -> DryRun:
+    def _measure(self, drafts: DraftPlan) -> Footprint:
         work = Workload(
             slots=self._slots,
             outputs=self._outputs,
@@ -156,7 +186,8 @@ class Loader:
         )
         sizes = worth_measuring(self._contexts)
         run, more = dry_run(self._file.path, self._options.hardware, sizes, work), self._reserved
-        return replace(run, weights=run.weights + more, companions=run.companions + more)
+        run = replace(run, weights=run.weights + more, companions=run.companions + more)
+        return footprint(self._file, run, self._options.hardware.ubatch_size)
 
     def _fits_as_well(self, larger: Footprint, smaller: Footprint) -> bool:
         """True if the memory holds it, and it costs no context and no layer on a GPU."""
@@ -164,19 +195,20 @@ class Loader:
         on_gpus = sum(gpu.free_memory for gpu in self._gpus if not gpu.is_integrated)
         if larger.dry_run.weights + larger.working_memory(contexts[0]) > memory + on_gpus:
             return False
-        placed = partial(place, contexts=contexts, gpus=self._gpus, main_memory=memory)
-        return not self._gpus or placed(larger).is_as_good_as(placed(smaller))
+        gpus, hardware = self._gpus, self._options.hardware
+        plan, other = (place(each, contexts, gpus, memory, hardware) for each in (larger, smaller))
+        return not gpus or plan.is_as_good_as(other)
 
     def _placed(self) -> DeviceOptions:
         options, hardware = self._options, self._options.hardware
         gpus = self._gpus[:1] if hardware.split_mode.lower() == "none" else self._gpus
-        free = sum(gpu.free_memory for gpu in gpus)
-        is_known = free and all(gpu.total_memory for gpu in gpus)
+        is_known = all(gpu.reports_memory for gpu in gpus)
         if options.gpu_layers is not None or hardware.places_weights or not is_known:
+            self._is_placed_by_flags = True
             return options
-        placement = place(self.footprint, self._contexts, gpus, self._main_memory)
-        self._placed_context = placement.context
-        room = f"the {human_size(free)} of GPU memory that is free"
+        placement = place(self.footprint, self._contexts, gpus, self._main_memory, hardware)
+        self._contexts = [size for size in self._contexts if size <= placement.context]
+        room = f"the {human_size(sum(gpu.free_memory for gpu in gpus))} of GPU memory that is free"
         if not any(placement.layers):
             error = OutOfMemoryError(f"No layer fits in {room}.", "Free some, or lower -c or -ub.")
             if hardware.require_gpu:
@@ -186,63 +218,88 @@ class Loader:
         if not placement.needs_flags:
             return options
         self._reporter.notice(f"To fit {room}, the model is placed as by {placement.flags}.")
-        split = placement.layers if len(gpus) > 1 else ()
-        return replace(
-            options,
-            gpu_layers=sum(placement.layers),
-            hardware=replace(hardware, n_cpu_moe=placement.n_cpu_moe, tensor_split=split),
+        hardware = replace(
+            hardware,
+            n_cpu_moe=placement.n_cpu_moe,
+            tensor_split=placement.layers if len(gpus) > 1 else (),
+            ubatch_size=placement.ubatch_size,
         )
+        return replace(options, gpu_layers=sum(placement.layers), hardware=hardware)
 
-    def _repacks(self, options: DeviceOptions) -> bool:
-        """Mapped weights can be dropped and read again, but repacked copies must all fit."""
-        hardware, measured = options.hardware, self.footprint.dry_run
-        needed = measured.weights + self.footprint.working_memory(self._contexts[0])
-        # With a GPU, llama.cpp leaves the CPU's weights in the layout that the GPU can borrow.
-        could_map = hardware.mmap and not hardware.mlock and options.gpu_layers == 0
-        if not (could_map and measured.repacked and needed > self._main_memory):
-            return hardware.repack
-        self._reporter.notice(
-            f"With its weights repacked the model needs {human_size(needed)} of memory, and "
-            f"{human_size(self._main_memory)} is free. They stay mapped, as by --no-repack."
-        )
-        return False
+    def _check_context(self, model: Footprint, share: HostShare) -> None:
+        """llama.cpp claims a cache that is too large, and the system then swaps or kills it."""
+        size, memory = self._contexts[0], self._main_memory
+        largest = largest_context(model, share, size, memory, self._options.hardware)
+        if largest < size and not self._is_context_ours:
+            cache = human_size(int(model.working_memory(size, share.layers)))
+            self._reporter.warning(
+                f"A context of {size:,} tokens takes {cache} of main memory, and does not fit "
+                f"beside the weights in the {human_size(memory)} that is free."
+                + f" The largest that fits is -c {largest}."
+                * bool(largest)
+            )
 
-    def _fitting_context(self, model: Model) -> int:
-        """For a model that is on the CPU, or was placed by the user's flags."""
-        counts = model.layers_by_device
-        gpus = [gpu for gpu in devices.gpus() if gpu.name in counts] if self._gpus else []
-        free = {gpu.name: gpu.free_memory for gpu in gpus}  # now that the weights are loaded
-        free["CPU"] = self._main_memory - model.cpu_bytes - self.footprint.dry_run.companions
+    def _on_disk(
+        self, options: DeviceOptions, plan: MemoryPlan, share_cached: float | None
+    ) -> DiskExperts | None:
+        """Return the experts that we are to read from the disk, and say what is there."""
+        notice, memory = self._reporter.notice, human_size(self._main_memory)
+        fixed = None if plan.caches_experts else share_cached
+        wanted = (plan.caches_experts or fixed) and can_cache_experts()
+        experts = disk_experts(self._file, self.footprint, options, fixed) if wanted else None
+        if experts and fixed:
+            notice(f"The model runs as if {fixed:.0%} of the CPU's experts fitted in memory.")
+        elif experts:
+            notice(
+                f"The model does not fit in the {memory} of memory that is free, so about "
+                f"{human_size(plan.on_disk)} of its {human_size(experts.size)} of experts stay on "
+                "the disk. Each is read when it is chosen."
+            )
+        elif plan.on_disk and options.hardware.may_leave_on_disk:
+            hint = " With a C compiler at installation, it would be faster." * plan.caches_experts
+            notice(
+                f"The model does not fit in the {memory} of memory that is free, so about "
+                f"{human_size(plan.on_disk)} stay on the disk. Its weights stay mapped, as by "
+                f"--no-repack.{hint}"
+            )
+        if options.hardware.prefer_cached_experts and not experts:
+            notice("--prefer-cached-experts has no effect, because no expert is on the disk.")
+        return experts
+
+    def _effective(
+        self,
+        options: DeviceOptions,
+        share: HostShare,
+        plan: MemoryPlan,
+        experts: DiskExperts | None,
+    ) -> Hardware:
+        """Return the hardware options with what the plan has decided."""
+        hardware, has_gpu = options.hardware, options.gpu_layers != 0
+        if not has_gpu:
+            hardware = replace(hardware, ubatch_size=plan.ubatch_size)
+        # Mapped weights can be dropped and read again, but repacked copies must all fit.
+        if plan.on_disk and not experts and hardware.may_leave_on_disk:
+            hardware = replace(hardware, repack=False)
+        # llama.cpp's cache would read the experts through the file's mapping, past ours.
+        if hardware.moe_cache_mib and (experts or not (has_gpu and share.experts.any())):
+            self._reporter.notice(
+                "--moe-cache-mib has no effect. It is for experts in main memory, beside a GPU."
+            )
+            hardware = replace(hardware, moe_cache_mib=0)
+        return hardware
+
+    def _fit_gpus(self, model: Model) -> int:
+        """Choose the batch and the context for a model that the user's flags have placed."""
+        counts, hardware, footprint = model.layers_by_device, model.hardware, self.footprint
+        cached = (hardware.moe_cache_mib << 20) / len(counts)
+        # The weights are loaded by now, so this is what they have left.
+        free = {g.name: g.free_memory - cached for g in devices.gpus() if g.reports_memory}
         spans = zip(counts, pairwise(accumulate(counts.values(), initial=0)), strict=True)
         pools = [(free[device], slice(*span)) for device, span in spans if device in free]
-        if any(gpu.is_integrated for gpu in gpus):
-            pools.append((self._main_memory - model.weight_bytes, slice(None)))
-        sizes = (roomy_context(self.footprint, self._contexts, *pool) for pool in pools)
+        for size in hardware.ubatch_choices(self._contexts[-1]) if model.has_cpu_experts else ():
+            larger = self.footprint.with_ubatch(size)
+            least = max(size, self._contexts[0])
+            if all(larger.working_memory(least, span) + MARGIN <= room for room, span in pools):
+                footprint, model.hardware = larger, replace(hardware, ubatch_size=size)
+        sizes = (roomy_context(footprint, self._contexts, *pool) for pool in pools)
         return min(sizes, default=self._contexts[-1])
-
-
-def _usable_gpus(options: DeviceOptions, reporter: Reporter) -> Sequence[Gpu]:
-    if options.gpu_layers == 0:
-        return []
-    machine = examine()
-    problem = diagnose(machine)
-    gpus = [] if problem and problem.is_certain else machine.gpus
-    if machine.load_error or (options.hardware.require_gpu and not gpus):
-        if problem:
-            raise SetupError(problem.cause, problem.remedy)
-        raise SetupError(
-            "--require-gpu is given, and llama.cpp finds no GPU.", "`glmtool doctor` says more."
-        )
-    if problem:
-        reporter.warning(str(problem))
-    if gpus and (warning := missing_cache_kernel(machine, options.hardware)):
-        reporter.warning(warning)
-    return gpus
-
-
-def _on_the_cpu(options: DeviceOptions, reporter: Reporter) -> DeviceOptions:
-    if options.gpu_layers:
-        reporter.notice("-ngl has no effect, because this build of llama.cpp finds no GPU.")
-    elif options.gpu_layers is None and options.hardware.places_weights:
-        reporter.notice("The flags that place weights have no effect, because there is no GPU.")
-    return replace(options, gpu_layers=0)

@@ -39,7 +39,8 @@ def state_identity(
     types = (hardware.cache_type_k.lower(), hardware.cache_type_v.lower())
     settings = (VERSION, llama_version(), types, hardware.flash_attention, file_identity(file))
     scaled = [(file_identity(adapter), scale) for adapter, scale in adapters]
-    return digest(repr((*settings, *scaled, *_rope_choice(file, context.size))).encode())
+    routing = ["cached experts preferred"] * hardware.prefer_cached_experts
+    return digest(repr((*settings, *scaled, *routing, *_rope_choice(file, context.size))).encode())
 
 
 def _rope_choice(file: ModelFile, size: int) -> list[bool]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ from ..native.model import Model
 from ..native.observer import Observer
 from ..options.running import DeviceOptions
 from ..report import GlmtoolError, InputError, LlamaError, Reporter
-from ..system.resources import decode_threads
+
+_SHARE_CACHED = 0.5  # for measuring the preference on a machine that holds all the experts
 
 
 def why_unloadable(file: ModelFile) -> str | None:
@@ -67,9 +69,18 @@ class Runner:
         tokens = chunk.tolist()
         half = len(tokens) // 2
         first = 0 if whole else half
-        for position, logits in enumerate(self.logits(tokens, first), first):
+        prefers = self._context.model.hardware.prefer_cached_experts
+        run = self._as_a_reply if prefers and self._context.model.expert_cache else self.logits
+        for position, logits in enumerate(run(tokens, first), first):
             if half <= position < len(tokens) - 1:
                 yield logits, tokens[position + 1]
+
+    def _as_a_reply(self, tokens: Sequence[int], first: int) -> Iterator[np.ndarray]:
+        """A token at a time from `first`, since each changes which experts are in memory."""
+        yield from self.logits(tokens[:first], first)
+        for n in range(first, len(tokens)):
+            self._context.decode([BatchToken(0, n, tokens[n], True)], may_prefer=True)
+            yield self._context.logits_view(0)
 
 
 @contextmanager
@@ -81,13 +92,18 @@ def running(
     *,
     observer: Observer | None = None,
     exact: bool = False,
+    may_prefer: bool = False,
 ) -> Iterator[Runner]:
-    """Load a model with a context of `size` tokens, for as long as the block lasts."""
-    loader = Loader(file, devices, reporter, context=size)
-    threads = devices.threads or decode_threads()
+    """Load a model with a context of `size` tokens, for as long as the block lasts.
+
+    --prefer-cached-experts counts only with `may_prefer`, so it never reaches a baseline.
+    """
+    prefers = may_prefer and devices.hardware.prefer_cached_experts
+    devices = replace(devices, hardware=replace(devices.hardware, prefer_cached_experts=prefers))
+    loader = Loader(file, devices, reporter, context=size, wants_all_logits=True)
     with (
-        closing(loader.model()) as model,
-        closing(Context(model, size, threads, observer=observer, exact=exact)) as context,
+        closing(loader.model(share_cached=_SHARE_CACHED if prefers else None)) as model,
+        closing(loader.context(model, observer=observer, exact=exact)) as context,
     ):
         yield Runner(context)
 

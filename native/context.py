@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from ctypes import c_int32, c_void_p
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,14 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from gguf import GGMLQuantizationType
 
+from ..options.hardware import BATCH_SIZE
 from ..report import LlamaError
 from ..system.interrupt import deferred_interrupt
 from .libllama import CapturedLog, OutOfMemoryError, backend, ggml
 from .memory import CacheFullError, Memory
 from .model import Model
 from .observer import GraphCallback
+from .threads import ThreadPool
 
 _NO_ROOM, _NO_MEMORY = 1, -2
+OVERLAPPING_BATCHES = 4
+"""Several GPUs that hold a whole model work on so many micro-batches of a prompt at once."""
 FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
 _CACHED_LAYER = re.compile(r"layer +(\d+): dev =")
@@ -68,8 +73,9 @@ class Context:
         parameters.n_ctx = max(size, slots)
         parameters.kv_unified = True
         parameters.n_seq_max = slots
-        parameters.n_batch = max(hardware.batch_size or hardware.ubatch_size, slots)
-        parameters.n_ubatch = max(hardware.ubatch_size, slots)
+        parameters.n_ubatch = max(hardware.ubatch_size or BATCH_SIZE, slots)
+        batches = OVERLAPPING_BATCHES if outputs and model.is_pipelined else 1
+        parameters.n_batch = max(hardware.batch_size or batches * parameters.n_ubatch, slots)
         parameters.n_outputs_max = min(max(outputs, slots), parameters.n_batch) if outputs else 0
         parameters.n_threads = parameters.n_threads_batch = threads
         parameters.swa_full = drafts_for is not None  # a drafter is trimmed to any length
@@ -80,10 +86,13 @@ class Context:
         parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
         parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
         parameters.flash_attn_type = FLASH_ATTENTION[hardware.flash_attention]
-        self._observer = observer
-        if observer:
-            callback_type = api.ggml_backend_sched_eval_callback
-            parameters.cb_eval = ctypes.cast(observer.callback, callback_type)
+        if not drafts_for:
+            parameters.moe_cache_size = hardware.moe_cache_mib << 20
+            parameters.moe_cache_cpu_share = hardware.moe_cache_cpu_share
+        self._observer, experts = observer, model.expert_cache
+        if watcher := experts or observer:  # the cache passes each node on to the observer
+            parameters.cb_eval = ctypes.cast(watcher.callback, api.ggml_backend_sched_eval_callback)
+            parameters.cb_eval_user_data = experts and experts.pointer
         if exact:
             parameters.type_k = parameters.type_v = api.GGML_TYPE_F32
             parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
@@ -93,6 +102,11 @@ class Context:
             raise self._no_memory(f"a context of {size:,} tokens", log.cause)
         if not self.pointer:
             raise LlamaError(f"llama.cpp cannot make a context for {model.path}: {log.cause}.")
+        self._owns_threads = drafts_for is None
+        self._thread_pool: ThreadPool = (
+            drafts_for._thread_pool if drafts_for else ThreadPool(threads)
+        )
+        self._thread_pool.attach(self.pointer)
         if drafts_for and is_mtp:  # the layer needs the model's every row, and its own outputs'
             api.llama_set_embeddings_nextn(drafts_for.pointer, True, False)
             api.llama_set_embeddings_nextn(self.pointer, True, True)
@@ -124,9 +138,20 @@ class Context:
             self._api.llama_batch_ext_free(self._batch)
             self._api.llama_free(self.pointer)
             self.pointer = None
+            if self._owns_threads:
+                self._thread_pool.close()
 
-    def decode(self, entries: Sequence[BatchToken], hidden: Sequence[np.ndarray] = ()) -> None:
-        """Run a batch of tokens. An MTP layer also takes a hidden state for each entry."""
+    def decode(
+        self,
+        entries: Sequence[BatchToken],
+        hidden: Sequence[np.ndarray] = (),
+        *,
+        may_prefer: bool = False,
+    ) -> None:
+        """Run a batch of tokens. An MTP layer also takes a hidden state for each entry.
+
+        With `may_prefer`, --prefer-cached-experts applies to it.
+        """
         api, batch, outputs = self._api, self._batch, 0
         api.llama_batch_ext_clear(batch)
         for slot, position, token, wants_logits in entries:
@@ -141,7 +166,7 @@ class Context:
             api.llama_batch_ext_set_embd_state(batch, index, self._embedding(row))
         if outputs > self.outputs:  # llama.cpp would end the process
             raise ValueError(f"{outputs} entries want logits, and only {self.outputs} may")
-        self._run(len(entries), outputs)
+        self._run(len(entries), outputs, may_prefer)
 
     def decode_rows(self, slot: int, rows: np.ndarray, positions: np.ndarray) -> None:
         """Read embeddings in the place of tokens. Each has four coordinates, as int32."""
@@ -155,8 +180,10 @@ class Context:
     def _embedding(self, row: np.ndarray) -> Any:
         return self._api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, row.size)
 
-    def _run(self, size: int, outputs: int) -> None:
-        with CapturedLog() as log:
+    def _run(self, size: int, outputs: int, may_prefer: bool = False) -> None:
+        experts, observer = self.model.expert_cache, self._observer and self._observer.callback
+        reading = experts.batch(observer, may_prefer=may_prefer) if experts else nullcontext()
+        with CapturedLog() as log, reading:
             long = size >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
         if self.model.workers.devices:  # the results of a lost worker are zeros
@@ -201,7 +228,7 @@ class Context:
 
     def _no_memory(self, what: str, cause: str) -> OutOfMemoryError:
         remedy = "Lower -c or -ub, or halve the cache with -ctk q8_0 -ctv q8_0"
-        if set(self.model.layers_by_device) != {"CPU"}:
+        if self.model.uses_gpu:
             remedy += ", or keep more on the CPU with --n-cpu-moe or -ngl"
         return OutOfMemoryError(f"There is no memory for {what}: {cause}.", f"{remedy}.")
 

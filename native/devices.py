@@ -23,6 +23,11 @@ class Gpu:
     is_remote: bool = False
     """True for a worker's device, which may be that machine's CPU."""
 
+    @property
+    def reports_memory(self) -> bool:
+        """False if its backend cannot tell. CUDA can, and reports 0 of 0 bytes only when full."""
+        return bool(self.total_memory) or self.name.startswith(("CUDA", "ROCm"))
+
 
 @dataclass(frozen=True)
 class Backend:

@@ -41,7 +41,8 @@ class Workload:
     """What the buffers depend on, besides the model, the hardware and the size of the context."""
 
     slots: int
-    outputs: int
+    outputs: int | None
+    """None if every token of a batch may want logits."""
     rollback: int = 0
     mtp: bool = False
     small_model: str | None = None

@@ -2,6 +2,7 @@
 
 import struct
 from ctypes import Structure, c_char, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint, c_void_p
+from itertools import count
 
 from .libllama import ggml, llama
 
@@ -39,9 +40,9 @@ class GgmlTensor(Structure):
 def graph_fault(context: int) -> str | None:
     """Say why this context would abort on its first token, if it would. Nothing is computed."""
     graph = ggml(_GRAPH_RESERVE, c_void_p, c_void_p, c_uint, c_uint, c_uint)(context, 1, 1, 1)
-    count = ggml("ggml_graph_n_nodes", c_int, c_void_p)(graph) if graph else 0
+    size = ggml("ggml_graph_n_nodes", c_int, c_void_p)(graph) if graph else 0
     node_at = ggml("ggml_graph_node", c_void_p, c_void_p, c_int)
-    nodes = [GgmlTensor.from_address(node_at(graph, index)) for index in range(count)]
+    nodes = [GgmlTensor.from_address(node_at(graph, index)) for index in range(size)]
     return _model_fault(context, nodes) or next(filter(None, map(_fault, nodes)), None)
 
 
@@ -93,6 +94,12 @@ def _rope_fault(node: GgmlTensor) -> str | None:
 def operation_of(node: GgmlTensor) -> str:
     """Return ggml's name for a node's operation, such as MUL_MAT."""
     return ggml("ggml_op_name", c_char_p, c_int)(node.op).decode()
+
+
+def operation(name: str) -> int:
+    """Return the number of ggml's operation of this name."""
+    name_of = ggml("ggml_op_name", c_char_p, c_int)
+    return next(op for op in count() if name_of(op) == name.encode())
 
 
 def _type_of(tensor: GgmlTensor) -> str:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from ..options.hardware import DEFAULT_HARDWARE, Hardware
 from ..report import Advance, LlamaError, OptionError, excerpt
 from ..system.interrupt import deferred_interrupt
 from . import devices
+from .experts import DiskExperts, ExpertCache
 from .libllama import CapturedLog, OutOfMemoryError, backend, llama
 from .rpc.workers import Workers
+from .unread import UnreadWeights
 
 ALL_LAYERS = -1
 _LAYER_PLACED = re.compile(r"layer +(\d+) assigned to device ([^,]+),")
@@ -33,27 +36,33 @@ class Model:
         vocab_only: bool = False,
         is_dry: bool = False,
         mtp: bool = False,
-        buffer_type: int | None = None,
+        is_weightless: bool = False,
+        experts: DiskExperts | None = None,
+        has_cpu_experts: bool = False,
         advance: Advance = lambda amount: None,
     ) -> None:
         """A dry model reads no weight. It and its contexts only work out their buffers' sizes.
 
-        A `buffer_type` takes every weight, wherever `hardware` would put it.
+        A weightless one reads none either, and its contexts can build graphs. With `experts`,
+        those stay on the disk, and the other weights are read into memory.
         """
         self.path, self.hardware = path, hardware
-        self.pointer = None
+        self.pointer = self.expert_cache = None
+        self.has_cpu_experts = has_cpu_experts
         self._api = api = llama() if vocab_only else backend()
         parameters = api.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
         parameters.vocab_only, parameters.load_mtp = vocab_only, mtp
+        patterns = ["."] if is_weightless else experts.patterns if experts else []
+        self.unread = unread = UnreadWeights() if patterns else None
+        first = [_Override(each.encode(), unread.buffer_type) for each in patterns if unread]
         self.workers = workers = Workers(hardware.rpc if gpu_layers and not vocab_only else ())
         with workers.closed_on_error():
-            self._kept_alive = [] if vocab_only else _place(api, parameters, hardware, workers)
-        if buffer_type:
-            self._kept_alive.append(everything := (_Override * 2)(_Override(b".", buffer_type)))
-            parameters.tensor_buft_overrides = ctypes.addressof(everything)
-        if is_dry:
-            parameters.no_alloc, parameters.load_mode = True, api.LLAMA_LOAD_MODE_NONE
+            self._kept_alive = (
+                [] if vocab_only else _place(api, parameters, hardware, workers, first)
+            )
+        if is_dry or unread:
+            parameters.no_alloc, parameters.load_mode = is_dry, api.LLAMA_LOAD_MODE_NONE
         size, reported = path.stat().st_size, 0
 
         with workers.closed_on_error(), CapturedLog() as log, deferred_interrupt() as interrupted:
@@ -102,6 +111,28 @@ class Model:
         buffers = _BUFFER.findall(text)
         on_gpus = sum(float(size) for name, size in buffers if not re.search("CPU|Host|AMX", name))
         self.cpu_bytes = max(self.weight_bytes - int(on_gpus * 2**20), 0)
+        if unread:
+            unread.restore_names()
+        if unread and experts:
+            with ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                self.expert_cache = ExpertCache(experts, unread.addresses)
+                on_failure.pop_all()
+
+    @property
+    def uses_gpu(self) -> bool:
+        return set(self.layers_by_device) != {"CPU"}
+
+    @property
+    def is_pipelined(self) -> bool:
+        """True if several GPUs hold all of its layers, and so can overlap on a prompt."""
+        places = self.layers_by_device
+        return len(places) > 1 and "CPU" not in places and not self.hardware.overrides
+
+    @property
+    def uploads_experts(self) -> bool:
+        """True if a GPU copies experts from the CPU for each large batch."""
+        return self.uses_gpu and self.has_cpu_experts
 
     @property
     def needs_snapshots(self) -> bool:
@@ -109,6 +140,8 @@ class Model:
         return self.is_recurrent or self.window > 0
 
     def close(self) -> None:
+        if self.expert_cache:
+            self.expert_cache.close()
         if self.pointer:
             self._api.llama_model_free(self.pointer)
             self.pointer = None
@@ -156,13 +189,15 @@ class Model:
         return bos if bos >= 0 and self._api.llama_vocab_get_add_bos(self._vocab) else None
 
 
-def _place(api: Any, parameters: Any, hardware: Hardware, workers: Workers) -> list[object]:
+def _place(
+    api: Any, parameters: Any, hardware: Hardware, workers: Workers, first: "list[_Override]"
+) -> list[object]:
     """Set where the weights go. Returns the arrays that must outlive the parameters."""
     if hardware.mlock or not hardware.mmap:
         modes = ["MMAP"] * hardware.mmap + ["MLOCK"] * hardware.mlock
         parameters.load_mode = getattr(api, f"LLAMA_LOAD_MODE_{'_'.join(modes) or 'NONE'}")
     parameters.use_extra_bufts = hardware.repack
-    overrides = _overrides(hardware, workers, uses_gpus=parameters.n_gpu_layers != 0)
+    overrides = _overrides(hardware, workers, first, uses_gpus=parameters.n_gpu_layers != 0)
     parameters.tensor_buft_overrides = ctypes.addressof(overrides)
     if parameters.n_gpu_layers == 0:
         # Given a device, llama.cpp runs large batches on it even with no layer there.
@@ -188,12 +223,12 @@ class _Override(ctypes.Structure):
 
 
 def _overrides(
-    hardware: Hardware, workers: Workers, *, uses_gpus: bool
+    hardware: Hardware, workers: Workers, first: list[_Override], *, uses_gpus: bool
 ) -> "ctypes.Array[_Override]":
     kinds = {name.upper(): kind for name, kind in devices.buffer_types().items()}
     kinds |= {name.upper(): devices.buffer_type(each) for name, each in workers.devices.items()}
     kinds = kinds if uses_gpus else {"CPU": kinds["CPU"]}
-    overrides = []
+    overrides = first.copy()
     for pattern, device in hardware.overrides:
         if device.upper() not in kinds:
             raise OptionError(

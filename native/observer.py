@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from ctypes import CFUNCTYPE, c_bool, c_char, c_char_p, c_int, c_size_t, c_void_p
-from itertools import count
+from ctypes import CFUNCTYPE, c_bool, c_char, c_size_t, c_void_p
 from typing import NamedTuple
 
 import numpy as np
 
-from .graph import GgmlTensor
+from .graph import GgmlTensor, operation
 from .libllama import ggml
 
 _F32 = 0  # ggml_type
@@ -63,7 +62,7 @@ class Observer(GraphCallback):
     def __init__(self, weights: Iterable[str], see: Callable[[Product], None]) -> None:
         super().__init__()
         self._weights, self._see = frozenset(weights), see
-        self._plain, self._routed = _operation(b"MUL_MAT"), _operation(b"MUL_MAT_ID")
+        self._plain, self._routed = operation("MUL_MAT"), operation("MUL_MAT_ID")
 
     def on_node(self, address: int, is_asking: bool) -> bool:
         node = GgmlTensor.from_address(address)
@@ -78,10 +77,6 @@ class Observer(GraphCallback):
         matrices = weight.sizes[3], weight.sizes[2]
         self._see(Product(name, matrices, _array(node.sources[1], np.float32), experts))
         return True
-
-
-def _operation(name: bytes) -> int:
-    return next(op for op in count() if ggml("ggml_op_name", c_char_p, c_int)(op) == name)
 
 
 def _array(address: int, dtype: type) -> np.ndarray:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator
+from ctypes import c_char_p, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ import numpy as np
 
 from ..report import InputError, LlamaError, SetupError, UnsupportedError
 from ..system.interrupt import deferred_interrupt
+from .breakdown import CppMap, map_items
 from .context import FLASH_ATTENTION
-from .libllama import BINDING, CapturedLog, backend, on_log
+from .libllama import BINDING, CapturedLog, backend, ggml, on_log
 from .model import Model
 
+_GET_USAGE = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"  # it is exported only as C++
 _TEXT = 0  # mtmd_input_chunk_type
 
 
@@ -32,6 +35,21 @@ def mtmd() -> Any:
         ) from error
     mtmd_cpp.mtmd_log_set(on_log, ctypes.c_void_p())
     return mtmd_cpp
+
+
+def projector_memory(path: Path, max_rows: int | None) -> int:
+    """Return the bytes of a projector's weights and buffers, or 0 if it does not load."""
+    api = mtmd()
+    parameters = api.mtmd_context_params_default()
+    parameters.use_gpu, parameters.image_max_tokens = False, max_rows or -1
+    usage = ctypes.CFUNCTYPE(_MemoryUsage, c_char_p, type(parameters))((_GET_USAGE, api._libmtmd))
+    return sum(size for _, size in map_items(usage(os.fsencode(path), parameters).by_device, 2))
+
+
+class _MemoryUsage(ctypes.Structure):
+    """mtmd_memory_usage."""
+
+    _fields_ = (("by_device", CppMap), ("others", c_void_p))
 
 
 class Tile(NamedTuple):
@@ -56,7 +74,12 @@ class Projector:
         self._api = api = mtmd()
         self._path, self._width = path, model.input_size
         parameters = api.mtmd_context_params_default()
-        parameters.use_gpu = set(model.layers_by_device) != {"CPU"}
+        *_, device = model.layers_by_device  # the placement counts it beside the output layer
+        parameters.use_gpu = model.uses_gpu
+        if model.uses_gpu:
+            parameters.device = ggml("ggml_backend_dev_by_name", c_void_p, c_char_p)(
+                device.encode()
+            )
         parameters.n_threads, parameters.print_timings, parameters.warmup = threads, False, False
         parameters.flash_attn_type = FLASH_ATTENTION[model.hardware.flash_attention]
         parameters.image_max_tokens = max_rows or -1

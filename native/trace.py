@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from ..options.hardware import Hardware
 from ..report import LlamaError
 from .context import BatchToken, Context
 from .graph import GgmlTensor, operation_of
 from .libllama import ggml
+from .model import Model
 from .observer import GraphCallback
-from .weightless import weightless_model
 
 _IS_COMPUTED = 16  # a ggml_tensor_flag
 _ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
@@ -55,10 +56,13 @@ def record_trace(path: Path, chunks: np.ndarray) -> Trace:
     """
     size, recorder, inputs, shared = chunks.shape[1], _Recorder(), [], {}
     nodes: list[Node] = []
+    hardware = Hardware(repack=False, ubatch_size=size)
     with (
-        weightless_model(path, size) as (model, weights),
+        closing(Model(path, gpu_layers=0, hardware=hardware, is_weightless=True)) as model,
         closing(Context(model, size, 1, observer=recorder)) as context,
     ):
+        assert model.unread
+        weights = {address: name for name, address in model.unread.addresses.items()}
         for chunk in chunks.tolist():
             context.memory.trim(0, 0)
             context.decode([BatchToken(0, n, token, True) for n, token in enumerate(chunk)])

@@ -10,6 +10,7 @@ from .declare import option, option_group, repeated, switch
 from .rpc import worker_addresses
 
 BATCH_SIZE = 512
+_LARGE_BATCHES = (2048, 4096)
 EXPERTS = r"\.ffn_(gate|up|down|gate_up)_(ch)?exps"
 SPLIT_MODES = ("none", "layer", "row", "tensor")
 CACHE_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
@@ -80,10 +81,24 @@ class Hardware:
         "-ctv --cache-type-v TYPE", "The type of cached values.", default="f16"
     )
     batch_size: int | None = option(
-        "-b --batch-size N", "Prompt tokens in a step. Default: as -ub."
+        "-b --batch-size N",
+        "Prompt tokens in a step. Default: as -ub, or 4 times that on several GPUs.",
     )
-    ubatch_size: int = option(
-        "-ub --ubatch-size N", "Tokens that are computed at once.", default=BATCH_SIZE
+    ubatch_size: int | None = option(
+        "-ub --ubatch-size N",
+        "Tokens that are computed at once. Default: 512, or up to 4096 with experts elsewhere.",
+    )
+    moe_cache_mib: int = option(
+        "--moe-cache-mib N", "Cache this much of the CPU's experts on the GPU.", default=0
+    )
+    moe_cache_cpu_share: float = option(
+        "--moe-cache-cpu-share F",
+        "The share of that cache's misses that the CPU computes.",
+        default=0.0,
+    )
+    prefer_cached_experts: bool = switch(
+        "--prefer-cached-experts",
+        "With experts on the disk, favour those in memory. Faster, and changes the output.",
     )
     mmap: bool = switch(
         "--no-mmap", "Read the weights into memory instead of mapping them.", default=True
@@ -106,6 +121,8 @@ class Hardware:
         object.__setattr__(self, "rpc", tuple(map(str, worker_addresses(self.rpc))))
         if self.rpc and self.split_mode.lower() in ("row", "tensor"):
             raise OptionError("--rpc gives workers whole layers.", "Leave out --split-mode.")
+        require_between("--moe-cache-mib", self.moe_cache_mib, 0, 1 << 30)
+        require_between("--moe-cache-cpu-share", self.moe_cache_cpu_share, 0, 1)
         shares = self.tensor_split
         if shares and not (min(shares) >= 0 and 0 < sum(shares) < 1e30):
             raise OptionError("--tensor-split needs shares that are 0 or more, and not all 0.")
@@ -115,6 +132,16 @@ class Hardware:
             raise OptionError(f"-ot takes a list of at most {_MAX_OVERRIDES:,} overrides.")
         for override in self.override_tensors:
             read_override(override)
+
+    def ubatch_choices(self, context: int) -> list[int]:
+        """Return the larger values that -ub may take, ascending, if the user has not given it."""
+        most = 0 if self.ubatch_size else min(self.batch_size or context, context)
+        return [size for size in _LARGE_BATCHES if size <= most]
+
+    @property
+    def may_leave_on_disk(self) -> bool:
+        """False if the user asked for all the weights to be in memory."""
+        return self.mmap and not self.mlock
 
     @property
     def buffer_settings(self) -> dict[str, Any]:

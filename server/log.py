@@ -1,6 +1,6 @@
 """The log's lines for a request: what was ignored, its outcome, and where it missed the cache."""
 
-from ..report import excerpt
+from ..report import excerpt, human_size
 from .activity import Outcome
 from .apis.dialect import Exchange
 
@@ -28,9 +28,12 @@ def outcome_line(outcome: Outcome) -> str:
     usage = outcome.usage
     diverged = f", diverged in {outcome.diverged_in}" if outcome.diverged_in else ""
     reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    misses = (
+        f", {usage.expert_miss_share:.0%} of experts read ({human_size(usage.expert_bytes_read)})"
+    )
     return (
         f"{outcome.path} {outcome.result}: prompt {usage.prompt_tokens:,} "
         f"({usage.cached_tokens:,} reused{diverged}), "
         f"reply {usage.completion_tokens:,}{reasoning}, "
-        f"{usage.tokens_per_second:.1f} tokens/s"
+        f"{usage.tokens_per_second:.1f} tokens/s{misses * bool(usage.expert_bytes_read)}"
     )

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..native.experts import ExpertReads
 from ..system.resources import resident_memory, spare_memory
 from .apis.dialect import Json
 from .catalogue import OfferedModel
@@ -20,6 +21,9 @@ _COUNTERS = {
     "llamacpp:tokens_predicted_total": ("written", "Tokens of replies."),
     "llamacpp:tokens_predicted_seconds_total": ("writing_seconds", "Time spent on replies."),
     "llamacpp:spec_decode_num_accepted_tokens_total": ("drafted", "Reply tokens from drafts."),
+    "glmtool:experts_needed_total": ("experts_needed", "Experts that batches needed."),
+    "glmtool:experts_missed_total": ("experts_missed", "Those that were read from the disk."),
+    "glmtool:expert_read_bytes_total": ("expert_bytes_read", "The bytes of those reads."),
 }
 _GAUGES = {
     "llamacpp:prompt_tokens_seconds": ("read_rate", "Prompt tokens a second, on average."),
@@ -28,6 +32,8 @@ _GAUGES = {
     "llamacpp:requests_deferred": ("waiting", "Requests that wait for a place or for a load."),
     "glmtool:model_loaded": ("is_loaded", "1 if the model is in memory."),
     "glmtool:model_memory_bytes": ("memory", "What its weights and its cache take."),
+    "glmtool:expert_miss_share": ("expert_miss_share", "The share of experts that were missed."),
+    "glmtool:experts_on_disk_bytes": ("experts_on_disk", "Experts that are not in memory."),
 }
 
 
@@ -36,6 +42,8 @@ def model_state(service: Service, model: OfferedModel) -> Json:
     entries = [entry for entry in service.pool.entries if entry.model.path == model.path]
     runtime = next((entry.loaded.runtime for entry in entries if entry.loaded), None)
     running, waiting = runtime.engine.queue if runtime else (0, 0)
+    experts = runtime and runtime.experts
+    reads = experts.total if experts else ExpertReads()
     return {
         "name": model.name,
         "state": "loaded" if runtime else "loading" if entries else "unloaded",
@@ -43,6 +51,11 @@ def model_state(service: Service, model: OfferedModel) -> Json:
         "sees": runtime and runtime.setup.see is not None,
         "where": runtime and runtime.whereabouts,
         "memory": runtime.memory if runtime else 0,
+        "experts_on_disk": experts.on_disk if experts else 0,
+        "experts_needed": reads.needed,
+        "experts_missed": reads.missed,
+        "expert_miss_share": reads.miss_share,
+        "expert_bytes_read": reads.bytes,
         "running": running,
         "waiting": waiting + sum(entry.users for entry in entries if not entry.loaded),
     }

@@ -97,7 +97,8 @@ def verify_against(
     with _baseline(model, checkpoint, options, passage, devices, reporter) as saved:
         chunks = saved.chunks if saved else chunks
         size = max(_PROBE_TOKENS, 0 if chunks is None else chunks.shape[1])
-        with running(model, devices, size, reporter, exact=logits and chunks is None) as runner:
+        exact = logits and chunks is None
+        with running(model, devices, size, reporter, exact=exact, may_prefer=True) as runner:
             steps += _probe(model, runner, checkpoint if logits else None)
             if saved and baseline is not None:
                 quality = measure(runner, saved, reporter)

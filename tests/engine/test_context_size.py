@@ -1,7 +1,7 @@
 import pytest
 
 from glmtool.chat import Chat
-from glmtool.engine import loading
+from glmtool.engine import main_memory
 from glmtool.engine.context_size import default_contexts, roomy_context
 from tests.support.footprints import GB, made_up
 
@@ -27,6 +27,6 @@ def test_a_model_of_a_million_tokens(script, monkeypatch):
     path = script({("a",): ("b",)}, context=1 << 20)
     with Chat(path) as chat:
         assert chat.context_size == 32768
-    monkeypatch.setattr(loading, "available_memory", lambda: 20_000_000)
+    monkeypatch.setattr(main_memory, "available_memory", lambda: 20_000_000)
     with Chat(path, gpu_layers=0) as chat:
         assert 2048 < chat.context_size < 16384

@@ -8,7 +8,7 @@ import pytest
 
 from glmtool.chat import Chat, Hardware, Sampling
 from glmtool.convert import convert
-from glmtool.engine import loading, stored
+from glmtool.engine import main_memory, stored
 from glmtool.engine.drafts import length
 from glmtool.engine.drafts.length import Acceptance, StepTimes, best_length, usual_costs
 from glmtool.model.model_file import open_whole_model
@@ -184,11 +184,11 @@ def test_chat_drafts_under_a_schema(drafting, reporter, monkeypatch, options, dr
 
 
 def test_auto_leaves_out_a_layer_that_does_not_fit(drafting, reporter, monkeypatch):
-    monkeypatch.setattr(loading, "available_memory", lambda: 1000)
+    monkeypatch.setattr(main_memory, "available_memory", lambda: 1000)
     for spec_type, drafts in (("auto", False), ("mtp", True)):
         with Chat(drafting("4.5")[0], spec_type=spec_type, reporter=reporter):
             assert ("MTP layer drafts" in reporter.notices[-1]) == drafts
-    assert sum("does not fit" in notice for notice in reporter.notices) == 1
+    assert sum("will not draft" in notice for notice in reporter.notices) == 1
 
 
 def test_what_cannot_draft_is_refused(tiny, drafting, tmp_path):

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from glmtool.chat import Chat, Hardware
-from glmtool.engine import loading
+from glmtool.engine import main_memory
 from glmtool.engine.loading import Loader
 from glmtool.model.model_file import open_whole_model
 from glmtool.options.running import DeviceOptions
@@ -59,6 +59,19 @@ def test_so_are_the_contexts_between_those_that_were_measured(caplog, name):
     assert_near(footprint, 3072, allocated(caplog, path, 3072)[0])
 
 
+def test_a_larger_batch_is_predicted_from_the_usual_one(caplog):
+    path = portable.shared("sparse")
+    footprint = loader(path, 4096).footprint.with_ubatch(4096)
+    assert_near(footprint, 4096, allocated(caplog, path, 4096, ubatch_size=4096)[0])
+
+
+def test_room_is_kept_for_every_logit_that_will_be_asked_for():
+    file, devices = open_whole_model(portable.shared("plain")), DeviceOptions(gpu_layers=0)
+    every = Loader(file, devices, Reporter(), context=64, wants_all_logits=True)
+    with closing(every.model()) as model, closing(every.context(model)) as context:
+        assert context.outputs == 64
+
+
 def test_each_layer_has_its_own_weights_and_its_own_kind_of_cache():
     path = portable.shared("hybrid")
     footprint = loader(path, None).footprint
@@ -71,9 +84,8 @@ def test_each_layer_has_its_own_weights_and_its_own_kind_of_cache():
     assert in_layers + embeddings == pytest.approx(footprint.dry_run.weights, rel=0.01)
 
 
-@pytest.fixture(scope="module")
-def quantised():
-    path = portable.shared("4.5", "q4_0")
+def repackable(name):
+    path = portable.shared(name, "q4_0")
     if not loader(path, 256).footprint.dry_run.repacked:
         pytest.skip("llama.cpp repacks no Q4_0 on this CPU")
     return path
@@ -81,7 +93,8 @@ def quantised():
 
 @pytest.mark.parametrize("repack", [True, False])
 @pytest.mark.parametrize("mmap", [True, False])
-def test_repacked_weights_are_counted(quantised, caplog, repack, mmap):
+def test_repacked_weights_are_counted(caplog, repack, mmap):
+    quantised = repackable("4.5")
     flags = {"repack": repack, "mmap": mmap, "ubatch_size": 32}
     flags |= {"cache_type_k": "q8_0", "cache_type_v": "q8_0"}
     footprint = loader(quantised, 256, **flags).footprint
@@ -96,17 +109,18 @@ def test_repacked_weights_are_counted(quantised, caplog, repack, mmap):
     [(1000, {}, False), (-1000, {}, True), (-1000, {"mmap": False}, False)],
 )
 def test_weights_stay_mapped_when_their_copies_would_not_fit(
-    quantised, monkeypatch, caplog, reporter, spare, flags, stays_mapped
+    monkeypatch, caplog, reporter, spare, flags, stays_mapped
 ):
+    quantised = repackable("glm4")
     footprint = loader(quantised, 256).footprint
     needed = footprint.dry_run.weights + footprint.working_memory(256)
-    monkeypatch.setattr(loading, "available_memory", lambda: int(needed) + spare)
+    monkeypatch.setattr(main_memory, "available_memory", lambda: int(needed) + spare)
     assert bool(allocated(caplog, quantised, 256, **flags)[1]) != stays_mapped
-    monkeypatch.setattr(loading, "available_memory", lambda: int(needed) + spare * 1000)
+    monkeypatch.setattr(main_memory, "available_memory", lambda: int(needed) + spare * 1000)
     Chat(
         quantised, context=256, gpu_layers=0, hardware=Hardware(**flags), reporter=reporter
     ).close()
-    assert ("as by --no-repack" in reporter.notices[0]) == stays_mapped
+    assert ("as by --no-repack" in "".join(reporter.notices)) == stays_mapped
 
 
 def test_latent_attention_takes_one_cache_type():

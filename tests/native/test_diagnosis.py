@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from glmtool.chat import Chat, Hardware
 from glmtool.cli.main import build_app
+from glmtool.engine import devices as engine_devices
 from glmtool.engine import loading
 from glmtool.model.model_file import open_whole_model
 from glmtool.native import devices, libllama
@@ -144,7 +145,7 @@ def test_a_cache_type_with_no_cuda_kernel_is_a_warning(
     monkeypatch, reporter, built, key, value, flash_attention, said
 ):
     machine = Machine(backends=[Backend("CUDA", {"FA_QUANTS": built})], gpus=[CARD])
-    monkeypatch.setattr(loading, "examine", lambda: machine)
+    monkeypatch.setattr(engine_devices, "examine", lambda: machine)
     hardware = Hardware(cache_type_k=key, cache_type_v=value, flash_attention=flash_attention)
     file = open_whole_model(portable.shared("glm"))
     assert loading.Loader(file, DeviceOptions(hardware=hardware), reporter, context=256).footprint

@@ -6,11 +6,14 @@ from glmtool.chat import Sampling
 from glmtool.engine import Engine, Generation
 from glmtool.engine.drafts.loading import load_drafter
 from glmtool.engine.drafts.plan import DraftPlan
+from glmtool.engine.loading import Loader
 from glmtool.engine.stored import StateStore, state_identity
 from glmtool.engine.tokens import token_array
 from glmtool.model.model_file import open_whole_model
 from glmtool.native.context import Context
 from glmtool.native.model import Model
+from glmtool.options.running import DeviceOptions
+from glmtool.report import Reporter
 
 
 class Recorded(Generation):
@@ -45,11 +48,17 @@ class Bench:
         return generation
 
 
+def cached_model(path, share):
+    loader = Loader(open_whole_model(path), DeviceOptions(gpu_layers=0), Reporter(), context=256)
+    return loader.model(share_cached=share)
+
+
 class Benches(ExitStack):
-    def __init__(self, path, exact=True, mtp=False):
+    def __init__(self, path, exact=True, mtp=False, share_cached=None):
         super().__init__()
         self._path, self._exact = path, exact
-        self._model = self.enter_context(closing(Model(path, mtp=mtp)))
+        model = cached_model(path, share_cached) if share_cached else Model(path, mtp=mtp)
+        self._model = self.enter_context(closing(model))
 
     def __call__(self, slots=1, parallel=1, size=2048, disk=None, **drafts):
         """`drafts` are the fields of a DraftPlan."""

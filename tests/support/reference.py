@@ -10,7 +10,7 @@ from glmtool.convert import convert
 
 from . import judges, synthetic, tiny_vocab
 from .families import CASES
-from .files import write_json, write_safetensors
+from .files import edit_json, write_json, write_safetensors
 
 POSITIONS = 96
 SIZES = {
@@ -99,3 +99,23 @@ def save_in_original_layout(model, folder, base_config):
     write_safetensors(folder / "model.safetensors", tensors)
     sizes = SIZES | {"vocab_size": model.config.vocab_size}
     write_json(folder / "config.json", base_config | synthetic.original_config(sizes))
+
+
+def with_adapter(folder, case="llama biases", rows=None, safe=True, base=None, **settings):
+    """Saves a base in base/ and a random adapter on it in adapter/. Returns PEFT's model."""
+    import peft
+
+    usual = {"r": 4, "lora_alpha": 6, "target_modules": ["q_proj", "v_proj", "down_proj"]}
+    original = saved(folder / "base", case, **base or {})
+    sees = hasattr(original.config, "vision_config")
+    base = original if sees else loaded(folder / "base")
+    if rows:
+        base.resize_token_embeddings(rows, mean_resizing=False)
+    model = peft.get_peft_model(base, peft.LoraConfig(**usual | settings)).eval()
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += torch.randn_like(parameter) * 0.1
+    model.save_pretrained(folder / "adapter", safe_serialization=safe)
+    # Random factors, unlike trained ones, do not show how stacked experts are laid out.
+    edit_json(folder / "adapter" / "adapter_config.json", lora_B_layout="rank_major")
+    return model

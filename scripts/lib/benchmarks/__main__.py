@@ -21,6 +21,7 @@ from . import (
     searching,
     seeing,
     serving,
+    streaming,
 )
 from .measure import Target
 
@@ -53,6 +54,9 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "mtp": drafting.mtp,
     "small-model": drafting.small_model,
     "restart": serving.restart,
+    "disk-even": streaming.even,
+    "disk-routed": streaming.routed,
+    "preference": streaming.preference,
     "image": seeing.image,
     "serve": serving.serve,
     "history": serving.history,
@@ -83,7 +87,7 @@ def main() -> None:
     if (
         set(names)
         - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
-        - {"mtp", "small-model", "restart", "image"}
+        - {"mtp", "small-model", "restart", "image", "disk-even", "disk-routed"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

@@ -35,7 +35,7 @@ from glmtool.native.context import Context
 from glmtool.native.sampler import Sampler
 decode, sample = Context.decode, Sampler.sample
 Sampler.sample = lambda sampler, index, allowed: sample(sampler, 0, allowed)
-def only_the_end(context, entries):
+def only_the_end(context, entries, **_):
     print(time.time(), flush=True)
     last = entries[-1]
     if last.wants_logits:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from ....chat.turn import Turn
+from ....native.experts import ExpertReads
 from ...errors import ApiError
 from ..dialect import Exchange, Json, frame
 
@@ -89,4 +90,6 @@ def _timings(turns: Sequence[Turn]) -> Json:
             f"{phase}_per_token_ms": 1000 * seconds / count if count else 0.0,
             f"{phase}_per_second": count / seconds if seconds else 0.0,
         }
+    if (reads := sum((run.expert_reads for run in runs), ExpertReads())).needed:
+        timings |= {"expert_miss_share": reads.miss_share, "expert_bytes_read": reads.bytes}
     return timings
