@@ -1,27 +1,41 @@
 """glmtool doctor"""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from ..options.declare import Flag
 from ..report import human_size
 from ..version import VERSION
 from .flags import AsJson
 from .reporting import print_json, print_lines
+from .terminal import Terminal
 
 if TYPE_CHECKING:
     from ..native.diagnosis import Machine
 
+_Fix = Annotated[
+    bool, Flag("--fix", "Install the build of llama.cpp that it advises, if that proves to work.")
+]
+_Compile = Annotated[
+    bool,
+    Flag("--compile", "Like --fix, but compile llama.cpp even if nothing is wrong. That adds RPC."),
+]
 
-def doctor(as_json: AsJson = False) -> bool:
+
+def doctor(
+    fix: _Fix = False, compiles: _Compile = False, as_json: AsJson = False, *, terminal: Terminal
+) -> bool:
     """Show what llama.cpp can use here, and how to fix a build that misses the GPU.
 
-    Exits 1 if it finds a problem.
+    Exits 1 if it finds a problem, or with --fix if one remains.
     """
     from ..native.diagnosis import diagnose, examine
+    from ..native.fixing import fix_build
 
-    machine = examine()
+    machine = fix_build(terminal, compiles=compiles) if fix or compiles else examine()
     problem = diagnose(machine)
-    facts = _facts(machine) | {"problem": asdict(problem) if problem else None}
+    shown = ("cause", "advice", "command", "is_certain")
+    facts = _facts(machine) | {"problem": problem and {key: getattr(problem, key) for key in shown}}
     if as_json:
         print_json(facts)
     else:
@@ -42,7 +56,8 @@ def _facts(machine: "Machine") -> dict[str, Any]:
         binding = version("llama-cpp-python")
     except PackageNotFoundError:
         binding = None
-    driver = machine.driver
+    driver, cuda = machine.driver, machine.driver and nvidia.newest_cuda()
+    newest = f"{cuda[0]}.{cuda[1]}" if cuda and cuda[0] else None
     return {
         "versions": {
             "glmtool": VERSION,
@@ -50,9 +65,10 @@ def _facts(machine: "Machine") -> dict[str, Any]:
             "Python": platform.python_version(),
         },
         "backends": [asdict(backend) for backend in machine.backends],
+        "rpc": machine.has_rpc,
         "cpu": {"threads": resources.decode_threads(), "free_memory": resources.available_memory()},
         "gpus": [asdict(gpu) for gpu in machine.gpus],
-        "driver": asdict(driver) | {"cuda": nvidia.newest_cuda()} if driver else None,
+        "driver": asdict(driver) | {"cuda": newest} if driver else None,
         "quantizer": path_for(GGMLQuantizationType.BF16, GGMLQuantizationType.Q4_K),
     }
 
@@ -63,9 +79,11 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     cpu, path = facts["cpu"], facts["quantizer"]
     versions = (f"{name} {number or 'is missing'}" for name, number in facts["versions"].items())
     without_kernels = "ggml's own, which is slower. Reinstall glmtool with a C compiler at hand."
+    add_rpc = "For `worker` and --rpc, run `glmtool doctor --compile`."
     sections = {
         "Versions": [", ".join(versions)],
         "Backends": [_backend(**each) for each in facts["backends"]] or ["none"],
+        "RPC": ["yes" if facts["rpc"] else f"no. {add_rpc}"],
         "Devices": [
             f"CPU: {cpu['threads']} threads, {human_size(cpu['free_memory'])} free",
             *(_gpu(**each) for each in facts["gpus"]),

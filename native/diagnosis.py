@@ -1,27 +1,20 @@
 """Find out why this build of llama.cpp cannot use an NVIDIA GPU, and how to fix that."""
 
 import os
-import shlex
-import shutil
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib.util import find_spec
+from dataclasses import dataclass, replace
 
 from ..options.hardware import Hardware
 from ..report import GlmtoolError
 from ..system import nvidia
-from . import devices
-from .libllama import BINDING, LIBRARY_VARIABLE, start_errors
+from ..system.packages import installed
+from . import cuda_runtime, devices
+from .install import builds
+from .install.builds import Build
+from .libllama import LIBRARY_VARIABLE, start_errors
 
-_WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
-# For each CUDA that the binding's makers build wheels with: the capabilities that it runs on.
-_WHEEL_CAPABILITIES = {
-    (13, 2): range(75, 1000),
-    (13, 0): range(75, 1000),
-    **{(12, minor): range(60, 1000) for minor in range(5, 0, -1)},
-    (11, 8): range(60, 90),
-}
+FIX = "glmtool doctor --fix"
+INSTALL_TOOLKIT = "Install a C++ compiler, and a CUDA toolkit that suits the driver and the GPU"
 _INSTALL_DRIVER = "Install NVIDIA's driver, or start this container with --gpus all."
 
 
@@ -38,6 +31,11 @@ class Machine:
     driver: nvidia.Driver | None = None
     has_card: bool = False
     visible_devices: str | None = None
+    has_prebuilt_cuda: bool = False
+
+    @property
+    def has_rpc(self) -> bool:
+        return any(backend.name == builds.RPC for backend in self.backends)
 
     @property
     def cuda(self) -> devices.Backend | None:
@@ -52,6 +50,8 @@ class Problem:
     advice: str
     command: str | None = None
     is_certain: bool = True
+    builds: Sequence[Build] = ()
+    """What `doctor --fix` tries, in order."""
 
     @property
     def remedy(self) -> str:
@@ -63,20 +63,28 @@ class Problem:
 
 def examine() -> Machine:
     """Ask llama.cpp and NVIDIA's driver about this machine."""
-    driver = nvidia.driver()
-    has_card = bool(driver) or nvidia.has_card_on_bus()
     try:
         backends = devices.backends()
     except GlmtoolError as error:
-        return Machine(load_error=str(error.__cause__), driver=driver, has_card=has_card)
+        return unloadable(str(error.__cause__))
+    driver, has_cuda = nvidia.driver(), any(backend.name == "CUDA" for backend in backends)
     return Machine(
         start_error=next(iter(start_errors), None),
         backends=backends,
         gpus=devices.gpus(),
         driver=driver,
-        has_card=has_card,
+        has_card=bool(driver) or nvidia.has_card_on_bus(),
         visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        has_prebuilt_cuda=has_cuda
+        and cuda_runtime.is_prebuilt(installed(cuda_runtime.BINDING_NAME)),
     )
+
+
+def unloadable(reason: str) -> Machine:
+    """Ask only NVIDIA's driver about this machine, because llama.cpp cannot be loaded."""
+    driver = nvidia.driver()
+    has_card = bool(driver) or nvidia.has_card_on_bus()
+    return Machine(load_error=reason, driver=driver, has_card=has_card)
 
 
 def diagnose(machine: Machine) -> Problem | None:
@@ -91,11 +99,12 @@ def diagnose(machine: Machine) -> Problem | None:
         return Problem(cause, _INSTALL_DRIVER) if machine.has_card else None
     names = ", ".join(dict.fromkeys(card.name for card in driver.cards))
     if machine.cuda is None:
-        return _rebuild(f"This build of llama.cpp has no CUDA, so {names} is not used.", driver)
+        return _rebuild(f"This build of llama.cpp has no CUDA, so {names} is not used.", machine)
     reason = (machine.start_error or "it gave no reason").rpartition("CUDA: ")[2]
     if "insufficient" in reason:
         cause = f"The driver of {names}, {driver.version}, is older than this build's CUDA."
-        return Problem(cause, "Update the driver, or run:", _wheel(driver) or _compile(driver))
+        problem = _rebuild(cause, machine)
+        return problem if problem.builds else Problem(cause, "Update the driver.")
     if machine.visible_devices is not None and "no CUDA-capable device" in reason:
         cause = f"CUDA_VISIBLE_DEVICES is {machine.visible_devices!r}, which hides {names}."
         return Problem(cause, "To use it, run:", "unset CUDA_VISIBLE_DEVICES")
@@ -107,15 +116,15 @@ def diagnose(machine: Machine) -> Problem | None:
 
 def _cannot_load(error: str, machine: Machine) -> Problem:
     cause = f"llama.cpp cannot be loaded: {error}."
-    if LIBRARY_VARIABLE in os.environ:
-        return Problem(cause, "To use the binding's own build, run:", f"unset {LIBRARY_VARIABLE}")
-    if machine.driver:
-        if "libcu" in error and "libcuda.so" not in error:
-            advice = "Add the folder with that CUDA library to LD_LIBRARY_PATH, or run:"
-            return Problem(cause, advice, _compile(machine.driver))
-        return _rebuild(cause, machine.driver)
-    advice = f"{_INSTALL_DRIVER} " * (machine.has_card or "libcu" in error)
-    return Problem(cause, f"{advice}To use the CPU, run:", _install())
+    if machine.driver and "libcuda.so" not in error:
+        for_gpu = builds.missing_runtime() + builds.cuda_builds(machine.driver)
+        if for_gpu and "libcu" in error:  # the build may be sound, and is not given up for the CPU
+            return _replace(cause, for_gpu, "LD_LIBRARY_PATH may lack that library's folder. ")
+        candidates, advice = for_gpu + builds.plain_builds(), ""
+    else:
+        candidates = builds.plain_builds()
+        advice = f"{_INSTALL_DRIVER} " * (machine.has_card or "libcu" in error)
+    return _replace(cause, candidates, advice, otherwise=builds.INSTALL_COMPILER)
 
 
 def _wrong_architecture(machine: Machine) -> Problem | None:
@@ -127,12 +136,14 @@ def _wrong_architecture(machine: Machine) -> Problem | None:
     cards = {c.capability: c.name for c in machine.driver.cards if c.capability and c.name in used}
     for capability, name in sorted(cards.items()):
         older = [each for each in built if each <= capability]
+        if machine.has_prebuilt_cuda and builds.WHEEL_PTX in older:
+            continue
         if not any(each // 10 == capability // 10 for each in older):
             cause = (
                 f"This build's kernels are for compute capability {dotted(*built)}, so they "
                 f"{'may not' if older else 'cannot'} run on {name}, which is {dotted(capability)}."
             )
-            return _rebuild(cause, machine.driver, is_certain=not older)
+            return _rebuild(cause, machine, is_certain=not older)
     return None
 
 
@@ -159,40 +170,25 @@ def dotted(*capabilities: int) -> str:
     return ", ".join(f"{each // 10}.{each % 10}" for each in capabilities)
 
 
-def _rebuild(cause: str, driver: nvidia.Driver, *, is_certain: bool = True) -> Problem:
-    if shutil.which("nvcc") or _nvcc_off_path():
-        return Problem(cause, "To build it for this machine, run:", _compile(driver), is_certain)
-    if wheel := _wheel(driver):
-        return Problem(cause, "To install a prebuilt CUDA wheel, run:", wheel, is_certain)
-    return Problem(cause, "Install the CUDA toolkit, and then run:", _compile(driver), is_certain)
+def _rebuild(cause: str, machine: Machine, *, is_certain: bool = True) -> Problem:
+    """Advise a build with CUDA, and never one that is no better than the installed one."""
+    driver = machine.driver
+    assert driver
+    compiles = not is_certain and builds.needs_ptx(driver)
+    candidates = builds.cuda_builds(driver, compiles=compiles, keeps_rpc=machine.has_rpc)
+    if not candidates:
+        advice = f"{builds.why_no_cuda_wheel(driver)} "
+    elif candidates[0].links and machine.has_rpc:
+        advice = "Only a build with the CUDA toolkit keeps the RPC backend. "
+    else:
+        advice = ""
+    problem = _replace(cause, candidates, advice, otherwise=INSTALL_TOOLKIT)
+    return replace(problem, is_certain=is_certain)
 
 
-def _nvcc_off_path() -> str | None:
-    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    return None if shutil.which("nvcc") else shutil.which(f"{toolkit}/bin/nvcc")
-
-
-def _compile(driver: nvidia.Driver) -> str:
-    capabilities = sorted({card.capability for card in driver.cards if card.capability})
-    targets = ";".join(map(str, capabilities)) or "native"
-    compiler = f"CUDACXX={shlex.quote(nvcc)} " if (nvcc := _nvcc_off_path()) else ""
-    options = f"-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES={targets}"
-    return f"{compiler}CMAKE_ARGS={shlex.quote(options)} {_install()}"
-
-
-def _wheel(driver: nvidia.Driver) -> str | None:
-    newest = tuple(map(int, (nvidia.newest_cuda() or "0.0").split(".")))
-    for (major, minor), capabilities in _WHEEL_CAPABILITIES.items():
-        if (major, minor) <= newest and all(c.capability in capabilities for c in driver.cards):
-            return _install("--index-url", f"{_WHEELS}/cu{major}{minor}")
-    return None
-
-
-def _install(*options: str) -> str:
-    """The command to reinstall the binding. It skips pip's cache, which holds the old build."""
-    # pipx and uv make environments that have no pip.
-    pip = [sys.executable, "-m", "pip", "install"]
-    if not find_spec("pip"):
-        with_uv = ["uv", "pip", "install", "--python", sys.executable]
-        pip = with_uv if shutil.which("uv") else ["pip", "--python", sys.executable, "install"]
-    return shlex.join([*pip, "--force-reinstall", "--no-deps", "--no-cache-dir", *options, BINDING])
+def _replace(cause: str, candidates: list[Build], advice: str, otherwise: str = "") -> Problem:
+    if LIBRARY_VARIABLE in os.environ:  # which would hide a new build
+        return Problem(cause, "To use the binding's own build, run:", f"unset {LIBRARY_VARIABLE}")
+    if not candidates:
+        return Problem(cause, f"{advice}{otherwise}, and then run:", FIX)
+    return Problem(cause, f"{advice}To install {candidates[0].name}, run:", FIX, builds=candidates)

@@ -10,9 +10,10 @@ from functools import cache
 from typing import Any, Self
 
 from ..report import GlmtoolError, SetupError
+from . import cuda_runtime
 
 _BINDING_VERSION, _LLAMA_VERSION = "0.3.38", "1.0.0"
-BINDING = f"llama-cpp-python=={_BINDING_VERSION}"
+BINDING = f"{cuda_runtime.BINDING_NAME}=={_BINDING_VERSION}"
 LIBRARY_VARIABLE = "LLAMA_CPP_LIB_PATH"
 """Makes the binding load libllama from another folder."""
 
@@ -77,6 +78,8 @@ def _import_binding() -> Any:
     folder = os.environ.get(LIBRARY_VARIABLE)
     library = f"the libllama in {folder}" if folder else "the installed libllama"
     needed = f"glmtool needs the one that {BINDING} builds"
+    if not folder:
+        cuda_runtime.preload()
     try:
         from llama_cpp import __version__, llama_cpp
     except AttributeError as error:  # the binding looks up every function as it is imported

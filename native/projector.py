@@ -14,7 +14,7 @@ from ..report import InputError, LlamaError, SetupError, UnsupportedError
 from ..system.interrupt import deferred_interrupt
 from .breakdown import CppMap, map_items
 from .context import FLASH_ATTENTION
-from .libllama import BINDING, CapturedLog, backend, ggml, on_log
+from .libllama import CapturedLog, backend, ggml, on_log
 from .model import Model
 
 _GET_USAGE = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"  # it is exported only as C++
@@ -30,8 +30,7 @@ def mtmd() -> Any:
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise SetupError(
             "This build of llama.cpp has no libmtmd, which reads images.",
-            f"Build it again: pip install --force-reinstall --no-deps --no-cache-dir {BINDING}, "
-            "or for CUDA, scripts/build-cuda.",
+            "To build it again, run `glmtool doctor --compile`.",
         ) from error
     mtmd_cpp.mtmd_log_set(on_log, ctypes.c_void_p())
     return mtmd_cpp

@@ -1,6 +1,8 @@
-"""The GPUs that NVIDIA's driver and the PCI bus report, independently of llama.cpp."""
+"""What NVIDIA's driver, its toolkit and the PCI bus report, independently of llama.cpp."""
 
+import os
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +30,19 @@ class Driver:
     version: str
     cards: tuple[Card, ...]
 
+    @property
+    def capabilities(self) -> list[int]:
+        return sorted({card.capability for card in self.cards if card.capability})
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """The CUDA toolkit, with its major version and the capabilities that it compiles for."""
+
+    nvcc: str
+    major: int
+    capabilities: frozenset[int]
+
 
 def driver() -> Driver | None:
     """Return the NVIDIA driver, or None if no working one is installed."""
@@ -41,10 +56,22 @@ def driver() -> Driver | None:
     return Driver(version=rows[0][0], cards=cards) if cards else None
 
 
-def newest_cuda() -> str | None:
-    """Return the newest CUDA that the driver runs, such as 12.4."""
-    found = re.search(r"CUDA (?:UMD )?Version: (\d+\.\d+)", output_of("nvidia-smi"))
-    return found[1] if found else None
+def newest_cuda() -> tuple[int, int]:
+    """Return the newest CUDA that the driver runs, such as (12, 4), or (0, 0) if it is unknown."""
+    found = re.search(r"CUDA (?:UMD )?Version: (\d+)\.(\d+)", output_of("nvidia-smi"))
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def toolkit() -> Toolkit | None:
+    """Return the toolkit that CUDACXX or CUDA_HOME names, or else the one in a usual place."""
+    home = os.environ.get("CUDA_HOME")
+    named = os.environ.get("CUDACXX") or (home and f"{home}/bin/nvcc")
+    places = [named] if named else ["nvcc", "/usr/local/cuda/bin/nvcc"]
+    nvcc = next(filter(None, map(shutil.which, places)), None)
+    if not (nvcc and (release := re.search(r"release (\d+)", output_of(nvcc, "--version")))):
+        return None
+    known = re.findall(r"sm_(\d+)", output_of(nvcc, "--list-gpu-code"))
+    return Toolkit(nvcc, int(release[1]), frozenset(map(int, known)))
 
 
 def has_card_on_bus() -> bool:

@@ -4,8 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 venv=${GLMTOOL_VENV:-$root/.venv}
 llama_version=$(sed -n 's/.*"llama-cpp-python==\(.*\)".*/\1/p' "$root/pyproject.toml")
-wheels=${GLMTOOL_WHEELS:-https://abetlen.github.io/llama-cpp-python/whl}
-build_flags="\"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/scripts/lib/short-build.cmake\" -DGGML_RPC=ON -DGGML_RPC_RDMA=OFF"
+build_flags="\"-DCMAKE_PROJECT_llama.cpp_INCLUDE=$root/native/install/short_build.txt\" -DGGML_RPC=ON -DGGML_RPC_RDMA=OFF"
 
 say() { printf '%s\n' "$*" >&2; }
 fail() { say "error: $*"; exit 2; }
@@ -14,7 +13,7 @@ pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@" >&2 </dev/nul
 
 has_gpu() { nvidia-smi -L 2>/dev/null | grep '^GPU ' >/dev/null; }
 has_compiler() { have "${CXX:-c++}"; }
-has_llama() { compgen -G "$venv/lib/*/site-packages/llama_cpp_python-$llama_version.dist-info" >/dev/null; }
+has_llama() { compgen -G "$venv/lib/*/site-packages/llama_cpp_python-$llama_version.dist-info/RECORD" >/dev/null; }
 has_mtmd() { compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*mtmd*" >/dev/null; }
 has_rpc() { compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*ggml-rpc*" >/dev/null; }
 has_cuda_build() { has_llama && compgen -G "$venv/lib/*/site-packages/llama_cpp/lib/*ggml-cuda*" >/dev/null; }
@@ -32,77 +31,32 @@ make_venv() {
     fail "Python 3.11 or newer was not found. Install it, or set PYTHON to its path."
 }
 
-# cuda_wheels: the newest kind of wheel that the driver can run, for each cuBLAS that is installed.
-cuda_wheels() {
-    local driver kind taken=''
-    driver=$(nvidia-smi | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\)\.\([0-9]\).*/\1\2/p')
-    for kind in 132 130 125 124 123 122 121 118; do
-        [ "$kind" -le "${driver:-0}" ] && [ "${kind%?}" != "$taken" ] || continue
-        taken=${kind%?}
-        if "$venv/bin/python" -c "import ctypes; ctypes.CDLL('libcublas.so.$taken')" 2>/dev/null; then
-            echo "cu$kind"
-        fi
-    done
-}
-
-# try_wheels KIND...: installs the first of the binding's makers' wheels that works on this machine.
-try_wheels() {
-    local kind fault binding=llama-cpp-python==$llama_version
-    [ "$wheels" != none ] && [ -z "${CMAKE_ARGS:-}" ] || return 1
-    for kind in "$@"; do
-        say "Looking for a prebuilt llama.cpp for $kind."
-        pip install --quiet --no-index --find-links "$wheels/$kind/llama-cpp-python/" --no-deps \
-            --only-binary :all: --retries 1 --timeout 10 "$binding" 2>/dev/null || continue
-        pip install --quiet "$binding" || fail "The binding's dependencies could not be installed."
-        if fault=$("$venv/bin/python" -P "$root/scripts/lib/prove_llama.py" "$kind" 2>&1); then
-            say "Using the prebuilt llama.cpp for $kind."
-            return
-        fi
-        say "The prebuilt llama.cpp for $kind does not work here: $(tail -n1 <<<"${fault:-it crashes.}")"
-        pip uninstall --quiet --yes llama-cpp-python
-    done
-    return 1
-}
-
+# get_llama [--compile]: installs the first build that works, by the same choice as doctor --fix.
 get_llama() {
-    # shellcheck disable=SC2046
-    has_gpu && try_wheels $(cuda_wheels) && return
-    if has_gpu; then
-        if "$root/scripts/build-cuda" --check; then
-            "$root/scripts/build-cuda"
-            return
-        fi
-        say "warning: Building for the CPU, although there is an NVIDIA GPU. Install what is named above, then run scripts/build-cuda."
-    fi
-    try_wheels "$([ "$(uname)" = Darwin ] && echo metal || echo cpu)" && return
-    has_compiler || fail "llama.cpp needs a C++ compiler. On Debian, install build-essential."
-    say "Building llama.cpp for the CPU, once. That takes about seven minutes on two cores."
-    install_llama
-    has_mtmd && has_rpc && return
-    # pip keeps a wheel whatever flags built it, and this one lacks images or RPC.
-    pip cache remove --quiet llama_cpp_python || true
-    install_llama --force-reinstall --no-deps
+    local path status=0
+    path=$(mktemp -d) && ln -s "$root" "$path/glmtool"  # glmtool itself is not installed yet
+    PYTHONPATH=$path "$venv/bin/python" -P "$root/scripts/lib/install_llama.py" "$@" >&2 </dev/null || status=$?
+    rm -r "$path"
+    [ $status = 0 ] || exit $status
 }
 
-install_llama() {
-    CMAKE_ARGS="$build_flags ${CMAKE_ARGS:-}" pip install --quiet "$@" "llama-cpp-python==$llama_version" ||
-        fail "llama.cpp could not be built. pip's reason is above."
-}
+# The tests compare with programs that are built from the same source. They also need libmtmd and
+# the RPC backend, without which a build does all but images and --rpc.
+suits_tests() { has_llama && has_mtmd && has_rpc; }
 
 # install_project [EXTRA]: does nothing once it has been done for this pyproject.toml and C source.
 install_project() {
     local extra=${1:-} stamp wanted log
     stamp=$venv/.installed-${extra:-base}
     wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*} | cksum)"
+    if [ "$extra" = test ] && ! suits_tests; then
+        make_venv
+        get_llama --compile
+        suits_tests || fail "The tests need libmtmd and the RPC backend, which CMAKE_ARGS turns off."
+    fi
     [ -f "$stamp" ] && [ "$(<"$stamp")" = "$wanted" ] && return
     make_venv
-    # The tests compare with programs that are built from the same source. They also need libmtmd
-    # and the RPC backend, without which a build does all but images and --rpc.
-    if [ "$extra" = test ]; then
-        { has_llama && has_mtmd && has_rpc; } || wheels=none get_llama
-    else
-        has_llama || get_llama
-    fi
+    has_llama || get_llama
     say "Installing glmtool${extra:+ and its $extra dependencies}."
     if ! log=$(pip install --quiet --editable "$root${extra:+[$extra]}" 2>&1); then
         say "$log"

@@ -1,7 +1,7 @@
 """With a stand-in for nvidia-smi. llama.cpp's side is given as data."""
 
 import json
-import sys
+import platform
 import tomllib
 
 import pytest
@@ -12,23 +12,17 @@ from glmtool.cli.main import build_app
 from glmtool.engine import devices as engine_devices
 from glmtool.engine import loading
 from glmtool.model.model_file import open_whole_model
-from glmtool.native import devices, libllama
+from glmtool.native import cuda_runtime, devices, libllama
 from glmtool.native.devices import Backend, Gpu
-from glmtool.native.diagnosis import Machine, diagnose, examine
+from glmtool.native.diagnosis import FIX, Machine, diagnose, examine
 from glmtool.native.libllama import BINDING
 from glmtool.options.running import DeviceOptions
 from glmtool.report import SetupError
 from glmtool.system import nvidia
 from tests.support import portable
+from tests.support.installing import NAME, NVCC, nvidia_smi
 from tests.support.real import ROOT
 
-NAME = "NVIDIA GeForce RTX 3090"
-NVIDIA_SMI = f"""
-case "$1" in
-    --query-gpu=*) echo '550.54.14, 8.6, 24576, {NAME}' ;;
-    *) echo '| NVIDIA-SMI 550.54.14   Driver Version: 550.54.14   CUDA Version: 12.4 |' ;;
-esac
-"""
 CARD = Gpu("CUDA0", NAME, 1, 1)
 NO_START = "ggml_cuda_init: failed to initialize CUDA: "
 
@@ -48,17 +42,24 @@ def install(tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "backends", lambda: [Backend("CPU", {"AVX2": "1"})])
     monkeypatch.setattr(devices, "gpus", list)
     monkeypatch.setattr(nvidia, "_PCI", tmp_path / "bus")
-    program("nvidia-smi", NVIDIA_SMI)
+    monkeypatch.setenv("CXX", "/bin/sh")
+    for name in ("CMAKE_ARGS", "CUDACXX", "GLMTOOL_WHEELS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.35"))
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(cuda_runtime, "installed", lambda name: None)
+    monkeypatch.setattr(cuda_runtime, "needed_cuda", lambda binding: None)
+    program("nvidia-smi", nvidia_smi())
     return program
 
 
 @pytest.mark.parametrize(
     ("facts", "said"),
     [
-        ({}, ["has no CUDA", NAME, "whl/cu124 llama-cpp-python=="]),
+        ({}, ["has no CUDA", NAME, "cu124", FIX]),
         ({"driver": None, "has_card": True}, ["no driver"]),
-        ({"load_error": "libcuda.so.1: cannot open", "driver": None}, ["driver", "the CPU, run"]),
-        ({"load_error": "libcublas.so.12: cannot open"}, ["LD_LIBRARY_PATH", "GGML_CUDA=ON"]),
+        ({"load_error": "libcuda.so.1: cannot open", "driver": None}, ["driver", "for cpu, run"]),
+        ({"load_error": "libcublas.so.12: cannot open"}, ["LD_LIBRARY_PATH", "cu124"]),
         (
             {"backends": cuda(), "start_error": f"{NO_START}CUDA driver version is insufficient"},
             ["550.54.14, is older", "cu124"],
@@ -74,6 +75,7 @@ def install(tmp_path, monkeypatch):
         ({"backends": cuda(), "start_error": f"{NO_START}unknown error"}, ["3090: unknown error."]),
         ({"backends": cuda("890,900"), "gpus": [CARD]}, ["8.9, 9.0, so they cannot run"]),
         ({"backends": cuda("750"), "gpus": [CARD]}, ["may not run"]),
+        ({"backends": [Backend("RPC", {})]}, ["toolkit keeps the RPC backend", "cu124"]),
         ({"backends": cuda("800,900"), "gpus": [CARD]}, []),
         ({"backends": [Backend("Vulkan", {})], "gpus": [CARD]}, []),
         ({"driver": None}, []),
@@ -94,17 +96,64 @@ def test_what_cuda_said_before_anyone_asked_is_kept(install, monkeypatch):
         libllama.start_errors.clear()
 
 
-def test_doctor_gives_the_command_for_this_python_and_this_card(install):
-    install("nvcc")
+RPC = {"backends": [Backend("RPC", {})]}
+ON_PTX = {"backends": cuda("750,900"), "gpus": [CARD]}
+
+
+@pytest.mark.parametrize(
+    ("cuda_version", "cards", "glibc", "toolkit", "facts", "offered"),
+    [
+        ("12.4", ["8.6"], "2.35", None, {}, ["cu124", "cu118"]),
+        ("13.1", ["8.6"], "2.39", None, {}, ["cu130", "cu125", "cu118"]),
+        ("13.2", ["6.1", "8.9"], "2.39", "13.0", {}, ["cu125", "cu118"]),
+        ("12.0", ["9.0"], "2.39", None, {}, []),
+        ("12.4", ["5.2"], "2.39", None, {}, []),
+        ("12.8", ["12.0"], "2.39", None, {}, ["cu125"]),
+        ("13.0", ["12.0"], "2.39", "13.0", {}, ["CUDA", "cu130", "cu125"]),
+        ("13.0", ["9.0"], "2.39", "13.0", {}, ["cu130", "cu125", "CUDA"]),
+        ("13.0", ["9.0"], "2.39", "13.0", RPC, ["CUDA", "cu130", "cu125"]),
+        ("12.4", ["9.0"], "2.39", "13.0", RPC, ["cu124"]),
+        ("12.4", ["8.6"], "2.31", None, {}, []),
+        ("12.4", ["8.6"], "2.4", "12.2", {}, ["CUDA"]),
+        ("13.0", ["12.0"], "2.39", None, ON_PTX, []),
+        ("13.0", ["12.0"], "2.39", "13.0", ON_PTX, ["CUDA"]),
+        ("12.4", ["9.0"], "2.39", None, {"load_error": "it crashes"}, ["cu124", "cpu", "CPU"]),
+        ("12.4", ["9.0"], "2.39", None, {"load_error": "libcublas.so.13: no file"}, ["cu124"]),
+        ("12.4", ["9.0"], "2.39", None, {"load_error": "libcuda.so.1: no file"}, ["cpu", "CPU"]),
+    ],
+)
+def test_only_builds_that_can_run_are_offered(
+    install, monkeypatch, cuda_version, cards, glibc, toolkit, facts, offered
+):
+    install("nvidia-smi", nvidia_smi(cuda_version, *cards))
+    install("nvcc", NVCC.format(toolkit) if toolkit else "exit 1")
+    monkeypatch.setenv("CUDACXX", "nvcc")
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", glibc))
+    problem = diagnose(Machine(driver=nvidia.driver(), **facts))
+    assert [build.name.split()[-1] for build in problem.builds] == offered
+    for flags in (build.variables["CMAKE_ARGS"] for build in problem.builds if not build.links):
+        assert "-DGGML_RPC=ON -DGGML_RPC_RDMA=OFF" in flags
+
+
+def test_a_prebuilt_wheel_is_known_to_have_ptx(install):
+    install("nvidia-smi", nvidia_smi("13.0", "12.0"))
+    assert not diagnose(Machine(driver=nvidia.driver(), has_prebuilt_cuda=True, **ON_PTX))
+
+
+def test_no_build_is_offered_while_a_variable_would_hide_it(install, monkeypatch):
+    monkeypatch.setenv("LLAMA_CPP_LIB_PATH", "/elsewhere")
+    problem = diagnose(Machine(driver=nvidia.driver()))
+    assert (problem.command, problem.builds) == ("unset LLAMA_CPP_LIB_PATH", ())
+
+
+def test_doctor_shows_the_card_and_its_advice(install):
     run = CliRunner().invoke(build_app(), ["doctor", "--json"])
     found = json.loads(run.stdout)
-    assert run.exit_code == 1
+    assert (run.exit_code, found["rpc"], found["driver"]["cuda"]) == (1, False, "12.4")
     assert found["driver"]["cards"] == [{"name": NAME, "capability": 86, "memory": 24 << 30}]
-    command = found["problem"]["command"]
-    assert command.startswith("CMAKE_ARGS='-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=86' ")
-    assert sys.executable in command
+    assert [*found["problem"]] == ["cause", "advice", "command", "is_certain"]
     text = CliRunner().invoke(build_app(), ["doctor"]).stdout
-    assert all(part in text for part in (command, "CPU: AVX2", "CUDA up to 12.4", "Quantiser"))
+    assert all(part in text for part in (FIX, "CPU: AVX2", "CUDA up to 12.4", "Quantiser"))
 
 
 def test_a_card_without_a_driver_is_found_on_the_bus(install, tmp_path):
@@ -121,7 +170,7 @@ def test_chat_warns_of_an_unused_gpu_and_fails_if_one_is_required(script, instal
     for gpu_layers in (None, 0):
         Chat(path, gpu_layers=gpu_layers, reporter=reporter).close()
     assert [NAME in warning for warning in reporter.warnings] == [True]
-    with pytest.raises(SetupError, match=f"{NAME}.*{BINDING}"):
+    with pytest.raises(SetupError, match=f"{NAME}.*{FIX}"):
         Chat(path, hardware=Hardware(require_gpu=True))
     install("nvidia-smi")
     for verb in (["chat", "-p", "a"], ["serve", "--port", "0"]):

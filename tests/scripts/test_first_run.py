@@ -1,110 +1,112 @@
-"""Which llama.cpp the first run takes, with stand-ins for the makers' index and the compiler."""
+"""Which llama.cpp the first run takes, with stand-ins for the makers' index and the source."""
 
-import os
-import subprocess
-import sys
-import sysconfig
-import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
+from glmtool.native.install.builds import FLAGS
 from tests.support import hub
-from tests.support.real import ROOT
+from tests.support.cases import only_first
+from tests.support.installing import (
+    FOR_CPU,
+    FOR_GPU,
+    VERSION,
+    Sandbox,
+    finished,
+    needs_cuda_wheels,
+    write_wheel,
+)
 
-VERSION = version("llama-cpp-python")
-BINDING = """
-llama_backend_init = lambda: None
-llama_print_system_info = lambda: b"CPU : OPENMP = 1 | {}"
-llama_supports_gpu_offload = lambda: {}
-"""
-FOR_CPU, FOR_GPU = BINDING.format("", False), BINDING.format("", True)
-RUN = f"""
-set -euo pipefail
-source {ROOT}/scripts/lib/environment.sh
-install_llama() {{ echo compiled; }}
-has_mtmd() {{ true; }}
-get_llama
-! has_llama || echo installed
-"""
-
-
-def publish(index, kind, source):
-    (folder := index / kind / "llama-cpp-python").mkdir(parents=True)
-    name = f"llama_cpp_python-{VERSION}"
-    files = {
-        "llama_cpp/__init__.py": source,
-        "llama_cpp/lib/libmtmd.so": "",
-        f"{name}.dist-info/METADATA": f"Name: llama-cpp-python\nVersion: {VERSION}\n",
-        f"{name}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-        f"{name}.dist-info/RECORD": "",
-    }
-    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
-        for file, text in files.items():
-            wheel.writestr(file, text)
+FIRST_RUN = "get_llama; has_llama"
+# Everything that scripts/test installs, but glmtool itself
+TESTS = "make_venv() { :; }; pip() { :; }; install_project test; has_rpc"
 
 
 @pytest.fixture
-def first_run(tmp_path):
-    venv, index = tmp_path / "venv", tmp_path / "index"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    (packages,) = venv.glob("lib/*/site-packages")
-    (packages / "pip").symlink_to(Path(sysconfig.get_path("purelib")) / "pip")
-    index.mkdir()
-    handler = partial(SimpleHTTPRequestHandler, directory=index)
-    with hub.serving(partial(ThreadingHTTPServer, ("127.0.0.1", 0), handler)) as server:
-
-        def run(wheels, **more):
-            for kind, source in wheels.items():
-                publish(index, kind, source)
-            environment = {
-                "PATH": f"{tmp_path}:{os.environ['PATH']}",
-                "PIP_NO_INDEX": "1",
-                "GLMTOOL_VENV": str(venv),
-                "GLMTOOL_WHEELS": f"http://127.0.0.1:{server.server_port}",
-                "CXX": "true",
-                **more,
-            }
-            done = subprocess.run(["bash", "-c", RUN], env=environment, capture_output=True)
-            assert done.returncode == 0, done.stderr
-            return done.stdout.decode().split(), done.stderr.decode()
-
-        fake_driver(tmp_path, "exit 9")
-        yield run
+def sandbox(tmp_path):
+    sandbox = Sandbox(tmp_path)
+    sandbox.publish_source()
+    return sandbox
 
 
-def fake_driver(folder, body):
-    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{body}\n")
-    (folder / "nvidia-smi").chmod(0o755)
+def test_a_wheel_that_works_is_installed_with_what_it_requires(sandbox):
+    write_wheel(sandbox.pypi, "its-dependency", "1", {"its_dependency.py": ""})
+    sandbox.publish("cpu", f"import its_dependency\n{FOR_CPU}", requires="its-dependency>=1")
+    status, out, log = sandbox.bash(FIRST_RUN)
+    assert (status, out, sandbox.builds) == (0, "", []), log
 
 
 @pytest.mark.parametrize(
-    ("wheels", "environment", "outcome", "said"),
-    [
-        ({"cpu": FOR_CPU}, {}, "installed", "Using the prebuilt llama.cpp for cpu"),
-        ({}, {}, "compiled", "Building llama.cpp"),
-        ({"cpu": "raise OSError('GLIBC_9 not found')"}, {}, "compiled", "GLIBC_9 not found"),
-        ({"cpu": "import os; os.kill(os.getpid(), 9)"}, {}, "compiled", "does not work here"),
-        ({"cpu": BINDING.format("AVX = 1 | SVE = 1", False)}, {}, "compiled", "processor lacks"),
-        ({"cpu": FOR_CPU}, {"CMAKE_ARGS": "-DGGML_BLAS=ON"}, "compiled", "Building llama.cpp"),
-    ],
+    ("wheel", "variables", "said"),
+    only_first(
+        1,
+        [
+            ("import os; os.kill(os.getpid(), 4)", {}, "it crashes (Illegal instruction"),
+            (None, {}, "No matching distribution"),
+            ("raise OSError('GLIBC_9 not found')", {}, "GLIBC_9 not found"),
+            (f"{FOR_CPU}has(AVX='1', SVE='1')", {}, "which this processor lacks"),
+            (f"{FOR_CPU}import sys; sys.modules['llama_cpp.mtmd_cpp'] = None", {}, "no libmtmd"),
+            (FOR_CPU, {"CMAKE_ARGS": "-DGGML_BLAS=ON"}, "from source"),
+            (FOR_CPU, {"GLMTOOL_WHEELS": "none"}, "from source"),
+        ],
+    ),
+    ids=range(7),
 )
-def test_a_wheel_is_kept_only_if_it_works(first_run, wheels, environment, outcome, said):
-    done, log = first_run(wheels, **environment)
-    assert done == [outcome] and said in log
+def test_otherwise_it_is_compiled(sandbox, wheel, variables, said):
+    if wheel:
+        sandbox.publish("cpu", wheel)
+    status, _, log = sandbox.bash(FIRST_RUN, **variables)
+    assert status == 0 and said in log, log
+    assert sandbox.builds == [f"{FLAGS} {variables.get('CMAKE_ARGS', '')}".strip()]
 
 
-def test_a_gpu_gets_the_newest_wheel_that_its_driver_and_its_cublas_allow(first_run, tmp_path):
-    fake_driver(tmp_path, "echo 'GPU 0: A card'; echo '| CUDA Version: 12.4 |'")
-    build = ["cc", "-shared", "-x", "c", os.devnull, "-o", tmp_path / "libcublas.so.12"]
-    subprocess.run(build, check=True)
-    wheels = {"cpu": FOR_CPU, **dict.fromkeys(("cu121", "cu124", "cu125", "cu130"), FOR_GPU)}
-    done, log = first_run(wheels, LD_LIBRARY_PATH=str(tmp_path))
-    assert done == ["installed"] and "Using the prebuilt llama.cpp for cu124" in log
+@pytest.mark.exhaustive
+def test_with_no_wheel_and_no_compiler_it_fails(sandbox):
+    status, _, log = sandbox.bash(FIRST_RUN, CXX="no-such")
+    assert (status, "C++ compiler" in log, sandbox.files()) == (2, True, {})
 
 
-def test_the_proof_passes_on_a_real_build():
-    subprocess.run([sys.executable, "-P", ROOT / "scripts/lib/prove_llama.py", "cpu"], check=True)
+@needs_cuda_wheels
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_driver_alone_gets_cuda_and_its_download_is_shown(sandbox, is_whole):
+    sandbox.publish("cpu", FOR_CPU)
+    backend = sandbox.publish_cuda()
+    for kind in ("cu125", "cu121", "cu124"):
+        wheel = sandbox.publish(kind, FOR_GPU, backend)
+    if not is_whole:
+        wheel.write_bytes(wheel.read_bytes()[:-100])
+    handler = partial(SimpleHTTPRequestHandler, directory=sandbox.index)
+    with hub.serving(partial(ThreadingHTTPServer, ("127.0.0.1", 0), handler)) as server:
+        index = f"http://127.0.0.1:{server.server_port}"
+        status, _, log = sandbox.bash(f"{FIRST_RUN}; has_cuda_build", GLMTOOL_WHEELS=index)
+    assert f"Downloading {index}/cu124/" in log
+    assert (status, "is invalid" in log, "has no CUDA" in log) == (not is_whole,) * 3, log
+
+
+@pytest.mark.parametrize("earlier", only_first(1, ["installed", "cached", "both", "nothing"]))
+def test_the_tests_get_a_build_with_rpc_by_compiling_once(sandbox, earlier):
+    if earlier in ("cached", "both"):
+        compile_ = ["-m", "pip", "wheel", "--no-deps", f"llama-cpp-python=={VERSION}"]
+        assert finished(sandbox.start(sandbox.folder / "venv/bin/python", *compile_))[0] == 0
+    if earlier in ("installed", "both"):
+        sandbox.preinstall(FOR_CPU)
+        sandbox.bash(f"has_rpc() {{ :; }}; {TESTS}")  # leaves its stamp
+    sandbox.publish("cpu", FOR_CPU)
+    before = sandbox.builds
+    for _ in range(2):
+        status, _, log = sandbox.bash(TESTS)
+        assert (status, sandbox.builds) == (0, [*before, FLAGS]), log
+
+
+@pytest.mark.exhaustive
+def test_another_clone_takes_the_build_from_the_cache(sandbox, tmp_path_factory):
+    other = Sandbox(tmp_path_factory.mktemp("other"))
+    shared = {n: sandbox.environment[n] for n in ("PIP_FIND_LINKS", "PIP_CACHE_DIR", "BUILD_LOG")}
+    assert [each.bash(TESTS, **shared)[0] for each in (sandbox, other)] == [0, 0]
+    assert sandbox.builds == [FLAGS]
+
+
+def test_build_cuda_has_the_same_flags(sandbox):
+    assert sandbox.bash('printf %s "$build_flags"')[1] == FLAGS
