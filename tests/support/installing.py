@@ -197,7 +197,9 @@ class Sandbox:
 
     def bash(self, commands, **variables):
         """Run commands as one of our scripts does. Returns the exit status, stdout and stderr."""
-        script = f"set -euo pipefail; source '{ROOT}/scripts/lib/environment.sh'; {commands}"
+        script = (
+            f"set -euo pipefail; source '{ROOT.resolve()}/scripts/lib/environment.sh'; {commands}"
+        )
         return finished(self.start("bash", "-c", script, **variables))
 
 
