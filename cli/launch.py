@@ -1,6 +1,89 @@
 """glmtool launch"""
 
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
-def launch() -> None:
-    """To be written."""
-    raise NotImplementedError
+from ..options.declare import Flag
+from ..options.running import ChatOptions, DeviceOptions
+from ..options.sampling import Sampling
+from ..options.thinking import Thinking
+from ..report import OptionError, SetupError, excerpt, nearest
+from .models import TemplateFlags
+from .terminal import Terminal
+from .verb import PASSED_ON
+
+if TYPE_CHECKING:
+    from ..agents.settings import Agent
+
+_AgentName = Annotated[str, Flag("AGENT", "claude, codex or opencode.")]
+_Model = Annotated[
+    str | None,
+    Flag("[MODEL]", "As for `serve`. Default: the one that is running, or the library's only one."),
+]
+_Arguments = Annotated[Sequence[str], Flag(PASSED_ON, "The agent's own arguments.", repeats=True)]
+_Url = Annotated[
+    str | None,
+    Flag("--url URL", "Use the `glmtool serve` at this address, with the key in GLMTOOL_API_KEY."),
+]
+
+
+def launch(
+    terminal: Terminal,
+    agent_name: _AgentName,
+    thinking: Thinking,
+    template: TemplateFlags,
+    options: ChatOptions,
+    devices: DeviceOptions,
+    sampling: Sampling,
+    model: _Model = None,
+    arguments: _Arguments = (),
+    url: _Url = None,
+) -> None:
+    """Run a coding agent on a model, which is pulled and served if need be.
+
+    The agent's own settings are not changed, and its exit status is passed on. A server that
+    `launch` starts stops with its last agent. Here -c defaults to 65536, --cache-dir to a folder in
+    glmtool's cache, and --preserve-thinking is on.
+    """
+    import psutil
+
+    from ..agents.foreground import run_in_foreground
+    from ..agents.settings import AGENT_CONTEXT, invocation
+    from .launch_choice import ServerSetup, server_for
+
+    agent, program = _installed(agent_name)
+    setup = ServerSetup(
+        options=template.applied_to(options),
+        devices=devices,
+        sampling=sampling,
+        thinking=replace(thinking, preserve=True),
+        template_arguments=template.arguments(),
+    )
+    with server_for(model, url, setup, terminal) as (served, key):
+        if served.context < AGENT_CONTEXT:
+            terminal.warning(
+                f"The context is {served.context:,} tokens, so {agent.title} will often run out. "
+                f"Give the server -c {AGENT_CONTEXT} or more, if the model allows it."
+            )
+        # As the shell gave it, without our own limit on BLAS's threads.
+        environment = psutil.Process().environ()
+        words, environment = invocation(agent, served, key, arguments, environment)
+        status = run_in_foreground([program, *words], environment)
+    raise SystemExit(status)
+
+
+def _installed(name: str) -> tuple["Agent", str]:
+    """Return an agent, and the path of its program."""
+    from ..agents.settings import AGENTS
+
+    if not (agent := AGENTS.get(name)):
+        hint = nearest(name, AGENTS) or f"Choose among {', '.join(AGENTS)}."
+        raise OptionError(f"There is no agent {excerpt(name)}.", hint)
+    if not (program := shutil.which(name)):
+        raise SetupError(
+            f"{agent.title} is not installed: there is no `{name}` on the PATH.",
+            f"Run `npm install -g {agent.package}`.",
+        )
+    return agent, program

@@ -59,8 +59,8 @@ def _root(
     """Convert GLM checkpoints to GGUF, check and release them, and run them, on llama.cpp."""
 
 
-def main() -> None:
-    """Run the command."""
+def prepare_process() -> None:
+    """Set up signals, threads and the garbage collector, before anything large is imported."""
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:  # nohup's choice stands
             # Unwinding removes a half-written file, which the default action would leave.
@@ -68,6 +68,11 @@ def main() -> None:
     # Our own threads fill the cores, and numpy's would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(20_000)  # importing makes many objects and no garbage
+
+
+def main() -> None:
+    """Run the command."""
+    prepare_process()
     # Building every verb's options takes a tenth of a second.
     named = [verb for verb in sys.argv[1:2] if verb in VERBS]
     try:

@@ -1,6 +1,8 @@
 """glmtool serve"""
 
+import os
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +37,8 @@ def serve(
     the options for thinking and sampling are defaults, which a request can override.
     """
     start_workers()
+    from ..agents.records import ServerRecord, recorded
+    from ..library.resolve import path_of
     from ..server.serving import require_servable, serve_model
 
     options, arguments = template.applied_to(options), template.arguments()
@@ -44,20 +48,29 @@ def serve(
         file_name = Path(names[0].removesuffix("?download=true")).absolute().name
         server = replace(server, alias=file_name.removesuffix(".gguf"))
     sees = options.finds_projector
-    serve_model(
-        [
-            runnable_model(name, named.revision, terminal, mmproj=sees, context=options.context)
-            for name in names
-        ],
-        server,
-        with_draft_path(options, terminal),
-        devices,
-        sampling,
-        thinking,
-        arguments,
-        on_ready=lambda url: write_result(f"{url}\n"),
-        reporter=terminal,
-    )
+    models = [
+        runnable_model(name, named.revision, terminal, mmproj=sees, context=options.context)
+        for name in names
+    ]
+
+    def ready(url: str) -> None:
+        files = [os.path.realpath(path_of(model)) for model in models]
+        with suppress(OSError):  # with no home folder to write in, only `launch` misses it
+            stack.enter_context(recorded(ServerRecord(url=url, files=files)))
+        write_result(f"{url}\n")
+
+    with ExitStack() as stack:
+        serve_model(
+            models,
+            server,
+            with_draft_path(options, terminal),
+            devices,
+            sampling,
+            thinking,
+            arguments,
+            on_ready=ready,
+            reporter=terminal,
+        )
 
 
 def _models_among(names: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from ..options.declare import Flag, call_with, is_input, leaves, unwrap
-from ..report import GlmtoolError, OptionError
+from ..report import GlmtoolError, OptionError, excerpt
 from .llama_flags import translated
 from .terminal import LogLines, Terminal, prepare_streams, write_traceback
 
@@ -22,6 +22,8 @@ _PIPE_CLOSED = 141  # as if by SIGPIPE
 _Debug = Annotated[bool, Flag("--debug", "Show tracebacks and llama.cpp's log.")]
 _DEBUG = Parameter("debug", Parameter.KEYWORD_ONLY, default=False, annotation=_Debug)
 _REPEATED = "glmtool.repeated"
+PASSED_ON = "[ARGS]..."
+"""The usage of an argument that takes all that follows --, and nothing else."""
 
 
 class Command(TyperCommand):
@@ -38,10 +40,18 @@ class Command(TyperCommand):
         except OptionError as error:
             Terminal().error(str(error))
             raise typer.Exit(COULD_NOT) from None
+        passed_on = next((each.name for each in self.params if each.metavar == PASSED_ON), None)
+        end = args.index("--") if passed_on and "--" in args else len(args)
+        args, rest = args[:end], args[end + 1 :]
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         counts = Counter(parameter.name for parameter in given)
         ctx.meta[_REPEATED] = {name for name, count in counts.items() if count > 1}
-        return super().parse_args(ctx, args)
+        left = super().parse_args(ctx, args)
+        if passed_on:
+            if stray := ctx.params[passed_on]:
+                ctx.fail(f"{excerpt(stray[0])} is one argument too many. Put -- before it.")
+            ctx.params[passed_on] = rest
+        return left
 
 
 def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
@@ -53,7 +63,7 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
     flags = {each: flag for each in (*leaves(verb), _DEBUG) if (flag := unwrap(each)[1])}
 
     def command(*, _context: typer.Context, debug: bool, **typed: Any) -> None:
-        with _running(debug) as terminal:
+        with running(debug) as terminal:
             for each, flag in flags.items():
                 if each.name in _context.meta[_REPEATED] and not flag.repeats:
                     _report_repeat(each, flag, typed.get(each.name), terminal)
@@ -121,7 +131,8 @@ def _typed_as(kind: Any) -> type:
 
 
 @contextmanager
-def _running(debug: bool) -> Iterator[Terminal]:
+def running(debug: bool) -> Iterator[Terminal]:
+    """Set up the streams and the log, and turn an error into its message and exit status."""
     prepare_streams()
     terminal = Terminal()
     if not sys.stderr.isatty():  # an upload draws its own bars

@@ -17,6 +17,7 @@ from .support.real import ROOT
 LAYERS = [
     "cli",
     "server",
+    "agents",
     "release",
     "audit",
     "chat",

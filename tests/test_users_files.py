@@ -70,7 +70,7 @@ VERBS = "convert quantize split merge repair edit imatrix verify release chat pu
 
 def test_no_verb_is_left_out():
     names = {each.name or each.callback.__name__ for each in build_app().registered_commands}
-    assert names - READ_ONLY == {*VERBS.split(), "rm", "serve"}  # serve stores what chat does
+    assert names - READ_ONLY == {*VERBS.split(), "rm", "serve", "launch"}  # they store as chat
 
 
 def names_used(run, monkeypatch):

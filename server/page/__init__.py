@@ -1,14 +1,18 @@
-"""The web page: its files, and the route that turns a reply's Markdown into safe HTML."""
+"""The web page: its files, a reply's Markdown as safe HTML, and the agents' settings."""
 
 import asyncio
+import shlex
 from importlib.resources import files
+from typing import Any
 
 import nh3
 from fastapi import FastAPI, Request, Response
+from pydantic import TypeAdapter, ValidationError
 
+from ...agents.settings import AGENT_CONTEXT, AGENTS, ServedModel
 from ...markup.markdown import MARKDOWN
 from ..admission import Admission, parse_body
-from ..errors import ApiError
+from ..errors import ApiError, refusal
 from ..responding import json_response
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -47,6 +51,11 @@ def add_page(app: FastAPI, admission: Admission) -> None:
             body = await admission.read_body(request)
         return json_response({"html": await asyncio.to_thread(_rendered, body)})
 
+    @app.post("/page/agents")
+    async def agents(request: Request) -> Response:
+        async with admission.while_open():
+            return json_response(_agent_settings(await admission.read_body(request)))
+
     for path in ASSETS:
         app.get(path)(asset)
 
@@ -56,3 +65,23 @@ def _rendered(body: bytearray) -> str:
     if not isinstance(text, str) or len(text) > MAX_MARKDOWN:
         raise ApiError(400, f"text must be a string of at most {MAX_MARKDOWN:,} characters.")
     return _SANITISER.clean(MARKDOWN.render(text.encode(errors="replace").decode()))
+
+
+def _agent_settings(body: bytearray) -> dict[str, Any]:
+    """The page describes the model, since only it knows the address that reaches this server."""
+    try:
+        model = TypeAdapter(ServedModel).validate_python(
+            {"context": AGENT_CONTEXT} | parse_body(body)
+        )
+    except ValidationError as error:
+        raise refusal(error) from None
+    agents = [
+        {
+            "title": agent.title,
+            "command": shlex.join(["glmtool", "launch", name, model.name, "--url", model.url]),
+            "place": agent.place,
+            "snippet": agent.snippet(model),
+        }
+        for name, agent in AGENTS.items()
+    ]
+    return {"least_context": AGENT_CONTEXT, "agents": agents}

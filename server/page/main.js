@@ -83,7 +83,7 @@ async function refresh() {
   showAlert("");
   showStatus(status);
   const chosen = status.models.find(({ name }) => name === chooser.value);
-  if (chosen) showAgents(chosen);
+  if (chosen && view() === "agents") await showAgents(chosen);
 }
 
 function showView() {

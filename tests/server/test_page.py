@@ -161,7 +161,7 @@ def test_a_reply_is_stopped_and_one_that_loses_its_server_is_kept(models, visit)
 
 def test_the_key_is_asked_for_and_the_status_explains_a_miss(serving, models, visit):
     client = serving(models, context=4096, api_key="secret")
-    for path in ("/status", "/metrics", "/page/markdown"):
+    for path in ("/status", "/metrics", "/page/markdown", "/page/agents"):
         assert HTTP.get(client.base_url.join(path)).status_code == 401
     page = visit(client, viewport={"width": 360, "height": 640}, color_scheme="dark")
     for key in ("wrong", "secret"):
@@ -175,7 +175,7 @@ def test_the_key_is_asked_for_and_the_status_explains_a_miss(serving, models, vi
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 24, 29)"
     for view, text in {
         "Status": "It differed from the cache in messages[0] (user)",
-        "Agents": "export ANTHROPIC_MODEL='sun'",
+        "Agents": "export ANTHROPIC_MODEL=sun",
         "Chat": "Goodbye",
     }.items():
         page.get_by_role("link", name=view).press("Enter")

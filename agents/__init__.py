@@ -1,0 +1,1 @@
+"""Coding agents: their settings, and finding, sharing and stopping the server that they use."""

@@ -1,0 +1,180 @@
+"""Choose the server that `glmtool launch` uses: the one named, one that runs, or a new one."""
+
+import logging
+import os
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gguf import Keys
+
+from ..agents.client import served_model, server_url
+from ..agents.foreground import run_in_foreground
+from ..agents.records import ServerRecord, running_servers
+from ..agents.settings import AGENT_CONTEXT, KEY_VARIABLE, ServedModel
+from ..agents.sharing import log_path, one_at_a_time, shared_server
+from ..library.listing import LibraryModel, library, matching
+from ..library.names import HubName, as_utf8, parse_name
+from ..library.resolve import full_name, path_of
+from ..model.model_file import open_whole_model
+from ..options.running import ChatOptions, DeviceOptions
+from ..options.sampling import Sampling
+from ..options.thinking import Thinking
+from ..report import OptionError, Quiet, Reporter, some_of
+from ..storage.disk.places import cache_folder
+from ..storage.gguf.names import model_stem
+from .models import runnable_model, with_draft_path
+
+_GLMTOOL = (sys.executable, "-P", "-c", f"from {__package__}.main import main; main()")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSetup:
+    """The options for a new server, as they were typed."""
+
+    options: ChatOptions
+    devices: DeviceOptions
+    sampling: Sampling
+    thinking: Thinking
+    template_arguments: Mapping[str, Any]
+
+    @property
+    def digest(self) -> str:
+        """It tells setups apart, and is empty if no option was typed."""
+        plain = ServerSetup(
+            options=ChatOptions(),
+            devices=DeviceOptions(),
+            sampling=Sampling(),
+            thinking=Thinking(preserve=True),
+            template_arguments={},
+        )
+        return "" if self == plain else f"{zlib.crc32(ascii(self).encode()):08x}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerJob:
+    """What the process of a new server is told."""
+
+    path: Path
+    name: str
+    setup: ServerSetup
+    digest: str
+    debug: bool
+
+
+@contextmanager
+def server_for(
+    name: str | None, url: str | None, setup: ServerSetup, reporter: Reporter
+) -> Iterator[tuple[ServedModel, str | None]]:
+    """Yield a model that is loaded, and its server's key. The server lasts until the block ends."""
+    if url is not None:
+        yield _on_users_server(server_url(url), name, setup, reporter)
+        return
+    if name is not None:
+        source = _pulled(name, setup.options, reporter)
+    elif isinstance(source := _default_model(), ServerRecord):
+        yield _on_users_server(source.url, None, setup, reporter)
+        return
+    if record := next((r for r in running_servers() if _offers(r, source)), None):
+        yield _on_users_server(record.url, _name_of(source), setup, reporter)
+        return
+    path = path_of(source)
+    job = _job(source, setup, reporter)
+    with shared_server(path, f"{__package__}.launch_server", job, reporter) as record:
+        if setup.digest not in ("", record.options):
+            _warn_of_unused_options(reporter)
+        reporter.notice(f"The server's log is {log_path(path)}.")
+        yield served_model(record.url, None, record.key, reporter), record.key
+        if record not in running_servers():
+            reporter.warning(f"The server ended before the agent did. See {log_path(path)}.")
+
+
+def _on_users_server(
+    url: str, name: str | None, setup: ServerSetup, reporter: Reporter
+) -> tuple[ServedModel, str | None]:
+    key = os.environ.get(KEY_VARIABLE)
+    model = served_model(url, name, key, reporter)
+    reporter.notice(f"Using {model.name} on the server at {url}.")
+    if setup.digest:
+        _warn_of_unused_options(reporter)
+    return model, key
+
+
+def _warn_of_unused_options(reporter: Reporter) -> None:
+    reporter.warning("The server was already running, so it keeps its own options.")
+
+
+def _default_model() -> ServerRecord | LibraryModel | Path:
+    """Return the only server that is running, or else the library's only model."""
+    if len(records := running_servers()) > 1:
+        urls = some_of([record.url for record in records])
+        raise OptionError(f"Several servers are running, at {urls}.", "Name a MODEL.")
+    if records:
+        return Path(records[0].files[0]) if records[0].is_launched else records[0]
+    if len(models := library()) != 1:
+        listed = f"has {some_of([str(model.name) for model in models])}" if models else "is empty"
+        raise OptionError(
+            f"No server is running, and the library {listed}.",
+            "Name a MODEL. `glmtool fit` shows which GLMs run here.",
+        )
+    models[0].require_sound()
+    return models[0]
+
+
+def _pulled(name: str, options: ChatOptions, reporter: Reporter) -> LibraryModel | Path:
+    """Return a model. One on the Hub that the library lacks is pulled first."""
+    with one_at_a_time(f"pull {name}", f"Waiting for another launch to fetch {name}.", reporter):
+        target = parse_name(full_name(name, Quiet()), None)
+        if isinstance(target, HubName) and not (target.path or matching(name, library())):
+            name = _pull(name, options)
+        return runnable_model(name, None, reporter, mmproj=options.finds_projector)
+
+
+def _pull(name: str, options: ChatOptions) -> str:
+    """Run `pull` apart, since a process that has measured a GPU holds on to some of its memory."""
+    flags = ["--no-mmproj"] * (not options.finds_projector) + ["--debug"] * _is_debugging()
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as printed:
+        if status := run_in_foreground(
+            [*_GLMTOOL, "pull", *flags, "--", name], os.environ, printed
+        ):
+            raise SystemExit(status)  # it has said why
+        printed.seek(0)
+        return printed.read().strip()
+
+
+def _offers(record: ServerRecord, source: LibraryModel | Path) -> bool:
+    """True if a server that the user started has a model."""
+    if not record.files:
+        return isinstance(source, LibraryModel)
+    return not record.is_launched and os.path.realpath(path_of(source)) in record.files
+
+
+def _name_of(source: LibraryModel | Path) -> str:
+    return as_utf8(model_stem(source.name) if isinstance(source, Path) else str(source.name))
+
+
+def _job(source: LibraryModel | Path, setup: ServerSetup, reporter: Reporter) -> ServerJob:
+    """Fill in the defaults that suit an agent."""
+    path, options = path_of(source), with_draft_path(setup.options, reporter)
+    if options.context is None:
+        trained = open_whole_model(path).integer(Keys.LLM.CONTEXT_LENGTH) or 0
+        options = replace(
+            options, context=trained if 0 < trained < AGENT_CONTEXT else AGENT_CONTEXT
+        )
+    options = replace(options, cache_dir=options.cache_dir or cache_folder() / "agents")
+    return ServerJob(
+        path=path,
+        name=_name_of(source),
+        setup=replace(setup, options=options),
+        digest=setup.digest,
+        debug=_is_debugging(),
+    )
+
+
+def _is_debugging() -> bool:
+    return logging.getLogger("glmtool.llama").level == logging.DEBUG
