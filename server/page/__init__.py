@@ -69,10 +69,9 @@ def _rendered(body: bytearray) -> str:
 
 def _agent_settings(body: bytearray) -> dict[str, Any]:
     """The page describes the model, since only it knows the address that reaches this server."""
+    fields = {"context": AGENT_CONTEXT, **parse_body(body)}
     try:
-        model = TypeAdapter(ServedModel).validate_python(
-            {"context": AGENT_CONTEXT} | parse_body(body)
-        )
+        model = TypeAdapter(ServedModel).validate_python(fields)
     except ValidationError as error:
         raise refusal(error) from None
     agents = [

@@ -1,5 +1,6 @@
 """llama.cpp's own source and programs, which scripts/test-peers fetches and builds."""
 
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -20,6 +21,11 @@ def harness():
 
 def ollama():
     return _present(Path(sys.prefix, "ollama", "bin", "ollama"))
+
+
+def agent(name):
+    folder = os.environ.get("GLMTOOL_TEST_AGENTS") or Path(sys.prefix, "agents")
+    return _present(Path(folder, "node_modules", ".bin", name))
 
 
 def run(program, *arguments):
