@@ -24,8 +24,9 @@ def server_url(text: str) -> str:
 
 
 def served_model(url: str, name: str | None, key: str | None, reporter: Reporter) -> ServedModel:
-    """Have a server load a model, and describe it. With no name it is the only one, or the only
-    one that is loaded.
+    """Have a server load a model, and describe it.
+
+    With no name, the model is the server's only one, or the only one that is loaded.
     """
     headers = {"authorization": f"Bearer {key}".encode()} if key else {}
     with httpx2.Client(base_url=url, headers=headers, timeout=_TIMEOUT, trust_env=False) as client:

@@ -107,9 +107,13 @@ def _claude_snippet(model: ServedModel) -> str:
 
 def _claude(model: ServedModel, arguments: Sequence[str], user: Environment) -> Invocation:
     kept = {name: value for name, value in user.items() if not _CLAUDE_ROUTING.fullmatch(name)}
-    ours = _claude_variables(model)
-    # settings.json also overrides the limits and the proxy's exceptions, and this overrides it.
-    settings = {"env": ours | {name: user[name] for name in ("no_proxy", "NO_PROXY")}}
+    # A background session would outlive the server, under a supervisor that we did not start.
+    ours = _claude_variables(model) | {"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"}
+    settings = {
+        # settings.json also overrides the limits and the proxy's exceptions, and this overrides it.
+        "env": ours | {name: user[name] for name in ("no_proxy", "NO_PROXY")},
+        "disableAutoMode": "disable",  # its check of each call is made for Anthropic's models
+    }
     return Invocation(
         ["--settings", json.dumps(settings), _NO_SEARCH, *arguments],
         kept | ours | {"ANTHROPIC_AUTH_TOKEN": user[KEY_VARIABLE]},

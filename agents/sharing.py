@@ -75,7 +75,9 @@ def as_server() -> Iterator[tuple[Any, Callable[[str, str, str], None]]]:
 
     Until `ready(url, key, options)` is called, its stderr is the user's, and then it is the log.
     """
-    file, loading, job = pickle.load(sys.stdin.buffer)
+    if not (message := sys.stdin.buffer.read()):  # the launch has already ended
+        raise SystemExit
+    file, loading, job = pickle.loads(message)
     os.set_inheritable(loading, False)
     threading.Thread(target=_stop_when_unused, args=(file,), daemon=True).start()
     with ExitStack() as stack:

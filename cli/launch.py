@@ -9,7 +9,7 @@ from ..options.declare import Flag
 from ..options.running import ChatOptions, DeviceOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from ..report import OptionError, SetupError, excerpt, nearest
+from ..report import OptionError, SetupError, excerpt
 from .models import TemplateFlags
 from .terminal import Terminal
 from .verb import PASSED_ON
@@ -79,8 +79,9 @@ def _installed(name: str) -> tuple["Agent", str]:
     from ..agents.settings import AGENTS
 
     if not (agent := AGENTS.get(name)):
-        hint = nearest(name, AGENTS) or f"Choose among {', '.join(AGENTS)}."
-        raise OptionError(f"There is no agent {excerpt(name)}.", hint)
+        raise OptionError(
+            f"There is no agent {excerpt(name)}.", f"Name one of {', '.join(AGENTS)}."
+        )
     if not (program := shutil.which(name)):
         raise SetupError(
             f"{agent.title} is not installed: there is no `{name}` on the PATH.",

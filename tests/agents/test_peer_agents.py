@@ -37,6 +37,7 @@ NO_TRAFFIC = {
     **dict.fromkeys(("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
     **{f"OPENCODE_DISABLE_{what}": "1" for what in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD")},
     "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
     "npm_config_offline": "true",
 }
 
