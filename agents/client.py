@@ -28,7 +28,7 @@ def served_model(url: str, name: str | None, key: str | None, reporter: Reporter
 
     With no name, the model is the server's only one, or the only one that is loaded.
     """
-    headers = {"authorization": f"Bearer {key}".encode()} if key else {}
+    headers = {b"authorization": f"Bearer {key}".encode()} if key else {}
     with httpx2.Client(base_url=url, headers=headers, timeout=_TIMEOUT, trust_env=False) as client:
         try:
             return _described(client, url, name, reporter)
@@ -41,24 +41,24 @@ def served_model(url: str, name: str | None, key: str | None, reporter: Reporter
 
 
 def _described(
-    client: httpx2.Client, url: str, name: str | None, reporter: Reporter
+    client: httpx2.Client, url: str, wanted: str | None, reporter: Reporter
 ) -> ServedModel:
     def states() -> dict[str, Any]:
         return {each["name"]: each for each in _answer(client.get("/status"), url)["models"]}
 
-    models = states()
-    name = name or _only_model(models, url)
-    if len(models) > 1:
-        name = _answer(client.get(f"/v1/models/{quote(name)}"), url)["id"]
-    else:  # it answers to any name, and the agent should show the true one
-        name = _only_model(models, url)
-    if not models.get(name, {}).get("context"):
-        reporter.notice(f"Waiting for the server to load {name}.")
-        body = {"model": name, "content": ""}
+    def listed(name: str) -> Any:
+        return _answer(client.get(f"/v1/models/{quote(name)}"), url)
+
+    # The answer has the model's true name, even from a server that takes any.
+    model = listed(wanted or _only_model(states(), url))
+    if not model["max_model_len"]:
+        reporter.notice(f"Waiting for the server to load {model['id']}.")
+        body = {"model": model["id"], "content": ""}
         _answer(client.post("/tokenize", json=body, timeout=_WHILE_LOADING), url)
-    context = _answer(client.get(f"/v1/models/{quote(name)}"), url)["max_model_len"]
-    sees = states().get(name, {}).get("sees")
-    return ServedModel(url=url, name=name, context=int(context), sees=bool(sees), has_key=True)
+        model = listed(model["id"])
+    name, context = model["id"], int(model["max_model_len"])
+    sees = bool(states().get(name, {}).get("sees"))
+    return ServedModel(url=url, name=name, context=context, sees=sees, has_key=True)
 
 
 def _only_model(models: dict[str, Any], url: str) -> str:

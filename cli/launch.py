@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 _AgentName = Annotated[str, Flag("AGENT", "claude, codex or opencode.")]
 _Model = Annotated[
     str | None,
-    Flag("[MODEL]", "As for `serve`. Default: the one that is running, or the library's only one."),
+    Flag("MODEL", "As for `serve`. Default: the one that is running, or the library's only one."),
 ]
-_Arguments = Annotated[Sequence[str], Flag(PASSED_ON, "The agent's own arguments.", repeats=True)]
+_Arguments = Annotated[Sequence[str], Flag(PASSED_ON, "The agent's own, after --.", repeats=True)]
 _Url = Annotated[
     str | None,
     Flag("--url URL", "Use the `glmtool serve` at this address, with the key in GLMTOOL_API_KEY."),

@@ -22,7 +22,7 @@ _PIPE_CLOSED = 141  # as if by SIGPIPE
 _Debug = Annotated[bool, Flag("--debug", "Show tracebacks and llama.cpp's log.")]
 _DEBUG = Parameter("debug", Parameter.KEYWORD_ONLY, default=False, annotation=_Debug)
 _REPEATED = "glmtool.repeated"
-PASSED_ON = "[ARGS]..."
+PASSED_ON = "ARGS"
 """The usage of an argument that takes all that follows --, and nothing else."""
 
 
