@@ -8,3 +8,9 @@ ANY_GGUF = "A GGUF or any shard of one: a path, owner/repo[:Q4_K_M], or a link t
 GgufName = Annotated[str, Flag("FILE", ANY_GGUF)]
 AsJson = Annotated[bool, Flag("--json", "Print the result as JSON.")]
 Verbose = Annotated[bool, Flag("-v --verbose", "Say which code encoded each type.")]
+PlannedContext = Annotated[
+    int | None,
+    Flag(
+        "-c --ctx-size N", "Leave room for this context. 0: the model's. Default: as `chat` does."
+    ),
+]

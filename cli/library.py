@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from ..options.declare import Flag
 from ..report import OptionError, human_size
-from .flags import AsJson
+from .flags import AsJson, PlannedContext
 from .history import delete_conversations
 from .history_files import conversation_paths
 from .models import converting_with_no_options
@@ -20,23 +20,35 @@ if TYPE_CHECKING:
 
 _Name = Annotated[str, Flag("NAME[:TYPE]", "A repository of GGUFs, or a checkpoint to convert.")]
 _Vision = Annotated[bool, Flag("--no-mmproj", "Leave out the projector, which reads images.")]
+_DryRun = Annotated[bool, Flag("--dry-run", "Print the choice, and fetch only headers.")]
 _Names = Annotated[
     Sequence[str], Flag("NAME...", "What to remove, as `list` names it.", repeats=True)
 ]
 _Yes = Annotated[bool, Flag("-y --yes", "Do not ask.")]
 
 
-def pull(terminal: Terminal, name: _Name, vision: _Vision = True) -> None:
+def pull(
+    terminal: Terminal,
+    name: _Name,
+    context: PlannedContext = None,
+    vision: _Vision = True,
+    dry_run: _DryRun = False,
+) -> None:
     """Add a model to the library, and print the name that every verb then takes.
 
-    With no type, it takes the best one that fits in this machine's memory.
+    With no type, it takes the best one for this machine, by quality and speed. `glmtool fit NAME`
+    shows them all.
     """
     from ..convert.cache import ConversionCache
-    from ..library.pulling import pull_model
+    from ..library.pulling import plan_pull, pull_model
 
+    converter = ConversionCache(terminal)
     with converting_with_no_options():
-        model = pull_model(name, ConversionCache(terminal), terminal, mmproj=vision)
-    print_lines([str(model.name)])
+        if dry_run:
+            pulled = plan_pull(name, converter, terminal, mmproj=vision, context=context)
+        else:
+            pulled = pull_model(name, converter, terminal, mmproj=vision, context=context).name
+    print_lines([str(pulled)])
 
 
 def list_(terminal: Terminal, as_json: AsJson = False) -> None:

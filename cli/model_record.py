@@ -92,7 +92,9 @@ def choose_model(
     if own and not named.revision and own.model.is_unchanged():
         path = Path(own.model.path)
     else:
-        path = runnable_path(name, revision, reporter, mmproj=options.finds_projector)
+        path = runnable_path(
+            name, revision, reporter, mmproj=options.finds_projector, context=options.context
+        )
     model = _recorded(name, file := open_whole_model(path))
     # Another model that the user names does not get this one's adapters and template.
     is_same = earlier and (own or earlier.model.sample == model.sample)

@@ -73,10 +73,15 @@ def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
 
 
 def runnable_path(
-    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool = False
+    name: str,
+    revision: str | None,
+    reporter: Reporter,
+    *,
+    mmproj: bool = False,
+    context: int | None = None,
 ) -> Path:
     """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
-    found = runnable_model(name, revision, reporter, mmproj=mmproj)
+    found = runnable_model(name, revision, reporter, mmproj=mmproj, context=context)
     return found if isinstance(found, Path) else found.path
 
 

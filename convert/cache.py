@@ -25,6 +25,7 @@ from ..report import BusyError, ExistsError, Quiet, Reporter
 from ..storage.disk.input import sample_of
 from ..storage.disk.lock import locked_folder, remove_all_abandoned, remove_if_empty
 from ..storage.disk.ownership import Ledger, is_gguf, require_no_link_above, require_no_links
+from ..storage.gguf.splitting import FileLayout
 from ..storage.source import Source
 from .content import ModelContent
 from .read.checkpoint.checkpoint import Checkpoint, open_checkpoint
@@ -78,12 +79,12 @@ class ConversionCache:
             checkpoint, mix, conversion_path(source, _key(checkpoint), mix.name), mmproj
         )
 
-    def sizes(self, source: Source, types: Sequence[str]) -> dict[str, int]:
-        """Return the size that a checkpoint's GGUF would have in each of these types."""
+    def layouts(self, source: Source, types: Sequence[str]) -> dict[str, list[FileLayout]]:
+        """Return the files that a checkpoint would give in each of these types, without weights."""
         quiet = Quiet()  # the conversion says the same later
         content = read_checkpoint(self._open(source), ContentOptions(), quiet)
-        plan = make_plan(content, list(map(usual_mix, types)), quiet)
-        return {kind: layout.size for kind, layout in zip(types, plan.layouts, strict=True)}
+        plan = make_plan(content, mixes := list(map(usual_mix, types)), quiet)
+        return {mix.name: layout.files for mix, layout in zip(mixes, plan.layouts, strict=True)}
 
     def _open(self, source: Source) -> Checkpoint:
         return open_checkpoint(SourceOptions(source=source.location), self.reporter, source)

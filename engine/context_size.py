@@ -3,6 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
+from gguf import Keys
+
+from ..model.model_file import ModelFile
 from .footprint import Footprint
 
 # llama.cpp claims the whole cache at once, so even a machine with room gets a bounded default.
@@ -16,6 +19,16 @@ def default_contexts(trained: int) -> list[int]:
     """Return the sizes to choose among, smallest first."""
     most = min(trained, MOST_CONTEXT)
     return [*range(LEAST_CONTEXT, most, STEP), most]
+
+
+def trained_context(model: ModelFile) -> int:
+    """Return the context that a model was trained for."""
+    return max(model.integer(Keys.LLM.CONTEXT_LENGTH) or 0, 0) or MOST_CONTEXT
+
+
+def contexts_for(context: int | None, trained: int) -> list[int]:
+    """Return the sizes to choose among, for a value of -c."""
+    return default_contexts(trained) if context is None else [context or trained]
 
 
 def worth_measuring(contexts: Sequence[int]) -> list[int]:

@@ -23,9 +23,9 @@ from ..report import LlamaError, OptionError, Reporter, excerpt, human_size
 from ..system.resources import decode_threads
 from .context_size import (
     LEAST_CONTEXT,
-    MOST_CONTEXT,
-    default_contexts,
+    contexts_for,
     roomy_context,
+    trained_context,
     worth_measuring,
 )
 from .devices import on_the_cpu, usable_gpus
@@ -76,9 +76,8 @@ class Loader:
             raise OptionError(
                 "This model caches keys and values in one tensor.", "Give -ctk and -ctv alike."
             )
-        trained = max(file.integer(Keys.LLM.CONTEXT_LENGTH) or 0, 0) or MOST_CONTEXT
         self._is_context_ours = context is None
-        self._contexts = default_contexts(trained) if context is None else [context or trained]
+        self._contexts = contexts_for(context, trained_context(file))
         self._is_placed_by_flags = False
 
         pool = ThreadPoolExecutor(1)

@@ -10,7 +10,7 @@ _GRAPH_RESERVE = "_Z19llama_graph_reserveP13llama_contextjjj"  # it is exported 
 _NORMS = ("NORM", "RMS_NORM", "L2_NORM")
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV")
 _PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
-_NOT_FOR_MATRICES = ("i8", "i16", "i32", "i64", "f64", "q8_1", "q8_K")
+NOT_FOR_MATRICES = ("i8", "i16", "i32", "i64", "f64", "q8_1", "q8_K")
 _MAX_WINDOW = 1 << 24  # llama.cpp allocates by the window's size, whatever the context's is
 _ALWAYS_ROTATED = (b"chatglm", b"glm4", b"glm4moe")  # with no rope, they set an unused input
 _MROPE = 8  # a bit of the rope's mode
@@ -73,7 +73,7 @@ def _fault(node: GgmlTensor) -> str | None:
         matrix = GgmlTensor.from_address(node.sources[0])
         # Rows of a table of ids are integers, but those of the embedding cannot be.
         has_weights = operation in _PRODUCTS or matrix.name == b"token_embd.weight"
-        if has_weights and _type_of(matrix) in _NOT_FOR_MATRICES:
+        if has_weights and _type_of(matrix) in NOT_FOR_MATRICES:
             return f"{_name_of(matrix)} is {_type_of(matrix).upper()}, which cannot hold weights"
     return None
 

@@ -124,7 +124,7 @@ def _leaves(addresses: list[int], nodes: list[Node]) -> dict[int, bytes]:
     return found
 
 
-class _ContextParameters(Structure):
+class ContextParameters(Structure):
     """ggml_init_params."""
 
     _fields_ = (("size", c_size_t), ("buffer", c_void_p), ("allocates_nothing", c_bool))
@@ -150,7 +150,7 @@ def compute(nodes: Sequence[Node], place: int, memory: Mapping[int, np.ndarray])
 @contextmanager
 def _one_node_graph() -> Iterator[tuple[int, int]]:
     size = ggml("ggml_graph_overhead_custom", c_size_t, c_size_t, c_bool)(1, False)
-    context = ggml("ggml_init", c_void_p, _ContextParameters)(_ContextParameters(size, None, True))
+    context = ggml("ggml_init", c_void_p, ContextParameters)(ContextParameters(size, None, True))
     processor = ggml("ggml_backend_cpu_init", c_void_p)()
     try:
         ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(processor, 1)

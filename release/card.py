@@ -103,7 +103,10 @@ def _front_matter(manifest: Fields, metadata: Metadata) -> dict[str, Any]:
 
 
 def _least_memory(models: list[Fields]) -> dict[str, int]:
-    """Map a type to the least usual memory in which it is the largest with a tenth to spare."""
+    """Map a type to the least usual memory in which it is the largest that the plan holds.
+
+    A tenth is left for the operating system.
+    """
     best: dict[str, int] = {}
     for gigabytes in _MEMORY_SIZES:
         if fitting := [m for m in models if 1.1 * m["memory"] <= gigabytes << 30]:

@@ -15,6 +15,8 @@ from ..audit.manifest_format import VERSION, ListedFile
 from ..audit.rules.folder import MANIFEST
 from ..convert.mixes import read_outputs
 from ..convert.write.result import recommended
+from ..engine.capacity import least_memory
+from ..engine.footprint import footprint
 from ..model.model_file import open_whole_model
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import DEFAULT_HARDWARE
@@ -76,7 +78,7 @@ def manifest_fields(
                 "imatrix": model.imatrix,
                 "gptq": model.gptq,
                 "quality": _quality(model),
-                "memory": _memory(model.path, context),
+                **_memory_fields(model.path, context),
             }
             for model in ladder.models
         ],
@@ -109,10 +111,12 @@ def _quality(model: ReleasedModel) -> dict[str, Any] | None:
     return model.quality and asdict(model.quality)
 
 
-def _memory(path: Path, context: int) -> int:
-    """What llama.cpp allocates for the weights, the cache and a batch."""
+def _memory_fields(path: Path, context: int) -> dict[str, int | None]:
+    """The least memory in which the loader's plan holds a model, whole and with experts on disk."""
     run = dry_run(path, DEFAULT_HARDWARE, [context], Workload(slots=1, outputs=1))
-    return int(run.weights + sum(run.caches[0]) + run.compute[0])
+    model = footprint(open_whole_model(path), run)
+    whole, least = (least_memory(model, context, with_disk=each) for each in (False, True))
+    return {"memory": whole, "memory_with_experts_on_disk": least if least < whole else None}
 
 
 def _imatrix_fields(ladder: Ladder, text: Path | None) -> dict[str, Any] | None:

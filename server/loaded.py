@@ -2,25 +2,27 @@
 
 import gc
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
-from gguf import Keys
 
 from ..chat.request import Request
 from ..chat.runtime import Runtime
-from ..engine.capacity import Capacity, capacity, memory_needed
-from ..engine.context_size import LEAST_CONTEXT
+from ..engine.capacity import Capacity, fits
+from ..engine.context_size import contexts_for, trained_context, worth_measuring
+from ..engine.footprint import Footprint, footprint
 from ..library.listing import LibraryModel
 from ..model.model_file import open_whole_model
 from ..model.projector import projectors_of
-from ..native.dry_run import Workload, dry_run
+from ..native import devices
+from ..native.dry_run import DryRun, Workload, dry_run
+from ..options.drafts import LONGEST_DRAFT
 from ..options.hardware import Hardware
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
-from ..system.resources import return_freed_memory
+from ..system.resources import return_freed_memory, spare_memory
 from .apis.dialect import Served
 from .catalogue import OfferedModel
 from .worker import EngineThread
@@ -72,11 +74,28 @@ def collect_garbage() -> None:
 
 
 class Need(NamedTuple):
-    """The memory that a model takes, in bytes."""
+    """What a model takes with a server's settings, by llama.cpp's dry run."""
 
-    least: int
-    """Its weights and its cache, by llama.cpp's dry run."""
-    usual: int
+    footprint: Footprint
+    contexts: list[int]
+    hardware: Hardware
+
+    @property
+    def least(self) -> int:
+        """The bytes of its weights and of its smallest context."""
+        model = self.footprint
+        return int(model.dry_run.weights + model.working_memory(self.contexts[0]))
+
+    def fits_in(self, memory: Capacity) -> bool:
+        """True if it runs there, even if some of its experts stay on the disk."""
+        return fits(memory.plan(self.footprint, self.contexts, self.hardware))
+
+    def is_met_by(self, memory: Capacity) -> bool:
+        """True if more memory would give it no longer context, and no faster place for weights."""
+        plan = memory.plan(self.footprint, self.contexts, self.hardware)
+        is_offloaded = sum(plan.layers) == len(self.footprint.dense) and not plan.n_cpu_moe
+        is_whole = not plan.on_disk and (is_offloaded or not memory.gpus)
+        return is_whole and plan.context == self.contexts[-1]
 
 
 def need_of(model: OfferedModel, settings: Settings) -> Need:
@@ -86,21 +105,26 @@ def need_of(model: OfferedModel, settings: Settings) -> Need:
     """
     if isinstance(model.source, LibraryModel):
         model.source.require_sound()
-    file, context = open_whole_model(model.path), settings.options.context
-    trained = file.integer(Keys.LLM.CONTEXT_LENGTH) or LEAST_CONTEXT
-    context = min(trained, LEAST_CONTEXT) if context is None else context or trained
-    least = _least_memory(model.path, file.fingerprint, settings.devices.hardware, context)
-    files = [file, *projectors_of(file)[: settings.options.finds_projector]]
-    weights = sum(shard.header.file_size for each in files for shard in each.shards)
-    return Need(least, max(least, memory_needed(weights)))
+    file, hardware = open_whole_model(model.path), settings.devices.hardware
+    contexts = contexts_for(settings.options.context, trained_context(file))
+    work = Workload(
+        slots=settings.parallel + _SPARE_SLOTS, outputs=settings.parallel * (1 + LONGEST_DRAFT)
+    )
+    run = _dry_run(model.path, file.fingerprint, hardware, worth_measuring(contexts), work)
+    projectors = projectors_of(file)[: settings.options.finds_projector]
+    reserved = sum(projector.header.file_size for projector in projectors)
+    run = replace(run, weights=run.weights + reserved, companions=reserved)
+    return Need(footprint(file, run, hardware.ubatch_size), contexts, hardware)
 
 
 def free_memory(settings: Settings) -> Capacity:
     """Return the free memory of the devices that the server may use."""
-    return capacity(settings.devices.gpu_layers)
+    gpus = [] if settings.devices.gpu_layers == 0 else devices.gpus()
+    return Capacity([gpu for gpu in gpus if gpu.reports_memory], spare_memory())
 
 
 @cached(LRUCache(64), key=lambda *arguments: repr(arguments))
-def _least_memory(path: Path, _version: str, hardware: Hardware, context: int) -> int:
-    run = dry_run(path, hardware, [context], Workload(slots=1, outputs=1))
-    return int(run.weights + sum(run.caches[0]))
+def _dry_run(
+    path: Path, _version: str, hardware: Hardware, contexts: list[int], work: Workload
+) -> DryRun:
+    return dry_run(path, hardware, contexts, work)

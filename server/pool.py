@@ -11,10 +11,11 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..engine.capacity import Capacity
 from ..report import human_size
 from .catalogue import OfferedModel
 from .errors import ApiError, failure
-from .loaded import LoadedModel, Settings, collect_garbage, free_memory, need_of
+from .loaded import LoadedModel, Need, Settings, collect_garbage, free_memory, need_of
 
 T = TypeVar("T")
 
@@ -117,8 +118,8 @@ class ModelPool:
         try:
             async with self._one_at_a_time:
                 need = await self._off_the_loop(need_of, entry.model, self._settings)
-                self._require_possible(need.least)
-                while self._in_memory and (cause := self._lack_of_room(need.usual)):
+                self._require_possible(need)
+                while self._in_memory and (cause := self._lack_of_room(need)):
                     least_missed = min(self._in_memory, key=lambda p: (p.users > 0, p.last_used))
                     await self._unload(least_missed, f"{cause} for {entry.model.name}")
                 self._settings.reporter.notice(f"Loading {entry.model.name}.")
@@ -131,23 +132,22 @@ class ModelPool:
         if not entry.users:
             self._begin_idling(entry)
 
-    def _require_possible(self, least: int) -> None:
+    def _require_possible(self, need: Need) -> None:
         """A model that is served alone may overflow the memory, and is then read from the disk."""
         held = sum(entry.loaded.runtime.memory for entry in self._in_memory if entry.loaded)
-        if not self._is_alone and least > (most := sum(free_memory(self._settings)) + held):
+        gpus, main = free_memory(self._settings)
+        if not (self._is_alone or need.fits_in(most := Capacity(gpus, main + held))):
             raise ApiError(
                 HTTPStatus.INSUFFICIENT_STORAGE,
-                f"It needs {human_size(least)} of memory, and there is {human_size(most)} with no "
-                "other model. Take a smaller type or context, or serve it alone.",
+                f"It needs {human_size(need.least)} of memory, and with no other model there is "
+                f"{human_size(most.total)}. Take a smaller type or context, or serve it alone.",
                 code="model_too_large",
             )
 
-    def _lack_of_room(self, needed: int) -> str | None:
-        """Only a GPU's memory counts where there is one, as a model that overflows it is slow."""
+    def _lack_of_room(self, need: Need) -> str | None:
         if len(self._in_memory) >= self._most:
             return "to stay within --models-max and make room"
-        free = free_memory(self._settings)
-        return "to free memory" if needed > (free.gpu or free.main) else None
+        return None if need.is_met_by(free_memory(self._settings)) else "to free memory"
 
     def _retire(self, entry: ModelEntry, why: str) -> None:
         self._withdraw(entry)

@@ -2,22 +2,23 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pexpect
 import pytest
 
+from glmtool.chat import Chat
 from glmtool.convert import convert
 from glmtool.convert.cache import ConversionCache
-from glmtool.engine.capacity import Capacity, memory_needed
+from glmtool.engine.capacity import Capacity
 from glmtool.library import pulling
 from glmtool.library.hub_gguf import label_of
 from glmtool.library.listing import library
-from glmtool.report import LimitError
+from glmtool.release import edit
+from glmtool.report import LimitError, LlamaError
 from tests.conftest import GLMTOOL
 from tests.support.hub import as_the_hub
-
-GB = 10**9
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def names():
 
 def test_a_repository_gives_its_best_quantised_file_and_its_bare_name_then_runs_that(glmtool, hub):
     done = glmtool("pull", "me/talk-GGUF")
-    assert done.stdout == "me/talk-GGUF:Q8_0\n" and "best quantised type that fits" in done.stderr
+    assert done.stdout == "me/talk-GGUF:Q8_0\n" and "Taking Q8_0" in done.stderr
     (listed,) = json.loads(glmtool("list", "--json").stdout)["models"]
     assert len(listed["files"]) == len(hub.downloads) == 2
     assert "me/talk-GGUF:Q8_0" in glmtool("list").stdout
@@ -115,28 +116,44 @@ def test_rm_asks_and_touches_only_what_is_listed(glmtool, tmp_path):
     assert "empty" in glmtool("list").stderr and Path("own.gguf").exists()
 
 
-SIZES = {"BF16": 60 * GB, "Q8_0": 32 * GB, "Q5_K_M": 21 * GB, "Q4_K_M": 18 * GB, "Q2_K": 11 * GB}
+def test_a_dry_run_names_the_choice_and_fetches_no_weights(glmtool, hub):
+    for name, choice in (("me/talk-GGUF", "me/talk-GGUF:Q8_0"), ("me/talk:q4_0", "me/talk:Q4_0")):
+        assert glmtool("pull", name, "--dry-run", "-c", 512).stdout == f"{choice}\n"
+    assert not names() and not [
+        file for file in hub.downloads if file.endswith((".gguf", ".safetensors"))
+    ]
 
 
-@pytest.mark.parametrize(
-    ("gpu", "main", "kind"),
-    [(0, 128, "Q8_0"), (0, 26, "Q5_K_M"), (24, 64, "Q4_K_M"), (16, 64, "Q8_0"), (8, 8, "Q2_K")],
-)
-def test_the_best_type_that_fits(monkeypatch, reporter, gpu, main, kind):
-    monkeypatch.setattr(pulling, "capacity", lambda: Capacity(gpu * GB, main * GB))
-    assert pulling._best_that_fits(SIZES, "a/b", reporter) == kind
+def test_a_file_that_cannot_load_is_refused_or_passed_over(hub, ggufs, tmp_path, reporter):
+    folder = hub.repositories["me/talk-GGUF"]["main"] = shutil.copytree(ggufs, tmp_path / "odd")
+    for shard in folder.glob("*Q8_0*"):
+        shard.unlink()
+    edit(folder / "talk-F16.gguf", folder / "talk-Q8_0.gguf", values={"general.architecture": "x"})
+    shutil.copy(folder / "talk-Q4_0.gguf", folder / "talk-Q4_K_M.gguf")
+    with pytest.raises(LlamaError, match=r"me/talk-GGUF/talk-Q8_0\.gguf"):
+        pulling.pull_model("me/talk-GGUF:Q8_0", ConversionCache(reporter), reporter)
+    assert pulling.pull_model("me/talk-GGUF", ConversionCache(reporter), reporter)
+    assert hub.downloads == ["talk-Q4_K_M.gguf"]
 
 
-def test_a_checkpoint_gets_the_type_that_fits_or_is_refused(monkeypatch, reporter):
-    best = pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
-    monkeypatch.setattr(
-        pulling, "capacity", lambda: Capacity(0, memory_needed(best.stored.size) - 1)
-    )
-    smaller = pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
-    assert str(best.name) == "me/talk:Q8_0" and smaller.stored.size < best.stored.size
-    monkeypatch.setattr(pulling, "capacity", lambda: Capacity(0, 1000))
-    with pytest.raises(LimitError, match="me/talk:Q"):
-        pulling.pull_model("me/talk", ConversionCache(reporter), reporter)
+def test_a_type_must_fit_with_the_context_unless_it_is_named(monkeypatch, reporter):
+    pull = partial(pulling.pull_model, converter=ConversionCache(reporter), reporter=reporter)
+    monkeypatch.setattr(pulling, "capacity", lambda _: Capacity([], 10**8))
+    with pytest.raises(LimitError, match="me/talk-GGUF:Q8_0"):
+        pull("me/talk-GGUF", context=1 << 20)
+    assert str(pull("me/talk-GGUF:q4_0", context=1 << 20).name) == "me/talk-GGUF:Q4_0"
+    assert pull("me/talk", context=512).name.origin == "me/talk"
+
+
+def test_fit_marks_what_pull_takes_and_its_context_loads(glmtool, hub):
+    rows = json.loads(glmtool("fit", "me/talk-GGUF", "--json").stdout)["models"]
+    assert [row["type"] for row in rows] == ["F16", "Q8_0", "Q4_0"] and not hub.downloads
+    (chosen,) = (row for row in rows if row["is_chosen"])
+    assert glmtool("pull", "me/talk-GGUF").stdout == f"{chosen['name']}\n"
+    (model,) = library()
+    assert chosen["size"] == model.stored.size and chosen["tokens_per_second"] > 0
+    with Chat(model.path) as chat:
+        assert chat.context_size == chosen["context"]
 
 
 def test_a_label_names_one_file():

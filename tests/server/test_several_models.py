@@ -102,7 +102,7 @@ def test_the_least_recently_used_goes_when_memory_is_short(serving, models, monk
     for name in ("red", "green", "red"):
         says(client, name)
     free = iter([1 << 20, 1 << 20, 1 << 40])
-    monkeypatch.setattr(pool, "free_memory", lambda _: Capacity(0, next(free)))
+    monkeypatch.setattr(pool, "free_memory", lambda _: Capacity([], next(free)))
     says(client, "blue")
     assert loaded(client) == {"red", "blue"}
 
@@ -224,7 +224,7 @@ def test_a_change_is_noticed_where_the_system_gives_no_lease(serving, models, mo
 
 def test_a_model_that_can_never_fit_or_load_unloads_no_other(serving, models, monkeypatch):
     huge = shutil.copy(models[1], "huge.gguf")  # its context takes over 200 MB
-    monkeypatch.setattr("glmtool.server.loaded.capacity", lambda _: Capacity(0, 10**8))
+    monkeypatch.setattr("glmtool.server.loaded.spare_memory", lambda: 10**8)
     small = edit(models[0], "small.gguf", values={"chatglm.context_length": 512}).written[0]
     odd = edit(small, "odd.gguf", values={"general.architecture": "odd"}).written[0]
     client = serving([small, huge, odd], context=0, models_max=1)

@@ -48,7 +48,10 @@ def _tensor_shapes(folder, _config_text):
 
 
 def checkpoint(folder, model, **config_changes):
-    config = real.document(f"{model}/config.json") | config_changes
+    return of_config(folder, real.document(f"{model}/config.json") | config_changes)
+
+
+def of_config(folder, config):
     write_json(folder / "config.json", config)
     real.copy(
         folder, TOKENIZERS.get(config.get("text_config", config)["vocab_size"], TOKENIZERS[151552])

@@ -13,6 +13,7 @@ from . import (
     decoding,
     drafting,
     feedback,
+    fitting,
     kernels,
     loop,
     parsing,
@@ -54,6 +55,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "mtp": drafting.mtp,
     "small-model": drafting.small_model,
     "restart": serving.restart,
+    "fit": fitting.fit,
     "disk-even": streaming.even,
     "disk-routed": streaming.routed,
     "preference": streaming.preference,
@@ -87,7 +89,7 @@ def main() -> None:
     if (
         set(names)
         - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
-        - {"mtp", "small-model", "restart", "image", "disk-even", "disk-routed"}
+        - {"mtp", "small-model", "restart", "image", "fit", "disk-even", "disk-routed"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)
