@@ -79,11 +79,11 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     cpu, path = facts["cpu"], facts["quantizer"]
     versions = (f"{name} {number or 'is missing'}" for name, number in facts["versions"].items())
     without_kernels = "ggml's own, which is slower. Reinstall glmtool with a C compiler at hand."
-    add_rpc = "For `worker` and --rpc, run `glmtool doctor --compile`."
+    add_rpc = ". For `worker` and --rpc, run `glmtool doctor --compile`." * bool(facts["backends"])
     sections = {
         "Versions": [", ".join(versions)],
         "Backends": [_backend(**each) for each in facts["backends"]] or ["none"],
-        "RPC": ["yes" if facts["rpc"] else f"no. {add_rpc}"],
+        "RPC": ["yes" if facts["rpc"] else f"no{add_rpc}"],
         "Devices": [
             f"CPU: {cpu['threads']} threads, {human_size(cpu['free_memory'])} free",
             *(_gpu(**each) for each in facts["gpus"]),

@@ -40,9 +40,9 @@ def _examined() -> Machine:
 
 
 def _compiled(machine: Machine) -> Sequence[Build]:
-    """A GPU that is in use stays in use."""
+    """A build for a GPU is never replaced with one for the CPU."""
     builds = cuda_builds(machine.driver, compiles=True) if machine.driver else []
-    if machine.cuda and machine.gpus and not builds:
+    if machine.cuda and machine.driver and not builds:
         raise SetupError("llama.cpp cannot be compiled for this GPU here.", f"{INSTALL_TOOLKIT}.")
     if not (builds := builds or plain_builds(compiles=True)):
         raise SetupError("llama.cpp cannot be compiled here.", f"{INSTALL_COMPILER}.")

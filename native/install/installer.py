@@ -57,6 +57,7 @@ def _attempt(build: Build, area: StagingArea, reporter: Reporter) -> bool:
         except SetupError as error:
             reporter.warning(f"Could not get {build.name}: {error.cause}.")
             return False
+        reporter.notice("Checking that it works here.")
         if fault := fault_of(build.needs, staged):
             reporter.warning(f"Cannot use {build.name}: {fault.rstrip('.')}.")
             return False
