@@ -27,6 +27,7 @@ from ..storage.disk.places import make_private_folder
 from .records import ServerRecord, recorded, running_servers, servers_folder
 
 _STOP_SECONDS = 120  # a server writes its cache to the disk as it stops
+_STOP_SECONDS_WHILE_LOADING = 2  # it has nothing to write, and a call into C may take minutes
 _POLL_SECONDS = 0.02
 
 
@@ -66,7 +67,7 @@ def shared_server(model: Path, module: str, job: Any, reporter: Reporter) -> Ite
             yield record
         finally:
             if try_lock(lease) and (pids := started or [r.pid for r in [_launched(file)] if r]):
-                _stop(pids[0])
+                _stop(pids[0], _patience(file))
 
 
 @contextmanager
@@ -126,11 +127,16 @@ def _start(file: str, module: str, job: Any, loading: int, started: list[int]) -
     raise GlmtoolError(f"The server for {file} did not start, and ended with status {status}.")
 
 
-def _stop(pid: int) -> None:
+def _patience(file: str) -> float:
+    """Return how long a model's server may take to stop, before it is killed."""
+    return _STOP_SECONDS if _launched(file) else _STOP_SECONDS_WHILE_LOADING
+
+
+def _stop(pid: int, seconds: float) -> None:
     """End a server and wait for it. It may be another launch's child, which nobody has reaped."""
     with suppress(psutil.NoSuchProcess):
         (server := psutil.Process(pid)).terminate()
-        deadline = time.monotonic() + _STOP_SECONDS
+        deadline = time.monotonic() + seconds
         while server.is_running() and server.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
                 server.kill()
@@ -140,6 +146,7 @@ def _stop(pid: int) -> None:
 def _stop_when_unused(file: str) -> None:
     # The descriptor stays open, so the lock lasts until this process has given its memory back.
     fcntl.flock(os.open(_file_for(file, "lock"), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+    seconds = _patience(file)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-    time.sleep(_STOP_SECONDS)
+    time.sleep(seconds)
     os.kill(os.getpid(), signal.SIGKILL)

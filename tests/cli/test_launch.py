@@ -157,6 +157,9 @@ def test_a_server_that_is_not_ready_is_stopped_too(launch, speaker, number):
     running = launch(speaker.path)
     wait_until(psutil.Process(running.pid).children)
     (server,) = psutil.Process(running.pid).children()
+    if number == signal.SIGTERM:
+        wait_until(server.children)
+        server.suspend()  # as deaf as in a long call into C
     running.send_signal(number)
     assert running.wait(60) in (128 + number, -signal.SIGKILL)
     wait_until(lambda: is_gone(server.pid))
