@@ -21,7 +21,7 @@ Rates = Mapping[int, float]
 """Bytes of weights a second, by tensor type. A type that is missing has the mean of the others."""
 
 _REFERENCE = GGMLQuantizationType.Q8_0  # every device has it, and memory is what limits it
-_BUSY = 30  # percent
+_BUSY = 20  # percent of all cores
 _RARE = 0.05  # a type with a smaller share of a token's bytes is not worth measuring
 # What a layer's small operations take, in seconds: on a GPU, mostly the launching of kernels.
 _CPU_LAYER, _GPU_LAYER, _CHANGE_OF_DEVICE = 1e-4, 1e-4, 1e-4
@@ -48,8 +48,6 @@ def measure_bandwidths(
     machine: Capacity, plans: Iterable[tuple[Profile, Placement]], disk: Path, reporter: Reporter
 ) -> Bandwidths:
     """Measure what these plans depend on. `disk` is a model's file, or the folder it will go to."""
-    if psutil.cpu_percent(0.1) > _BUSY:
-        reporter.warning("Other programs are using the processor, so these speeds may be too low.")
     plans, threads = list(plans), decode_threads()
     types = {_REFERENCE, *(kind for model, _ in plans for kind in _common_types(model))}
     sample = min(max(threads * _SAMPLE_FOR_A_THREAD, _LEAST_SAMPLE), _MOST_SAMPLE)
@@ -60,7 +58,11 @@ def measure_bandwidths(
         for index, gpu in enumerate(machine.gpus)
     ]
     needs_disk = any(plan.on_disk for _, plan in plans)
+    own = psutil.Process()
+    psutil.cpu_percent(), own.cpu_percent()  # the next calls cover the time since these
     cpu = read_rates("CPU", types, sample, threads)
+    if psutil.cpu_percent() - own.cpu_percent() / (psutil.cpu_count() or 1) > _BUSY:
+        reporter.warning("Other programs are using the processor, so these speeds may be too low.")
     return Bandwidths(cpu, list(gpus), disk_bandwidth(disk) if needs_disk else None)
 
 

@@ -1,6 +1,5 @@
 """Measure how fast a device reads weights of each type, with ggml's own kernels."""
 
-import statistics
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -59,7 +58,7 @@ class _MatmulTimer:
                 start = time.perf_counter()
                 _call("ggml_backend_graph_compute", self._backend, graph)
                 times.append(time.perf_counter() - start)
-            return size / statistics.median(times)
+            return size / min(times)  # whatever else runs can only add time
 
     def _add_products(self, context: int, graph: int, kind: int) -> int:
         """Lay as many matrices as fit over the buffer, and return their bytes."""
