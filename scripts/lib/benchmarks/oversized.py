@@ -168,7 +168,9 @@ def _noise(*shape: int, spread: float = 0.002) -> _Tensor:
 @cache
 def _pool(kind: GGMLQuantizationType, spread: float) -> np.ndarray:
     """A prime number of blocks keeps the rows distinct."""
-    values = np.random.default_rng(0).normal(0, spread, (65_537, 256)).astype(np.float32)
+    # With one seed the output would be the embedding, and the model would repeat one token.
+    random = np.random.default_rng(round(1 / spread))
+    values = random.normal(0, spread, (65_537, 256)).astype(np.float32)
     return encode(values, _F32, kind)
 
 
