@@ -1,6 +1,7 @@
 """Load a model and its cache onto the devices that there are, and say where they went."""
 
 import re
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -175,7 +176,7 @@ class Loader:
             places += f", keeping {human_size(model.cpu_bytes)} of weights on the CPU"
         return places + ", reading experts from the disk" * bool(model.expert_cache)
 
-    def _measure(self, drafts: DraftPlan) -> Footprint:
+    def _measure(self, drafts: DraftPlan, contexts: Sequence[int] = ()) -> Footprint:
         work = Workload(
             slots=self._slots,
             outputs=self._outputs,
@@ -183,7 +184,7 @@ class Loader:
             mtp=drafts.mtp,
             small_model=drafts.small and str(drafts.small.path.absolute()),
         )
-        sizes = worth_measuring(self._contexts)
+        sizes = worth_measuring(contexts or self._contexts)
         run, more = dry_run(self._file.path, self._options.hardware, sizes, work), self._reserved
         run = replace(run, weights=run.weights + more, companions=run.companions + more)
         return footprint(self._file, run, self._options.hardware.ubatch_size)
@@ -228,8 +229,15 @@ class Loader:
     def _check_context(self, model: Footprint, share: HostShare) -> None:
         """llama.cpp claims a cache that is too large, and the system then swaps or kills it."""
         size, memory = self._contexts[0], self._main_memory
-        largest = largest_context(model, share, size, memory, self._options.hardware)
-        if largest < size and not self._is_context_ours:
+        if (
+            self._is_context_ours
+            or share.weights + model.working_memory(size, share.layers) <= memory
+        ):
+            return
+        model = self._measure(self.drafts, sorted({min(size, LEAST_CONTEXT), size})).with_ubatch(
+            model.ubatch_size
+        )
+        if (largest := largest_context(model, share, size, memory, self._options.hardware)) < size:
             cache = human_size(int(model.working_memory(size, share.layers)))
             self._reporter.warning(
                 f"A context of {size:,} tokens takes {cache} of main memory, and does not fit "

@@ -74,7 +74,7 @@ def plan_main_memory(
         usual = model.compute(context)
         choices = map(model.with_ubatch, hardware.ubatch_choices(context))
         model = [model, *(m for m in choices if m.compute(context) - usual <= left / 8)][-1]
-    cached = _cache_room(left - model.working_memory(context, share.layers))
+    cached = _cache_room(left + share.experts.max() - model.working_memory(context, share.layers))
     return MemoryPlan(context, model.ubatch_size, int(share.experts.sum() - cached), True)
 
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from ctypes import c_int32, c_void_p
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ OVERLAPPING_BATCHES = 4
 """Several GPUs that hold a whole model work on so many micro-batches of a prompt at once."""
 FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
+_LARGE_BATCH = 128
+_COMPUTE_SIZE = re.compile(r"(?:CPU|Host) compute buffer size = +([\d.]+) MiB")
 _CACHED_LAYER = re.compile(r"layer +(\d+): dev =")
 _CACHE_SIZE = re.compile(r": size = +([\d.]+) MiB \(")
 
@@ -112,6 +114,7 @@ class Context:
             api.llama_set_embeddings_nextn(self.pointer, True, True)
         self.cache_by_layer = _cache_by_layer(log.lines)
         """In MiB, for each layer that has a cache or a recurrent state."""
+        self._compute = sum(map(float, _COMPUTE_SIZE.findall("".join(log.lines)))) * 2**20
         self.batch_size: int = api.llama_n_batch(self.pointer)
         self.outputs: int = parameters.n_outputs_max or self.batch_size
         self._last_outputs = 0
@@ -181,9 +184,7 @@ class Context:
         return self._api.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, row.size)
 
     def _run(self, size: int, outputs: int, may_prefer: bool = False) -> None:
-        experts, observer = self.model.expert_cache, self._observer and self._observer.callback
-        reading = experts.batch(observer, may_prefer=may_prefer) if experts else nullcontext()
-        with CapturedLog() as log, reading:
+        with CapturedLog() as log, self._reading_experts(size, may_prefer):
             long = size >= _INTERRUPTIBLE_BATCH
             status = self._process_interruptibly() if long else self._process()
         if self.model.workers.devices:  # the results of a lost worker are zeros
@@ -198,6 +199,14 @@ class Context:
         if status != 0:
             raise LlamaError(f"llama.cpp failed to run {self.model.path}: {log.cause}.")
         self._last_outputs = outputs
+
+    def _reading_experts(self, size: int, may_prefer: bool) -> AbstractContextManager[None]:
+        if not (experts := self.model.expert_cache):
+            return nullcontext()
+        observer = self._observer and self._observer.callback
+        # The system gives a buffer its memory only when a batch first uses that part.
+        share = size / self.batch_size if size >= _LARGE_BATCH else 0
+        return experts.batch(observer, may_prefer=may_prefer, reserved=int(share * self._compute))
 
     def has_finite_logits(self) -> bool:
         """False if the model's values became NaN or infinite for any output of the last batch."""

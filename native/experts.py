@@ -98,8 +98,9 @@ class ExpertCache:
         self.experts, self._c = experts, _library()
         self.last = self.total = ExpertReads()
         """The reads of the last batch, and of all."""
-        self.held = 0
-        """The bytes of the experts that are in memory."""
+        self.on_disk = experts.size
+        """The bytes of the experts that are not in memory now."""
+        self._reserved, self._resizing = 0, threading.Lock()
         self._is_closed = threading.Event()
         with ExitStack() as stack:
             files = {t.descriptor: t for t in experts.tensors.values()}
@@ -108,7 +109,6 @@ class ExpertCache:
             self.pointer = self._c.experts_new(byref(_ggml()), largest, experts.upload_batch or 0)
             _require_memory(self.pointer)
             stack.callback(self._c.experts_free, self.pointer)
-            self._slot_bytes = 0
             for name in sorted(
                 addresses, key=lambda n: _ORDER_OF_USE.index(experts.tensors[n].kind)
             ):
@@ -128,20 +128,21 @@ class ExpertCache:
         """What a context must call for each node of its graph, with `pointer` as its data."""
         return self._c.experts_on_node
 
-    @property
-    def on_disk(self) -> int:
-        """The bytes of the experts that are not in memory now."""
-        return max(self.experts.size - self.held, 0)
-
     @contextmanager
-    def batch(self, observer: Any, *, may_prefer: bool) -> Iterator[None]:
-        """Span one batch. `observer` is another callback for its nodes, or None."""
+    def batch(self, observer: Any, *, may_prefer: bool, reserved: int) -> Iterator[None]:
+        """Span one batch. `observer` is another callback for its nodes, or None.
+
+        `reserved` bytes are freed first, as the batch will take them faster than we could follow.
+        """
+        self._reserved = reserved
+        if reserved:
+            self.resize()
         self._c.experts_begin_batch(self.pointer, observer, self.experts.preference * may_prefer)
         try:
             yield
         finally:
             error = self._c.experts_end_batch(self.pointer, counts := (c_int64 * 3)())
-            self.last = ExpertReads(*counts)
+            self.last, self._reserved = ExpertReads(*counts), 0
             self.total += self.last
         if error:
             path = next(iter(self.experts.tensors.values())).path
@@ -150,9 +151,10 @@ class ExpertCache:
 
     def resize(self) -> None:
         """Make the cache as large as its budget allows."""
-        self.held = self._c.experts_resize(self.pointer, -1)
-        slots = max(self.experts.budget(self.held), 0) // self._slot_bytes
-        self.held = self._c.experts_resize(self.pointer, min(slots, 1 << 20))
+        with self._resizing:
+            budget = self.experts.budget(self._c.experts_held(self.pointer, True))
+            self._c.experts_resize(self.pointer, budget - self._reserved)
+            self.on_disk = self.experts.size - self._c.experts_held(self.pointer, False)
 
     def close(self) -> None:
         self._resources.close()
@@ -160,7 +162,6 @@ class ExpertCache:
     def _add(self, tensor: ExpertTensor, address: int, file: "_OpenFile") -> None:
         weight = GgmlTensor.from_address(address)
         weight.data, size = file.address + tensor.offset, weight.strides[2]
-        self._slot_bytes += size
         # Slots are a whole number of blocks apart, so for direct reads the experts must be too.
         is_direct = file.direct is not None and not size % _BLOCK
         descriptor, alignment = (file.direct, _BLOCK) if is_direct else (file.buffered, 1)
@@ -223,7 +224,8 @@ def _library() -> Any:
         ("add", c_bool, (c_void_p, c_int, c_void_p, c_int, c_int64, c_size_t)),
         ("begin_batch", None, (c_void_p, c_void_p, c_float)),
         ("end_batch", c_int, (c_void_p, c_void_p)),
-        ("resize", c_int64, (c_void_p, c_int)),
+        ("resize", None, (c_void_p, c_int64)),
+        ("held", c_int64, (c_void_p, c_bool)),
         ("free", None, (c_void_p,)),
     ):
         function = getattr(library, f"experts_{name}")

@@ -17,9 +17,10 @@
 #include "tensor.h"
 
 enum { MOST_LAYERS = 512, MOST_EXPERTS = 1024, MOST_WEIGHTS = 4, BLOCK = 4096, NONE = -1 };
+enum { STAGING_LIFE = 8 }; // batches that do not need the staging area, before it becomes slots
 
 static const char CHOICE[] = "ffn_moe_topk-", RANKING[] = "ffn_moe_argsort-";
-static float DECAY = 0.9f; // of a use's weight, with each later token
+static const float DECAY = 0.95f; // of a use's weight, with each later token
 
 // One tensor of a layer's experts: gate, up or down.
 struct weight {
@@ -33,7 +34,7 @@ struct weight {
 
 struct layer {
     struct weight weights[MOST_WEIGHTS];
-    int weight_count, experts, filled;
+    int rank, weight_count, experts, filled;
     int16_t slot_of[MOST_EXPERTS], expert_in[MOST_EXPERTS];
     float uses[MOST_EXPERTS];
 };
@@ -48,6 +49,8 @@ struct cache {
     struct ggml ggml;
     struct reader reader;
     struct layer *layers[MOST_LAYERS];
+    int layer_count;
+    int64_t slot_bytes; // of one slot in every layer
     char *staging[MOST_WEIGHTS];
     size_t staging_size;
     int32_t *ids;
@@ -55,8 +58,9 @@ struct cache {
     int upload_batch; // from this many tokens a GPU copies the experts, or 0 if there is none
 
     pthread_mutex_t lock; // another thread resizes the layers, all but the current one
-    int capacity;
     struct layer *current;
+    int64_t budget;
+    int staging_life;
 
     // Of the batch in progress.
     callback observer;
@@ -92,6 +96,40 @@ static void shrink(struct layer *layer, int slots) {
         madvise(weight->slots + kept, all - kept, MADV_DONTNEED);
     }
     while (layer->filled > slots) layer->slot_of[layer->expert_in[--layer->filled]] = NONE;
+}
+
+static int64_t staging_bytes(const struct cache *cache) {
+    int areas = 0;
+    while (areas < MOST_WEIGHTS && cache->staging[areas]) areas++;
+    return cache->staging_life ? areas * cache->staging_size : 0;
+}
+
+// The layers get the same number of slots, give or take one. This needs the lock.
+static int capacity_of(const struct cache *cache, const struct layer *layer) {
+    double slots = (double)(cache->budget - staging_bytes(cache)) / cache->slot_bytes;
+    return fmin(fmax(slots + (double)layer->rank / cache->layer_count, 0), layer->experts);
+}
+
+// Shrink each layer to its capacity, but for one that is in use. This needs the lock.
+static void fit_budget(struct cache *cache, const struct layer *in_use) {
+    for (int n = 0; n < MOST_LAYERS; n++) {
+        struct layer *layer = cache->layers[n];
+        if (layer && layer != in_use) shrink(layer, capacity_of(cache, layer));
+    }
+}
+
+// Decide whether this batch is staged, and make room for that. Returns the layer's capacity.
+static int make_room(struct cache *cache, int needed, bool is_uploaded) {
+    pthread_mutex_lock(&cache->lock);
+    cache->is_staged = is_uploaded || needed > capacity_of(cache, cache->current);
+    if (cache->is_staged) {
+        cache->staging_life = STAGING_LIFE;
+        fit_budget(cache, NULL);
+    }
+    int capacity = capacity_of(cache, cache->current);
+    shrink(cache->current, capacity);
+    pthread_mutex_unlock(&cache->lock);
+    return capacity;
 }
 
 // Give an expert an empty slot, or else that of the least used one which is not needed now.
@@ -164,6 +202,21 @@ static bool fetch_ids(struct cache *cache, const struct tensor *choice) {
     return true;
 }
 
+// Add each token's experts to their uses, and mark them. Returns how many differ.
+static int count_uses(struct layer *layer, const int32_t *ids, int tokens, int used, bool *is_needed) {
+    int needed = 0;
+    for (int token = 0; token < tokens; token++) {
+        for (int e = 0; e < layer->experts; e++)
+            layer->uses[e] = layer->uses[e] * DECAY + 1e-9f; // a subnormal float would be slow
+        for (int n = token * used; n < (token + 1) * used; n++) {
+            needed += !is_needed[ids[n]];
+            is_needed[ids[n]] = true;
+            layer->uses[ids[n]]++;
+        }
+    }
+    return needed;
+}
+
 static void ask_for(struct cache *cache, const bool *is_needed, const bool *is_missing) {
     struct layer *layer = cache->current;
     for (int n = 0; n < layer->weight_count; n++) {
@@ -187,7 +240,7 @@ static void ask_for(struct cache *cache, const bool *is_needed, const bool *is_m
     }
 }
 
-static void unmap_product(struct cache *cache) {
+static void restore_product(struct cache *cache) {
     if (cache->product) cache->product->sources[2] = cache->product_ids;
     cache->product = NULL;
 }
@@ -197,23 +250,21 @@ static void point_at_file(struct weight *weight) {
     weight->tensor->strides[2] = weight->size;
 }
 
-// Finish with the current layer, and turn to another or to none. Returns the capacity.
-static int turn_to(struct cache *cache, struct layer *next) {
-    unmap_product(cache);
+// Finish with the current layer, and turn to another or to none.
+static void turn_to(struct cache *cache, struct layer *next) {
+    restore_product(cache);
     for (int n = 0; cache->current && n < cache->current->weight_count; n++) {
         reader_wait(&cache->reader, &cache->current->weights[n].pending);
         point_at_file(&cache->current->weights[n]);
     }
     pthread_mutex_lock(&cache->lock);
-    int capacity = cache->capacity;
     cache->current = next;
     pthread_mutex_unlock(&cache->lock);
-    return capacity;
 }
 
 static void on_choice(struct cache *cache, struct layer *layer, struct tensor *choice) {
-    int capacity = turn_to(cache, layer), used = choice->sizes[0], tokens = choice->sizes[1];
-    shrink(layer, capacity);
+    int used = choice->sizes[0], tokens = choice->sizes[1];
+    turn_to(cache, layer);
     if (cache->preference) prefer_cached(cache, choice);
     if (!tokens || !fetch_ids(cache, choice)) {
         turn_to(cache, NULL);
@@ -221,21 +272,15 @@ static void on_choice(struct cache *cache, struct layer *layer, struct tensor *c
     }
 
     bool is_needed[MOST_EXPERTS] = {0}, is_missing[MOST_EXPERTS];
-    for (int token = 0; token < tokens; token++) {
-        for (int e = 0; e < layer->experts; e++) layer->uses[e] = layer->uses[e] * DECAY + 1e-9f;
-        for (int n = token * used; n < (token + 1) * used; n++)
-            is_needed[cache->ids[n]] = true, layer->uses[cache->ids[n]]++;
-    }
-    int needed = 0;
+    int needed = count_uses(layer, cache->ids, tokens, used, is_needed);
+    bool is_uploaded = cache->upload_batch && tokens >= cache->upload_batch;
+    int capacity = make_room(cache, needed, is_uploaded);
     for (int e = 0; e < layer->experts; e++) {
-        needed += is_needed[e];
         is_missing[e] = is_needed[e] && layer->slot_of[e] == NONE;
         cache->counts.missed += is_missing[e];
         if (is_missing[e]) admit(layer, e, capacity, is_needed);
     }
     cache->counts.needed += needed;
-    bool is_uploaded = cache->upload_batch && tokens >= cache->upload_batch;
-    cache->is_staged = is_uploaded || needed > capacity;
     ask_for(cache, is_needed, is_missing);
 
     cache->choice = choice;
@@ -288,7 +333,7 @@ bool experts_on_node(struct tensor *node, bool is_asking, struct cache *cache) {
         cache->is_observed = cache->observer && cache->observer(node, true, NULL);
         return layer || on_product(cache, node) || cache->is_observed;
     }
-    unmap_product(cache);
+    restore_product(cache);
     if (layer) on_choice(cache, layer, node);
     return !cache->is_observed || cache->observer(node, false, NULL);
 }
@@ -307,20 +352,29 @@ int experts_end_batch(struct cache *cache, struct counts *counts) {
     pthread_mutex_lock(&cache->lock);
     for (int n = 0; error && n < MOST_LAYERS; n++)
         if (cache->layers[n]) shrink(cache->layers[n], 0);
+    if (cache->staging_life && !--cache->staging_life)
+        for (int n = 0; n < MOST_WEIGHTS && cache->staging[n]; n++)
+            madvise(cache->staging[n], cache->staging_size, MADV_DONTNEED);
     pthread_mutex_unlock(&cache->lock);
     return error;
 }
 
-// Set how many experts each layer may keep, unless that is negative. Returns the bytes in slots.
-int64_t experts_resize(struct cache *cache, int capacity) {
-    int64_t held = 0;
+// Set the bytes that the slots and the staging area may take together.
+void experts_resize(struct cache *cache, int64_t budget) {
     pthread_mutex_lock(&cache->lock);
-    if (capacity >= 0) cache->capacity = capacity;
+    cache->budget = budget;
+    fit_budget(cache, cache->current);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+// Return the bytes of the experts in slots, and with `all`, of the staging area too.
+int64_t experts_held(struct cache *cache, bool all) {
+    pthread_mutex_lock(&cache->lock);
+    int64_t held = all ? staging_bytes(cache) : 0;
     for (int n = 0; n < MOST_LAYERS; n++) {
         struct layer *layer = cache->layers[n];
-        if (layer && layer != cache->current) shrink(layer, cache->capacity);
         for (int w = 0; layer && w < layer->weight_count; w++)
-            held += layer->filled * layer->weights[w].stride;
+            held += layer->filled * layer->weights[w].size;
     }
     pthread_mutex_unlock(&cache->lock);
     return held;
@@ -333,7 +387,7 @@ bool experts_add(struct cache *cache, int number, struct tensor *tensor, int fil
     struct layer *layer = cache->layers[number];
     if (!layer) {
         if (!(cache->layers[number] = layer = calloc(1, sizeof *layer))) return false;
-        layer->experts = tensor->sizes[2];
+        layer->rank = cache->layer_count++, layer->experts = tensor->sizes[2];
         memset(layer->slot_of, NONE, sizeof layer->slot_of);
     }
     int index = layer->weight_count;
@@ -342,6 +396,7 @@ bool experts_add(struct cache *cache, int number, struct tensor *tensor, int fil
     if (!cache->staging[index] && !(cache->staging[index] = reserve(cache->staging_size))) return false;
     char *slots = reserve(layer->experts * stride);
     if (!slots) return false;
+    cache->slot_bytes += size;
     layer->weights[layer->weight_count++] = (struct weight){
         .tensor = tensor,
         .mapped = tensor->data,
@@ -373,7 +428,6 @@ void experts_free(struct cache *cache) {
 struct cache *experts_new(const struct ggml *ggml, size_t largest, int upload_batch) {
     struct cache *cache = calloc(1, sizeof *cache);
     if (!cache) return NULL;
-    if (getenv("DECAY")) DECAY = atof(getenv("DECAY"));
     cache->ggml = *ggml, cache->staging_size = largest + 2 * BLOCK, cache->upload_batch = upload_batch;
     pthread_mutex_init(&cache->lock, NULL);
     if (reader_start(&cache->reader, MOST_WEIGHTS * MOST_EXPERTS)) return cache;

@@ -116,7 +116,7 @@ def test_the_cache_follows_the_free_memory_even_in_the_middle_of_a_batch():
             cache.resize()
             logits(context, BATCHES[:1])
             cache.resize()
-            assert (cache.held == 0) == is_empty
+            assert (cache.on_disk == cache.experts.size) == is_empty
 
 
 def test_a_short_read_is_an_error_and_leaves_nothing_wrong_in_the_cache():

@@ -21,6 +21,10 @@ GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 _F32, _Q4_K, _Q8_0 = (GGMLQuantizationType[name] for name in ("F32", "Q4_K", "Q8_0"))
 _LAYERS, _WIDENING = 24, 12
 _SCALES = 4  # the bytes with which a block of Q4_K or Q5_K begins
+_TEMPLATE = (  # as short as GLM's, where granite's own adds a system message
+    "{% for m in messages %}<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}{% endfor %}"
+    "{% if add_generation_prompt %}<|start_of_role|>assistant<|end_of_role|>{% endif %}"
+)
 
 # It takes memory until only so much is available, and holds it until its input closes.
 _HOLD = """
@@ -94,7 +98,7 @@ def really_routed(options: argparse.Namespace, scratch: Path) -> Path:
             shape = (rows, size * _WIDENING) if is_down else (rows * _WIDENING, size)
             tensors[name] = _Tensor((experts, *shape), kind, partial(widened, data, is_down))
     width = source.fields["granitemoe.feed_forward_length"].contents() * _WIDENING
-    _write(path, "granitemoe", {"feed_forward_length": width}, source, tensors)
+    _write(path, "granitemoe", {"granitemoe.feed_forward_length": width}, source, tensors)
     return path
 
 
@@ -155,6 +159,8 @@ def evenly_routed(options: argparse.Namespace, scratch: Path) -> Path:
         "attention.key_length_mla": 256,
         "attention.value_length_mla": 256,
     }
+    keys = {f"deepseek2.{key}": value for key, value in keys.items()}
+    keys["tokenizer.chat_template"] = _TEMPLATE
     _write(path, "deepseek2", keys, source, {f"{n}.weight": t for n, t in tensors.items()})
     return path
 
@@ -183,12 +189,12 @@ def _write(
 ) -> None:
     """Write a model with these keys, and the source's for its tokenizer and its architecture."""
     writer = GGUFWriter(partial_path := path.with_suffix(".partial"), architecture)
-    own = {f"{architecture}.{key}": value for key, value in keys.items()}
     for key, field in source.fields.items():
-        if key.startswith(("tokenizer.", f"{architecture}.")) and key not in own:
+        if key.startswith(("tokenizer.", f"{architecture}.")) and key not in keys:
             writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
-    for key, value in own.items():
-        (writer.add_float32 if isinstance(value, float) else writer.add_uint32)(key, value)
+    adders = {float: writer.add_float32, int: writer.add_uint32, str: writer.add_string}
+    for key, value in keys.items():
+        adders[type(value)](key, value)
     for name, (shape, kind, _) in tensors.items():
         dtype = np.dtype(np.float32 if kind == _F32 else np.uint8)
         writer.add_tensor_info(name, shape, dtype, int(np.prod(shape)) * dtype.itemsize, kind)

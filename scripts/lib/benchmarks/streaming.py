@@ -21,7 +21,7 @@ from . import oversized
 from .measure import GLMTOOL, Target, peer_program, running
 
 _REQUESTS = (
-    "Tell me a long story about a lighthouse keeper.",
+    "Tell me a long story.",
     "Write a Python class that parses and evaluates arithmetic expressions, and explain it.",
     "Explain in detail how vaccines train the immune system.",
     "Plan a week of dinners for a family of four, with a shopping list.",
