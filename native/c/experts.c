@@ -104,10 +104,20 @@ static int64_t staging_bytes(const struct cache *cache) {
     return cache->staging_life ? areas * cache->staging_size : 0;
 }
 
-// The layers get the same number of slots, give or take one. This needs the lock.
+static void release_staging(struct cache *cache) {
+    for (int n = 0; n < MOST_WEIGHTS && cache->staging[n]; n++)
+        madvise(cache->staging[n], cache->staging_size, MADV_DONTNEED);
+    cache->staging_life = 0;
+}
+
+// The layers get the same number of slots, give or take one.
+static int slots_in(const struct cache *cache, const struct layer *layer, int64_t bytes) {
+    double slots = (double)bytes / cache->slot_bytes + (double)layer->rank / cache->layer_count;
+    return fmin(fmax(slots, 0), layer->experts);
+}
+
 static int capacity_of(const struct cache *cache, const struct layer *layer) {
-    double slots = (double)(cache->budget - staging_bytes(cache)) / cache->slot_bytes;
-    return fmin(fmax(slots + (double)layer->rank / cache->layer_count, 0), layer->experts);
+    return slots_in(cache, layer, cache->budget - staging_bytes(cache));
 }
 
 // Shrink each layer to its capacity, but for one that is in use. This needs the lock.
@@ -121,10 +131,12 @@ static void fit_budget(struct cache *cache, const struct layer *in_use) {
 // Decide whether this batch is staged, and make room for that. Returns the layer's capacity.
 static int make_room(struct cache *cache, int needed, bool is_uploaded) {
     pthread_mutex_lock(&cache->lock);
-    cache->is_staged = is_uploaded || needed > capacity_of(cache, cache->current);
+    cache->is_staged = is_uploaded || needed > slots_in(cache, cache->current, cache->budget);
     if (cache->is_staged) {
         cache->staging_life = STAGING_LIFE;
         fit_budget(cache, NULL);
+    } else if (needed > capacity_of(cache, cache->current)) {
+        release_staging(cache);
     }
     int capacity = capacity_of(cache, cache->current);
     shrink(cache->current, capacity);
@@ -352,9 +364,7 @@ int experts_end_batch(struct cache *cache, struct counts *counts) {
     pthread_mutex_lock(&cache->lock);
     for (int n = 0; error && n < MOST_LAYERS; n++)
         if (cache->layers[n]) shrink(cache->layers[n], 0);
-    if (cache->staging_life && !--cache->staging_life)
-        for (int n = 0; n < MOST_WEIGHTS && cache->staging[n]; n++)
-            madvise(cache->staging[n], cache->staging_size, MADV_DONTNEED);
+    if (cache->staging_life && !--cache->staging_life) release_staging(cache);
     pthread_mutex_unlock(&cache->lock);
     return error;
 }
