@@ -12,6 +12,7 @@ from gguf import Keys
 from ..model.model_file import ModelFile
 from ..native import devices
 from ..native.context import Context
+from ..native.devices import Gpu
 from ..native.dry_run import Workload, dry_run
 from ..native.experts import DiskExperts, can_cache_experts
 from ..native.libllama import OutOfMemoryError
@@ -35,6 +36,7 @@ from .drafts.plan import DraftPlan
 from .footprint import Footprint, footprint
 from .main_memory import HostShare, MemoryPlan, free_main_memory, largest_context, plan_main_memory
 from .placement import MARGIN, place
+from .remote_placement import place_with_workers
 
 
 class Loader:
@@ -85,6 +87,7 @@ class Loader:
         self._dry_run = pool.submit(self._measure, self.drafts)
         pool.shutdown(wait=False)
         self._gpus = usable_gpus(options, reporter)
+        self._has_own_gpu = not all(gpu.is_remote for gpu in self._gpus)
         self._main_memory = free_main_memory(self._gpus)
 
     @cached_property
@@ -206,6 +209,8 @@ class Loader:
         if options.gpu_layers is not None or hardware.places_weights or not is_known:
             self._is_placed_by_flags = True
             return options
+        if hardware.rpc:
+            return self._placed_with_workers(gpus)
         placement = place(self.footprint, self._contexts, gpus, self._main_memory, hardware)
         self._contexts = [size for size in self._contexts if size <= placement.context]
         room = f"the {human_size(sum(gpu.free_memory for gpu in gpus))} of GPU memory that is free"
@@ -225,6 +230,20 @@ class Loader:
             ubatch_size=placement.ubatch_size,
         )
         return replace(options, gpu_layers=sum(placement.layers), hardware=hardware)
+
+    def _placed_with_workers(self, gpus: Sequence[Gpu]) -> DeviceOptions:
+        options, hardware, memory = self._options, self._options.hardware, self._main_memory
+        placement = place_with_workers(self.footprint, self._contexts, gpus, memory, hardware)
+        self._contexts = [size for size in self._contexts if size <= placement.context]
+        for gpu, count in zip(gpus, placement.layers, strict=True):
+            if gpu.is_remote and not count:
+                free = human_size(gpu.free_memory)
+                self._reporter.warning(f"{gpu.name} gets no layer. It has {free} free.")
+        if layers := sum(placement.layers):
+            return replace(options, gpu_layers=layers, hardware=placement.applied_to(hardware))
+        if hardware.require_gpu:
+            raise OutOfMemoryError("No layer fits on a worker.", "Free memory, or lower -c or -ub.")
+        return replace(options, gpu_layers=0)
 
     def _check_context(self, model: Footprint, share: HostShare) -> None:
         """llama.cpp claims a cache that is too large, and the system then swaps or kills it."""
@@ -254,6 +273,8 @@ class Loader:
         fixed = None if plan.caches_experts else share_cached
         wanted = (plan.caches_experts or fixed) and can_cache_experts()
         experts = disk_experts(self._file, self.footprint, options, fixed) if wanted else None
+        if experts and not self._has_own_gpu:  # a worker borrows no weights
+            experts = replace(experts, upload_batch=None)
         if experts and fixed:
             notice(f"The model runs as if {fixed:.0%} of the CPU's experts fitted in memory.")
         elif experts:
@@ -301,9 +322,14 @@ class Loader:
         cached = (hardware.moe_cache_mib << 20) / len(counts)
         # The weights are loaded by now, so this is what they have left.
         free = {g.name: g.free_memory - cached for g in devices.gpus() if g.reports_memory}
-        spans = zip(counts, pairwise(accumulate(counts.values(), initial=0)), strict=True)
-        pools = [(free[device], slice(*span)) for device, span in spans if device in free]
-        for size in hardware.ubatch_choices(self._contexts[-1]) if model.has_cpu_experts else ():
+        ends = pairwise(accumulate(counts.values(), initial=0))
+        spans = {device: slice(*span) for device, span in zip(counts, ends, strict=True)}
+        for gpu in self._gpus:
+            if gpu.is_remote and (span := spans.get(gpu.name)):
+                free[gpu.name] = gpu.free_memory - (footprint.dense + footprint.experts)[span].sum()
+        pools = [(free[device], span) for device, span in spans.items() if device in free]
+        uploads = model.has_cpu_experts and self._has_own_gpu
+        for size in hardware.ubatch_choices(self._contexts[-1]) if uploads else ():
             larger = self.footprint.with_ubatch(size)
             least = max(size, self._contexts[0])
             if all(larger.working_memory(least, span) + MARGIN <= room for room, span in pools):

@@ -130,10 +130,10 @@ def _highest_rung(
             continue
         sizes = rung.weights + model.caches(rung.context)[rung.first_layer :]
         rooms = _rooms(rung, free, hardware)
-        by_default = _default_split(sizes, rooms, free) if rung.is_whole and all(free) else None
-        if sum(layers := by_default or _pack(sizes, rooms)) == len(sizes):
+        by_default = default_split(sizes, rooms, free) if rung.is_whole and all(free) else None
+        if sum(layers := by_default or pack(sizes, rooms)) == len(sizes):
             return rung, layers, not by_default
-    context = _modest(contexts) if gpus else contexts[-1]
+    context = modest_context(contexts) if gpus else contexts[-1]
     return _Rung(context, len(model.dense), 0, model), (0,) * len(gpus), bool(gpus)
 
 
@@ -148,23 +148,21 @@ def _ladder(model: Footprint, contexts: Sequence[int], hardware: Hardware) -> It
     yield _Rung(contexts[-1], 0, 0, model)
     for count, step in enumerate(steps, 1):
         yield _Rung(contexts[-1], 0, step, largest if count > len(steps) / 4 else large)
-    modest, no_experts = _modest(contexts), max(steps, default=0)
+    modest, no_experts = modest_context(contexts), max(steps, default=0)
     yield from (_Rung(size, 0, no_experts, large) for size in reversed(contexts) if size > modest)
     yield from (_Rung(modest, first, no_experts, large) for first in range(len(model.dense)))
 
 
-def _modest(contexts: Sequence[int]) -> int:
+def modest_context(contexts: Sequence[int]) -> int:
+    """Return the size at which a plan stops giving up context."""
     return max((size for size in contexts if size <= _MODEST_CONTEXT), default=contexts[0])
 
 
 def _rooms(rung: _Rung, free: Sequence[int], hardware: Hardware) -> list[float]:
     """What each GPU has left for layers."""
     taken = MARGIN + rung.model.compute(rung.context)
-    if rung.is_whole and len(free) > 1:  # they overlap, each on its own copy of the attention mask
-        mask = (
-            rung.context * rung.model.ubatch_size * (4 if hardware.flash_attention is False else 2)
-        )
-        taken += (OVERLAPPING_BATCHES - 1) * mask
+    if rung.is_whole and len(free) > 1:
+        taken += overlapping_masks(rung.model, rung.context, hardware)
     if rung.n_cpu_moe:
         taken += (hardware.moe_cache_mib << 20) / len(free)
     rooms = [memory - taken for memory in free]
@@ -172,7 +170,13 @@ def _rooms(rung: _Rung, free: Sequence[int], hardware: Hardware) -> list[float]:
     return rooms
 
 
-def _default_split(
+def overlapping_masks(model: Footprint, context: int, hardware: Hardware) -> int:
+    """Return what each of several GPUs needs to overlap batches: more attention masks."""
+    mask = context * model.ubatch_size * (4 if hardware.flash_attention is False else 2)
+    return (OVERLAPPING_BATCHES - 1) * mask
+
+
+def default_split(
     sizes: np.ndarray, rooms: Sequence[float], free: Sequence[int]
 ) -> tuple[int, ...] | None:
     """llama.cpp gives each GPU layers in proportion to its free memory. None if that overfills."""
@@ -182,7 +186,7 @@ def _default_split(
     return tuple(map(len, parts)) if fits else None
 
 
-def _pack(sizes: np.ndarray, rooms: Sequence[float]) -> tuple[int, ...]:
+def pack(sizes: np.ndarray, rooms: Sequence[float]) -> tuple[int, ...]:
     """How many layers each GPU can take, filling from the last layer and the last GPU."""
     left, counts = sizes[::-1], []
     for room in reversed(rooms):

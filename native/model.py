@@ -121,7 +121,8 @@ class Model:
 
     @property
     def uses_gpu(self) -> bool:
-        return set(self.layers_by_device) != {"CPU"}
+        """True if a GPU of this machine holds any layer."""
+        return bool(set(self.layers_by_device) - {"CPU", *self.workers.devices})
 
     @property
     def is_pipelined(self) -> bool:

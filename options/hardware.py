@@ -123,6 +123,8 @@ class Hardware:
             raise OptionError("--rpc gives workers whole layers.", "Leave out --split-mode.")
         require_between("--moe-cache-mib", self.moe_cache_mib, 0, 1 << 30)
         require_between("--moe-cache-cpu-share", self.moe_cache_cpu_share, 0, 1)
+        if self.rpc and self.moe_cache_mib:
+            raise OptionError("--moe-cache-mib would send experts to workers.", "Leave one out.")
         shares = self.tensor_split
         if shares and not (min(shares) >= 0 and 0 < sum(shares) < 1e30):
             raise OptionError("--tensor-split needs shares that are 0 or more, and not all 0.")

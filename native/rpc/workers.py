@@ -34,9 +34,11 @@ def require_rpc_backend() -> None:
 
 def remote_gpus(rpc: Sequence[str]) -> list[Gpu]:
     """Ask each worker for its devices and their free memory. A worker's CPU counts as a GPU."""
+    if not rpc:
+        return []
+    require_rpc_backend()
     found, named = [], dict[tuple[str, int], Address]()
     for address in worker_addresses(rpc):
-        require_rpc_backend()
         with closing(WorkerLink(address)) as link:
             if (other := named.setdefault(link.peer, address)) != address:
                 raise OptionError(

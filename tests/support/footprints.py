@@ -24,6 +24,13 @@ def made_up(layers, compute=0, compute_per_token=0, borrowed=0):
     return Footprint(dry_run=dry_run, dense=dense, experts=experts, borrowed=borrowed)
 
 
+def workers(*free):
+    return [
+        Gpu(f"RPC{n}", "Stand-in", int(each), 99 * GB, is_remote=True)
+        for n, each in enumerate(free)
+    ]
+
+
 def gpus(*free, is_integrated=False):
     return [
         Gpu(f"G{n}", "Stand-in", int(each), 99 * GB, is_integrated) for n, each in enumerate(free)
