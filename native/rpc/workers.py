@@ -10,7 +10,8 @@ from ...options.rpc import Address, worker_addresses
 from ...report import OptionError, SetupError
 from .. import devices
 from ..devices import Gpu
-from ..libllama import BINDING, backend, ggml
+from ..install.builds import RPC
+from ..libllama import backend, ggml
 from .link import WorkerError, WorkerLink
 from .protocol import DEVICE, PAIR, RpcCommand
 from .relay import Relay
@@ -21,14 +22,10 @@ _serial_numbers = count()
 
 def require_rpc_backend() -> None:
     """Refuse a build of llama.cpp that can neither use a worker nor be one."""
-    built = {each.name for each in devices.backends()}
-    if "RPC" not in built:
-        others = sorted(built & {"CUDA", "Vulkan"})
-        options = " ".join(f"-DGGML_{name.upper()}=ON" for name in ("RPC", *others))
+    if not any(each.name == RPC for each in devices.backends()):
         raise SetupError(
             "This build of llama.cpp has no RPC backend, which prebuilt wheels leave out.",
-            f"To compile one, run this in glmtool's environment: CMAKE_ARGS='{options}' "
-            f"pip install --force-reinstall --no-deps --no-cache-dir {BINDING}",
+            "To compile one with -DGGML_RPC=ON, run `glmtool doctor --compile`.",
         )
 
 
@@ -49,8 +46,9 @@ def remote_gpus(rpc: Sequence[str]) -> list[Gpu]:
                 memory = link.ask(RpcCommand.GET_DEVICE_MEMORY, DEVICE.pack(index), PAIR.size)
                 free, total = PAIR.unpack(memory)
                 found.append(Gpu(_name(address, index), "a worker", free, total, is_remote=True))
-    if (total := len(found) + len(devices.gpus())) > (most := backend().llama_max_devices()) - 1:
-        raise OptionError(f"With --rpc there are {total} devices, and llama.cpp takes {most - 1}.")
+    most = backend().llama_max_devices() - 1  # the CPU is one
+    if (total := len(found) + len(devices.gpus())) > most:
+        raise OptionError(f"With --rpc there are {total} devices, and llama.cpp takes {most}.")
     return found
 
 

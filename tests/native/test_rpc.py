@@ -89,6 +89,30 @@ def test_a_worker_that_is_lost_during_a_load_is_named(worker, tiny):
             logits(context)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["plain", "hybrid"])
+def test_a_loss_at_any_moment_is_an_error_and_never_an_abort(worker, monkeypatch, name):
+    transfer, transfers, last = link.WorkerLink._transfer, 0, float("inf")
+
+    def failing(self, *arguments):
+        nonlocal transfers
+        if (transfers := transfers + 1) > last:
+            raise WorkerError("Cut.")
+        return transfer(self, *arguments)
+
+    def run():
+        with on(worker, portable.shared(name)) as model, context_of(model) as context:
+            logits(context)
+            context.memory.save(0, range(len(TOKENS)))
+
+    monkeypatch.setattr(link.WorkerLink, "_transfer", failing)
+    run()
+    for last in [*range(16), *range(16, transfers, transfers // 25)]:  # noqa: B007
+        transfers = 0
+        with pytest.raises(WorkerError, match="Cut"):
+            run()
+
+
 def test_a_slow_worker_is_waited_for_and_a_silent_one_is_not(worker, tiny, impatient, monkeypatch):
     with on(worker, tiny.path) as model, context_of(model) as context:
         expected, process = logits(context), worker.device_server()
@@ -147,7 +171,7 @@ def test_a_port_on_which_nothing_listens_is_named():
 
 def test_a_build_without_the_backend_says_how_to_get_one(worker, monkeypatch):
     monkeypatch.setattr(devices, "backends", lambda: [devices.Backend("CUDA", {})])
-    with pytest.raises(SetupError, match="-DGGML_RPC=ON -DGGML_CUDA=ON"):
+    with pytest.raises(SetupError, match="doctor --compile"):
         remote_gpus([worker.address])
 
 
@@ -163,6 +187,7 @@ def test_addresses_add_up():
     assert Hardware(rpc=["a:1, [::1]:2", "b.c:3"]).rpc == ("a:1", "[::1]:2", "b.c:3")
 
 
+@pytest.mark.exhaustive
 def test_a_port_in_use_is_an_error(worker, glmtool):
     done = glmtool("worker", "--port", worker.port)
     assert done.returncode == 2 and worker.address in done.stderr

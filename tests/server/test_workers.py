@@ -2,15 +2,17 @@
 
 import re
 from contextlib import ExitStack
+from functools import partialmethod
 
 import numpy as np
 import openai
 import pytest
 
 from glmtool.chat import Chat, Hardware, Sampling
+from glmtool.engine.loading import Loader
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import imatrix
-from tests.support import judges, mtp, portable
+from tests.support import judges, mtp, portable, seeing
 from tests.support.conversations import QUESTION
 from tests.support.words import says
 from tests.support.workers import Worker
@@ -24,9 +26,9 @@ def two():
         yield f"{first.address},{second.address}"
 
 
-def reply(path, reporter=None, **options):
+def reply(path, reporter=None, messages=(QUESTION,), **options):
     with Chat(path, context=256, threads=1, reporter=reporter, **options) as chat:
-        return chat.reply([QUESTION], **GREEDY)
+        return chat.reply(messages, **GREEDY)
 
 
 def places(reporter):
@@ -110,3 +112,23 @@ def test_an_imatrix_is_the_same_on_workers(two, tmp_path):
     assert alone and alone.keys() == together.keys()
     for name, tensor in alone.items():
         np.testing.assert_allclose(together[name].data, tensor.data, rtol=1e-3)
+
+
+@pytest.mark.exhaustive
+def test_the_cpus_experts_can_stay_on_the_disk(two, reporter, monkeypatch):
+    path = portable.shared("4.5")
+    expected = reply(path, hardware=Hardware(ubatch_size=16))
+    monkeypatch.setattr(Loader, "model", partialmethod(Loader.model, share_cached=0.5))
+    hardware = Hardware(rpc=two, ubatch_size=16)
+    assert reply(path, reporter, hardware=hardware, gpu_layers=2).message == expected.message
+    assert "reading experts from the disk" in reporter.notices[-1]
+
+
+@pytest.mark.exhaustive
+def test_an_image_is_read_here_and_answered_on_workers(two, seer):
+    model, messages = seer("4.1v"), [seeing.asking("Hello", seeing.noise(0))]
+    alone, together = (
+        reply(model.path, None, messages, mmproj=model.projector, hardware=Hardware(rpc=rpc))
+        for rpc in ((), two)
+    )
+    assert together.message == alone.message
