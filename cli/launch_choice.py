@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gguf import Keys
-
 from ..agents.client import served_model, server_url
 from ..agents.foreground import run_in_foreground
 from ..agents.records import ServerRecord, running_servers
 from ..agents.settings import AGENT_CONTEXT, KEY_VARIABLE, ServedModel
 from ..agents.sharing import log_path, one_at_a_time, shared_server
+from ..engine.context_size import trained_context
 from ..library.listing import LibraryModel, library, matching
 from ..library.names import HubName, as_utf8, parse_name
 from ..library.resolve import full_name, path_of
@@ -137,7 +136,8 @@ def _pulled(name: str, options: ChatOptions, reporter: Reporter) -> LibraryModel
 
 def _pull(name: str, options: ChatOptions) -> str:
     """Run `pull` apart, since a process that has measured a GPU holds on to some of its memory."""
-    flags = ["--no-mmproj"] * (not options.finds_projector) + ["--debug"] * _is_debugging()
+    flags = ["-c", str(AGENT_CONTEXT if options.context is None else options.context)]
+    flags += ["--no-mmproj"] * (not options.finds_projector) + ["--debug"] * _is_debugging()
     with tempfile.TemporaryFile("w+", encoding="utf-8") as printed:
         if status := run_in_foreground(
             [*_GLMTOOL, "pull", *flags, "--", name], os.environ, printed
@@ -162,10 +162,8 @@ def _job(source: LibraryModel | Path, setup: ServerSetup, reporter: Reporter) ->
     """Fill in the defaults that suit an agent."""
     path, options = path_of(source), with_draft_path(setup.options, reporter)
     if options.context is None:
-        trained = open_whole_model(path).integer(Keys.LLM.CONTEXT_LENGTH) or 0
-        options = replace(
-            options, context=trained if 0 < trained < AGENT_CONTEXT else AGENT_CONTEXT
-        )
+        trained = trained_context(open_whole_model(path))
+        options = replace(options, context=min(trained, AGENT_CONTEXT))
     options = replace(options, cache_dir=options.cache_dir or cache_folder() / "agents")
     return ServerJob(
         path=path,

@@ -199,6 +199,7 @@ def test_two_launches_pull_once_and_then_no_name_is_needed(launch, speaker, monk
     joined = launch()
     assert joined.hear()["ANTHROPIC_BASE_URL"] == running_servers()[0].url
     assert [each.end() for each in (*both, joined)] == [0, 0, 0]
+    assert "context of 65,536 tokens" in "".join(each.stderr.read() for each in both)
     assert launch().hear()["ANTHROPIC_MODEL"] == name
 
 
