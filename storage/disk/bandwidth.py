@@ -12,10 +12,10 @@ from pathlib import Path
 
 from .room import nearest_existing
 
-_PIECE = 1 << 20
-_SCRATCH = 128 * _PIECE
+_PIECE = 2 << 20  # about one matrix of an expert
+_SCRATCH = 64 * _PIECE
 _MOST_PIECES = 4096
-_READERS = 4
+_READERS, _AT_ONCE = 4, 8  # the loader's threads, and what one layer has them read
 _SECONDS = 0.5
 
 
@@ -30,7 +30,7 @@ def disk_bandwidth(place: Path) -> float:
     folder = nearest_existing(place.resolve().parent if place.is_file() else place)
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         _bypass_cache(file.fileno())
-        with mmap.mmap(-1, _PIECE) as piece:
+        with _buffer(_PIECE) as piece:
             for _ in range(_SCRATCH // _PIECE):
                 piece[:] = random.randbytes(
                     _PIECE
@@ -43,19 +43,27 @@ def disk_bandwidth(place: Path) -> float:
 def _read_rate(descriptor: int) -> float:
     _bypass_cache(descriptor)
     count = os.fstat(descriptor).st_size // _PIECE
-    pieces, start = random.sample(range(count), min(count, _MOST_PIECES)), time.perf_counter()
+    pieces, total = random.sample(range(count), min(count, _MOST_PIECES)), 0
+    with _buffer(_AT_ONCE * _PIECE) as buffer, ThreadPoolExecutor(_READERS) as pool:
 
-    def read(reader: int) -> int:
-        total = 0
-        with mmap.mmap(-1, _PIECE) as buffer:  # a direct read needs memory that starts on a page
-            for piece in pieces[reader::_READERS]:
-                total += os.preadv(descriptor, [buffer], piece * _PIECE)
-                if time.perf_counter() - start > _SECONDS:
-                    break
-        return total
+        def read(slot: int, piece: int) -> int:
+            with memoryview(buffer)[slot * _PIECE : (slot + 1) * _PIECE] as target:
+                return os.preadv(descriptor, [target], piece * _PIECE)
 
-    with ThreadPoolExecutor(_READERS) as pool:
-        return sum(pool.map(read, range(_READERS))) / (time.perf_counter() - start)
+        start = time.perf_counter()
+        while pieces and time.perf_counter() - start < _SECONDS:
+            total += sum(pool.map(read, range(_AT_ONCE), pieces))
+            del pieces[:_AT_ONCE]
+        return total / (time.perf_counter() - start)
+
+
+def _buffer(size: int) -> mmap.mmap:
+    """Return memory like the loader's. A disk can fill huge pages several times as fast."""
+    buffer = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has them, and not always
+        buffer.madvise(mmap.MADV_HUGEPAGE)
+    buffer.write(bytes(size))
+    return buffer
 
 
 def _bypass_cache(descriptor: int) -> None:

@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from .measure import GLMTOOL, Target
 
 _DENSE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _BESIDE_THE_WEIGHTS = 1_300_000_000  # too little for the whole trained context of either model
-_TOKENS, _MOST_ERROR = 32, 30
+_TOKENS, _MOST_ERROR = 20, 30
+_ANY_TOKEN = Sampling(temperature=100, top_k=0, top_p=1, min_p=0)  # so that all experts are used
 _TOPICS = ("the sea", "Paris", "bread", "a volcano", "chess", "winter", "trains", "bees")
 
 
@@ -30,17 +32,17 @@ class _Complaints(Quiet):
 
 
 def fit(options: argparse.Namespace, scratch: Path) -> list[Target]:
-    small = {
-        "SmolLM2-1.7B": _dense(options, scratch),
-        "granite": oversized.granite(options, scratch),
-    }
-    cases = [(name, p, p.stat().st_size + _BESIDE_THE_WEIGHTS) for name, p in small.items()]
-    large = oversized.evenly_routed(options, scratch)
+    small = {"SmolLM2": _dense(options, scratch), "granite": oversized.granite(options, scratch)}
     targets = []
-    for name, path, memory in [*cases, ("twice the memory", large, large.stat().st_size // 2)]:
-        oversized.forget(path)
-        with oversized.free_memory(memory):
-            targets += _judged(name, path, options.runs)
+    for name, path in small.items():
+        with oversized.free_memory(path.stat().st_size + _BESIDE_THE_WEIGHTS):
+            targets += _judged(name, path, Sampling(), options.runs)
+    even = oversized.evenly_routed(options, scratch)
+    routed = oversized.really_routed(options, scratch)
+    with oversized.free_memory(even.stat().st_size // 2):
+        targets += _judged("twice the memory", even, _ANY_TOKEN, options.runs)
+        # `fit` cannot know how a trained model routes, so this has no target.
+        _error("the same with granite's routing", routed, _row(routed), Sampling(), options.runs)
     return targets
 
 
@@ -50,19 +52,15 @@ def _dense(options: argparse.Namespace, scratch: Path) -> Path:
     return path
 
 
-def _judged(name: str, path: Path, runs: int) -> list[Target]:
+def _judged(name: str, path: Path, sampling: Sampling, runs: int) -> list[Target]:
+    oversized.forget(path)
     row = _row(path)
-    expected, largest = row["tokens_per_second"], row["largest_context"]
+    error, largest = _error(name, path, row, sampling, runs), row["largest_context"]
     beyond = _row(path, "-c", str(largest * 5 // 4))
     spills = not beyond["fits"] or (beyond["on_disk"] and not row["on_disk"])
-    with Chat(path, lookup=False, reporter=Quiet()) as chat:
-        # The first reply fills the cache of experts.
-        measured = statistics.median([_speed(chat, seed) for seed in range(runs + 1)][1:])
     with Chat(path, context=largest, lookup=False, reporter=(complaints := _Complaints())) as chat:
         chat.reply([{"role": "user", "content": "Hello"}], max_tokens=2)
         loads = chat.context_size >= largest and not complaints.count
-    print(f"{name}: expected {expected:.2f} tokens/s, measured {measured:.2f}; -c {largest}")
-    error = 100 * abs(expected / measured - 1)
     return [
         Target(f"fit, {name}: error of the speed", error, "%", at_most=_MOST_ERROR),
         Target(f"fit, {name}: largest context loads", loads, "", at_least=1),
@@ -75,7 +73,17 @@ def _row(path: Path, *flags: str) -> dict[str, Any]:
     return json.loads(done.stdout)["models"][0]
 
 
-def _speed(chat: Chat, seed: int) -> float:
-    messages = [{"role": "user", "content": f"Write a page on {_TOPICS[seed % len(_TOPICS)]}."}]
-    reply = chat.reply(messages, sampling=Sampling(seed=seed), max_tokens=_TOKENS)
-    return reply.usage.tokens_per_second
+def _error(name: str, path: Path, row: dict[str, Any], sampling: Sampling, runs: int) -> float:
+    """Return how far the row's speed is from the measured one, in percent."""
+    speeds = []
+    with Chat(path, lookup=False, reporter=Quiet()) as chat:
+        for seed in range(runs + 1):
+            question = {"role": "user", "content": f"Write on {_TOPICS[seed % len(_TOPICS)]}."}
+            reply = chat.reply(
+                [question], sampling=replace(sampling, seed=seed), max_tokens=_TOKENS
+            )
+            speeds.append(reply.usage.tokens_per_second)
+    # The first reply fills the cache of experts.
+    expected, measured = row["tokens_per_second"], statistics.harmonic_mean(speeds[1:])
+    print(f"{name}: {expected:.2f} tokens/s, measured {measured:.2f}. -c {row['largest_context']}")
+    return 100 * abs(expected / measured - 1)
