@@ -42,13 +42,13 @@ class Capacity(NamedTuple):
         if not fits(plan) and not fits(plan := self.plan(model, [min(LEAST_CONTEXT, trained)])):
             return 0
 
-        def is_worse(size: int) -> bool:
-            other = self.plan(model, [size])
+        def is_worse(steps: int) -> bool:
+            other = self.plan(model, [size := min(steps * STEP, trained)])
             spills = not fits(other) or (other.on_disk and not plan.on_disk)
             return bool(spills) or not other.is_as_good_as(plan._replace(context=size))
 
-        sizes = [*range(STEP, trained, STEP), trained]
-        if (count := bisect_left(sizes, True, key=is_worse)) == len(sizes):
+        choices = range(1, -(-trained // STEP) + 1)
+        if (count := bisect_left(choices, True, key=is_worse)) == len(choices):
             return trained
         return max(int(count * _SHARE_OF_THE_LIMIT) * STEP, min(plan.context, trained))
 

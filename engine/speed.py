@@ -35,7 +35,7 @@ class Bandwidths(NamedTuple):
     cpu: Rates
     gpus: list[Rates]
     disk: float | None
-    """None if no plan needed it."""
+    """None if no plan needed it, or it could not be measured."""
 
 
 def typical_bandwidths(machine: Capacity) -> Bandwidths:
@@ -57,16 +57,20 @@ def measure_bandwidths(
         else {}
         for index, gpu in enumerate(machine.gpus)
     ]
-    needs_disk = any(plan.on_disk for _, plan in plans)
     own = psutil.Process()
     psutil.cpu_percent(), own.cpu_percent()  # the next calls cover the time since these
     cpu = read_rates("CPU", types, sample, threads)
     if psutil.cpu_percent() - own.cpu_percent() / (psutil.cpu_count() or 1) > _BUSY:
         reporter.warning("Other programs are using the processor, so these speeds may be too low.")
-    return Bandwidths(cpu, list(gpus), disk_bandwidth(disk) if needs_disk else None)
+    try:
+        of_disk = disk_bandwidth(disk) if any(plan.on_disk for _, plan in plans) else None
+    except OSError as error:  # the cache may be read-only, or full
+        reporter.warning(f"The disk of {disk} cannot be timed: {error.strerror}.")
+        of_disk = None
+    return Bandwidths(cpu, list(gpus), of_disk)
 
 
-def peak_rate(rates: Rates) -> float | None:
+def overall_rate(rates: Rates) -> float | None:
     """Return a device's bandwidth as one number, if it was measured."""
     return rates.get(_REFERENCE)
 

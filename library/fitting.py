@@ -7,7 +7,7 @@ from pathlib import Path
 from ..engine.capacity import Capacity, capacity, fits, require_context
 from ..engine.placement import Placement
 from ..engine.profile import Profiler
-from ..engine.speed import Bandwidths, measure_bandwidths, peak_rate, tokens_per_second
+from ..engine.speed import Bandwidths, measure_bandwidths, overall_rate, tokens_per_second
 from ..model.model_file import open_whole_model
 from ..model.projector import projectors_of
 from ..report import Reporter
@@ -127,10 +127,12 @@ def _report(
     rates = measure_bandwidths(machine, running, disk, reporter)
     return FitReport(
         gpus=[
-            FitDevice(name=gpu.description, free_memory=gpu.free_memory, bandwidth=peak_rate(own))
+            FitDevice(
+                name=gpu.description, free_memory=gpu.free_memory, bandwidth=overall_rate(own)
+            )
             for gpu, own in zip(machine.gpus, rates.gpus, strict=True)
         ],
-        memory=FitDevice(name="CPU", free_memory=machine.main, bandwidth=peak_rate(rates.cpu)),
+        memory=FitDevice(name="CPU", free_memory=machine.main, bandwidth=overall_rate(rates.cpu)),
         disk_bandwidth=rates.disk,
         models=[_row(entry, plan, machine, rates) for entry, plan in plans],
     )
@@ -148,6 +150,7 @@ def _row(entry: _Entry, plan: Placement | None, machine: Capacity, rates: Bandwi
     )
     if not fits(plan):
         return row
+    is_timed = rates.disk or not plan.on_disk
     return replace(
         row,
         fits=True,
@@ -156,6 +159,6 @@ def _row(entry: _Entry, plan: Placement | None, machine: Capacity, rates: Bandwi
         in_memory=plan.in_memory,
         on_disk=plan.on_disk,
         context=plan.context,
-        tokens_per_second=round(tokens_per_second(model, plan, rates), 3),
+        tokens_per_second=round(tokens_per_second(model, plan, rates), 3) if is_timed else None,
         is_estimate=any(plan.layers),
     )

@@ -1,6 +1,7 @@
 """The verb `pull`: put a model into the library, in the best type here if none is named."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..engine.capacity import Capacity, capacity, fits, require_context
 from ..engine.placement import Placement
@@ -27,10 +28,14 @@ def pull_model(
     """
     require_context(context)
     offer = open_offer(name, converter, reporter)
-    if offer.is_named and not _must_be_fetched(offer):
-        label = offer.labels[0]
-    else:
+    label = offer.labels[0]
+    if not offer.is_named:
         label = _choose(offer, context, reporter, mmproj)
+    elif _must_be_fetched(offer):
+        from ..storage.hub.ranges import RangeIgnoredError  # huggingface_hub is slow to import
+
+        with suppress(RangeIgnoredError):  # such a mirror cannot send a header alone
+            _choose(offer, context, reporter, mmproj)
     if offer.files:
         model = download(offer.files[label], reporter, mmproj=mmproj, is_pulled=True)
         assert isinstance(model, LibraryModel)

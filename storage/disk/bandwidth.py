@@ -4,6 +4,7 @@ import fcntl
 import mmap
 import os
 import random
+import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ _SCRATCH = 64 * _PIECE
 _MOST_PIECES = 4096
 _READERS, _AT_ONCE = 4, 8  # the loader's threads, and what one layer has them read
 _SECONDS = 0.5
+_PAGES = ("MADV_HUGEPAGE", "MADV_NOHUGEPAGE")
 
 
 def disk_bandwidth(place: Path) -> float:
@@ -26,25 +28,29 @@ def disk_bandwidth(place: Path) -> float:
     """
     if place.is_file() and place.stat().st_size >= _SCRATCH:
         with place.open("rb") as file:
-            return _read_rate(file.fileno())
+            return _mixed_rate(file.fileno())
     folder = nearest_existing(place.resolve().parent if place.is_file() else place)
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         _bypass_cache(file.fileno())
-        with _buffer(_PIECE) as piece:
+        with _buffer(_PIECE, _PAGES[0]) as piece:
             for _ in range(_SCRATCH // _PIECE):
-                piece[:] = random.randbytes(
-                    _PIECE
-                )  # some disks compress, or keep one of equal blocks
+                # Some disks compress blocks, or keep only one of those that are equal.
+                piece[:] = random.randbytes(_PIECE)
                 file.write(piece)
         os.fsync(file.fileno())
-        return _read_rate(file.fileno())
+        return _mixed_rate(file.fileno())
 
 
-def _read_rate(descriptor: int) -> float:
+def _mixed_rate(descriptor: int) -> float:
+    """A virtual disk can fill huge pages five times as fast, and a full memory has only some."""
     _bypass_cache(descriptor)
+    return statistics.geometric_mean(_read_rate(descriptor, pages) for pages in _PAGES)
+
+
+def _read_rate(descriptor: int, pages: str) -> float:
     count = os.fstat(descriptor).st_size // _PIECE
     pieces, total = random.sample(range(count), min(count, _MOST_PIECES)), 0
-    with _buffer(_AT_ONCE * _PIECE) as buffer, ThreadPoolExecutor(_READERS) as pool:
+    with _buffer(_AT_ONCE * _PIECE, pages) as buffer, ThreadPoolExecutor(_READERS) as pool:
 
         def read(slot: int, piece: int) -> int:
             with memoryview(buffer)[slot * _PIECE : (slot + 1) * _PIECE] as target:
@@ -57,11 +63,11 @@ def _read_rate(descriptor: int) -> float:
         return total / (time.perf_counter() - start)
 
 
-def _buffer(size: int) -> mmap.mmap:
-    """Return memory like the loader's. A disk can fill huge pages several times as fast."""
+def _buffer(size: int, pages: str) -> mmap.mmap:
+    """Return memory that starts on a page, as a direct read needs."""
     buffer = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # only Linux has them, and not always
-        buffer.madvise(mmap.MADV_HUGEPAGE)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not always
+        buffer.madvise(getattr(mmap, pages))
     buffer.write(bytes(size))
     return buffer
 

@@ -101,7 +101,7 @@ class RangeFetcher:
         if (int(stated[1]) if stated else start if is_partial else 0) != start:
             raise RangeIgnoredError(
                 f"The server of {self._name} ignores Range requests, so it cannot be streamed.",
-                "Download the checkpoint instead.",
+                "Download the checkpoint instead. To pull a GGUF from it, name the type.",
             )
 
     def _resolved(self) -> httpx2.URL:

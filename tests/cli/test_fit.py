@@ -55,6 +55,7 @@ def test_bad_input_is_refused(fit, speaker, name, context, error):
         fit(name, GB, context=context)
 
 
+@pytest.mark.exhaustive
 def test_a_file_gets_a_row_of_the_table(glmtool, speaker):
     *_, heading, row = glmtool("fit", speaker.path).stdout.splitlines()
     assert heading.endswith("TOKENS/S") and row.startswith(str(speaker.path))
