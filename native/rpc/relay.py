@@ -92,20 +92,20 @@ class Relay:
                 client.sendall(greeting(self._link.flags))
                 while len(header := stream.read(REQUEST.size)) == REQUEST.size:
                     with self._is_in_use:
-                        self._exchange(header, stream, client)
+                        self._exchange(header, stream.read, client)
         with self._is_in_use:
             self._is_closed = True
             self._link.close(waits=not self._failure)
 
-    def _exchange(self, header: bytes, stream: BufferedReader, client: socket.socket) -> None:
+    def _exchange(self, header: bytes, read: Callable[[int], bytes], client: socket.socket) -> None:
         command, size = REQUEST.unpack(header)
         if command in _Graphs.COMMANDS:
-            self._attempt(self._link.send, self._graphs.request(command, stream.read(size)))
+            self._attempt(self._link.send, self._graphs.request(command, read(size)))
             return
-        payload = stream.read(min(size, CHUNK))
+        payload = read(min(size, CHUNK))
         self._attempt(self._link.send, header + payload)
         for start in range(CHUNK, size, CHUNK):
-            self._attempt(self._link.send, stream.read(min(size - start, CHUNK)))
+            self._attempt(self._link.send, read(min(size - start, CHUNK)))
         if answer := _blank_answer(command, payload):
             self._answer(client, *answer)
 
