@@ -1,7 +1,7 @@
 """Estimate how fast a placed model decodes, from the bytes that a token reads in each place."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,15 +33,17 @@ class Bandwidths(NamedTuple):
     """How fast weights are read in each place."""
 
     cpu: Rates
-    gpus: list[Rates]
+    gpus: Sequence[Rates]
     disk: float | None
     """None if no plan needed it, or it could not be measured."""
 
 
 def typical_bandwidths(machine: Capacity) -> Bandwidths:
     """Return those of a usual computer: two channels of memory, a gaming GPU and an NVMe disk."""
-    gpus = [{_REFERENCE: 200e9 if gpu.is_integrated else 500e9} for gpu in machine.gpus]
-    return Bandwidths({_REFERENCE: 50e9}, list(gpus), 2e9)
+    gpus: list[Rates] = [
+        {_REFERENCE: 200e9 if gpu.is_integrated else 500e9} for gpu in machine.gpus
+    ]
+    return Bandwidths({_REFERENCE: 50e9}, gpus, 2e9)
 
 
 def measure_bandwidths(
@@ -58,7 +60,8 @@ def measure_bandwidths(
         for index, gpu in enumerate(machine.gpus)
     ]
     own = psutil.Process()
-    psutil.cpu_percent(), own.cpu_percent()  # the next calls cover the time since these
+    psutil.cpu_percent()  # each of these two covers the time since its last call
+    own.cpu_percent()
     cpu = read_rates("CPU", types, sample, threads)
     if psutil.cpu_percent() - own.cpu_percent() / (psutil.cpu_count() or 1) > _BUSY:
         reporter.warning("Other programs are using the processor, so these speeds may be too low.")
@@ -67,7 +70,7 @@ def measure_bandwidths(
     except OSError as error:  # the cache may be read-only, or full
         reporter.warning(f"The disk of {disk} cannot be timed: {error.strerror}.")
         of_disk = None
-    return Bandwidths(cpu, list(gpus), of_disk)
+    return Bandwidths(cpu, gpus, of_disk)
 
 
 def overall_rate(rates: Rates) -> float | None:

@@ -54,7 +54,7 @@ class ModelOffer:
     name: str
     """The source's name, to which a colon and a type can be added."""
     source: Source
-    labels: list[str]
+    labels: Sequence[str]
     is_named: bool
     """True if the name says which type, which is then the only one."""
     files: dict[str, HubFile]
@@ -114,7 +114,7 @@ def open_offer(name: str, converter: Converter, reporter: Reporter) -> ModelOffe
     has_label = label.casefold() in map(str.casefold, files)
     # A checkpoint's repository may hold the GGUF that is named.
     if isinstance(where, Path) or not (is_file or has_label or is_gguf_repository(source)):
-        labels = [label] if label else list(_OUR_TYPES)
+        labels = [label] if label else _OUR_TYPES
         return ModelOffer(stem, source, labels, bool(label), {}, converter)
     if label or is_file:
         file = find_in_repository(source, where._replace(label=label), reporter)

@@ -18,12 +18,15 @@ from glmtool.convert import cached_conversion
 from glmtool.engine.capacity import Capacity
 from glmtool.library.listing import find_model, library
 from glmtool.library.removing import remove_model
+from glmtool.options.hardware import DEFAULT_HARDWARE
 from glmtool.release import edit
 from glmtool.report import ChangedError, NotFoundError, OptionError
 from glmtool.server import pool, serve
+from glmtool.server.loaded import Need
 from tests.support.cases import only_first
 from tests.support.clients import HTTP, command, message, respond
 from tests.support.conversations import QUESTION
+from tests.support.footprints import GB, made_up
 from tests.support.hub import as_the_hub
 from tests.support.words import WORDS as NAMES
 from tests.support.words import says
@@ -105,6 +108,17 @@ def test_the_least_recently_used_goes_when_memory_is_short(serving, models, monk
     monkeypatch.setattr(pool, "free_memory", lambda _: Capacity([], next(free)))
     says(client, "blue")
     assert loaded(client) == {"red", "blue"}
+
+
+@pytest.mark.parametrize(
+    ("dense", "experts", "free", "loads", "unloads_others"),
+    [(1, 19, 40, True, False), (1, 19, 10, True, True), (20, 0, 10, False, True)],
+    ids=["it fits", "its experts can stay on the disk", "it is dense and too large"],
+)
+def test_the_pool_follows_the_loaders_plan(dense, experts, free, loads, unloads_others):
+    model = made_up([(dense * GB / 10, experts * GB / 10, 1000)] * 10)
+    need, memory = Need(model, [4096], DEFAULT_HARDWARE), Capacity([], free * GB)
+    assert (need.fits_in(memory), not need.is_met_by(memory)) == (loads, unloads_others)
 
 
 @pytest.mark.parametrize("count", only_first(1, [2, 3]))
