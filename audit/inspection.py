@@ -50,7 +50,7 @@ class ReplyMarkup:
     thought: str | None
     call: str | None
     is_generic: bool
-    """True if the syntax of calls is glmtool's own, which the system message then describes."""
+    """True if the syntax of calls is glmtool's own, which the prompt then describes."""
 
 
 @dataclass(frozen=True)

@@ -178,9 +178,10 @@ class Planner:
     def _report_borrowed_syntax(self) -> None:
         format = self.setup.format
         if format.is_generic:
+            where = "the system message" if format.describes_tools else "the template's own words"
             self._notice_once(
                 "The chat template shows no syntax for calls that glmtool can read. The tools are "
-                "described in the system message, and the model is asked for JSON in <tool_call>."
+                f"described in {where}, and the model is asked for JSON in <tool_call>."
             )
         elif not format.calls:
             self._warn_once(

@@ -44,11 +44,11 @@ class Turn:
         return self._steering.choose()
 
     def accept(self, token: int) -> bool:
-        """Parse a sampled token. Return False if a stop string has ended the reply."""
+        """Parse a sampled token. Return False if a stop string or a call has ended the reply."""
         self._deltas += self.generation.scores[-1:]
         self._add(self._parser.feed(token, self._tokenizer.piece(token)))
         self._steering.accept(token)
-        return self._stops.found is None
+        return self._stops.found is None and not self._parser.is_over
 
     def take_events(self) -> list[Event | Score]:
         """Return the new events. Once the generation has ended, the last one is the Reply.
@@ -101,7 +101,7 @@ class Turn:
                 self._deltas.append(Content(text))
 
     def _finish(self, generation: Generation) -> Reply:
-        cut_short = generation.ending is not Ending.STOP_TOKEN
+        cut_short = generation.ending is not Ending.STOP_TOKEN and not self._parser.is_over
         is_unfinished = self._parser.thinking or self._parser.inside_character
         self._add(self._parser.finish(cut_short=cut_short))
         if text := self._stops.release():
@@ -120,7 +120,8 @@ class Turn:
             stop_string=self._stops.found,
             usage=self.usage,
         )
-        # Ids with a stop string or an open thought say more than the message, so are not kept.
-        if self._stops.found is None and not (cut_short and is_unfinished):
+        # Ids with a stop string, dropped text or an open thought say more than the message.
+        says_more = self._parser.is_over or (cut_short and is_unfinished)
+        if self._stops.found is None and not says_more:
             self._prompter.remember(self.prompt, generation.tokens, self.reply)
         return self.reply

@@ -69,7 +69,7 @@ def _summary(found: "Inspection") -> list[str]:
         and (found.reply_format or "none: it has no template"),
     }
     if markup := found.reply_markup:
-        generic = " (generic: the system message teaches it)" * markup.is_generic
+        generic = " (generic: the prompt teaches it)" * markup.is_generic
         facts |= {"A thought": markup.thought, "A call": markup.call and markup.call + generic}
     facts["Projector"] = found.projector_file
     if tower := found.projector:

@@ -72,7 +72,8 @@ def ollama_setup(content: ModelContent, reporter: Reporter) -> OllamaSetup:
         )
     format = format if format.calls else with_generic_calls(format)
     bos = vocab.role_spellings.get("bos_token", "") if vocab.add_bos else ""
-    in_json = format if has_json_calls(format) else with_generic_calls(format)
+    is_own_json = has_json_calls(format) and not format.is_generic
+    in_json = format if is_own_json else with_generic_calls(format)
     portable = GoTemplate(template, format, in_json, vocab.added, bos).source()
     if format.calls not in (GLM_4_5.calls, GLM_4_7.calls):
         return OllamaSetup(portable, stops, sampling)

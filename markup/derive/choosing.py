@@ -6,7 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..formats.known import DERIVED, PLAIN, THINK, detect_format, with_generic_calls
+from ..formats.known import (
+    DERIVED,
+    PLAIN,
+    THINK,
+    calls_in_vocabulary,
+    detect_format,
+    with_generic_calls,
+)
 from ..formats.syntax import Calls, Format, looks_like_marker, split_at, strings_in
 from ..reply.events import Content, Reasoning, ToolCall
 from ..reply.parser import ReplyParser
@@ -75,7 +82,9 @@ class _Chooser:
                 return Choice(candidate, parses_back)
         if prose.calls:  # the name would promise a syntax that the template does not have
             prose = replace(prose, name=DERIVED)
-        return Choice(with_generic_calls(prose), parses_back)
+        # A template that shows calls which we cannot read also asks for them, so its words must go.
+        describes_tools = self._can.calls or not self._can.tool_place
+        return Choice(with_generic_calls(prose, describes_tools=describes_tools), parses_back)
 
     def _prose_candidates(self, named: Format) -> Iterator[Format]:
         yield named
@@ -88,6 +97,8 @@ class _Chooser:
             yield derived_calls(self._samples, prose)
         if named.calls:
             yield named.calls
+        if self._can.tool_place and (calls := calls_in_vocabulary(self._added)):
+            yield calls
 
     def _with_tokens(self, format: Format) -> Format:
         markup = "\n".join(strings_in(format))

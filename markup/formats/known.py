@@ -40,6 +40,13 @@ _FUNCTION_TAGS = Calls(
     closing=("</function>", "\n", "</tool_call>"),
 )
 
+_LFM2_CALLS = Calls(
+    arguments=Literals(),
+    group=Group(
+        opening=("<|tool_call_start|>", "["), between=(",", " "), closing=("]", "<|tool_call_end|>")
+    ),
+)
+
 CHATGLM3 = Format(
     name="chatglm3",
     calls=Calls(
@@ -75,6 +82,16 @@ HARMONY = Format(
     efforts=("low", "medium", "high"),
 )
 QWEN3 = Format(name="qwen3", thought=_THOUGHT_IN_PARAGRAPH, calls=_JSON_IN_TAGS)
+GRANITE_3 = Format(
+    name="granite-3",
+    calls=Calls(
+        arguments=NamedJson(),
+        group=Group(opening=("<|tool_call|>", "["), between=(",", " "), closing=("]",)),
+        other_opener="<tool_call>",  # 3.1 is asked for the token, and writes this text
+    ),
+    result_role="tool_response",
+)
+GRANITE_3_3 = replace(GRANITE_3, name="granite-3.3", thought=_THOUGHT_ON_LINES)
 GRANITE_4 = Format(name="granite-4", calls=_JSON_IN_TAGS)
 QWEN3_5 = Format(name="qwen3.5", thought=_THOUGHT_IN_PARAGRAPH, calls=_FUNCTION_TAGS)
 NEMOTRON_3 = Format(name="nemotron-3", thought=_THOUGHT_ON_LINES, calls=_FUNCTION_TAGS)
@@ -105,9 +122,13 @@ DERIVED = "derived"
 """The name of a format that was learnt from its template."""
 
 
-def with_generic_calls(format: Format) -> Format:
-    """Give a format JSON in tags, the syntax of calls that most models have seen."""
-    return replace(format, calls=_JSON_IN_TAGS, is_generic=True, tool_prompt=None)
+def with_generic_calls(format: Format, *, describes_tools: bool = True) -> Format:
+    """Give a format JSON in tags, the syntax of calls that most models have seen.
+
+    Without `describes_tools`, the template still declares the tools in its own words.
+    """
+    generic = replace(format, calls=_JSON_IN_TAGS, is_generic=True, tool_prompt=None)
+    return replace(generic, describes_tools=describes_tools)
 
 
 GENERIC = with_generic_calls(replace(THINK, name="generic"))
@@ -125,6 +146,8 @@ _DETECTION: list[tuple[Format, tuple[str, ...], tuple[str, ...]]] = [
     (QWEN3, ("<tool_call>", "arguments", "</think>"), ()),
     (QWEN3, ("<tool_call>", "arguments", "<think>"), ()),
     (GRANITE_4, ("<tool_call>", "arguments"), ()),
+    (GRANITE_3_3, ("<|start_of_role|>", "<|tool_call|>", "<think>"), ()),
+    (GRANITE_3, ("<|start_of_role|>", "<|tool_call|>"), ()),
     (OLMO_3_THINK, ("<function_calls>", "<functions>", "<think>"), ()),
     (OLMO_3, ("<function_calls>", "<functions>"), ()),
     (GLM_4_1V, (), ("<think>", "<answer>", "<|observation|>")),
@@ -146,6 +169,11 @@ def detect_format(template: str, added_tokens: Collection[str]) -> Format:
         for found, markup, tokens in _DETECTION
         if all(sign in template for sign in markup) and all(t in added_tokens for t in tokens)
     )
+
+
+def calls_in_vocabulary(added_tokens: Collection[str]) -> Calls | None:
+    """Return the syntax of calls that these tokens give away, for a template that shows none."""
+    return _LFM2_CALLS if _LFM2_CALLS.lead[0] in added_tokens else None
 
 
 def named_format(name: str | None) -> Format | None:

@@ -88,6 +88,13 @@ class Calls:
     arguments: BareJson | NamedJson | Tags | Literals
     closing: Pieces = ()
     group: Group | None = None
+    other_opener: str = ""
+    """What the model may write in place of the first marker."""
+
+    @property
+    def openers(self) -> Pieces:
+        """The markers that begin a reply's first call."""
+        return solid((*solid(self.lead)[:1], self.other_opener))
 
     @property
     def lead(self) -> Pieces:
@@ -144,6 +151,8 @@ class Format:
     """Text before the tools in a system message, for a template that has no place for tools."""
     is_generic: bool = False
     """True if the syntax of calls is ours and not the model's, so the prompt must teach it."""
+    describes_tools: bool = False
+    """True if our own words declare the tools too, and not the template's."""
     efforts: tuple[str, ...] = ()
     """The levels of effort that the model knows, if its template passes on any word."""
     tokens: frozenset[str] = frozenset()

@@ -73,7 +73,7 @@ class _Regions:
     ) -> None:
         self._rules, self._format, self._constraint = rules, format, constraint
         self._arguments = arguments
-        self._opener = format.calls.lead[:1] if format.calls and constraint.declared else ()
+        self._openers = format.calls.openers if format.calls and constraint.declared else ()
         self._calls = self._after_opener(format.calls) if format.calls and arguments else None
 
     def reply(self, thinking: bool) -> str:
@@ -81,10 +81,10 @@ class _Regions:
         answer = rules.either(*self._answers())
         if thought is None:
             return answer
-        stops = [thought.close, *self._opener]
-        rest = [f"{rules.text_until(thought.close, self._opener)} {answer}"]
-        if self._calls and self._opener:
-            rest.append(f"{rules.text_until(self._opener[0], stops)} {self._calls}")
+        stops = [thought.close, *self._openers]
+        rest = [f"{rules.text_until(thought.close, self._openers)} {answer}"]
+        if self._calls:
+            rest += [f"{rules.text_until(each, stops)} {self._calls}" for each in self._openers]
         if self._constraint.text:
             rest.append(rules.text(stops))
         if thinking:
@@ -98,13 +98,14 @@ class _Regions:
             answers.append(f"{rules.markup(_GAP)} {self._wrapped(rules.json(constraint.schema))}")
         if constraint.text:
             prose = self._prose()
-            answers.append(self._wrapped(rules.text(self._opener, matching=prose)))
-            if self._calls and (marker := self._opener[0] if self._opener else separator):
-                answers.append(f"{rules.text_until(marker, matching=prose)} {self._calls}")
-        if self._calls and not self._opener:
+            answers.append(self._wrapped(rules.text(self._openers, matching=prose)))
+            for marker in filter(None, self._openers or [separator]) if self._calls else ():
+                others = [opener for opener in self._openers if opener != marker]
+                answers.append(f"{rules.text_until(marker, others, matching=prose)} {self._calls}")
+        if self._calls and not self._openers:
             answers.append(self._calls)
         elif self._calls and not constraint.text:
-            answers.append(f"{rules.markup(_GAP, *self._opener)} {self._calls}")
+            answers += [f"{rules.markup(_GAP, opener)} {self._calls}" for opener in self._openers]
         return answers
 
     def _wrapped(self, answer: str) -> str:
@@ -120,7 +121,7 @@ class _Regions:
         thought, starts = self._format.thought, []
         if thought and not self._rules.is_token(thought.open):
             starts.append(escape(thought.open))
-        if (calls := self._format.calls) and not self._opener and self._constraint.declared:
+        if (calls := self._format.calls) and not self._openers and self._constraint.declared:
             if isinstance(named := calls.arguments, NamedJson):
                 starts.append(rf"\x7b\s*{escape(to_json(named.name_key))}")
             else:
@@ -138,7 +139,7 @@ class _Regions:
         elif group:
             more = f"({self._any_call(calls, (*closing, *group.between, *calls.opening))})*"
         else:
-            again = (_GAP, *self._opener, self._format.separator or "")
+            again = (_GAP, *self._openers[:1], self._format.separator or "")
             more = f"({markup(*closing, *again)} {first})*"
         return rules.either(f"{first} {more} {markup(*closing, *(group.closing if group else ()))}")
 

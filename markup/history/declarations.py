@@ -6,8 +6,9 @@ from ...report import UnsupportedError
 from ...storage.json_text import to_json
 from ..messages.reading import ChatItem
 from ..schema.references import follow
+from .reshaping import with_system_as_user
 from .target import Target
-from .teaching import tool_description
+from .teaching import call_instruction, tool_description
 
 _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 
@@ -29,6 +30,8 @@ def declare(
         tools = _with_defaults(tools, description="", parameters=_NO_PARAMETERS)
     elif format.channels:  # its template fails on a tool with no description
         tools = _with_defaults(tools, description="")
+    if place and format.is_generic:
+        messages = _with_instruction(messages, call_instruction(format))
     if place == "variable":
         if not can.references:
             tools = [{**t, "function": simplified(t["function"], target.blank)} for t in tools]
@@ -47,6 +50,14 @@ def declare(
             "Leave out --format.",
         )
     return [system, *messages[has_system:]], None
+
+
+def _with_instruction(messages: list[ChatItem], text: str) -> list[ChatItem]:
+    """Add text to the first message. A new system message would displace the template's own."""
+    first, *rest = messages
+    if first["role"] == "system":
+        return [{**first, "content": f"{first['content']}\n\n{text}"}, *rest]
+    return with_system_as_user([{"role": "system", "content": text}, *messages])
 
 
 def _with_defaults(tools: list[ChatItem], **fields: object) -> list[ChatItem]:

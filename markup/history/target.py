@@ -43,7 +43,7 @@ class Target:
     @property
     def describes_tools(self) -> bool:
         """True if our own words declare the tools, and not the template's."""
-        return self.level.describes_tools or self.format.is_generic
+        return self.level.describes_tools or self.format.describes_tools
 
     def takes_calls_in(self, messages: list[ChatItem], tools: list[ChatItem]) -> bool:
         """True if this history has calls or results, and the template is to render them itself."""

@@ -17,9 +17,14 @@ def tool_description(format: Format, tools: Sequence[ChatItem]) -> str:
     functions = [tool["function"] for tool in tools]
     if format.tool_prompt:
         return format.tool_prompt + json.dumps(functions, indent=4, ensure_ascii=False)
+    listing = "\n".join(map(to_json, functions))
+    return _texts()["tools"].format(listing=listing) + call_instruction(format)
+
+
+def call_instruction(format: Format) -> str:
+    """Return the text that says how to write a call."""
     assert format.calls
-    listing, example = "\n".join(map(to_json, functions)), spell_calls(format.calls, [EXAMPLE])
-    return _texts()["tools"].format(listing=listing, example=example)
+    return _texts()["calls"].format(example=spell_calls(format.calls, [EXAMPLE]))
 
 
 def results_as_text(results: list[str]) -> str:

@@ -27,7 +27,9 @@ from .scanner import SPACE, MangledError, Reading, Scanner, require
 from .tags import TagReader
 
 _BLANKS = re.compile(r"[ \t\r]*")
+_IN_TAG = re.compile(r"[^>\s]{0,64}")
 _IN_SENTENCE = tuple(".,;:)\"'")
+_IN_ARGUMENTS = tuple(',:"{}[]()')
 
 
 class CallReader:
@@ -46,7 +48,7 @@ class CallReader:
         assert format.calls
         self._scanner, self._output, self._syntax = scanner, output, format.calls
         self._tools = {name: Expected(schema) for name, schema in tools.items()}
-        self._line_ends = ("\n", *format.markers)
+        self._markers, self._is_generic = format.markers, format.is_generic
         # Kimi writes a colon and a number after the name.
         after_name = re.escape("".join(self._syntax.middle)[:1] or " ")
         self._name = re.compile(f"(?:(?!{after_name})[{NAME_CHARACTERS}])*")
@@ -54,8 +56,8 @@ class CallReader:
         lead = solid(self._syntax.lead)
         is_json = isinstance(self._syntax.arguments, NamedJson)
         body = ("{",) if is_json else tuple(tools)
-        self.openers = lead[:1]
-        """The marker that begins a call anywhere, if the format has one."""
+        self.openers = self._syntax.openers
+        """The markers that begin a call anywhere, if the format has any."""
         self.message_openers = () if lead else body
         """Otherwise, what a message that is a call begins with."""
         is_fenced = "```" in "".join(lead[1:2])  # without its opener, such a call is an example
@@ -63,33 +65,49 @@ class CallReader:
         """What a line begins with, if it is a call that has lost its first marker."""
 
         self._calls: list[Call] = []
-        self._in_thought = self._is_doubtful = False
+        self._in_thought = self._is_doubtful = self._is_in_sentence = False
+        self._only_calls_may_follow = False
 
     def read(self, name: str | None = None, header: str = "") -> Reading[bool]:
         """Read from the call's first marker, its name or the end of `header`. True if whole."""
         scanner, output = self._scanner, self._output
         context = output.prose.context
-        is_in_sentence = context.is_in_sentence and not header
+        self._is_in_sentence = context.is_in_sentence and not header
+        lacks_opener = bool(self.openers) and not (yield from scanner.peek(*self.openers))
+        is_sequel = lacks_opener and self._only_calls_may_follow
         # Such a call may be an example. It is one that the model makes if the reply ends with it.
-        self._is_doubtful = bool(self.openers) and (
-            context.is_in_code or not (yield from scanner.peek(*self.openers))
-        )
+        is_in_code = bool(self.openers) and context.is_in_code
+        self._is_doubtful = is_in_code or (lacks_opener and not is_sequel)
         self._in_thought, output.thinking, output.calling = output.thinking, False, True
-        self._calls = []
+        self._calls, self._only_calls_may_follow = [], False
         scanner.start_recording()
         try:
-            yield from self._group(name)
+            is_left_open = yield from self._group(name)
             while self._is_doubtful and not (yield from self._reply_ends()):
                 yield from self._group(None)
             space = yield from scanner.span(_BLANKS)
-            require(not (is_in_sentence and (yield from self._sentence_goes_on(space))))
+            require(not (self._is_in_sentence and (yield from self._sentence_goes_on(space))))
         except MangledError:
-            yield from self._give_back(header)
+            if is_sequel:
+                self._calls[-1].abandon()
+                output.is_over = True
+            else:
+                yield from self._give_back(header)
             return False
+        self._only_calls_may_follow = is_left_open or (self._is_generic and not self._in_thought)
         self._complete()
         scanner.stop_recording()
         output.calling = False
+        if self._only_calls_may_follow:
+            output.is_over = yield from self._prose_follows()
         return True
+
+    def _prose_follows(self) -> Reading[bool]:
+        """A model that does not know where its call ends goes on to invent the result."""
+        scanner = self._scanner
+        yield from scanner.span(SPACE)
+        markup = (*self.openers, *self.line_openers, *self._markers)
+        return not ((yield from scanner.at_end()) or (yield from scanner.peek(*markup)))
 
     def _give_back(self, header: str) -> Reading[None]:
         output, call = self._output, self._calls[-1]
@@ -109,18 +127,21 @@ class CallReader:
         self._calls.append(Call(self._output, self._tools, may_stream=not self._is_doubtful))
         return self._calls[-1]
 
-    def _group(self, name: str | None) -> Reading[None]:
-        """Read one call, or all that share their outer markers."""
+    def _group(self, name: str | None) -> Reading[bool]:
+        """Read one call, or all that share their outer markers. True if text runs on from it."""
         scanner, syntax, call = self._scanner, self._syntax, self._new_call()
         call.name = name
-        is_bare = bool(self.openers) and not (yield from self._at_markup())
-        yield from read_markup(scanner, syntax.lead, call)
+        is_bare = self._is_doubtful and not (yield from self._at_markup())
+        opener = yield from scanner.peek(*self.openers)
+        is_other = opener == syntax.other_opener
+        lead = (syntax.other_opener, *syntax.lead[1:]) if is_other else syntax.lead
+        yield from read_markup(scanner, lead, call)
         if isinstance(syntax.arguments, NamedJson) and syntax.lead and not syntax.group:
             yield from scanner.span(SPACE)
             if (yield from scanner.accept("[")):
                 call.slip("it was in a list")
                 syntax = _as_list(syntax)
-        yield from self._name_and_arguments(syntax, call)
+        is_whole = yield from self._name_and_arguments(syntax, call)
         is_closed = yield from read_markup(scanner, syntax.closing, call)
         while syntax.group and (yield from self._another_follows(syntax, syntax.group)):
             call.check()
@@ -129,26 +150,49 @@ class CallReader:
                 scanner.start_recording()
             call = self._new_call()
             yield from read_markup(scanner, (*syntax.group.between, *syntax.opening), call)
-            yield from self._name_and_arguments(syntax, call)
+            is_whole = yield from self._name_and_arguments(syntax, call)
             is_closed = yield from read_markup(scanner, syntax.closing, call)
         if syntax.group and solid(syntax.group.closing):
             is_closed = yield from read_markup(scanner, syntax.group.closing, call)
         if is_bare and len(call.slips) > 1:  # so little markup is a call only as the whole answer
             require(call.keys and not self._output.content.begun)
-        if not is_closed:
-            require(
-                (yield from scanner.at_intended_end()) or (yield from scanner.peek(*self.openers))
-            )
+        is_left_open = not (is_closed or (yield from self._ends_without_closer()))
+        if is_left_open:
+            require(is_whole and (yield from self._may_run_on()))
         elif not solid(syntax.tail):
             yield from self._require_end_of_line()
         call.check()
+        return is_left_open
+
+    def _ends_without_closer(self) -> Reading[bool]:
+        """True if the next call or the reply's end comes, also after an opener used as a closer."""
+        scanner = self._scanner
+        opener = yield from scanner.peek(*self.openers)
+        if opener and (yield from scanner.only_remains([opener])):
+            scanner.skip(opener)
+        return bool(opener) or (yield from scanner.at_intended_end())
+
+    def _may_run_on(self) -> Reading[bool]:
+        """True if a call with no closer was meant, and what follows is not more of it."""
+        scanner = self._scanner
+        if not self.openers or self._is_doubtful or self._in_thought:
+            return False
+        if (yield from scanner.peek("<")):  # this may be the closer, which a limit then cuts
+            yield from scanner.peek_past("<", _IN_TAG)
+        if scanner.was_cut_short:
+            return False
+        if self._is_in_sentence and not scanner.has_recorded_line_break:
+            return False
+        found = yield from scanner.peek(*_IN_ARGUMENTS, *self.line_openers)
+        return found is None or found in self.line_openers
 
     def _at_markup(self) -> Reading[bool]:
         """True if the call begins with something that prose would not hold."""
         found = yield from self._scanner.peek(*self.openers, *self.line_openers)
         return found in self.openers or (found or "").startswith("<")
 
-    def _name_and_arguments(self, syntax: Calls, call: Call) -> Reading[None]:
+    def _name_and_arguments(self, syntax: Calls, call: Call) -> Reading[bool]:
+        """True if the model has marked the end of the arguments."""
         scanner, coding, first_key = self._scanner, syntax.arguments, None
         if not (call.name or isinstance(coding, NamedJson)):
             yield from scanner.span(SPACE)
@@ -167,9 +211,10 @@ class CallReader:
                     scanner, coding, call, lambda name: self._set_name(call, name)
                 )
                 require(has_arguments or (syntax.lead and not self._is_doubtful))
-                yield from self._markup(("}",), call)
+                return (yield from self._markup(("}",), call))
             case Tags():
-                yield from TagReader(scanner, coding, syntax.tail, call).read(first_key)
+                yield from TagReader(scanner, coding, syntax, call).read(first_key)
+                return bool((yield from scanner.peek(*solid(syntax.tail))))
             case Literals():
                 reader = LiteralReader(scanner, coding, call.write)
                 yield from reader.read_arguments(call.begin)
@@ -177,13 +222,14 @@ class CallReader:
                     call.slip("it had plain quotes")
             case unknown:
                 assert_never(unknown)
+        return True
 
-    def _markup(self, pieces: Pieces, call: Call) -> Reading[None]:
+    def _markup(self, pieces: Pieces, call: Call) -> Reading[bool]:
         """A call with no marker before it is told from prose by its shape, which must be exact."""
         if self.openers:
-            yield from read_markup(self._scanner, pieces, call)
-        else:
-            yield from self._scanner.expect(*pieces)
+            return (yield from read_markup(self._scanner, pieces, call))
+        yield from self._scanner.expect(*pieces)
+        return True
 
     def _name_and_key(self, text: str, tags: Tags, call: Call) -> Reading[tuple[str, str | None]]:
         """Split a name that runs into its first key, if that can be done in just one way."""
@@ -216,7 +262,7 @@ class CallReader:
         """Where no marker ends a call, it ends with its line or its message."""
         scanner = self._scanner
         yield from scanner.span(_BLANKS)
-        ends = (*self._line_ends, *self.openers)
+        ends = ("\n", *self._markers, *self.openers)
         require((yield from scanner.at_end()) or (yield from scanner.peek(*ends)))
 
     def _reply_ends(self) -> Reading[bool]:

@@ -59,6 +59,7 @@ class ParserOutput:
         self.content = Prose(self._emitter(Content), lead, holds_space=expects_calls)
         self.thinking = False
         self.calling = False
+        self.is_over = False
         self.started_calls = 0
         self.whole_calls = 0
         self.recoveries: list[Recovery] = []

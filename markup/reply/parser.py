@@ -66,6 +66,11 @@ class ReplyParser:
         return output.content.begun or output.calling or output.whole_calls > 0
 
     @property
+    def is_over(self) -> bool:
+        """True if the reply has ended with a call, although the model goes on. The rest is lost."""
+        return self._output.is_over
+
+    @property
     def inside_character(self) -> bool:
         return bool(self._decoder.getstate()[0])
 

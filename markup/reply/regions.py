@@ -26,7 +26,7 @@ def read_regions(
     in_answer = (*anywhere, "\n") if line_openers else anywhere
     at_message_start: Pieces = (*message_openers, *line_openers)
     call_starts = () if output.prose.begun else at_message_start
-    while True:
+    while not output.is_over:
         prose = output.prose
         due = () if prose.begun else first_markers
         marker = None

@@ -71,6 +71,11 @@ class Scanner:
         self._recording = False
         return "".join(self._tape)
 
+    @property
+    def has_recorded_line_break(self) -> bool:
+        """True if the recording ends with a line break, and perhaps an indent."""
+        return "".join(self._tape).rstrip(" \t").endswith("\n")
+
     def until(self, markers: Iterable[str], sink: Sink) -> Reading[str | None]:
         """Pass text to `sink` up to the first marker, which is left unread. None at the end."""
         wanted = {self._form(marker): marker for marker in markers}
@@ -97,6 +102,15 @@ class Scanner:
             yield
         found = [form for form in wanted if self._text.startswith(form, self._at)]
         return wanted[max(found, key=len)] if found else None
+
+    def peek_past(self, marker: str, run: re.Pattern[str]) -> Reading[str]:
+        """Return the run of characters after a marker that `peek` has found. Both stay unread."""
+        while True:
+            found = run.match(self._text, self._at + len(self._form(marker)))
+            assert found
+            if self.ended or found.end() < len(self._text):
+                return found[0]
+            yield
 
     def skip(self, marker: str) -> None:
         """Read a marker that `until` or `peek` has just found."""

@@ -43,6 +43,26 @@ def test_what_does_not_parse_back_gets_the_generic_format(calls):
     assert (format.is_generic, format.thought.open, parses_back) == (True, "<hmm>", True)
 
 
+@pytest.mark.parametrize(
+    ("source", "describes_tools"),
+    [
+        (template_with(""), False),
+        (template_with("").replace("{% if tools %}", "{% if false %}"), True),
+        (template_with("{{ m.tool_calls[0].function.arguments.values() | join }}"), True),
+    ],
+    ids=["shows tools and no calls", "shows neither", "shows calls that cannot be read"],
+)
+def test_which_templates_keep_their_own_words_for_tools(source, describes_tools):
+    assert chosen(source).format.describes_tools == describes_tools
+
+
+def test_the_vocabulary_gives_the_syntax_that_a_template_does_not_show():
+    ids = {"<|turn|>": 0, STOP: 1, "<|tool_call_start|>": 2, "<|tool_call_end|>": 3}
+    format = choose_format(Template(template_with(""), "test", ids), ids, [STOP]).format
+    call = '<|tool_call_start|>[tool_name(parameter_name="value")]<|tool_call_end|>'
+    assert (format.is_generic, examples(format)[1]) == (False, call)
+
+
 def test_an_answer_that_does_not_parse_back_is_reported():
     assert not chosen(template_with("").replace("m.content", "m.content | upper")).parses_back
 

@@ -28,6 +28,7 @@ from tests.support.parsing import parse
 
 # These templates ignore OpenAI's fields for tools, so there transformers is no judge.
 RECAST = ("own plain", "chatglm3", "glm-4-9b-chat", "GLM-4-9B-0414", "Z1", "OLMo Think")
+RECAST += ("own granite-3",)
 
 
 def thinks(dialect):

@@ -7,7 +7,7 @@ from glmtool.markup.reply.events import CallAbandoned, CallArguments, Content, R
 from glmtool.markup.reply.parser import ReplyParser
 from tests.support.cases import sampled
 from tests.support.dialects import ARGUMENTS, DIALECTS, ONE_OF_EACH, WEATHER
-from tests.support.parsing import Parsed, byte_by_byte, events, fold, parse
+from tests.support.parsing import OVER, Parsed, byte_by_byte, events, fold, parse
 
 STRING = {"type": "string"}
 TOOLS = {
@@ -270,6 +270,7 @@ def test_every_split_gives_the_same_and_no_text_is_lost(format, data, random, as
     options = {"tools": TOOLS, "cut_short": True, **(OPEN if opened else {})}
     result = parse(format, text, tokens, **options)
     assert fold(events(format, text, tokens, anywhere, **options)) == result
-    if not (format == "harmony" and "<|message|>" in text):  # what a header holds is markup
+    has_header = format == "harmony" and "<|message|>" in text  # what a header holds is markup
+    if not (has_header or OVER in events(format, text, tokens, **options)):
         for letter in "Q你🙂":
             assert str(result).count(letter) == text.count(letter)

@@ -11,7 +11,7 @@ from glmtool.markup.formats.known import FORMATS
 from glmtool.markup.formats.spelling import spell_calls
 from glmtool.markup.reply.parser import ReplyParser
 from tests.support.cases import only_first
-from tests.support.parsing import Parsed, parse
+from tests.support.parsing import OVER, Parsed, events, parse
 
 from .test_reply import BY_FORMAT, OPEN
 
@@ -24,7 +24,7 @@ FIND = {
         {"properties": {"kind": {"const": "id"}, "value": INTEGER}},
     ]
 }
-TOOLS = {"read": READ, "read_all": READ, "find": FIND}
+TOOLS = {"read": READ, "read_all": READ, "find": FIND, "list": {"properties": {"path": STRING}}}
 A_PY = ("read", {"path": "a.py"})
 JSON = '{"name": "read", "arguments": {"path": "a.py"}}'
 FUNCTION = "<function=read>\n<parameter=path>\na.py\n</parameter>\n</function>"
@@ -39,6 +39,7 @@ def spell(format, name, **arguments):
 
 
 GLM = spell("glm-4.7", "read", path="a.py")
+LIST_A = spell("glm-4.7", "list", path="a")
 TWO_KEYS = spell("glm-4.7", "read", path="a.py", lines=3)
 
 
@@ -68,6 +69,23 @@ TWO_KEYS = spell("glm-4.7", "read", path="a.py", lines=3)
         ("qwen3", f"<tool_call>{JSON.replace('arguments', 'parameters')}</tool_call>", [A_PY]),
         ("qwen3", f"<tool_call>{JSON[:-1]}</tool_call>", [A_PY]),
         ("qwen3", JSON, [A_PY]),
+        ("glm-4.7", "<tool_call>list</arg_value></tool_call>", [("list", {})]),
+        ("glm-4.7", "<tool_call>list</arg_value>", [("list", {})]),
+        ("glm-4.7", "<tool_call>list<arg_key></tool_call>", [("list", {})]),
+        ("glm-4.5", "<tool_call>list\n</arg_value>\n</tool_call>", [("list", {})]),
+        ("glm-4.7", GLM.replace("read", "read</arg_value>"), [A_PY]),
+        ("glm-4.7", GLM.replace("<arg_key>", "<tool_call>"), [A_PY]),
+        ("glm-4.7", GLM.replace("<arg_key>", "<tool_call><arg_key>"), [A_PY]),
+        ("glm-4.7", LIST_A.replace("<arg_key>", "<tool_call>"), [("list", {"path": "a"})]),
+        ("glm-4.7", GLM.replace("<arg_value>", "<tool_call>"), [A_PY]),
+        ("glm-4.7", GLM.replace("</arg_value>", "</arg_key>"), [A_PY]),
+        ("glm-4.7", GLM.replace("</tool_call>", "<tool_call>"), [A_PY]),
+        ("glm-4.7", "<tool_call>list" + GLM, [("list", {}), A_PY]),
+        ("qwen3-coder", "<tool_call><function=list>\n</parameter></function>", [("list", {})]),
+        ("qwen3-coder", FUNCTION.replace("<parameter=", "<function="), [A_PY]),
+        ("qwen3", f"<tool_call>{JSON}\n{JSON}</tool_call>", [A_PY, A_PY]),
+        ("granite-3", f"<tool_call>[{JSON}, {JSON}]", [A_PY, A_PY]),
+        ("granite-3", f"<|tool_call|>{JSON}", [A_PY]),
     ],
 )
 def test_a_slip_with_one_reading_is_the_call(format, text, calls):
@@ -116,11 +134,67 @@ def test_a_value_is_typed_by_the_branch_that_its_sibling_selects(format, kind, v
         ("qwen3", f"```json\n{JSON}\n```"),
         ("qwen3", f"The format is:\n{JSON}"),
         ("qwen3", '{"name": "read"}'),
+        ("glm-4.7", "<tool_call>read</arg_value></tool_call>"),
+        ("glm-4.7", "<tool_call>write</arg_value></tool_call>"),
+        ("glm-4.7", "<tool_call>list<arg_value>a</arg_value></tool_call>"),
+        ("glm-4.7", LIST_A.replace("<arg_key>path", "<tool_call>folder")),
+        ("glm-4.7", LIST_A.replace("</tool_call>", "\nmore</arg_key>")),
+        ("qwen3", f"I could write <tool_call>{JSON} but I will not."),
+        ("qwen3", f"```\n<tool_call>{JSON}\n```\nLike so."),
+        ("qwen3", f'<tool_call>{JSON}, "lines": 3}}'),
+        ("qwen3", '<tool_call>{"name": "list" and so on'),
+        ("qwen3", f"<tool_call>{JSON.replace('read', 'write')}\nDone."),
         ("gemma-4", 'I would call:read{path:"a.py"}'),
     ],
 )
 def test_a_mention_or_a_doubt_stays_content(format, text):
     assert read(format, text) == Parsed(text)
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "content", "count"),
+    [
+        ("generic", f"<tool_call>\n{JSON}\nIt says hello.", "", 1),
+        ("generic", f"<tool_call>{JSON} It says hello.", "", 1),
+        ("generic", f"<tool_call>\n{JSON}\n```\n\nIt says hello.", "", 1),
+        ("generic", f'<tool_call>\n{JSON}\n{{"text": "hello"}}', "", 1),
+        ("generic", f"<tool_call>\n{JSON}\n</tool_call>\n\nIt says hello.", "", 1),
+        ("generic", f"I will look. <tool_call>{JSON}\nIt says hello.", "I will look.", 1),
+        ("generic", f"<tool_call>{JSON}\n<tool_call>{JSON}\nThey say hello.", "", 2),
+        ("generic", f"Both:\n<tool_call>{JSON}\n{JSON}\nThey say hello.", "Both:", 2),
+        ("qwen3", f"<tool_call>\n{JSON}\nIt says hello.{GLM}", "", 1),
+        ("qwen3-coder", f"<tool_call>\n{FUNCTION}\nIt says hello.", "", 1),
+        ("gemma-4", '<|tool_call>call:read{path:<|"|>a.py<|"|>}It says hello.', "", 1),
+    ],
+)
+@pytest.mark.parametrize("cut_short", [False, True])
+def test_a_whole_call_that_runs_on_ends_the_reply(format, text, content, count, cut_short):
+    tokens = BY_FORMAT[format].tokens if format in BY_FORMAT else ()
+    options = {"tools": TOOLS, "cut_short": cut_short}
+    assert parse(format, text, tokens, **options) == Parsed(content, calls=[A_PY] * count)
+    assert OVER in events(format, text, tokens, **options)
+
+
+def test_a_model_may_go_on_after_closing_a_call_in_its_own_syntax():
+    assert read("qwen3", f"<tool_call>{JSON}</tool_call>Wait.") == Parsed("Wait.", calls=[A_PY])
+
+
+def test_an_unclosed_call_in_a_thought_does_not_end_the_reply():
+    result = read("qwen3", f"<tool_call>{JSON}\nNo.</think>Hi", **OPEN)
+    assert (result.calls, result.content[-2:]) == ([], "Hi")
+
+
+@pytest.mark.parametrize("as_tokens", [True, False])
+@pytest.mark.parametrize("format", only_first(1, ["glm-4.7", "glm-4.5", "qwen3-coder"]))
+def test_one_marker_in_place_of_another_never_gives_another_call(format, as_tokens):
+    text, tokens = spell(format, "read", path="a.py", lines=3), BY_FORMAT[format].tokens * as_tokens
+    markers = {piece for piece in FORMATS[format].call_markup if piece.startswith("<")}
+    meant = [("read", {"path": "a.py", "lines": 3})]
+    for found in re.finditer("|".join(markers), text):
+        for marker in markers:
+            slipped = text[: found.start()] + marker + text[found.end() :]
+            result = parse(format, slipped, tokens, tools=TOOLS)
+            assert result.calls == meant or (result.content and not result.calls), slipped
 
 
 def test_a_slip_is_not_mended_in_a_reply_that_a_limit_cut():

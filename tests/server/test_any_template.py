@@ -60,6 +60,40 @@ def test_a_template_that_knows_no_tools(calling, reporter):
     assert sum("described in the system message" in line for line in reporter.notices) == 1
 
 
+def test_a_template_that_describes_tools_and_shows_no_calls_keeps_its_words(calling):
+    prompt = two_turns(calling(as_dialect(template_with(""), GENERIC_CALL)))
+    assert prompt.startswith("<|turn|>tools\n[") and "<|turn|>system" not in prompt
+    assert "<|turn|>user\nTo call a tool" in prompt and "<|turn|>tool\nHumid" in prompt
+
+
+@pytest.mark.parametrize("opener", ["<tool¦_call>", "<|tool_call|>"])
+def test_granite_3_calls_with_either_marker_free_and_bound(calling, opener):
+    dialect = dialects.DIALECTS["own granite-3"]
+    dialect = dialect._replace(call=dialect.call.replace("<|tool_call|>", opener))
+    client, written = calling(dialect), dialect.call.replace("¦", "")
+    for options in ({}, {"tool_choice": "required"}, {"parallel_tool_calls": False}):
+        choice = complete(client, [QUESTION], tools=[WEATHER], **options).choices[0]
+        (call,) = choice.message.tool_calls
+        assert (json.loads(call.function.arguments), choice.message.content) == (ARGUMENTS, None)
+    history = [QUESTION, choice.message.model_dump(), result(call.id, "Humid")]
+    prompt = posted(client, "/apply-template", messages=history, tools=[WEATHER])["prompt"]
+    assert f"{written}<|end_of_text|><|start_of_role|>tool_response<|end_of_role|>Humid" in prompt
+    assert "To call, write <|tool_call|>" in prompt and "To call a tool" not in prompt
+
+
+def test_a_call_that_runs_into_prose_ends_the_reply(calling):
+    unclosed = GENERIC_CALL.removesuffix("</tool¦_call>")
+    client = calling(as_dialect(template_with(""), unclosed + "It¦ is¦ warm¦ and¦ dry"))
+    for streamed in (False, True):
+        completion = complete(client, [QUESTION], streamed, tools=[WEATHER])
+        (choice,) = completion.choices
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+    written = dialects.pieces(f"{as_dialect('').thought}¦{unclosed}It")
+    assert complete(client, [QUESTION], tools=[WEATHER]).usage.completion_tokens == len(written)
+    prompt = two_turns(client)
+    assert f"</tool_call>{templates.STOP}<|turn|>tool\nHumid" in prompt and "\nIt" not in prompt
+
+
 @pytest.mark.parametrize(
     "checks",
     [

@@ -120,6 +120,10 @@ def loop(folder, tokenizer, source):
         calls = CALLS
         objects = (json.dumps({"name": name, "arguments": given}) for name, given in calls)
         reply = "\n".join(f"<tool_call>\n{each}\n</tool_call>" for each in objects)
+    if not (found.is_generic or kind == "native") and "<|tool_call|>" in found.call:
+        reply = "<|tool_call|>" + json.dumps(
+            [{"name": n, "arguments": given} for n, given in calls]
+        )
     path = speaker(script(reply, tokens, stops))
 
     history, log = [ASKED], Recorder()
@@ -161,7 +165,7 @@ def loop(folder, tokenizer, source):
     assert not [line for line in log.notices if re.search("was (missing|doubled)", line)], (
         log.notices
     )
-    assert found.is_generic == any("described in the system" in line for line in log.notices)
+    assert found.is_generic == any("asked for JSON" in line for line in log.notices)
     return (
         kind if kind != "native" else "native, several calls" if calls[1:] else "native, one call"
     )

@@ -89,6 +89,14 @@ OWN_PLAIN_TEMPLATE = """[gMASK]<sop>
 {%- if add_generation_prompt %}<|assistant|>
 <think>{% endif %}"""
 
+# Like Granite 3's, which describes tools and shows no calls.
+OWN_GRANITE_3_TEMPLATE = """<|start_of_role|>system<|end_of_role|>
+{%- if tools %}To call, write <|tool_call|> and a JSON list. {{ tools | tojson }}{% endif -%}
+<|end_of_text|>
+{%- for m in messages %}<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}<|end_of_text|>
+{%- endfor %}
+{%- if add_generation_prompt %}<|start_of_role|>assistant<|end_of_role|>{% endif %}"""
+
 _GLM = "<|observation|> <|user|> <|endoftext|> [gMASK] <sop> <|system|> <|assistant|>"
 _THINK = "<think> </think>"
 _CALLS = "<tool_call> </tool_call> <tool_response> </tool_response>"
@@ -161,6 +169,10 @@ DIALECTS = {
         f"<|channel|>¦commentary¦ to=functions.¦weather ¦<|constrain|>¦json¦<|message|>¦{_JSON}",
     ),
     "Qwen3": _QWEN3,
+    "own granite-3": _GRANITE._replace(
+        format="granite-3", template=OWN_GRANITE_3_TEMPLATE, added="<|tool_call|>",
+        call=f'<|tool_call|>¦[{{"name":¦ "weather",¦ "arguments": ¦{_JSON}¦}}]',
+    ),
     "granite-4.0": _GRANITE,
     "granite-4.1": _GRANITE._replace(template="granite-4.1"),
     "Qwen3.5": _QWEN3_5,

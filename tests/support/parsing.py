@@ -40,11 +40,15 @@ def byte_by_byte(data):
     return [data[n : n + 1] for n in range(len(data))]
 
 
+OVER = object()
+"""Follows the events if the parser has ended the reply itself."""
+
+
 def events(format, text, tokens=(), cut=whole, cut_short=False, **options):
     format = FORMATS[format] if isinstance(format, str) else format
     parser = ReplyParser(format, {name: tokens.index(name) for name in tokens}, **options)
     found = [event for token in tokens_of(text, tokens, cut) for event in parser.feed(*token)]
-    return found + parser.finish(cut_short=cut_short)
+    return found + parser.finish(cut_short=cut_short) + [OVER] * parser.is_over
 
 
 def fold(found):
