@@ -11,7 +11,7 @@ from glmtool.measure.sample_text import TEXT
 from glmtool.release import imatrix, verify
 from tests.support import portable, seeing
 from tests.support.decoding import Benches
-from tests.support.prepared import prepared
+from tests.support.prepared import chat_options
 
 HELLO = [{"role": "user", "content": "Hello, and how are you today?"}]
 GREEDY = {"sampling": Sampling(temperature=0), "max_tokens": 24}
@@ -35,10 +35,7 @@ def take_memory(monkeypatch):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["drafting", "seeing", "adapted"])
 def test_a_reply_is_the_same_with_drafts_an_image_or_an_adapter(name, take_memory, reporter):
-    path, *others = prepared(name)
-    options = {"drafting": {"spec_type": "mtp"}, "adapted": {"lora": others}}
-    options = options.get(name) or {"mmproj": others[0]}
-    messages = [seeing.asking("What?", seeing.noise(0))] if name == "seeing" else HELLO
+    path, options, messages = chat_options(name)
     with Chat(path, context=256, **EXACT, **options) as chat:
         right = chat.reply(messages, **LONG)
     take_memory()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from glmtool.convert import convert
 
+from . import seeing
 from .portable import HAS_TORCH, LAYOUTS
 
 KIT = LAYOUTS.with_name("models")
@@ -23,8 +24,6 @@ def _drafting(folder):
 
 
 def _seeing(folder):
-    from . import seeing
-
     _, done = seeing.converted(folder, "4.5v")
     return [done.files[0].path, done.projector.path]
 
@@ -49,6 +48,15 @@ def prepared(name):
     folder = tempfile.mkdtemp(prefix="glmtool-test-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return _MAKERS[name](Path(folder))
+
+
+def chat_options(name):
+    """The model's path, the options that use what it has, and a conversation of over 32 tokens."""
+    path, *others = prepared(name)
+    options = {"drafting": {"spec_type": "mtp"}, "adapted": {"lora": others}}
+    parts = ["Hello. What is there to see, and how are you today?"]
+    parts += [seeing.noise(0)] * (name == "seeing")
+    return path, options.get(name) or {"mmproj": others[0]}, [seeing.asking(*parts)]
 
 
 if __name__ == "__main__":

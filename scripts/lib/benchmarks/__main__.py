@@ -58,6 +58,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "fit": fitting.fit,
     "disk-even": streaming.even,
     "disk-routed": streaming.routed,
+    "in-memory": streaming.in_memory,
     "preference": streaming.preference,
     "image": seeing.image,
     "serve": serving.serve,
@@ -78,6 +79,7 @@ def main() -> None:
     )
     parser.add_argument("--chunks", type=int, default=8, help="of each text that judges a search")
     parser.add_argument("--model", default=padded.SMOL, help="the Hub id for *-other")
+    parser.add_argument("--revision", default="HEAD", help="what in-memory compares with")
     parser.add_argument("--plot", type=Path, help="where gptq writes its plot, as SVG")
     parser.add_argument("--keep", type=Path, help="a folder that keeps and reuses judged files")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GB free")
@@ -89,7 +91,7 @@ def main() -> None:
     if (
         set(names)
         - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
-        - {"mtp", "small-model", "restart", "image", "fit", "disk-even", "disk-routed"}
+        - {"mtp", "small-model", "restart", "image", "fit", "disk-even", "disk-routed", "in-memory"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

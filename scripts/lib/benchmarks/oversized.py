@@ -19,7 +19,7 @@ from glmtool.quant.kernels import encode
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 _F32, _Q4_K, _Q8_0 = (GGMLQuantizationType[name] for name in ("F32", "Q4_K", "Q8_0"))
-_LAYERS, _WIDENING = 24, 12
+_WIDENING = 12
 _SCALES = 4  # the bytes with which a block of Q4_K or Q5_K begins
 _TEMPLATE = (  # as short as GLM's, where granite's own adds a system message
     "{% for m in messages %}<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}{% endfor %}"
@@ -103,15 +103,18 @@ def really_routed(options: argparse.Namespace, scratch: Path) -> Path:
 
 
 def evenly_routed(options: argparse.Namespace, scratch: Path) -> Path:
-    """Some of GLM-4.7-Flash's layers, in its shapes, with random weights and granite's tokens.
+    """24 layers in GLM-4.7-Flash's shapes, with granite's tokens."""
+    path = (options.keep or scratch) / "flash-shaped.gguf"
+    return path if path.exists() else flash_shaped(path, granite(options, scratch), layers=24)
+
+
+def flash_shaped(path: Path, tokens: Path, layers: int) -> Path:
+    """Write random layers in GLM-4.7-Flash's shapes, with another GGUF's tokenizer.
 
     The embeddings outweigh what the layers add, so each token has experts of its own.
     """
-    path = (options.keep or scratch) / "flash-shaped.gguf"
-    if path.exists():
-        return path
-    source = GGUFReader(granite(options, scratch))
-    rows, width, experts, ffn = source.fields["granitemoe.vocab_size"].contents(), 2048, 64, 1536
+    source = GGUFReader(tokens)
+    rows, width, experts, ffn = len(source.fields["tokenizer.ggml.tokens"].data), 2048, 64, 1536
     random = np.random.default_rng(0)
 
     def floats(*shape: int, mean: float = 0.0, spread: float = 0.0) -> _Tensor:
@@ -137,9 +140,9 @@ def evenly_routed(options: argparse.Namespace, scratch: Path) -> Path:
     }
     for kind, shape in (("gate", (ffn, width)), ("up", (ffn, width)), ("down", (width, ffn))):
         layer |= {f"ffn_{kind}_exps": _noise(experts, *shape), f"ffn_{kind}_shexp": _noise(*shape)}
-    tensors |= {f"blk.{n}.{name}": each for n in range(_LAYERS) for name, each in layer.items()}
+    tensors |= {f"blk.{n}.{name}": each for n in range(layers) for name, each in layer.items()}
     keys = {
-        "block_count": _LAYERS,
+        "block_count": layers,
         "context_length": 131072,
         "embedding_length": width,
         "feed_forward_length": 10240,

@@ -3,9 +3,10 @@
 import argparse
 import json
 import statistics
+import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _REQUESTS = (
     "Plan a week of dinners for a family of four, with a shopping list.",
 )
 _WARM_UP_TOKENS, _REPLY_TOKENS, _PROMPT_TOKENS = 8, 20, 4096
+_ROUNDS = 8  # for each run, because a shared machine's speed drifts
 
 
 class _Run(NamedTuple):
@@ -132,6 +134,31 @@ def routed(options: argparse.Namespace, scratch: Path) -> list[Target]:
         Target("disk: decoding with granite's routing", exact / peer, "x", at_least=1.8),
         Target("disk: the same, preferring cached experts", preferring / peer, "x", at_least=2.5),
     ]
+
+
+def in_memory(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    """granite, which fits, beside another revision of ours and llama-server."""
+    (other := scratch / "glmtool").mkdir()
+    archive = subprocess.check_output(["git", "-C", real.ROOT, "archive", options.revision])
+    subprocess.run(["tar", "-xC", other], input=archive, check=True)
+    commands = {
+        "glmtool": [GLMTOOL, "serve"],
+        options.revision: ["env", f"PYTHONPATH={scratch}", GLMTOOL, "serve"],
+        "llama-server": [peer_program(options.llama_cpp, "llama-server")],
+    }
+    same = ["-m", oversized.granite(options, scratch), "-c", "4096", "-t", str(decode_threads())]
+    rates: dict[str, list[float]] = {name: [] for name in commands}
+    with ExitStack() as stack:
+        started = (stack.enter_context(running([*each, *same])) for each in commands.values())
+        servers = [_Server(url, process.pid) for url, process in started]
+        for _ in range(options.runs * _ROUNDS):
+            for name, server in zip(commands, servers, strict=True):
+                rates[name].append(1 / server.reply(_REQUESTS[1], _REPLY_TOKENS).token_seconds)
+    for name, found in rates.items():
+        print(f"{name:<26} {statistics.median(found):.1f} tokens/s")
+    pairs = zip(rates["glmtool"], rates[options.revision], strict=True)
+    ratio = statistics.median(ours / before for ours, before in pairs)
+    return [Target(f"a model that fits, against {options.revision}", ratio, "x", at_least=0.98)]
 
 
 def preference(options: argparse.Namespace, scratch: Path) -> list[Target]:
