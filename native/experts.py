@@ -17,7 +17,7 @@ import numpy as np
 
 from ..report import DiskError
 from .graph import GgmlTensor, operation
-from .libllama import OutOfMemoryError, llama
+from .libllama import OutOfMemoryError, ggml
 
 UPLOAD_BATCH = 32
 """From this many tokens, a GPU copies the CPU's weights and computes the batch itself."""
@@ -133,6 +133,7 @@ class ExpertCache:
         """Span one batch. `observer` is another callback for its nodes, or None.
 
         `reserved` bytes are freed first, as the batch will take them faster than we could follow.
+        The cache gets them back afterwards.
         """
         self._reserved = reserved
         if reserved:
@@ -144,6 +145,8 @@ class ExpertCache:
             error = self._c.experts_end_batch(self.pointer, counts := (c_int64 * 3)())
             self.last, self._reserved = ExpertReads(*counts), 0
             self.total += self.last
+        if reserved:
+            self._c.experts_release_compute_buffer(self.pointer)
         if error:
             path = next(iter(self.experts.tensors.values())).path
             cause = "it has become shorter" if error == _FILE_ENDED else os.strerror(error)
@@ -204,14 +207,15 @@ def _require_memory(succeeded: object) -> None:
 
 
 class _Ggml(Structure):
-    _fields_ = (("get", c_void_p), ("set", c_void_p), ("mul_mat_id", c_int), ("soft_max", c_int))
+    """`struct ggml` of c/tensor.h."""
+
+    _fields_ = (("functions", c_void_p * 4), ("mul_mat_id", c_int), ("soft_max", c_int))
 
 
 def _ggml() -> _Ggml:
-    library = llama()._lib
-    copies = (library.ggml_backend_tensor_get, library.ggml_backend_tensor_set)
-    addresses = (ctypes.cast(function, c_void_p) for function in copies)
-    return _Ggml(*addresses, operation("MUL_MAT_ID"), operation("SOFT_MAX"))
+    names = ("tensor_get", "tensor_set", "buffer_get_base", "buffer_get_size")
+    functions = (ctypes.cast(ggml(f"ggml_backend_{name}", None), c_void_p) for name in names)
+    return _Ggml(tuple(functions), operation("MUL_MAT_ID"), operation("SOFT_MAX"))
 
 
 @cache
@@ -226,6 +230,7 @@ def _library() -> Any:
         ("end_batch", c_int, (c_void_p, c_void_p)),
         ("resize", None, (c_void_p, c_int64)),
         ("held", c_int64, (c_void_p, c_bool)),
+        ("release_compute_buffer", None, (c_void_p,)),
         ("free", None, (c_void_p,)),
     ):
         function = getattr(library, f"experts_{name}")

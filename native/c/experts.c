@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "reader.h"
 #include "tensor.h"
@@ -145,14 +146,14 @@ static int make_room(struct cache *cache, int needed, bool is_uploaded) {
 }
 
 // Give an expert an empty slot, or else that of the least used one which is not needed now.
-static void admit(struct layer *layer, int expert, int capacity, const bool *is_needed) {
+static void admit(struct layer *layer, int expert, int capacity, const int *chosen) {
     int slot = NONE;
     if (layer->filled < capacity) {
         slot = layer->filled++;
     } else {
         for (int other = 0; other < layer->filled; other++) {
             int holder = layer->expert_in[other];
-            if (is_needed[holder]) continue;
+            if (chosen[holder]) continue;
             if (slot == NONE || layer->uses[holder] < layer->uses[layer->expert_in[slot]]) slot = other;
         }
         if (slot == NONE) return;
@@ -214,27 +215,26 @@ static bool fetch_ids(struct cache *cache, const struct tensor *choice) {
     return true;
 }
 
-// Add each token's experts to their uses, and mark them. Returns how many differ.
-static int count_uses(struct layer *layer, const int32_t *ids, int tokens, int used, bool *is_needed) {
+// Add each token's experts to their uses, and count them in `chosen`. Returns how many differ.
+static int count_uses(struct layer *layer, const int32_t *ids, int tokens, int used, int *chosen) {
     int needed = 0;
     for (int token = 0; token < tokens; token++) {
         for (int e = 0; e < layer->experts; e++)
             layer->uses[e] = layer->uses[e] * DECAY + 1e-9f; // a subnormal float would be slow
         for (int n = token * used; n < (token + 1) * used; n++) {
-            needed += !is_needed[ids[n]];
-            is_needed[ids[n]] = true;
+            needed += !chosen[ids[n]]++;
             layer->uses[ids[n]]++;
         }
     }
     return needed;
 }
 
-static void ask_for(struct cache *cache, const bool *is_needed, const bool *is_missing) {
+static void ask_for(struct cache *cache, const int *chosen, const bool *is_missing) {
     struct layer *layer = cache->current;
     for (int n = 0; n < layer->weight_count; n++) {
         struct weight *weight = &layer->weights[n];
         for (int e = 0; e < layer->experts; e++) {
-            if (!(cache->is_staged ? is_needed[e] : is_missing[e])) continue;
+            if (!(cache->is_staged ? chosen[e] : is_missing[e])) continue;
             char *stage = cache->is_staged ? staged(cache, n) + e * weight->size : NULL;
             bool has_slot = layer->slot_of[e] != NONE;
             struct read read = {
@@ -283,17 +283,20 @@ static void on_choice(struct cache *cache, struct layer *layer, struct tensor *c
         return;
     }
 
-    bool is_needed[MOST_EXPERTS] = {0}, is_missing[MOST_EXPERTS];
-    int needed = count_uses(layer, cache->ids, tokens, used, is_needed);
+    int chosen[MOST_EXPERTS] = {0};
+    bool is_missing[MOST_EXPERTS];
+    int needed = count_uses(layer, cache->ids, tokens, used, chosen);
     bool is_uploaded = cache->upload_batch && tokens >= cache->upload_batch;
     int capacity = make_room(cache, needed, is_uploaded);
     for (int e = 0; e < layer->experts; e++) {
-        is_missing[e] = is_needed[e] && layer->slot_of[e] == NONE;
+        is_missing[e] = chosen[e] && layer->slot_of[e] == NONE;
         cache->counts.missed += is_missing[e];
-        if (is_missing[e]) admit(layer, e, capacity, is_needed);
+        // A prompt's single use says little about the reply, and filling a slot would delay it.
+        bool is_passing = cache->is_staged && tokens > 1 && chosen[e] == 1;
+        if (is_missing[e] && !is_passing) admit(layer, e, capacity, chosen);
     }
     cache->counts.needed += needed;
-    ask_for(cache, is_needed, is_missing);
+    ask_for(cache, chosen, is_missing);
 
     cache->choice = choice;
     cache->slot_ids = (struct tensor){
@@ -352,7 +355,17 @@ bool experts_on_node(struct tensor *node, bool is_asking, struct cache *cache) {
 
 void experts_begin_batch(struct cache *cache, callback observer, float preference) {
     cache->observer = observer, cache->preference = preference;
-    cache->counts = (struct counts){0};
+    cache->counts = (struct counts){0}, cache->choice = NULL;
+}
+
+// Give the system back the memory that a large batch touched. It holds nothing between batches.
+void experts_release_compute_buffer(struct cache *cache) {
+    if (!cache->choice || cache->upload_batch) return; // beside a GPU, the buffer is pinned
+    void *buffer = cache->choice->buffer;
+    uintptr_t page = sysconf(_SC_PAGESIZE), base = (uintptr_t)cache->ggml.buffer_base(buffer);
+    uintptr_t first = (base + page - 1) / page * page;
+    uintptr_t end = (base + cache->ggml.buffer_size(buffer)) / page * page;
+    if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
 }
 
 // Returns the error of a read, or 0. After one, no slot can be trusted.

@@ -24,5 +24,7 @@ struct tensor {
 struct ggml {
     void (*get)(const struct tensor *, void *data, size_t offset, size_t size);
     void (*set)(struct tensor *, const void *data, size_t offset, size_t size);
+    void *(*buffer_base)(void *buffer);
+    size_t (*buffer_size)(void *buffer);
     int mul_mat_id, soft_max;
 };

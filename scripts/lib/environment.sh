@@ -48,7 +48,7 @@ suits_tests() { has_llama && has_mtmd && has_rpc; }
 install_project() {
     local extra=${1:-} stamp wanted log
     stamp=$venv/.installed-${extra:-base}
-    wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*} | cksum)"
+    wanted="$root $(cat "$root"/{pyproject.toml,setup.py,quant/c/*,native/c/*} | cksum)"
     if [ "$extra" = test ] && ! suits_tests; then
         make_venv
         get_llama --compile

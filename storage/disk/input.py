@@ -34,7 +34,7 @@ class _Descriptor:
                 raise
             allow_many_open_files()  # a large checkpoint has more shards than the usual limit
             self.number = os.open(path, flags)
-        weakref.finalize(self, os.close, self.number)
+        weakref.finalize(self, os.close, self.number).atexit = False  # a thread may still use it
         self.status = os.fstat(self.number)
 
 

@@ -38,7 +38,7 @@ def loaded(path, share=None, observer=None, **changes):
         experts = replace(disk_experts(file, footprint, ON_THE_CPU, share), **changes)
     with (
         closing(Model(path, gpu_layers=0, hardware=ON_THE_CPU.hardware, experts=experts)) as model,
-        closing(Context(model, 256, 2, observer=observer)) as context,
+        closing(Context(model, 512, 2, observer=observer)) as context,
     ):
         yield context
 
@@ -76,6 +76,14 @@ def test_so_they_are_in_a_split_file_and_as_a_gpu_would_read_them():
     with loaded(first, 0.5, upload_batch=3) as context:
         assert np.array_equal(logits(context), right_logits(path))
         assert len({t.path for t in context.model.expert_cache.experts.tensors.values()}) > 2
+
+
+@pytest.mark.parametrize("family", ["4.5", "5.3-flash"])
+def test_so_they_are_in_batches_whose_buffer_is_given_back(family):
+    entries = [BatchToken(0, position, position % 256, True) for position in range(512)]
+    batches, path = [entries[:128], entries[128:256], entries[256:257]], portable.shared(family)
+    with loaded(path, 0.5) as context, loaded(path) as whole:
+        assert np.array_equal(logits(context, batches), logits(whole, batches))
 
 
 def test_exactly_the_chosen_experts_are_read_once_and_an_observer_sees_their_own_ids():

@@ -57,6 +57,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "restart": serving.restart,
     "fit": fitting.fit,
     "disk-even": streaming.even,
+    "disk-prompt": streaming.prompt,
     "disk-routed": streaming.routed,
     "in-memory": streaming.in_memory,
     "preference": streaming.preference,
@@ -91,7 +92,17 @@ def main() -> None:
     if (
         set(names)
         - {"startup", "kernels", "imatrix", "calibrated", "parse", "serve", "decode", "lookup"}
-        - {"mtp", "small-model", "restart", "image", "fit", "disk-even", "disk-routed", "in-memory"}
+        - {
+            "mtp",
+            "small-model",
+            "restart",
+            "image",
+            "fit",
+            "disk-even",
+            "disk-prompt",
+            "disk-routed",
+            "in-memory",
+        }
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

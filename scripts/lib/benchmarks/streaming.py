@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ _REQUESTS = (
     "Plan a week of dinners for a family of four, with a shopping list.",
 )
 _WARM_UP_TOKENS, _REPLY_TOKENS, _PROMPT_TOKENS = 8, 20, 4096
+_BOTH = ("glmtool", "llama-server")
 _ROUNDS = 8  # for each run, because a shared machine's speed drifts
 
 
@@ -69,6 +71,7 @@ class _Server:
 
     def decoding(self, name: str, runs: int) -> float:
         """Return the tokens a second, over replies that each begin a new subject."""
+        self.reply(_REQUESTS[0], _WARM_UP_TOKENS)
         replies = [self.reply(request, _REPLY_TOKENS) for request in _REQUESTS[1 : 1 + runs]]
         rates = [1 / run.token_seconds for run in replies]
         rate, read = statistics.harmonic_mean(rates), statistics.mean(r.token_gb for r in replies)
@@ -94,31 +97,47 @@ def _cold(options: argparse.Namespace, name: str, path: Path) -> Iterator[tuple[
     with running([*command, *same]) as (url, process):
         server, ready = _Server(url, process.pid), time.perf_counter() - start
         read = server.gb_read
-        first = server.reply(_REQUESTS[0], _WARM_UP_TOKENS)
+        first = server.reply(_REQUESTS[0], 1)
         seconds, read = ready + first.first_seconds, read + first.first_gb
         print(f"{name:<26} first token after {seconds:.1f} s and {read:.1f} GB", flush=True)
         yield server, seconds
 
 
 def even(options: argparse.Namespace, scratch: Path) -> list[Target]:
+    path, rates, starts = (
+        oversized.evenly_routed(options, scratch),
+        [],
+        {name: [] for name in _BOTH},
+    )
+    with oversized.free_memory(path.stat().st_size // 2):
+        for run, name in product(range(options.runs), _BOTH):
+            with _cold(options, name, path) as (server, seconds):
+                starts[name].append(seconds)
+                rates += [] if run else [server.decoding(name, options.runs)]
+    ours, peer = map(statistics.median, starts.values())
+    return [
+        Target("disk: decoding with even routing", rates[0] / rates[1], "x", at_least=1.5),
+        Target("disk: a cold start, times sooner", peer / ours, "x", at_least=2),
+    ]
+
+
+def prompt(options: argparse.Namespace, scratch: Path) -> list[Target]:
     path, found = oversized.evenly_routed(options, scratch), []
     text = (options.llama_cpp / "src" / "llama-context.cpp").read_text()[:40_000]
     with oversized.free_memory(path.stat().st_size // 2):
-        for name in ("glmtool", "llama-server"):
-            with _cold(options, name, path) as (server, start):
-                rate = server.decoding(name, options.runs)
+        for name in _BOTH:
+            with _cold(options, name, path) as (server, _):
+                server.reply(_REQUESTS[1], _REPLY_TOKENS)  # it fills the memory
                 ids = httpx2.post(f"{server.url}/tokenize", json={"content": text}).json()["tokens"]
-                seconds, read, *_ = server.run(
-                    "completions", prompt=ids[:_PROMPT_TOKENS], max_tokens=1
+                found.append(
+                    run := server.run("completions", prompt=ids[:_PROMPT_TOKENS], max_tokens=1)
                 )
-            speed = _PROMPT_TOKENS / seconds
-            print(f"{name:<26} a prompt at {speed:.1f} tokens/s, {read:.1f} GB", flush=True)
-            found.append((rate, 1 / start, speed, read))
-    decoding, starting, reading, read = (ours / peer for ours, peer in zip(*found, strict=True))
+            speed = _PROMPT_TOKENS / run.first_seconds
+            print(f"{name:<26} a prompt at {speed:.1f} tokens/s, {run.first_gb:.1f} GB", flush=True)
+    ours, peer = found
+    speed, read = peer.first_seconds / ours.first_seconds, ours.first_gb / peer.first_gb
     return [
-        Target("disk: decoding with even routing", decoding, "x", at_least=1.5),
-        Target("disk: a cold start, times sooner", starting, "x", at_least=2),
-        Target("disk: a prompt of 4,096 tokens", reading, "x", at_least=1),
+        Target("disk: a prompt of 4,096 tokens", speed, "x", at_least=1),
         Target("disk: the bytes read for that prompt", read, "x", at_most=0.25),
     ]
 
