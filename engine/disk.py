@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from ..model.model_file import EMBEDDING, ModelFile
-from ..native.experts import UPLOAD_BATCH, DiskExperts, ExpertTensor
+from ..native.experts import DiskExperts, ExpertTensor
 from ..options.running import DeviceOptions
 from ..storage.gguf.header import layer_of
 from .footprint import Footprint
@@ -41,12 +41,7 @@ def disk_experts(
         free = cache_budget(held)
         return free if share_cached is None else min(free, int(size * share_cached))
 
-    return DiskExperts(
-        tensors,
-        budget,
-        preference=_PREFERENCE * options.hardware.prefer_cached_experts,
-        upload_batch=None if options.gpu_layers == 0 else UPLOAD_BATCH,
-    )
+    return DiskExperts(tensors, budget, _PREFERENCE * options.hardware.prefer_cached_experts)
 
 
 def _routed(file: ModelFile, model: Footprint, options: DeviceOptions) -> dict[str, ExpertTensor]:

@@ -5,38 +5,32 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 
 from gguf import Keys
 
 from ..model.model_file import ModelFile
-from ..native import devices
 from ..native.context import Context
-from ..native.devices import Gpu
 from ..native.dry_run import Workload, dry_run
-from ..native.experts import DiskExperts, can_cache_experts
+from ..native.experts import UPLOAD_BATCH, DiskExperts, can_cache_experts
 from ..native.libllama import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
 from ..native.observer import Observer
 from ..options.drafts import LONGEST_DRAFT
-from ..options.hardware import Hardware, read_override
+from ..options.hardware import BATCH_SIZE, Hardware, read_override
 from ..options.running import DeviceOptions
 from ..report import LlamaError, OptionError, Reporter, excerpt, human_size
-from ..system.resources import decode_threads
+from ..system.resources import decode_threads, memory_and_swap
 from .context_size import (
     LEAST_CONTEXT,
     contexts_for,
-    roomy_context,
     trained_context,
     worth_measuring,
 )
-from .devices import on_the_cpu, usable_gpus
 from .disk import disk_experts, host_share
 from .drafts.plan import DraftPlan
 from .footprint import Footprint, footprint
-from .main_memory import HostShare, MemoryPlan, free_main_memory, largest_context, plan_main_memory
-from .placement import MARGIN, place
-from .remote_placement import place_with_workers
+from .main_memory import HostShare, MemoryPlan, largest_context, plan_main_memory
+from .offloading import Offloader
 
 
 class Loader:
@@ -81,14 +75,11 @@ class Loader:
             )
         self._is_context_ours = context is None
         self._contexts = contexts_for(context, trained_context(file))
-        self._is_placed_by_flags = False
 
         pool = ThreadPoolExecutor(1)
         self._dry_run = pool.submit(self._measure, self.drafts)
         pool.shutdown(wait=False)
-        self._gpus = usable_gpus(options, reporter)
-        self._has_own_gpu = not all(gpu.is_remote for gpu in self._gpus)
-        self._main_memory = free_main_memory(self._gpus)
+        self._devices = Offloader(options, reporter)
 
     @cached_property
     def footprint(self) -> Footprint:
@@ -100,7 +91,7 @@ class Loader:
         plain = self._measure(plain_drafts)
         if isinstance(failure, LlamaError):
             cause = failure.cause
-        elif self._fits_as_well(with_mtp := self._dry_run.result(), plain):
+        elif self._devices.fits_as_well(with_mtp := self._dry_run.result(), plain, self._contexts):
             return with_mtp
         else:
             cause = "It does not fit beside the model. --spec-type mtp insists on it."
@@ -113,16 +104,17 @@ class Loader:
 
         With `share_cached`, experts that would fit stay on the disk too, but for that share.
         """
-        options = self._placed() if self._gpus else on_the_cpu(self._options, self._reporter)
-        share, model = host_share(self._file, self.footprint, options), self.footprint
-        model = model.with_ubatch(options.hardware.ubatch_size or model.ubatch_size)
-        if options.gpu_layers != 0 and any(gpu.is_integrated for gpu in self._gpus):
+        options, longest = self._devices.offloaded(self.footprint, self._contexts)
+        model = self.footprint.with_ubatch(options.hardware.ubatch_size or BATCH_SIZE)
+        share, memory = host_share(self._file, model, options), self._devices.main_memory
+        if options.gpu_layers != 0 and any(gpu.is_integrated for gpu in self._devices.gpus):
             share = HostShare(model.dry_run.weights, share.experts, slice(None))
-        plan = plan_main_memory(model, share, self._contexts, self._main_memory, options.hardware)
-        self._check_context(model, share)
-        self._contexts = [size for size in self._contexts if size <= plan.context]
+        self._check_context(share, model.ubatch_size)
+        contexts = [size for size in self._contexts if size <= longest]
+        plan = plan_main_memory(model, share, contexts, memory, options.hardware)
+        self._contexts = [size for size in contexts if size <= plan.context]
         experts = self._on_disk(options, plan, share_cached)
-        hardware = self._effective(options, share, plan, experts)
+        hardware = self._effective(options, share, plan, is_cached=bool(experts))
         path, layers = self._file.path, options.gpu_layers
         layers = ALL_LAYERS if layers is None else max(ALL_LAYERS, min(layers, 1 << 20))
         with self._reporter.progress(f"Loading {path.name}", path.stat().st_size) as advance:
@@ -145,7 +137,7 @@ class Loader:
         exact: bool = False,
     ) -> Context:
         """Make the model's context. A default size is halved until it fits."""
-        size = self._fit_gpus(model) if self._is_placed_by_flags else self._contexts[-1]
+        size = self._devices.fit_context(model, self.footprint, self._contexts)
         threads = self._options.threads or decode_threads()
         while True:
             try:
@@ -167,17 +159,7 @@ class Loader:
 
     def whereabouts(self, model: Model) -> str:
         """Say in words which devices hold the model's layers."""
-        names = {gpu.name: f"{gpu.name} ({gpu.description})" for gpu in self._gpus}
-        names["CPU"] = "the CPU"
-        counts = model.layers_by_device
-        together = " and ".join(names[gpu.name] for gpu in self._gpus)  # split by tensor
-        places = ", ".join(
-            f"{count if len(counts) > 1 else 'all'} layers on {names.get(device, together)}"
-            for device, count in counts.items()
-        )
-        if model.hardware.overrides and self._gpus:
-            places += f", keeping {human_size(model.cpu_bytes)} of weights on the CPU"
-        return places + ", reading experts from the disk" * bool(model.expert_cache)
+        return self._devices.whereabouts(model)
 
     def _measure(self, drafts: DraftPlan, contexts: Sequence[int] = ()) -> Footprint:
         work = Workload(
@@ -192,147 +174,68 @@ class Loader:
         run = replace(run, weights=run.weights + more, companions=run.companions + more)
         return footprint(self._file, run, self._options.hardware.ubatch_size)
 
-    def _fits_as_well(self, larger: Footprint, smaller: Footprint) -> bool:
-        """True if the memory holds it, and it costs no context and no layer on a GPU."""
-        contexts, memory = self._contexts, self._main_memory
-        on_gpus = sum(gpu.free_memory for gpu in self._gpus if not gpu.is_integrated)
-        if larger.dry_run.weights + larger.working_memory(contexts[0]) > memory + on_gpus:
-            return False
-        gpus, hardware = self._gpus, self._options.hardware
-        plan, other = (place(each, contexts, gpus, memory, hardware) for each in (larger, smaller))
-        return not gpus or plan.is_as_good_as(other)
-
-    def _placed(self) -> DeviceOptions:
-        options, hardware = self._options, self._options.hardware
-        gpus = self._gpus[:1] if hardware.split_mode.lower() == "none" else self._gpus
-        is_known = all(gpu.reports_memory for gpu in gpus)
-        if options.gpu_layers is not None or hardware.places_weights or not is_known:
-            self._is_placed_by_flags = True
-            return options
-        if hardware.rpc:
-            return self._placed_with_workers(gpus)
-        placement = place(self.footprint, self._contexts, gpus, self._main_memory, hardware)
-        self._contexts = [size for size in self._contexts if size <= placement.context]
-        room = f"the {human_size(sum(gpu.free_memory for gpu in gpus))} of GPU memory that is free"
-        if not any(placement.layers):
-            error = OutOfMemoryError(f"No layer fits in {room}.", "Free some, or lower -c or -ub.")
-            if hardware.require_gpu:
-                raise error
-            self._reporter.warning(str(error))
-            return replace(options, gpu_layers=0)
-        if not placement.needs_flags:
-            return options
-        self._reporter.notice(f"To fit {room}, the model is placed as by {placement.flags}.")
-        hardware = replace(
-            hardware,
-            n_cpu_moe=placement.n_cpu_moe,
-            tensor_split=placement.layers if len(gpus) > 1 else (),
-            ubatch_size=placement.ubatch_size,
-        )
-        return replace(options, gpu_layers=sum(placement.layers), hardware=hardware)
-
-    def _placed_with_workers(self, gpus: Sequence[Gpu]) -> DeviceOptions:
-        options, hardware, memory = self._options, self._options.hardware, self._main_memory
-        placement = place_with_workers(self.footprint, self._contexts, gpus, memory, hardware)
-        self._contexts = [size for size in self._contexts if size <= placement.context]
-        for gpu, count in zip(gpus, placement.layers, strict=True):
-            if gpu.is_remote and not count:
-                free = human_size(gpu.free_memory)
-                self._reporter.warning(f"{gpu.name} gets no layer. It has {free} free.")
-        if layers := sum(placement.layers):
-            return replace(options, gpu_layers=layers, hardware=placement.applied_to(hardware))
-        if hardware.require_gpu:
-            raise OutOfMemoryError("No layer fits on a worker.", "Free memory, or lower -c or -ub.")
-        return replace(options, gpu_layers=0)
-
-    def _check_context(self, model: Footprint, share: HostShare) -> None:
+    def _check_context(self, share: HostShare, ubatch_size: int) -> None:
         """llama.cpp claims a cache that is too large, and the system then swaps or kills it."""
-        size, memory = self._contexts[0], self._main_memory
-        if (
-            self._is_context_ours
-            or share.weights + model.working_memory(size, share.layers) <= memory
-        ):
+        size, memory = self._contexts[0], self._devices.main_memory
+        needed = self.footprint.with_ubatch(ubatch_size).working_memory(size, share.layers)
+        if self._is_context_ours or share.weights + needed <= memory:
             return
-        model = self._measure(self.drafts, sorted({min(size, LEAST_CONTEXT), size})).with_ubatch(
-            model.ubatch_size
+        sizes = sorted({min(size, LEAST_CONTEXT), size})
+        model = self._measure(self.drafts, sizes).with_ubatch(ubatch_size)
+        largest = largest_context(model, share, size, memory, self._options.hardware)
+        error = OutOfMemoryError(
+            f"A context of {size:,} tokens takes {human_size(int(needed))} of main memory, and "
+            f"does not fit beside the weights in the {human_size(memory)} that is free.",
+            f"The largest that fits is -c {largest}." if largest else "Free some memory.",
         )
-        if (largest := largest_context(model, share, size, memory, self._options.hardware)) < size:
-            cache = human_size(int(model.working_memory(size, share.layers)))
-            self._reporter.warning(
-                f"A context of {size:,} tokens takes {cache} of main memory, and does not fit "
-                f"beside the weights in the {human_size(memory)} that is free."
-                + f" The largest that fits is -c {largest}."
-                * bool(largest)
-            )
+        if needed > memory_and_swap():
+            raise error
+        if largest < size:
+            self._reporter.warning(str(error))
 
     def _on_disk(
         self, options: DeviceOptions, plan: MemoryPlan, share_cached: float | None
     ) -> DiskExperts | None:
         """Return the experts that we are to read from the disk, and say what is there."""
-        notice, memory = self._reporter.notice, human_size(self._main_memory)
+        notice, hardware = self._reporter.notice, options.hardware
         fixed = None if plan.caches_experts else share_cached
         wanted = (plan.caches_experts or fixed) and can_cache_experts()
         experts = disk_experts(self._file, self.footprint, options, fixed) if wanted else None
-        if experts and not self._has_own_gpu:  # a worker borrows no weights
-            experts = replace(experts, upload_batch=None)
+        overflow = (
+            f"The model does not fit in the {human_size(self._devices.main_memory)} of memory that "
+            f"is free, so about {human_size(plan.on_disk)}"
+        )
         if experts and fixed:
             notice(f"The model runs as if {fixed:.0%} of the CPU's experts fitted in memory.")
         elif experts:
-            notice(
-                f"The model does not fit in the {memory} of memory that is free, so about "
-                f"{human_size(plan.on_disk)} of its {human_size(experts.size)} of experts stay on "
-                "the disk. Each is read when it is chosen."
-            )
-        elif plan.on_disk and options.hardware.may_leave_on_disk:
+            whole = f"its {human_size(experts.size)} of experts"
+            notice(f"{overflow} of {whole} stay on the disk. Each is read when it is chosen.")
+        elif plan.on_disk and hardware.may_leave_on_disk:
             hint = " With a C compiler at installation, it would be faster." * plan.caches_experts
             notice(
-                f"The model does not fit in the {memory} of memory that is free, so about "
-                f"{human_size(plan.on_disk)} stay on the disk. Its weights stay mapped, as by "
-                f"--no-repack.{hint}"
+                f"{overflow} stay on the disk. Its weights stay mapped, as by --no-repack.{hint}"
             )
-        if options.hardware.prefer_cached_experts and not experts:
+        if hardware.prefer_cached_experts and not experts:
             notice("--prefer-cached-experts has no effect, because no expert is on the disk.")
+        if experts and options.gpu_layers != 0 and self._devices.has_own_gpu:
+            return replace(experts, upload_batch=UPLOAD_BATCH)
         return experts
 
     def _effective(
-        self,
-        options: DeviceOptions,
-        share: HostShare,
-        plan: MemoryPlan,
-        experts: DiskExperts | None,
+        self, options: DeviceOptions, share: HostShare, plan: MemoryPlan, *, is_cached: bool
     ) -> Hardware:
         """Return the hardware options with what the plan has decided."""
         hardware, has_gpu = options.hardware, options.gpu_layers != 0
         if not has_gpu:
             hardware = replace(hardware, ubatch_size=plan.ubatch_size)
         # Mapped weights can be dropped and read again, but repacked copies must all fit.
-        if plan.on_disk and not experts and hardware.may_leave_on_disk:
+        if plan.on_disk and not is_cached and hardware.may_leave_on_disk:
             hardware = replace(hardware, repack=False)
         # llama.cpp's cache would read the experts through the file's mapping, past ours.
-        if hardware.moe_cache_mib and (experts or not (has_gpu and share.experts.any())):
+        has_use = has_gpu and self._devices.has_own_gpu and share.experts.any() and not is_cached
+        if hardware.moe_cache_mib and not has_use:
             self._reporter.notice(
                 "--moe-cache-mib has no effect. It is for experts in main memory, beside a GPU."
             )
             hardware = replace(hardware, moe_cache_mib=0)
         return hardware
-
-    def _fit_gpus(self, model: Model) -> int:
-        """Choose the batch and the context for a model that the user's flags have placed."""
-        counts, hardware, footprint = model.layers_by_device, model.hardware, self.footprint
-        cached = (hardware.moe_cache_mib << 20) / len(counts)
-        # The weights are loaded by now, so this is what they have left.
-        free = {g.name: g.free_memory - cached for g in devices.gpus() if g.reports_memory}
-        ends = pairwise(accumulate(counts.values(), initial=0))
-        spans = {device: slice(*span) for device, span in zip(counts, ends, strict=True)}
-        for gpu in self._gpus:
-            if gpu.is_remote and (span := spans.get(gpu.name)):
-                free[gpu.name] = gpu.free_memory - (footprint.dense + footprint.experts)[span].sum()
-        pools = [(free[device], span) for device, span in spans.items() if device in free]
-        uploads = model.has_cpu_experts and self._has_own_gpu
-        for size in hardware.ubatch_choices(self._contexts[-1]) if uploads else ():
-            larger = self.footprint.with_ubatch(size)
-            least = max(size, self._contexts[0])
-            if all(larger.working_memory(least, span) + MARGIN <= room for room, span in pools):
-                footprint, model.hardware = larger, replace(hardware, ubatch_size=size)
-        sizes = (roomy_context(footprint, self._contexts, *pool) for pool in pools)
-        return min(sizes, default=self._contexts[-1])

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..options.hardware import DEFAULT_HARDWARE, Hardware
-from ..report import Advance, LlamaError, OptionError, excerpt
+from ..report import Advance, LlamaError
 from ..system.interrupt import deferred_interrupt
-from . import devices
 from .experts import DiskExperts, ExpertCache
 from .libllama import CapturedLog, OutOfMemoryError, backend, llama
+from .parameters import Override, set_placement
 from .rpc.workers import Workers
 from .unread import UnreadWeights
 
@@ -55,11 +55,11 @@ class Model:
         parameters.vocab_only, parameters.load_mtp = vocab_only, mtp
         patterns = ["."] if is_weightless else experts.patterns if experts else []
         self.unread = unread = UnreadWeights() if patterns else None
-        first = [_Override(each.encode(), unread.buffer_type) for each in patterns if unread]
+        first = [Override(each.encode(), unread.buffer_type) for each in patterns if unread]
         self.workers = workers = Workers(hardware.rpc if gpu_layers and not vocab_only else ())
         with workers.closed_on_error():
             self._kept_alive = (
-                [] if vocab_only else _place(api, parameters, hardware, workers, first)
+                [] if vocab_only else set_placement(api, parameters, hardware, workers, first)
             )
         if is_dry or unread:
             parameters.no_alloc, parameters.load_mode = is_dry, api.LLAMA_LOAD_MODE_NONE
@@ -188,52 +188,3 @@ class Model:
         """The token that this vocabulary puts before any text, if it has one."""
         bos = self._api.llama_vocab_bos(self._vocab)
         return bos if bos >= 0 and self._api.llama_vocab_get_add_bos(self._vocab) else None
-
-
-def _place(
-    api: Any, parameters: Any, hardware: Hardware, workers: Workers, first: "list[_Override]"
-) -> list[object]:
-    """Set where the weights go. Returns the arrays that must outlive the parameters."""
-    if hardware.mlock or not hardware.mmap:
-        modes = ["MMAP"] * hardware.mmap + ["MLOCK"] * hardware.mlock
-        parameters.load_mode = getattr(api, f"LLAMA_LOAD_MODE_{'_'.join(modes) or 'NONE'}")
-    parameters.use_extra_bufts = hardware.repack
-    overrides = _overrides(hardware, workers, first, uses_gpus=parameters.n_gpu_layers != 0)
-    parameters.tensor_buft_overrides = ctypes.addressof(overrides)
-    if parameters.n_gpu_layers == 0:
-        # Given a device, llama.cpp runs large batches on it even with no layer there.
-        no_devices = (ctypes.c_void_p * 1)()
-        parameters.devices = ctypes.addressof(no_devices)
-        return [overrides, no_devices]
-    parameters.split_mode = getattr(api, f"LLAMA_SPLIT_MODE_{hardware.split_mode.upper()}")
-    found = len(workers.devices) + len(devices.gpus())
-    if (given := len(hardware.tensor_split)) > found:
-        raise OptionError(f"--tensor-split is for {given} GPUs, and llama.cpp finds {found}.")
-    shares = (ctypes.c_float * api.llama_max_devices())(*hardware.tensor_split)
-    parameters.tensor_split = shares
-    chosen = (ctypes.c_void_p * (found + 1))(*workers.devices.values(), *devices.gpu_devices())
-    if workers.devices:  # they come first, as in llama.cpp, so that the logits arise here
-        parameters.devices = ctypes.addressof(chosen)
-    return [overrides, shares, chosen]
-
-
-class _Override(ctypes.Structure):
-    """llama.cpp's llama_model_tensor_buft_override."""
-
-    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
-
-
-def _overrides(
-    hardware: Hardware, workers: Workers, first: list[_Override], *, uses_gpus: bool
-) -> "ctypes.Array[_Override]":
-    kinds = {name.upper(): kind for name, kind in devices.buffer_types().items()}
-    kinds |= {name.upper(): devices.buffer_type(each) for name, each in workers.devices.items()}
-    kinds = kinds if uses_gpus else {"CPU": kinds["CPU"]}
-    overrides = first.copy()
-    for pattern, device in hardware.overrides:
-        if device.upper() not in kinds:
-            raise OptionError(
-                f"-ot names {excerpt(device)}. The devices in use are {', '.join(kinds)}."
-            )
-        overrides.append(_Override(pattern.encode(errors="replace"), kinds[device.upper()]))
-    return (_Override * (len(overrides) + 1))(*overrides)

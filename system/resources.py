@@ -69,6 +69,11 @@ def available_memory() -> int:
     return min([psutil.virtual_memory().available, *cgroups.memory_left()])
 
 
+def memory_and_swap() -> int:
+    """Return the most that the machine could give, if nothing else were running."""
+    return psutil.virtual_memory().total + psutil.swap_memory().total
+
+
 def spare_memory() -> int:
     """Return the bytes available beside our mapped weights, which the system counts as free."""
     return max(available_memory() - getattr(psutil.Process().memory_info(), "shared", 0), 0)

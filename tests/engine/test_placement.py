@@ -276,3 +276,10 @@ def test_the_gpus_cache_of_experts_is_left_out_where_there_is_no_gpu(reporter):
     hardware = Hardware(moe_cache_mib=64, moe_cache_cpu_share=0.5)
     Chat(portable.shared("4.5"), gpu_layers=0, hardware=hardware, reporter=reporter).close()
     assert "--moe-cache-mib" in reporter.notices[0]
+
+
+def test_a_context_that_the_whole_machine_could_not_hold_is_refused(path, monkeypatch):
+    monkeypatch.setattr(main_memory, "available_memory", lambda: 50_000_000)
+    monkeypatch.setattr(loading, "memory_and_swap", lambda: 60_000_000)
+    with pytest.raises(OutOfMemoryError, match="60,000"):
+        Chat(path, context=60_000, gpu_layers=0)
