@@ -71,7 +71,8 @@ class ModelPool:
         """Keep a model from being unloaded. `wait_for` then gives it."""
         entry = self._current.get(model.path)
         if entry and entry.loaded and entry.loaded.runtime.is_outdated:
-            self._retire(entry, "whose file changed")
+            is_lost = entry.loaded.runtime.has_lost_a_worker
+            self._retire(entry, "whose worker was lost" if is_lost else "whose file changed")
         entry = self._current.get(model.path) or self._wanted(model)
         entry.users += 1
         entry.is_unused.clear()
@@ -133,10 +134,11 @@ class ModelPool:
             self._begin_idling(entry)
 
     def _require_possible(self, need: Need) -> None:
-        """A model that is served alone may overflow the memory, and is then read from the disk."""
+        """A model that is served alone may overflow the memory, and so may one with workers."""
         held = sum(entry.loaded.runtime.memory for entry in self._in_memory if entry.loaded)
         gpus, main = free_memory(self._settings)
-        if not (self._is_alone or need.fits_in(most := Capacity(gpus, main + held))):
+        most = Capacity(gpus, main + held)
+        if not (self._is_alone or need.hardware.rpc or need.fits_in(most)):
             raise ApiError(
                 HTTPStatus.INSUFFICIENT_STORAGE,
                 f"It needs {human_size(need.least)} of memory, and with no other model there is "

@@ -102,10 +102,10 @@ def really_routed(options: argparse.Namespace, scratch: Path) -> Path:
     return path
 
 
-def evenly_routed(options: argparse.Namespace, scratch: Path) -> Path:
-    """24 layers in GLM-4.7-Flash's shapes, with granite's tokens."""
-    path = (options.keep or scratch) / "flash-shaped.gguf"
-    return path if path.exists() else flash_shaped(path, granite(options, scratch), layers=24)
+def evenly_routed(options: argparse.Namespace, scratch: Path, layers: int = 24) -> Path:
+    """Layers in GLM-4.7-Flash's shapes, with granite's tokens. The real model has 46."""
+    path = (options.keep or scratch) / f"flash-shaped-{layers}.gguf"
+    return path if path.exists() else flash_shaped(path, granite(options, scratch), layers)
 
 
 def flash_shaped(path: Path, tokens: Path, layers: int) -> Path:

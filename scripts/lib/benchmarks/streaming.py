@@ -104,11 +104,8 @@ def _cold(options: argparse.Namespace, name: str, path: Path) -> Iterator[tuple[
 
 
 def even(options: argparse.Namespace, scratch: Path) -> list[Target]:
-    path, rates, starts = (
-        oversized.evenly_routed(options, scratch),
-        [],
-        {name: [] for name in _BOTH},
-    )
+    path = oversized.evenly_routed(options, scratch, layers=46)
+    rates, starts = [], {name: [] for name in _BOTH}
     with oversized.free_memory(path.stat().st_size // 2):
         for run, name in product(range(options.runs), _BOTH):
             with _cold(options, name, path) as (server, seconds):
