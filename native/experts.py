@@ -1,6 +1,7 @@
 """Keep routed experts on the disk, and those that are used most in a cache. c/ does the work."""
 
 import ctypes
+import math
 import mmap
 import os
 import threading
@@ -100,7 +101,7 @@ class ExpertCache:
         """The reads of the last batch, and of all."""
         self.on_disk = experts.size
         """The bytes of the experts that are not in memory now."""
-        self._reserved, self._resizing = 0, threading.Lock()
+        self._ceiling, self._resizing = math.inf, threading.Lock()
         self._is_closed = threading.Event()
         with ExitStack() as stack:
             files = {t.descriptor: t for t in experts.tensors.values()}
@@ -135,15 +136,15 @@ class ExpertCache:
         `reserved` bytes are freed first, as the batch will take them faster than we could follow.
         The cache gets them back afterwards.
         """
-        self._reserved = reserved
         if reserved:
+            self._ceiling = self._budget() - reserved
             self.resize()
         self._c.experts_begin_batch(self.pointer, observer, self.experts.preference * may_prefer)
         try:
             yield
         finally:
             error = self._c.experts_end_batch(self.pointer, counts := (c_int64 * 3)())
-            self.last, self._reserved = ExpertReads(*counts), 0
+            self.last, self._ceiling = ExpertReads(*counts), math.inf
             self.total += self.last
         if reserved:
             self._c.experts_release_compute_buffer(self.pointer)
@@ -155,12 +156,14 @@ class ExpertCache:
     def resize(self) -> None:
         """Make the cache as large as its budget allows."""
         with self._resizing:
-            budget = self.experts.budget(self._c.experts_held(self.pointer, True))
-            self._c.experts_resize(self.pointer, budget - self._reserved)
+            self._c.experts_resize(self.pointer, min(self._budget(), self._ceiling))
             self.on_disk = self.experts.size - self._c.experts_held(self.pointer, False)
 
     def close(self) -> None:
         self._resources.close()
+
+    def _budget(self) -> int:
+        return self.experts.budget(self._c.experts_held(self.pointer, True))
 
     def _add(self, tensor: ExpertTensor, address: int, file: "_OpenFile") -> None:
         weight = GgmlTensor.from_address(address)

@@ -11,8 +11,8 @@ static int read_blocks(struct read read) {
     size_t before = read.offset % read.alignment, needed = before + read.size;
     size_t whole = (needed + read.alignment - 1) / read.alignment * read.alignment;
     for (size_t done = 0; done < needed;) {
-        ssize_t count =
-            pread(read.file, read.target - before + done, whole - done, read.offset - before + done);
+        int64_t offset = read.offset - before + done;
+        ssize_t count = pread(read.file, read.target - before + done, whole - done, offset);
         if (count < 0 && errno == EINTR) continue;
         if (count < 0) return errno;
         done += count;

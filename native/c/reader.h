@@ -29,9 +29,11 @@ struct reader {
     int error; // the first errno, or FILE_ENDED. Later reads are skipped until it is taken.
 };
 
+#pragma GCC visibility push(hidden)
 // Start the threads. At most `room` reads may be pending. Returns false if none could start.
 bool reader_start(struct reader *, size_t room);
 void reader_stop(struct reader *);
 void reader_add(struct reader *, struct read);
 void reader_wait(struct reader *, const int *pending);
 int reader_take_error(struct reader *);
+#pragma GCC visibility pop
