@@ -46,6 +46,7 @@ class Setup:
     sampling: Sampling
     context_size: int
     parse_special: bool
+    reply_limit: int | None = None
     see: See | None = None
     """Set if the model has a projector."""
 
@@ -162,10 +163,11 @@ class Planner:
         sampling = with_defaults(request.sampling or Sampling(), self.setup.sampling)
         if sampling.is_seeded:  # or the replies would all be the same
             sampling = replace(sampling, seed=((sampling.seed or 0) + number) % RANDOM_SEED)
+        limits = [n for n in (request.max_tokens, self.setup.reply_limit) if n is not None]
         return Generation(
             sequence=prompt.ids[:],
             sampling=sampling,
-            max_tokens=request.max_tokens,
+            max_tokens=min(limits, default=None),
             logit_bias=request.logit_bias,
             alternatives=request.alternatives,
             prompt_scores=[] if request.scores_prompt else None,

@@ -90,6 +90,7 @@ class Runtime:
                 stop_ids=stop_ids,
                 sampling=sampling,
                 context_size=self._context.size,
+                reply_limit=options.reply_limit,
                 parse_special=options.parse_special,
                 see=vision.see if vision else None,
             )

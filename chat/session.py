@@ -20,6 +20,7 @@ class Chat:
     """A GGUF in memory, with a cache that lasts from one reply to the next. Use it in `with`.
 
     `context` is in tokens: by default what fits in memory, and 0 for the model's own.
+    `reply_limit` is the most tokens in any reply, whatever its `max_tokens`.
     `gpu_layers` is by default as many as fit, and `hardware` says more about what goes where.
     `lookup` drafts tokens from the context, which speeds up a reply that quotes it. `spec_type`,
     `draft_model` and `draft_max` choose other drafts. `cache_dir` keeps the cache on disk.
@@ -36,6 +37,7 @@ class Chat:
         path: str | Path,
         *,
         context: int | None = None,
+        reply_limit: int | None = None,
         threads: int | None = None,
         gpu_layers: int | None = None,
         hardware: Hardware | None = None,

@@ -33,7 +33,10 @@ _MAX_TEXT = 32_000_000  # more than any context holds
 _SECONDS_TO_NOTICE = 1
 _UNREADABLE = (errno.EBADF, errno.EINVAL, errno.ENOTCONN)
 _LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
-_WHOLE_NUMBERS = ("top_k", "repeat_last_n", "seed", *_LIMIT_KEYS)
+_WHOLE_NUMBERS = (
+    *("top_k", "repeat_last_n", "dry_allowed_length", "dry_penalty_last_n", "seed"),
+    *_LIMIT_KEYS,
+)
 _REQUEST_KEYS = ("messages", "tools", "tool_choice", "response_format", "model", "stream", "stop")
 _SAVED_KEYS = ("format", "version", "id", "answered_by")
 _KNOWN_KEYS = (*_REQUEST_KEYS, *RANGES, *_LIMIT_KEYS, *_SAVED_KEYS)

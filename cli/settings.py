@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from ..chat.request import ReplyKeywords, Request
 from ..options.checks import negative_is_none
 from ..options.declare import unwrap
-from ..options.sampling import Sampling
+from ..options.sampling import RANGES, Sampling
 from ..report import OptionError, excerpt, nearest
 
 
@@ -29,15 +29,15 @@ def _limit(text: str) -> int | None:
 
 
 def _sampling_settings() -> dict[str, _Setting]:
-    """Return the sampling settings, each under the name of its first long flag."""
+    """Return the numeric sampling settings, each under the name of its first long flag."""
     settings = {}
     for parameter in signature(Sampling).parameters.values():
         kind, flag = unwrap(parameter)
         assert flag
         name = next(word for word in flag.usage.split() if word.startswith("--"))
-        settings[name[2:]] = _Setting(
-            "sampling", parameter.name, int if kind == int | None else float
-        )
+        if parameter.name in RANGES:
+            parse = int if kind == int | None else float
+            settings[name[2:]] = _Setting("sampling", parameter.name, parse)
     return settings
 
 

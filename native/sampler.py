@@ -1,6 +1,8 @@
 """llama.cpp's sampler chain, in its usual order."""
 
+import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,11 @@ _LLAMA_CPP_DEFAULTS = Sampling(
     repeat_last_n=64,
     presence_penalty=0.0,
     frequency_penalty=0.0,
+    dry_multiplier=0.0,
+    dry_base=1.75,
+    dry_allowed_length=2,
+    dry_penalty_last_n=64,
+    dry_sequence_breakers=("\n", ":", '"', "*"),
     seed=-1,
 )
 
@@ -35,7 +42,25 @@ def _candidates_needed(chosen: Sampling, window: int) -> int | None:
     penalties = [repeat, chosen.presence_penalty, chosen.frequency_penalty]
     if not kept or any(penalty and penalty < 0 for penalty in penalties):  # these raise logits
         return None
-    return kept + window * any(penalties)
+    return kept + window * any([*penalties, chosen.dry_multiplier])
+
+
+def _window(last_n: int | None, context: Context) -> int:
+    return context.size if last_n is None or last_n < 0 else min(last_n, context.size)
+
+
+def _dry_sampler(chosen: Sampling, window: int, context: Context) -> Any:
+    breakers = [text.encode(errors="replace") for text in chosen.dry_sequence_breakers or ()]
+    is_base_valid = (chosen.dry_base or 0) >= 1  # llama-server takes any other for the default
+    return backend().llama_sampler_init_dry(
+        backend().llama_model_get_vocab(context.model.pointer),
+        chosen.dry_multiplier,
+        chosen.dry_base if is_base_valid else _LLAMA_CPP_DEFAULTS.dry_base,
+        chosen.dry_allowed_length,
+        window,
+        (ctypes.c_char_p * len(breakers))(*breakers),
+        len(breakers),
+    )
 
 
 class Sampler:
@@ -45,9 +70,8 @@ class Sampler:
         self._context = context
         self._api = api = backend()
         chosen = with_defaults(sampling, _LLAMA_CPP_DEFAULTS)
-        assert chosen.repeat_last_n is not None and chosen.seed is not None
-        window = context.size if chosen.repeat_last_n < 0 else chosen.repeat_last_n
-        window = min(window, context.size)
+        assert chosen.seed is not None
+        window = _window(chosen.repeat_last_n, context)
         steps = [
             api.llama_sampler_init_penalties(
                 context.model.vocab_size,
@@ -57,6 +81,10 @@ class Sampler:
                 chosen.presence_penalty,
             )
         ]
+        if chosen.dry_multiplier:
+            dry_window = _window(chosen.dry_penalty_last_n, context)
+            steps.append(_dry_sampler(chosen, dry_window, context))
+            window = max(window, dry_window)
         if (chosen.temperature or 0) < _LEAST_TEMPERATURE:
             steps.append(api.llama_sampler_init_greedy())
         else:

@@ -61,6 +61,9 @@ class ChatOptions:
     context: int | None = option(
         "-c --ctx-size N", "Context in tokens. 0: the model's. Default: what fits."
     )
+    reply_limit: int | None = option(
+        "--reply-limit N", "The most tokens in any reply, whatever its request asks for."
+    )
     lookup: bool = switch("--no-lookup", "Do not draft tokens from the context.", default=True)
     spec_type: str = option(
         "--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}.", default="auto"
@@ -99,6 +102,7 @@ class ChatOptions:
 
     def __post_init__(self) -> None:
         require_between("The context", self.context, 0, MAX_TOKENS)
+        require_between("--reply-limit", self.reply_limit, 1, MAX_TOKENS)
         require_between("The length of a draft", self.draft_max, 0, MOST_GUESSES)
         require_between("--cache-size", self.cache_bytes, 1, 1 << 62)
         require_between("--image-max-tokens", self.image_max_tokens, 16, 1 << 16)

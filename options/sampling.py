@@ -1,12 +1,15 @@
 """How the next token is chosen."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from ..report import LimitError
 from .checks import require_between
-from .declare import option, option_group
+from .declare import option, option_group, repeated
 
 RANDOM_SEED = 0xFFFFFFFF
 _INT32_MAX = 2**31 - 1
+_MAX_BREAKERS = 64  # llama.cpp's own limit
 RANGES = {
     "temperature": (0, 100),
     "top_k": (0, _INT32_MAX),
@@ -17,8 +20,17 @@ RANGES = {
     "repeat_last_n": (-1, _INT32_MAX),
     "presence_penalty": (-100, 100),
     "frequency_penalty": (-100, 100),
+    "dry_multiplier": (0, 100),
+    "dry_base": (0, 100),
+    "dry_allowed_length": (0, _INT32_MAX),
+    "dry_penalty_last_n": (-1, _INT32_MAX),
     "seed": (-1, RANDOM_SEED),
 }
+
+
+def _typed_breakers(typed: Sequence[str]) -> tuple[str, ...]:
+    escaped = (text.replace(r"\n", "\n").replace(r"\t", "\t") for text in typed)
+    return () if "none" in typed else tuple(escaped)
 
 
 @option_group
@@ -40,11 +52,29 @@ class Sampling:
     frequency_penalty: float | None = option(
         "--frequency-penalty N", "Penalise a token for each recent use."
     )
+    dry_multiplier: float | None = option(
+        "--dry-multiplier N", "DRY: penalise a token that continues a repeat. 0: off."
+    )
+    dry_base: float | None = option("--dry-base N", "How fast DRY grows with a repeat's length.")
+    dry_allowed_length: int | None = option(
+        "--dry-allowed-length N", "The longest repeat that DRY leaves alone."
+    )
+    dry_penalty_last_n: int | None = option(
+        "--dry-penalty-last-n N", "How far back DRY looks. -1: the whole context."
+    )
+    dry_sequence_breakers: Sequence[str] | None = repeated(
+        "--dry-sequence-breaker TEXT",
+        "Text that ends a repeat for DRY, or none.",
+        default=None,
+        parse=_typed_breakers,
+    )
     seed: int | None = option("-s --seed N", "Default: random.")
 
     def __post_init__(self) -> None:
         for name, (low, high) in RANGES.items():
             require_between(name, getattr(self, name), low, high)
+        if len(self.dry_sequence_breakers or ()) > _MAX_BREAKERS:
+            raise LimitError(f"The limit is {_MAX_BREAKERS} sequence breakers for DRY.")
 
     @property
     def is_seeded(self) -> bool:

@@ -33,6 +33,7 @@ def serve(
     max_queue: int = 64,
     max_body_size: int = 32_000_000,
     context: int | None = None,
+    reply_limit: int | None = None,
     threads: int | None = None,
     gpu_layers: int | None = None,
     hardware: Hardware | None = None,

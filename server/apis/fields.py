@@ -12,6 +12,7 @@ from ...chat.request import Request
 from ...options.sampling import with_defaults
 from ...report import excerpt
 from ..errors import ApiError
+from .samplers import with_only
 
 _SEEDS = 2**32 - 1  # the next one means "at random" to llama.cpp
 
@@ -21,10 +22,10 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["n", "best_of", "n_cmpl", "tfs_z"], (1,)),
     **dict.fromkeys(["logit_bias", "lora", "stop_token_ids", "bad_words", "functions"], ({}, [])),
     **dict.fromkeys(["logprobs", "top_logprobs", "n_probs", "echo", "ignore_eos"], (0,)),
-    **dict.fromkeys(["mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range"], (0,)),
+    **dict.fromkeys(["mirostat", "xtc_probability", "dynatemp_range"], (0,)),
     **dict.fromkeys(["min_tokens", "use_beam_search", "continue_final_message", "top_a"], (0,)),
     **dict.fromkeys(["suffix", "grammar", "chat_template"], ("",)),
-    **dict.fromkeys(["audio", "web_search_options", "moderation", "samplers", "documents"], ()),
+    **dict.fromkeys(["audio", "web_search_options", "moderation", "documents"], ()),
     **dict.fromkeys(["guided_json", "guided_regex", "guided_choice", "guided_grammar"], ()),
     "structured_outputs": (),
     "function_call": ("none",),
@@ -70,6 +71,12 @@ class CommonFields(BaseModel):
     repeat_last_n: int | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
+    dry_multiplier: float | None = None
+    dry_base: float | None = None
+    dry_allowed_length: int | None = None
+    dry_penalty_last_n: int | None = None
+    dry_sequence_breakers: list[str] | None = None
+    samplers: str | list[str] | None = None
 
     @model_validator(mode="after")
     def _refuse_what_cannot_be_honoured(self) -> Self:
@@ -97,9 +104,10 @@ class CommonFields(BaseModel):
         """Return the settings that these fields ask for, with `defaults` for the rest."""
         limit = first_given(self.max_completion_tokens, self.max_tokens, self.n_predict)
         limit = first_given(limit, defaults.max_tokens)
+        sampling = with_defaults(self._sampling(), defaults.sampling or Sampling())
         return replace(
             defaults,
-            sampling=with_defaults(self._sampling(), defaults.sampling or Sampling()),
+            sampling=with_only(sampling, self.samplers) if self.samplers else sampling,
             max_tokens=None if limit == -1 else limit,
             stop=self.stop_strings,
             schema=self._schema(),

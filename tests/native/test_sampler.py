@@ -36,6 +36,7 @@ def context(tmp_path_factory):
         {"temperature": 5, "top_k": 3, "presence_penalty": 9, "frequency_penalty": 1},
         {"presence_penalty": -4},
         {"repeat_penalty": 0.2},
+        {"temperature": 0, "dry_multiplier": 50, "dry_allowed_length": 1, "repeat_last_n": 0},
         {"top_k": 0, "typical_p": 0.5},
         {"top_k": 5000, "top_p": 1, "min_p": 0},
     ],

@@ -185,3 +185,32 @@ def test_a_body_over_the_limit(speaking):
     url = speaking("own", "x", max_body_size=1000).base_url.join("chat/completions")
     for content in (b" " * 1001, iter([b" " * 600] * 2)):
         assert HTTP.post(url, content=content).status_code == 413
+
+
+def test_dry_and_the_list_of_samplers(speaking):
+    client = speaking("own", "z", {"z": "z"})
+    dry = {"dry_multiplier": 100, "dry_base": 10, "temperature": 0, "max_tokens": 16}
+    usual = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temp"]
+    for fields, repeats in [
+        ({}, False),
+        ({"dry_multiplier": 0}, True),
+        ({"dry_allowed_length": 20}, True),
+        ({"dry_penalty_last_n": 0}, True),
+        ({"dry_penalty_last_n": -1, "dry_base": 0}, False),
+        ({"dry_sequence_breakers": ["z"]}, True),
+        ({"samplers": usual}, False),
+        ({"samplers": "edkypmxt"}, False),
+        ({"samplers": ["top_k", "temperature"]}, True),
+    ]:
+        assert (answer(client, **dry | fields)[0] == "z" * 16) == repeats, fields
+    for samplers in (["temperature", "top_k"], ["top_k", "top_k"], ["adaptive_p"]):
+        with pytest.raises(openai.BadRequestError) as raised:
+            answer(client, samplers=samplers)
+        assert raised.value.param == "samplers"
+
+
+def test_no_request_can_raise_the_limit_on_a_reply(speaking):
+    client = speaking("own", "z", {"z": "z"}, reply_limit=5)
+    for asked, length in [(None, 5), (-1, 5), (9, 5), (2, 2)]:
+        assert answer(client, max_tokens=asked)[0] == "z" * length
+    assert client.completions.create(model="m", prompt="a").choices[0].text == "z" * 5
