@@ -12,7 +12,7 @@ from ..markup.reply.events import (
 from ..options.hardware import Hardware
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
-from .events import Reply, Usage
+from .events import Loop, Reply, Usage
 from .session import Chat
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Content",
     "ContextFullError",
     "Hardware",
+    "Loop",
     "Reasoning",
     "Reply",
     "Sampling",

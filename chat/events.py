@@ -27,6 +27,27 @@ class Usage:
     expert_bytes_read: int = 0
 
 
+_REMEDIES = {
+    "steered": "was steered away from that",
+    "went_back": "was written again from there",
+    "closed": "was closed",
+    "stopped": "the reply was stopped",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loop:
+    """A loop in a reply, and what was done about it."""
+
+    place: Literal["thought", "answer", "call"]
+    action: Literal["steered", "went_back", "closed", "stopped"]
+    token: int
+    """How many tokens of the reply came before that was done."""
+
+    def __str__(self) -> str:
+        return f"The {self.place} looped at token {self.token:,}, and {_REMEDIES[self.action]}."
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reply:
     """A whole reply. It is the last event of a stream."""
@@ -40,6 +61,7 @@ class Reply:
     stop_token: int | None
     stop_string: str | None = None
     usage: Usage
+    loops: tuple[Loop, ...] = ()
 
     @property
     def message(self) -> dict[str, Any]:

@@ -25,6 +25,8 @@ from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
 from ..report import LimitError, Reporter, excerpt
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
+from .loops.guard import LoopGuard
+from .loops.wanted import WantedRepetition
 from .prompt import Prompt, Prompter
 from .reply_store import ReplyStore
 from .request import Request
@@ -143,21 +145,37 @@ class Planner:
         new_parser: Callable[[], ReplyParser],
     ) -> list[Turn]:
         tokenizer, parsers = self.tokenizer, [new_parser() for _ in range(count)]
+        generations = [self._generation(prompt, request, number) for number in range(count)]
         tokenizer.require_known(request.logit_bias)
         limit = thought_limit(request, format, tokenizer, constraint)
         grammar = constraint and self._grammar(format, constraint, prompt, parsers[0].thinking)
         return [
             Turn(
-                self._generation(prompt, request, number),
+                generation,
                 prompt=prompt,
                 prompter=self._prompter,
                 parser=parser,
+                new_parser=new_parser,
                 steering=Steering(parser, format, tokenizer, limit, grammar and cache(grammar)),
-                stop_strings=request.stop_strings,
+                guard=self._guard(prompt, request, generation.sampling),
+                request=request,
                 tokenizer=tokenizer,
             )
-            for number, parser in enumerate(parsers)
+            for generation, parser in zip(generations, parsers, strict=True)
         ]
+
+    def _guard(self, prompt: Prompt, request: Request, sampling: Sampling) -> LoopGuard | None:
+        """A text that is continued or scored has to be the model's own, so it gets none."""
+        if sampling.loop_guard is False or not prompt.messages or request.alternatives is not None:
+            return None
+        tokenizer = self.tokenizer
+        wanted = WantedRepetition(
+            prompt.messages,
+            lambda: tokenizer.spell(token for token in prompt.ids if token >= 0),
+            request.schema,
+        )
+        has_schema = request.schema is not None
+        return LoopGuard(wanted, tokenizer.piece, self.setup.stop_ids, has_schema=has_schema)
 
     def _generation(self, prompt: Prompt, request: Request, number: int) -> Generation:
         sampling = with_defaults(request.sampling or Sampling(), self.setup.sampling)

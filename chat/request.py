@@ -52,6 +52,8 @@ class Request:
     alternatives: int | None = None
     """If set, each token comes with its score, and with this many of the likeliest."""
     scores_prompt: bool = False
+    streams: bool = True
+    """False if no event is shown before the reply ends, so that any part can be written again."""
 
     def __post_init__(self) -> None:
         require_between("The number of tokens to write", self.max_tokens, 0, MAX_TOKENS)

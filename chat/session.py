@@ -90,10 +90,21 @@ class Chat:
 
         docs/python.md lists the options and the events.
         """
+        return self._events(messages, options, streams=True)
+
+    def reply(self, messages: Sequence[Message], **options: Unpack[ReplyKeywords]) -> Reply:
+        """Return the whole reply at once. It takes the same options as `stream`."""
+        *_, reply = self._events(messages, options, streams=False)
+        assert isinstance(reply, Reply)
+        return reply
+
+    def _events(
+        self, messages: Sequence[Message], options: ReplyKeywords, *, streams: bool
+    ) -> Generator[Event, None, None]:
         if self._is_closed:
             raise GlmtoolError("This Chat is closed.")
         given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
-        request, engine = Request(**given), self._runtime.engine
+        request, engine = Request(**given, streams=streams), self._runtime.engine
         engine.cancel_all()
         self._last = None
         (turn,) = self._runtime.planner.plan(messages, request)
@@ -106,17 +117,11 @@ class Chat:
                 if generation.ending is None:
                     engine.step()
                 yield from (e for e in turn.take_events() if not isinstance(e, Score))
-            for line in turn.recoveries:
+            for line in turn.notes:
                 self._reporter.notice(line)
         finally:
             engine.cancel(generation)
             engine.cache.save_all()
-
-    def reply(self, messages: Sequence[Message], **options: Unpack[ReplyKeywords]) -> Reply:
-        """Return the whole reply at once. It takes the same options as `stream`."""
-        *_, reply = self.stream(messages, **options)
-        assert isinstance(reply, Reply)
-        return reply
 
     def close(self) -> None:
         self._is_closed = True

@@ -20,9 +20,7 @@ from .request import Request
 def thought_limit(
     request: Request, format: Format, tokenizer: Tokenizer, constraint: Constraint | None
 ) -> Limit | None:
-    """Turn a request's thinking budget into tokens, or return None if no limit applies."""
-    if (tokens := request.thinking_budget) is None:
-        return None
+    """Turn a request's thinking budget into tokens. None is for a format with no thoughts."""
     if channels := format.channels:
         may_answer = constraint is None or constraint.allows_answer
         header = (
@@ -39,7 +37,7 @@ def thought_limit(
     if any(marker in wrap_up for marker in format.markers):
         raise OptionError("The wrap-up message must be plain text, without the model's markers.")
     return Limit(
-        tokens=tokens,
+        tokens=request.thinking_budget,
         wrap_up=tokenizer.encode(f"\n{wrap_up}", continuing=True) if wrap_up else (),
         closing=encode_markup(first, format, tokenizer),
         closing_again=encode_markup(again, format, tokenizer),
@@ -98,6 +96,12 @@ class Steering:
             self.budget.count()
         if self.grammar:
             self.grammar().accept(token)
+
+    def go_back(self, count: int, parser: ReplyParser) -> None:
+        """Take back the answer's last tokens. `parser` has read all but those."""
+        self._parser = parser
+        if self.grammar:
+            self.grammar().take_back(count)
 
     def _rest_of_closer(self) -> list[int]:
         thought, held = self._format.thought, self._parser.held

@@ -1,18 +1,33 @@
 """One reply, from its prompt's ids to its last event."""
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 from ..engine import Ending, Generation, NextTokens
 from ..engine.scores import Score
 from ..engine.tokenizer import Tokenizer
-from ..markup.reply.events import CallAbandoned, CallStart, Content, Delta, Reasoning, ToolCall
+from ..engine.tokens import token_array
+from ..markup.reply.events import (
+    CallAbandoned,
+    CallArguments,
+    CallStart,
+    Content,
+    Delta,
+    Reasoning,
+    ToolCall,
+)
 from ..markup.reply.parser import ReplyParser
 from ..report import GlmtoolError
-from .events import Event, Reply, Usage
+from .events import Event, Loop, Reply, Usage
+from .loops.guard import LoopGuard, Place
+from .loops.history import repeated_call
 from .prompt import Prompt, Prompter
+from .request import Request
 from .steering import Steering
 from .stop_strings import StopStrings
+
+_HELD_AS_A_CALL = 32  # tokens: nothing else keeps the parser silent for so long
 
 
 class Turn:
@@ -25,15 +40,20 @@ class Turn:
         prompt: Prompt,
         prompter: Prompter,
         parser: ReplyParser,
+        new_parser: Callable[[], ReplyParser],
         steering: Steering,
-        stop_strings: Sequence[str],
+        guard: LoopGuard | None,
+        request: Request,
         tokenizer: Tokenizer,
     ) -> None:
         self.generation, generation.guide = generation, self
         self.prompt, self._prompter = prompt, prompter
         self._parser, self._steering, self._tokenizer = parser, steering, tokenizer
-        self._stops = StopStrings(stop_strings)
+        self._new_parser, self._guard, self._request = new_parser, guard, request
+        self._stops = StopStrings(request.stop_strings)
         self._deltas: list[Delta | Score] = []
+        self._deltas_before = token_array()
+        """For each token, how many deltas there were before it."""
         self._taken = 0
         self.reply: Reply | None = None
         self.compile_grammar = steering.grammar
@@ -43,12 +63,22 @@ class Turn:
         """Say which tokens may come next. The engine calls this before it samples."""
         return self._steering.choose()
 
+    def biases(self) -> Mapping[int, float]:
+        """Return what steers the next token away from a loop."""
+        is_steered = self._guard and self._guard.loops and not self._parser.inside_character
+        return self._guard.biases() if self._guard and is_steered else {}
+
     def accept(self, token: int) -> bool:
-        """Parse a sampled token. Return False if a stop string or a call has ended the reply."""
+        """Parse a sampled token. Return False if a stop string, a call or a loop ends the reply."""
         self._deltas += self.generation.scores[-1:]
-        self._add(self._parser.feed(token, self._tokenizer.piece(token)))
+        self._parse(token, piece := self._tokenizer.piece(token))
         self._steering.accept(token)
-        return self._stops.found is None and not self._parser.is_over
+        if self._stops.found is not None or self._parser.is_over:
+            return False
+        if self._guard and self._guard.accept(token, piece, is_thought=self._parser.thinking):
+            loop = self._guard.check(self._place(), self._way_back)
+            return loop is None or self._leave(loop)
+        return True
 
     def take_events(self) -> list[Event | Score]:
         """Return the new events. Once the generation has ended, the last one is the Reply.
@@ -60,6 +90,8 @@ class Turn:
             raise GlmtoolError("This reply was ended by a newer one, or by closing its Chat.")
         if generation.error:
             raise generation.error
+        if not (self._request.streams or generation.ending):
+            return []
         last = [self._finish(generation)] if generation.ending and not self.reply else []
         events, self._taken = self._deltas[self._taken :], len(self._deltas)
         return [*events, *last]
@@ -72,21 +104,67 @@ class Turn:
             cached_tokens=generation.cached_tokens,
             completion_tokens=generation.completion_tokens,
             reasoning_tokens=self._steering.budget.used,
-            drafted_tokens=generation.drafted_tokens,
+            drafted_tokens=min(generation.drafted_tokens, generation.completion_tokens),
             tokens_per_second=generation.tokens_per_second,
             expert_miss_share=generation.expert_reads.miss_share,
             expert_bytes_read=generation.expert_reads.bytes,
         )
 
     @property
-    def recoveries(self) -> list[str]:
-        """A line for the log for each call that was read in spite of a slip."""
-        return list(map(str, self._parser.recoveries))
+    def loops(self) -> tuple[Loop, ...]:
+        return tuple(self._guard.loops) if self._guard else ()
+
+    @property
+    def notes(self) -> list[str]:
+        """Lines for the log: a history that loops, each loop, and each call read despite a slip."""
+        in_history = self._guard and repeated_call(self.prompt.messages)
+        return list(map(str, filter(None, [in_history, *self.loops, *self._parser.recoveries])))
 
     def divergence(self) -> str | None:
         """Describe where the prompt first differed from the cache, if it did."""
         at = self.generation.diverged_at
         return None if at is None else self._prompter.describe_place(self.prompt, at)
+
+    def _parse(self, token: int, piece: bytes) -> None:
+        self._deltas_before.append(len(self._deltas))
+        self._add(self._parser.feed(token, piece))
+
+    def _place(self) -> Place:
+        if self._parser.thinking:
+            return "thought"
+        last = self._deltas[-1] if self._deltas else None
+        is_silent = self._deltas_before[-_HELD_AS_A_CALL:][0] == len(self._deltas)
+        is_call = isinstance(last, CallArguments | ToolCall) or is_silent
+        return "call" if is_call and self._request.tools else "answer"
+
+    def _way_back(self, onset: int) -> int | None:
+        deltas, before = self._deltas, self._deltas_before
+        if self._request.streams:  # all that could be sent counts, so that no clock decides
+            has_open_call = bool(deltas) and isinstance(deltas[-1], CallArguments)
+            return None if before[onset] < len(deltas) or has_open_call else onset
+        ends = [bisect(before, n) - 1 for n, d in enumerate(deltas) if isinstance(d, ToolCall)]
+        if sum(end > onset for end in ends) > 1:  # steering inside a copy would invent a new call
+            return min(ends, key=lambda end: abs(end - onset))
+        return onset
+
+    def _leave(self, loop: Loop) -> bool:
+        """Do what the guard has decided. False if the reply has to end."""
+        if loop.action == "closed":
+            self._steering.budget.exhaust()
+        elif loop.action == "went_back":
+            self._go_back(loop.token)
+        return loop.action != "stopped"
+
+    def _go_back(self, kept: int) -> None:
+        """A parser cannot be rewound, so a new one reads the tokens that stay."""
+        tokens, earlier = self.generation.tokens, self._deltas
+        self._parser, self._stops = self._new_parser(), StopStrings(self._request.stop_strings)
+        self._deltas, self._deltas_before = [], token_array()
+        for token in tokens[:kept]:
+            self._parse(token, self._tokenizer.piece(token))
+        self._deltas[: self._taken] = earlier[: self._taken]  # calls keep the ids that were sent
+        self._steering.go_back(len(tokens) - kept, self._parser)
+        self.generation.going_back_to = kept
 
     def _add(self, deltas: list[Delta]) -> None:
         for delta in deltas:
@@ -119,6 +197,7 @@ class Turn:
             stop_token=generation.stop_token,
             stop_string=self._stops.found,
             usage=self.usage,
+            loops=self.loops,
         )
         # Ids with a stop string, dropped text or an open thought say more than the message.
         says_more = self._parser.is_over or (cut_short and is_unfinished)

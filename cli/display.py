@@ -73,6 +73,7 @@ class JsonDisplay(PlainDisplay):
                     "message": event.message,
                     "finish_reason": event.finish_reason,
                     "usage": asdict(event.usage),
+                    "loops": [asdict(loop) for loop in event.loops],
                 }
             )
 

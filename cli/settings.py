@@ -43,6 +43,7 @@ def _sampling_settings() -> dict[str, _Setting]:
 
 SETTINGS = {
     **_sampling_settings(),
+    "loop-guard": _Setting("sampling", "loop_guard", _switch),
     "max-tokens": _Setting(None, "max_tokens", _limit),
     "think": _Setting("thinking", "enabled", _switch),
     "reasoning-effort": _Setting("thinking", "effort", str),

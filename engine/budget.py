@@ -1,5 +1,6 @@
 """Count a reply's reasoning tokens, and end its thought when there are too many."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 class Limit:
     """The most reasoning tokens allowed, and the tokens that end a thought by force."""
 
-    tokens: int
+    tokens: int | None
     wrap_up: Sequence[int]
     """Text that ends the thought. It counts against the limit, and is left out if too long."""
     closing: Sequence[int]
@@ -24,12 +25,18 @@ class Budget:
         self.used = 0
         self.has_closed = False
         self._limit = limit
-        self._wrap_up = limit.wrap_up if limit and len(limit.wrap_up) <= limit.tokens else ()
+        self._tokens = math.inf if limit is None or limit.tokens is None else limit.tokens
+        self._wrap_up = limit.wrap_up if limit and len(limit.wrap_up) <= self._tokens else ()
         self._forced: deque[tuple[int, bool]] = deque()  # a token, and whether it counts
 
     @property
     def is_spent(self) -> bool:
-        return self._limit is not None and self.used + len(self._wrap_up) >= self._limit.tokens
+        return self.used + len(self._wrap_up) >= self._tokens
+
+    def exhaust(self) -> None:
+        """Allow no more tokens of thought, apart from those that end it."""
+        if self._limit:
+            self._tokens = min(self._tokens, self.used + len(self._wrap_up))
 
     def count(self) -> None:
         """Count a token of the thought. One past the limit only ends a character, and is free."""

@@ -64,11 +64,11 @@ class Cache:
         slot = source if is_continued else self._victim(self._idle())
         if slot is not source:
             self._copy(source if usable else None, slot)
-        self._rewind(slot, usable)
+        self.rewind(slot, usable)
         if slot is not source and self._model.window and slot.tokens:
             # llama.cpp never recycles a window's cells while two sequences share them.
             state = self._memory.snapshot(slot.id)
-            self._rewind(slot, len(slot.tokens) if self._memory.restore(slot.id, state) else 0)
+            self.rewind(slot, len(slot.tokens) if self._memory.restore(slot.id, state) else 0)
         slot.is_busy, slot.is_superseded, slot.first_prompt = True, False, first_prompt
         self.saver.cancel(slot)
         return slot
@@ -99,11 +99,32 @@ class Cache:
         for slot in self._slots:
             self.saver.finish(slot)
 
+    def rewind(self, slot: Slot, length: int) -> None:
+        """Cut a slot to `length` if possible, else to the last snapshot before it, else to 0."""
+        memory, length = self._memory, before_image(slot.tokens, min(length, len(slot.tokens)))
+        if length < len(slot.tokens):
+            self.saver.finish(slot)
+        slot.snapshots = [c for c in slot.snapshots if c.length <= length]
+        if not memory.rewind(slot.id, slot.position(length)):
+            self.saver.cancel(slot)
+            last = slot.snapshots[-1] if slot.snapshots else None
+            if (
+                last
+                and memory.restore(slot.id, last.state)
+                and memory.trim(slot.id, slot.position(last.length))
+            ):
+                length = last.length
+            else:
+                memory.trim(slot.id, 0)
+                length, slot.snapshots = 0, []
+        del slot.tokens[length:]
+        self._drafter.trim(slot.id, length)
+
     def drop_guesses(self, slot: Slot) -> None:
         """Take back what the last batch read after the slot's own tokens."""
         end = slot.position(len(slot.tokens))
         if not (self._memory.trim(slot.id, end) and self._memory.can_trim(slot.id, end)):
-            self._rewind(slot, len(slot.tokens))
+            self.rewind(slot, len(slot.tokens))
 
     def make_room(self) -> bool:
         """Drop the end of the idle conversation that is worth least. False if there is none."""
@@ -112,7 +133,7 @@ class Cache:
         slot = self._victim(holding)
         shorter = self._reachable(slot, max(len(slot.tokens) - _TRIMMED_AT_ONCE, 0))
         earlier = (point.length for point in slot.snapshots if point.length < len(slot.tokens))
-        self._rewind(slot, max([shorter, *earlier]))
+        self.rewind(slot, max([shorter, *earlier]))
         return True
 
     def clear(self) -> None:
@@ -167,7 +188,7 @@ class Cache:
         if (parts := store.read(block)) is None:
             return False
         if store.is_whole:
-            self._rewind(slot, 0)
+            self.rewind(slot, 0)
         while True:
             try:
                 is_loaded = store.load(slot, block, parts)
@@ -175,32 +196,11 @@ class Cache:
                 if self.make_room():
                     continue
                 return False
-            self._rewind(slot, block.usable.stop)
+            self.rewind(slot, block.usable.stop)
             return is_loaded
 
     def _copy(self, source: Slot | None, slot: Slot) -> None:
-        self._rewind(slot, 0)
+        self.rewind(slot, 0)
         if source and self._memory.copy(source.id, slot.id):
             self._drafter.copy(source.id, slot.id)
             slot.tokens, slot.snapshots = source.tokens[:], source.snapshots[:]
-
-    def _rewind(self, slot: Slot, length: int) -> None:
-        """Cut a slot to `length` if possible, else to the last snapshot before it, else to 0."""
-        memory, length = self._memory, before_image(slot.tokens, min(length, len(slot.tokens)))
-        if length < len(slot.tokens):
-            self.saver.finish(slot)
-        slot.snapshots = [c for c in slot.snapshots if c.length <= length]
-        if not memory.rewind(slot.id, slot.position(length)):
-            self.saver.cancel(slot)
-            last = slot.snapshots[-1] if slot.snapshots else None
-            if (
-                last
-                and memory.restore(slot.id, last.state)
-                and memory.trim(slot.id, slot.position(last.length))
-            ):
-                length = last.length
-            else:
-                memory.trim(slot.id, 0)
-                length, slot.snapshots = 0, []
-        del slot.tokens[length:]
-        self._drafter.trim(slot.id, length)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..native.context import Context
 from ..native.memory import CacheFullError
@@ -275,6 +276,10 @@ class Engine:
             self._end(generation, Ending.FAILED, error)
         if len(slot.tokens) < start + share.tokens + len(share.draft):
             self.cache.drop_guesses(slot)
+        if generation.going_back_to is not None and not generation.ending:
+            generation.go_back(partial(Sampler, self._context))
+            self.cache.rewind(slot, len(sequence) - 1)
+            self._drafter.begin(slot.id)
         return is_read or generation.ending is not None
 
     def _set_newest_aside(self) -> bool:
@@ -288,7 +293,8 @@ class Engine:
     def _verify(self, generation: Generation, slot: Slot, draft: Sequence[int], last: int) -> None:
         """Accept guesses for as long as they equal the sampled tokens."""
         for index, guess in enumerate(draft, last + 1):
-            if generation.ending or generation.sequence[-1] != guess:
+            is_over = generation.ending or generation.going_back_to is not None
+            if is_over or generation.sequence[-1] != guess:
                 return
             slot.tokens.append(guess)
             generation.drafted_tokens += 1
@@ -306,6 +312,8 @@ class Engine:
         generation.sequence.append(token)
         if generation.guide and not generation.guide.accept(token):
             self._end(generation, Ending.GUIDE)
+        elif generation.going_back_to is not None:
+            return
         elif generation.completion_tokens == generation.max_tokens:
             self._end(generation, Ending.MAX_TOKENS)
         elif len(generation.sequence) >= self._context.size:

@@ -1,7 +1,7 @@
 """One reply in progress."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
@@ -23,6 +23,10 @@ class Guide(Protocol):
     """Steers a reply token by token, as a grammar or a thinking budget does."""
 
     def choose(self) -> NextTokens: ...
+
+    def biases(self) -> Mapping[int, float]:
+        """Return what to add to the logits of the next token, if that is not forced."""
+        ...
 
     def accept(self, token: int) -> bool:
         """Record a sampled token, never a stop token. Return False to end the reply."""
@@ -65,6 +69,8 @@ class Generation:
     cached_tokens: int = 0
     diverged_at: int | None = None
     """Where the prompt parted from the closest conversation in the cache, if it did."""
+    going_back_to: int | None = None
+    """A guide sets this to have all but so many tokens of the reply sampled again."""
     sampler: Sampler | None = None
     drafted_tokens: int = 0
     """How many guesses were right."""
@@ -113,6 +119,13 @@ class Generation:
     def begin(self, sampler: Sampler) -> None:
         self.sampler, self._begun = sampler, time.perf_counter()
 
+    def go_back(self, new_sampler: Callable[[Sampling, Tokens], Sampler]) -> None:
+        """Drop the tokens that the guide has taken back, from the penalties too."""
+        assert self.sampler and self.going_back_to is not None
+        del self.sequence[self.prompt_tokens + self.going_back_to :]
+        self.sampler.close()
+        self.sampler, self.going_back_to = new_sampler(self.sampling, self.sequence), None
+
     def end(self, ending: Ending, error: Exception | None) -> None:
         self.ending, self.error, self.guide = ending, error, None
         if self.sampler:
@@ -140,6 +153,8 @@ class Generation:
         else:
             if self.logit_bias:
                 self.sampler.logits(index)[self._biased] += self._biases
+            if self.guide and (biases := self.guide.biases()):
+                self.sampler.logits(index)[list(biases)] += list(biases.values())
             token = self.sampler.sample(index, choice)
         if logprobs is not None:
             self.scores.append(score(logprobs, token, self.alternatives or 0))

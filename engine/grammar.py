@@ -35,6 +35,11 @@ class Grammar:
         self._matcher.consume_token(token)
         self._check()
 
+    def take_back(self, count: int) -> None:
+        """Forget the last tokens that were accepted."""
+        self._matcher.rollback(count)
+        self._check()
+
     def _check(self) -> None:
         if self._matcher.is_error():
             cause = short_cause(self._matcher.get_error())

@@ -68,6 +68,9 @@ class Sampling:
         default=None,
         parse=_typed_breakers,
     )
+    loop_guard: bool | None = option(
+        "--loop-guard/--no-loop-guard", "Get a reply out of an endless repetition. Default: on."
+    )
     seed: int | None = option("-s --seed N", "Default: random.")
 
     def __post_init__(self) -> None:

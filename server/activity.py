@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
-from ..chat.events import Usage
+from ..chat.events import Loop, Usage
 from ..chat.turn import Turn
 from .errors import ApiError
 
@@ -21,6 +21,7 @@ class Outcome:
     result: str
     usage: Usage
     diverged_in: str | None
+    loops: tuple[Loop, ...]
 
 
 class Activity:
@@ -41,6 +42,7 @@ class Activity:
             result=f"{error.status} ({error})" if error else f"200 {finish}",
             usage=usage,
             diverged_in=turn.divergence(),
+            loops=turn.loops,
         )
         self.recent.append(outcome)
         self.totals[model].update(
@@ -53,4 +55,5 @@ class Activity:
                 "writing_seconds": generation.reply_seconds,
             }
         )
+        self.totals[model].update(f"loops_{loop.action}" for loop in outcome.loops)
         return outcome

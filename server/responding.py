@@ -136,7 +136,7 @@ class Endpoint:
         prefix = f"{model} " if len(service.catalogue.models) > 1 else ""
         for turn in job.turns:
             outcome = service.activity.record(model, path, turn, error)
-            for line in (*turn.recoveries, outcome_line(outcome)):
+            for line in (*turn.notes, outcome_line(outcome)):
                 service.reporter.notice(one_line(prefix + line))
 
 

@@ -24,6 +24,10 @@ _COUNTERS = {
     "glmtool:experts_needed_total": ("experts_needed", "Experts that batches needed."),
     "glmtool:experts_missed_total": ("experts_missed", "Those that were read from the disk."),
     "glmtool:expert_read_bytes_total": ("expert_bytes_read", "The bytes of those reads."),
+    "glmtool:loops_steered_total": ("loops_steered", "Loops that a reply was steered away from."),
+    "glmtool:loops_went_back_total": ("loops_went_back", "Loops that were sampled again."),
+    "glmtool:loops_closed_total": ("loops_closed", "Thoughts that were closed for looping."),
+    "glmtool:loops_stopped_total": ("loops_stopped", "Replies that were stopped for looping."),
 }
 _GAUGES = {
     "llamacpp:prompt_tokens_seconds": ("read_rate", "Prompt tokens a second, on average."),

@@ -33,7 +33,7 @@ def try_chat(model: ModelFile, devices: DeviceOptions, reporter: Reporter) -> St
             try:
                 reply = chat.reply(
                     [{"role": "user", "content": question}],
-                    sampling=Sampling(temperature=0),
+                    sampling=Sampling(temperature=0, loop_guard=False),
                     thinking=Thinking(budget=_THOUGHT),
                     max_tokens=_MAX_TOKENS,
                 )

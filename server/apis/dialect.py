@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ...chat import Reply
@@ -76,6 +77,11 @@ class Dialect(NamedTuple):
     read: Callable[[Any, Served], Exchange | Json]
     """Returns an Exchange, or the response itself if the model need not run."""
     error_document: Callable[[ApiError], Json]
+
+
+def loops_field(turn: Turn) -> Json:
+    """Return the field that says what was done about a reply's loops, if it had any."""
+    return {"loops": [asdict(loop) for loop in turn.loops]} if turn.loops else {}
 
 
 def frame(document: Json) -> str:

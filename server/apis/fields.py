@@ -76,6 +76,7 @@ class CommonFields(BaseModel):
     dry_allowed_length: int | None = None
     dry_penalty_last_n: int | None = None
     dry_sequence_breakers: list[str] | None = None
+    loop_guard: bool | None = None
     samplers: str | list[str] | None = None
 
     @model_validator(mode="after")
@@ -110,6 +111,7 @@ class CommonFields(BaseModel):
             sampling=with_only(sampling, self.samplers) if self.samplers else sampling,
             max_tokens=None if limit == -1 else limit,
             stop=self.stop_strings,
+            streams=bool(self.stream),
             schema=self._schema(),
         )
 

@@ -44,13 +44,23 @@ function requestFor({ model, entries, settings }, unwritten) {
   };
 }
 
-function describe({ model, timings }, reason) {
+const REMEDIES = {
+  steered: "steered out of a loop",
+  went_back: "wrote a loop again",
+  closed: "closed a looping thought",
+  stopped: "stopped in a loop",
+};
+
+export const describeLoops = (loops) => [...new Set(loops.map(({ action }) => REMEDIES[action]))].join(", ");
+
+function describe({ model, timings, choices: [{ loops = [] }] }, reason) {
   const prompt = timings.cache_n + timings.prompt_n;
   const facts = [
     model,
     `${timings.predicted_n.toLocaleString()} tokens, ${timings.predicted_per_second.toFixed(1)}/s`,
     `${timings.cache_n.toLocaleString()} of ${prompt.toLocaleString()} prompt tokens cached`,
-    reason === "length" && "cut short by a limit",
+    describeLoops(loops),
+    reason === "length" && loops.at(-1)?.action !== "stopped" && "cut short by a limit",
   ];
   return facts.filter(Boolean).join(" · ");
 }

@@ -1,6 +1,7 @@
 // The status view: what is loaded, the queue, and how the latest prompts used the cache.
 
 import { byId, table } from "./dom.js";
+import { describeLoops } from "./reply.js";
 
 const count = (number) => number.toLocaleString();
 const size = (bytes) => (bytes < 1e9 ? `${(bytes / 1e6).toFixed(0)} MB` : `${(bytes / 1e9).toFixed(1)} GB`);
@@ -19,10 +20,11 @@ function modelRow({ name, state, where, memory, context, running, waiting }) {
   return [name, ...facts, running, waiting];
 }
 
-function replyRow({ time, model, result, usage, diverged_in: place }) {
+function replyRow({ time, model, result, loops, usage, diverged_in: place }) {
   const { prompt_tokens: prompt, cached_tokens: cached, tokens_per_second: speed } = usage;
   const nothingChanged = cached ? "Only the new tokens were read." : "The cache held none of it.";
   const cause = place ? `It differed from the cache in ${place}.` : nothingChanged;
   const clock = new Date(1000 * time).toLocaleTimeString();
-  return [clock, model, result, count(prompt), count(cached), speed.toFixed(1), cause];
+  const outcome = loops.length ? `${result}, ${describeLoops(loops)}` : result;
+  return [clock, model, outcome, count(prompt), count(cached), speed.toFixed(1), cause];
 }

@@ -76,7 +76,7 @@ def test_paste_editing_and_history(start):
 
 
 def test_ctrl_c_stops_the_reply_and_not_the_program(start):
-    child = start("-c", "200000")
+    child = start("-c", "200000", "--no-loop-guard")
     type_in(child, "Z\r", "zzzz")
     child.sendintr()
     child.expect(r"stopped; [\d,]+ tokens[^;]*, [\d.]+ tokens/s")
@@ -153,7 +153,7 @@ def test_ctrl_c_leaves_the_first_line_on_the_screen_once(start, tmp_path):
     own = dialects.DIALECTS["own"]
     endless = {"<think>": "</think>¦First"}  # and then spaces, which leave the line as it is
     model = dialects.speaker(tmp_path / "speaker", own, " ", endless, context=1 << 20)
-    child, screen = start("-c", "200000", model=model), pyte.Screen(80, 24)
+    child, screen = start("-c", "200000", "--no-loop-guard", model=model), pyte.Screen(80, 24)
     child.logfile_read = shown = io.StringIO()
     type_in(child, "Hi\r", "First")
     child.sendintr()

@@ -33,7 +33,7 @@ LONG = [{"role": "user", "content": "x" * 100_000}]
 
 def send(url, **fields):
     """A request on a socket of its own, which the test closes when it likes."""
-    body = json.dumps({"messages": [QUESTION], **fields}).encode()
+    body = json.dumps({"messages": [QUESTION], "loop_guard": False, **fields}).encode()
     return connect(url, head(len(body)) + body)
 
 

@@ -143,7 +143,7 @@ def test_an_image_reaches_the_model(serving, seer, visit, prompts):
 
 
 def test_a_reply_is_stopped_and_one_that_loses_its_server_is_kept(models, visit):
-    with command(models[0], "-c", 500_000) as (server, client):
+    with command(models[0], "-c", 500_000, "--no-loop-guard") as (server, client):
         page = visit(client)
         expect(reply := send(page, "Go!")).to_contain_text("Endless z z")
         page.keyboard.press("Escape")
@@ -157,6 +157,13 @@ def test_a_reply_is_stopped_and_one_that_loses_its_server_is_kept(models, visit)
         press(page, "Retry")
         expect(reply.get_by_role("alert")).to_contain_text("cannot be reached")
         expect(reply).to_contain_text("Endless z z")
+
+
+def test_a_loop_is_shown_under_its_reply_and_in_the_status(serving, models, visit):
+    page = visit(serving(models[0], context=4096))
+    expect(send(page, "Go!")).to_contain_text("steered out of a loop")
+    page.get_by_role("link", name="Status").press("Enter")
+    expect(page.locator("main section:visible")).to_contain_text("steered out of a loop")
 
 
 def test_the_key_is_asked_for_and_the_status_explains_a_miss(serving, models, visit):

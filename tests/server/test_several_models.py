@@ -38,6 +38,7 @@ def models(words):
 
 
 def ask(client, model, messages=(QUESTION,), **options):
+    options["extra_body"] = {"loop_guard": False, **options.get("extra_body", {})}
     return client.chat.completions.create(model=model, messages=messages, **options)
 
 

@@ -50,7 +50,9 @@ def test_a_server_outlives_a_worker_and_uses_it_again_when_it_is_back(serving, w
         client = serving([words["red"].path], context=4096, **options)
         assert places(reporter) == [f"RPC0[{worker.address}]"]
         endless = [{"role": "user", "content": "Go!"}]
-        stream = client.chat.completions.create(model="red", messages=endless, stream=True)
+        stream = client.chat.completions.create(
+            model="red", messages=endless, stream=True, extra_body={"loop_guard": False}
+        )
         for _ in range(3):
             next(stream)
         worker.kill()

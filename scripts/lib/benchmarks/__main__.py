@@ -16,6 +16,7 @@ from . import (
     fitting,
     kernels,
     loop,
+    looping,
     parsing,
     quantizing,
     releasing,
@@ -52,6 +53,8 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "decode": decoding.decode,
     "token": loop.token,
     "lookup": loop.lookup,
+    "loops": looping.cures,
+    "false-alarms": looping.false_alarms,
     "mtp": drafting.mtp,
     "small-model": drafting.small_model,
     "restart": serving.restart,
@@ -103,6 +106,7 @@ def main() -> None:
             "disk-routed",
             "in-memory",
         }
+        - {"loops", "false-alarms"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

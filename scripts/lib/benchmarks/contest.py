@@ -165,7 +165,7 @@ def _write_conversations(path: Path) -> None:
         for seed, question in enumerate(_QUESTIONS):
             asked, sampling = (
                 {"role": "user", "content": question},
-                Sampling(temperature=0.8, seed=seed),
+                Sampling(temperature=0.8, seed=seed, loop_guard=False),
             )
             reply = chat.reply([asked], sampling=sampling, max_tokens=400)
             rows.append(json.dumps({"messages": [asked, reply.message]}))

@@ -8,7 +8,7 @@ from typing import Any
 from ....chat import Reply
 from ...errors import ApiError, unusable
 from ..blocks import BlockExchange, ReplyBlock, blocks_of
-from ..dialect import Json, Served, named_frame
+from ..dialect import Json, Served, loops_field, named_frame
 from .request import read_request
 from .wire import error_document, usage_document
 
@@ -49,8 +49,7 @@ class MessageExchange(BlockExchange):
     def document(self) -> Json:
         (reply,) = self.replies
         content = [_content(block) for block in blocks_of(reply)]
-        usage = usage_document(reply.usage)
-        return {**self._empty, "content": content, **_ending(reply), "usage": usage}
+        return {**self._empty, "content": content, **_ending(reply), **self._summary(reply)}
 
     def opening(self) -> Iterator[str]:
         yield named_frame("message_start", message=self._empty)
@@ -67,7 +66,7 @@ class MessageExchange(BlockExchange):
         yield named_frame("content_block_stop", index=block.index)
 
     def ended(self, reply: Reply) -> Iterator[str]:
-        yield named_frame("message_delta", delta=_ending(reply), usage=usage_document(reply.usage))
+        yield named_frame("message_delta", delta=_ending(reply), **self._summary(reply))
         yield named_frame("message_stop")
 
     def keep_alive(self) -> str:
@@ -75,6 +74,9 @@ class MessageExchange(BlockExchange):
 
     def error_frame(self, error: ApiError) -> str:
         return named_frame("error", error=error_document(error)["error"])
+
+    def _summary(self, reply: Reply) -> Json:
+        return {"usage": usage_document(reply.usage), **loops_field(self.turns[0])}
 
 
 def _content(block: ReplyBlock) -> Json:

@@ -12,7 +12,7 @@ from ....chat.request import Request
 from ....engine.scores import Score
 from ....markup.messages.reading import call_of
 from ...errors import unusable
-from ..dialect import Json, Served
+from ..dialect import Json, Served, loops_field
 from ..fields import ChatFields
 from .choices import MAX_ALTERNATIVES, ChoiceFields
 from .logprobs import chat_logprobs
@@ -55,6 +55,7 @@ class ChatExchange(ChoiceExchange):
     def document(self) -> Json:
         return self.whole(
             {"message": reply.message, "finish_reason": reply.finish_reason}
+            | loops_field(turn)
             | self._logprobs(turn.generation.scores[: reply.usage.completion_tokens])
             for turn, reply in zip(self.turns, self.replies, strict=True)
         )
@@ -67,7 +68,8 @@ class ChatExchange(ChoiceExchange):
             self._unsent[choice].append(event)
         elif isinstance(event, Reply):
             delta = {} if event.content or event.tool_calls else {"content": ""}
-            yield self._with_scores(choice, {"delta": delta, "finish_reason": event.finish_reason})
+            ending = {"finish_reason": event.finish_reason, **loops_field(self.turns[choice])}
+            yield self._with_scores(choice, {"delta": delta, **ending})
         elif delta := _delta(event):
             yield self._with_scores(choice, {"delta": delta})
 

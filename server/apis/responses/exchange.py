@@ -9,7 +9,7 @@ from typing import Any
 from ....chat import Reply, Usage
 from ...errors import ApiError
 from ..blocks import BlockExchange, ReplyBlock, blocks_of
-from ..dialect import Json, Served, named_frame
+from ..dialect import Json, Served, loops_field, named_frame
 from ..fields import first_given
 from ..openai.wire import error_document
 from .items import content_part, item_fields, item_id
@@ -107,7 +107,8 @@ class ResponseExchange(BlockExchange):
             status, ending = "incomplete", {"incomplete_details": {"reason": "max_output_tokens"}}
         else:
             status, ending = "completed", {"completed_at": int(time.time())}
-        return {**self._response(status, blocks), **ending, "usage": _usage_document(reply.usage)}
+        summary = {"usage": _usage_document(reply.usage), **loops_field(self.turns[0])}
+        return {**self._response(status, blocks), **ending, **summary}
 
     def _response(self, status: str, blocks: list[ReplyBlock]) -> Json:
         return {**self._fields, "status": status, "output": list(map(self._item, blocks))}

@@ -1,0 +1,103 @@
+"""Tell a loop from a table, and say how long each kind of repetition may go on."""
+
+import re
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from .ngrams import ORDER
+
+_ESCAPED_BREAK = re.compile(r"\\[nrt]")
+_LIST_MARKER = re.compile(r"^([ \t#*]*)(?:\d{1,9}[.)][ *])+", re.MULTILINE)
+_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"  # each is a word, since nothing parts them
+WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W\d_{_IDEOGRAPHS}]+")
+_ITEM = re.compile(rf"{WORD.pattern}|\d+|[^ ]", re.DOTALL)
+_NUMBER = re.compile(r"\d{1,18}")
+_CODE_SIGN = re.compile(r"""[{}\[\]<>|=;_\t\\]|\w[(.]\w|["'][:,]|,\S|^  +\S""", re.MULTILINE)
+_LITERALS = {"null", "none", "nil", "true", "false", "nan", "na", "inf"}
+_LONG_NGRAM = 24  # random labels or bits repeat short n-grams, but not these
+_NEARLY_NONE = 0.02
+_MOST_COLUMNS = 12
+
+
+class Patience(NamedTuple):
+    """For how many tokens a kind of repetition may go on."""
+
+    thought: int
+    answer: int
+    file: int
+    """In a call, a block of code or a schema's JSON."""
+
+
+class Cycle(Enum):
+    """What a stretch repeats. The likelier it is to be meant, the longer it may go on."""
+
+    PROSE = Patience(192, 192, 384)
+    FEW_WORDS = Patience(256, 256, 1024)
+    SHUFFLED_PROSE = Patience(256, 384, 1024)
+    CODE = Patience(384, 512, 512)
+    SIGNS = Patience(384, 512, 2048)
+    CHANGING_PROSE = Patience(512, 768, 2048)
+    NEW_WORDS = Patience(512, 2048, 4096)
+    DATA = Patience(2048, 4096, 4096)
+    SHUFFLED_DATA = Patience(8192, 16384, 16384)
+
+
+DATA_CYCLES = (Cycle.SIGNS, Cycle.DATA, Cycle.SHUFFLED_DATA)
+CHANGING_CYCLES = (Cycle.CHANGING_PROSE, Cycle.NEW_WORDS, Cycle.DATA)
+
+
+def plain(text: str) -> str:
+    """Turn JSON's escapes for white space into line breaks, as a call's arguments have them."""
+    return _ESCAPED_BREAK.sub("\n", text)
+
+
+def cycle_in(text: str) -> Cycle | None:
+    """Say what a stale stretch repeats. None means a table, whose rows hold something new."""
+    text = _LIST_MARKER.sub(r"\1-", text)
+    items, rest = _ITEM.findall(text), text[len(text) // 4 :]
+    words, numbers = WORD.findall(rest), list(map(int, _NUMBER.findall(rest)))
+    vocabulary = {word for word in set(words[1:-1] or words) if word.lower() not in _LITERALS}
+    is_prose = len(words) > 3 * len(numbers) and len(words) > 12 * len(_CODE_SIGN.findall(rest))
+    is_varied = len(vocabulary) > 3
+    if len(items) < _LONG_NGRAM:  # one endless word, number or run of spaces
+        items = list(text)
+    order = min(_LONG_NGRAM, len(items) // 4)
+    half = len(words) // 2
+    has_new_words = not set(words[half:-1]) <= set(words[:half])
+    if _fresh_share(items, ORDER) <= _NEARLY_NONE and not has_new_words:
+        if _fresh_share(items, order) > _NEARLY_NONE:
+            return Cycle.SHUFFLED_PROSE if is_prose and is_varied else Cycle.SHUFFLED_DATA
+        if is_varied:
+            return Cycle.PROSE if is_prose else Cycle.CODE
+        if vocabulary and is_prose:
+            return Cycle.FEW_WORDS
+        return Cycle.DATA if _has_cells(rest) else Cycle.SIGNS
+    only_counts = _only_counts(numbers)
+    if is_prose and vocabulary:
+        changing = Cycle.NEW_WORDS if has_new_words else Cycle.CHANGING_PROSE
+        return changing if only_counts else Cycle.DATA
+    if only_counts and not _fresh_share(_ITEM.findall(_NUMBER.sub("0", text)), _LONG_NGRAM):
+        return Cycle.DATA
+    return None
+
+
+def _has_cells(text: str) -> bool:
+    return any(map(str.isalnum, text)) and any(separator in text for separator in ", \t\n;|")
+
+
+def _fresh_share(items: Sequence[str], order: int) -> float:
+    """The n-grams that the first quarter lacks, as a share of the rest's length."""
+    items = items[1:-1]  # these may be parts of words
+    ngrams = list(zip(*(items[n:] for n in range(order)), strict=False))
+    first = len(items) // 4 + 2
+    return len(set(ngrams[first:]).difference(ngrams[:first])) / max(len(ngrams) - first, 1)
+
+
+def _only_counts(numbers: Sequence[int]) -> bool:
+    """True if each number equals the one a cycle before it, or is one more."""
+    numbers = numbers[1:-1]
+    return any(
+        all(0 <= new - old <= 1 for old, new in zip(numbers, numbers[columns:], strict=False))
+        for columns in range(1, _MOST_COLUMNS + 1)
+    )
