@@ -18,7 +18,7 @@ _LEGACY = re.compile(r"(?i)(?<![A-Z])Q[45]_[01](_\d_\d)?$")
 _Q4_K_M, _Q8_0 = 4.85, 8.5  # bits a weight
 _LOSS_AT_Q4_K_M = 0.2  # as bad as being about a fifth slower
 _LOSS_FOR_A_BIT = 3  # the KL divergence about triples with each bit that is taken away
-_FAST_ENOUGH = 30  # tokens a second
+_FAST_ENOUGH, _FASTEST_NOTICED = 30, 100  # tokens a second
 _WORTH_OF_MORE_SPEED, _WORTH_OF_CONTEXT = 0.3, 0.2  # against that of speed below _FAST_ENOUGH
 SLOWEST = 1
 """In tokens a second. A type that is slower because of the disk is not taken unless it is named."""
@@ -73,5 +73,7 @@ def _cost(bits_per_weight: float, speed: float, context: int) -> float:
     """
     loss = _LOSS_AT_Q4_K_M * _LOSS_FOR_A_BIT ** (_Q4_K_M - min(bits_per_weight, _Q8_0))
     needed = min(speed, _FAST_ENOUGH)
-    worth = math.log(needed) + _WORTH_OF_MORE_SPEED * math.log(speed / needed)
+    worth = math.log(needed) + _WORTH_OF_MORE_SPEED * math.log(
+        min(speed, _FASTEST_NOTICED) / needed
+    )
     return loss - worth - _WORTH_OF_CONTEXT * math.log(context)

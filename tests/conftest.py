@@ -13,7 +13,7 @@ from glmtool.native.devices import gpus
 from glmtool.report import Reporter
 
 from .support import forking, scripted, synthetic, tiny_vocab
-from .support.fixtures import family, seer, speaker, tiny  # noqa: F401
+from .support.fixtures import family, seer, speaker, take_memory, tiny  # noqa: F401
 from .support.words import words  # noqa: F401
 
 try:

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from glmtool.chat import Chat, Hardware, Sampling
-from glmtool.engine import disk, loading
+from glmtool.engine import disk
 from glmtool.engine.drafts.payoff import Payoff
-from glmtool.engine.main_memory import plan_main_memory
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import imatrix, verify
 from tests.support import portable, seeing
@@ -18,18 +17,6 @@ GREEDY = {"sampling": Sampling(temperature=0), "max_tokens": 24}
 LONG = {"schema": {"type": "string", "minLength": 300}, **GREEDY}
 EXACT = {"threads": 1, "gpu_layers": 0, "hardware": seeing.EXACT}
 SHORT = {"context": 64, "chunks": 2, "threads": 1, "gpu_layers": 0}
-
-
-@pytest.fixture
-def take_memory(monkeypatch):
-    """Once this is called, a model lacks a byte, and half of its experts can be cached."""
-
-    def plan(model, share, contexts, _, hardware):
-        needed = share.weights + model.working_memory(contexts[0], share.layers)
-        monkeypatch.setattr(disk, "cache_budget", lambda held: int(share.experts.sum() / 2))
-        return plan_main_memory(model, share, contexts, needed - 1, hardware)
-
-    return lambda: monkeypatch.setattr(loading, "plan_main_memory", plan)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,4 +1,4 @@
-"""Models that the tests of several packages share. Each is made once for the whole run."""
+"""Fixtures that the tests of several packages share. Each model is made once for the whole run."""
 
 from functools import cache
 from types import SimpleNamespace
@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from glmtool.convert import convert
+from glmtool.engine import disk, loading
+from glmtool.engine.main_memory import plan_main_memory
 
 from . import scripted, synthetic, tiny_vocab
 from .files import write_safetensors
@@ -63,3 +65,15 @@ def seer(tmp_path_factory):
         return SimpleNamespace(source=folder / "source", model=model, **paths)
 
     return make
+
+
+@pytest.fixture
+def take_memory(monkeypatch):
+    """Once this is called, a model lacks a byte, and half of its experts can be cached."""
+
+    def plan(model, share, contexts, _, hardware):
+        needed = share.weights + model.working_memory(contexts[0], share.layers)
+        monkeypatch.setattr(disk, "cache_budget", lambda held: int(share.experts.sum() / 2))
+        return plan_main_memory(model, share, contexts, needed - 1, hardware)
+
+    return lambda: monkeypatch.setattr(loading, "plan_main_memory", plan)
