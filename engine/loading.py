@@ -183,10 +183,11 @@ class Loader:
         sizes = sorted({min(size, LEAST_CONTEXT), size})
         model = self._measure(self.drafts, sizes).with_ubatch(ubatch_size)
         largest = largest_context(model, share, size, memory, self._options.hardware)
+        advised = min(largest, trained_context(self._file))
         error = OutOfMemoryError(
             f"A context of {size:,} tokens takes {human_size(int(needed))} of main memory, and "
             f"does not fit beside the weights in the {human_size(memory)} that is free.",
-            f"The largest that fits is -c {largest}." if largest else "Free some memory.",
+            f"The largest that fits is -c {advised}." if largest else "Free some memory.",
         )
         if needed > memory_and_swap():
             raise error
@@ -215,6 +216,8 @@ class Loader:
             notice(
                 f"{overflow} stay on the disk. Its weights stay mapped, as by --no-repack.{hint}"
             )
+        elif plan.on_disk:
+            self._reporter.warning(f"{overflow} may go to swap. Leave out --no-mmap and --mlock.")
         if hardware.prefer_cached_experts and not experts:
             notice("--prefer-cached-experts has no effect, because no expert is on the disk.")
         if experts and options.gpu_layers != 0 and self._devices.has_own_gpu:

@@ -107,8 +107,10 @@ class Offloader:
         placement = place_with_workers(model, contexts, gpus, self.main_memory, hardware)
         for gpu, count in zip(gpus, placement.layers, strict=True):
             if gpu.is_remote and not count:
-                free = human_size(gpu.free_memory)
-                self._reporter.warning(f"{gpu.name} gets no layer. It has {free} free.")
+                self._reporter.warning(
+                    f"{gpu.name} gets no layer. It has {human_size(gpu.free_memory)} free, and "
+                    f"needs {human_size(MARGIN)} to spare beside the layers and their context."
+                )
         if layers := sum(placement.layers):
             hardware = placement.applied_to(hardware)
         elif hardware.require_gpu:
@@ -125,4 +127,7 @@ class Offloader:
         for gpu in self.gpus:
             if gpu.is_remote and (span := spans.get(gpu.name)):
                 free[gpu.name] = gpu.free_memory - (footprint.dense + footprint.experts)[span].sum()
+                if free[gpu.name] < 0 and not model.hardware.overrides:
+                    offer = f"the {human_size(gpu.free_memory)} that it offers"
+                    self._reporter.warning(f"Your flags give {gpu.name} more than {offer}.")
         return [(free[device], span) for device, span in spans.items() if device in free]

@@ -55,7 +55,7 @@ class WorkerOptions:
             raise OptionError("--host is empty.", "Give an address, or leave the option out.")
         require_between("The port", self.port, 0, 65535)
         require_between("The number of threads", self.threads, 1, MAX_THREADS)
-        require_between("--max-memory", self.max_bytes, 1, 1 << 62)
+        require_between("--max-memory", self.max_bytes, 1_000_000, 1 << 62)
 
     @property
     def max_bytes(self) -> int | None:

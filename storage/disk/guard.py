@@ -53,7 +53,7 @@ class FileGuard:
         self._changed = self._changed or next(filter(LocalFile.is_modified, self._files), None)
         if self._changed:
             raise ChangedError(
-                f"{self._changed} was written to while it was loaded.",
+                f"{self._changed} was opened for writing while it was loaded.",
                 "Try again once it is whole.",
             )
 

@@ -81,10 +81,12 @@ def test_verify_reports_what_the_preference_costs(take_memory, monkeypatch, fits
 
 
 @pytest.mark.parametrize("flags", [{"mmap": False}, {"mlock": True}])
-def test_flags_that_ask_for_all_weights_in_memory_are_obeyed(take_memory, flags):
+def test_flags_that_ask_for_all_weights_in_memory_are_obeyed(take_memory, flags, reporter):
     take_memory()
-    with Chat(portable.shared("4.5"), context=64, gpu_layers=0, hardware=Hardware(**flags)) as chat:
+    options = {"gpu_layers": 0, "hardware": Hardware(**flags), "reporter": reporter}
+    with Chat(portable.shared("4.5"), context=64, **options) as chat:
         assert chat.reply(HELLO, max_tokens=1).usage.expert_bytes_read == 0
+    assert "swap" in reporter.warnings[0]
 
 
 @pytest.mark.parametrize(
