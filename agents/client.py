@@ -1,5 +1,6 @@
 """Ask a server what an agent needs to know about one of its models."""
 
+import uuid
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -51,6 +52,12 @@ def _described(
 
     # The answer has the model's true name, even from a server that takes any.
     model = listed(wanted or _only_model(states(), url))
+    is_other = wanted and wanted.casefold().removesuffix(".gguf") != model["id"].casefold()
+    if is_other and client.get(f"/v1/models/{uuid.uuid4()}").is_success:
+        reporter.warning(
+            f"You named {excerpt(wanted)}, but the server at {url} has only {model['id']}, "
+            "which answers to any name. The agent gets that model."
+        )
     if not model["max_model_len"]:
         reporter.notice(f"Waiting for the server to load {model['id']}.")
         body = {"model": model["id"], "content": ""}

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from ..report import BusyError
 from ..storage.disk.lock import claimed, try_lock
 from ..storage.disk.places import make_private_folder, state_folder
 
@@ -56,6 +57,18 @@ def running_servers() -> list[ServerRecord]:
     paths = sorted(servers_folder().glob("server-*.json"))
     named = (path for path in paths if re.fullmatch(r"server-\d+", path.stem))
     return list(filter(None, map(_if_running, named)))
+
+
+def require_not_served(name: str, model: Path) -> None:
+    """Refuse a model that a server was started for. One for the whole library does not count."""
+    for record in running_servers():
+        if os.path.realpath(model) in record.files:
+            verb = "launch" if record.is_launched else "serve"
+            raise BusyError(
+                f"{name} is in use by the server of `glmtool {verb}` at {record.url}, "
+                f"which is process {record.pid}.",
+                "End its agents first." if record.is_launched else "Stop that server first.",
+            )
 
 
 def _if_running(path: Path) -> ServerRecord | None:

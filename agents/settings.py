@@ -58,6 +58,8 @@ class Agent:
     snippet: Callable[[ServedModel], str]
     invocation: Callable[[ServedModel, Sequence[str], Environment], Invocation]
     """Adds our settings to the user's arguments and environment."""
+    read_environment: Callable[[Environment], object] = dict
+    """Raises the error that `invocation` would for the user's variables, and needs no model."""
 
 
 def invocation(
@@ -187,11 +189,15 @@ def _opencode_snippet(model: ServedModel) -> str:
     return _opencode_json(_opencode_config(model), model, 2)
 
 
+def _users_opencode_config(user: Environment) -> Mapping[str, Any]:
+    return parse_object(user.get(_OPENCODE_VARIABLE) or "{}", _OPENCODE_VARIABLE)
+
+
 def _opencode(model: ServedModel, arguments: Sequence[str], user: Environment) -> Invocation:
     ours = _opencode_config(model)
     ours |= {"enabled_providers": [_PROVIDER], "disabled_providers": [], "share": "disabled"}
     ours["agent"] = {name: {"model": ours["model"]} for name in _OPENCODE_AGENTS}
-    theirs = parse_object(user.get(_OPENCODE_VARIABLE) or "{}", _OPENCODE_VARIABLE)
+    theirs = _users_opencode_config(user)
     variables = {
         _OPENCODE_VARIABLE: _opencode_json(_merged(theirs, ours), model, None),
         "OPENCODE_AUTO_SHARE": "false",
@@ -212,6 +218,13 @@ AGENTS = {
     "codex": Agent(
         "Codex", "@openai/codex", "~/.codex/config.toml, at the top", _codex_snippet, _codex
     ),
-    "opencode": Agent("OpenCode", "opencode-ai", "opencode.json", _opencode_snippet, _opencode),
+    "opencode": Agent(
+        "OpenCode",
+        "opencode-ai",
+        "opencode.json",
+        _opencode_snippet,
+        _opencode,
+        _users_opencode_config,
+    ),
 }
 """Each under the name of its program."""

@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -23,17 +24,25 @@ import psutil
 
 from ..report import GlmtoolError, Reporter
 from ..storage.disk.lock import try_lock
-from ..storage.disk.places import make_private_folder
+from ..storage.disk.places import make_private_folder, require_can_be_folder
 from .records import ServerRecord, recorded, running_servers, servers_folder
 
 _STOP_SECONDS = 120  # a server writes its cache to the disk as it stops
 _STOP_SECONDS_WHILE_LOADING = 2  # it has nothing to write, and a call into C may take minutes
 _POLL_SECONDS = 0.02
+_LOG_SECONDS = 7 * 24 * 3600
 
 
-def log_path(model: Path) -> Path:
-    """Return the log of the server that `launch` starts for a model."""
-    return _file_for(os.path.realpath(model), "log")
+def log_path(server: ServerRecord) -> Path:
+    """Return the log of a server that `launch` has started. Each has its own."""
+    return servers_folder() / f"server-{server.pid}.log"
+
+
+def is_running(server: psutil.Process) -> bool:
+    """True until a server ends. It may be another launch's child, which nobody has reaped."""
+    with suppress(psutil.NoSuchProcess):
+        return server.is_running() and server.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextmanager
@@ -41,8 +50,9 @@ def one_at_a_time(
     subject: str, waiting: str, reporter: Reporter, kind: int = fcntl.LOCK_EX
 ) -> Iterator[int]:
     """Lock a subject against other launches, and yield the lock. A wait is announced."""
+    require_can_be_folder(servers_folder(), "XDG_STATE_HOME")
     make_private_folder(servers_folder())
-    descriptor = os.open(_file_for(subject, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(_lock_path(subject), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         if not try_lock(descriptor, kind):
             reporter.notice(waiting)
@@ -86,7 +96,8 @@ def as_server() -> Iterator[tuple[Any, Callable[[str, str, str], None]]]:
         def ready(url: str, key: str, options: str) -> None:
             record = ServerRecord(url=url, files=[file], is_launched=True, key=key, options=options)
             stack.enter_context(recorded(record))
-            log = os.open(log_path(Path(file)), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            remove_old_logs()
+            log = os.open(log_path(record), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             for stream in (sys.stderr, sys.stdout):  # `_start` waits for the end of stdout
                 os.dup2(log, stream.fileno())
             os.close(log)
@@ -95,8 +106,17 @@ def as_server() -> Iterator[tuple[Any, Callable[[str, str, str], None]]]:
         yield job, ready
 
 
-def _file_for(subject: str, suffix: str) -> Path:
-    return servers_folder() / f"{hashlib.sha256(os.fsencode(subject)).hexdigest()[:12]}.{suffix}"
+def remove_old_logs() -> None:
+    """Remove the logs of servers that have ended, a week after their last line."""
+    for log in set(servers_folder().glob("server-*.log")) - set(map(log_path, running_servers())):
+        with suppress(FileNotFoundError):
+            is_old = time.time() - log.stat().st_mtime > _LOG_SECONDS
+            if is_old and re.fullmatch(r"server-\d+", log.stem):
+                log.unlink()
+
+
+def _lock_path(subject: str) -> Path:
+    return servers_folder() / f"{hashlib.sha256(os.fsencode(subject)).hexdigest()[:12]}.lock"
 
 
 def _launched(file: str) -> ServerRecord | None:
@@ -133,11 +153,11 @@ def _patience(file: str) -> float:
 
 
 def _stop(pid: int, seconds: float) -> None:
-    """End a server and wait for it. It may be another launch's child, which nobody has reaped."""
+    """End a server and wait for it."""
     with suppress(psutil.NoSuchProcess):
         (server := psutil.Process(pid)).terminate()
         deadline = time.monotonic() + seconds
-        while server.is_running() and server.status() != psutil.STATUS_ZOMBIE:
+        while is_running(server):
             if time.monotonic() > deadline:
                 server.kill()
             time.sleep(_POLL_SECONDS)
@@ -145,7 +165,7 @@ def _stop(pid: int, seconds: float) -> None:
 
 def _stop_when_unused(file: str) -> None:
     # The descriptor stays open, so the lock lasts until this process has given its memory back.
-    fcntl.flock(os.open(_file_for(file, "lock"), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+    fcntl.flock(os.open(_lock_path(file), os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     seconds = _patience(file)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
     time.sleep(seconds)

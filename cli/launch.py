@@ -54,6 +54,9 @@ def launch(
     from .launch_choice import ServerSetup, server_for
 
     agent, program = _installed(agent_name)
+    # As the shell gave it, without our own limit on BLAS's threads.
+    environment = psutil.Process().environ()
+    agent.read_environment(environment)  # now, and not after a load that may take minutes
     setup = ServerSetup(
         options=template.applied_to(options),
         devices=devices,
@@ -67,8 +70,6 @@ def launch(
                 f"The context is {served.context:,} tokens, so {agent.title} will often run out. "
                 f"Give the server -c {AGENT_CONTEXT} or more, if the model allows it."
             )
-        # As the shell gave it, without our own limit on BLAS's threads.
-        environment = psutil.Process().environ()
         words, environment = invocation(agent, served, key, arguments, environment)
         status = run_in_foreground([program, *words], environment)
     raise SystemExit(status)

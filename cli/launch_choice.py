@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ..agents.client import served_model, server_url
 from ..agents.foreground import run_in_foreground
 from ..agents.records import ServerRecord, running_servers
 from ..agents.settings import AGENT_CONTEXT, KEY_VARIABLE, ServedModel
-from ..agents.sharing import log_path, one_at_a_time, shared_server
+from ..agents.sharing import is_running, log_path, one_at_a_time, shared_server
 from ..engine.context_size import trained_context
 from ..library.listing import LibraryModel, library, matching
 from ..library.names import HubName, as_utf8, parse_name
@@ -25,7 +27,7 @@ from ..options.running import ChatOptions, DeviceOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from ..report import OptionError, Quiet, Reporter, some_of
-from ..storage.disk.places import cache_folder
+from ..storage.disk.places import require_cache_folder
 from ..storage.gguf.names import model_stem
 from .models import runnable_model, with_draft_path
 
@@ -80,17 +82,19 @@ def server_for(
         yield _on_users_server(source.url, None, setup, reporter)
         return
     if record := next((r for r in running_servers() if _offers(r, source)), None):
-        yield _on_users_server(record.url, _name_of(source), setup, reporter)
+        name = None if len(record.files) == 1 else _name_of(source)  # it may have an alias
+        yield _on_users_server(record.url, name, setup, reporter)
         return
     path = path_of(source)
     job = _job(source, setup, reporter)
     with shared_server(path, f"{__package__}.launch_server", job, reporter) as record:
         if setup.digest not in ("", record.options):
             _warn_of_unused_options(reporter)
-        reporter.notice(f"The server's log is {log_path(path)}.")
+        server, log = psutil.Process(record.pid), log_path(record)
+        reporter.notice(f"The server's log is {log}.")
         yield served_model(record.url, None, record.key, reporter), record.key
-        if record not in running_servers():
-            reporter.warning(f"The server ended before the agent did. See {log_path(path)}.")
+        if not is_running(server):
+            reporter.warning(f"The server ended before the agent did. See {log}.")
 
 
 def _on_users_server(
@@ -164,7 +168,7 @@ def _job(source: LibraryModel | Path, setup: ServerSetup, reporter: Reporter) ->
     if options.context is None:
         trained = trained_context(open_whole_model(path))
         options = replace(options, context=min(trained, AGENT_CONTEXT))
-    options = replace(options, cache_dir=options.cache_dir or cache_folder() / "agents")
+    options = replace(options, cache_dir=options.cache_dir or require_cache_folder() / "agents")
     return ServerJob(
         path=path,
         name=_name_of(source),

@@ -78,6 +78,7 @@ def rm(terminal: Terminal, names: _Names, yes: _Yes = False) -> None:
     from ..library.removing import find_removable, remove_model
 
     found = find_removable(names, _leftovers(terminal))
+    _require_not_served(found)
     if not (yes or sys.stdin.isatty()):
         raise OptionError("`glmtool rm` asks first, and this is no terminal.", "Pass --yes.")
     for each in found:
@@ -85,8 +86,18 @@ def rm(terminal: Terminal, names: _Names, yes: _Yes = False) -> None:
         what = f"{each.name} ({human_size(size)})"
         if not (yes or _confirms(f"Remove {what}?")):
             continue
+        _require_not_served([each])  # a server may have started while the question waited
         kept = each.remove() if isinstance(each, Leftover) else remove_model(each)
         terminal.notice(f"Removed the name {each.name}. {kept}" if kept else f"Removed {what}.")
+
+
+def _require_not_served(found: Sequence["LibraryModel | Leftover"]) -> None:
+    from ..agents.records import require_not_served
+    from ..library.listing import LibraryModel
+
+    for each in found:
+        if isinstance(each, LibraryModel):
+            require_not_served(str(each.name), each.path)
 
 
 def _leftovers(terminal: Terminal) -> list["Leftover"]:

@@ -49,7 +49,12 @@ class Command(TyperCommand):
         left = super().parse_args(ctx, args)
         if passed_on:
             if stray := ctx.params[passed_on]:
-                ctx.fail(f"{excerpt(stray[0])} is one argument too many. Put -- before it.")
+                *_, last, _ = (each for each in self.params if each.param_type_name == "argument")
+                extra, word = excerpt(stray[0]), excerpt(ctx.params[last.name])
+                ctx.fail(
+                    f"{extra} is one argument too many. Put -- before {word}, "
+                    f"or before {extra} if {word} is the {last.metavar}."
+                )
             ctx.params[passed_on] = rest
         return left
 

@@ -6,11 +6,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+_OF_A_CHECKPOINT = ("*config.json", "*.safetensors", "*.bin")
+
 
 @cache
 def known_models() -> dict[str, dict[str, Any]]:
     """Return each row of the table, by its short name."""
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def is_short_name(name: str) -> bool:
+    """True for a short name, unless a file or a checkpoint's folder here has that name."""
+    if not spelled_out(name):
+        return False
+    path = Path(name.partition(":")[0])
+    return not (path.is_file() or any(any(path.glob(each)) for each in _OF_A_CHECKPOINT))
 
 
 def spelled_out(name: str) -> str | None:

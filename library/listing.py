@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..report import DamagedError, NotFoundError, OptionError, excerpt, nearest, some_of
 from ..storage.disk.lock import locked_folder
-from ..storage.disk.places import cache_folder
+from ..storage.disk.places import require_cache_folder
 from ..storage.gguf.names import model_stem
 from .conversions import Converted, conversions
 from .downloads import Downloaded, downloads
@@ -90,7 +90,7 @@ def changing_names(new: Path | None = None) -> Iterator[Record]:
 
     `new` is a file that has just been added, and has yet to be named.
     """
-    with locked_folder(cache_folder(), patience=_PATIENCE):
+    with locked_folder(require_cache_folder(), patience=_PATIENCE):
         _pin_all(record := read_record(), new)
         write_record(record)  # a kill from here on must not move a name either
         yield record

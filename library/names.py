@@ -79,6 +79,8 @@ def parse_name(name: str | Path, revision: str | None, *, hub_only: bool = False
 
     A path that exists wins over a Hub id, and `revision` wins over the one in a link.
     """
+    if name == "":  # as a path, it would be the working folder
+        raise OptionError("The model's name is empty.", "Give a name, or . for this folder.")
     path = Path(name).expanduser()
     is_here = not isinstance(name, str) or (not hub_only and path.exists())
     if is_here or not (match := _match(str(name))):

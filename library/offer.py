@@ -1,16 +1,25 @@
 """What a name can be pulled as: the GGUFs of a repository, or the types of a checkpoint."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from ..engine.profile import Profile, Profiler
-from ..model.model_file import open_model
+from ..model.model_file import ModelFile, open_model
 from ..model.projector import projector_in_repository
-from ..report import DamagedError, LlamaError, NotFoundError, OptionError, Reporter, nearest
+from ..report import (
+    DamagedError,
+    HubError,
+    LlamaError,
+    NotFoundError,
+    OptionError,
+    Reporter,
+    nearest,
+)
 from ..storage.files import HubFile
 from ..storage.gguf.names import model_stem
 from ..storage.gguf.reader import NotGgufError
@@ -28,7 +37,7 @@ from .hub_gguf import (
     require_all_shards,
     whole_files,
 )
-from .known import known_models, spelled_out
+from .known import is_short_name, known_models, spelled_out
 from .listing import LibraryModel, find_model, library, matching
 from .names import SHORT_HASH, HubName, parse_name
 from .resolve import full_name, open_source
@@ -91,9 +100,8 @@ class ModelOffer:
                     projector = mmproj and projector_in_repository(file.file, source.all_files())
                     reserved = source.size(projector) if projector else 0
                     size = sum(map(source.size, require_all_shards(file)))
-                    yield _tried(
-                        label, size, lambda m=model, r=reserved: profiler.of_model(m.result(), r)
-                    )
+                    profile = partial(_profile, file, model, profiler, reserved)
+                    yield _tried(label, size, profile)
 
     def _of_checkpoint(self, labels: Sequence[str], profiler: Profiler) -> Iterator[Candidate]:
         for label, layouts in self.converter.layouts(self.source, labels).items():
@@ -126,6 +134,19 @@ def open_offer(name: str, converter: Converter, reporter: Reporter) -> ModelOffe
     return ModelOffer(stem, source, list(files), bool(label or is_file), files, converter)
 
 
+def _profile(file: HubFile, model: Future[ModelFile], profiler: Profiler, reserved: int) -> Profile:
+    """Profile a GGUF. If the copy here is damaged, the Hub's is judged, since `pull` renews it."""
+    try:
+        return profiler.of_model(model.result(), reserved)
+    except _CANNOT_LOAD:
+        damaged = []
+        with suppress(HubError):  # then the copy is all that there is
+            damaged = list(filter(file.repository.ignore_if_damaged, require_all_shards(file)))
+        if not damaged:
+            raise
+    return profiler.of_model(open_model(file), reserved)
+
+
 def _tried(label: str, size: int, profile: Callable[[], Profile]) -> Candidate:
     try:
         return Candidate(label, size, profile())
@@ -146,7 +167,7 @@ def _full_name(name: str, reporter: Reporter) -> str:
     """A short name offers all types of its repository, even after one of them was pulled."""
     spelled, models = spelled_out(name), library()
     if spelled and (own := matching(spelled, models)) and own == matching(name, models):
-        return name if Path(name.partition(":")[0]).exists() else spelled
+        return spelled if is_short_name(name) else name
     return full_name(name, reporter)
 
 
@@ -157,7 +178,7 @@ def _origin_and_label(name: str) -> tuple[Path | HubName, str]:
     """
     is_whole = "://" in name or Path(name).expanduser().exists()
     folder, _, label = (name, "", "") if is_whole else name.partition(":")
-    if folder and (path := Path(folder).expanduser()).is_dir():
+    if folder and (path := Path(folder).expanduser()).is_dir() and not is_short_name(name):
         return path, label
     if Path(folder).expanduser().is_file():
         raise OptionError(f"{folder} is a file, so it needs no pull.", "Give its path to any verb.")

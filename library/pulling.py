@@ -6,6 +6,7 @@ from contextlib import suppress
 from ..engine.capacity import Capacity, capacity, fits, require_context
 from ..engine.placement import Placement
 from ..report import LimitError, Reporter, human_size
+from ..storage.disk.places import require_cache_folder
 from .adding import keep_meaning
 from .choosing import SLOWEST, Candidate, best_of, worth_pulling
 from .fetching import download
@@ -27,6 +28,7 @@ def pull_model(
     If the name has no type, the one that is chosen leaves room for `context` tokens.
     """
     require_context(context)
+    require_cache_folder()
     offer = open_offer(name, converter, reporter)
     label = offer.labels[0]
     if not offer.is_named:

@@ -1,7 +1,7 @@
 """Turn the name that a user gives for a model into files. Every verb starts here.
 
 A path that exists wins. Then the library answers, and the Hub is asked only for what it lacks.
-A short name that is neither stands for its repository.
+A short name that is neither stands for its repository. A folder with no checkpoint hides none.
 """
 
 from contextlib import suppress
@@ -18,7 +18,7 @@ from .conversions import Converted, conversion_path, conversions_folder
 from .downloads import Downloaded
 from .fetching import download, download_projector, open_repository
 from .hub_gguf import find_in_repository, is_gguf_repository, models_among
-from .known import known_models, spelled_out
+from .known import is_short_name, known_models, spelled_out
 from .listing import LibraryModel, find_model, library, matching
 from .names import MAIN, HubName, ModelName, parse_name
 
@@ -112,9 +112,8 @@ def full_name(name: _Name, reporter: Reporter) -> _Name | str:
 
 
 def is_new_short_name(name: str) -> bool:
-    """True for a short name that is neither a path here nor a name in the library."""
-    is_short = spelled_out(name) and not Path(name.partition(":")[0]).exists()
-    return bool(is_short) and not matching(name, library())
+    """True for a short name that is neither a model here nor a name in the library."""
+    return is_short_name(name) and not matching(name, library())
 
 
 def path_of(model: LibraryModel | Path) -> Path:
@@ -178,7 +177,9 @@ def _in_library(
         wanted = ModelName.on_the_hub(target.repo_id, target.revision, target.label)
         found = matching(str(wanted), library())
         return found[0] if len(found) == 1 else _pulled_from_folder(str(name))
-    if not isinstance(name, str) or target.exists() or revision is not None:
+    if not isinstance(name, str) or revision is not None:
+        return None
+    if target.exists() and not is_short_name(name):
         return None
     is_path = name.startswith((".", "/", "~")) or name.lower().endswith(".gguf")
     return (None if is_path else find_model(name, library())) or _pulled_from_folder(name)

@@ -77,6 +77,10 @@ class Source(ABC):
         """The file on this machine. Every read of it goes through this one object."""
         return self.inputs.get(file) or self.inputs.setdefault(file, LocalFile(self.path(file)))
 
+    def ignore_if_damaged(self, file: str) -> bool:
+        """Stop reading the copy on this machine if it begins otherwise than the source's file."""
+        return False
+
     def renew_if_damaged(self, file: str) -> None:  # noqa: B027
         """Fetch a file again if the copy on this machine is not what the source has."""
 

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from ...report import DiskError
+
 
 def cache_folder() -> Path:
     """Return the folder for what can be made again: conversions and work."""
@@ -18,6 +20,22 @@ def state_folder() -> Path:
 def conversations_folder() -> Path:
     """Return the folder that has a file for each conversation of `glmtool chat`."""
     return state_folder() / "conversations"
+
+
+def require_cache_folder() -> Path:
+    """Return `cache_folder` for writing. A file in its way is an error."""
+    require_can_be_folder(folder := cache_folder(), "GLMTOOL_CACHE")
+    return folder
+
+
+def require_can_be_folder(folder: Path, variable: str) -> None:
+    """Refuse a folder that a file is in the way of. `variable` is the one that moves the folder."""
+    for each in (folder, *folder.parents):
+        if os.path.lexists(each) and not each.is_dir():
+            raise DiskError(
+                f"{each} is not a folder, and glmtool needs one there for its own files.",
+                f"Move it away, or set {variable} to another place.",
+            )
 
 
 def make_private_folder(folder: Path) -> None:

@@ -15,7 +15,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.file_download import are_symlinks_supported
 from tqdm import tqdm
 
-from ...report import Advance, DamagedError, Quiet, Reporter, human_size
+from ...report import Advance, DamagedError, ExistsError, Quiet, Reporter, human_size
 from ..disk.input import LocalFile
 from ..prefetch import Remote
 from ..source import Source
@@ -31,7 +31,7 @@ from .snapshot import (
     hub_cache,
     link_unchanged_files,
 )
-from .stored import blob_of, remove_downloads
+from .stored import blob_of, is_downloading, remove_downloads
 
 _LARGE = 20_000_000  # such a download has a progress bar, and can go on after an interruption
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -51,6 +51,7 @@ class HubRepository(Source):
         self.name, self.revision = repo_id.rpartition("/")[2], revision
         self._reporter, self._retrier = reporter, Retrier(reporter, streams=stream)
         self._fetchers: dict[str, RangeFetcher] = {}
+        self._ignored: set[str] = set()
         with self._explained(repo_id):
             self._snapshot = self._find_snapshot()
         self.commit, self._blobs = self._snapshot.name, self._snapshot.parents[1] / "blobs"
@@ -94,6 +95,14 @@ class HubRepository(Source):
             return self._snapshot / file
         return self._download(file)
 
+    def ignore_if_damaged(self, file: str) -> bool:
+        if self._is_here(file):
+            length = min(self.size(file), _LARGE)  # more than a header, and quicker than a hash
+            with (self._snapshot / file).open("rb") as copy:
+                if copy.read(length) != self._fetch(file, 0, length, None):
+                    self._ignored.add(file)
+        return file in self._ignored
+
     def renew_if_damaged(self, file: str) -> None:
         if not os.path.lexists(entry := self._snapshot / file) or self._is_sound(file):
             return
@@ -102,7 +111,13 @@ class HubRepository(Source):
                 f"{entry} is a link to a file that is not the Hub's {file}.",
                 "Remove the link, with `glmtool rm`, and pull again.",
             )
+        if not entry.is_symlink() and are_symlinks_supported(hub_cache()):
+            raise ExistsError(
+                f"{entry} is not the Hub's {file}, and may be your own: a download is a link.",
+                "Move it away, or remove it with `glmtool rm`, and pull again.",
+            )
         self._reporter.notice(f"{self.describe(file)} is damaged here, and is downloaded again.")
+        self._ignored.discard(file)
         self._download(file, force=True)
 
     def _is_sound(self, file: str) -> bool:
@@ -143,7 +158,9 @@ class HubRepository(Source):
 
     def _download_by_ranges(self, file: str, blob: Path, *, force: bool) -> None:
         size, wanted = self.size(file), self.describe(file)
-        if kept := bytes_kept(blob, size):
+        if is_downloading(blob):
+            self._reporter.notice(f"Waiting for another process to download {file}.")
+        elif kept := bytes_kept(blob, size):
             self._reporter.notice(f"{human_size(kept)} of {file} is here. Fetching the rest.")
         with (
             self._reporter.progress(f"Downloading {file}", size) as advance,
@@ -195,7 +212,7 @@ class HubRepository(Source):
         return hub.hf_hub_url(self.location, file, revision=self.commit)
 
     def _is_here(self, file: str) -> bool:
-        return (self._snapshot / file).is_file()
+        return file not in self._ignored and (self._snapshot / file).is_file()
 
     def _find_snapshot(self) -> Path:
         """Resolve the revision and cache its listing. If the Hub fails, use the last one cached."""

@@ -49,7 +49,7 @@ def unfinished_downloads() -> Iterator[tuple[str, Path]]:
     for repository in sorted(hub_cache().glob("models--*/")):
         linked = set(map(blob_of, repository.glob("snapshots/*/**/*")))
         for blob in sorted(set(repository.glob("blobs/*")) - linked):
-            if (blob.suffix == ".incomplete" or is_gguf(blob)) and not _is_downloading(blob):
+            if (blob.suffix == ".incomplete" or is_gguf(blob)) and not is_downloading(blob):
                 yield _repo_id(repository), blob
 
 
@@ -90,7 +90,8 @@ def lock_of(blob: Path) -> Path:
     return hub_cache() / ".locks" / blob.parents[1].name / f"{blob.name.partition('.')[0]}.lock"
 
 
-def _is_downloading(blob: Path) -> bool:
+def is_downloading(blob: Path) -> bool:
+    """True if a process is downloading a blob now."""
     with suppress(OSError), lock_of(blob).open("rb") as file:
         return try_lock(file.fileno()) is False
     return False

@@ -26,6 +26,7 @@ def test_a_model_is_loaded_to_learn_its_context(speaker, reporter):
         assert codes == ["bad-option", "bad-option", "not-found"]
         model = served_model(url, "TWO #2.gguf", "secret", reporter)
         assert (model.name, model.context) == ("two #2", 512)
+        assert served_model(url, "two #2", "secret", reporter) == model and not reporter.warnings
         assert served_model(url, None, "secret", reporter) == model
 
         on_page, wrong = (
@@ -35,6 +36,13 @@ def test_a_model_is_loaded_to_learn_its_context(speaker, reporter):
     snippets = [each["snippet"] for each in on_page.json()["agents"]]
     assert snippets == [agent.snippet(model) for agent in AGENTS.values()]
     assert wrong.status_code == 400
+
+
+def test_a_name_that_the_only_model_does_not_have_gets_a_warning(speaker, reporter):
+    with served(shutil.copy(speaker.path, "m.gguf"), reporter, context=512) as client:
+        for name, warnings in ((None, 0), ("M.gguf", 0), ("other", 1)):
+            model = served_model(server_url(str(client.base_url)), name, None, reporter)
+            assert (model.name, len(reporter.warnings)) == ("m", warnings)
 
 
 def test_another_program_at_the_address_is_an_error(reporter):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pexpect
 import psutil
 import pytest
 
-from glmtool.agents.records import running_servers
+from glmtool.agents.records import running_servers, servers_folder
 from glmtool.agents.sharing import log_path, one_at_a_time
 from glmtool.convert import convert
 from tests.conftest import GLMTOOL
@@ -118,7 +119,7 @@ def test_two_launches_share_a_server_which_outlasts_the_first_and_not_the_second
     second.kill()
     wait_until(lambda: is_gone(server.pid) and is_gone(other["pid"]))
     assert not running_servers()
-    assert "/v1/messages 200" in log_path(speaker.path).read_text()
+    assert "/v1/messages 200" in log_path(server).read_text()
     assert "/v1/messages" not in first.stderr.read() + second.stderr.read()
     assert any(Path("cache/agents").iterdir())
 
@@ -128,7 +129,7 @@ def test_two_launches_share_a_server_which_outlasts_the_first_and_not_the_second
     [
         (["codex", "me/talk-GGUF"], "npm install -g @openai/codex"),
         (["clod", "me/talk-GGUF"], "claude"),
-        (["claude", "me/talk-GGUF", "hello"], "Put -- before it"),
+        (["claude", "exec", "Hi"], "before 'exec'"),
         (["claude", "me/talk-GGUF", "--url", "ftp://127.0.0.1"], "--url"),
         (["claude", "--", "hello"], "Name a MODEL"),
     ],
@@ -138,6 +139,15 @@ def test_a_mistake_is_reported_before_any_download(glmtool, speaker, monkeypatch
         hub.repositories["me/talk-GGUF"] = {"main": speaker.path.parent}
         done = glmtool("launch", *arguments)
     assert (done.returncode, named in done.stderr, hub.downloads) == (2, True, [])
+
+
+def test_the_users_variables_are_read_before_the_model_is_looked_for(monkeypatch):
+    Path("bin/opencode").symlink_to("claude")
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", "{bad")
+    # Not forked, since `launch` reads the environment that its process began with.
+    line = [GLMTOOL, "launch", "opencode", "absent.gguf"]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert (done.returncode, "OPENCODE_CONFIG_CONTENT" in done.stderr) == (2, True)
 
 
 @pytest.mark.exhaustive
@@ -225,10 +235,23 @@ def test_a_server_that_fails_or_is_killed_holds_up_no_later_launch(launch, speak
     assert (failed.wait(60), failed.stdout.read()) == (2, "")
     assert "absent.gguf" in failed.stderr.read()
     (first := launch(speaker.path)).hear()
-    os.kill(running_servers()[0].pid, signal.SIGKILL)
+    (killed,) = running_servers()
+    assert first.ask() == "Paris"
+    wait_until(lambda: "/v1/messages" in log_path(killed).read_text())
+    os.kill(killed.pid, signal.SIGKILL)
     wait_until(lambda: not running_servers())
     with one_at_a_time("loading", "", reporter):
         second = launch(speaker.path)
         assert "Waiting" in second.stderr.readline()
     assert second.hear() and (first.end(), second.ask(), second.end()) == (0, "Paris", 0)
     assert "warning: The server ended" in first.stderr.read()
+    assert log_path(killed).read_text().count("/v1/messages") == 1
+
+
+@pytest.mark.exhaustive
+def test_a_server_whose_record_is_deleted_has_not_ended(launch, speaker):
+    (running := launch(speaker.path)).hear()
+    (server,) = running_servers()
+    shutil.rmtree(servers_folder())
+    assert (running.ask(), running.end(), is_gone(server.pid)) == ("Paris", 0, True)
+    assert "The server ended" not in running.stderr.read()

@@ -9,6 +9,7 @@ from pathlib import Path
 import openai
 import pytest
 
+from glmtool.agents.records import ServerRecord, recorded
 from glmtool.convert import cached_conversion, convert
 from glmtool.release import diff, edit
 from glmtool.report import GlmtoolError, NotFoundError
@@ -136,6 +137,53 @@ def test_pull_makes_a_damaged_file_again(hub, words, pull, listed, name):
     pull(name if "/" in name else f"{words['red'].source}:F16")
     os.truncate(listed()[name]["files"][0], 1000)
     assert pull(name) == name and word_of(name) == "red"
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:1000], lambda data: b"junk" + data[4:]])
+def test_pull_with_no_type_renews_a_damaged_header(hub, words, pull, listed, damage):
+    commit(hub, "o/m", Q8_0=words["red"])
+    name = pull("o/m")
+    path = Path(listed()[name]["files"][0])
+    path.write_bytes(damage(whole := path.read_bytes()))
+    assert (pull("o/m"), path.read_bytes()) == (name, whole)
+
+
+def test_pull_leaves_a_users_file_in_the_place_of_a_download(hub, words, pull, listed, glmtool):
+    commit(hub, "o/m", Q8_0=words["red"])
+    name = pull("o/m")
+    (path := Path(listed()[name]["files"][0])).unlink()
+    path.write_text("mine")
+    assert [glmtool("pull", each).returncode for each in ("o/m", name)] == [2, 2]
+    assert path.read_text() == "mine"
+
+
+def test_only_a_folder_with_a_checkpoint_hides_a_short_name(hub, words, pull):
+    commit(hub, "unsloth/GLM-4-9B-0414-GGUF", Q8_0=words["red"])
+    Path("glm-4-9b").mkdir()
+    assert pull("glm-4-9b") == pull("glm-4-9b:Q8_0") and word_of("glm-4-9b") == "red"
+    shutil.copytree(words["green"].source, "glm-4-9b", dirs_exist_ok=True)
+    assert word_of(pull("glm-4-9b:F16")) == "green"
+
+
+def test_rm_refuses_a_model_that_a_server_was_started_for(hub, words, pull, listed, glmtool):
+    commit(hub, "o/m", Q8_0=words["red"])
+    name = pull("o/m")
+    file = Path(listed()[name]["files"][0]).resolve()
+    with recorded(ServerRecord(url="http://127.0.0.1:1", files=[str(file)])):
+        done = glmtool("rm", "-y", name)
+    assert (done.returncode, "127.0.0.1:1" in done.stderr, file.exists()) == (2, True, True)
+    with recorded(ServerRecord(url="http://127.0.0.1:1", files=[])):
+        assert (glmtool("rm", "-y", name).returncode, file.exists()) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"), [(["pull", "o/m"], "GLMTOOL_CACHE"), (["fit", ""], "empty")]
+)
+def test_a_mistake_is_named_before_any_download(hub, words, glmtool, arguments, named):
+    commit(hub, "o/m", Q8_0=words["red"])
+    Path("cache").touch()
+    done = glmtool(*arguments)
+    assert (done.returncode, named in done.stderr, hub.downloads) == (2, True, [])
 
 
 def test_a_conversion_with_damaged_weights_is_not_run(words, pull, listed):

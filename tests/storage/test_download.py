@@ -5,16 +5,19 @@ import itertools
 import os
 import random
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import huggingface_hub
 import pytest
+from huggingface_hub.utils import WeakFileLock
 
 from glmtool.library.leftovers import leftovers
 from glmtool.report import DamagedError, HubError, Quiet
 from glmtool.storage.hub import download, repository
 from glmtool.storage.hub.repository import HubRepository
+from glmtool.storage.hub.stored import lock_of
 from tests.support import hub as stand_in
 
 REPO, FILE, SIZE = "me/large", "Q4/large.gguf", 20_000
@@ -73,6 +76,15 @@ def test_a_download_killed_at_nine_tenths_fetches_only_the_rest(hub, part):
     assert not part.exists()
     found = huggingface_hub.hf_hub_download(REPO, FILE, local_files_only=True)
     assert found == str(opened().path(FILE))
+
+
+def test_a_download_that_waits_for_another_says_so(hub, part, reporter):
+    with ThreadPoolExecutor() as pool, WeakFileLock(lock_of(part)):
+        waiting = pool.submit(opened(reporter).path, FILE)
+        while not (reporter.notices or waiting.done()):
+            time.sleep(0.01)
+    assert waiting.result().read_bytes() == DATA
+    assert [notice.split()[0] for notice in reporter.notices] == ["Waiting"]
 
 
 def test_a_damaged_part_is_refused_and_the_next_download_is_whole(hub, part):
