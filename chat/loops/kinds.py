@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from ...options.checks import MAX_TOKENS
 from .ngrams import ORDER
 
 _ESCAPED_BREAK = re.compile(r"\\[nrt]")
@@ -40,7 +41,7 @@ class Cycle(Enum):
     CHANGING_PROSE = Patience(512, 768, 2048)
     NEW_WORDS = Patience(512, 2048, 4096)
     DATA = Patience(2048, 4096, 4096)
-    SHUFFLED_DATA = Patience(8192, 16384, 16384)
+    SHUFFLED_DATA = Patience(8192, MAX_TOKENS, MAX_TOKENS)  # real files have 16,000 and more
 
 
 DATA_CYCLES = (Cycle.SIGNS, Cycle.DATA, Cycle.SHUFFLED_DATA)

@@ -60,9 +60,9 @@ def read_until(connection, wanted):
 def slow(monkeypatch):
     decode = Context.decode
 
-    def slowly(context, entries):
+    def slowly(context, entries, **options):
         time.sleep(0.05)
-        decode(context, entries)
+        decode(context, entries, **options)
 
     monkeypatch.setattr(Context, "decode", slowly)
 

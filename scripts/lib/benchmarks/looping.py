@@ -27,6 +27,7 @@ from glmtool.engine import Ending
 from glmtool.options.running import ChatOptions, DeviceOptions
 from glmtool.report import Reporter
 from tests.support.padded import SMOL
+from tests.support.tiny_vocab import spell
 
 from .measure import Target
 from .oversized import granite
@@ -184,7 +185,7 @@ def _cell(name: str, writer: Writer, plain: list[Written], sampling: Sampling) -
 def false_alarms(options: argparse.Namespace, scratch: Path) -> list[Target]:
     """Each file is an answer, with no fence around it, to a request that asks for no repetition."""
     tokenizer = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json"))
-    pieces = [tokenizer.decode([token]).encode() for token in range(tokenizer.get_vocab_size())]
+    pieces = pieces_of(tokenizer)
     alarms, total, seconds = 0, 0, 0.0
     for kind, endings in _KINDS.items():
         count, files, before = 0, 0, seconds
@@ -207,6 +208,13 @@ def false_alarms(options: argparse.Namespace, scratch: Path) -> list[Target]:
             "false alarms: the guard's time for a token", 1e6 * seconds / total, "µs", at_most=20
         ),
     ]
+
+
+def pieces_of(tokenizer: Tokenizer) -> list[bytes]:
+    """Each token's bytes. Decoding would make all halves of characters look alike."""
+    byte_of = {spell(bytes([byte])): byte for byte in range(256)}
+    tokens = sorted(vocabulary := tokenizer.get_vocab(), key=vocabulary.__getitem__)
+    return [bytes(byte_of[character] for character in token) for token in tokens]
 
 
 def installed_texts(endings: tuple[str, ...], half: int = 1) -> Iterator[tuple[Path, str]]:
