@@ -18,7 +18,7 @@ import numpy as np
 
 from ..report import DiskError
 from .graph import GgmlTensor, operation
-from .libllama import OutOfMemoryError, ggml
+from .libllama import OutOfMemoryError, llama
 
 UPLOAD_BATCH = 32
 """From this many tokens, a GPU copies the CPU's weights and computes the batch itself."""
@@ -217,7 +217,7 @@ class _Ggml(Structure):
 
 def _ggml() -> _Ggml:
     names = ("tensor_get", "tensor_set", "buffer_get_base", "buffer_get_size")
-    functions = (ctypes.cast(ggml(f"ggml_backend_{name}", None), c_void_p) for name in names)
+    functions = (ctypes.cast(llama()._lib[f"ggml_backend_{name}"], c_void_p) for name in names)
     return _Ggml(tuple(functions), operation("MUL_MAT_ID"), operation("SOFT_MAX"))
 
 
