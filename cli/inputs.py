@@ -39,7 +39,7 @@ _WHOLE_NUMBERS = (
 )
 _REQUEST_KEYS = ("messages", "tools", "tool_choice", "response_format", "model", "stream", "stop")
 _SAVED_KEYS = ("format", "version", "id", "answered_by")
-_KNOWN_KEYS = (*_REQUEST_KEYS, *RANGES, *_LIMIT_KEYS, *_SAVED_KEYS)
+_KNOWN_KEYS = (*_REQUEST_KEYS, *RANGES, "loop_guard", *_LIMIT_KEYS, *_SAVED_KEYS)
 
 
 def read_piped_text(reporter: Reporter) -> str:
@@ -142,9 +142,13 @@ def _settings(request: dict[str, Any]) -> ReplyKeywords:
     stops = stop if isinstance(stop, list) else [stop]
     if not all(isinstance(each, str) for each in stops):
         raise InputError(f"stop must be text or a list of texts, and is {excerpt(stop)}.")
+    if not isinstance(guard := request.get("loop_guard"), bool | None):
+        raise InputError(f"loop_guard must be true or false, and is {excerpt(guard)}.")
     limit = next((numbers[key] for key in _LIMIT_KEYS if key in numbers), -1)
     return ReplyKeywords(
-        sampling=Sampling(**{key: numbers[key] for key in RANGES if key in numbers}),
+        sampling=Sampling(
+            **{key: numbers[key] for key in RANGES if key in numbers}, loop_guard=guard
+        ),
         max_tokens=negative_is_none(limit),
         stop=stops,
     )

@@ -43,7 +43,7 @@ class LoopDetector:
         self._wanted, self._index = wanted, NgramIndex()
         self._pieces: list[bytes] = []
         self._next_check = _CHECK_EVERY
-        self._follows_loop = False
+        self._wary_until = 0
         self._fences: list[int] = []
         """For each ``` so far, how many tokens there were with it."""
         self._backticks = 0
@@ -51,7 +51,7 @@ class LoopDetector:
     def restarted(self, dropped: int) -> Self:
         """Return a detector for what follows a loop, whose last `dropped` tokens are gone."""
         detector, kept = type(self)(self._wanted), len(self._pieces) - dropped
-        detector._follows_loop, detector._fences = True, [0] * bisect(self._fences, kept)
+        detector._wary_until, detector._fences = _WARY_TOKENS, [0] * bisect(self._fences, kept)
         return detector
 
     def add(self, token: int, piece: bytes) -> bool:
@@ -67,7 +67,11 @@ class LoopDetector:
     @property
     def is_wary(self) -> bool:
         """True for a while after a loop. A reply that lasts that out has escaped."""
-        return self._follows_loop and len(self._pieces) < _WARY_TOKENS
+        return len(self._pieces) < self._wary_until
+
+    def stay_wary(self) -> None:
+        """Begin that while anew."""
+        self._wary_until = len(self._pieces) + _WARY_TOKENS
 
     @property
     def _haste(self) -> int:
@@ -98,13 +102,13 @@ class LoopDetector:
             return None
         quarter = len(text) // 4  # the first may hold whatever came before the cycle
         wanted = self._wanted.copies(text[quarter:], cycle, is_thought=is_thought)
-        is_quoted = self._wanted.is_quoted(text[-2 * quarter :])
+        is_quoted = self._wanted.is_quoted(text[-2 * quarter :], cycle)
         if is_quoted or self._index.copies(size) <= _MISCOUNT * wanted:
             return None
         onset = self._index.onset(size)
         if wanted >= _LEAST_COPIES:
             onset = max(onset, self._index.past_copies(wanted) - ORDER + 1)
-        began_as_quotation = self._wanted.is_quoted(text[quarter : 2 * quarter])
+        began_as_quotation = self._wanted.is_quoted(text[quarter : 2 * quarter], cycle)
         length = 0 if began_as_quotation else len(self._pieces) - self._sentence_start(onset)
         return Repetition(size, length, cycle in DATA_CYCLES)
 

@@ -8,6 +8,7 @@ from .ngrams import extended, symbol_of
 
 _GROWTH = 1.5
 _HEAD_START = 6  # a reply that is in a loop is as if it had followed it for so many tokens
+_RELAPSE = 2  # so many penalised tokens in a row
 _LONGEST_RUN = 50  # the penalty is then beyond any logit, and still finite
 _LEAVES_PROSE = re.compile(rb"[`{<]|TOOL_CALL")  # code and calls have to repeat their names
 
@@ -47,7 +48,8 @@ class LoopPenalty:
             self._context = extended(self._context, symbol_of(token, self._piece(token)))
         self._run = _LONGEST_RUN if at_once else _HEAD_START
 
-    def accept(self, token: int) -> None:
+    def accept(self, token: int) -> bool:
+        """Add a token. True if prose has just begun to repeat itself in spite of the penalty."""
         piece = self._piece(token)
         is_followed = token in self._expected() or piece.isdigit()
         self._run = min(self._run + 1, _LONGEST_RUN) if is_followed else 0
@@ -56,6 +58,7 @@ class LoopPenalty:
         elif self._since is not None:
             self._since[self._context].add(token)
         self._context = extended(self._context, symbol_of(token, piece))
+        return self.is_in_prose and self._run == _RELAPSE and not piece.isdigit()
 
     def biases(self) -> dict[int, float]:
         """Return what to add to the next token's logits."""

@@ -1,5 +1,6 @@
 """Decide what is done about a reply's loops."""
 
+from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Literal
@@ -16,6 +17,7 @@ WayBack = Callable[[int], int | None]
 """Takes where a loop begins, and returns how many tokens to keep. None if it has been sent."""
 
 _MOST_ESCAPES = 4
+_MOST_RELAPSES, _RELAPSE_TOKENS = 6, 256
 _STOP_BIAS = 4.0  # at the end of a sentence, for each loop that the answer has been in
 
 
@@ -36,6 +38,7 @@ class LoopGuard:
         self._detector = LoopDetector(wanted)
         self._penalty: LoopPenalty | None = None
         self._is_thinking = self._has_thought = False
+        self._relapses = deque[int](maxlen=_MOST_RELAPSES)
         self.loops: list[Loop] = []
 
     def accept(self, token: int, piece: bytes, *, is_thought: bool) -> bool:
@@ -47,16 +50,21 @@ class LoopGuard:
         self._is_thinking = is_thought
         self._tokens.append(token)
         if self._penalty:
-            self._penalty.accept(token)
+            if self._penalty.accept(token):
+                self._relapses.append(len(self._tokens))
+                self._detector.stay_wary()
             self._penalty = self._penalty if self._detector.is_wary else None
-        return self._detector.add(token, piece)
+        return self._detector.add(token, piece) or self._is_drifting
 
     def check(self, place: Place, way_back: WayBack) -> Loop | None:
         """Look for a loop, and return what has to be done about it."""
         is_file = place == "call" or self._has_schema
         found = self._detector.find(is_thought=place == "thought", is_file=is_file)
+        if found is None and self._is_drifting:
+            found = Repetition(ORDER, 0, is_data=False)
         if found is None:
             return None
+        self._relapses.clear()
         loop = self._remedy(found, place, way_back)
         self.loops.append(loop)
         self._penalty = penalty = self._penalty or LoopPenalty(self._piece)
@@ -75,6 +83,12 @@ class LoopGuard:
         if self._penalty.is_in_prose and ends_sentence([*map(self._piece, self._tokens[-2:])]):
             biases |= dict.fromkeys(self._stop_ids, _STOP_BIAS * self._count("answer"))
         return biases
+
+    @property
+    def _is_drifting(self) -> bool:
+        """True if the prose after a loop has no one cycle, and yet repeats itself often."""
+        at = self._relapses
+        return len(at) == _MOST_RELAPSES and at[-1] - at[0] <= _RELAPSE_TOKENS
 
     def _remedy(self, found: Repetition, place: Place, way_back: WayBack) -> Loop:
         loop = Loop(place=place, action="steered", token=len(self._tokens))

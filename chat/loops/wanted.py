@@ -9,7 +9,7 @@ from statistics import median_high
 from typing import Any
 
 from ...markup.messages.reading import ChatItem
-from .kinds import CHANGING_CYCLES, DATA_CYCLES, WORD, Cycle, plain
+from .kinds import CHANGING_CYCLES, DATA_CYCLES, PROSE_CYCLES, WORD, Cycle, plain
 
 _RECENT = 3  # messages of each role
 _INSTRUCTION = 1000  # characters at each end of a message: what lies between is pasted material
@@ -53,7 +53,7 @@ class WantedRepetition:
 
     def copies(self, text: str, cycle: Cycle, *, is_thought: bool) -> int:
         """Return how many copies of the cycle in this text the conversation may want."""
-        wanted, is_changing = [self._in_prompt(text)], cycle in CHANGING_CYCLES
+        wanted, is_changing = [self._in_prompt(text, cycle)], cycle in CHANGING_CYCLES
         if is_thought:
             return max(*wanted, is_changing * max(self._count, self._entries("user")))
         wanted.append(self._longest_run)
@@ -69,20 +69,25 @@ class WantedRepetition:
             wanted.append(self._count or _UNCOUNTED)
         return max(wanted)
 
-    def is_quoted(self, text: str) -> bool:
+    def is_quoted(self, text: str, cycle: Cycle) -> bool:
         """True if the prompt holds this text, whatever its spacing, quoting and line numbers."""
         if letters := _NOT_LETTERS.sub("", text)[1:]:
-            return letters in self._prompt_letters
+            return self._occurrences(letters, cycle) > 0
         return ("".join(text.split()) or text) in (self._dense if text.strip() else self._prompt)
 
-    def _in_prompt(self, text: str) -> int:
+    def _in_prompt(self, text: str, cycle: Cycle) -> int:
         """How often the prompt has most parts of the cycle, as when a file is written anew."""
         letters = _NOT_LETTERS.sub("", text)
         starts = range(
             len(letters) // 2, len(letters) - _SNIPPET, len(letters) // _SNIPPETS // 2 + 1
         )
-        counts = [self._prompt_letters.count(letters[at : at + _SNIPPET]) for at in starts]
+        counts = [self._occurrences(letters[at : at + _SNIPPET], cycle) for at in starts]
         return median_high(counts or [0])
+
+    def _occurrences(self, letters: str, cycle: Cycle) -> int:
+        """Prose that the model itself repeated in an earlier answer was a loop too."""
+        own = self._own_letters.count(letters) if cycle in PROSE_CYCLES else 0
+        return self._prompt_letters.count(letters) - own
 
     def _entries(self, role: str) -> int:
         """How many things a recent message lists, each of which may get a line of the reply."""
@@ -103,6 +108,11 @@ class WantedRepetition:
     @cached_property
     def _prompt_letters(self) -> str:
         return _NOT_LETTERS.sub("", self._prompt)
+
+    @cached_property
+    def _own_letters(self) -> str:
+        answers = (each["content"] for each in self._messages if each["role"] == "assistant")
+        return _NOT_LETTERS.sub("", plain("".join(filter(None, answers))))
 
     @cached_property
     def _request(self) -> str:

@@ -44,7 +44,7 @@ def with_only(sampling: Sampling, samplers: Sequence[str]) -> Sampling:
     used = [place for place in places if _USUAL_ORDER[place].off]
     if -1 in places or used != sorted(set(used)):
         order = ", ".join(step.names[0] for step in _USUAL_ORDER if step.off)
-        message = f"samplers must keep the order {order}, and is {excerpt(samplers)}."
+        message = f"samplers must be some of {order}, in that order, and is {excerpt(samplers)}."
         raise ApiError(400, message, code="unsupported_parameter", field="samplers")
     unused = (step for place, step in enumerate(_USUAL_ORDER) if place not in used)
     return replace(sampling, **{name: off for step in unused for name, off in step.off.items()})

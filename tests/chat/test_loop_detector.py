@@ -7,7 +7,9 @@ import re
 import pytest
 
 from glmtool.chat.loops.detector import LoopDetector
+from glmtool.chat.loops.guard import LoopGuard
 from glmtool.chat.loops.history import repeated_call
+from glmtool.chat.loops.kinds import Cycle
 from glmtool.chat.loops.wanted import WantedRepetition
 
 LINE = "I will not talk in class again.\n"
@@ -140,3 +142,22 @@ def turn(path, result):
 def test_the_same_call_with_the_same_result(history, count):
     line = repeated_call(history)
     assert (line and int(re.search(r"\d+", line)[0])) == count
+
+
+@pytest.mark.parametrize(("role", "is_wanted"), [("user", True), ("assistant", False)])
+def test_a_loop_in_an_earlier_answer_does_not_excuse_the_next(role, is_wanted):
+    messages = [{"role": role, "content": LINE * 40}, {"role": "user", "content": "Go on."}]
+    wanted = WantedRepetition(messages, lambda: LINE * 40 + "Go on.")
+    assert wanted.is_quoted(LINE * 10, Cycle.PROSE) == is_wanted
+    assert (wanted.copies(LINE * 10, Cycle.PROSE, is_thought=True) > 10) == is_wanted
+
+
+def test_a_reply_that_keeps_relapsing_with_new_words_is_stopped_in_the_end():
+    wanted, ids = WantedRepetition([{"role": "user", "content": "Go on."}], str), {}
+    guard = LoopGuard(wanted, lambda token: list(ids)[token].encode(), (), has_schema=False)
+    text = LINE * 24 + rows("So we went down to the {word}, as in {word}s past.\n", 40)
+    for piece in re.findall(r" ?[A-Za-z]{1,8}|.", text, re.DOTALL):
+        token = ids.setdefault(piece, len(ids))
+        if guard.accept(token, piece.encode(), is_thought=False):
+            guard.check("answer", lambda onset: None)
+    assert [loop.action for loop in guard.loops[:5]] == ["steered"] * 4 + ["stopped"]
