@@ -185,8 +185,8 @@ class Loader:
         largest = largest_context(model, share, size, memory, self._options.hardware)
         advised = min(largest, trained_context(self._file))
         error = OutOfMemoryError(
-            f"A context of {size:,} tokens takes {human_size(int(needed))} of main memory, and "
-            f"does not fit beside the weights in the {human_size(memory)} that is free.",
+            f"The main memory cannot hold a context of {size:,} tokens beside the weights: it "
+            f"takes {human_size(int(needed))}, and {human_size(memory)} is free in all.",
             f"The largest that fits is -c {advised}." if largest else "Free some memory.",
         )
         if needed > memory_and_swap():
