@@ -22,15 +22,6 @@ _ANY_TOKEN = Sampling(temperature=100, top_k=0, top_p=1, min_p=0)  # so that all
 _TOPICS = ("the sea", "Paris", "bread", "a volcano", "chess", "winter", "trains", "bees")
 
 
-class _Complaints(Quiet):
-    """Counts the loader's warnings, such as that a context does not fit."""
-
-    count = 0
-
-    def warning(self, message: str) -> None:
-        self.count += 1
-
-
 def fit(options: argparse.Namespace, scratch: Path) -> list[Target]:
     small = {"SmolLM2": _dense(options, scratch), "granite": oversized.granite(options, scratch)}
     targets = []
@@ -58,9 +49,10 @@ def _judged(name: str, path: Path, sampling: Sampling, runs: int) -> list[Target
     error, largest = _error(name, path, row, sampling, runs), row["largest_context"]
     beyond = _row(path, "-c", str(largest * 5 // 4))
     spills = not beyond["fits"] or (beyond["on_disk"] and not row["on_disk"])
-    with Chat(path, context=largest, lookup=False, reporter=(complaints := _Complaints())) as chat:
-        chat.reply([{"role": "user", "content": "Hello"}], max_tokens=2)
-        loads = chat.context_size >= largest and not complaints.count
+    # In a process of its own, as a user's is. This one still holds memory from the last model.
+    command = [GLMTOOL, "chat", path, "-c", str(largest), "-p", "Hello", "-n", "2", "--no-history"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    loads = not done.returncode and "The largest that fits" not in done.stderr
     return [
         Target(f"fit, {name}: error of the speed", error, "%", at_most=_MOST_ERROR),
         Target(f"fit, {name}: largest context loads", loads, "", at_least=1),
