@@ -46,13 +46,14 @@ def _dense(options: argparse.Namespace, scratch: Path) -> Path:
 def _judged(name: str, path: Path, sampling: Sampling, runs: int) -> list[Target]:
     oversized.forget(path)
     row = _row(path)
-    error, largest = _error(name, path, row, sampling, runs), row["largest_context"]
+    largest = row["largest_context"]
     beyond = _row(path, "-c", str(largest * 5 // 4))
     spills = not beyond["fits"] or (beyond["on_disk"] and not row["on_disk"])
-    # In a process of its own, as a user's is. This one still holds memory from the last model.
+    # This comes first, since the memory of a model that was just closed is slow to count as free.
     command = [GLMTOOL, "chat", path, "-c", str(largest), "-p", "Hello", "-n", "2", "--no-history"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     loads = not done.returncode and "The largest that fits" not in done.stderr
+    error = _error(name, path, row, sampling, runs)
     return [
         Target(f"fit, {name}: error of the speed", error, "%", at_most=_MOST_ERROR),
         Target(f"fit, {name}: largest context loads", loads, "", at_least=1),
