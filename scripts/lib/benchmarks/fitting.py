@@ -47,12 +47,12 @@ def _judged(name: str, path: Path, sampling: Sampling, runs: int) -> list[Target
     oversized.forget(path)
     row = _row(path)
     largest = row["largest_context"]
-    beyond = _row(path, "-c", str(largest * 5 // 4))
-    spills = not beyond["fits"] or (beyond["on_disk"] and not row["on_disk"])
-    # This comes first, since the memory of a model that was just closed is slow to count as free.
+    # This comes first, since memory that was just freed is slow to count as free.
     command = [GLMTOOL, "chat", path, "-c", str(largest), "-p", "Hello", "-n", "2", "--no-history"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     loads = not done.returncode and "The largest that fits" not in done.stderr
+    beyond = _row(path, "-c", str(largest * 5 // 4))
+    spills = not beyond["fits"] or (beyond["on_disk"] and not row["on_disk"])
     error = _error(name, path, row, sampling, runs)
     return [
         Target(f"fit, {name}: error of the speed", error, "%", at_most=_MOST_ERROR),
