@@ -7,8 +7,7 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from glmtool.chat import Chat, Sampling
-from glmtool.convert import quantize
-from tests.support import peers
+from glmtool.convert import convert
 
 pytestmark = pytest.mark.peer
 
@@ -41,12 +40,8 @@ CASES = [
 
 @pytest.fixture(scope="module")
 def granite(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("granite")
-    bf16, path = folder / "bf16.gguf", folder / "q4_k_m.gguf"
-    checkpoint = snapshot_download(GRANITE)
-    peers.run("convert_hf_to_gguf.py", checkpoint, "--outtype", "bf16", "--outfile", bf16)
-    quantize(bf16, path, outtype="q4_k_m")
-    bf16.unlink()
+    path = tmp_path_factory.mktemp("granite") / "q4_k_m.gguf"
+    convert(snapshot_download(GRANITE), path, outtype="q4_k_m")
     with Chat(path, context=2048) as chat:
         yield chat
     path.unlink()

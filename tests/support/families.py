@@ -116,6 +116,10 @@ CASES = {
     "olmo3": ("Olmo3ForCausalLM", OLMO),
     "olmo3 tied": ("Olmo3ForCausalLM", OLMO | {"tie_word_embeddings": True}),
     "granite": ("GraniteForCausalLM", MULTIPLIERS | {"tie_word_embeddings": True}),
+    "granite experts": (
+        "GraniteMoeForCausalLM",
+        MULTIPLIERS | {"num_local_experts": 8, "num_experts_per_tok": 3},
+    ),
     "granite 4.0": (
         "GraniteMoeHybridForCausalLM",
         DENSE_HYBRID | {"position_embedding_type": "rope"},

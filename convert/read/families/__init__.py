@@ -21,8 +21,8 @@ from .parts.family import Family
 FAMILIES = (
     *(chatglm.FAMILY, glm.FAMILY, glm4.FAMILY, glm4.VISION, glm4_moe.FAMILY, glm4_moe.VISION),
     *(glm4.OCR, glm4_moe_lite.FAMILY, glm_dsa.FAMILY, glm5_next.FAMILY),
-    *(llama.FAMILY, qwen.QWEN2, qwen.QWEN3, olmo3.FAMILY, granite.FAMILY, granite.DENSE_HYBRID),
-    smolvlm.FAMILY,
+    *(llama.FAMILY, qwen.QWEN2, qwen.QWEN3, olmo3.FAMILY, smolvlm.FAMILY),
+    *(granite.FAMILY, granite.DENSE_HYBRID, granite.WITH_EXPERTS),
 )
 # This class is GLM-4.1V's or GLM-4.5V's structure, and its text model's type says which.
 _EITHER_VISION = ("Glm46VForConditionalGeneration", "glm46v")

@@ -11,7 +11,7 @@ from .blocks import Tensors, TensorScope, gated_ffn
 from .decoder import Decoder
 from .transforms import exact, stack
 
-_MAX_EXPERTS = 1024  # llama.cpp's limit
+MAX_EXPERTS = 1024  # llama.cpp's limit
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def read_experts(model: Decoder, *, least_shared: int = 1) -> Experts:
     """Read the experts' sizes and routing, and refuse what llama.cpp cannot compute."""
     config = model.config
     config.require_each(scoring_func="sigmoid", topk_method="noaux_tc", moe_layer_freq=1)
-    count = config.integer("n_routed_experts", most=_MAX_EXPERTS)
+    count = config.integer("n_routed_experts", most=MAX_EXPERTS)
     width = config.integer("moe_intermediate_size")
     shared = config.integer("n_shared_experts", 1, least=least_shared)
     dense_layers = _dense_layers(model)
