@@ -1,4 +1,4 @@
-"""Show the mix that was found for a target size: its types by kind of tensor and by depth."""
+"""Show the mix that was found by a search: its types by kind of tensor and by depth."""
 
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -23,6 +23,11 @@ def mix_table(file: "OutputFile") -> list[str]:
         f"{file.bits_per_weight:.2f} bits a weight"
     ]
     lines += [f"  {kind:<{width}}  {_by_depth(layers)}" for kind, layers in kinds.items()]
+    if search.relative_speed is not None:
+        lines.append(
+            f"  Estimated speed of decoding on a CPU: {search.relative_speed:.2f} times "
+            f"{search.stock_type or file.type}'s."
+        )
     if search.stock_size is None:
         return [*lines, "  This mix follows the rules, and was not measured."]
     return [

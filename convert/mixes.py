@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..options.convert import TypeOptions
 from ..quant.mix import Mix, TensorTypeOverrides, parse_type_overrides, usual_mix
 from ..report import OptionError
-from .targets import MixRequest, request_of_bits, request_of_size
+from .targets import MixRequest, as_best, request_of_bits, request_of_size
 
 
 class Outputs(NamedTuple):
@@ -40,9 +40,10 @@ def read_outputs(options: TypeOptions) -> Outputs:
             "quantised type.",
             "Name one with --outtype.",
         )
-    if options.gptq and not any(mix.is_quantised for mix in mixes):
+    if (options.gptq or options.best) and not any(mix.is_quantised for mix in mixes):
         raise OptionError(
-            "--gptq is for a quantised type.", "Name one with --outtype, or give --target-size."
+            f"{'--best' if options.best else '--gptq'} is for a quantised type.",
+            "Name one with --outtype, or give --target-size.",
         )
     mixes = [
         replace(mix, overrides=mix.overrides.over(overrides), gptq=mix.gptq or options.gptq)
@@ -50,8 +51,15 @@ def read_outputs(options: TypeOptions) -> Outputs:
         else mix
         for mix in mixes
     ]
+    mixes = list(map(as_best, mixes)) if options.best else mixes
     if any(isinstance(mix, MixRequest) and mix.overrides.pure for mix in mixes):
-        raise OptionError("--pure leaves a target size nothing to choose.", "Leave one out.")
+        raise OptionError(
+            "--pure leaves --best or a target size nothing to choose.", "Leave one out."
+        )
+    if options.size_only:
+        if not (options.best or any(isinstance(mix, MixRequest) for mix in mixes)):
+            raise OptionError("--size-only needs --best, --target-size or --target-bpw.")
+        mixes = [replace(m, size_only=True) if isinstance(m, MixRequest) else m for m in mixes]
     return Outputs(mixes, imatrix)
 
 

@@ -13,7 +13,7 @@ from ..options.output import WriteOptions
 from ..quant.mix import Mix
 from ..report import Quiet, Reporter
 from .content import ModelContent
-from .request import ConversionRequest, require_consistent
+from .request import ConversionRequest, completed, require_consistent
 from .write.companions import prepare_companions, write_companions
 from .write.outputs import PendingFiles, claim_files, write_files
 from .write.plan import Plan, PlanSettings, make_plan
@@ -31,8 +31,10 @@ def run_pipeline(
     # 1. Read. The verb has done that: `content` is a checkpoint's or a GGUF's lazy tensors.
     #    A method that changes the weights, such as pruning or AWQ, goes here. It gathers its
     #    statistics in a `calibrate` of its own, and the steps below then run on what it returns.
-    require_consistent(request, content)
-    settings = PlanSettings(request.write.shards, request.allow_requantize, request.imatrix)
+    require_consistent(request := completed(request, content, reporter), content)
+    settings = PlanSettings(
+        request.write.shards, request.allow_requantize, request.imatrix, request.imatrix_is_pending
+    )
     mixes, data = [mix for mix in request.mixes if isinstance(mix, Mix)], None
 
     with ExitStack() as workspace_lock:

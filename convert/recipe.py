@@ -14,7 +14,7 @@ from ..quant.mix import Mix, TensorTypeOverrides, parse_type_overrides, usual_mi
 from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
-from .targets import MixRequest, request_of_bits, request_of_size
+from .targets import MixRequest, as_best, request_of_bits, request_of_size
 
 VERSION = 1
 _NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
@@ -31,6 +31,8 @@ class _OutputTable(BaseModel, extra="forbid"):
     token_embedding_type: str | None = None
     pure: bool = False
     gptq: bool = False
+    best: bool = False
+    size_only: bool = False
 
 
 def read_recipe(path: Path) -> tuple[list[Mix | MixRequest], Path | None]:
@@ -62,7 +64,8 @@ def _read_output(name: str, table: Any) -> Mix | MixRequest:
         raise InputError("An output must be named in letters, digits and _ . + -.")
     output = validated(_OutputTable, table)
     deciding = {"type", "target_size", "target_bpw"}
-    overrides = parse_type_overrides(**output.model_dump(exclude={*deciding, "gptq"}))
+    methods = {"gptq", "best", "size_only"}
+    overrides = parse_type_overrides(**output.model_dump(exclude=deciding | methods))
     if len(deciding & output.model_fields_set) > 1:
         raise InputError("An output takes only one of type, target_size and target_bpw.")
     if output.target_size is not None:
@@ -73,7 +76,13 @@ def _read_output(name: str, table: Any) -> Mix | MixRequest:
         mix = usual_mix(output.type or name)
     if not mix.is_quantised and (overrides != TensorTypeOverrides() or output.gptq):
         raise InputError(f"{mix.name} is not quantised, so it takes no other key than type.")
-    return replace(mix, name=name, overrides=overrides, gptq=output.gptq)
+    mix = replace(mix, name=name, overrides=overrides, gptq=output.gptq)
+    mix = as_best(mix) if output.best else mix
+    if isinstance(mix, MixRequest):
+        return replace(mix, size_only=output.size_only, lacks_type=False)
+    if output.size_only and not output.best:
+        raise InputError("size_only needs best, target_size or target_bpw.")
+    return mix
 
 
 def recipe_text(mixes: Sequence[Mix], imatrix: str | None) -> str:

@@ -1,19 +1,21 @@
 """What a conversion is asked to do, whichever verb asks, and which steps that takes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..measure.imatrix import Imatrix
 from ..options.output import WriteOptions
 from ..options.running import DeviceOptions
 from ..options.search import SearchOptions
-from ..quant.mix import Mix
-from ..report import OptionError
+from ..quant.mix import Mix, TensorTypeOverrides
+from ..report import OptionError, Quiet, Reporter
 from .content import ModelContent
 from .targets import MixRequest
+from .write.choose import NeedsImatrixError
 from .write.cluster import HandOff
 from .write.companions import Companions
+from .write.plan import PlanSettings, make_plan
 from .write.saved_recipe import require_savable
 
 
@@ -34,6 +36,10 @@ class ConversionRequest:
     """Has a cluster write the files."""
     keep: Collection[Path] = ()
     """The outputs that the caller knows to be on the disk already."""
+    calibrates: bool = False
+    """True to make an imatrix even without --calibrate, on the default text."""
+    imatrix_is_pending: bool = False
+    """True in the dry run of a caller that will make the imatrix itself."""
 
     @property
     def has_targets(self) -> bool:
@@ -52,11 +58,60 @@ class ConversionRequest:
     def makes_imatrix(self) -> bool:
         """True if calibration makes an imatrix. GPTQ gathers its own statistics, and needs none."""
         has_plain = any(mix.is_quantised and not mix.gptq for mix in self.mixes)
-        return not self.imatrix and (self.measures or bool(self.search.calibrate and has_plain))
+        is_wanted = self.calibrates or bool(self.search.calibrate)
+        return not self.imatrix and (self.measures or (is_wanted and has_plain))
+
+    @property
+    def has_imatrix(self) -> bool:
+        """True if there is an imatrix, or will be one."""
+        return bool(self.imatrix) or self.imatrix_is_pending or self.makes_imatrix
 
     @property
     def runs_model(self) -> bool:
         return self.measures or self.makes_imatrix or self.uses_gptq
+
+
+def completed(
+    request: ConversionRequest, content: ModelContent, reporter: Reporter
+) -> ConversionRequest:
+    """Add what depends on the model: calibration for a type that needs it, and targets' names."""
+    if not content.tensors:
+        return request
+    if not request.has_imatrix and (needy := _needing_imatrix(request, content)):
+        reporter.notice(
+            f"{needy.name} needs an importance matrix, so the model is first calibrated on the "
+            "default text. For another, give --calibrate or --imatrix."
+        )
+        request = replace(request, calibrates=True)
+    if request.has_targets:
+        from .optimize.search.search import with_stock_types
+
+        is_calibrated = request.has_imatrix or request.uses_gptq
+        request = replace(
+            request, mixes=with_stock_types(content, request.mixes, is_calibrated=is_calibrated)
+        )
+    return request
+
+
+def _needing_imatrix(request: ConversionRequest, content: ModelContent) -> Mix | None:
+    """Find a mix that cannot do without an imatrix, if the model can be run to make one."""
+    if _is_never_whole(request, content):
+        return None
+    for mix in (mix for mix in request.mixes if isinstance(mix, Mix) and not mix.gptq):
+        # Asking llama.cpp takes a moment, which the usual types are spared.
+        if mix.type.name.startswith(("IQ", "Q2")) or mix.overrides != TensorTypeOverrides():
+            try:
+                make_plan(content, [mix], Quiet(), PlanSettings(allow_requantize=True))
+            except NeedsImatrixError:
+                return mix
+    return None
+
+
+def _is_never_whole(request: ConversionRequest, content: ModelContent) -> bool:
+    """True if this machine does not get all of the weights, and so cannot run the model."""
+    extents = (extent for tensor in content.tensors.values() for extent in tensor.extents)
+    is_shared_out = request.write.share or request.write.cluster
+    return bool(is_shared_out) or any(each.source.streams for each in extents)
 
 
 def require_consistent(request: ConversionRequest, content: ModelContent) -> None:
@@ -74,15 +129,13 @@ def require_consistent(request: ConversionRequest, content: ModelContent) -> Non
             "Name one with --outtype, or give --target-size.",
         )
     if not (options.measure or has_targets):
-        raise OptionError("--no-measure needs --target-size or --target-bpw.")
+        raise OptionError("--no-measure needs --best, --target-size or --target-bpw.")
     if (options.calibration_chunks or options.work_dir) and not request.runs_model:
         raise OptionError(
             "--calibration-chunks and --work-dir are for running the model.",
-            "Give --calibrate, --gptq or a target, or leave them out.",
+            "Give --best, --calibrate, --gptq or a target, or leave them out.",
         )
-    extents = (extent for tensor in content.tensors.values() for extent in tensor.extents)
-    is_shared_out = request.write.share or request.write.cluster
-    if request.runs_model and (is_shared_out or any(each.source.streams for each in extents)):
+    if request.runs_model and _is_never_whole(request, content):
         raise OptionError(
             "Calibrating, searching and --gptq run the whole model here, so --stream, --part and "
             "--cluster cannot go with them.",

@@ -40,6 +40,21 @@ def parse_size(flag: str, size: int | str) -> int:
     return int(Decimal(number) * scale)
 
 
+def size_as_name(size: str) -> str:
+    """Spell a size for a file's name, such as 14GB for 14g or 14000M. Other texts stay as they are.
+
+    No digit is lost, so two sizes never share a name.
+    """
+    if not (found := _SIZE.fullmatch(size.strip())):
+        return size
+    number, unit, is_binary = found.groups()
+    if is_binary:
+        return f"{Decimal(number).normalize():f}{unit.upper()}iB"
+    count = parse_size("", size)
+    power = min(max((len(str(count)) - 1) // 3, 1), 4)
+    return f"{(Decimal(count) / 1000**power).normalize():f}{'KMGT'[power - 1]}B"
+
+
 def parse_duration(flag: str, duration: float | str) -> float:
     """Read a time, in seconds. As in Ollama and llama.cpp, a negative one is for ever."""
     if not (found := _DURATION.fullmatch(str(duration).strip())):

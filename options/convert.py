@@ -46,6 +46,12 @@ class TypeOptions:
     outtype: str | Sequence[str] | None = repeated(
         "--outtype TYPES", "One type or several, such as q4_k_m,q8_0,bf16.", default=None
     )
+    best: bool = switch(
+        "--best", "Make the best file of each type's size: calibrate, search for a mix, run GPTQ."
+    )
+    size_only: bool = switch(
+        "--size-only", "Let a search choose types that are slow on a CPU, as is best for a GPU."
+    )
     target_size: int | str | Sequence[int | str] | None = repeated(
         "--target-size SIZES",
         "Find the best mix of at most this size, such as 14G or 13.5GiB.",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from ..report import OptionError, excerpt
-from .checks import require_one_of
+from .checks import require_one_of, size_as_name
 from .convert import ContentOptions, Requantize, SourceOptions, TypeOptions
 from .declare import Flag, option, option_group, repeated, switch
 from .measure import MaxKl, TextOptions
@@ -62,6 +62,12 @@ def _parse_limits(texts: Sequence[str]) -> dict[str, float]:
         ) from None
 
 
+def is_name_of(given: str, output: str) -> bool:
+    """Tell whether a user means this output. A target's size is enough: 14G for 14GB-Q3_K_M."""
+    output = output.lower()
+    return given.lower() == output or size_as_name(given).lower() == output.rpartition("-")[0]
+
+
 @option_group
 class Limits:
     """How far each output may diverge from the baseline."""
@@ -76,8 +82,8 @@ class Limits:
             raise OptionError("A limit on the KL divergence must be a number.")
 
     def of(self, output: str) -> float | None:
-        own = {name.lower(): limit for name, limit in (self.max_kl_for or {}).items()}
-        return own.get(output.lower(), self.max_kl)
+        own = (limit for name, limit in (self.max_kl_for or {}).items() if is_name_of(name, output))
+        return next(own, self.max_kl)
 
 
 @option_group

@@ -139,6 +139,8 @@ def release(
     folder: str | Path,
     *,
     outtype: str | Sequence[str] | None = None,
+    best: bool = False,
+    size_only: bool = False,
     target_size: int | str | Sequence[int | str] | None = None,
     target_bpw: float | str | Sequence[float | str] | None = None,
     gptq: bool = False,

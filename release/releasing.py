@@ -14,7 +14,7 @@ from ..convert.write.result import recommended
 from ..measure.corpus import corpus_chunks, text_chunks
 from ..model.model_file import open_whole_model
 from ..options.declare import input_paths
-from ..options.release import Limits, ReleaseOptions
+from ..options.release import Limits, ReleaseOptions, is_name_of
 from ..options.running import DeviceOptions
 from ..report import OptionError, Reporter, UnsupportedError, excerpt, some_of
 from ..storage.disk.input import LocalFile
@@ -151,7 +151,7 @@ def _try_texts(origin: OpenedSource, options: ReleaseOptions, gate: Gate) -> Non
 def _require_known_outputs(limits: Limits, planned: list[OutputFile]) -> None:
     names = [str(file.name) for file in planned[1:] if file.name]
     for name in limits.max_kl_for or ():
-        if name.lower() not in map(str.lower, names):
+        if not any(is_name_of(name, each) for each in names):
             raise OptionError(
                 f"--max-kl-for names {excerpt(name)}. "
                 f"The outputs that are measured are {', '.join(names)}."

@@ -43,10 +43,33 @@ class StepEstimate(NamedTuple):
     def describe(self, home: Path) -> str:
         """Put the estimate in words. `home` is where the scratch files go."""
         return (
-            f"{self.doing} will take about {counted(math.ceil(self.seconds / 60), 'minute')} on "
+            f"{self.doing} will take about {human_time(self.seconds)} on "
             f"{counted(self.cores, 'core')}, {human_size(self.memory)} of memory and up to "
             f"{human_size(self.scratch)} of scratch disk in {home}. {self.note}"
         ).strip()
+
+
+def human_time(seconds: float) -> str:
+    """Format an estimate in minutes, hours or days, such as "3 hours"."""
+    for unit, length in (("day", 86_400), ("hour", 3_600)):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(max(math.ceil(seconds / 60), 1), "minute")
+
+
+def describe_steps(
+    steps: Sequence[StepEstimate], home: Path, layouts: Sequence[Layout]
+) -> list[str]:
+    """Return a line for each step that has work to do, and one for the whole job."""
+    if not (steps := [step for step in steps if step.seconds]):
+        return []
+    total = (
+        f"In all: about {human_time(sum(step.seconds for step in steps))}, "
+        f"{human_size(max(step.memory for step in steps))} of memory, up to "
+        f"{human_size(sum(step.scratch for step in steps))} of scratch disk, and "
+        f"{human_size(sum(layout.size for layout in layouts))} for the files."
+    )
+    return [*(step.describe(home) for step in steps), total]
 
 
 def estimate_measuring(
@@ -61,7 +84,7 @@ def estimate_measuring(
     tokens = chunks * CHUNK_TOKENS + (most_probes(space.probed) * PROBE_TOKENS if targets else 0)
     cores = request.devices.threads or decode_threads()
     seconds = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores)
-    copy = space.layout(usual_mix(unquantised_type(content).name)).size
+    copy = MixSpace(content, PlanSettings()).layout(usual_mix(unquantised_type(content).name)).size
     scratch = copy * bool(targets or not content.gguf) + copy * 9 // 16 * bool(targets)
     note = (
         "A GPU or earlier measurements make it faster. With less free memory, each run reads the "

@@ -7,7 +7,7 @@ from ..content import ModelContent
 from ..request import ConversionRequest
 from ..write.outputs import require_writable
 from ..write.plan import GptqScope, PlanSettings, make_plan
-from .estimate import estimate_measuring, estimate_rounding, require_memory
+from .estimate import describe_steps, estimate_measuring, estimate_rounding, require_memory
 from .gptq.rounding import gptq_scope, outline_sweep
 from .search import search
 from .text import CalibrationText
@@ -21,7 +21,7 @@ def preflight(
     settings: PlanSettings,
     reporter: Reporter,
 ) -> GptqScope | None:
-    """Refuse a size, a path or a need for memory that cannot be met. A dry run is told the cost.
+    """Refuse a size, a path or a need for memory that cannot be met, and say the cost.
 
     That takes a trace of the model's graph, so it also returns what GPTQ will cover.
     """
@@ -29,15 +29,12 @@ def preflight(
     scope = sweep and gptq_scope(sweep.schedule, text)
     settings = replace(settings, imatrix_is_pending=request.makes_imatrix, gptq=scope)
     plan = make_plan(content, search.by_rule(content, request.mixes, settings), Quiet(), settings)
-    if request.write.dry_run:
-        if (measuring := estimate_measuring(content, text, request, settings)).seconds:
-            reporter.notice(measuring.describe(work_home(request)))
-        if sweep:
-            reporter.notice(
-                estimate_rounding(sweep, text, plan.layouts).describe(work_home(request))
-            )
-    else:
+    if not request.write.dry_run:
         require_writable(plan, request.write)
         if sweep:
             require_memory(sweep, text)
+    steps = [estimate_measuring(content, text, request, settings)]
+    steps += [estimate_rounding(sweep, text, plan.layouts)] if sweep else []
+    for line in describe_steps(steps, work_home(request), plan.layouts):
+        reporter.notice(line)
     return scope

@@ -25,6 +25,10 @@ _SAFER = GGMLQuantizationType.Q4_K
 _NOT_CONSULTED = (Keys.Tokenizer.MERGES, Keys.Tokenizer.SCORES, Keys.Tokenizer.TOKEN_TYPE)
 
 
+class NeedsImatrixError(OptionError):
+    """A mix has a type that is noise without an importance matrix."""
+
+
 class Fallback(NamedTuple):
     """The type that a tensor should have had, and why it got another."""
 
@@ -73,9 +77,10 @@ class Chooser:
             has_imatrix=has_imatrix,
         )
         if verdict.needs_imatrix:
-            raise OptionError(
+            raise NeedsImatrixError(
                 f"{mix.name} needs an importance matrix, or the result is noise.",
-                "Give one with --imatrix, make one with --calibrate, or choose a larger type.",
+                "Give one with --imatrix, or choose a larger type. With --stream, --part or "
+                "--cluster the model cannot be run to make one.",
             )
         types = self.types | verdict.types
         fallbacks = {

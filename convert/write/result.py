@@ -39,12 +39,12 @@ class OutputFile:
     size: int
     tensors: tuple[OutputTensor, ...]
     name: str | None = None
-    """What a recipe calls it, or else its type."""
+    """What a recipe calls it, or else its type, which follows the size of a target."""
     bits_per_weight: float | None = None
     shards: tuple[Path, ...] = ()
     """The paths of all of its shards, in order. `size` is their total."""
     search: MixSearch | None = None
-    """None unless the file had a target size."""
+    """None unless its mix was searched for, with --best or a target size."""
     gptq: bool = False
     """True if it was rounded with error feedback."""
 

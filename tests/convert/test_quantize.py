@@ -265,11 +265,18 @@ def test_a_split_file_from_any_shard(wide, tmp_path):
         quantize(second, outtype="q8_0")
 
 
+A_PART = {"part": "1/2", "split_max_tensors": 4}  # which cannot run the model to make an imatrix
+
+
 @pytest.mark.parametrize(
     ("options", "error", "named"),
     [
-        *(({"outtype": name}, OptionError, "--imatrix") for name in NEED_IMATRIX),
-        ({"outtype": "q4_k_m", "tensor_types": ["attn=iq2_xs"]}, OptionError, "--imatrix"),
+        *(({"outtype": name, **A_PART}, OptionError, "--imatrix") for name in NEED_IMATRIX),
+        (
+            {"outtype": "q4_k_m", "tensor_types": ["attn=iq2_xs"], **A_PART},
+            OptionError,
+            "--imatrix",
+        ),
         ({"outtype": "q4_k_m", "tensor_types": ["ffn_dwon=q6_k"]}, OptionError, "'ffn_dwon'"),
         ({"outtype": "q4_k_m", "tensor_types": ["(=q6_k"]}, OptionError, r"'\('"),
         ({"outtype": "q4_k_m", "tensor_types": ["attn"]}, OptionError, "REGEX=TYPE"),

@@ -20,7 +20,7 @@ def refine(
     request: MixRequest, costs: TensorCosts, space: MixSpace, runner: TrialRunner
 ) -> ChosenMix:
     """Choose the better of our mix and llama-quantize's nearest that fits, by trying both."""
-    limit, stock = request.limit(space.content.parameters), space.stock(request)
+    limit, stock = space.limit(request), space.stock(request)
 
     def attempt(mix: Mix) -> Trial:
         trial = runner.run(mix)
@@ -33,9 +33,10 @@ def refine(
         nearest = attempt(next(iter(stock)))
         rivals = (replace(mix, gptq=request.gptq) for mix in stock)
         sizes = space.sizes(*rivals) if request.gptq else stock  # GPTQ's keys take room too
-        if fitting := next((mix for mix, size in sizes.items() if size <= limit), None):
+        fit = (mix for mix, size in sizes.items() if size <= limit or request.keeps_stock_size)
+        if fitting := next(fit, None):
             best = min(best, attempt(fitting), key=lambda trial: trial.kl_divergence)
-    mix = replace(best.mix, name=request.name)
+    mix = space.labelled(best.mix, request)
     if request.gptq:
         best, nearest = runner.run(mix, final=True), runner.run(nearest.mix, final=True)
     if best.kl_divergence == NOT_FINITE:

@@ -14,6 +14,22 @@ from .space import MixSpace
 from .trials import TrialRunner, WriteTrial, reference_logits
 
 
+def with_stock_types(
+    content: ModelContent, mixes: Sequence[Mix | MixRequest], *, is_calibrated: bool
+) -> list[Mix | MixRequest]:
+    """Name each request for a size after the stock type that is nearest to it.
+
+    No text, imatrix or measurement enters into that, so a dry run gives the same names.
+    """
+    space = MixSpace(content, PlanSettings(imatrix_is_pending=is_calibrated))
+    return [
+        mix.with_stock(next(iter(space.stock(mix))))
+        if isinstance(mix, MixRequest) and mix.lacks_type
+        else mix
+        for mix in mixes
+    ]
+
+
 def by_rule(
     content: ModelContent, mixes: Sequence[Mix | MixRequest], settings: PlanSettings
 ) -> list[Mix]:
@@ -22,7 +38,7 @@ def by_rule(
 
     def choose(request: MixRequest) -> ChosenMix:
         mix = space.best(request, prior_costs(space.roles))
-        return ChosenMix(**vars(mix), search=MixSearch(request.limit(content.parameters)))
+        return ChosenMix(**vars(mix), search=MixSearch(space.limit(request)))
 
     return [choose(mix) if isinstance(mix, MixRequest) else mix for mix in mixes]
 

@@ -82,9 +82,21 @@ class MixSpace:
             for name, role in self.roles.items()
         }
 
+    def limit(self, request: MixRequest) -> int:
+        """Return the most bytes that a request's file may take."""
+        return request.limit(self.content.parameters) or next(iter(self.stock(request).values()))
+
+    def labelled(self, mix: Mix, request: MixRequest) -> Mix:
+        """Give a mix the request's name and `general.file_type`. Its tensors keep their types."""
+        if request.stock and mix.type != request.stock.type:
+            types = self.layout(mix).types
+            overrides = _as_overrides({name: types[name] for name in self.roles})
+            mix = replace(mix, type=request.stock.type, overrides=overrides)
+        return replace(mix, name=request.name)
+
     def best(self, request: MixRequest, costs: TensorCosts) -> Mix:
         """Find the mix with the least cost that fits a request's size, and keeps its pins."""
-        limit = request.limit(self.content.parameters)
+        limit = self.limit(request)
         pinning = self.layout(
             replace(usual_mix("Q8_0"), overrides=request.overrides, gptq=request.gptq)
         )
@@ -102,7 +114,8 @@ class MixSpace:
         fixed = pinning.size - sum(size(name, pinning.types[name]) for name in offers)
         fixed += _IMATRIX_KEYS_SIZE * self.settings.imatrix_is_pending
         least = sum(min(each).size for each in offers.values())
-        label = next(iter(self.stock(request))).type  # a file must name one of llama.cpp's types
+        # A file must name one of llama.cpp's types.
+        label = (request.stock or next(iter(self.stock(request)))).type
         while fixed + least <= limit:
             chosen = allocate(offers, limit - fixed)
             overrides = _as_overrides({name: offer.type for name, offer in chosen.items()})
@@ -110,6 +123,8 @@ class MixSpace:
             if (excess := self.layout(mix).size - limit) <= 0:
                 return mix
             fixed += excess  # it took more shards, each with a header
+        if request.keeps_stock_size:  # the rules' floors leave only the stock mix at that size
+            return Mix(request.name, label, request.overrides, gptq=request.gptq)
         raise OptionError(
             f"No mix of this model fits in {human_size(limit)}. The smallest takes "
             f"{human_size(fixed + least)} ({fixed + least:,} bytes).",
@@ -120,6 +135,8 @@ class MixSpace:
 
     def stock(self, request: MixRequest) -> dict[Mix, int]:
         """Return the sizes of llama-quantize's own mixes with a request's pins, nearest first."""
+        if request.stock and request.keeps_stock_size:
+            return self.sizes(replace(request.stock, overrides=request.overrides))
         if request.overrides not in self._stock:
             names = (*_STOCK, *(_STOCK_WITH_IMATRIX if self.coverage.names else ()))
             mixes = (replace(usual_mix(name), overrides=request.overrides) for name in names)

@@ -99,7 +99,7 @@ def test_a_ladder_fills_each_size_and_repeats_exactly(wide, tmp_path):
     limits = [600_000, int(0.7 * 2**20), int(6.5 * first.parameters / 8)]
     for file, limit in zip(first.files, limits, strict=True):
         assert 0.99 * limit <= file.path.stat().st_size <= limit == file.search.target_size
-    assert [file.name for file in first.files] == ["600K", "0.7MiB", "6.5bpw"]
+    assert [file.name.partition("-")[0] for file in first.files] == ["600KB", "0.7MiB", "6.5bpw"]
     figures = [file.search.kl_divergence for file in first.files]
     assert figures == sorted(figures, reverse=True)
 
