@@ -120,6 +120,7 @@ def _convert(
             recipe=options.search.save_recipe,
             projector=projector and plan_projector(projector, mixes, reporter),
             modelfile=options.modelfile,
+            ollama_template=options.ollama_template,
         ),
         hand_off=hand_off,
     )
@@ -132,5 +133,6 @@ def _copy(
 ) -> Conversion:
     """Write every tensor as it is, which leaves nothing to calibrate or to choose."""
     plan, write = plan_copy(content, options.write.shards), options.write
-    companions = prepare_companions(plan, Companions(modelfile=options.modelfile), write, reporter)
+    wanted = Companions(modelfile=options.modelfile, ollama_template=options.ollama_template)
+    companions = prepare_companions(plan, wanted, write, reporter)
     return write_companions(companions, write_outputs(plan, write, reporter, hand_off), reporter)

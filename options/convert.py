@@ -21,6 +21,9 @@ Requantize = Annotated[
     bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")
 ]
 Modelfile = Annotated[bool, Flag("--modelfile", "Also write a Modelfile, for `ollama create`.")]
+OllamaTemplate = Annotated[
+    bool, Flag("--ollama-template", "Translate the template into Go, for Ollama before 0.30.")
+]
 NewTemplate = Annotated[
     Path | None, Flag("--chat-template --chat-template-file FILE", "Use this chat template.")
 ]
@@ -117,11 +120,13 @@ class ConvertOptions:
         "--as-adapter", "Write a LoRA adapter as a GGUF of its own, and do not merge it."
     )
     modelfile: Modelfile = False
+    ollama_template: OllamaTemplate = False
     search: SearchOptions
     gpu_layers: GpuLayers = None
     write: WriteOptions
 
     def __post_init__(self) -> None:
+        _require_modelfile(self)
         content = replace(self.content, metadata=None, model_name=None, mtp=True)
         is_plain = content == ContentOptions() and not (self.modelfile or self.origin.tokenizer)
         if self.as_adapter and not is_plain:
@@ -169,6 +174,15 @@ class QuantizeOptions:
     allow_requantize: Requantize = False
     changes: GgufChanges
     modelfile: Modelfile = False
+    ollama_template: OllamaTemplate = False
     search: SearchOptions
     gpu_layers: GpuLayers = None
     write: WriteOptions
+
+    def __post_init__(self) -> None:
+        _require_modelfile(self)
+
+
+def _require_modelfile(options: ConvertOptions | QuantizeOptions) -> None:
+    if options.ollama_template and not options.modelfile:
+        raise OptionError("--ollama-template is for --modelfile.")

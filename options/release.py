@@ -9,7 +9,7 @@ from typing import Annotated
 
 from ..report import OptionError, excerpt
 from .checks import require_one_of, size_as_name
-from .convert import ContentOptions, Requantize, SourceOptions, TypeOptions
+from .convert import ContentOptions, OllamaTemplate, Requantize, SourceOptions, TypeOptions
 from .declare import Flag, option, option_group, repeated, switch
 from .measure import MaxKl, TextOptions
 from .output import Force, ShardOptions
@@ -102,6 +102,7 @@ class Publishing:
     card_template: Path | None = option(
         "--card-template FILE", "A Jinja template for the card's text."
     )
+    ollama_template: OllamaTemplate = False
     upload: bool = switch("--upload", "Send it to --repo once it has passed.")
     private: bool = switch("--private", "Upload only to a private repository.")
 

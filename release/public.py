@@ -182,6 +182,7 @@ def release(
     base_model: str | None = None,
     base_model_relation: str | None = None,
     card_template: str | Path | None = None,
+    ollama_template: bool = False,
     upload: bool = False,
     private: bool = False,
     dry_run: bool = False,

@@ -62,7 +62,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     named = [LocalFile(each).opened() for each in inputs]  # each is read repeatedly
     gate = Gate(origin, options.evaluation, devices, reporter)
     _try_texts(origin, options, gate)
-    ollama = _for_ollama(origin, reporter)
+    ollama = _for_ollama(origin, publishing.ollama_template, reporter)
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
         folder = ReleaseFolder(path, ledger, options.force, reporter)
         plan = plan_ladder(origin, outputs, options, devices, folder)
@@ -108,8 +108,7 @@ def _text_names(
 ) -> list[str]:
     """Name the small files that a release of these models may have."""
     names = [CARD, *([CHART] if models[1:] else []), *licences, SUMS, MANIFEST]
-    local = [MODELFILE] if any(len(model.shards) == 1 for model in models) else []
-    return [*names, *([TEMPLATE, PARAMS, *local] if ollama else [])]
+    return [*names, *(_ollama_files(ollama, models[0]) if ollama else [])]
 
 
 def _require_writable(
@@ -158,17 +157,18 @@ def _require_known_outputs(limits: Limits, planned: list[OutputFile]) -> None:
             )
 
 
-def _for_ollama(origin: OpenedSource, reporter: Reporter) -> OllamaSetup | None:
+def _for_ollama(origin: OpenedSource, in_go: bool, reporter: Reporter) -> OllamaSetup | None:
     try:
-        return ollama_setup(origin.content, reporter)
+        return ollama_setup(origin.content, reporter, in_go=in_go)
     except UnsupportedError as error:
         reporter.warning(f"The release has no files for Ollama. {error}")
         return None
 
 
 def _ollama_files(setup: OllamaSetup, model: OutputFile) -> dict[str, str]:
-    local = {MODELFILE: setup.modelfile(model.path.name)} if len(model.shards) == 1 else {}
-    return {TEMPLATE: setup.template, PARAMS: setup.params, **local}
+    in_go = {TEMPLATE: setup.template} if setup.template else {}
+    modelfile = setup.modelfile([shard.name for shard in model.shards])
+    return {**in_go, PARAMS: setup.params, MODELFILE: modelfile}
 
 
 def _set_aside_misses(

@@ -10,7 +10,7 @@ from gguf import GGUFValueType, Keys
 
 from ...options.sampling import RANGES
 from ...report import Reporter
-from ...storage.gguf.header import Metadata, Typed, strings
+from ...storage.gguf.header import Metadata, Typed, as_typed, strings
 from ...storage.tensor import LazyTensor
 from .checkpoint.config import Config
 from .checkpoint.templates import DEFAULT
@@ -155,6 +155,15 @@ def sampling_metadata(generation: Config, reporter: Reporter) -> Metadata:
     if not generation.flag("do_sample", True):
         metadata[_General.SAMPLING_TEMP] = Typed(_FLOAT, 0.0)
     return metadata
+
+
+def stated_sampling(metadata: Metadata) -> dict[str, float]:
+    """Return a GGUF's sampling defaults, under the names that llama.cpp and Ollama give them."""
+    return {
+        setting.field.replace("repetition", "repeat"): round(as_typed(metadata[key]).value, 6)
+        for key, setting in SAMPLING_TYPES.items()
+        if key in metadata
+    }
 
 
 def template_metadata(templates: Mapping[str, str]) -> Metadata:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...options.output import UNSPLIT, WriteOptions
 from ...quant.mix import Mix
-from ...report import OptionError, Quiet, Reporter
+from ...report import Quiet, Reporter
 from ...storage.disk.output import require_text_writable, write_text
 from ...storage.disk.ownership import Ledger, require_apart
 from ..content import ModelContent
@@ -25,6 +25,8 @@ class Companions:
     recipe: Path | None = None
     projector: Plan | None = None
     modelfile: bool = False
+    ollama_template: bool = False
+    """True to give the Modelfile a template in Go, even if a current Ollama needs none."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def prepare_companions(
     beside = replace(whole, output=f"{models[0].parent}/")
     if wanted.projector and not write.dry_run:
         require_writable(wanted.projector, beside)
-    modelfile = _plan_modelfile(plan, write, wanted.recipe, reporter) if wanted.modelfile else None
+    modelfile = _plan_modelfile(plan, write, wanted, reporter) if wanted.modelfile else None
     return PendingCompanions(beside, wanted.projector, modelfile)
 
 
@@ -80,20 +82,19 @@ def plan_projector(
 
 
 def _plan_modelfile(
-    plan: Plan, write: WriteOptions, recipe: Path | None, reporter: Reporter
+    plan: Plan, write: WriteOptions, wanted: Companions, reporter: Reporter
 ) -> tuple[Path, str] | None:
     """Return the Modelfile's path and text, or None in a dry run."""
     from .ollama import MODELFILE, ollama_setup  # it renders the template
 
-    if any(len(layout.files) > 1 for layout in plan.layouts):
-        raise OptionError("Ollama cannot load a model in shards.", "Leave out --modelfile.")
-    setup, models = ollama_setup(plan.content, reporter), output_paths(plan, write)
+    setup = ollama_setup(plan.content, reporter, in_go=wanted.ollama_template)
+    models = output_paths(plan, write)
     path = models[0].with_name(MODELFILE)
-    require_apart([*models, *filter(None, [recipe]), path], plan.inputs)
-    if write.dry_run:
+    require_apart([*models, *filter(None, [wanted.recipe]), path], plan.inputs)
+    if write.dry_run or (write.share or (1,))[0] > 1:  # of several workers, the first writes it
         return None
     planned = recommended(write_outputs(plan, replace(write, dry_run=True), Quiet()).files)
-    text = setup.modelfile(os.path.relpath(planned.path, path.parent))
+    text = setup.modelfile([os.path.relpath(shard, path.parent) for shard in planned.shards])
     require_text_writable(path, text, write.force, _ledger(path, write))
     return path, text
 

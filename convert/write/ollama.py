@@ -1,20 +1,25 @@
-"""What Ollama needs besides a GGUF: a template in Go, and the stop tokens.
+"""What Ollama needs besides a GGUF: the stop tokens, and for a few models a template in Go.
 
-The Hub hands it a repository's files `template` and `params`. With those it reads only calls in
-JSON. A Modelfile can also name Ollama's parser for GLM's own tags.
+Since 0.30 it runs the GGUF's own chat template, unless it is given one in Go. The Hub hands it a
+repository's files `template` and `params`, and with such a template it reads only calls in JSON.
+A Modelfile can also name Ollama's parser for GLM's own tags.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...eog.review import explain_stops
 from ...markup.derive import choose_format
 from ...markup.formats.known import GLM_4_5, GLM_4_7, with_generic_calls
+from ...markup.formats.syntax import Format
+from ...markup.templates.abilities import Abilities
+from ...markup.templates.template import Template
 from ...model.model_file import open_whole_model
 from ...report import OptionError, Quiet, Reporter, UnsupportedError, excerpt
-from ...storage.gguf.header import as_typed, stand_in
+from ...storage.gguf.header import stand_in
 from ..content import ModelContent
-from ..read.general import SAMPLING_TYPES
+from ..read.general import stated_sampling
 from .go_template import GoTemplate, has_json_calls
 
 MODELFILE, TEMPLATE, PARAMS = "Modelfile", "template", "params"
@@ -25,7 +30,8 @@ _GLM_PARSER = "glm-4.7"
 class OllamaSetup:
     """A model's settings in Ollama."""
 
-    template: str
+    template: str | None
+    """In Go. None if Ollama is left to run the GGUF's own."""
     stops: list[str]
     sampling: dict[str, float]
     parsed_template: str | None = None
@@ -35,13 +41,14 @@ class OllamaSetup:
     def params(self) -> str:
         return json.dumps({"stop": self.stops, **self.sampling}, indent=2) + "\n"
 
-    def modelfile(self, model: str) -> str:
-        """Return a Modelfile's text. `model` is the GGUF's path from the Modelfile's folder."""
-        if not _fits_a_line(model):
-            raise OptionError(f"A Modelfile cannot name {excerpt(model)}.", "Rename the file.")
+    def modelfile(self, shards: Sequence[str]) -> str:
+        """Return a Modelfile's text, given the model's paths from the Modelfile's folder."""
+        if not _fits_a_line(shards[0]):
+            raise OptionError(f"A Modelfile cannot name {excerpt(shards[0])}.", "Rename the file.")
+        template = self.parsed_template or self.template
         lines = [
-            f'FROM "./{model}"',
-            f'TEMPLATE """{self.parsed_template or self.template}"""',
+            *(f'FROM "./{shard}"' for shard in shards),
+            *([f'TEMPLATE """{template}"""'] if template else []),
             *([f"PARSER {_GLM_PARSER}"] if self.parsed_template else []),
             *(f'PARAMETER stop "{stop}"' for stop in self.stops if _fits_a_line(stop)),
             *(f"PARAMETER {name} {value}" for name, value in self.sampling.items()),
@@ -49,23 +56,22 @@ class OllamaSetup:
         return "\n".join(lines) + "\n"
 
 
-def ollama_setup(content: ModelContent, reporter: Reporter) -> OllamaSetup:
-    """Work out a model's template, stop tokens and sampling for Ollama."""
+def ollama_setup(content: ModelContent, reporter: Reporter, *, in_go: bool) -> OllamaSetup:
+    """Work out a model's stop tokens, sampling and template for Ollama.
+
+    It gets a template in Go only if it needs one, or if `in_go` asks for it.
+    """
     with stand_in(content.metadata, []) as path:
         model = open_whole_model(path)
         vocab, template = model.vocab, model.template
         stops = [stop.text for stop in explain_stops(model.header, vocab, template, Quiet())]
-    sampling = {
-        setting.field.replace("repetition", "repeat"): round(
-            as_typed(content.metadata[key]).value, 6
-        )
-        for key, setting in SAMPLING_TYPES.items()
-        if key in content.metadata
-    }
+    sampling = stated_sampling(content.metadata)
     if template is None:
         reporter.notice("The model has no chat template, so in Ollama it continues a text.")
-        return OllamaSetup("{{ .Prompt }}", stops, sampling)
+        return OllamaSetup("{{ .Prompt }}" if in_go else None, stops, sampling)
     format = choose_format(template, vocab.added, stops).format
+    if not (in_go or _loses_tools(template, format)):
+        return OllamaSetup(None, stops, sampling)
     if format.channels:
         raise UnsupportedError(
             f"glmtool cannot write Ollama's template for the format {format.name}."
@@ -79,6 +85,17 @@ def ollama_setup(content: ModelContent, reporter: Reporter) -> OllamaSetup:
         return OllamaSetup(portable, stops, sampling)
     parsed = GoTemplate(template, format, format, vocab.added, bos).source(opens_thought=True)
     return OllamaSetup(portable, stops, sampling, parsed)
+
+
+def _loses_tools(template: Template, format: Format) -> bool:
+    """True if the model calls tools, but its template drops some of OpenAI's fields for them.
+
+    Those of ChatGLM3 and GLM-4 do, and Ollama passes no others.
+    """
+    if not format.calls or format.is_generic:
+        return False
+    can = Abilities(template)
+    return not (can.tool_place == "variable" and can.calls and can.role("tool"))
 
 
 def _fits_a_line(text: str) -> bool:

@@ -11,6 +11,7 @@ from contextlib import suppress
 import httpx2
 import pytest
 
+from glmtool.convert import convert
 from glmtool.convert.read.from_gguf import gguf_content
 from glmtool.convert.write.ollama import ollama_setup
 from glmtool.model.model_file import open_whole_model
@@ -24,7 +25,8 @@ HI = {"role": "user", "content": "Hi"}
 
 
 def test_convert_writes_a_modelfile_beside_the_model(checkpoint, glmtool, tmp_path):
-    done = glmtool("convert", checkpoint, "-o", "out/", "--outtype", "f16,q8_0", "--modelfile")
+    wanted = ["--outtype", "f16,q8_0", "--modelfile", "--ollama-template"]
+    done = glmtool("convert", checkpoint, "-o", "out/", *wanted)
     *_, q8, modelfile = done.stdout.split()
     text = (tmp_path / modelfile).read_text()
     assert text.startswith(f'FROM "./{q8.removeprefix("out/")}"\nTEMPLATE """')
@@ -32,6 +34,30 @@ def test_convert_writes_a_modelfile_beside_the_model(checkpoint, glmtool, tmp_pa
     again = glmtool("convert", checkpoint, "-o", "out/", "--outtype", "f32", "--modelfile")
     assert again.returncode == 2 and "out/Modelfile" in again.stderr
     assert not list(tmp_path.glob("out/*F32*"))
+
+
+def test_a_modelfile_names_every_shard(checkpoint):
+    done = convert(checkpoint, "out/", split_max_tensors=8, modelfile=True)
+    lines = done.written[-1].read_text().splitlines()
+    shards = [f'FROM "./{path.name}"' for path in done.files[0].shards]
+    assert len(shards) > 1 and [line for line in lines if line.startswith("FROM")] == shards
+
+
+@pytest.mark.parametrize("name", [*GLMS, "Qwen3"])
+def test_only_a_template_that_loses_tools_is_put_in_go(speaker, name):
+    """transformers says whether the template shows a tool, a call to it and its result."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    dialect, content = DIALECTS[name], gguf_content(open_whole_model(speaker.path))
+    calls = [{"type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}]
+    turn = [HI, {"role": "assistant", "content": "", "tool_calls": calls}]
+    (shown,), _ = render_jinja_template(
+        [[*turn, {"role": "tool", "content": "Dry"}]], [WEATHER], chat_template=dialect.source
+    )
+    is_whole = all(word in shown for word in ("forecast", "Paris", "Dry"))
+    content.metadata["tokenizer.chat_template"] = dialect.source
+    setup = ollama_setup(content, Reporter(), in_go=False)
+    assert (setup.template is None) == is_whole != ("TEMPLATE" in setup.modelfile(["a"]))
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +87,12 @@ def ollama(tmp_path_factory):
 
 def install(ollama, path, route):
     """The Hub serves a template and parameters as the same layers that this request makes."""
-    setup, name = ollama_setup(gguf_content(open_whole_model(path)), Reporter()), path.parent.name
+    setup, name = (
+        ollama_setup(gguf_content(open_whole_model(path)), Reporter(), in_go=True),
+        path.parent.name,
+    )
     if route == "Modelfile":
-        path.with_name("Modelfile").write_text(setup.modelfile(path.name))
+        path.with_name("Modelfile").write_text(setup.modelfile([path.name]))
         ollama.run("create", name, "-f", path.with_name("Modelfile"))
         return name
     digest = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"

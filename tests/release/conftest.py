@@ -50,7 +50,7 @@ def finished(speaker, tmp_path_factory):
     (source / "LICENSE").write_text("The model's terms")
     (text := folder / "calibration.txt").write_text(TEXT)
     options = SHORT | {"source": source, "outtype": "q5_1", "repository": REPOSITORY}
-    options |= {"calibrate": text, "calibration_chunks": 2}
+    options |= {"calibrate": text, "calibration_chunks": 2, "ollama_template": True}
     release(folder=folder / "out", **options)
     return folder / "out", options
 
