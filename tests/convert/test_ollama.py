@@ -43,21 +43,21 @@ def test_a_modelfile_names_every_shard(checkpoint):
     assert len(shards) > 1 and [line for line in lines if line.startswith("FROM")] == shards
 
 
-@pytest.mark.parametrize("name", [*GLMS, "Qwen3"])
-def test_only_a_template_that_loses_tools_is_put_in_go(speaker, name):
-    """transformers says whether the template shows a tool, a call to it and its result."""
-    from transformers.utils.chat_template_utils import render_jinja_template
-
-    dialect, content = DIALECTS[name], gguf_content(open_whole_model(speaker.path))
-    calls = [{"type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}]
-    turn = [HI, {"role": "assistant", "content": "", "tool_calls": calls}]
-    (shown,), _ = render_jinja_template(
-        [[*turn, {"role": "tool", "content": "Dry"}]], [WEATHER], chat_template=dialect.source
-    )
-    is_whole = all(word in shown for word in ("forecast", "Paris", "Dry"))
-    content.metadata["tokenizer.chat_template"] = dialect.source
+@pytest.mark.parametrize(
+    ("name", "is_needed"),
+    [
+        ("chatglm3", True),
+        ("GLM-4.1V", True),
+        ("glm-edge", False),  # it has no tools to lose
+        ("GLM-5.3-Flash", False),
+        ("Qwen3", False),
+    ],
+)
+def test_only_a_template_that_loses_tools_is_put_in_go(speaker, name, is_needed):
+    content = gguf_content(open_whole_model(speaker.path))
+    content.metadata["tokenizer.chat_template"] = DIALECTS[name].source
     setup = ollama_setup(content, Reporter(), in_go=False)
-    assert (setup.template is None) == is_whole != ("TEMPLATE" in setup.modelfile(["a"]))
+    assert (setup.template is not None) == is_needed == ("TEMPLATE" in setup.modelfile(["a"]))
 
 
 @pytest.fixture(scope="module")
