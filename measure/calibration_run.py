@@ -25,6 +25,7 @@ from ..storage.resume import RECORD_SUFFIX
 from .corpus import Chunks
 from .coverage import OUTPUT, weights_fingerprint
 from .imatrix import CHUNK_COUNT, CHUNK_SIZE, DATASETS, MODEL, Imatrix, read_imatrix
+from .overlap import imatrix_sketch_keys
 from .runner import running
 from .statistics import Mean, log_probabilities
 from .sums import Sums
@@ -189,7 +190,8 @@ def metadata_of(
     if job and not others:
         metadata[_RUN] = job.run_digest(progress.chunks)
         metadata[_LOG_LOSS] = Typed(GGUFValueType.FLOAT64, list(astuple(progress.log_loss)))
-    return metadata
+    chunks = job.chunks[: progress.chunks] if job else None
+    return metadata | imatrix_sketch_keys(chunks, others)
 
 
 def checks_of(job: CalibrationJob, progress: Collected) -> Metadata:

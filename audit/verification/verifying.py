@@ -10,7 +10,7 @@ import numpy as np
 
 from ...convert.read.checkpoint.checkpoint import Checkpoint, open_checkpoint
 from ...library.resolve import fetch_gguf
-from ...measure.corpus import text_chunks
+from ...measure.corpus import LONGEST_PREFIX, text_chunks
 from ...measure.logits import (
     MAGIC,
     Quality,
@@ -163,7 +163,7 @@ def _matching(saved: SavedLogits, model: ModelFile, passage: TextOptions) -> Sav
         )
     if passage.text:
         given = text_chunks(model, TextOptions(text=passage.text, context=size, chunks=count))
-        if not np.array_equal(given[:, 1:], saved.chunks[:, 1:]):
+        if not np.array_equal(given[:, LONGEST_PREFIX:], saved.chunks[:, LONGEST_PREFIX:]):
             raise MismatchError(
                 f"{saved.file} was not made from {passage.text}.", "Leave out --text."
             )

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...engine.loading import Loader
 from ...eog.slots import stored_stops
-from ...measure.corpus import Chunks, CorpusEncoder
+from ...measure.encoding import Chunks, CorpusEncoder
 from ...measure.runner import require_finite
 from ...model.model_file import ModelFile
 from ...native.context import BatchToken, Context

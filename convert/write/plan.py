@@ -9,6 +9,7 @@ from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
 
 from ...measure.coverage import EMBEDDINGS, Coverage, match_imatrix
 from ...measure.imatrix import Imatrix
+from ...measure.overlap import imatrix_sketch_keys
 from ...options.output import UNSPLIT, ShardOptions
 from ...quant.mix import Mix, usual_mix
 from ...quant.types import FLOATS
@@ -19,7 +20,7 @@ from ...storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from ..content import ModelContent
 from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
 
-_KEYS_OF_THE_ROUNDING = ("quantize.imatrix.", "glmtool.gptq.")
+_KEYS_OF_THE_ROUNDING = ("quantize.imatrix.", "glmtool.imatrix.", "glmtool.gptq.")
 
 
 @dataclass(frozen=True)
@@ -181,7 +182,11 @@ def _with_type(metadata: Metadata, mix: Mix, imatrix: Imatrix | None) -> Metadat
         **kept,
         Keys.General.FILE_TYPE: mix.type.number,
         Keys.General.QUANTIZATION_VERSION: GGML_QUANT_VERSION,
-        **(imatrix.metadata() if imatrix and mix.is_quantised else {}),
+        **(
+            imatrix.metadata() | imatrix_sketch_keys(None, [imatrix])
+            if imatrix and mix.is_quantised
+            else {}
+        ),
     }
 
 

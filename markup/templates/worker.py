@@ -78,6 +78,8 @@ def _compile(source: str) -> Template:
 def _render(source: str, variables: dict[str, Any], max_characters: int) -> dict[str, str]:
     pieces, length = [], 0
     try:
+        if isinstance(now := variables.get("strftime_now"), str):  # a time, in place of the clock's
+            variables["strftime_now"] = datetime.fromisoformat(now).strftime
         for piece in _compile(source).generate(variables):
             pieces.append(piece)
             length += len(piece)

@@ -22,7 +22,7 @@ from glmtool.report import (
     Reporter,
 )
 from tests.convert.test_mtp import add_mtp_shard
-from tests.support import judges, published, real, reference, synthetic
+from tests.support import judges, published, real, reference, synthetic, tiny_vocab
 
 SHORT = {"text": "text.txt", "context": 64, "chunks": 4}
 
@@ -40,6 +40,7 @@ def arrays(path):
 def test_the_values_are_the_mean_squares_that_transformers_sees(family, text):
     made, inputs = family("4.5"), {}
     chunks = np.reshape(judges.token_ids(made.path, [text])[0][:256], (4, 64))
+    chunks[:, :2] = tiny_vocab.ids("[gMASK]", "<sop>")
     layer = made.model.model.layers[1]
     modules = {"attn_q": layer.self_attn.q_proj, "attn_output": layer.self_attn.o_proj}
     modules |= {"experts": layer.mlp.experts, "head": made.model.lm_head}

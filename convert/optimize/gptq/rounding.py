@@ -12,6 +12,7 @@ from gguf import GGMLQuantizationType
 from ....library.conversions import short_hash
 from ....measure.corpus import Chunks, conversation_chunks
 from ....measure.coverage import EMBEDDINGS
+from ....measure.overlap import sketch_keys
 from ....model.model_file import open_whole_model
 from ....native.trace import record_trace
 from ....options.measure import CHUNK_TOKENS
@@ -53,6 +54,7 @@ def gptq_scope(schedule: Schedule, text: CalibrationText) -> GptqScope:
         "glmtool.gptq.dataset": text.dataset,
         "glmtool.gptq.dataset_hash": text.key,
         "glmtool.gptq.chunks_count": text.count - text.validation_count,
+        **sketch_keys("gptq", text.chunks),
     }
     return GptqScope(schedule.weights, frozenset(FORMATS), keys)
 
