@@ -18,7 +18,7 @@ from .pipeline import run_pipeline
 from .read.adapter import read_adapter
 from .read.checkpoint.checkpoint import open_checkpoint
 from .read.from_checkpoint import read_checkpoint
-from .read.from_gguf import gguf_content, open_source_gguf
+from .read.from_gguf import gguf_content, name_with_type, open_source_gguf
 from .read.gguf_changes import (
     adjusted_imatrix,
     for_the_model,
@@ -65,7 +65,8 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
     """Read a GGUF, apply llama-quantize's changes to it, and convert it."""
     changes, settings = options.changes, read_settings(options.changes)
     copies = [name.lower() for name in listed(options.types.outtype)] == [COPY]
-    if not (copies or read_outputs(options.types).mixes):
+    prunes = options.search.experts_to_remove != 0
+    if not (copies or prunes or read_outputs(options.types).mixes):
         raise OptionError(
             "Name a type with --outtype, such as q4_k_m, or give a --target-size or a --recipe."
         )
@@ -79,9 +80,11 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
     content = replace(
         content, metadata=content.metadata | keys, gguf=None if keys else content.gguf
     )
-    if copies:
+    if copies and not prunes:
         return _copy(content, options, hand_off, reporter)
-    mixes, imatrix_path = read_outputs(options.types)
+    mixes, imatrix_path = ([], options.types.imatrix) if copies else read_outputs(options.types)
+    if not mixes:
+        content = replace(content, file_name=lambda _: name_with_type(model))
     if (changes.include_weights or changes.exclude_weights) and not imatrix_path:
         raise OptionError("--include-weights and --exclude-weights need an --imatrix.")
     imatrix = imatrix_path and adjusted_imatrix(changes, pruned, read_imatrix(imatrix_path))
@@ -123,6 +126,7 @@ def _convert(
             ollama_template=options.ollama_template,
         ),
         hand_off=hand_off,
+        copies=isinstance(options, QuantizeOptions) and not mixes,
     )
     _, result = run_pipeline(content.also_reading(input_paths(options)), request, reporter)
     return result

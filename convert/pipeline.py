@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..measure.imatrix import Imatrix
 from ..options.output import WriteOptions
 from ..quant.mix import Mix
 from ..report import Quiet, Reporter
 from .content import ModelContent
-from .request import ConversionRequest, completed, require_consistent
+from .request import ConversionRequest, Outline, completed, require_consistent
 from .write.companions import prepare_companions, write_companions
 from .write.outputs import PendingFiles, claim_files, write_files
 from .write.plan import Plan, PlanSettings, make_plan
@@ -29,26 +30,30 @@ def run_pipeline(
 ) -> tuple[Plan, Conversion]:
     """Turn a model into the files that were asked for. Returns their plan, and the result."""
     # 1. Read. The verb has done that: `content` is a checkpoint's or a GGUF's lazy tensors.
-    #    A method that changes the weights, such as pruning or AWQ, goes here. It gathers its
-    #    statistics in a `calibrate` of its own, and the steps below then run on what it returns.
+    #    If it is to be pruned, `content` has only the right sizes until the whole model has run.
+    request = settle_pruning(whole := content, request, reporter)
+    content, imatrix, request, pruning = _outline(whole, request)
     require_consistent(request := completed(request, content, reporter), content)
-    settings = PlanSettings(
-        request.write.shards, request.allow_requantize, request.imatrix, request.imatrix_is_pending
-    )
+    settings = _plan_settings(request, imatrix)
     mixes, data = [mix for mix in request.mixes if isinstance(mix, Mix)], None
 
     with ExitStack() as workspace_lock:
-        # 2. Calibrate: get a text and an imatrix. A dry run only says what that would take.
+        # 2. Calibrate: get a text and an imatrix, and prune. A dry run only says what that takes.
         if request.runs_model:
             from .optimize.calibration import calibrate
             from .optimize.preflight import preflight
             from .optimize.text import read_calibration_text
 
-            text = read_calibration_text(content, request)
+            text = read_calibration_text(whole, request)
             gptq_scope = preflight(content, text, request, settings, reporter)
             settings = replace(settings, imatrix_is_pending=request.makes_imatrix, gptq=gptq_scope)
             if not request.write.dry_run:
-                data = workspace_lock.enter_context(calibrate(content, text, request, reporter))
+                data = workspace_lock.enter_context(calibrate(whole, text, request, reporter))
+                if request.removed_experts:
+                    from .optimize.prune.pruner import prune
+
+                    data, pruning = prune(data, request, settings)
+                    content = data.workspace.content
                 settings = replace(settings, imatrix=data.imatrix, imatrix_is_pending=False)
 
         # 3. Search: answer each request for a size with a mix. With --gptq, the last trial of the
@@ -73,7 +78,61 @@ def run_pipeline(
     ):
         # 6. Write: copy the rounded tensors, and read and encode all the others.
         write_files(pending, rounded, reporter, request.hand_off)
-    return plan, write_companions(companions, pending.result, reporter)
+    candidates = request.pruning_choice.candidates if request.pruning_choice else ()
+    result = replace(pending.result, pruning=pruning, pruning_candidates=candidates)
+    return plan, write_companions(companions, result, reporter)
+
+
+def settle_pruning(
+    content: ModelContent, request: ConversionRequest, reporter: Reporter
+) -> ConversionRequest:
+    """Choose the number that --prune-experts auto stands for. Other requests stay as they are.
+
+    That takes steps 2 and 3 on the whole model, whose results the pipeline then finds on the disk.
+    """
+    if request.removed_experts is not None:
+        return request
+    from .optimize.calibration import calibrate
+    from .optimize.preflight import preflight
+    from .optimize.prune import auto
+    from .optimize.text import read_calibration_text
+
+    require_consistent(request := completed(request, content, reporter), content)
+    settings = _plan_settings(request, request.imatrix)
+    fewest = auto.fewest_that_fit(
+        content, request, replace(settings, imatrix_is_pending=request.makes_imatrix)
+    )
+    if request.write.dry_run:
+        reporter.notice(
+            "This is the least pruning that reaches the size. The real run also tries up to "
+            f"{auto.MOST_TRIALS} numbers of experts, which the names depend on."
+        )
+        return fewest
+    outline, text = _outline(content, fewest), read_calibration_text(content, request)
+    planned = replace(settings, imatrix=outline.imatrix)
+    gptq_scope = preflight(outline.content, text, fewest, planned, reporter)
+    with calibrate(content, text, request, reporter) as data:
+        settings = replace(settings, imatrix=data.imatrix, gptq=gptq_scope)
+        write_trial = partial(_write_trial, settings, data)
+        return auto.by_measuring(data, request, fewest.removed_experts or 0, settings, write_trial)
+
+
+def _outline(content: ModelContent, request: ConversionRequest) -> Outline:
+    if not request.prunes:
+        return Outline(content, request.imatrix, request)
+    from .optimize.prune.outline import outline_pruning
+
+    return outline_pruning(content, request)
+
+
+def _plan_settings(request: ConversionRequest, imatrix: Imatrix | None) -> PlanSettings:
+    return PlanSettings(
+        request.write.shards,
+        request.allow_requantize,
+        imatrix,
+        request.imatrix_is_pending,
+        copies=request.copies,
+    )
 
 
 def _gptq(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..measure.imatrix import Imatrix
 from ..options.output import WriteOptions
@@ -11,6 +12,7 @@ from ..options.search import SearchOptions
 from ..quant.mix import Mix, TensorTypeOverrides
 from ..report import OptionError, Quiet, Reporter
 from .content import ModelContent
+from .pruning import Pruning, PruningChoice
 from .targets import MixRequest
 from .write.choose import NeedsImatrixError
 from .write.cluster import HandOff
@@ -40,6 +42,20 @@ class ConversionRequest:
     """True to make an imatrix even without --calibrate, on the default text."""
     imatrix_is_pending: bool = False
     """True in the dry run of a caller that will make the imatrix itself."""
+    copies: bool = False
+    """True if a GGUF is only pruned: there are no mixes, and its tensors keep their types."""
+    pruning_choice: PruningChoice | None = None
+    """What --prune-experts auto stands for, once that has been chosen."""
+
+    @property
+    def prunes(self) -> bool:
+        """True if the experts are scored. `auto` may still remove none."""
+        return self.search.experts_to_remove != 0
+
+    @property
+    def removed_experts(self) -> int | None:
+        """How many experts each layer loses. None until `auto` has chosen."""
+        return self.pruning_choice.removed if self.pruning_choice else self.search.experts_to_remove
 
     @property
     def has_targets(self) -> bool:
@@ -58,7 +74,7 @@ class ConversionRequest:
     def makes_imatrix(self) -> bool:
         """True if calibration makes an imatrix. GPTQ gathers its own statistics, and needs none."""
         has_plain = any(mix.is_quantised and not mix.gptq for mix in self.mixes)
-        is_wanted = self.calibrates or bool(self.search.calibrate)
+        is_wanted = self.calibrates or self.prunes or bool(self.search.calibrate)
         return not self.imatrix and (self.measures or (is_wanted and has_plain))
 
     @property
@@ -68,7 +84,17 @@ class ConversionRequest:
 
     @property
     def runs_model(self) -> bool:
-        return self.measures or self.makes_imatrix or self.uses_gptq
+        return self.measures or self.makes_imatrix or self.uses_gptq or self.prunes
+
+
+class Outline(NamedTuple):
+    """A model and an imatrix to plan with, and the request that goes with them."""
+
+    content: ModelContent
+    imatrix: Imatrix | None
+    request: ConversionRequest
+    pruning: Pruning | None = None
+    """Set if the experts to remove are known already. Until then, only the sizes are right."""
 
 
 def completed(
@@ -118,12 +144,14 @@ def require_consistent(request: ConversionRequest, content: ModelContent) -> Non
     """Refuse options that contradict each other or the content, or that would have no effect."""
     if recipe := request.companions.recipe:
         require_savable(recipe, content.inputs, request.write)
+    if request.copies and recipe:
+        raise OptionError("--save-recipe needs a type to save.", "Name one with --outtype.")
     options, has_targets, gptq = request.search, request.has_targets, request.uses_gptq
-    if options.calibrate and request.imatrix and not gptq:
+    if options.calibrate and request.imatrix and not (gptq or request.prunes):
         raise OptionError("Give --calibrate or an importance matrix, not both.")
     if (options.calibrate or has_targets or gptq) and not content.tensors:
         raise OptionError("--vocab-only leaves no weights to calibrate or to fit into a size.")
-    if options.calibrate and not any(mix.is_quantised for mix in request.mixes):
+    if options.calibrate and not (request.prunes or any(m.is_quantised for m in request.mixes)):
         raise OptionError(
             "--calibrate is for a quantised type.",
             "Name one with --outtype, or give --target-size.",
@@ -137,7 +165,7 @@ def require_consistent(request: ConversionRequest, content: ModelContent) -> Non
         )
     if request.runs_model and _is_never_whole(request, content):
         raise OptionError(
-            "Calibrating, searching and --gptq run the whole model here, so --stream, --part and "
-            "--cluster cannot go with them.",
+            "Calibrating, searching, pruning and --gptq run the whole model here, so --stream, "
+            "--part and --cluster cannot go with them.",
             "Use --no-measure and --imatrix, or a recipe that --save-recipe wrote, without --gptq.",
         )

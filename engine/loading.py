@@ -14,7 +14,7 @@ from ..native.dry_run import Workload, dry_run
 from ..native.experts import UPLOAD_BATCH, DiskExperts, can_cache_experts
 from ..native.libllama import OutOfMemoryError
 from ..native.model import ALL_LAYERS, Model
-from ..native.observer import Observer
+from ..native.observer import GraphCallback
 from ..options.drafts import LONGEST_DRAFT
 from ..options.hardware import BATCH_SIZE, Hardware, read_override
 from ..options.running import DeviceOptions
@@ -133,7 +133,7 @@ class Loader:
         model: Model,
         *,
         is_storable: bool = False,
-        observer: Observer | None = None,
+        observer: GraphCallback | None = None,
         exact: bool = False,
     ) -> Context:
         """Make the model's context. A default size is halved until it fits."""

@@ -5,7 +5,7 @@ import os
 import time
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from .corpus import Chunks
 from .coverage import OUTPUT, weights_fingerprint
 from .imatrix import CHUNK_COUNT, CHUNK_SIZE, DATASETS, MODEL, Imatrix, read_imatrix
 from .overlap import imatrix_sketch_keys
-from .runner import running
+from .runner import Runner, running
 from .statistics import Mean, log_probabilities
 from .sums import Sums
 
@@ -67,6 +67,13 @@ class CalibrationJob:
     def run_digest(self, done: int) -> str:
         """Hash the job and its first `done` chunks."""
         return hashlib.sha256(self.digest + self.chunks[:done].tobytes()).hexdigest()
+
+    def running(
+        self, sums: Sums, devices: DeviceOptions, reporter: Reporter
+    ) -> AbstractContextManager[Runner]:
+        """Load the model, so that whatever it then runs is added to the sums."""
+        observer = Observer(self.weights, sums.see)
+        return running(self.file, devices, self.chunks.shape[1], reporter, observer=observer)
 
 
 def make_job(
@@ -153,10 +160,9 @@ def run(
     ledger: Ledger | None = None,
 ) -> None:
     """Run the chunks that are left. The record is known by a `ledger`, or else by its header."""
-    observer, todo = Observer(job.weights, progress.sums.see), job.chunks[progress.chunks :]
-    next_save = 0.0
+    todo, next_save = job.chunks[progress.chunks :], 0.0
     with (
-        running(job.file, devices, job.chunks.shape[1], reporter, observer=observer) as runner,
+        job.running(progress.sums, devices, reporter) as runner,
         reporter.steps("Calibrating", len(todo)) as step,
     ):
         for chunk in todo:

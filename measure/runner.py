@@ -13,7 +13,7 @@ from ..model.model_file import ModelFile, open_whole_model
 from ..native import trial
 from ..native.context import BatchToken, Context
 from ..native.model import Model
-from ..native.observer import Observer
+from ..native.observer import GraphCallback
 from ..options.running import DeviceOptions
 from ..report import GlmtoolError, InputError, LlamaError, Reporter
 
@@ -90,7 +90,7 @@ def running(
     size: int,
     reporter: Reporter,
     *,
-    observer: Observer | None = None,
+    observer: GraphCallback | None = None,
     exact: bool = False,
     may_prefer: bool = False,
 ) -> Iterator[Runner]:

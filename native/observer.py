@@ -73,13 +73,14 @@ class Observer(GraphCallback):
         name = (weight.name.split(b"#")[1:] or [weight.name])[0].decode(errors="replace")
         if is_asking:
             return name in self._weights and inputs.type == _F32 and not self._failure
-        experts = _array(node.sources[2], np.int32)[0, 0] if node.op == self._routed else None
+        experts = array_of(node.sources[2], np.int32)[0, 0] if node.op == self._routed else None
         matrices = weight.sizes[3], weight.sizes[2]
-        self._see(Product(name, matrices, _array(node.sources[1], np.float32), experts))
+        self._see(Product(name, matrices, array_of(node.sources[1], np.float32), experts))
         return True
 
 
-def _array(address: int, dtype: type) -> np.ndarray:
+def array_of(address: int, dtype: type) -> np.ndarray:
+    """Return a computed node's values in four dimensions. They are valid during the callback."""
     tensor = GgmlTensor.from_address(address)
     size = ggml("ggml_nbytes", c_size_t, c_void_p)(address)
     if _is_in_main_memory(tensor):

@@ -1,10 +1,14 @@
 """The options for calibrating during a conversion, and for finding the best mix of a given size."""
 
+import re
 from pathlib import Path
 
+from ..report import OptionError, excerpt
 from .checks import require_at_least
 from .declare import option, option_group, switch
 from .measure import CorpusOptions
+
+AUTO = "auto"
 
 
 @option_group
@@ -16,6 +20,10 @@ class SearchOptions:
     )
     calibration_chunks: int | None = option(
         "--calibration-chunks N", "The most chunks to calibrate on. Default: all."
+    )
+    prune_experts: int | str | None = option(
+        "--prune-experts N|auto",
+        "Remove the N experts of each layer that matter least, or as many as is best for a size.",
     )
     measure: bool = switch(
         "--no-measure", "Choose a target's mix by rule, without probing the model.", default=True
@@ -29,6 +37,16 @@ class SearchOptions:
 
     def __post_init__(self) -> None:
         require_at_least("--calibration-chunks", self.calibration_chunks, 1)
+        if not re.fullmatch(rf"(?i)[0-9]{{1,9}}|{AUTO}", str(self.prune_experts or 0)):
+            raise OptionError(
+                "--prune-experts takes the number of experts that each layer loses, or auto, and "
+                f"got {excerpt(self.prune_experts)}."
+            )
+
+    @property
+    def experts_to_remove(self) -> int | None:
+        """The number that --prune-experts gives. None for auto."""
+        return None if str(self.prune_experts).lower() == AUTO else int(self.prune_experts or 0)
 
     @property
     def corpus(self) -> CorpusOptions | None:

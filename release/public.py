@@ -162,6 +162,7 @@ def release(
     eog: Sequence[str | int] = (),
     metadata: str | Path | None = None,
     model_name: str | None = None,
+    prune_experts: int | str | None = None,
     calibrate: str | Path | None = None,
     calibration_chunks: int | None = None,
     measure: bool = True,

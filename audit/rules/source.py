@@ -1,7 +1,10 @@
 """The rule that the GGUF was made from the --source checkpoint. If not, no other rule uses it."""
 
+from dataclasses import replace
+
 from gguf import Keys, TokenType
 
+from ...convert.pruning import read_pruning
 from ...report import excerpt, some_of
 from ...storage.gguf.header import as_typed
 from ..findings import CheckedModel, Fault, Faults, rule
@@ -20,13 +23,22 @@ _MOST_RENAMED = 0.01
 @rule("source-mismatch", "error", "Name the checkpoint that this file was made from.")
 def source_mismatch(model: CheckedModel) -> Faults:
     """The source has another architecture, size or vocabulary, so nothing is compared with it."""
-    if reference := model.reference:
+    if model.reference:
+        reference = model.reference = _pruned_alike(model.reference, model)
         if differences := [*_other_model(model, reference), *_other_tokens(model, reference)]:
             model.reference = None
             model.unchecked.append("the file against the source, which is another model.")
             yield Fault(f"{reference.location} is another model: {some_of(differences)}.")
         else:
             model.unchecked += reference.unchecked
+
+
+def _pruned_alike(reference: Reference, model: CheckedModel) -> Reference:
+    """A file that says how it was pruned is expected to have fewer experts than its source."""
+    pruning, key = read_pruning(model.metadata), model.key(Keys.LLM.EXPERT_COUNT)
+    if not pruning or reference.mathematics.get(key) != pruning.original_experts:
+        return reference
+    return replace(reference, mathematics=reference.mathematics | {key: pruning.experts})
 
 
 def _other_model(model: CheckedModel, reference: Reference) -> list[str]:

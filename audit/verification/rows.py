@@ -12,6 +12,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
 
 from ...convert.optimize.gptq.matrix.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
+from ...convert.optimize.prune.slicing import kept_tensors
+from ...convert.pruning import read_pruning
 from ...convert.read.checkpoint import dequantise
 from ...convert.read.checkpoint.checkpoint import Checkpoint
 from ...convert.read.checkpoint.names import with_plain_names
@@ -63,6 +65,8 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
     else:
         has_mtp = any(".nextn." in name for name in ours)
         theirs = read_model(checkpoint, ContentOptions(mtp=has_mtp), Quiet()).tensors
+        if pruning := read_pruning(model.metadata):
+            theirs = kept_tensors(theirs, pruning)
         if lost := lost_tensors((n for n in theirs if _is_needed(n, theirs)), ours, sys.maxsize):
             return judged(NAME, False, f"It lacks the source's {some_of(lost)}.")
         theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written

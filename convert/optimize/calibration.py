@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...measure.calibration_run import make_job, write_imatrix
+from ...measure.calibration_run import CalibrationJob, make_job, write_imatrix
 from ...measure.corpus import Chunks
 from ...measure.imatrix import Imatrix, read_imatrix
 from ...report import Reporter
@@ -14,6 +14,7 @@ from ..content import ModelContent
 from ..request import ConversionRequest
 from .migration import adopt_earlier_measurements
 from .own_text import write_own_text
+from .prune.scoring import scores_path, write_scores
 from .text import CalibrationText
 from .workspace import CalibrationData, Workspace, open_workspace
 
@@ -27,6 +28,8 @@ def calibrate(
         adopt_earlier_measurements(workspace, text, request.imatrix)
         if text.chunks is None:
             text = replace(text, chunks=_own_text(workspace, text.count))
+        if request.prunes and not workspace.ledger.is_intact(scores_path(workspace)):
+            write_scores(workspace, _job(workspace, text), with_imatrix=not request.imatrix)
         imatrix = _imatrix(workspace, text) if request.makes_imatrix else request.imatrix
         yield CalibrationData(workspace, text, imatrix)
 
@@ -41,7 +44,11 @@ def _own_text(workspace: Workspace, count: int) -> Chunks:
 
 def _imatrix(workspace: Workspace, text: CalibrationText) -> Imatrix:
     if not workspace.ledger.is_intact(path := workspace.imatrix_path):
-        chunks, _ = text.split()
-        job = make_job(workspace.original(), chunks, [text.dataset], process_output=text.holds_out)
+        job = _job(workspace, text)
         write_imatrix(job, path, workspace.ledger, workspace.devices, workspace.reporter)
     return read_imatrix(path)
+
+
+def _job(workspace: Workspace, text: CalibrationText) -> CalibrationJob:
+    chunks, _ = text.split()
+    return make_job(workspace.original(), chunks, [text.dataset], process_output=text.holds_out)

@@ -52,7 +52,7 @@ class CalibrationText:
 
 def read_calibration_text(content: ModelContent, request: ConversionRequest) -> CalibrationText:
     """Tokenise the text of --calibrate, or else decide how much the model is to write."""
-    options, holds_out = request.search, request.measures or request.uses_gptq
+    options, holds_out = request.search, request.measures or request.uses_gptq or request.prunes
     if options.calibrate and options.corpus:
         with stand_in(content.metadata, []) as path:
             chunks = corpus_chunks(open_whole_model(path), options.corpus)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +46,14 @@ class Workspace:
     ledger: WorkFolder
     imatrix_path: Path
     measurements: Measurements
+    variant: str = ""
+    """Tells a pruned model's trials from those of the whole one, whose folder it shares."""
     _copy: ModelFile | None = None
+
+    def variant_for(self, content: ModelContent, variant: str) -> "Workspace":
+        """Return the workspace of this model with some experts removed. It has the same probes."""
+        location = Path(f"{self.location}-{variant}")
+        return replace(self, content=content, location=location, variant=variant, _copy=None)
 
     def save(self) -> None:
         """Write the measurements, unless the source has changed meanwhile."""

@@ -15,12 +15,21 @@ from ...storage.gguf.names import model_stem
 from ..content import ModelContent
 from .gguf_changes import without_layers
 
+ANY_TYPE = r"(?:UD-)?(?:[IT]?Q|B?FP?|MXFP|NVFP)\d\w*"
+"""A type as publishers spell it in a file's name, such as UD-Q4_K_XL."""
 _TYPE_ENDING = re.compile(rf"[-._]({'|'.join(FILE_TYPES)}|FP16|FP32)$", re.IGNORECASE)
 
 
 def untyped_stem(name: str) -> str:
     """Return a GGUF's name without its type, its shard number and its extension."""
     return _TYPE_ENDING.sub("", model_stem(name))
+
+
+def name_with_type(model: ModelFile) -> str:
+    """Return a GGUF's name without its shard number. If that names no type, its own is added."""
+    stem, number = model_stem(model.path.name), model.header.get(Keys.General.FILE_TYPE, int)
+    stated = next((f"-{kind.name}" for kind in FILE_TYPES.values() if kind.number == number), "")
+    return f"{stem}{'' if re.search(rf'(?i)[-._]{ANY_TYPE}$', stem) else stated}.gguf"
 
 
 def open_source_gguf(path: Path) -> ModelFile:

@@ -63,6 +63,8 @@ class PlanSettings:
     imatrix_is_pending: bool = False
     """True before calibration has made the imatrix. Such a plan gives sizes, and is not written."""
     gptq: GptqScope | None = None
+    copies: bool = False
+    """True if there is no mix, because every tensor keeps its type."""
 
     def coverage(self, content: ModelContent) -> Coverage:
         """Find the tensors that have calibration data, or that will have."""
@@ -102,6 +104,8 @@ def make_plan(
     tensors, shards, imatrix = content.tensors, settings.shards, settings.imatrix
     if not tensors:
         return Plan(content, [Layout(None, lay_out_files(content.metadata, [], shards))])
+    if settings.copies:
+        return plan_copy(content, shards)
     precision = source_precision(tensors.values())
     mixes = mixes or [usual_mix(precision.name)]
     if imatrix and not any(mix.is_quantised for mix in mixes):

@@ -8,6 +8,7 @@ from gguf import GGMLQuantizationType
 
 from ...eog import StopToken
 from ...quant.kernels import path_for
+from ..pruning import Pruning, PruningCandidate
 from ..targets import ChosenMix, MixSearch
 from .plan import Layout, Plan
 
@@ -61,6 +62,10 @@ class Conversion:
     """The files that this call wrote or found finished. With `part`, only its own."""
     projector: OutputFile | None = None
     """The file that `mmproj` asks for. It is not among `files`."""
+    pruning: Pruning | None = None
+    """What `prune_experts` removed, and the loss by domain. None in a dry run."""
+    pruning_candidates: tuple[PruningCandidate, ...] = ()
+    """The numbers of experts that `prune_experts="auto"` tried."""
 
 
 def recommended(files: Sequence[OutputFile]) -> OutputFile:

@@ -41,7 +41,7 @@ class DraftPlan:
 def plan_drafts(file: ModelFile, small: ModelFile | None, options: ChatOptions) -> DraftPlan:
     """Choose the sources of guesses, from the options and from what the model has."""
     sources = draft_sources(options.spec_type) if options.draft_max != 0 else {"none"}
-    is_auto, lack = "auto" in sources, _why_no_mtp(file)
+    is_auto, lack = "auto" in sources, why_no_mtp(file)
     if "mtp" in sources and lack:
         raise UnsupportedError(f"{file} cannot draft by MTP: {lack}.", "Leave out --spec-type.")
     return DraftPlan(
@@ -53,7 +53,8 @@ def plan_drafts(file: ModelFile, small: ModelFile | None, options: ChatOptions) 
     )
 
 
-def _why_no_mtp(file: ModelFile) -> str | None:
+def why_no_mtp(file: ModelFile) -> str | None:
+    """Say why a model has no MTP layer that can be run, if so."""
     if (layers := sum(name.endswith(_MTP_TENSOR) for name in file.tensors)) != 1:
         return f"it has {layers or 'no'} MTP layers, and one is needed"
     if file.architecture not in _MTP_ARCHITECTURES:

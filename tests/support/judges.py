@@ -37,7 +37,8 @@ def logits(path, tokens, **options):
 def logits_and_stop_set(path, tokens, **options):
     """From one load, since a real vocabulary takes a second."""
     exact = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
-    with _loaded(path, n_ctx=256, logits_all=True, flash_attn=False, **exact, **options) as model:
+    options = {"n_ctx": 256, "logits_all": True, "flash_attn": False, **exact, **options}
+    with _loaded(path, **options) as model:
         model.eval(tokens)
         return np.array(model.scores[: len(tokens)]), _stop_set(model)
 

@@ -48,6 +48,7 @@ class TrialRunner:
         known, (layout,) = workspace.measurements.trials, plan.layouts
         kinds = [kind.name for kind in layout.types.values()]
         key = short_hash(repr((kinds, "unseen", layout.uses_gptq) if final else (kinds,)))
+        key += workspace.variant
         if key not in known:
             self.write(plan, path := workspace.ledger.scratch("trial.gguf"))
             size, count = self.reference.chunks.shape[1], self.data.text.validation_count

@@ -1,0 +1,1 @@
+"""Remove the experts that matter least on a text. docs/pruning.md explains the method."""
