@@ -8,7 +8,7 @@ from gguf import Keys
 
 from ..convert.read.checkpoint.checkpoint import open_checkpoint
 from ..library.resolve import find_gguf
-from ..model.model_file import ModelFile, open_model
+from ..model.model_file import ModelFile, open_as_stored, open_model
 from ..options.audit import CheckOptions, RuleOptions
 from ..report import DamagedError, NotFoundError, OptionError, Reporter, excerpt, some_of
 from ..storage.disk.input import LocalFile
@@ -83,7 +83,7 @@ class Checker:
         if self.deep and not isinstance(file, LocalFile):
             raise OptionError(f"--deep reads every weight, so download {file} first.")
         try:
-            model = open_model(file)
+            model = open_as_stored(file)
         except (NotGgufError, DamagedError) as error:
             kind = NOT_GGUF if isinstance(error, NotGgufError) else HEADER_DAMAGED
             finding = Finding(kind.id, kind.severity, error.cause, error.remedy or kind.remedy)

@@ -11,7 +11,8 @@ from gguf import Keys
 from ..model.model_file import ModelFile
 from ..model.shards import StoredTensor
 from ..report import Advance, Reporter, excerpt, some_of
-from ..storage.gguf.header import Typed, type_name
+from ..storage.gguf.header import Typed
+from ..storage.gguf.types import type_name
 from .inspection import open_described
 from .values import Change, changes_between
 

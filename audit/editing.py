@@ -15,6 +15,7 @@ from ..eog.rules import find_token
 from ..eog.slots import stop_changes, stored_stops
 from ..library.resolve import fetch_to_rewrite
 from ..markup.templates.files import read_template_file
+from ..model.inferred import settings_to_keep
 from ..model.model_file import ModelFile
 from ..options.audit import EditOptions, RuleOptions
 from ..options.declare import input_paths
@@ -56,7 +57,7 @@ def edit_file(
     for shard in model.shards:
         if reason := shard.header.displacement:
             raise damaged(shard.file, reason)
-    before = model.header.metadata
+    unedited, before = ModelFile(model.shards, model.gap), model.header.metadata
     values = {model.key(key): value for key, value in (edits.values or {}).items()}
     remove = list(map(model.key, edits.remove))
     for key in (*values, *remove):
@@ -72,9 +73,12 @@ def edit_file(
         added = [find_token(model.vocab, token, "--add-stop") for token in edits.add_stops]
         stops = [*stored_stops(model.header, model.vocab), *added]
         model.apply(stop_changes(stops, model.vocab, model.templates.values(), reporter))
+    for key, value in settings_to_keep(unedited, model).items():
+        model.apply({key: value})
+        reporter.notice(f"{key} is written too, since llama.cpp inferred it from an edited key.")
     changes = tuple(changes_between(before, model.header.metadata))
     spares_original = destination.dry_run or not destination.in_place
-    for finding in _new_findings(Checker(RuleOptions(), reporter), model):
+    for finding in _new_findings(Checker(RuleOptions(), reporter), model, unedited):
         cause = f"The edit brings a fault, {finding.id}: {finding.evidence}"
         if finding.severity == "error" and not (spares_original or destination.force):
             raise OptionError(cause, "Write a copy with -o, or pass --force.")
@@ -94,10 +98,9 @@ def _replace_template(model: ModelFile, path: Path) -> None:
     model.apply(model.template_changes({Keys.Tokenizer.CHAT_TEMPLATE: source}))
 
 
-def _new_findings(checker: Checker, model: ModelFile) -> list[Finding]:
+def _new_findings(checker: Checker, model: ModelFile, unedited: ModelFile) -> list[Finding]:
     if not (findings := checker.examine(model).findings):
         return []
-    unedited = ModelFile(model.shards, model.gap)
     known = {finding.id for finding in checker.examine(unedited).findings}
     return [finding for finding in findings if finding.id not in known]
 

@@ -15,11 +15,12 @@ from ..eog.review import explain_stops
 from ..library.resolve import find_gguf
 from ..markup.derive import choose_format
 from ..markup.formats.spelling import examples
-from ..model.model_file import ModelFile, open_model
+from ..model.model_file import ModelFile, open_as_stored
 from ..model.projector import misfit, projector_kind, projectors_of
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
 from ..storage.files import File
-from ..storage.gguf.header import Typed, type_name
+from ..storage.gguf.header import Typed
+from ..storage.gguf.types import type_name
 from .values import plain
 
 
@@ -172,7 +173,7 @@ def no_such_key(file: str | Path, key: str, keys: Mapping[str, object]) -> Glmto
 
 def open_described(file: str | Path | File, revision: str | None, reporter: Reporter) -> ModelFile:
     """Open a model for its metadata. Missing later shards or tensors are only a warning."""
-    model = open_model(file if isinstance(file, File) else find_gguf(file, revision, reporter))
+    model = open_as_stored(file if isinstance(file, File) else find_gguf(file, revision, reporter))
     if not model.has_metadata:
         raise NotFoundError(f"{file} is a later shard of a split model, and {model.gap}.")
     if model.gap:

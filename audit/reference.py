@@ -13,6 +13,7 @@ from ..convert.read.general import template_metadata
 from ..convert.read.model import read_model
 from ..eog.rules import StopToken, source_stops
 from ..markup.templates.template import Template
+from ..model.model_file import ModelFile
 from ..options.convert import ContentOptions
 from ..report import GlmtoolError, Quiet
 from ..storage.gguf.header import Metadata, layer_of
@@ -84,6 +85,12 @@ def read_reference(checkpoint: Checkpoint, rows: int, pre_tokenizer: str | None)
     except GlmtoolError as error:
         unchecked.append(f"the vocabulary against the source: {error.cause}")
     return reference
+
+
+def wanted_in(model: ModelFile, names: Iterable[str]) -> list[str]:
+    """Return those of the source's tensors that this file should have, if it is only a part."""
+    left_out = range(model.trunk_layers if model.is_mtp_alone else 0)
+    return [name for name in names if (layer := layer_of(name)) is None or layer not in left_out]
 
 
 def lost_tensors(wanted: Iterable[str], present: Iterable[str], layers: int) -> list[str]:

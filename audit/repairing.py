@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ..library.resolve import fetch_to_rewrite
-from ..model.model_file import open_model
+from ..model.model_file import open_as_stored
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
 from ..report import Reporter
@@ -32,7 +32,7 @@ def repair_file(
 ) -> Repair:
     """Run `repair`: apply the changes that the rules propose, and write the result."""
     checker = Checker(rules, reporter)
-    model = open_model(fetch_to_rewrite(file, destination, reporter))
+    model = open_as_stored(fetch_to_rewrite(file, destination, reporter))
     # A new header would keep a download from resuming, and make displaced tensors look right.
     if model.header.truncation or any(shard.header.displacement for shard in model.shards):
         checked = checker.examine(model)

@@ -8,6 +8,7 @@ from ..engine.vision import Vision
 from ..library.resolve import fetch_gguf
 from ..model.model_file import ModelFile, open_whole_model
 from ..model.projector import lacks_rope_sections, misfit, projectors_of
+from ..model.trying import projector_memory
 from ..native.context import Context
 from ..native.projector import Projector, mtmd
 from ..options.running import ChatOptions
@@ -18,6 +19,8 @@ class ChosenProjector(NamedTuple):
     """A projector that fits. One that was only found is left out if it does not load."""
 
     file: ModelFile
+    memory: int
+    """The bytes of its weights and buffers."""
     is_required: bool
 
 
@@ -27,10 +30,10 @@ def choose_projector(
     """Return the projector that is named, or else the first one found that fits the model."""
     if options.mmproj:
         named = open_whole_model(fetch_gguf(options.mmproj, reporter))
-        return ChosenProjector(_usable(model, named), is_required=True)
+        return ChosenProjector(named, _memory(model, named, options), is_required=True)
     for found in projectors_of(model) if options.vision else ():
         try:
-            return ChosenProjector(_usable(model, found), is_required=False)
+            return ChosenProjector(found, _memory(model, found, options), is_required=False)
         except GlmtoolError as error:
             reporter.warning(f"{found.path.name} is not used. {error}")
     return None
@@ -48,9 +51,8 @@ def load_vision(
     `stack` is given whatever must be closed.
     """
     try:
-        projector = Projector(
-            chosen.file.path, context.model, context.threads, options.image_max_tokens
-        )
+        file, rows = chosen.file, options.image_max_tokens
+        projector = Projector(file.path, context.model, context.threads, rows, file.overlay)
     except GlmtoolError as error:
         if chosen.is_required:
             raise
@@ -60,8 +62,9 @@ def load_vision(
     return Vision(stack.enter_context(closing(projector)), identity)
 
 
-def _usable(model: ModelFile, projector: ModelFile) -> ModelFile:
-    projector.require_whole()
+def _memory(model: ModelFile, projector: ModelFile, options: ChatOptions) -> int:
+    """Return what the projector takes, or refuse one that the model cannot use."""
+    projector.require_loadable()
     if cause := misfit(model, projector):
         raise MismatchError(f"{projector} does not fit {model}: {cause}.")
     if lacks_rope_sections(model):
@@ -70,4 +73,4 @@ def _usable(model: ModelFile, projector: ModelFile) -> ModelFile:
             "If it is a vision model, `glmtool check` says how to repair it.",
         )
     mtmd()
-    return projector
+    return projector_memory(projector, options.image_max_tokens)

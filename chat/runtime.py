@@ -15,7 +15,6 @@ from ..model.adapter import require_adapter_of
 from ..model.model_file import ModelFile, open_whole_model
 from ..native import trial
 from ..native.model import Model
-from ..native.projector import projector_memory
 from ..options.running import ChatOptions, DeviceOptions
 from ..report import Reporter
 from ..storage.disk.cache import DiskCache
@@ -58,9 +57,7 @@ class Runtime:
             parallel=parallel,
             spare_slots=spare_slots,
             drafts=plan_drafts(file, small, options),
-            reserved=(
-                projector_memory(projector.file.path, options.image_max_tokens) if projector else 0
-            )
+            reserved=(projector.memory if projector else 0)
             + sum(adapter.header.file_size for adapter, _ in adapters),
         )
         if loader.drafts.small:
@@ -71,7 +68,10 @@ class Runtime:
         template = template and replace(template, origin=origin)
         format = named_format(options.format)
         sampling = defaults.model_sampling(header, reporter)
-        files = filter(None, [file, small, projector and projector.file, *(a for a, _ in adapters)])
+        files = [*filter(None, [file, small, projector and projector.file])]
+        for each in files:
+            each.announce_spelling(reporter)
+        files += [adapter for adapter, _ in adapters]
         self._guard = guard = FileGuard([shard for each in files for shard in each.local_files])
 
         with ExitStack() as stack, guard.reading():
@@ -98,7 +98,8 @@ class Runtime:
             store = reply_store = None
             if disk:
                 stack.callback(disk.close)
-                identity = state_identity(file, context, adapters)
+                layer = [(small, 1.0)] if small and small.is_mtp_alone else []  # it has a cache too
+                identity = state_identity(file, context, adapters + layer)
                 store = StateStore(disk, identity, context, drafter)
                 reply_store = ReplyStore(
                     disk, identity, template and template.sources, self.setup.format.name

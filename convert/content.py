@@ -61,3 +61,10 @@ class ModelContent:
     def mtp_layers(self) -> set[int | None]:
         """The layers for multi-token prediction, which calibration never runs."""
         return {layer_of(name) for name in self.tensors if ".nextn." in name}
+
+    @property
+    def is_mtp_alone(self) -> bool:
+        return bool(self.mtp_layers) and set(map(layer_of, self.tensors)) <= {
+            None,
+            *self.mtp_layers,
+        }

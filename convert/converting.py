@@ -21,11 +21,12 @@ from .read.from_checkpoint import read_checkpoint
 from .read.from_gguf import gguf_content, name_with_type, open_source_gguf
 from .read.gguf_changes import (
     adjusted_imatrix,
+    changed_keys,
     for_the_model,
-    keys_without_layers,
     pruned_layers,
     read_settings,
 )
+from .read.mtp_alone import mtp_alone
 from .read.projector import read_projector
 from .request import ConversionRequest
 from .targets import MixRequest
@@ -55,6 +56,7 @@ def convert_checkpoint(options: ConvertOptions, reporter: Reporter) -> Conversio
         return _convert(adapter, mixes, imatrix, options, hand_off, reporter)
     writes_all = not (options.write.dry_run or options.write.share or hand_off)
     content = read_checkpoint(checkpoint, options.content, reporter, read_ahead=writes_all)
+    content = mtp_alone(content, origin.source) if options.mtp_only else content
     # Of several workers, only the first writes the projector.
     sees = options.content.mmproj and (options.write.share or (1,))[0] == 1
     projector = read_projector(checkpoint, content, reporter) if sees else None
@@ -74,9 +76,10 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
     model = open_source_gguf(fetch_gguf(options.source, reporter))
     pruned = pruned_layers(changes, model)
     options = for_the_model(options, model, pruned)
-    keys = keys_without_layers(model, pruned) | settings
+    keys = changed_keys(model, pruned, settings)
+    model.announce_spelling(reporter)
     model.apply(settings)  # llama.cpp is then tried on them
-    content = gguf_content(model, pruned)
+    content = gguf_content(model, pruned, is_copy=copies)
     content = replace(
         content, metadata=content.metadata | keys, gguf=None if keys else content.gguf
     )
@@ -87,7 +90,7 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
         content = replace(content, file_name=lambda _: name_with_type(model))
     if (changes.include_weights or changes.exclude_weights) and not imatrix_path:
         raise OptionError("--include-weights and --exclude-weights need an --imatrix.")
-    imatrix = imatrix_path and adjusted_imatrix(changes, pruned, read_imatrix(imatrix_path))
+    imatrix = imatrix_path and adjusted_imatrix(changes, model, pruned, read_imatrix(imatrix_path))
     return _convert(content, mixes, imatrix, options, hand_off, reporter)
 
 

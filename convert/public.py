@@ -40,6 +40,7 @@ def convert(
     revision: str | None = None,
     vocab_only: bool = False,
     mtp: bool = True,
+    mtp_only: bool = False,
     mmproj: bool = False,
     as_adapter: bool = False,
     modelfile: bool = False,

@@ -121,7 +121,7 @@ def completed(
 
 def _needing_imatrix(request: ConversionRequest, content: ModelContent) -> Mix | None:
     """Find a mix that cannot do without an imatrix, if the model can be run to make one."""
-    if _is_never_whole(request, content):
+    if _is_never_whole(request, content) or content.is_mtp_alone:
         return None
     for mix in (mix for mix in request.mixes if isinstance(mix, Mix) and not mix.gptq):
         # Asking llama.cpp takes a moment, which the usual types are spared.
@@ -151,6 +151,11 @@ def require_consistent(request: ConversionRequest, content: ModelContent) -> Non
         raise OptionError("Give --calibrate or an importance matrix, not both.")
     if (options.calibrate or has_targets or gptq) and not content.tensors:
         raise OptionError("--vocab-only leaves no weights to calibrate or to fit into a size.")
+    if content.is_mtp_alone and request.runs_model:
+        raise OptionError(
+            "An MTP layer cannot run alone, so it cannot be calibrated or measured.",
+            "Give it a plain type, such as --outtype q8_0.",
+        )
     if options.calibrate and not (request.prunes or any(m.is_quantised for m in request.mixes)):
         raise OptionError(
             "--calibrate is for a quantised type.",

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..library.resolve import fetch_gguf
-from ..model.model_file import ModelFile, open_whole_model
+from ..model.model_file import ModelFile, open_as_stored
 from ..options.output import UNSPLIT, OutputOptions, ShardOptions
 from ..report import OptionError, Reporter
 from ..storage.disk.copying import Run, copy_runs
-from ..storage.disk.input import sample_of
+from ..storage.disk.input import LocalFile, sample_of
 from ..storage.disk.output import check_output, whole_file
 from ..storage.disk.ownership import Ledger, require_apart
 from ..storage.disk.room import require_room
@@ -29,7 +29,7 @@ def split_model(
     """Cut a GGUF into shards, and return their paths. Finished shards are kept."""
     if shards.split_max_size is None and shards.split_max_tensors is None:
         shards = replace(shards, split_max_tensors=_USUAL_TENSORS)
-    model = open_whole_model(fetch_gguf(file, reporter))
+    model = _opened(file, reporter)
     layouts = _layouts(model, shards)
     if len(layouts) == 1:
         raise OptionError(
@@ -57,7 +57,7 @@ def split_model(
 
 def merge_shards(file: str | Path, destination: OutputOptions, reporter: Reporter) -> Path:
     """Join a split model into one file, and return its path."""
-    model = open_whole_model(fetch_gguf(file, reporter))
+    model = _opened(file, reporter)
     if SPLIT_COUNT not in model.header.metadata:
         raise OptionError(f"{file} is not split, so there is nothing to merge.")
     path, (layout,) = _named(model, destination.output), _layouts(model, UNSPLIT)
@@ -67,6 +67,13 @@ def merge_shards(file: str | Path, destination: OutputOptions, reporter: Reporte
         discard_record(path)
         _write(model, {path: layout}, destination.force, reporter)
     return path
+
+
+def _opened(file: str | Path, reporter: Reporter) -> ModelFile:
+    """The keys and the types stay as they are, even if only another program reads them."""
+    model = open_as_stored(LocalFile(fetch_gguf(file, reporter).expanduser()))
+    model.require_whole()
+    return model
 
 
 def _named(model: ModelFile, output: str | Path | None) -> Path:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 
 from gguf import Keys
 
 from ..model.model_file import ModelFile
+from ..model.stand_in import trial_path
+from ..model.trying import require_runnable
 from ..native.context import Context
 from ..native.dry_run import Workload, dry_run
 from ..native.experts import UPLOAD_BATCH, DiskExperts, can_cache_experts
@@ -27,7 +30,7 @@ from .context_size import (
     worth_measuring,
 )
 from .disk import disk_experts, host_share
-from .drafts.plan import DraftPlan
+from .drafts.plan import DraftPlan, require_trunk
 from .footprint import Footprint, footprint
 from .main_memory import HostShare, MemoryPlan, largest_context, plan_main_memory
 from .offloading import Offloader
@@ -57,6 +60,7 @@ class Loader:
 
         `reserved` bytes are left free beside the output layer, for a projector and adapters.
         """
+        require_trunk(file)
         self._reserved = reserved
         self._file, self._options, self._reporter = file, options, reporter
         self.drafts = drafts or DraftPlan()
@@ -120,6 +124,7 @@ class Loader:
         with self._reporter.progress(f"Loading {path.name}", path.stat().st_size) as advance:
             return Model(
                 path,
+                overlay=self._file.overlay,
                 gpu_layers=layers,
                 hardware=hardware,
                 mtp=self.drafts.mtp,
@@ -162,15 +167,26 @@ class Loader:
         return self._devices.whereabouts(model)
 
     def _measure(self, drafts: DraftPlan, contexts: Sequence[int] = ()) -> Footprint:
-        work = Workload(
-            slots=self._slots,
-            outputs=self._outputs,
-            rollback=drafts.rollback,
-            mtp=drafts.mtp,
-            small_model=drafts.small and str(drafts.small.path.absolute()),
-        )
+        small, more = drafts.small, self._reserved
         sizes = worth_measuring(contexts or self._contexts)
-        run, more = dry_run(self._file.path, self._options.hardware, sizes, work), self._reserved
+        with (
+            trial_path(self._file) as path,
+            trial_path(small) if small else nullcontext() as second,
+        ):
+            work = Workload(
+                slots=self._slots,
+                outputs=self._outputs,
+                rollback=drafts.rollback,
+                mtp=drafts.mtp,
+                small_model=second and str(second),
+                is_small_mtp=bool(small and small.is_mtp_alone),
+            )
+            try:
+                run = dry_run(path, self._options.hardware, sizes, work)
+            except LlamaError:
+                if small:  # an abort does not say which of the two files caused it
+                    require_runnable(small)
+                raise
         run = replace(run, weights=run.weights + more, companions=run.companions + more)
         return footprint(self._file, run, self._options.hardware.ubatch_size)
 

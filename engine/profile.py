@@ -21,6 +21,7 @@ from ..storage.gguf.names import shard_paths
 from ..storage.gguf.reader import Header
 from ..storage.gguf.splitting import FileLayout
 from .context_size import contexts_for, default_contexts, trained_context, worth_measuring
+from .drafts.plan import require_trunk
 from .footprint import Footprint, footprint
 
 _ONE_CONVERSATION = Workload(slots=1, outputs=1 + LONGEST_DRAFT)
@@ -52,7 +53,8 @@ class Profiler:
 
     def of_model(self, model: ModelFile, reserved: int = 0) -> Profile:
         """Profile a GGUF here or on the Hub. `reserved` bytes are a projector's."""
-        model.require_whole()
+        model.require_loadable()
+        require_trunk(model)
         layouts = [_layout(shard.header) for shard in model.shards]
         with _stand_in(layouts, str(model)) as path:
             return self._profile(model, path, reserved)

@@ -3,10 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
+from ..model.model_file import open_as_stored
 from ..model.projector import projector_in_repository, text_only_on_failure
-from ..report import DiskError, Reporter
+from ..report import DiskError, GlmtoolError, Reporter
 from ..storage.disk.room import require_room
 from ..storage.files import HubFile
+from ..storage.gguf.types import unknown_types
 from ..storage.source import Source
 from .adding import name_download
 from .downloads import Downloaded
@@ -31,6 +33,8 @@ def download(
     With `is_pulled`, whatever is already here is checked, and is fetched again if it is damaged.
     """
     repository, shards = file.repository, require_all_shards(file)
+    if not is_pulled and all(map(repository.remote, shards)):  # a pull has read the headers
+        _require_known_types(file)
     # Only a pull is nothing without its name. Other verbs can use a cache that is read-only.
     tolerated = () if is_pulled else (DiskError, OSError)
     with suppress(*tolerated):
@@ -53,6 +57,16 @@ def download_projector(model: LibraryModel, reporter: Reporter) -> None:
             with text_only_on_failure(reporter):
                 repository = open_repository(snapshot.repo_id, stored.commit, reporter)
                 _fetch(repository, [projector], checks=False)
+
+
+def _require_known_types(file: HubFile) -> None:
+    """Refuse a GGUF in another program's types from its headers, before it is downloaded."""
+    try:
+        tensors = open_as_stored(file).tensors.values()
+    except GlmtoolError:  # it may be no GGUF, or on a mirror that cannot send a header alone
+        return
+    if error := unknown_types(file, [tensor.info.type for tensor in tensors]):
+        raise error
 
 
 def _fetch(repository: Source, files: list[str], *, checks: bool) -> Path:

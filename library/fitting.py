@@ -76,7 +76,10 @@ def fit_models(
         machine, disk = capacity(reporter), _hub_cache()
         entries = [_known_entry(short, machine, context) for short in known_models()]
     elif disk := _local_file(name):
-        entries, machine = [_Entry(as_utf8(name), _local(disk, context))], capacity(reporter)
+        entries, machine = (
+            [_Entry(as_utf8(name), _local(disk, context, reporter))],
+            capacity(reporter),
+        )
     else:
         offer = open_offer(name, converter, reporter)
         candidates = offer.candidates(offer.labels, context, reporter, mmproj=True)
@@ -102,8 +105,9 @@ def _local_file(name: str) -> Path | None:
     return listed[0].path if len(listed) == 1 else None
 
 
-def _local(path: Path, context: int | None) -> Candidate:
+def _local(path: Path, context: int | None, reporter: Reporter) -> Candidate:
     model = open_whole_model(path)
+    model.announce_spelling(reporter)
     reserved = sum(projector.header.file_size for projector in projectors_of(model)[:1])
     size = sum(shard.header.file_size for shard in model.shards)
     return Candidate("", size, Profiler(context).of_model(model, reserved))

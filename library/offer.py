@@ -18,6 +18,7 @@ from ..report import (
     NotFoundError,
     OptionError,
     Reporter,
+    UnsupportedError,
     nearest,
 )
 from ..storage.files import HubFile
@@ -45,7 +46,7 @@ from .resolve import full_name, open_source
 # Those that need no importance matrix.
 _OUR_TYPES = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K")
 _HEADERS_AT_ONCE = 4
-_CANNOT_LOAD = (DamagedError, LlamaError, NotFoundError, NotGgufError)
+_CANNOT_LOAD = (DamagedError, LlamaError, NotFoundError, NotGgufError, UnsupportedError)
 
 
 class Converter(Protocol):

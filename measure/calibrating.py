@@ -29,7 +29,7 @@ from .calibration_run import (
     saved_progress,
 )
 from .corpus import corpus_chunks
-from .coverage import match_imatrix
+from .coverage import fitted, match_imatrix
 from .imatrix import read_imatrix
 from .runner import read_runnable
 
@@ -67,8 +67,12 @@ def compute_imatrix(
     record = progress_path(path)
     require_apart([path, record], inputs)
     if file:
+        file.announce_spelling(reporter)
+        others = [fitted(other, file.tensors) for other in others]
         for other in others:
             match_imatrix(other, file.lazy_tensors())
+    else:
+        others = [fitted(other, others[0].tensors) for other in others]
 
     job, progress = None, Collected()
     if file and sources:

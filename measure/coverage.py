@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ..model.fusing import fused_name, parts_of
 from ..report import MismatchError
 from ..storage.gguf.header import layer_of
 from ..storage.tensor import LazyTensor
@@ -22,15 +23,34 @@ class Coverage:
     with_unused_experts: frozenset[str] = frozenset()
     will_be_calibrated: frozenset[str] = frozenset()
     """The tensors that will get their data later, from an imatrix or from GPTQ."""
+    excluded: frozenset[str] = frozenset()
+    """The tensors whose data the user does not want used."""
 
     @property
     def names(self) -> Collection[str]:
         return self.will_be_calibrated or self.importance
 
 
+def fitted(imatrix: Imatrix, names: Collection[str]) -> Imatrix:
+    """Name an imatrix's entries as a model does, if only one of the two has fused matrices.
+
+    The parts of a fused matrix read the same input, so any one's sums are those of them all.
+    """
+    sources: dict[str, str] = {}
+    for name in imatrix.tensors:
+        alike = [] if name in names else [*parts_of(name), fused_name(name)]
+        for each in [other for other in alike if other and other in names] or [name]:
+            sources.setdefault(each, each if each in imatrix.tensors else name)
+    return replace(
+        imatrix,
+        tensors={name: imatrix.tensors[source] for name, source in sources.items()},
+        unused=frozenset(name for name, source in sources.items() if source in imatrix.unused),
+    )
+
+
 def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Coverage:
     """Find the tensors that an imatrix has data for. One of another model is refused."""
-    importance, with_unused = {}, set()
+    imatrix, importance, with_unused = fitted(imatrix, tensors), {}, set()
     for name, entry in imatrix.tensors.items():
         if (tensor := tensors.get(name)) is None or len(tensor.shape) < 2:
             continue
@@ -56,7 +76,7 @@ def match_imatrix(imatrix: Imatrix, tensors: Mapping[str, LazyTensor]) -> Covera
             f"To use it anyway, run `glmtool edit --in-place --remove {MODEL}` on it.",
         )
     used = {name: entry for name, entry in importance.items() if name not in imatrix.unused}
-    return Coverage(used, frozenset(with_unused) - imatrix.unused)
+    return Coverage(used, frozenset(with_unused) - imatrix.unused, excluded=imatrix.unused)
 
 
 def weights_fingerprint(tensors: Mapping[str, LazyTensor]) -> str | None:

@@ -10,12 +10,12 @@ import numpy as np
 from ..engine.loading import Loader
 from ..engine.tokenizer import Tokenizer
 from ..model.model_file import ModelFile, open_whole_model
-from ..native import trial
+from ..model.trying import require_runnable
 from ..native.context import BatchToken, Context
 from ..native.model import Model
 from ..native.observer import GraphCallback
 from ..options.running import DeviceOptions
-from ..report import GlmtoolError, InputError, LlamaError, Reporter
+from ..report import GlmtoolError, InputError, Reporter
 
 _SHARE_CACHED = 0.5  # for measuring the preference on a machine that holds all the experts
 
@@ -23,25 +23,22 @@ _SHARE_CACHED = 0.5  # for measuring the preference on a machine that holds all 
 def why_unloadable(file: ModelFile) -> str | None:
     """Say why llama.cpp cannot load a file, if so. A worker process tries, as it may abort."""
     try:
-        file.require_whole()
+        require_runnable(file)
     except GlmtoolError as error:
         return str(error)
-    refusal = trial.refusal(file.path.absolute(), vocab_only=False)
-    return refusal and f"llama.cpp cannot load {file}: {refusal.cause}."
+    return None
 
 
 def read_runnable(path: str | Path) -> ModelFile:
     """Open a GGUF, and refuse it if llama.cpp cannot load it."""
-    file = open_whole_model(path)
-    if cause := why_unloadable(file):
-        raise LlamaError(cause)
+    require_runnable(file := open_whole_model(path))
     return file
 
 
 @contextmanager
 def open_tokenizer(file: ModelFile) -> Iterator[tuple[Model, Tokenizer]]:
     """Load only the vocabulary, so that a bad text is refused before the weights load."""
-    with closing(Model(file.path, vocab_only=True)) as model:
+    with closing(Model(file.path, overlay=file.overlay, vocab_only=True)) as model:
         yield model, Tokenizer(model, file.vocab, {}, parse_special=False)
 
 

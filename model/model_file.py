@@ -10,15 +10,18 @@ from gguf import Keys
 
 from ..eog.glm import is_glm_vocabulary
 from ..markup.templates.template import Template
-from ..report import NotFoundError
+from ..native.overlay import Overlay
+from ..report import NotFoundError, Reporter, UnsupportedError
 from ..storage.disk.input import LocalFile
 from ..storage.files import File
-from ..storage.gguf.header import Typed, Value, as_typed, layer_of
+from ..storage.gguf.header import Typed, Value, as_typed, encode_header, layer_of
 from ..storage.gguf.names import LAYOUT_KEYS, SPLIT_NO
 from ..storage.gguf.reader import Header, damaged
+from ..storage.gguf.types import unknown_types
 from ..storage.tensor import LazyTensor
 from ..vocab import Vocab
 from .shards import Shard, StoredTensor, find_shards, lazy_tensor
+from .spellings import Spelling, find_spelling
 
 Changes = Mapping[str, Value | None]
 """New values for keys. None removes one."""
@@ -26,6 +29,7 @@ Changes = Mapping[str, Value | None]
 EMBEDDING = "token_embd.weight"
 TOOL_TEMPLATE = Keys.Tokenizer.CHAT_TEMPLATE_N.format(name="tool_use")
 _NO_MODELS = ("clip", "controlvector")
+_REPAIR = "`glmtool repair` rewrites it for llama.cpp."
 
 
 class ModelFile:
@@ -38,6 +42,8 @@ class ModelFile:
         self.shards, self.gap = shards, gap
         """Why its list of tensors may be incomplete, such as a shard that is missing."""
         self.header = shards[0].header
+        self.spelling: Spelling | None = None
+        """The one that its file has, if `header` was changed from that to llama.cpp's."""
 
     def __str__(self) -> str:
         return str(self.shards[0].file)
@@ -87,6 +93,53 @@ class ModelFile:
         if len(self.tensors) < sum(len(shard.header.tensors) for shard in self.shards):
             raise damaged(self, "two of its tensors have the same name")
 
+    def require_loadable(self) -> None:
+        """Refuse a model that is not whole, or whose tensors are for another program."""
+        self.require_whole()
+        if error := unknown_types(self, [tensor.info.type for tensor in self.tensors.values()]):
+            raise error
+        if (found := find_spelling(self.header, self.tensors)) and found.obstacle:
+            raise UnsupportedError(
+                f"{self} is {found.name}, which llama.cpp cannot run: {found.obstacle}.",
+                "Take another GGUF of this model, or convert its checkpoint.",
+            )
+
+    def respelled(self) -> "ModelFile":
+        """Return the model with its keys as llama.cpp reads them. Its files do not change."""
+        found = find_spelling(self.header, self.tensors)
+        if found is None or found.obstacle:
+            return self
+        model = self.with_changes(found.changes(self.header))
+        model.spelling = found
+        return model
+
+    def announce_spelling(self, reporter: Reporter) -> None:
+        """Say that the file's keys are read under other names, if they are."""
+        if self.spelling:
+            reporter.notice(f"{self} is {self.spelling.name}. It is used as it is. {_REPAIR}")
+
+    @property
+    def overlay(self) -> Overlay | None:
+        """What llama.cpp needs, besides the path, to load a file that was respelled."""
+        if not self.spelling:
+            return None
+        header = (
+            self._header_of_own_size() if self.is_projector else encode_header(self.metadata, [])
+        )
+        return Overlay(header, [file.path for file in self.local_files])
+
+    def _header_of_own_size(self) -> bytes:
+        """Encode a projector's keys so that its tensors stay where they are."""
+        header, needed = self.header, ("clip.", Keys.General.ALIGNMENT)
+        keys = {key: value for key, value in header.metadata.items() if key.startswith(needed)}
+
+        def padded(size: int) -> bytes:
+            return encode_header({**keys, "_": " " * size}, header.tensors, header.alignment)
+
+        if (room := header.data_start - len(padded(0))) < 0:
+            raise UnsupportedError(f"The header of {self} has no room for its keys.", _REPAIR)
+        return padded(room)
+
     @property
     def architecture(self) -> str:
         return self.header.get(Keys.General.ARCHITECTURE, str) or ""
@@ -134,6 +187,18 @@ class ModelFile:
         return {layer for layer in map(layer_of, self.tensors) if layer is not None}
 
     @property
+    def trunk_layers(self) -> int:
+        """The number of layers that it declares, without those for multi-token prediction."""
+        blocks, mtp = map(self.integer, (Keys.LLM.BLOCK_COUNT, Keys.LLM.NEXTN_PREDICT_LAYERS))
+        return (blocks or 0) - (mtp or 0)
+
+    @property
+    def is_mtp_alone(self) -> bool:
+        """True if its only layers are for multi-token prediction, to draft for another file."""
+        has_mtp = f"blk.{self.trunk_layers}.nextn.eh_proj.weight" in self.tensors
+        return has_mtp and not self.gap and min(self.layers, default=0) == self.trunk_layers > 0
+
+    @property
     def rows(self) -> int:
         """The number of the embedding's rows, or of tokens if there is no embedding."""
         embedding = self.tensors.get(EMBEDDING)
@@ -170,6 +235,11 @@ class ModelFile:
         metadata = {key: as_typed(value) for key, value in merged.items() if value is not None}
         return replace(self.header, metadata=metadata)
 
+    def with_changes(self, changes: Changes) -> "ModelFile":
+        """Return the model as these changes would leave it."""
+        first, *others = self.shards
+        return ModelFile([first._replace(header=self.changed(changes)), *others], self.gap)
+
     def apply(self, changes: Changes) -> None:
         """Change the metadata in memory."""
         self.header = self.changed(changes)
@@ -182,13 +252,18 @@ class ModelFile:
         return {**dict.fromkeys([*self.templates, Keys.Tokenizer.CHAT_TEMPLATES]), **templates}
 
 
-def open_model(file: File) -> ModelFile:
+def open_as_stored(file: File) -> ModelFile:
     """Open a model from any of its shards, even if some are missing or cut short."""
     return ModelFile(*find_shards(file))
 
 
+def open_model(file: File) -> ModelFile:
+    """Do as `open_as_stored` does, and give the keys the names that llama.cpp reads."""
+    return open_as_stored(file).respelled()
+
+
 def open_whole_model(path: str | Path) -> ModelFile:
-    """Open a model on this machine, and refuse it unless all of its tensors are there."""
+    """Open a model on this machine, and refuse it unless llama.cpp can read all its tensors."""
     model = open_model(LocalFile(Path(path).expanduser()))
-    model.require_whole()
+    model.require_loadable()
     return model

@@ -12,7 +12,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.gguf.names import SHARD_SUFFIX, model_stem
 from .model_file import ModelFile, open_model
 
-PREFIX = "mmproj-"
+PREFIX, MTP_PREFIX = "mmproj-", "mtp-"
 _GLM_KINDS = ("glm4v", "glm5v")
 _NEEDS_SECTIONS = ("glm4", "glm4moe")  # llama.cpp aborts on an image in one that has none
 _TYPE = re.compile(
@@ -117,9 +117,10 @@ def best_first(names: Iterable[str]) -> list[str]:
 
 
 def is_model_name(name: str) -> bool:
-    """True unless a GGUF's name marks it as a projector, an imatrix or a later shard."""
+    """True unless a GGUF's name marks a projector, an MTP layer, an imatrix or a later shard."""
     is_later_shard = SHARD_SUFFIX.search(name) and "-00001-of-" not in name
-    return not (is_projector_name(name) or is_later_shard or "imatrix" in name.lower())
+    is_companion = is_projector_name(name) or name.lower().startswith(MTP_PREFIX)
+    return not (is_companion or is_later_shard or "imatrix" in name.lower())
 
 
 def _ggufs(folder: Path) -> list[Path]:

@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from ..report import DamagedError, UnsupportedError, some_of
+from ..report import DamagedError, some_of
 from ..storage.disk.input import LocalFile
 from ..storage.files import File
 from ..storage.gguf import names
 from ..storage.gguf.header import TensorInfo, byte_size
 from ..storage.gguf.reader import Header, parse_header
+from ..storage.gguf.types import block_of, is_known, tensor_type, unknown_types
 from ..storage.tensor import NUMPY_TYPES, LazyTensor
 
 _PARALLEL_REQUESTS = 8
@@ -43,7 +43,7 @@ class StoredTensor(NamedTuple):
     def size(self) -> int:
         """In bytes. A tensor of an unknown type is taken to reach to the next one."""
         header, offset = self.shard.header, self.info.offset
-        if self.info.type in GGML_QUANT_SIZES:
+        if is_known(self.info.type):
             return self.info.size
         later = (info.offset for info in header.tensors if info.offset > offset)
         return max(min(later, default=header.file_size - header.data_start) - offset, 0)
@@ -53,10 +53,10 @@ def lazy_tensor(stored: StoredTensor) -> LazyTensor:
     """Return a GGUF's tensor as one whose rows are read on demand."""
     shard, info = stored
     origin = f"{info.name} in {shard.file}"
-    if info.type not in GGML_QUANT_SIZES:
-        raise UnsupportedError(f"{origin} has the type {info.type}, which glmtool cannot read.")
-    kind, shape = GGMLQuantizationType(info.type), info.shape or (1,)
-    if not all(shape) or shape[-1] % GGML_QUANT_SIZES[kind][0]:
+    if error := unknown_types(shard.file, [info.type]):
+        raise error
+    kind, shape = tensor_type(info.type), info.shape or (1,)
+    if not all(shape) or shape[-1] % block_of(kind)[0]:
         raise DamagedError(
             f"{origin} is damaged: a {kind.name} tensor cannot have the shape {shape}."
         )

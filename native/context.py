@@ -66,7 +66,7 @@ class Context:
         """
         self.model, self.size, self.slots, self.threads = model, size, slots, threads
         self._settings = {"exact": exact, "is_storable": is_storable}
-        is_mtp = drafts_for is not None and drafts_for.model is model
+        is_mtp = drafts_for is not None and model.has_mtp
         scratch, slots = slots, slots + (is_storable and not model.needs_snapshots)
         self._api = api = backend()
         parameters = api.llama_context_default_params()
@@ -125,7 +125,7 @@ class Context:
         """Any thread may set this, to make a long batch fail at once."""
 
     def for_drafts(self, small: Model | None = None) -> "Context":
-        """Make a context like this one for a small model, or else for this model's MTP layer."""
+        """Make a context like this one for a draft model, or else for this model's MTP layer."""
         options: dict[str, Any] = {"slots": self.slots, "outputs": self.slots, **self._settings}
         return Context(small or self.model, self.size, self.threads, drafts_for=self, **options)
 

@@ -46,6 +46,8 @@ class Workload:
     rollback: int = 0
     mtp: bool = False
     small_model: str | None = None
+    is_small_mtp: bool = False
+    """True if the small model is an MTP layer alone."""
 
 
 def dry_run(path: Path, hardware: Hardware, contexts: Sequence[int], work: Workload) -> DryRun:
@@ -80,7 +82,9 @@ def _measure(
     load = partial(Model, gpu_layers=0, hardware=Hardware(**settings), is_dry=True)
     with ExitStack() as models:
         model = models.enter_context(closing(load(Path(path), mtp=work.mtp)))
-        small = work.small_model and models.enter_context(closing(load(Path(work.small_model))))
+        small = work.small_model and models.enter_context(
+            closing(load(Path(work.small_model), mtp=work.is_small_mtp))
+        )
         trial.try_tokenizer(model.pointer)
         layers = model.layers_by_device.total()
         for size in contexts:

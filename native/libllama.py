@@ -35,7 +35,9 @@ class OutOfMemoryError(GlmtoolError):
 class CapturedLog:
     """Collects what llama.cpp logs on this thread, inside a `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, watch: Callable[[str], None] = lambda line: None) -> None:
+        """`watch` is called with each line, while llama.cpp waits."""
+        self.watch = watch
         self.lines: list[str] = []
         self.errors: list[str] = []
 
@@ -133,5 +135,6 @@ def on_log(level: int, text: bytes, _user_data: object) -> None:
         start_errors.append(line.strip())
     if log := getattr(_listening, "log", None):
         log.lines.append(line)
+        log.watch(line)
         if level == _ERROR_LEVEL:
             log.errors.append(line)

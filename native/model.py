@@ -13,6 +13,7 @@ from ..report import Advance, LlamaError
 from ..system.interrupt import deferred_interrupt
 from .experts import DiskExperts, ExpertCache
 from .libllama import CapturedLog, OutOfMemoryError, backend, llama
+from .overlay import Overlay, load_model
 from .parameters import Override, set_placement
 from .rpc.workers import Workers
 from .unread import UnreadWeights
@@ -31,6 +32,7 @@ class Model:
         self,
         path: Path,
         *,
+        overlay: Overlay | None = None,
         gpu_layers: int = ALL_LAYERS,
         hardware: Hardware = DEFAULT_HARDWARE,
         vocab_only: bool = False,
@@ -48,7 +50,7 @@ class Model:
         """
         self.path, self.hardware = path, hardware
         self.pointer = self.expert_cache = None
-        self.has_cpu_experts = has_cpu_experts
+        self.has_cpu_experts, self.has_mtp = has_cpu_experts, mtp
         self._api = api = llama() if vocab_only else backend()
         parameters = api.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
@@ -74,7 +76,7 @@ class Model:
                 return not (interrupted or workers.failure)
 
             parameters.progress_callback = api.llama_progress_callback(on_progress)
-            self.pointer = api.llama_model_load_from_file(os.fsencode(path), parameters)
+            self.pointer = load_model(api, path, overlay, parameters)
         if not self.pointer:
             workers.close()
             workers.require_alive()

@@ -2,8 +2,9 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Iterator
-from ctypes import c_char_p, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from .breakdown import CppMap, map_items
 from .context import FLASH_ATTENTION
 from .libllama import CapturedLog, backend, ggml, on_log
 from .model import Model
+from .overlay import Overlay, projector_path
 
 _GET_USAGE = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"  # it is exported only as C++
 _TEXT = 0  # mtmd_input_chunk_type
@@ -36,19 +38,34 @@ def mtmd() -> Any:
     return mtmd_cpp
 
 
-def projector_memory(path: Path, max_rows: int | None) -> int:
-    """Return the bytes of a projector's weights and buffers, or 0 if it does not load."""
-    api = mtmd()
+def measure_projector(path: str, max_rows: int | None) -> dict[str, Any]:
+    """Answer `trial.try_projector`. A bad file can abort libmtmd, so call this in the worker."""
+    try:
+        api = mtmd()
+    except SetupError as error:
+        return {"unavailable": str(error)}
     parameters = api.mtmd_context_params_default()
     parameters.use_gpu, parameters.image_max_tokens = False, max_rows or -1
     usage = ctypes.CFUNCTYPE(_MemoryUsage, c_char_p, type(parameters))((_GET_USAGE, api._libmtmd))
-    return sum(size for _, size in map_items(usage(os.fsencode(path), parameters).by_device, 2))
+    with CapturedLog() as log:
+        found = usage(os.fsencode(path), parameters)
+    if memory := sum(size for _, size in map_items(found.by_device, 2)):
+        return {"memory": memory, "is_non_causal": found.is_non_causal}
+    cause = re.sub(r"^(\w+: )+", "", log.cause)  # the functions that passed the error on
+    return {"error": cause.replace(path, "the file")}
 
 
 class _MemoryUsage(ctypes.Structure):
     """mtmd_memory_usage."""
 
-    _fields_ = (("by_device", CppMap), ("others", c_void_p))
+    _fields_ = (("by_device", CppMap), ("max_rows", c_int), ("is_non_causal", c_bool))
+
+
+def why_unsupported(*, sees: bool, attends_both_ways: bool) -> str | None:
+    """Say why glmtool cannot run a projector that libmtmd loads, if so."""
+    if attends_both_ways:
+        return "its model attends both ways in an image"
+    return None if sees else "it is not for images"
 
 
 class Tile(NamedTuple):
@@ -69,7 +86,14 @@ class Encoded(NamedTuple):
 class Projector:
     """A vision encoder for one model. Any thread may lay out, and only one may encode."""
 
-    def __init__(self, path: Path, model: Model, threads: int, max_rows: int | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        model: Model,
+        threads: int,
+        max_rows: int | None,
+        overlay: Overlay | None = None,
+    ) -> None:
         self._api = api = mtmd()
         self._path, self._width = path, model.input_size
         parameters = api.mtmd_context_params_default()
@@ -82,14 +106,18 @@ class Projector:
         parameters.n_threads, parameters.print_timings, parameters.warmup = threads, False, False
         parameters.flash_attn_type = FLASH_ATTENTION[model.hardware.flash_attention]
         parameters.image_max_tokens = max_rows or -1
-        with CapturedLog() as log, deferred_interrupt():
-            self._pointer = api.mtmd_init_from_file(os.fsencode(path), model.pointer, parameters)
+        with (
+            projector_path(path, overlay) as (given, watch),
+            CapturedLog(watch) as log,
+            deferred_interrupt(),
+        ):
+            self._pointer = api.mtmd_init_from_file(os.fsencode(given), model.pointer, parameters)
         if not self._pointer:
             raise LlamaError(f"llama.cpp cannot load the projector {path}: {log.cause}.")
         sees = api.mtmd_support_vision(self._pointer)
-        if not sees or api.mtmd_decode_use_non_causal(self._pointer, None):
+        both_ways = sees and api.mtmd_decode_use_non_causal(self._pointer, None)
+        if cause := why_unsupported(sees=sees, attends_both_ways=both_ways):
             self.close()
-            cause = "its model attends both ways in an image" if sees else "it is not for images"
             raise UnsupportedError(f"glmtool cannot run the projector {path}: {cause}.")
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..report import SetupError
 from ..system.process import WorkerProcess
@@ -34,6 +34,16 @@ class Refusal:
     """True if llama.cpp did not just return an error, but aborted, crashed or hung."""
 
 
+class ProjectorTrial(NamedTuple):
+    """What libmtmd makes of a projector."""
+
+    memory: int
+    """The bytes of its weights and buffers."""
+    refusal: str | None
+    """Why it does not load, in libmtmd's own words."""
+    is_non_causal: bool
+
+
 def ask_worker(request: object, seconds: float) -> dict[str, Any]:
     """Return the worker's answer. Raises SetupError if it cannot load llama.cpp."""
     if "unavailable" in (result := worker.ask(request, seconds)):
@@ -41,9 +51,19 @@ def ask_worker(request: object, seconds: float) -> dict[str, Any]:
     return result
 
 
-def refusal(path: Path, *, vocab_only: bool) -> Refusal | None:
-    """Say why llama.cpp would not load the file and run a token, if so. No weight is read."""
-    result = ask_worker([str(path), vocab_only], _MAX_SECONDS)
+def try_projector(path: Path, max_rows: int | None = None) -> ProjectorTrial:
+    """Have libmtmd load a projector and build its graph. No weight is read."""
+    result = ask_worker({"projector": str(path), "max_rows": max_rows}, _MAX_SECONDS)
+    cause = result.get("error", "").strip().rstrip(".") or None
+    return ProjectorTrial(result.get("memory", 0), cause, result.get("is_non_causal", False))
+
+
+def refusal(path: Path, *, vocab_only: bool, as_mtp: bool = False) -> Refusal | None:
+    """Say why llama.cpp would not load the file and run a token, if so. No weight is read.
+
+    With `as_mtp`, its MTP layer is run, and not its other layers.
+    """
+    result = ask_worker([str(path), vocab_only, as_mtp], _MAX_SECONDS)
     if (cause := result.get("error")) is None:
         return None
     missing = _MISSING_TENSOR.search(cause)
@@ -53,12 +73,13 @@ def refusal(path: Path, *, vocab_only: bool) -> Refusal | None:
     )
 
 
-def try_loading(path: str, vocab_only: bool) -> None:
+def try_loading(path: str, vocab_only: bool, as_mtp: bool) -> None:
     """Load a file without its weights, and answer `refusal`. Call this only in the worker."""
     api = backend()
     parameters = api.llama_model_default_params()
     parameters.vocab_only, parameters.no_alloc, parameters.n_gpu_layers = vocab_only, True, 0
     parameters.load_mode, parameters.use_extra_bufts = api.LLAMA_LOAD_MODE_NONE, False
+    parameters.load_mtp = as_mtp
     with CapturedLog() as log:
         model = api.llama_model_load_from_file(os.fsencode(path), parameters)
     if not model:
@@ -67,7 +88,7 @@ def try_loading(path: str, vocab_only: bool) -> None:
         return
     if api.llama_vocab_type(api.llama_model_get_vocab(model)) != api.LLAMA_VOCAB_TYPE_NONE:
         try_tokenizer(model)
-    answer({"error": None if vocab_only else _why_it_cannot_run(model), "survived": True})
+    answer({"error": None if vocab_only else _why_it_cannot_run(model, as_mtp), "survived": True})
     api.llama_model_free(model)
 
 
@@ -80,12 +101,14 @@ def try_tokenizer(model: object) -> None:
         api.llama_token_to_piece(vocab, token, ctypes.create_string_buffer(room), room, 0, True)
 
 
-def _why_it_cannot_run(model: int) -> str | None:
+def _why_it_cannot_run(model: int, as_mtp: bool) -> str | None:
     """Make a small context. Its cache is not allocated, since the model's weights were not."""
     api = backend()
     parameters = api.llama_context_default_params()
     parameters.n_ctx, parameters.n_threads, parameters.n_threads_batch = _CONTEXT, 1, 1
     parameters.n_batch = parameters.n_ubatch = _BATCH
+    if as_mtp:
+        parameters.ctx_type = api.LLAMA_CONTEXT_TYPE_MTP
     with CapturedLog() as log:
         context = api.llama_init_from_model(model, parameters)
     if not context:

@@ -2,6 +2,7 @@
 
 import os
 from ctypes import CFUNCTYPE, c_char_p, c_void_p
+from typing import Any
 
 from ..report import GlmtoolError
 from ..system.worker import answer, requests, set_limits
@@ -24,6 +25,20 @@ def _on_uncaught_exception() -> None:
     answer({"error": cause, "ending": True})
 
 
+def answer_request(request: list[Any] | dict[str, Any]) -> None:
+    """Do what `trial` or `dry_run` asks. `refusal` is spared the others' slow imports."""
+    if isinstance(request, list):
+        try_loading(*request)
+    elif "projector" in request:
+        from .projector import measure_projector
+
+        answer(measure_projector(request["projector"], request["max_rows"]))
+    else:
+        from .dry_run import answer_in_worker
+
+        answer(answer_in_worker(request))
+
+
 if __name__ == "__main__":
     os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OPENBLAS_NUM_THREADS": "1"}  # both slow the start
     set_limits()
@@ -35,9 +50,4 @@ if __name__ == "__main__":
     ggml("ggml_set_abort_callback", c_void_p, type(_on_abort))(_on_abort)
     ggml(_SET_TERMINATE, c_void_p, type(_on_uncaught_exception))(_on_uncaught_exception)
     for request in requests():
-        if isinstance(request, dict):
-            from .dry_run import answer_in_worker  # slow to import, and `refusal` needs none of it
-
-            answer(answer_in_worker(request))
-        else:
-            try_loading(*request)
+        answer_request(request)

@@ -119,6 +119,7 @@ class ConvertOptions:
     as_adapter: bool = switch(
         "--as-adapter", "Write a LoRA adapter as a GGUF of its own, and do not merge it."
     )
+    mtp_only: bool = switch("--mtp", "Write only the MTP layer, to draft for another GGUF.")
     modelfile: Modelfile = False
     ollama_template: OllamaTemplate = False
     search: SearchOptions
@@ -133,6 +134,12 @@ class ConvertOptions:
             raise OptionError(
                 "An adapter's GGUF has no vocabulary, template or projector.",
                 "Leave out --as-adapter, or the options for those.",
+            )
+        is_more = self.as_adapter or self.modelfile or self.content.mmproj
+        if self.mtp_only and (is_more or self.content.vocab_only or not self.content.mtp):
+            raise OptionError(
+                "--mtp writes the MTP layer and nothing else.",
+                "Leave out --no-mtp, --vocab-only, --mmproj, --modelfile and --as-adapter.",
             )
         if self.modelfile and self.content.vocab_only:
             raise OptionError(

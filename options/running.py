@@ -69,7 +69,7 @@ class ChatOptions:
         "--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}.", default="auto"
     )
     draft_model: str | Path | None = option(
-        "-md --model-draft --spec-draft-model MODEL", "A small model that drafts for this one."
+        "-md --model-draft --spec-draft-model MODEL", "A small model or an MTP layer that drafts."
     )
     draft_max: int | None = option(
         "--spec-draft-n-max --draft-max N", "The most tokens in a draft. Default: what pays."
@@ -116,7 +116,7 @@ class ChatOptions:
             )
         if "draft" in sources and not self.draft_model:
             raise OptionError("--spec-type draft needs a small model.", "Name one with -md.")
-        if self.draft_model and not sources & {"auto", "draft", "none"}:
+        if self.draft_model and not sources & {"auto", "draft", "mtp", "none"}:
             raise OptionError(f"--spec-type {self.spec_type} would not use -md.", "Leave one out.")
 
     @property

@@ -3,7 +3,6 @@
 import gc
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
@@ -12,10 +11,12 @@ from ..chat.request import Request
 from ..chat.runtime import Runtime
 from ..engine.capacity import Capacity, fits
 from ..engine.context_size import contexts_for, trained_context, worth_measuring
+from ..engine.drafts.plan import require_trunk
 from ..engine.footprint import Footprint, footprint
 from ..library.listing import LibraryModel
-from ..model.model_file import open_whole_model
+from ..model.model_file import ModelFile, open_whole_model
 from ..model.projector import projectors_of
+from ..model.stand_in import trial_path
 from ..native import devices
 from ..native.dry_run import DryRun, Workload, dry_run
 from ..options.drafts import LONGEST_DRAFT
@@ -106,11 +107,12 @@ def need_of(model: OfferedModel, settings: Settings) -> Need:
     if isinstance(model.source, LibraryModel):
         model.source.require_sound()
     file, hardware = open_whole_model(model.path), settings.devices.hardware
+    require_trunk(file)
     contexts = contexts_for(settings.options.context, trained_context(file))
     work = Workload(
         slots=settings.parallel + _SPARE_SLOTS, outputs=settings.parallel * (1 + LONGEST_DRAFT)
     )
-    run = _dry_run(model.path, file.fingerprint, hardware, worth_measuring(contexts), work)
+    run = _dry_run(file, hardware, worth_measuring(contexts), work)
     projectors = projectors_of(file)[: settings.options.finds_projector]
     reserved = sum(projector.header.file_size for projector in projectors)
     run = replace(run, weights=run.weights + reserved, companions=reserved)
@@ -123,8 +125,7 @@ def free_memory(settings: Settings) -> Capacity:
     return Capacity([gpu for gpu in gpus if gpu.reports_memory], spare_memory())
 
 
-@cached(LRUCache(64), key=lambda *arguments: repr(arguments))
-def _dry_run(
-    path: Path, _version: str, hardware: Hardware, contexts: list[int], work: Workload
-) -> DryRun:
-    return dry_run(path, hardware, contexts, work)
+@cached(LRUCache(64), key=lambda file, *others: repr((file.path, file.fingerprint, others)))
+def _dry_run(file: ModelFile, hardware: Hardware, contexts: list[int], work: Workload) -> DryRun:
+    with trial_path(file) as path:
+        return dry_run(path, hardware, contexts, work)

@@ -17,7 +17,18 @@ folder.py is in none: it only names the findings of audit/manifest.py.
 from types import ModuleType
 
 from ..findings import Rule
-from . import loading, mathematics, source, stops, structure, template, vision, vocabulary, weights
+from . import (
+    loading,
+    mathematics,
+    source,
+    spelling,
+    stops,
+    structure,
+    template,
+    vision,
+    vocabulary,
+    weights,
+)
 
 
 def _rules_in(*modules: ModuleType, first: tuple[Rule, ...] = ()) -> tuple[Rule, ...]:
@@ -25,7 +36,7 @@ def _rules_in(*modules: ModuleType, first: tuple[Rule, ...] = ()) -> tuple[Rule,
     return tuple(dict.fromkeys((*first, *found)))
 
 
-FILE_RULES = (*_rules_in(structure), vision.projector_keys, vision.projector_misfit)
+FILE_RULES = (*_rules_in(structure, spelling), vision.projector_keys, vision.projector_misfit)
 """These run on any GGUF, including an adapter or an importance matrix."""
 CHAT_RULES = _rules_in(template, stops)
 """These need only the vocabulary and the template."""

@@ -2,16 +2,18 @@
 
 from gguf import Keys
 
-from ...native.trial import Refusal, refusal
-from ...report import some_of
-from ...storage.gguf.header import lay_out, stand_in, strings
+from ...model.stand_in import stand_in_for
+from ...native.projector import why_unsupported
+from ...native.trial import Refusal, refusal, try_projector
+from ...report import GlmtoolError, SetupError, some_of
 from ..findings import CheckedModel, Fault, Faults, once, rule
-from ..reference import lost_tensors
+from ..reference import lost_tensors, wanted_in
 from .structure import AGAIN
 
 # llama.cpp would refuse a file with one of these findings, and would only repeat it.
 _ALREADY_REPORTED = (
     *("shard-missing", "tensor-invalid", "tensor-type-unknown"),
+    *("spelling", "tensors-foreign", "projector-keys"),
     *("vocabulary-size", "token-repeated", "token-types", "merges-missing"),
 )
 
@@ -20,13 +22,9 @@ _ALREADY_REPORTED = (
 def _refusal(model: CheckedModel) -> Refusal | None:
     if not model.is_model or model.has_unrepaired(*_ALREADY_REPORTED):
         return None
-    metadata = model.metadata
-    if (merge := model.first_merge) is not None:
-        metadata[Keys.Tokenizer.MERGES] = strings([merge])  # all of them would be slow to load
-    infos = lay_out((i.name, i.shape, i.type) for _, i in model.tensors.values())
     try:
-        with stand_in(metadata, infos) as path:
-            return refusal(path, vocab_only=not infos)
+        with stand_in_for(model) as path:
+            return refusal(path, vocab_only=not model.tensors, as_mtp=model.is_mtp_alone)
     except OSError as error:
         model.unchecked.append(f"whether llama.cpp loads it: {error.strerror} in TMPDIR.")
         return None
@@ -36,7 +34,7 @@ def _lost(model: CheckedModel) -> list[str]:
     layers = model.integer(Keys.LLM.BLOCK_COUNT) or 0
     if not (model.reference and model.tensors) or model.gap:
         return []
-    return lost_tensors(model.reference.tensors, model.tensors, layers)
+    return lost_tensors(wanted_in(model, model.reference.tensors), model.tensors, layers)
 
 
 @rule("tensor-missing", "error", AGAIN)
@@ -46,7 +44,8 @@ def tensor_missing(model: CheckedModel) -> Faults:
     if lost := _lost(model):
         yield Fault(f"It lacks the source's {some_of(lost)}.")
     elif (refused := _refusal(model)) and refused.missing_tensor:
-        declared = range(min(model.integer(Keys.LLM.BLOCK_COUNT) or 0, 1024))
+        first = model.trunk_layers if model.is_mtp_alone else 0
+        declared = range(first, min(model.integer(Keys.LLM.BLOCK_COUNT) or 0, 1024))
         empty = [str(layer) for layer in declared if layer not in model.layers]
         more = f" It has nothing of layer {some_of(empty)}." if empty else ""
         yield Fault(f"It lacks {refused.missing_tensor}.{more}")
@@ -55,10 +54,34 @@ def tensor_missing(model: CheckedModel) -> Faults:
 @rule("load-refused", "error", "Correct the key with `glmtool edit`, or convert it again.")
 def load_refused(model: CheckedModel) -> Faults:
     """llama.cpp would refuse the file or abort on it, even after `repair`, as it does when
-    `rope.dimension_count` is above the head size. It is a warning if the architecture is newer
-    than glmtool's llama.cpp."""
+    `rope.dimension_count` is above the head size, or when it lacks the architecture."""
     if not model.has_unrepaired("tensor-missing") and (refused := _refusal(model)):
-        is_newer = refused.is_unknown_architecture and bool(model.architecture)
-        if is_newer:
+        if refused.is_unknown_architecture:
             model.unchecked.append("whether it has the keys and tensors of its architecture.")
-        yield Fault(f"llama.cpp refuses it: {refused.cause[:300]}.", is_doubtful=is_newer)
+        is_vocabulary = refused.is_unknown_architecture and not model.tensors
+        yield Fault(f"llama.cpp refuses it: {refused.cause[:300]}.", is_doubtful=is_vocabulary)
+
+
+@rule("projector-refused", "error", "Convert it again, with `glmtool convert --mmproj`.")
+def projector_refused(model: CheckedModel) -> Faults:
+    """llama.cpp would refuse a projector or abort on it, even after `repair`. It is the file that
+    is checked, or the one that `--mmproj` names. It is a warning if llama.cpp runs it and glmtool
+    does not, as with one for audio."""
+    projector = model if model.is_projector else model.projector
+    if not (projector and projector.is_projector) or model.has_unrepaired(*_ALREADY_REPORTED):
+        return
+    try:
+        if projector is not model:  # no other rule has looked at its files
+            projector.require_loadable()
+        with stand_in_for(projector) as path:
+            tried = try_projector(path)
+    except (OSError, SetupError) as error:
+        model.unchecked.append(f"whether llama.cpp loads {projector}: {error}")
+    except GlmtoolError as error:
+        yield Fault(error.cause)
+    else:
+        sees = bool(projector.value(Keys.Clip.HAS_VISION_ENCODER))
+        if tried.refusal:
+            yield Fault(f"llama.cpp refuses {projector}: {tried.refusal[:300]}.")
+        elif cause := why_unsupported(sees=sees, attends_both_ways=tried.is_non_causal):
+            yield Fault(f"glmtool cannot run {projector}: {cause}.", is_doubtful=True)

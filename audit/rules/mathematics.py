@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from gguf import ExpertGatingFuncType, Keys
+from gguf import ExpertGatingFuncType, GGUFValueType, Keys
 
 from ...convert.read.families import families_of
+from ...model.inferred import INDEXER_TYPES, inferred_indexer_types
 from ...model.projector import lacks_rope_sections
-from ...storage.gguf.header import Value, as_typed
+from ...storage.gguf.header import Typed, Value, as_typed
 from ..findings import WITH_SOURCE, CheckedModel, Fault, Faults, rule
 from ..values import brief
 from .source import SHAPE_KEYS
@@ -22,6 +23,10 @@ _REDO_IMATRIX = (
 _SCALING_KEYS = (
     *(_ROPE.SCALING_TYPE, _ROPE.SCALING_FACTOR, _ROPE.SCALING_ORIG_CTX_LEN),
     *(_ROPE.SCALING_ATTN_FACTOR, _ROPE.SCALING_YARN_LOG_MUL),
+)
+_LATENT_HEAD_KEYS = (
+    *(_ATTENTION.HEAD_COUNT_KV, _ATTENTION.KEY_LENGTH, _ATTENTION.VALUE_LENGTH),
+    *(_ATTENTION.KEY_LENGTH_MLA, _ATTENTION.VALUE_LENGTH_MLA),
 )
 _CHECKED_BY_OTHER_RULES = (
     *(*SHAPE_KEYS, *_SCALING_KEYS, _LLM.BLOCK_COUNT, _LLM.NEXTN_PREDICT_LAYERS, _LLM.VOCAB_SIZE),
@@ -176,8 +181,24 @@ def hyperparameter(model: CheckedModel) -> Faults:
     if model.reference:
         checked = set(map(model.key, _CHECKED_BY_OTHER_RULES))
         checked |= {model.key(_ROPE.DIMENSION_SECTIONS)} if lacks_rope_sections(model) else set()
+        if "blk.0.attn_kv_b.weight" in model.tensors and not model.value(_ATTENTION.KEY_LENGTH_MLA):
+            checked |= set(map(model.key, _LATENT_HEAD_KEYS))  # it caches each head, as of old
         rest = [key for key in model.reference.mathematics if key not in checked]
         yield from _against_source(model, rest)
+
+
+@rule("indexer-types", "error")
+def indexer_types(model: CheckedModel) -> Faults:
+    """A GLM-5.2 does not say which layers share an indexer, and llama.cpp's guess, from the context
+    length, needs one that is not there."""
+    guess = None if model.value(INDEXER_TYPES) is not None else inferred_indexer_types(model)
+    if guess is None or model.gap or 0 not in model.layers:
+        return
+    own = [f"blk.{n}.indexer.attn_k.weight" in model.tensors for n in range(model.trunk_layers)]
+    if own[0] and any(needed > has for needed, has in zip(guess.value, own, strict=True)):
+        key = model.key(INDEXER_TYPES)
+        evidence = f"{key} is absent, and only {sum(own)} of {len(own)} layers have an indexer."
+        yield Fault(evidence, {key: Typed(GGUFValueType.BOOL, own)})
 
 
 @rule("setting-not-a-number", "error", WITH_SOURCE)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType, Keys
+from gguf import GGUFValueType, Keys
 
 from ...report import excerpt, some_of
-from ...storage.gguf.header import TensorInfo, aligned, type_name
+from ...storage.gguf.header import TensorInfo, aligned
 from ...storage.gguf.names import SPLIT_COUNT, SPLIT_KEYS
+from ...storage.gguf.types import block_of, is_known, type_name, unknown_types
 from ..findings import CheckedModel, Fault, Faults, FindingKind, rule
 
 AGAIN = "Download or convert it again."
@@ -71,9 +72,9 @@ def tensor_invalid(model: CheckedModel) -> Faults:
 
 
 def _misfits(info: TensorInfo) -> bool:
-    if info.type not in GGML_QUANT_SIZES:
+    if not is_known(info.type):
         return False
-    block = GGML_QUANT_SIZES[GGMLQuantizationType(info.type)][0]
+    block = block_of(info.type)[0]
     return bool((info.shape or (1,))[-1] % block) or info.size > _MAX_BYTES
 
 
@@ -93,7 +94,7 @@ def tensor_layout(model: CheckedModel) -> Faults:
                     f"{info.offset:,}, and should at {expected:,}."
                 )
                 break
-            is_sized = info.type in GGML_QUANT_SIZES
+            is_sized = is_known(info.type)
             expected = aligned(info.offset + info.size, alignment) if is_sized else None
             before = info.name
 
@@ -111,10 +112,9 @@ def bytes_unclaimed(model: CheckedModel) -> Faults:
             yield Fault(evidence, is_doubtful=run.is_blank)
 
 
-@rule("tensor-type-unknown", "warning", "Check it with the program that made it.")
+@rule("tensor-type-unknown", "error", "Use the program that made it, or take another type.")
 def tensor_type_unknown(model: CheckedModel) -> Faults:
-    """A tensor has a type that glmtool does not know, such as one from a fork of llama.cpp."""
-    tensors = model.tensors.values()
-    if unknown := sorted({t.info.type for t in tensors} - GGML_QUANT_SIZES.keys()):
+    """A tensor has a type that glmtool's llama.cpp lacks, such as one of ik_llama.cpp's."""
+    if error := unknown_types("It", [tensor.info.type for tensor in model.tensors.values()]):
         model.unchecked.append("the tensors of unknown types, and whether llama.cpp loads it.")
-        yield Fault(f"It has tensors of {some_of(list(map(type_name, unknown)))}.")
+        yield Fault(error.cause)

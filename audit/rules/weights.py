@@ -6,15 +6,17 @@ import numpy as np
 from gguf import Keys
 
 from ...model.shards import lazy_tensor
-from ...quant.types import TENSOR_TYPES
+from ...native.graph import NOT_FOR_MATRICES
 from ...report import some_of
 from ...storage.gguf.header import byte_size
+from ...storage.gguf.types import is_known, type_name
 from ...storage.tensor import LazyTensor
 from ...system.resources import usable_cores
 from ...system.threads import run_all
 from ..findings import CheckedModel, Fault, Faults, once, rule
 from .structure import AGAIN
 
+_NO_WEIGHTS = {name.upper() for name in NOT_FOR_MATRICES}
 _SAMPLED_ROWS = 16
 _CHUNK_WEIGHTS = 1 << 19
 _PADDING_ROWS = 2048  # the end of a vocabulary may never have been trained
@@ -26,7 +28,8 @@ def _readable(model: CheckedModel) -> dict[str, LazyTensor]:
     return {
         name: lazy_tensor(stored)
         for name, stored in model.tensors.items()
-        if stored.info.type in TENSOR_TYPES.values()
+        if is_known(stored.info.type)
+        and type_name(stored.info.type) not in _NO_WEIGHTS
         and 0 < stored.size <= stored.shard.header.file_size - stored.start
     }
 

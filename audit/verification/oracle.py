@@ -11,6 +11,7 @@ from gguf import GGMLQuantizationType
 from ...convert.read.checkpoint.checkpoint import Checkpoint
 from ...model.model_file import ModelFile
 from ...report import OptionError, SetupError, UnsupportedError
+from ...storage.gguf.types import tensor_type
 from ...storage.source import Folder
 from .outcome import StepResult, judged
 from .rows import allowed_error
@@ -44,7 +45,7 @@ def compare_logits(
     # Shifting a whole row does not change its softmax, and quantising causes large shifts.
     expected, logits = (rows - rows.mean(axis=1, keepdims=True) for rows in (expected, logits))
     error = float(np.sqrt(np.mean((logits - expected) ** 2)) / expected.std())
-    kinds = {GGMLQuantizationType(tensor.info.type) for tensor in model.tensors.values()}
+    kinds = {tensor_type(tensor.info.type) for tensor in model.tensors.values()}
     allowed = max(_FLOAT_ERRORS.get(k) or min(0.08 + 2 * allowed_error(k), 0.9) for k in kinds)
     return judged(
         NAME,

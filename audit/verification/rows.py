@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
+from gguf import MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
 
 from ...convert.optimize.gptq.matrix.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
 from ...convert.optimize.prune.slicing import kept_tensors
@@ -24,9 +24,11 @@ from ...model.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
 from ...quant.types import FLOATS
 from ...report import GlmtoolError, Quiet, Reporter, some_of
+from ...storage.gguf.types import block_of
 from ...storage.tensor import LazyTensor
 from ...system.threads import run_all
-from ..reference import lost_tensors
+from ..counterparts import comparable_tensors, fused_like
+from ..reference import lost_tensors, wanted_in
 from .outcome import StepResult, judged, skipped
 
 NAME = "weights"
@@ -48,14 +50,16 @@ def allowed_error(kind: GGMLQuantizationType, is_gptq: bool = False) -> float:
     """The RMS error that a type may have, relative to the weights' RMS. Unrelated rows give 1.4."""
     if kind in FLOATS:
         return 2.0**-8  # any of them may have passed through BF16
-    block_weights, block_bytes = GGML_QUANT_SIZES[kind]
+    if kind.name == "F8_E4M3":
+        return 2.0**-4  # only three of its bits are a mantissa
+    block_weights, block_bytes = block_of(kind)
     moved = FARTHEST_MOVE if is_gptq and kind in FORMATS else 0
     return min(6 * 2 ** (-8 * block_bytes / block_weights) + moved, 0.9)
 
 
 def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> StepResult:
     """Judge whether a sample of each tensor's rows is as near the source as its type allows."""
-    ours = model.lazy_tensors()
+    ours = comparable_tensors(model)
     try:
         find_family(checkpoint.config())
     except GlmtoolError:
@@ -67,13 +71,17 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
         theirs = read_model(checkpoint, ContentOptions(mtp=has_mtp), Quiet()).tensors
         if pruning := read_pruning(model.metadata):
             theirs = kept_tensors(theirs, pruning)
-        if lost := lost_tensors((n for n in theirs if _is_needed(n, theirs)), ours, sys.maxsize):
+        needed = (name for name in wanted_in(model, theirs) if _is_needed(name, theirs))
+        if lost := lost_tensors(needed, model.tensors, sys.maxsize):
             return judged(NAME, False, f"It lacks the source's {some_of(lost)}.")
         theirs = {"output.weight": theirs[EMBEDDING], **theirs}  # a tied head may be written
+        theirs = fused_like(ours, theirs)
         if strays := [n for n, tensor in ours.items() if not _is_alike(tensor, theirs.get(n))]:
             return judged(NAME, False, f"The source has no tensor like {some_of(strays)}.")
     errors: list[_Deviation] = []
-    allowed = {n: allowed_error(t.type, VERSION_KEY in model.metadata) for n, t in ours.items()}
+    allowed = {
+        n: allowed_error(t.precision, VERSION_KEY in model.metadata) for n, t in ours.items()
+    }
     with reporter.steps("Comparing rows with the source", len(ours)) as step:
 
         def compare(name: str) -> None:

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
-from gguf import Keys
+from gguf import GGMLQuantizationType, Keys
 
 from ...model.model_file import ModelFile, open_whole_model
+from ...model.scales import with_scales_applied
 from ...native.trial import refusal
 from ...quant.types import FILE_TYPES
 from ...report import InputError, LlamaError, OptionError
 from ...storage.gguf.header import Metadata, lay_out, stand_in
 from ...storage.gguf.names import model_stem
+from ...storage.tensor import LazyTensor
 from ..content import ModelContent
-from .gguf_changes import without_layers
+from .gguf_changes import is_fp8, without_layers
 
 ANY_TYPE = r"(?:UD-)?(?:[IT]?Q|B?FP?|MXFP|NVFP)\d\w*"
 """A type as publishers spell it in a file's name, such as UD-Q4_K_XL."""
@@ -41,10 +44,19 @@ def open_source_gguf(path: Path) -> ModelFile:
     return open_whole_model(path)
 
 
-def gguf_content(model: ModelFile, pruned: Collection[int] = ()) -> ModelContent:
-    """Read a GGUF's metadata and lazy tensors. The `pruned` layers are left out."""
+def gguf_content(
+    model: ModelFile, pruned: Collection[int] = (), *, is_copy: bool = False
+) -> ModelContent:
+    """Read a GGUF's metadata and lazy tensors. The `pruned` layers are left out.
+
+    Unless it `is_copy`, FP8 weights are decoded with their scales, as a checkpoint's are.
+    """
     path, header = model.path, model.header
     tensors = without_layers(model.lazy_tensors(), pruned)
+    decoded = set() if is_copy else {name for name, each in tensors.items() if is_fp8(each)}
+    if decoded:
+        tensors = with_scales_applied(tensors, is_fp8)
+        tensors |= {name: _widened(tensors[name]) for name in decoded}
     architecture = header.get(Keys.General.ARCHITECTURE, str)
     if not (architecture and tensors):
         raise InputError(f"{path} holds no model's weights, so there is nothing to quantise.")
@@ -61,8 +73,12 @@ def gguf_content(model: ModelFile, pruned: Collection[int] = ()) -> ModelContent
         source_files=model.local_files,
         inputs=model.local_files,
         gguf=model.path,
-        stored_types={name: tensor.type for name, tensor in tensors.items()},
+        stored_types={name: tensor.precision for name, tensor in tensors.items()},
     )
+
+
+def _widened(tensor: LazyTensor) -> LazyTensor:
+    return replace(tensor.derive(tensor.read_float32), precision=GGMLQuantizationType.BF16)
 
 
 def _require_safe_keys(model: ModelFile) -> None:
@@ -71,7 +87,7 @@ def _require_safe_keys(model: ModelFile) -> None:
     keys = {key: value for key, value in model.metadata.items() if not key.startswith("tokenizer.")}
     infos = lay_out((info.name, info.shape, info.type) for _, info in model.tensors.values())
     with stand_in(keys, infos) as path:
-        refused = refusal(path, vocab_only=False)
+        refused = refusal(path, vocab_only=False, as_mtp=model.is_mtp_alone)
     if refused and refused.is_fatal:
         raise LlamaError(
             f"llama.cpp cannot read the keys of {model}: {refused.cause}.",

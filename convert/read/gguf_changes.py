@@ -8,14 +8,16 @@ from typing import TypeVar
 
 from gguf import Keys
 
-from ...measure.coverage import OUTPUT
+from ...measure.coverage import OUTPUT, fitted
 from ...measure.imatrix import Imatrix
+from ...model.inferred import settings_to_keep
 from ...model.model_file import ModelFile
 from ...options.convert import GgufChanges, QuantizeOptions
 from ...options.output import GivenShards
 from ...report import OptionError, excerpt
 from ...storage.gguf.header import Value, layer_of
 from ...storage.gguf.names import LAYOUT_KEYS
+from ...storage.tensor import LazyTensor
 from ..mixes import listed
 
 T = TypeVar("T")
@@ -68,6 +70,20 @@ def without_layers(named: Mapping[str, T], pruned: Collection[int]) -> dict[str,
     return {re.sub(r"^blk\.(\d+)\.", moved, name): each for name, each in kept}
 
 
+def is_fp8(tensor: LazyTensor) -> bool:
+    """True if a GGUF stores the tensor as F8_E4M3."""
+    return tensor.type.name == "F8_E4M3"
+
+
+def changed_keys(
+    model: ModelFile, pruned: set[int], settings: Mapping[str, Value]
+) -> dict[str, Value]:
+    """Return the keys that pruning and --override-kv change, and those inferred from them."""
+    changed = model.with_changes({**keys_without_layers(model, pruned), **settings})
+    kept = settings_to_keep(model, changed)
+    return {**kept, **keys_without_layers(model.with_changes(kept), pruned), **settings}
+
+
 def keys_without_layers(model: ModelFile, pruned: set[int]) -> dict[str, Value]:
     """Return the keys that pruning changes: counts of layers, and values for each layer."""
     if not pruned:
@@ -94,7 +110,7 @@ def for_the_model(options: QuantizeOptions, model: ModelFile, pruned: set[int]) 
     """Express --leave-output-tensor and --keep-split by the options that every conversion has."""
     types, write = options.types, options.write
     if options.changes.leave_output_tensor and (output := model.lazy_tensors().get(OUTPUT)):
-        types = replace(types, output_tensor_type=output.type.name)
+        types = replace(types, output_tensor_type="BF16" if is_fp8(output) else output.type.name)
     if options.changes.keep_split:
         if write.shards.splits:
             raise OptionError("Give --keep-split or a limit on shards, not both.")
@@ -104,9 +120,11 @@ def for_the_model(options: QuantizeOptions, model: ModelFile, pruned: set[int]) 
     return replace(options, types=types, write=write)
 
 
-def adjusted_imatrix(changes: GgufChanges, pruned: set[int], imatrix: Imatrix) -> Imatrix:
+def adjusted_imatrix(
+    changes: GgufChanges, model: ModelFile, pruned: set[int], imatrix: Imatrix
+) -> Imatrix:
     """Apply --prune-layers, --include-weights and --exclude-weights to an imatrix."""
-    tensors = without_layers(imatrix.tensors, pruned)
+    tensors = without_layers(fitted(imatrix, model.tensors).tensors, pruned)
     unused = _matching(changes.exclude_weights, tensors)
     if changes.include_weights:
         unused = frozenset(tensors) - _matching(changes.include_weights, tensors)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, Keys
 
-from ...measure.coverage import EMBEDDINGS, Coverage, match_imatrix
+from ...measure.coverage import EMBEDDINGS, OUTPUT, Coverage, match_imatrix
 from ...measure.imatrix import Imatrix
 from ...measure.overlap import imatrix_sketch_keys
 from ...options.output import UNSPLIT, ShardOptions
@@ -17,10 +17,12 @@ from ...report import OptionError, Reporter, human_size, some_of
 from ...storage.disk.input import LocalFile
 from ...storage.gguf.header import Metadata, byte_size, layer_of, pre_encoded
 from ...storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
+from ...storage.gguf.types import tensor_type
 from ..content import ModelContent
 from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
 
 _KEYS_OF_THE_ROUNDING = ("quantize.imatrix.", "glmtool.imatrix.", "glmtool.gptq.")
+_IGNORE_IMATRIX = (*FLOATS, GGMLQuantizationType.Q8_0)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Layout:
     @cached_property
     def types(self) -> Types:
         infos = (info for file in self.files for info in file.tensors.values())
-        return {info.name: GGMLQuantizationType(info.type) for info in infos}
+        return {info.name: tensor_type(info.type) for info in infos}
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,8 @@ def make_plan(
             header = {**_with_type(metadata, mix, imatrix), **keys}
             files = lay_out_files(header, _entries(content, choice.types), shards)
             warn_of_large_shards(files, shards, reporter)
+            if imatrix:
+                _report_without_data(mix, choice.types, content, coverage, reporter)
             if mix.gptq and settings.gptq:
                 _report_uncovered(mix, choice.types, settings.gptq, reporter)
             layouts.append(Layout(mix, files, choice.fallbacks, uses_gptq=bool(keys)))
@@ -169,6 +173,28 @@ def _gptq_keys(content: ModelContent, types: Types, scope: GptqScope | None) -> 
         for name in types.keys() & {*scope.tensors, *EMBEDDINGS}
     )
     return scope.keys if scope and is_covered else {}
+
+
+def _report_without_data(
+    mix: Mix, types: Types, content: ModelContent, coverage: Coverage, reporter: Reporter
+) -> None:
+    """Name each tensor whose type would have used an imatrix's data, and that has none."""
+    told = {*coverage.names, *coverage.excluded, *EMBEDDINGS}  # an embedding is only looked up
+    layers_of: dict[str, list[str]] = {}
+    is_usual = True
+    for name, kind in types.items():
+        if name not in told and kind not in (*_IGNORE_IMATRIX, content.tensors[name].type):
+            layer = layer_of(name)
+            kind_of_tensor = name.removeprefix(f"blk.{layer}.").removesuffix(".weight")
+            layers_of.setdefault(kind_of_tensor, []).extend([] if layer is None else [str(layer)])
+            is_usual &= name == OUTPUT or layer in content.mtp_layers  # calibration skips those
+    names_in: dict[str, list[str]] = {}
+    for name, layers in layers_of.items():
+        names_in.setdefault(", ".join(layers), []).append(name)
+    groups = (", ".join(names) + f" in layer {n}" * bool(n) for n, names in names_in.items())
+    if lacking := "; ".join(groups):
+        say = reporter.notice if is_usual else reporter.warning
+        say(f"In {mix.name}, the imatrix has no data for {lacking}.")
 
 
 def _report_uncovered(mix: Mix, types: Types, scope: GptqScope, reporter: Reporter) -> None:

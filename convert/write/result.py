@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gguf import GGMLQuantizationType
-
 from ...eog import StopToken
 from ...quant.kernels import path_for
+from ...storage.gguf.types import tensor_type
 from ..pruning import Pruning, PruningCandidate
 from ..targets import ChosenMix, MixSearch
 from .plan import Layout, Plan
@@ -88,7 +87,7 @@ def describe(plan: Plan, outputs: Sequence[list[Path]], written: tuple[Path, ...
 def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
     tensors = []
     for name, info in (pair for file in layout.files for pair in file.tensors.items()):
-        kind, fallback = GGMLQuantizationType(info.type), layout.fallbacks.get(name)
+        kind, fallback = tensor_type(info.type), layout.fallbacks.get(name)
         encoder = path_for(plan.content.tensors[name].type, kind)
         wanted = fallback and fallback.wanted
         tensors.append(OutputTensor(name, info.shape, kind.name, info.size, wanted, encoder))

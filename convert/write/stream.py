@@ -17,6 +17,7 @@ from ...report import Advance, Reporter
 from ...storage.disk.output import Output, whole_file
 from ...storage.gguf.header import byte_size
 from ...storage.gguf.splitting import FileLayout
+from ...storage.gguf.types import tensor_type
 from ...storage.prefetch import Prefetcher
 from ...storage.resume import Resumable
 from ...storage.tensor import LazyTensor
@@ -142,7 +143,7 @@ def _chunks(
                 for start, stop in ready.spans(CHUNK_WEIGHTS):
                     yield _Chunk(ready, start, stop, {ready.type: [destination]}, None)
             else:
-                kind = GGMLQuantizationType(file.layout.tensors[name].type)
+                kind = tensor_type(file.layout.tensors[name].type)
                 destinations.setdefault(kind, []).append(destination)
         step = max(CHUNK_WEIGHTS // tensor.shape[-1], 1)
         step -= step % LANES if step > 2 * LANES else 0

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 from ...model.model_file import ModelFile
 from ...native import devices
@@ -24,6 +25,9 @@ def load_drafter(
     lookup = LookupDrafter(stop_ids) if plan.lookup else Drafter()
     if plan.small:
         model = stack.enter_context(closing(_small_model(plan.small, target.model)))
+        if model.has_mtp:
+            context = stack.enter_context(closing(target.for_drafts(model)))
+            return MtpDrafter(context, target, lookup)
         if model.is_recurrent:
             raise UnsupportedError(
                 f"{plan.small} cannot draft, as its recurrent state cannot take a guess back."
@@ -40,6 +44,7 @@ def _small_model(file: ModelFile, target: Model) -> Model:
     hardware = replace(Hardware(), **target.hardware.buffer_settings)
     *_, device = target.layers_by_device
     shares = [] if device == "CPU" else [float(gpu.name == device) for gpu in devices.gpus()]
+    load = partial(Model, file.path, overlay=file.overlay, mtp=file.is_mtp_alone)
     if not any(shares):  # on a worker, each guess would cost a round trip
-        return Model(file.path, gpu_layers=0, hardware=hardware)
-    return Model(file.path, gpu_layers=ALL_LAYERS, hardware=replace(hardware, tensor_split=shares))
+        return load(gpu_layers=0, hardware=hardware)
+    return load(gpu_layers=ALL_LAYERS, hardware=replace(hardware, tensor_split=shares))

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from gguf import TokenType
+from gguf import Keys, TokenType
 
 from ...model.model_file import ModelFile
 from ...options.drafts import LONGEST_DRAFT, draft_sources
 from ...options.running import ChatOptions
-from ...report import MismatchError, UnsupportedError, excerpt
+from ...report import MismatchError, OptionError, UnsupportedError, excerpt
 
 # llama.cpp has the layer's graph for these. With another, it may run the whole model instead.
 _MTP_ARCHITECTURES = ("glm4moe", "deepseek2", "glm-dsa", "glm5-next")
@@ -23,6 +23,7 @@ class DraftPlan:
     mtp: bool = False
     is_mtp_optional: bool = False
     small: ModelFile | None = None
+    """A small model, or an MTP layer in a file of its own."""
     longest: int | None = None
 
     @property
@@ -42,6 +43,14 @@ def plan_drafts(file: ModelFile, small: ModelFile | None, options: ChatOptions) 
     """Choose the sources of guesses, from the options and from what the model has."""
     sources = draft_sources(options.spec_type) if options.draft_max != 0 else {"none"}
     is_auto, lack = "auto" in sources, why_no_mtp(file)
+    if small and small.is_mtp_alone and "none" not in sources:
+        _require_layer_of(file, small)
+        sources -= {"mtp"}  # the model's own layer is not loaded
+    elif small and "mtp" in sources:
+        raise OptionError(
+            f"--spec-type {options.spec_type} would not use {small}, which is no MTP layer alone.",
+            "Leave out one of -md and --spec-type.",
+        )
     if "mtp" in sources and lack:
         raise UnsupportedError(f"{file} cannot draft by MTP: {lack}.", "Leave out --spec-type.")
     return DraftPlan(
@@ -82,3 +91,23 @@ def require_same_vocabulary(file: ModelFile, small: ModelFile) -> None:
 def _without_padding(file: ModelFile) -> list[str]:
     used = (n for n, kind in enumerate(file.vocab.types, 1) if kind != TokenType.UNUSED)
     return file.vocab.tokens[: max(used, default=None)]
+
+
+def require_trunk(file: ModelFile) -> None:
+    """Refuse an MTP layer that was given as the model itself."""
+    if file.is_mtp_alone:
+        raise UnsupportedError(
+            f"{file} is only an MTP layer, which drafts for another GGUF.",
+            "Name that model, and give this file to -md.",
+        )
+
+
+def _require_layer_of(file: ModelFile, layer: ModelFile) -> None:
+    if lack := why_no_mtp(layer):
+        raise UnsupportedError(f"{layer} cannot draft: {lack}.", "Leave out -md.")
+    for key in (Keys.General.ARCHITECTURE, Keys.LLM.EMBEDDING_LENGTH):
+        if (theirs := layer.value(key)) != (ours := file.value(key)):
+            raise MismatchError(
+                f"{layer} is the MTP layer of another model than {file}: its {layer.key(key)} is "
+                f"{excerpt(theirs)}, not {excerpt(ours)}."
+            )

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
+from gguf import GGUFValueType
 
 from .strings import encode_strings
+from .types import block_of
 
 MAGIC = b"GGUF"
 VERSION = 3
@@ -83,7 +84,7 @@ class TensorInfo:
     shape: tuple[int, ...]
     """Outermost first, as in numpy. The file holds it reversed."""
     type: int
-    """A ggml type, which in a file that was read may be newer than GGMLQuantizationType."""
+    """A ggml type, which in a file that was read may be one that our llama.cpp lacks."""
     offset: int
     """From the start of the tensor data."""
 
@@ -94,7 +95,7 @@ class TensorInfo:
 
 def byte_size(tensor_type: int, weights: int) -> int:
     """Return the bytes that so many weights take in a type."""
-    block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(tensor_type)]
+    block_weights, block_bytes = block_of(tensor_type)
     return weights // block_weights * block_bytes
 
 
@@ -102,12 +103,6 @@ def layer_of(tensor: str) -> int | None:
     """Return the number of a tensor's layer, or None if it is in no layer."""
     found = _LAYER.match(tensor)
     return int(found[1]) if found else None
-
-
-def type_name(tensor_type: int) -> str:
-    """Return a tensor type's name, or its number if it is unknown."""
-    is_known = tensor_type in GGML_QUANT_SIZES
-    return GGMLQuantizationType(tensor_type).name if is_known else f"type {tensor_type}"
 
 
 def aligned(offset: int, alignment: int = ALIGNMENT) -> int:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gguf import GGML_QUANT_SIZES
-
 from ..files import File
 from .header import TensorInfo, aligned
+from .types import is_known
 
 _MAX_READ = 1 << 20
 
@@ -24,7 +23,7 @@ def find_overlap(tensors: Sequence[TensorInfo]) -> tuple[str, str] | None:
     """The names of two tensors that share bytes."""
     end, last = 0, ""
     for info in sorted(tensors, key=lambda info: info.offset):
-        if info.type in GGML_QUANT_SIZES and info.size:
+        if is_known(info.type) and info.size:
             if info.offset < end:
                 return last, info.name
             end, last = info.offset + info.size, info.name
@@ -43,7 +42,7 @@ def find_unclaimed(
         if end is not None and aligned(end, alignment) < start <= file_size:
             runs.append(range(end, start))
         # A tensor of an unknown type is taken to reach to whatever follows it.
-        end = max(start + info.size, end or 0) if info.type in GGML_QUANT_SIZES else None
+        end = max(start + info.size, end or 0) if is_known(info.type) else None
     if end is not None and end < file_size != aligned(end, alignment):
         runs.append(range(end, file_size))
     if not runs:

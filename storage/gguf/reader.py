@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gguf import GGML_QUANT_SIZES, GGUFValueType, Keys
+from gguf import GGUFValueType, Keys
 
 from ...report import DamagedError, GlmtoolError, excerpt, human_size
 from ..disk.input import LocalFile
@@ -16,6 +16,7 @@ from ..text import LFS_POINTER
 from .header import ALIGNMENT, MAGIC, SCALAR_CODES, TensorInfo, Typed, aligned
 from .layout import Unclaimed, find_overlap, find_unclaimed
 from .strings import StringRun, find_runs
+from .types import is_known
 
 MAX_HEADER = 256_000_000
 _READABLE_VERSIONS = (2, 3)
@@ -84,8 +85,8 @@ class Header:
     @property
     def truncation(self) -> str | None:
         """Says how much is missing, if the file ends before its tensors do."""
-        # llama.cpp gains types before the gguf package does. Only their start is known.
-        ends = (t.offset + (t.size if t.type in GGML_QUANT_SIZES else 1) for t in self.tensors)
+        # Of a tensor in a fork's type, only the start is known.
+        ends = (t.offset + (t.size if is_known(t.type) else 1) for t in self.tensors)
         needed = max((self.data_start + end for end in ends), default=0)
         if needed <= self.file_size:
             return None

@@ -117,6 +117,7 @@ def zeroed(wanted, part=slice(None), value=0):
         ({}, lambda n, d: None if "1.ffn_up" in n else d, "tensor-missing", "blk.1.ffn_up"),
         ({}, lambda n, d: None if "blk.1." in n else d, "tensor-missing", "nothing of layer 1"),
         ({}, lambda n, d: d[:-1] if "0.ffn_up" in n else d, "load-refused", "wrong shape"),
+        ({"general.architecture": "of-next-year"}, None, "load-refused", "of-next-year"),
         ({"{arch}.embedding_length": None}, None, "load-refused", "embedding_length"),
         ({"{arch}.block_count": 2**20}, None, "load-refused", "aborts|refuses"),
         ({"{arch}.rope.dimension_count": 18}, None, "load-refused", "count is 18, and must be"),
@@ -183,7 +184,7 @@ def with_tensor_field(data, name, offset, layout, value):
         (lambda d: d.replace(b"1.ffn_up.", b"0.ffn_up."), errors("tensor-invalid")),
         (
             lambda d: with_tensor_field(d, b"0.ffn_up.weight", 20, "<I", 139),
-            [("tensor-type-unknown", "warning")],
+            errors("tensor-type-unknown"),
         ),
         (lambda d: d.replace(b"general.type", b"general.name"), errors("key-repeated")),
     ],
@@ -209,7 +210,6 @@ def test_shards(tiny, tmp_path):
     [
         ({"{arch}.context_length": 64}, "context-length"),
         ({"{arch}.rope.freq_base": None}, "rope-base"),
-        ({"general.architecture": "of-next-year"}, "load-refused"),
     ],
 )
 def test_what_is_only_suspected_is_a_warning(tiny, tmp_path, changes, id):

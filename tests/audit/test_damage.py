@@ -100,7 +100,7 @@ def test_extra_zeros_are_a_finding_but_the_tensors_can_be_used(tiny, tmp_path, c
 
 @pytest.mark.parametrize("tensor", [None, np.ones(3, np.float32)])
 def test_the_last_padding_may_be_left_out(tmp_path, tensor):
-    writer = gguf.GGUFWriter(path := tmp_path / "a.gguf", "clip")
+    writer = gguf.GGUFWriter(path := tmp_path / "a.gguf", "controlvector")
     if tensor is not None:
         writer.add_tensor("odd", tensor)
     writer.write_header_to_file()

@@ -12,6 +12,8 @@ from glmtool.convert import merge, quantize, split
 from glmtool.release import check, diff, edit, imatrix, inspect, repair, verify
 from glmtool.report import OptionError
 from glmtool.server import serve
+from tests.support import others
+from tests.support.cases import only_first
 
 from .conftest import QUANTS, SHARDS
 
@@ -90,3 +92,15 @@ def test_the_command_line_passes_a_link_on_as_text(hub, glmtool):
     assert glmtool("merge", link).stdout == "tiny-Q8_0.gguf\n"
     run = glmtool("verify", "tiny-Q8_0.gguf", "--baseline", link, "-c", 32, "--chunks", 1)
     assert re.search("passed +baseline", run.stdout)
+
+
+@pytest.mark.parametrize("verb", only_first(1, ["chat -p Hi", "pull", "verify"]))
+def test_ik_llamas_types_are_refused_before_a_download(hub, tiny, tmp_path, glmtool, verb):
+    def retyped(found):
+        return found | {"output.weight": (found["output.weight"], 146)}
+
+    (folder := tmp_path / "ik").mkdir()
+    others.rebuilt(tiny.path, folder / "tiny-IQ4_KSS.gguf", tensors=retyped, split_max_tensors=10)
+    hub.repositories["someone/ik-GGUF"] = {"main": folder}
+    run = glmtool(*verb.split(), "someone/ik-GGUF:IQ4_KSS")
+    assert run.returncode == 2 and "ik_llama.cpp" in run.stderr and not hub.downloads

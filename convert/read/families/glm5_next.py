@@ -2,6 +2,7 @@
 
 from gguf import GGUFValueType, Keys
 
+from ....model.inferred import INDEXER_TYPES
 from ....storage.gguf.header import Metadata, Typed
 from ..checkpoint.config import Config
 from . import glm_dsa, glm_vision
@@ -9,13 +10,14 @@ from .parts import blocks
 from .parts.decoder import Decoder
 from .parts.experts import read_experts
 from .parts.family import Family
-from .parts.indexer import TYPES_KEY, Indexer, read_indexer
+from .parts.indexer import Indexer, read_indexer
 from .parts.latent import read_latent, read_latent_decoder
 from .parts.linear_attention import read_linear_attention
 from .parts.transforms import exact
 
 _STREAMS = 4
 _SPARSE_NAMES = ("deepseek_sparse_attention", "indexed_attention", "full_attention")
+_SELECT_TAIL = "{arch}.attention.indexer.kpool_select_tail"
 _INDEXER_EPSILON = 1e-6  # fixed in the model's code
 
 
@@ -54,9 +56,7 @@ def _keys(model: Decoder) -> Metadata:
         Keys.LLM.SWIGLU_CLAMP_EXP: limits,
         Keys.LLM.SWIGLU_CLAMP_SHEXP: limits,
         "{arch}.attention.indexer.kpool": _pool(config),
-        "{arch}.attention.indexer.kpool_select_tail": config.flag(
-            "index_kpool_always_select_tail", True
-        ),
+        _SELECT_TAIL: config.flag("index_kpool_always_select_tail", True),
         "{arch}.hyper_connection.count": _STREAMS,
         "{arch}.hyper_connection.sinkhorn_iterations": config.integer("hc_sinkhorn_iters", 20),
         "{arch}.hyper_connection.epsilon": config.number("hc_eps", 1e-6),
@@ -105,5 +105,5 @@ FAMILY = Family(
     has_mtp=True,
     projector=glm_vision.GLM_5V,
     is_glm=True,
-    assumed_keys=lambda file: {TYPES_KEY: True},
+    assumed_keys=lambda file: {INDEXER_TYPES: True, _SELECT_TAIL: True},
 )

@@ -1,14 +1,13 @@
 """GLM-5 to 5.3: latent attention made sparse by an indexer, and experts."""
 
-from gguf import Keys
-
+from ....model.inferred import INDEXER_TYPES, inferred_indexer_types
 from ....model.model_file import ModelFile
 from ....storage.gguf.header import Metadata
 from .parts import blocks
 from .parts.decoder import Decoder
 from .parts.experts import read_experts
 from .parts.family import Family
-from .parts.indexer import TYPES_KEY, read_indexer
+from .parts.indexer import read_indexer
 from .parts.latent import read_latent, read_latent_decoder
 
 DEFAULTS = {
@@ -18,7 +17,6 @@ DEFAULTS = {
     "routed_scaling_factor": 2.5,
     "first_k_dense_replace": 3,
 }
-_GLM_5_2_CONTEXT = 1 << 20
 
 
 def _keys(model: Decoder) -> Metadata:
@@ -36,10 +34,9 @@ def _layer(layer: blocks.TensorScope, model: Decoder) -> blocks.Tensors:
     yield from read_experts(model).tensors(layer)
 
 
-def _assumed_keys(file: ModelFile) -> dict[str, bool | None]:
-    """llama.cpp gives every layer an indexer, unless the context length suggests GLM-5.2."""
-    is_before_5_2 = (file.integer(Keys.LLM.CONTEXT_LENGTH) or 0) < _GLM_5_2_CONTEXT
-    return {TYPES_KEY: True if is_before_5_2 else None}
+def _assumed_keys(file: ModelFile) -> dict[str, list[bool] | None]:
+    inferred = inferred_indexer_types(file)
+    return {INDEXER_TYPES: inferred and inferred.value}
 
 
 FAMILY = Family(

@@ -6,6 +6,7 @@ from functools import partial
 
 from gguf import Keys
 
+from ....model.spellings.glm5_next import LEAST_IMAGE_TOKENS, MOST_IMAGE_TOKENS, SWIGLU_CLAMP
 from ....storage.gguf.header import Metadata
 from ....storage.tensor import LazyTensor
 from ..checkpoint.config import Config
@@ -17,14 +18,13 @@ from .parts.tower import CHANNELS, Tower, read_tower
 from .parts.transforms import exact
 
 _MERGE = _FRAMES = 2
-_SWIGLU_CLAMP = "clip.vision.swiglu_clamp"
 _DEFAULTS = {"depth": 24, "image_size": 336, "patch_size": 14, "rms_norm_eps": 1e-5}
 _LATER_DEFAULTS = _DEFAULTS | {"num_heads": 16, "attention_bias": True}
 _PROCESSOR = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
-    "min_image_tokens": 16,
-    "max_image_tokens": 8000,
+    "min_image_tokens": LEAST_IMAGE_TOKENS,
+    "max_image_tokens": MOST_IMAGE_TOKENS,
 }
 
 
@@ -48,7 +48,7 @@ def _flash_metadata(configs: VisionConfigs) -> Metadata:
     return {
         **_metadata(configs, "glm5v"),
         Keys.ClipVision.SPATIAL_MERGE_SIZE: _MERGE,
-        _SWIGLU_CLAMP: configs.vision.number("swiglu_limit"),
+        SWIGLU_CLAMP: configs.vision.number("swiglu_limit"),
         Keys.ClipVision.IMAGE_MIN_PIXELS: least * pixels,
         Keys.ClipVision.IMAGE_MAX_PIXELS: most * pixels,
     }

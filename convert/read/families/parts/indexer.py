@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 from gguf import GGUFValueType, Keys
 
+from .....model.inferred import INDEXER_TYPES
 from .....report import InputError
 from .....storage.gguf.header import Metadata, Typed
 from .blocks import Tensors, TensorScope
 from .decoder import Decoder
 from .latent import LatentAttention
 from .transforms import exact
-
-TYPES_KEY = "{arch}.attention.indexer.types"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +31,7 @@ class Indexer:
             keys.KEY_LENGTH: self.head_size,
             keys.TOP_K: self.top_k,
             # This is always written, since without it llama.cpp guesses from the context length.
-            TYPES_KEY: Typed(GGUFValueType.BOOL, self.own),
+            INDEXER_TYPES: Typed(GGUFValueType.BOOL, self.own),
         }
 
     def is_in(self, layer: TensorScope) -> bool:
