@@ -20,6 +20,7 @@ from ..markup.reply.events import (
 from ..markup.reply.parser import ReplyParser
 from ..report import GlmtoolError
 from .events import Event, Loop, Reply, Usage
+from .loops.calls import RepeatedCalls
 from .loops.guard import LoopGuard, Place
 from .loops.history import repeated_call
 from .prompt import Prompt, Prompter
@@ -54,7 +55,8 @@ class Turn:
         self._deltas: list[Delta | Score] = []
         self._deltas_before = token_array()
         """For each token, how many deltas there were before it."""
-        self._taken = 0
+        self._sent: list[Delta | Score] = []
+        self._repeats = RepeatedCalls()
         self.reply: Reply | None = None
         self.compile_grammar = steering.grammar
         """None if the reply is free. It can take seconds, so call it before the engine starts."""
@@ -93,7 +95,8 @@ class Turn:
         if not (self._request.streams or generation.ending):
             return []
         last = [self._finish(generation)] if generation.ending and not self.reply else []
-        events, self._taken = self._deltas[self._taken :], len(self._deltas)
+        held = self._repeats.since if self._guard and not self.reply else None
+        self._sent += (events := self._deltas[len(self._sent) : held])
         return [*events, *last]
 
     @property
@@ -139,13 +142,17 @@ class Turn:
 
     def _way_back(self, onset: int) -> int | None:
         deltas, before = self._deltas, self._deltas_before
-        if self._request.streams:  # all that could be sent counts, so that no clock decides
-            has_open_call = bool(deltas) and isinstance(deltas[-1], CallArguments)
-            return None if before[onset] < len(deltas) or has_open_call else onset
         ends = [bisect(before, n) - 1 for n, d in enumerate(deltas) if isinstance(d, ToolCall)]
         if sum(end > onset for end in ends) > 1:  # steering inside a copy would invent a new call
-            return min(ends, key=lambda end: abs(end - onset))
-        return onset
+            onset = min(ends, key=lambda end: abs(end - onset))
+        if not self._request.streams:
+            return onset
+        # All that could have been sent counts, so that no clock decides.
+        if held := self._repeats.since:
+            # A call is whole only once a token follows it, and that token may go.
+            return max(onset, bisect(before, held - 1) - isinstance(deltas[held - 1], ToolCall))
+        has_open_call = bool(deltas) and isinstance(deltas[-1], CallArguments)
+        return None if before[onset] < len(deltas) or has_open_call else onset
 
     def _leave(self, loop: Loop) -> bool:
         """Do what the guard has decided. False if the reply has to end."""
@@ -157,12 +164,11 @@ class Turn:
 
     def _go_back(self, kept: int) -> None:
         """A parser cannot be rewound, so a new one reads the tokens that stay."""
-        tokens, earlier = self.generation.tokens, self._deltas
+        tokens = self.generation.tokens
         self._parser, self._stops = self._new_parser(), StopStrings(self._request.stop_strings)
-        self._deltas, self._deltas_before = [], token_array()
+        self._deltas, self._deltas_before, self._repeats = [], token_array(), RepeatedCalls()
         for token in tokens[:kept]:
             self._parse(token, self._tokenizer.piece(token))
-        self._deltas[: self._taken] = earlier[: self._taken]  # calls keep the ids that were sent
         self._steering.go_back(len(tokens) - kept, self._parser)
         self.generation.going_back_to = kept
 
@@ -174,16 +180,25 @@ class Turn:
                 begun = next(d for d in reversed(self._deltas) if isinstance(d, CallStart))
                 self._prompter.abandoned.add(begun.id)
             if not isinstance(delta, Content):
-                self._deltas.append(delta)
+                self._append(delta)
             elif text := self._stops.feed(delta.text):
-                self._deltas.append(Content(text))
+                self._append(Content(text))
+
+    def _append(self, delta: Delta) -> None:
+        """After going back, what was sent stands, so that calls keep their ids."""
+        at = len(self._deltas)
+        self._deltas.append(self._sent[at] if at < len(self._sent) else delta)
+        self._repeats.see(at, delta)
 
     def _finish(self, generation: Generation) -> Reply:
         cut_short = generation.ending is not Ending.STOP_TOKEN and not self._parser.is_over
         is_unfinished = self._parser.thinking or self._parser.inside_character
+        is_stopped = any(loop.action == "stopped" for loop in self.loops)
+        repeats = self._repeats.since if is_stopped else None
         self._add(self._parser.finish(cut_short=cut_short))
         if text := self._stops.release():
-            self._deltas.append(Content(text))
+            self._append(Content(text))
+        self._deltas = self._deltas[:repeats]
         calls = tuple(delta for delta in self._deltas if isinstance(delta, ToolCall))
         reason: Literal["stop", "length", "tool_calls"] = "tool_calls" if calls else "stop"
         if cut_short and self._stops.found is None:
@@ -200,7 +215,7 @@ class Turn:
             loops=self.loops,
         )
         # Ids with a stop string, dropped text or an open thought say more than the message.
-        says_more = self._parser.is_over or (cut_short and is_unfinished)
+        says_more = self._parser.is_over or repeats or (cut_short and is_unfinished)
         if self._stops.found is None and not says_more:
             self._prompter.remember(self.prompt, generation.tokens, self.reply)
         return self.reply

@@ -2,10 +2,10 @@
 
 import re
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
-from .kinds import DATA_CYCLES, Cycle, cycle_in, plain
+from .kinds import DATA_CYCLES, Cycle, cycle_in, drift_in, plain
 from .ngrams import ORDER, NgramIndex, symbol_of
 from .wanted import WantedRepetition
 
@@ -84,28 +84,34 @@ class LoopDetector:
 
     def find(self, *, is_thought: bool, is_file: bool) -> Repetition | None:
         """Return the loop that the tokens end in, if they do."""
-        sizes = self._index.stale_windows(Cycle.PROSE.value.answer // self._haste)
+        least, is_file = Cycle.PROSE.value.answer // self._haste, is_file or self.in_fence
+        sizes = self._index.stale_windows(least)
         self._next_check = len(self._pieces) + max([_CHECK_EVERY, *(size // 4 for size in sizes)])
-        found = (self._examine(size, is_thought, is_file) for size in sizes)
+        suspects = [(size, cycle_in) for size in sizes]
+        if is_thought or not is_file:
+            suspects += [(size, drift_in) for size in self._index.repetitive_windows(least)]
+        found = (self._examine(*suspect, is_thought, is_file) for suspect in suspects)
         return next(filter(None, found), None)
 
-    def _examine(self, size: int, is_thought: bool, is_file: bool) -> Repetition | None:
+    def _examine(
+        self, size: int, classify: Callable[[str], Cycle | None], is_thought: bool, is_file: bool
+    ) -> Repetition | None:
         text = plain(b"".join(self._pieces[-size:]).decode(errors="ignore"))
-        if (cycle := cycle_in(text)) is None:
+        if (cycle := classify(text)) is None:
             return None
         if cycle is Cycle.SHUFFLED_DATA and self.is_wary:
             cycle = Cycle.CODE
         in_thought, in_answer, in_file = (n // self._haste for n in cycle.value)
         if size < (in_thought if is_thought else in_answer):
             return None
-        if size < in_file and not is_thought and (is_file or self.in_fence):
+        if size < in_file and not is_thought and is_file:
             return None
         quarter = len(text) // 4  # the first may hold whatever came before the cycle
         wanted = self._wanted.copies(text[quarter:], cycle, is_thought=is_thought)
         is_quoted = self._wanted.is_quoted(text[-2 * quarter :], cycle)
         if is_quoted or self._index.copies(size) <= _MISCOUNT * wanted:
             return None
-        onset = self._index.onset(size)
+        onset = self._index.onset(size, with_drift=not is_file)
         if wanted >= _LEAST_COPIES:
             onset = max(onset, self._index.past_copies(wanted) - ORDER + 1)
         began_as_quotation = self._wanted.is_quoted(text[quarter : 2 * quarter], cycle)

@@ -70,7 +70,7 @@ class LoopGuard:
         self._penalty = penalty = self._penalty or LoopPenalty(self._piece)
         self._detector = self._detector.restarted(len(self._tokens) - loop.token)
         is_prose = place == "answer" and not (is_file or self._detector.in_fence)
-        penalty.learn(self._tokens[-found.window :], is_prose=is_prose)
+        penalty.learn(self._tokens[-max(found.window, found.length) :], is_prose=is_prose)
         del self._tokens[loop.token :]
         penalty.resume(self._tokens[-ORDER:], at_once=loop.action == "went_back")
         return loop

@@ -12,6 +12,7 @@ _BITS = NUMBER.bit_length()
 _CONTEXT = (1 << _BITS * (ORDER - 1)) - 1
 _WINDOWS = sorted((size << n for size in (48, 64) for n in range(9)), reverse=True)
 _FRESH_WEIGHT = 4  # in looking for an onset, one new n-gram outweighs so many old ones
+_DRIFT_SHARE, _LONGEST_DRIFT = 0.4, 384
 
 
 def symbol_of(token: int, piece: bytes) -> int:
@@ -47,14 +48,14 @@ class NgramIndex:
 
         So a cycle is found in its fourth turn at the earliest.
         """
-        end = len(self)
-        if 2 * self._earlier[-48:].count(-1) > 48:
-            return []
-        earlier = np.frombuffer(self._earlier[-_WINDOWS[0] :], np.intc)
-        rests = {size: earlier[size // 4 - size :] for size in _WINDOWS if least <= size <= end}
-        fresh = {n: np.count_nonzero(rest < end - n) / rest.size for n, rest in rests.items()}
+        fresh = self._fresh_shares(least, _WINDOWS[0])
         largest = (max((n for n in fresh if fresh[n] <= most), default=0) for most in _FRESH_SHARES)
         return sorted(set(largest) - {0})
+
+    def repetitive_windows(self, least: int) -> list[int]:
+        """Return the numbers of last tokens, up to a few hundred, in which most n-grams repeat."""
+        fresh = self._fresh_shares(least, _LONGEST_DRIFT)
+        return [size for size, share in fresh.items() if share <= _DRIFT_SHARE]
 
     def copies(self, size: int) -> int:
         """Return how often the cycle in the last `size` tokens has been written in all."""
@@ -64,8 +65,23 @@ class NgramIndex:
         """Return the index from which every n-gram has been written more than `count` times."""
         return int(np.flatnonzero(np.array(self._copies) <= count)[-1]) + 1
 
-    def onset(self, size: int) -> int:
-        """Return where the stretch that ends with the last `size` tokens first repeats itself."""
-        earlier = np.frombuffer(self._earlier[-2 * size :], np.intc)
-        gains = np.where(earlier >= len(self) - earlier.size, 1, -_FRESH_WEIGHT)[::-1].cumsum()
+    def onset(self, size: int, *, with_drift: bool) -> int:
+        """Return where the stretch that ends with the last `size` tokens first repeats itself.
+
+        Prose slides into a loop. `with_drift` includes the text before it that is mostly repeats.
+        """
+        span, fresh_weight = (
+            (2 * size + 2 * _LONGEST_DRIFT, 1) if with_drift else (2 * size, _FRESH_WEIGHT)
+        )
+        earlier = np.frombuffer(self._earlier[-span:], np.intc)
+        gains = np.where(earlier >= len(self) - earlier.size, 1, -fresh_weight)[::-1].cumsum()
         return max(len(self) - int(gains.argmax()) - ORDER, 1)
+
+    def _fresh_shares(self, least: int, most: int) -> dict[int, float]:
+        """For each window, the share of its last three quarters whose n-grams are new in it."""
+        end = len(self)
+        if 2 * self._earlier[-48:].count(-1) > 48:
+            return {}
+        earlier = np.frombuffer(self._earlier[-most:], np.intc)
+        rests = {n: earlier[n // 4 - n :] for n in _WINDOWS if least <= n <= min(end, most)}
+        return {n: np.count_nonzero(rest < end - n) / rest.size for n, rest in rests.items()}

@@ -62,7 +62,11 @@ class WantedRepetition:
             wanted += map(self._entries, ("user", "tool"))
         if cycle in DATA_CYCLES:  # rows, each of which has many cells
             wanted.append(self._count * min(self._count, _MOST_CELLS))
-        elif cycle is not Cycle.PROSE or _TIMES.search(self._request) or self._dictates(text):
+        elif (
+            cycle not in (Cycle.PROSE, Cycle.DRIFT)
+            or _TIMES.search(self._request)
+            or self._dictates(text)
+        ):
             wanted.append(self._count)
         is_for_each = is_changing and _EACH.search(self._request)
         if is_for_each or _REPEAT.search(_NEGATED.sub("", self._request)):

@@ -32,6 +32,13 @@ def drawn(choices, count):
     return "".join(random.Random(0).choices(choices, k=count))
 
 
+def hanoi(disks, start="A", goal="C", spare="B"):
+    if not disks:
+        return ""
+    move = f"Move disk {disks} from peg {start} to peg {goal}.\n"
+    return hanoi(disks - 1, start, spare, goal) + move + hanoi(disks - 1, spare, goal, start)
+
+
 def kept(text, request="Go on.", *, is_thought=False, is_file=False):
     """What stays of a text if its loop is taken back. None if it has no loop."""
     wanted = WantedRepetition([{"role": "user", "content": request}], lambda: request)
@@ -55,6 +62,10 @@ LOOPS = {
     "a numbered list": rows("{n}. The Martian, by Andy Weir\n", 60),
     "a counter": rows("Let me check step {n} once more, to be sure of it. ", 90),
     "a few words": drawn([f"He was so {w} to see her. " for w in ("glad", "sad", "quick")], 150),
+    "a drift": drawn(
+        ["The light is a state of ", "a mission of light, ", "that is in ", "light. "], 90
+    ),
+    "nested numbers": rows("4.1.{n}. A playful rendition of the same song\n", 60),
     "new words": rows("Dear {word},\n" + CHORUS * 3, 90),
     "code": "```css\n" + RULE * 90,
     "zeros without end": "0, " * 3000,
@@ -72,6 +83,12 @@ WANTED = {
     "a label for each line": (rows("{n}. Yes\n", 200), rows("Is {word} a word?\n", 200)),
     "boilerplate": (
         rows("def get_{word}(self):\n    return self.read(KEY, None)\n", 200),
+        "Go on.",
+    ),
+    "moves": (hanoi(7), "Solve the puzzle."),
+    "a path": (drawn(["right, ", "right, ", "down, ", "down, ", "left, "], 150), "Go on."),
+    "a tune": (
+        "C C G G A A G, F F E E D D C, G G F F E E D, " * 3 + drawn("C D E B ", 90),
         "Go on.",
     ),
     "a times table": (rows("{n} times 7 is {x}.\n", 300), "Go on."),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from glmtool.chat import CallAbandoned, Sampling, Thinking
+from glmtool.chat import CallAbandoned, CallStart, Sampling, Thinking, ToolCall
 from tests.support.conversations import QUESTION
 from tests.support.dialects import WEATHER
 
@@ -95,8 +95,29 @@ def test_a_looping_call_is_never_whole(looping):
     assert json.dumps(whole.message).count(SENTENCE) == 1
 
 
-def test_a_call_that_is_made_for_ever_is_made_once(speaking):
+def calls_of(chat, streams):
+    if not streams:
+        reply = chat.reply([QUESTION], tools=[WEATHER], **LONG)
+        return reply, reply.tool_calls
+    *events, reply = chat.stream([QUESTION], tools=[WEATHER], **LONG)
+    calls = tuple(event for event in events if isinstance(event, ToolCall))
+    assert [each.id for each in events if isinstance(each, CallStart)] == [c.id for c in calls]
+    assert calls == reply.tool_calls
+    return reply, calls
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("is_stubborn", [False, True])
+def test_a_call_that_is_made_for_ever_is_made_once(speaking, request, streams, is_stubborn):
+    if is_stubborn:
+        request.getfixturevalue("stubborn")
     chat = speaking("own", END, {"<think>": f"</think>¦{CALL}", "</tool_call>": CALL})
-    reply = chat.reply([QUESTION], tools=[WEATHER], **LONG)
+    reply, calls = calls_of(chat, streams)
     assert done(reply)[0] == ("call", "went_back")
-    assert [call.arguments for call in reply.tool_calls] == ['{"city": "Rome"}']
+    assert [call.arguments for call in calls] == ['{"city": "Rome"}']
+
+
+def test_a_repeated_call_that_is_no_loop_is_delivered(speaking):
+    chat = speaking("own", END, {"<think>": f"</think>¦{CALL}", "</tool_call>": CALL})
+    *events, reply = chat.stream([QUESTION], tools=[WEATHER], sampling=GREEDY, max_tokens=29)
+    assert not reply.loops and sum(isinstance(event, ToolCall) for event in events) == 3

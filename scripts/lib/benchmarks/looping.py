@@ -35,6 +35,7 @@ from .oversized import granite
 REQUESTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 SAMPLINGS = {"greedy": Sampling(temperature=0), "sampled": Sampling(temperature=0.6, seed=1)}
 _LIMIT = 768
+_LONGER_LIMIT = 1280  # with a remedy, so that a loop that begins late has time to be cured
 _PARALLEL = 4
 _DRY = {"dry_multiplier": 0.8, "dry_penalty_last_n": -1}
 _JUDGED = ((600, 8.0), (1500, 4.5))  # so many bytes that zlib shrinks so many times are a loop
@@ -91,14 +92,16 @@ class Writer:
     def close(self) -> None:
         self._runtime.close()
 
-    def plain(self, requests: Sequence[str], sampling: Sampling) -> list[Written]:
+    def plain(
+        self, requests: Sequence[str], sampling: Sampling, limit: int = _LIMIT
+    ) -> list[Written]:
         """Replies with no guard. Each is ended once it loops, since the verdict is then known."""
-        request = Request(sampling=replace(sampling, loop_guard=False), max_tokens=_LIMIT)
+        request = Request(sampling=replace(sampling, loop_guard=False), max_tokens=limit)
         return self._write([Written(each, [], "", "", []) for each in requests], request, "")
 
     def guarded(self, plain: Sequence[Written], sampling: Sampling, streams: bool) -> list[Written]:
         """Each follows its plain reply until the guard acts, or rounding might avoid the loop."""
-        request = Request(sampling=sampling, max_tokens=_LIMIT, streams=streams)
+        request = Request(sampling=sampling, max_tokens=_LONGER_LIMIT, streams=streams)
         sources = sorted(Path(loops.__file__).parent.glob("*.py"))
         return self._write(plain, request, "".join(path.read_text("utf-8") for path in sources))
 
@@ -132,7 +135,7 @@ class Writer:
     def _turn(self, start: Written, request: Request) -> Turn:
         (turn,) = self._runtime.planner.plan([{"role": "user", "content": start.request}], request)
         generation = turn.generation
-        for token in start.ids[: _LIMIT - 1]:
+        for token in start.ids:
             generation.sequence.append(token)
             turn.accept(token)
             if turn.loops:
@@ -146,7 +149,7 @@ def models(options: argparse.Namespace, scratch: Path) -> dict[str, tuple[Path, 
     """Each model, and how many requests it gets. Granite is slower, and loops on most."""
     if not (smol := (options.keep or scratch) / "SmolLM2-135M-q8_0.gguf").exists():
         convert(SMOL, smol, outtype="q8_0")
-    return {"SmolLM2": (smol, 20), "granite": (granite(options, scratch, "q2_k"), 10)}
+    return {"SmolLM2": (smol, 30), "granite": (granite(options, scratch, "q2_k"), 10)}
 
 
 def cures(options: argparse.Namespace, scratch: Path) -> list[Target]:
@@ -166,7 +169,9 @@ def _cell(name: str, writer: Writer, plain: list[Written], sampling: Sampling) -
     remedies = {
         "the guard": writer.guarded(looping, sampling, streams=False),
         "the guard, streamed": writer.guarded(looping, sampling, streams=True),
-        "DRY": writer.plain([each.request for each in looping], replace(sampling, **_DRY)),
+        "DRY": writer.plain(
+            [each.request for each in looping], replace(sampling, **_DRY), _LONGER_LIMIT
+        ),
     }
     counts = {
         remedy: (sum(each.is_cured for each in replies), sum(each.ends_well for each in replies))
