@@ -41,6 +41,7 @@ def _say_coverage(result: "Calibration", terminal: Terminal) -> None:
     if result.perplexity is not None:
         summary += f" The perplexity is {result.perplexity:.3f} ± {result.perplexity_error:.3f}."
     terminal.notice(summary)
+    terminal.notice(result.coverage.describe())
     # A layer's three tensors of experts fire together.
     layers = {name.partition(".ffn_")[0]: ids for name, ids in result.unused_experts.items()}
     if layers:

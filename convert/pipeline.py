@@ -36,19 +36,21 @@ def run_pipeline(
     require_consistent(request := completed(request, content, reporter), content)
     settings = _plan_settings(request, imatrix)
     mixes, data = [mix for mix in request.mixes if isinstance(mix, Mix)], None
+    coverage = None
 
     with ExitStack() as workspace_lock:
         # 2. Calibrate: get a text and an imatrix, and prune. A dry run only says what that takes.
         if request.runs_model:
-            from .optimize.calibration import calibrate
+            from .optimize.calibration import calibrate, report_coverage
             from .optimize.preflight import preflight
-            from .optimize.text import read_calibration_text
+            from .optimize.text_choice import choose_calibration_text
 
-            text = read_calibration_text(whole, request)
+            text = choose_calibration_text(whole, request, reporter)
             gptq_scope = preflight(content, text, request, settings, reporter)
             settings = replace(settings, imatrix_is_pending=request.makes_imatrix, gptq=gptq_scope)
             if not request.write.dry_run:
                 data = workspace_lock.enter_context(calibrate(whole, text, request, reporter))
+                coverage = report_coverage(data, request)
                 if request.removed_experts:
                     from .optimize.prune.pruner import prune
 
@@ -79,7 +81,9 @@ def run_pipeline(
         # 6. Write: copy the rounded tensors, and read and encode all the others.
         write_files(pending, rounded, reporter, request.hand_off)
     candidates = request.pruning_choice.candidates if request.pruning_choice else ()
-    result = replace(pending.result, pruning=pruning, pruning_candidates=candidates)
+    result = replace(
+        pending.result, calibration=coverage, pruning=pruning, pruning_candidates=candidates
+    )
     return plan, write_companions(companions, result, reporter)
 
 
@@ -95,7 +99,7 @@ def settle_pruning(
     from .optimize.calibration import calibrate
     from .optimize.preflight import preflight
     from .optimize.prune import auto
-    from .optimize.text import read_calibration_text
+    from .optimize.text_choice import choose_calibration_text
 
     require_consistent(request := completed(request, content, reporter), content)
     settings = _plan_settings(request, request.imatrix)
@@ -108,7 +112,7 @@ def settle_pruning(
             f"{auto.MOST_TRIALS} numbers of experts, which the names depend on."
         )
         return fewest
-    outline, text = _outline(content, fewest), read_calibration_text(content, request)
+    outline, text = _outline(content, fewest), choose_calibration_text(content, request, reporter)
     planned = replace(settings, imatrix=outline.imatrix)
     gptq_scope = preflight(outline.content, text, fewest, planned, reporter)
     with calibrate(content, text, request, reporter) as data:

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from ..model.model_file import ModelFile
 from ..options.measure import CHUNK_TOKENS
 from ..report import Reporter
-from .encoding import Chunks, open_encoder
+from .encoding import Chunks, interleaved, open_encoder
 from .texts import read_builtin
 
 HELD_OUT_DOMAINS = ("prose", "code", "Chinese", "tools")
+CALIBRATION_NAME = "the built-in text"
+_CALIBRATION_DOMAINS = ("prose", "code", "chats", "chinese", "tools")
 
 
 def held_out_chunks(
@@ -40,6 +42,24 @@ def held_out_chunks(
             else "Conversations with tools are left out, since the template writes too few of them."
         )
     return found
+
+
+def calibration_chunks(file: ModelFile, most: int, size: int = CHUNK_TOKENS) -> Chunks:
+    """Return the first chunks of the model-written text to calibrate on.
+
+    Its domains take turns, so any beginning is a fair sample. A model with no chat template gets
+    no conversations.
+    """
+    parts = []
+    with open_encoder(file) as encoder:
+        for domain in _CALIBRATION_DOMAINS:
+            conversations, text = read_builtin(f"calibration-{domain}")
+            tokens = encoder.text(text) if text else []
+            for conversation in encoder.accepted(conversations):
+                if len(tokens := tokens + conversation) >= most * size:
+                    break
+            parts.append(encoder.chunks(tokens, size, most))
+    return interleaved(parts)[:most]
 
 
 def _aligned(conversations: Iterable[list[int]], size: int, most: int | None) -> list[int]:

@@ -17,6 +17,7 @@ from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import claimed
 from ..storage.disk.output import check_output
 from ..storage.disk.ownership import require_apart
+from .builtin_text import CALIBRATION_NAME
 from .calibration_run import (
     Collected,
     checks_of,
@@ -28,10 +29,11 @@ from .calibration_run import (
     run,
     saved_progress,
 )
-from .corpus import corpus_chunks
+from .corpus import corpus_chunks, corpus_paths
 from .coverage import fitted, match_imatrix
 from .imatrix import read_imatrix
 from .runner import read_runnable
+from .text_coverage import TextCoverage, imatrix_coverage, routed_share, warn_if_too_short
 
 _NOT_MULTIPLIED = re.compile(r"norm|conv1d|_ape\.|embed_tokens|\.bias$")
 
@@ -49,15 +51,19 @@ class Calibration:
     unused_experts: dict[str, list[int]]
     """The experts that never fired, for each tensor that has any."""
     tensors_without_data: tuple[str, ...]
+    coverage: TextCoverage
+    """The tokens that the model, and each expert, saw."""
 
 
 def compute_imatrix(
     model: str | Path | None, options: ImatrixOptions, devices: DeviceOptions, reporter: Reporter
 ) -> Calibration:
     """Run a model over a text, add any other imatrices, and write the result."""
-    path, force, sources = options.output, options.force, options.corpus.paths
-    if not (sources or options.merge) or (sources and model is None):
-        raise OptionError("Give a MODEL with --text or --messages, or imatrices to --merge.")
+    path, force, corpus = options.output, options.force, options.corpus
+    runs = bool(corpus.text or corpus.messages or not options.merge)
+    if runs and model is None:
+        raise OptionError("Give a MODEL to run, or imatrices to --merge.")
+    sources = corpus_paths(corpus, reporter)
     others = list(map(read_imatrix, options.merge))
     if len({other.model for other in others} - {None}) > 1:
         raise MismatchError("The imatrices to merge were made for different models.")
@@ -75,12 +81,16 @@ def compute_imatrix(
         others = [fitted(other, others[0].tensors) for other in others]
 
     job, progress = None, Collected()
-    if file and sources:
-        tokens = corpus_chunks(file, options.corpus)
-        job = make_job(file, tokens, [each.name for each in sources], options.process_output)
+    if file and runs:
+        tokens = corpus_chunks(file, corpus, reporter)
+        names = [each.name for each in sources] or [CALIBRATION_NAME]
+        job = make_job(file, tokens, names, options.process_output)
         if not (others or force) and (finished := saved_progress(path, job, len(tokens))):
             reporter.notice(f"Keeping {path}, which is finished.")
             return _describe(path, finished, finished.chunks, file)
+        if not others:
+            share = routed_share(file.header.metadata)
+            warn_if_too_short(", ".join(names), tokens.size, share, reporter)
     check_output(path, 0, force)
     with _only_writer(path):
         if job:
@@ -118,4 +128,6 @@ def _describe(path: Path, progress: Collected, chunks: int, file: ModelFile | No
     )
     perplexity = progress.log_loss.as_perplexity() if progress.log_loss.count else (None, None)
     unused = {name: experts for name, experts in sorted(unused.items()) if experts}
-    return Calibration(path, chunks, len(tallies), *perplexity, unused, absent)
+    share = routed_share(file.header.metadata if file else {})
+    coverage = imatrix_coverage(read_imatrix(path), share)
+    return Calibration(path, chunks, len(tallies), *perplexity, unused, absent, coverage)

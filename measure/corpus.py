@@ -1,44 +1,74 @@
-"""The tokens that a model is run on: a text, or conversations as its template writes them."""
+"""The chunks that a model is run on: of the files that a user names, or of a built-in text."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..model.model_file import ModelFile
-from ..options.measure import CHUNK_TOKENS, CorpusOptions, TextOptions
-from ..report import InputError, located
-from .datasets import DatasetConversation, read_dataset
+from ..options.measure import CHUNK_TOKENS, ChunkOptions, CorpusOptions, TextOptions
+from ..report import InputError, Quiet, Reporter, located
+from .builtin_text import calibration_chunks
+from .dataset_names import dataset_paths, is_on_the_hub
+from .datasets import Dataset, DatasetConversation, read_dataset
 from .encoding import Chunks, CorpusEncoder, open_encoder
 from .encoding import interleaved as interleaved
 from .sample_text import TEXT
+from .text_coverage import default_chunks
 
 LONGEST_PREFIX = 2
 """A chunk's tokens from here on are its text's, whichever program cut it."""
 _LEAST_CHUNKS = 2  # llama.cpp's programs ask the same
+_LONGEST_TOKEN = 64  # characters; no text has longer ones on average
 
 
 def text_chunks(file: ModelFile, options: TextOptions) -> Chunks:
-    """Return the chunks that quality is measured on."""
-    return corpus_chunks(file, CorpusOptions(**vars(options)))
+    """Return the chunks that quality is measured on. With no file named, a short text is used."""
+    path = options.text
+    dataset = read_dataset(path, may_be_prose=True) if path else Dataset([], TEXT)
+    with open_encoder(file) as encoder:
+        tokens = _tokens(dataset, encoder, (options.chunks or 0) * options.chunk_size)
+        _require_enough(len(tokens), options, str(path or "The built-in text"))
+        return encoder.chunks(tokens, options.chunk_size, options.chunks)
 
 
-def corpus_chunks(file: ModelFile, options: CorpusOptions) -> Chunks:
-    """Tokenise a corpus, and cut it into chunks.
+def corpus_chunks(
+    file: ModelFile, options: CorpusOptions, reporter: Reporter | None = None
+) -> Chunks:
+    """Return the chunks to calibrate on: those of `messages`, and then of each `text` in turn.
 
-    Conversations come before text. With no file named, a short built-in text is used.
+    With no file named, they are of the built-in calibration text.
     """
-    named = ((options.messages, False), (options.text, True))
-    datasets = [read_dataset(path, may_be_prose=is_text) for path, is_text in named if path]
-    dialogues = [dialogue for dataset in datasets for dialogue in dataset.dialogues]
-    text = "".join(dataset.text for dataset in datasets) if datasets else TEXT
+    size, skipped, most = options.chunk_size, options.from_chunk, options.chunks
+    if takes_default_amount(options):
+        most = default_chunks(file.header.metadata, size)
+    if not (options.text or options.messages):
+        chunks = calibration_chunks(file, skipped + (most or 0), size)[skipped:]
+        _require_enough(chunks.size, options, "The built-in text")
+        return chunks
+    chats = [read_dataset(options.messages, may_be_prose=False)] if options.messages else []
+    paths = dataset_paths(options.text, reporter or Quiet())
+    texts = [read_dataset(path, may_be_prose=True) for path in paths]
+    wanted = (skipped + most) * size if most else 0
     with open_encoder(file, parse_special=options.parse_special) as encoder:
-        tokens, skipped = [], options.from_chunk * options.chunk_size
-        for where, messages, tools in dialogues:
-            if not options.chunks or len(tokens) < skipped + options.chunks * options.chunk_size:
-                with located(where):
-                    tokens += encoder.conversation(messages, tools)
-        tokens += encoder.text(text) if text else []
-        origin = " with ".join(str(path) for path, _ in named if path) or "The built-in text"
-        return _cut_into_chunks(tokens[skipped:], options, encoder, origin)
+        tokens = [token for each in chats for token in _tokens(each, encoder, wanted)]
+        streams = [_tokens(each, encoder, wanted) for each in texts]
+        if empty := [path for path, each in zip(paths, streams, strict=True) if not each]:
+            raise InputError(f"{empty[0]} is empty.", "Give a file with text in it.")
+        tokens = (tokens + _mixed(streams, size))[skipped * size :]
+        named = filter(None, [options.messages, *options.text])
+        _require_enough(len(tokens), options, " with ".join(map(str, named)))
+        return encoder.chunks(tokens, size, most)
+
+
+def corpus_paths(options: CorpusOptions, reporter: Reporter) -> list[Path]:
+    """Return the files that a corpus is read from. The built-in text has none."""
+    return [*dataset_paths(options.text, reporter), *filter(None, [options.messages])]
+
+
+def takes_default_amount(options: CorpusOptions) -> bool:
+    """True if the model decides how many chunks are run. Only files from here are run whole."""
+    is_builtin = not (options.text or options.messages)
+    return not options.chunks and (is_builtin or any(map(is_on_the_hub, options.text)))
 
 
 def conversation_chunks(
@@ -50,15 +80,30 @@ def conversation_chunks(
         return encoder.chunks([token for each in accepted for token in each], CHUNK_TOKENS, most)
 
 
-def _cut_into_chunks(
-    tokens: Sequence[int], options: TextOptions, encoder: CorpusEncoder, origin: str
-) -> Chunks:
-    size, most = options.chunk_size, options.chunks
-    needed = size * min(most or _LEAST_CHUNKS, _LEAST_CHUNKS)
-    if len(tokens) < needed:
+def _tokens(dataset: Dataset, encoder: CorpusEncoder, wanted: int) -> list[int]:
+    """Tokenise conversations and then text: at least `wanted` tokens of them, or with 0 all."""
+    tokens: list[int] = []
+    for where, messages, tools in dataset.dialogues:
+        if 0 < wanted <= len(tokens):
+            return tokens
+        with located(where):
+            tokens += encoder.conversation(messages, tools)
+    text = dataset.text[: wanted * _LONGEST_TOKEN or None]
+    return tokens + encoder.text(text) if text.strip() else tokens
+
+
+def _mixed(streams: Sequence[list[int]], size: int) -> list[int]:
+    """Take a chunk's worth from each stream in turn. Their ends follow, so that none is lost."""
+    starts = range(0, max(map(len, streams), default=0), size)
+    pieces = [stream[start : start + size] for start in starts for stream in streams]
+    return [token for piece in sorted(pieces, key=lambda it: len(it) < size) for token in piece]
+
+
+def _require_enough(tokens: int, options: ChunkOptions, origin: str) -> None:
+    size = options.chunk_size
+    if tokens < (needed := size * min(options.chunks or _LEAST_CHUNKS, _LEAST_CHUNKS)):
         raise InputError(
-            f"{origin} is too short: it has {len(tokens):,} tokens, and chunks of {size:,} need "
+            f"{origin} is too short: it has {tokens:,} tokens, and chunks of {size:,} need "
             f"at least {needed:,}.",
             "Give more text, or a smaller -c.",
         )
-    return encoder.chunks(tokens, size, most)

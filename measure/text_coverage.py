@@ -1,20 +1,22 @@
 """How much text a mixture of experts needs, and how much each of its experts saw."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 from gguf import Keys
 
 from ..options.measure import CHUNK_TOKENS
-from ..report import counted
+from ..report import Reporter, counted
 from ..storage.gguf.header import Value, as_typed
+from .imatrix import Imatrix
 
 TOKENS_AN_EXPERT = 3000
 """What an expert should see on average. It decides the default amount of text."""
-LEAST_CHUNKS = 20
+_LEAST_TOKENS = 20 * CHUNK_TOKENS
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,34 @@ def routed_share(metadata: Mapping[str, Value]) -> Fraction:
     return Fraction(used, experts) if is_routed else Fraction(1)
 
 
-def chunks_for_experts(share: Fraction, size: int = CHUNK_TOKENS) -> int:
-    """Count the chunks in which an expert with this share of the tokens sees enough of them."""
-    return math.ceil(TOKENS_AN_EXPERT / share / size)
+def default_chunks(metadata: Mapping[str, Value], size: int = CHUNK_TOKENS, spare: int = 0) -> int:
+    """Count the chunks in which each expert sees enough tokens, if `spare` of them are held out."""
+    for_experts = math.ceil(TOKENS_AN_EXPERT / routed_share(metadata) / size)
+    return max(for_experts + spare, math.ceil(_LEAST_TOKENS / size), 2)
 
 
-def text_coverage(
-    text: str, tokens: int, share: Fraction, counts: Iterable[np.ndarray] = ()
-) -> TextCoverage:
-    """Describe a calibration. `counts` are an imatrix's: for each tensor, each matrix's tokens."""
-    if share == 1:
-        return TextCoverage(text, tokens)
-    # Stacked matrices that every token goes through, such as those of MLA, are not experts.
-    if routed := [each for each in counts if len(each) > 1 and each.min() < tokens]:
-        seen = np.concatenate(routed)
-        return TextCoverage(text, tokens, round(float(np.median(seen))), int(seen.min()))
-    return TextCoverage(text, tokens, round(tokens * share))
+def warn_if_too_short(text: str, tokens: int, share: Fraction, reporter: Reporter) -> None:
+    """Warn if a text gives a model's experts fewer tokens than they need."""
+    if share < 1 and tokens * share < TOKENS_AN_EXPERT:
+        reporter.warning(
+            f"An expert will see about {round(tokens * share):,} tokens of {text}, and needs "
+            f"{TOKENS_AN_EXPERT:,}. Calibrating on {math.ceil(TOKENS_AN_EXPERT / share):,} tokens "
+            f"in place of {tokens:,} would give a better file."
+        )
+
+
+def expected_coverage(text: str, tokens: int, share: Fraction) -> TextCoverage:
+    """Describe a calibration in which nothing counted each expert's tokens."""
+    return TextCoverage(text, tokens, round(tokens * share) if share < 1 else None)
+
+
+def imatrix_coverage(imatrix: Imatrix, share: Fraction) -> TextCoverage:
+    """Describe the calibration that made an imatrix, from its counts if it has them."""
+    text = ", ".join(dict.fromkeys(Path(name).name for name in imatrix.datasets)) or "a text"
+    entries = imatrix.tensors.items()
+    routed = [entry.counts for name, entry in entries if "_exps." in name and entry.counts.size > 1]
+    tokens = imatrix.chunks * (imatrix.chunk_size or CHUNK_TOKENS)
+    if not routed:
+        return expected_coverage(text, tokens, share)
+    seen = np.concatenate(routed)
+    return TextCoverage(text, tokens, round(float(np.median(seen))), int(seen.min()))

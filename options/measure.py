@@ -14,12 +14,13 @@ MaxKl = Annotated[float | None, Flag("--max-kl N", "Fail above this KL divergenc
 
 
 @option_group
-class TextOptions:
-    """The text that a model is run on, and how it is cut into chunks."""
+class ChunkOptions:
+    """How a text is cut into chunks."""
 
-    text: Path | None = option("-f --text FILE", "The text or dataset to run the model on.")
     context: int | None = option("-c --ctx-size N", f"Tokens in a chunk. Default: {CHUNK_TOKENS}.")
-    chunks: int | None = option("--chunks N", "The most chunks to run. Default: all of the text.")
+    chunks: int | None = option(
+        "--chunks N", "The most chunks to run. Default: all of a local file."
+    )
 
     def __post_init__(self) -> None:
         require_between("-c", self.context, 32, 1 << 17)
@@ -31,9 +32,19 @@ class TextOptions:
 
 
 @option_group
-class CorpusOptions(TextOptions):
-    """The text and the conversations that an importance matrix is computed on."""
+class TextOptions(ChunkOptions):
+    """The text that a model is measured on."""
 
+    text: Path | None = option("-f --text FILE", "The text or dataset to run the model on.")
+
+
+@option_group
+class CorpusOptions(ChunkOptions):
+    """The texts and the conversations that an importance matrix is computed on."""
+
+    text: Sequence[str | Path] = repeated(
+        "-f --text FILE", "A text or dataset, here or on the Hub. Default: a built-in text."
+    )
     messages: Path | None = option(
         "--messages FILE", "Conversations to run the model on, as JSON Lines."
     )
@@ -44,10 +55,6 @@ class CorpusOptions(TextOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least("--from-chunk", self.from_chunk, 0)
-
-    @property
-    def paths(self) -> list[Path]:
-        return [path for path in (self.text, self.messages) if path]
 
 
 @option_group

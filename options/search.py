@@ -1,11 +1,12 @@
 """The options for calibrating during a conversion, and for finding the best mix of a given size."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..report import OptionError, excerpt
 from .checks import require_at_least
-from .declare import option, option_group, switch
+from .declare import option, option_group, repeated, switch
 from .measure import CorpusOptions
 
 AUTO = "auto"
@@ -15,11 +16,13 @@ AUTO = "auto"
 class SearchOptions:
     """What a model is calibrated on, and how the mix for a target size is found."""
 
-    calibrate: Path | None = option(
-        "--calibrate FILE", "The text or dataset to calibrate on. Default: the model's own text."
+    calibrate: Sequence[str | Path] = repeated(
+        "--calibrate FILE",
+        "A text or dataset to calibrate on, here or on the Hub. Default: a built-in text.",
     )
     calibration_chunks: int | None = option(
-        "--calibration-chunks N", "The most chunks to calibrate on. Default: all."
+        "--calibration-chunks N",
+        "The most chunks to calibrate on. Default: what the experts need, or all of a local file.",
     )
     prune_experts: int | str | None = option(
         "--prune-experts N|auto",
@@ -50,4 +53,5 @@ class SearchOptions:
 
     @property
     def corpus(self) -> CorpusOptions | None:
-        return self.calibrate and CorpusOptions(text=self.calibrate, chunks=self.calibration_chunks)
+        corpus = CorpusOptions(text=self.calibrate, chunks=self.calibration_chunks)
+        return corpus if self.calibrate else None

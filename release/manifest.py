@@ -17,6 +17,7 @@ from ..convert.mixes import read_outputs
 from ..convert.write.result import recommended
 from ..engine.capacity import least_memory
 from ..engine.footprint import footprint
+from ..measure.dataset_names import dataset_paths
 from ..model.model_file import open_whole_model
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import DEFAULT_HARDWARE
@@ -57,12 +58,12 @@ def manifest_fields(
         "evaluation": {
             "baseline": ladder.models[0].name,
             "chunk_size": options.evaluation.chunk_size,
-            **_text_fields(options.evaluation.text),
+            **_text_fields(filter(None, [options.evaluation.text])),
         },
         "architecture": content.architecture,
         "parameters": content.parameters,
         "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in content.stop_tokens],
-        "imatrix": _imatrix_fields(ladder, options.search.calibrate),
+        "imatrix": _imatrix_fields(ladder, dataset_paths(options.search.calibrate, Quiet())),
         "projector": ladder.projector and ladder.projector.path.name,
         "recommended": recommended(ladder.models).name,
         "memory_context": context,
@@ -119,16 +120,19 @@ def _memory_fields(path: Path, context: int) -> dict[str, int | None]:
     return {"memory": whole, "memory_with_experts_on_disk": least if least < whole else None}
 
 
-def _imatrix_fields(ladder: Ladder, text: Path | None) -> dict[str, Any] | None:
+def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:
     if (path := ladder.imatrix) is None:
         return None
     return {
         "file": path.name,
         "sha256": LocalFile(path).sha256(),
         "chunks": ladder.calibration_chunks,
-        **_text_fields(text),
+        **_text_fields(texts),
     }
 
 
-def _text_fields(text: Path | None) -> dict[str, str | None]:
-    return {"text": text and text.name, "text_sha256": text and LocalFile(text).sha256()}
+def _text_fields(texts: Iterable[Path]) -> dict[str, str | None]:
+    """Several files' names, and their hashes, are joined by commas."""
+    files = list(map(LocalFile, texts))
+    names, hashes = (file.name for file in files), (file.sha256() for file in files)
+    return {"text": ", ".join(names) or None, "text_sha256": ", ".join(hashes) or None}

@@ -1,4 +1,4 @@
-"""Calibrate a model: have it write a text if it was given none, and make its imatrix."""
+"""Calibrate a model: have it write any text that is still lacking, and make its imatrix."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,8 @@ import numpy as np
 from ...measure.calibration_run import CalibrationJob, make_job, write_imatrix
 from ...measure.corpus import Chunks
 from ...measure.imatrix import Imatrix, read_imatrix
+from ...measure.text_coverage import TextCoverage, expected_coverage, imatrix_coverage, routed_share
+from ...options.measure import CHUNK_TOKENS
 from ...report import Reporter
 from ..content import ModelContent
 from ..request import ConversionRequest
@@ -26,12 +28,26 @@ def calibrate(
     """Yield the text and the imatrix, with their workspace locked. Neither is made twice."""
     with open_workspace(content, text, request, reporter) as workspace:
         adopt_earlier_measurements(workspace, text, request.imatrix)
-        if text.chunks is None:
-            text = replace(text, chunks=_own_text(workspace, text.count))
+        if text.own_count:
+            own = _own_text(workspace, text.own_count)
+            text = replace(text, chunks=np.concatenate([text.chunks, own]))
         if request.prunes and not workspace.ledger.is_intact(scores_path(workspace)):
             write_scores(workspace, _job(workspace, text), with_imatrix=not request.imatrix)
         imatrix = _imatrix(workspace, text) if request.makes_imatrix else request.imatrix
         yield CalibrationData(workspace, text, imatrix)
+
+
+def report_coverage(data: CalibrationData, request: ConversionRequest) -> TextCoverage:
+    """Say how many tokens the model and its experts were calibrated on, and return that."""
+    text, share = data.text, routed_share(data.workspace.content.metadata)
+    # An imatrix from elsewhere counts another text than the one that GPTQ and pruning use.
+    if data.imatrix and not (request.imatrix and (request.uses_gptq or request.prunes)):
+        coverage = imatrix_coverage(data.imatrix, share)
+    else:
+        tokens = (text.count - text.validation_count) * CHUNK_TOKENS
+        coverage = expected_coverage(text.dataset, tokens, share)
+    data.workspace.reporter.notice(coverage.describe())
+    return coverage
 
 
 def _own_text(workspace: Workspace, count: int) -> Chunks:

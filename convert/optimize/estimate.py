@@ -79,7 +79,7 @@ def estimate_measuring(
     space, held_out = MixSpace(content, settings), text.held_out_count
     targets = sum(isinstance(mix, MixRequest) for mix in request.mixes) if request.measures else 0
     chunks = text.count - held_out if request.makes_imatrix else 0
-    chunks += _WRITING_FACTOR * text.count if text.chunks is None else 0
+    chunks += _WRITING_FACTOR * text.own_count
     chunks += held_out * (1 + TUNING_TRIALS + targets * TRIALS_A_SIZE) if targets else 0
     tokens = chunks * CHUNK_TOKENS + (most_probes(space.probed) * PROBE_TOKENS if targets else 0)
     cores = request.devices.threads or decode_threads()

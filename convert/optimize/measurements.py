@@ -17,7 +17,7 @@ class Measurements(BaseModel, extra="forbid"):
 
     version: int = VERSION
     own_text: list[list[int]] = []
-    """The tokens that the model wrote, if it was given no text."""
+    """The tokens that the model wrote, to add to the built-in text."""
     distortions: dict[str, dict[str, list[float]]] = {}
     probes: dict[str, float] = {}
     """The KL divergence of each group, whose names are joined by spaces."""

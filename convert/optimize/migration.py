@@ -5,14 +5,10 @@ an imatrix, and its files have no checksums. So they are checked first. The fold
 """
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from ...library.conversions import short_hash
 from ...measure.imatrix import Imatrix, read_imatrix
-from ...options.measure import CHUNK_TOKENS
 from ...report import GlmtoolError
 from ...storage.gguf.header import encode_header
 from ..write.plan import PlanSettings
@@ -34,23 +30,15 @@ def adopt_earlier_measurements(
         return
     with suppress(GlmtoolError):
         known = read_measurements(record)
-        if any(len(chunk) != CHUNK_TOKENS for chunk in known.own_text):
+        if text.own_count or not known.distortions:
             return
-        if known.distortions:
-            imatrix = given or read_imatrix(record.with_name(workspace.imatrix_path.name))
-            if text.chunks is None:
-                text = replace(text, chunks=np.array(known.own_text, np.int32))
-            space = MixSpace(content, PlanSettings(imatrix=imatrix))
-            if not are_repeatable(known, space, workspace, text):
-                return
-            if not given:
-                copy_imatrix(imatrix, workspace.imatrix_path, replace=False, ledger=ledger)
-            workspace.reporter.notice(f"Using the measurements in {record}.")
-        else:
-            # The model's own text cannot be checked, but any write to a file moves its ctime.
-            written = record.stat().st_mtime_ns
-            if any(file.path.stat().st_ctime_ns >= written for file in content.source_files):
-                return
+        imatrix = given or read_imatrix(record.with_name(workspace.imatrix_path.name))
+        space = MixSpace(content, PlanSettings(imatrix=imatrix))
+        if not are_repeatable(known, space, workspace, text):
+            return
+        if not given:
+            copy_imatrix(imatrix, workspace.imatrix_path, replace=False, ledger=ledger)
+        workspace.reporter.notice(f"Using the measurements in {record}.")
         workspace.measurements = known
         workspace.save()
 

@@ -1,4 +1,4 @@
-"""Have a model write its own calibration text, in answer to a fixed set of prompts."""
+"""Have a model write more calibration text, in answer to a fixed set of prompts."""
 
 import tomllib
 from collections.abc import Callable, Iterator
@@ -14,7 +14,6 @@ from ...measure.encoding import Chunks, CorpusEncoder
 from ...measure.runner import require_finite
 from ...model.model_file import ModelFile
 from ...native.context import BatchToken, Context
-from ...native.model import Model
 from ...native.sampler import Sampler
 from ...options.measure import CHUNK_TOKENS
 from ...options.running import DeviceOptions
@@ -37,7 +36,8 @@ def write_own_text(
         closing(loader.context(model)) as context,
         reporter.steps("Writing calibration text", -(-chunks // slots) * CHUNK_TOKENS) as step,
     ):
-        prompts, seeds = cycle(_prompt_tokens(file, model)), count()
+        encoder = CorpusEncoder(file, model, parse_special=False)
+        prompts, seeds = cycle(_prompt_tokens(encoder)), count()
         stops = {
             *stored_stops(file.header, file.vocab),
             *filter(model.ends_generation, file.vocab.added.values()),
@@ -47,8 +47,7 @@ def write_own_text(
     return np.array(written[:chunks], np.int32)
 
 
-def _prompt_tokens(file: ModelFile, model: Model) -> list[list[int]]:
-    encoder = CorpusEncoder(file, model, parse_special=False)
+def _prompt_tokens(encoder: CorpusEncoder) -> list[list[int]]:
     document = tomllib.loads(files(str(__package__)).joinpath("prompts.toml").read_text("utf-8"))
     declared = {
         name: {"type": "function", "function": {"name": name, **fields}}
@@ -60,7 +59,8 @@ def _prompt_tokens(file: ModelFile, model: Model) -> list[list[int]]:
         try:
             found.append(encoder.conversation([{"role": "user", "content": text}], tools))
         except GlmtoolError:  # it has no template, or one that takes no tools
-            found.append(encoder.text(text))
+            tokens = encoder.text(text)
+            found.append(tokens if tokens[:1] == encoder.prefix[:1] else encoder.prefix + tokens)
     return found
 
 

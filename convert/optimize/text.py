@@ -1,18 +1,14 @@
 """The text that a model is calibrated on, and the part of it that is held out to judge results."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from ...library.conversions import short_hash
-from ...measure.corpus import Chunks, corpus_chunks
-from ...model.model_file import open_whole_model
-from ...report import OptionError
-from ...storage.gguf.header import stand_in
-from ..content import ModelContent
-from ..request import ConversionRequest
+from ...measure.encoding import Chunks
 
-_OWN_CHUNKS, _HELD_OUT_CHUNKS, _VALIDATION_CHUNKS = 20, 4, 2
+HELD_OUT_CHUNKS, _VALIDATION_CHUNKS = 4, 2
 
 
 @dataclass(frozen=True)
@@ -30,13 +26,42 @@ class CalibrationText:
     holds_out: bool
     """True if some chunks are kept from the imatrix, for the search's trials or for GPTQ."""
     key: str
-    """A hash of the user's text, or of the request for the model's own."""
-    chunks: Chunks | None
-    """None until the model has written its own text."""
+    """A hash of the text, and of how much the model is to add to it."""
+    chunks: Chunks
+    """Fewer than `count` until the model has written the rest."""
+    is_mixed: bool = False
+    """True if its chunks come from several texts in turn."""
+
+    @classmethod
+    def of(
+        cls,
+        dataset: str,
+        chunks: Chunks,
+        count: int | None = None,
+        *,
+        holds_out: bool,
+        is_mixed: bool,
+    ) -> Self:
+        """Make a text of these chunks. With a larger `count`, the model is to write the rest."""
+        count = count or len(chunks)
+        key = short_hash(repr((chunks.tobytes(), dataset, count, holds_out)))
+        return cls(dataset, count, holds_out, key, chunks, is_mixed)
+
+    def first(self, count: int) -> Self:
+        """Return the text that asking for only so many chunks would have given."""
+        chunks = self.chunks[:count]
+        return self.of(
+            self.dataset, chunks, count, holds_out=self.holds_out, is_mixed=self.is_mixed
+        )
+
+    @property
+    def own_count(self) -> int:
+        """The chunks that the model has yet to write."""
+        return self.count - len(self.chunks)
 
     @property
     def held_out_count(self) -> int:
-        return min(_HELD_OUT_CHUNKS, self.count // 2) if self.holds_out else 0
+        return min(HELD_OUT_CHUNKS, self.count // 2) if self.holds_out else 0
 
     @property
     def validation_count(self) -> int:
@@ -44,31 +69,11 @@ class CalibrationText:
 
     def split(self) -> tuple[Chunks, Chunks]:
         """Return the chunks to calibrate on, and the held-out ones, from all over the text."""
-        assert self.chunks is not None
         count = self.held_out_count
-        picked = [(2 * index + 1) * len(self.chunks) // (2 * count) for index in range(count)]
+        spread = [(2 * index + 1) * len(self.chunks) // (2 * count) for index in range(count)]
+        # In a mixed text, chunks at even steps could all be of one kind, and the first are not.
+        picked = list(range(count)) if self.is_mixed else spread
         return np.delete(self.chunks, picked, axis=0), self.chunks[picked]
-
-
-def read_calibration_text(content: ModelContent, request: ConversionRequest) -> CalibrationText:
-    """Tokenise the text of --calibrate, or else decide how much the model is to write."""
-    options, holds_out = request.search, request.measures or request.uses_gptq or request.prunes
-    if options.calibrate and options.corpus:
-        with stand_in(content.metadata, []) as path:
-            chunks = corpus_chunks(open_whole_model(path), options.corpus)
-        dataset, count = options.calibrate.name, len(chunks)
-    else:
-        # Someone else's imatrix leaves only the probes and the trials in need of text.
-        usual = 2 * _HELD_OUT_CHUNKS if request.imatrix and not request.uses_gptq else _OWN_CHUNKS
-        chunks, dataset, count = None, "the model's own text", options.calibration_chunks or usual
-    if holds_out and count < 2:
-        raise OptionError(
-            f"{'--gptq' if request.uses_gptq else 'A search'} needs 2 chunks of text or more, "
-            "since it holds some out.",
-            "Give more text, or raise --calibration-chunks.",
-        )
-    key = short_hash(repr((b"" if chunks is None else chunks.tobytes(), dataset, count, holds_out)))
-    return CalibrationText(dataset, count, holds_out, key, chunks)
 
 
 def validation_among(chunks: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...eog import StopToken
+from ...measure.text_coverage import TextCoverage
 from ...quant.kernels import path_for
 from ...storage.gguf.types import tensor_type
 from ..pruning import Pruning, PruningCandidate
@@ -65,6 +66,8 @@ class Conversion:
     """What `prune_experts` removed, and the loss by domain. None in a dry run."""
     pruning_candidates: tuple[PruningCandidate, ...] = ()
     """The numbers of experts that `prune_experts="auto"` tried."""
+    calibration: TextCoverage | None = None
+    """How much text the model, and each expert, was calibrated on. None if it was not run."""
 
 
 def recommended(files: Sequence[OutputFile]) -> OutputFile:

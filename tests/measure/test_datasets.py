@@ -37,7 +37,7 @@ def as_array(rows):
 def tokens(tiny):
     def read(content, option="text", name="input.txt"):
         Path(name).write_text(content)
-        options = CorpusOptions(context=32, **{option: Path(name)})
+        options = CorpusOptions(context=32, **{option: [name] if option == "text" else Path(name)})
         return corpus_chunks(open_whole_model(tiny.path), options).tolist()
 
     return read

@@ -10,14 +10,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 _API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?")
-_FILE = re.compile(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)")
+_FILE = re.compile(r"/((?:datasets/)?[^/]+/[^/]+)/(resolve)/([^/]+)/(.+)")
 
 
 class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories = {}
-        """id → revision → folder"""
+        """id → revision → folder. A dataset's id begins with "datasets/"."""
         self.tokens = {}
         """id → the token that opens it, for those that are gated"""
         self.downloads, self.ranges = [], []
@@ -106,6 +106,8 @@ class _Handler(Answering):
         token = self.server.tokens.get(repo_id)
         if token and self.headers["Authorization"] != f"Bearer {token}":
             return self._send(401, b"", {"X-Error-Code": "GatedRepo"})
+        if not file.is_file():
+            return self._send(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         data = file.read_bytes()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{self.server.etag(data)}"'}
         if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):

@@ -158,13 +158,6 @@ def test_earlier_measurements_are_checked_and_then_used(checkpoint, monkeypatch,
     assert result(checkpoint, "other", SEARCH) == result(checkpoint, "fresh", SEARCH)
 
 
-def test_the_text_that_a_model_wrote_earlier_is_used(checkpoint, monkeypatch):
-    options = GPTQ | {"calibrate": None}
-    expected = as_an_earlier_glmtool_left_it(monkeypatch, checkpoint, options)
-    monkeypatch.delattr(calibration, "write_own_text")
-    assert result(checkpoint, "work", options) == expected
-
-
 @pytest.mark.parametrize("options", [SEARCH, GPTQ], ids=["search", "gptq"])
 @pytest.mark.parametrize(
     ("name", "factor"),
