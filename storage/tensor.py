@@ -1,8 +1,9 @@
 """A tensor that is not read until a range of its rows is asked for."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from gguf import GGMLQuantizationType
@@ -18,9 +19,50 @@ NUMPY_TYPES = {
     "F8_E4M3": np.dtype("u1"),
     "F8_E5M2": np.dtype("u1"),
     "F8_E8M0": np.dtype("u1"),
+    "U8": np.dtype("u1"),
+    "I8": np.dtype("i1"),
+    "I32": np.dtype("<i4"),
+    "I64": np.dtype("<i8"),
 }
 
 Read = Callable[[int, int], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class PackedRows:
+    """A `Read` of quantised weights, which can also give them in ggml's blocks with no rounding.
+
+    It is a tensor's `read` and not a field beside it, so whatever changes the weights loses it.
+    """
+
+    decoded: Read
+    blocks: Mapping[GGMLQuantizationType, Read]
+    """For each type that holds these weights, the smallest first: a `Read` of its bytes."""
+    is_exact: bool = True
+    """False if the blocks' scales have fewer bits than the source's."""
+    factors: Read | None = None
+    """Gives a column of what each row's blocks are multiplied by. A matrix has only one."""
+    rounds_inputs: bool = False
+    """True if the weights were calibrated for inputs that are quantised too."""
+
+    def __call__(self, start: int, stop: int) -> np.ndarray:
+        return self.decoded(start, stop)
+
+
+def rearranged(move: Callable[[Sequence[Read], int, int], np.ndarray], *reads: Read) -> Read:
+    """Return a `Read` that has `move` pick whole rows from `reads`. Packed rows stay packed."""
+    decoded, packed = partial(move, reads), [r for r in reads if isinstance(r, PackedRows)]
+    kinds = [k for k in packed[0].blocks if all(k in p.blocks for p in packed)] if packed else []
+    if len(packed) < len(reads) or not kinds:
+        return decoded
+    factors = [each.factors for each in packed if each.factors]
+    return PackedRows(
+        decoded,
+        blocks={kind: partial(move, [each.blocks[kind] for each in packed]) for kind in kinds},
+        is_exact=all(each.is_exact for each in packed),
+        factors=partial(move, factors) if factors else None,
+        rounds_inputs=all(each.rounds_inputs for each in packed),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +84,12 @@ class LazyTensor:
     """Where the small things are that any of its rows may need, such as scales."""
     exact: bool = False
     """True if it stays F32 in a file of any type."""
+    quantised_as: str | None = None
+    """The format that a checkpoint had rounded it to, such as NVFP4."""
+
+    @property
+    def packed(self) -> PackedRows | None:
+        return self.read if isinstance(self.read, PackedRows) else None
 
     @property
     def rows(self) -> int:
@@ -72,10 +120,10 @@ class LazyTensor:
     def band(self, first: int, count: int) -> "LazyTensor":
         """`count` rows from row `first`, as a matrix."""
 
-        def read(start: int, stop: int) -> np.ndarray:
-            return self.read(first + start, first + stop)
+        def move(reads: Sequence[Read], start: int, stop: int) -> np.ndarray:
+            return reads[0](first + start, first + stop)
 
-        extents = self.extents
+        read, extents = rearranged(move, self.read), self.extents
         if len(extents) == 1 and self.rows:
             row = extents[0].size // self.rows
             extents = (extents[0]._replace(start=extents[0].start + first * row, size=count * row),)

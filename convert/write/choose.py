@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,8 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, Keys
 from ...measure.coverage import EMBEDDINGS, OUTPUT, Coverage
 from ...native.quantizer import Verdict, ask_quantizer, cannot_do_without_imatrix
 from ...quant.mix import Mix, Patterns
-from ...quant.types import FLOATS
-from ...report import OptionError, Reporter, some_of
+from ...quant.types import FILE_TYPES, FLOATS
+from ...report import OptionError, Quiet, Reporter, some_of
 from ...storage.gguf.header import Metadata, lay_out, stand_in
 from ...storage.tensor import LazyTensor
 from ..content import ModelContent
@@ -89,6 +89,27 @@ class Chooser:
         }
         for name, reason in self._at_risk(mix, verdict).items():
             fallbacks[name], types[name] = Fallback(types[name].name, reason), _SAFER
+        self._report(mix, types, fallbacks)
+        return ChosenTypes(types, fallbacks)
+
+    def keep(self, mix: Mix, exact: Types) -> ChosenTypes:
+        """Give each tensor its `exact` type or its own float type, unless an override names it."""
+        # Q8_0 shows which tensors llama.cpp takes in a quantised type, and what overrides give.
+        asked = replace(self, reporter=Quiet()).choose(replace(mix, type=FILE_TYPES["Q8_0"]))
+        overrides, types, fallbacks = mix.overrides, {}, {}
+        fixed = {OUTPUT: overrides.output_type, EMBEDDINGS[0]: overrides.embedding_type}
+        for name, tensor in self.tensors.items():
+            is_named = any(re.search(pattern, name) for pattern, _ in overrides.patterns)
+            if is_named or fixed.get(name) is not None:
+                types[name] = asked.types[name]
+                fallbacks |= {name: asked.fallbacks[name]} if name in asked.fallbacks else {}
+            elif name in exact and asked.types[name] not in FLOATS:
+                types[name] = exact[name]
+            else:
+                types[name] = float_type(tensor, tensor.precision)
+                if tensor.quantised_as:
+                    reason = "llama.cpp cannot use it as it is stored"
+                    fallbacks[name] = Fallback(tensor.quantised_as, reason)
         self._report(mix, types, fallbacks)
         return ChosenTypes(types, fallbacks)
 

@@ -12,14 +12,24 @@ from ...measure.imatrix import Imatrix
 from ...measure.overlap import imatrix_sketch_keys
 from ...options.output import UNSPLIT, ShardOptions
 from ...quant.mix import Mix, usual_mix
-from ...quant.types import FLOATS
+from ...quant.types import FLOATS, NVFP4
 from ...report import OptionError, Reporter, human_size, some_of
 from ...storage.disk.input import LocalFile
 from ...storage.gguf.header import Metadata, byte_size, layer_of, pre_encoded
 from ...storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from ...storage.gguf.types import tensor_type
+from ...storage.tensor import LazyTensor
 from ..content import ModelContent
 from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
+from .packed import (
+    activation_keys,
+    exact_types,
+    own_mix,
+    packed_tensors,
+    require_nvfp4,
+    scale_name,
+    warn_of_second_rounding,
+)
 
 _KEYS_OF_THE_ROUNDING = ("quantize.imatrix.", "glmtool.imatrix.", "glmtool.gptq.")
 _IGNORE_IMATRIX = (*FLOATS, GGMLQuantizationType.Q8_0)
@@ -35,6 +45,8 @@ class Layout:
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict)
     uses_gptq: bool = False
     """False, even with --gptq, if that covers none of its types."""
+    packed: Mapping[str, LazyTensor] = field(default_factory=dict)
+    """The tensors that keep a quantised checkpoint's values, in their types, and their scales."""
 
     @property
     def size(self) -> int:
@@ -101,7 +113,7 @@ def make_plan(
 ) -> Plan:
     """Choose each tensor's type and offset for every output file.
 
-    With no mix, there is one file in the source's own precision.
+    With no mix, there is one file in the source's own precision, or its own quantisation.
     """
     tensors, shards, imatrix = content.tensors, settings.shards, settings.imatrix
     if not tensors:
@@ -109,8 +121,10 @@ def make_plan(
     if settings.copies:
         return plan_copy(content, shards)
     precision = source_precision(tensors.values())
-    mixes = mixes or [usual_mix(precision.name)]
-    if imatrix and not any(mix.is_quantised for mix in mixes):
+    exact = exact_types(content)
+    own = None if mixes else own_mix(content, exact)
+    mixes = mixes or [own or usual_mix(precision.name)]
+    if imatrix and (own or not any(mix.is_quantised for mix in mixes)):
         raise OptionError("--imatrix is for a quantised type.", "Name one with --outtype.")
     coverage = settings.coverage(content)
     if names := sorted(coverage.with_unused_experts):
@@ -121,30 +135,37 @@ def make_plan(
     layouts, chooser = [], None
     with ExitStack() as stack:
         for mix in mixes:
+            if mix.type == NVFP4:
+                require_nvfp4(mix, exact)
             if (kind := mix.type.as_float) is not None and content.stored_types is None:
                 choice = ChosenTypes({name: float_type(t, kind) for name, t in tensors.items()}, {})
             else:
                 if chooser is None:
                     model = stack.enter_context(unquantised(metadata, tensors, before))
                     chooser = Chooser(model, tensors, before, coverage, reporter)
-                choice = chooser.choose(mix)
+                keeps = own or mix.type == NVFP4
+                choice = chooser.keep(mix, exact) if keeps else chooser.choose(mix)
             if not settings.allow_requantize:
                 _refuse_requantising(before, choice.types, mix)
             keys = _gptq_keys(content, choice.types, settings.gptq) if mix.gptq else {}
             header = {**_with_type(metadata, mix, imatrix), **keys}
-            files = lay_out_files(header, _entries(content, choice.types), shards)
+            header |= activation_keys(content, choice.types)
+            packed = packed_tensors(content, choice.types)
+            files = lay_out_files(header, _entries(content, choice.types, packed), shards)
             warn_of_large_shards(files, shards, reporter)
             if imatrix:
                 _report_without_data(mix, choice.types, content, coverage, reporter)
             if mix.gptq and settings.gptq:
                 _report_uncovered(mix, choice.types, settings.gptq, reporter)
-            layouts.append(Layout(mix, files, choice.fallbacks, uses_gptq=bool(keys)))
+            layouts.append(Layout(mix, files, choice.fallbacks, bool(keys), packed))
+    outputs = ((mix, layout.types) for mix, layout in zip(mixes, layouts, strict=True))
+    warn_of_second_rounding(content, outputs, reporter)
     return Plan(content, layouts, coverage, imatrix)
 
 
 def plan_copy(content: ModelContent, shards: ShardOptions) -> Plan:
     """Plan one file in which every tensor keeps its type."""
-    entries = _entries(content, {name: tensor.type for name, tensor in content.tensors.items()})
+    entries = _entries(content, {name: tensor.type for name, tensor in content.tensors.items()}, {})
     named = replace(content, file_name=lambda _: content.file_name("COPY"))
     return Plan(named, [Layout(None, lay_out_files(content.metadata, entries, shards))])
 
@@ -161,9 +182,14 @@ def warn_of_large_shards(
         )
 
 
-def _entries(content: ModelContent, types: Types) -> Iterator[TensorEntry]:
+def _entries(
+    content: ModelContent, types: Types, packed: Mapping[str, LazyTensor]
+) -> Iterator[TensorEntry]:
     for name, tensor in content.tensors.items():
         yield TensorEntry(name, tensor.shape, types[name], byte_size(types[name], tensor.weights))
+        if name in packed and (scale := packed.get(scale_name(name))):
+            size = byte_size(scale.type, scale.weights)
+            yield TensorEntry(scale_name(name), scale.shape, scale.type, size)
 
 
 def _gptq_keys(content: ModelContent, types: Types, scope: GptqScope | None) -> Metadata:

@@ -91,7 +91,7 @@ def _describe(plan: Plan, layout: Layout, paths: list[Path]) -> OutputFile:
     tensors = []
     for name, info in (pair for file in layout.files for pair in file.tensors.items()):
         kind, fallback = tensor_type(info.type), layout.fallbacks.get(name)
-        encoder = path_for(plan.content.tensors[name].type, kind)
+        encoder = path_for((layout.packed.get(name) or plan.content.tensors[name]).type, kind)
         wanted = fallback and fallback.wanted
         tensors.append(OutputTensor(name, info.shape, kind.name, info.size, wanted, encoder))
     bits = 8 * sum(tensor.size for tensor in tensors) / plan.content.parameters if tensors else None

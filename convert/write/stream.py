@@ -23,6 +23,7 @@ from ...storage.resume import Resumable
 from ...storage.tensor import LazyTensor
 from ...system.resources import usable_cores
 from ...system.threads import run_all
+from .packed import scale_name
 from .plan import Layout, Plan
 from .result import Conversion
 
@@ -55,6 +56,7 @@ class _File:
     def __init__(self, pending: PendingFiles, path: Path, advance: Advance) -> None:
         """A file with a record is published once it is full, and any other with the rest."""
         self.path, self.layout, self._advance = path, pending.files[path], advance
+        self.packed = pending.layouts[path].packed
         self.record = next((each.record for each in pending.resumables if path in each.files), None)
         size, force, inputs = self.layout.size, pending.options.force, pending.plan.inputs
         self._opening = whole_file(path, size, force, inputs, ledger=self.record)
@@ -102,7 +104,9 @@ def write_pending(pending: PendingFiles, rounded: Rounded, reporter: Reporter) -
     with ExitStack() as stack:
         total = sum(layout.size for layout in layouts.values())
         advance = stack.enter_context(reporter.progress(f"Writing {label}", total))
-        files_of: dict[str, list[_File]] = {name: [] for name in plan.content.tensors}
+        # A weight's scale, which only some outputs have, follows it.
+        names = (each for name in plan.content.tensors for each in (name, scale_name(name)))
+        files_of: dict[str, list[_File]] = {name: [] for name in names}
         for path, layout in layouts.items():
             file = _File(pending, path, advance)
             stack.push(file.stack)
@@ -111,7 +115,7 @@ def write_pending(pending: PendingFiles, rounded: Rounded, reporter: Reporter) -
             if not (file.record and layout.tensors):
                 file.open()
         files_of = {name: files for name, files in files_of.items() if files}
-        tensors = (plan.content.tensors[name] for name in files_of)
+        tensors = filter(None, map(plan.content.tensors.get, files_of))
         schedule = (extent.span() for tensor in tensors for extent in tensor.all_extents)
         prefetcher = stack.enter_context(closing(Prefetcher(schedule)))
         run_all(_write, _chunks(plan, files_of, rounded, prefetcher), threads, prefetcher.stop)
@@ -134,24 +138,31 @@ def _chunks(
 ) -> Iterator[_Chunk]:
     position = 0
     for name, files in files_of.items():
-        tensor = plan.content.tensors[name]
         destinations: Destinations = {}
+        repacked: dict[GGMLQuantizationType, tuple[LazyTensor, list[tuple[_File, int]]]] = {}
         for file in files:
             file.open()
             destination = file, file.layout.start(name)
             if ready := rounded.get(file.path, {}).get(name):
                 for start, stop in ready.spans(CHUNK_WEIGHTS):
                     yield _Chunk(ready, start, stop, {ready.type: [destination]}, None)
+            elif packed := file.packed.get(name):
+                repacked.setdefault(packed.type, (packed, []))[1].append(destination)
             else:
                 kind = tensor_type(file.layout.tensors[name].type)
                 destinations.setdefault(kind, []).append(destination)
+        tensor = plan.content.tensors.get(name) or files[0].packed[name]
         step = max(CHUNK_WEIGHTS // tensor.shape[-1], 1)
         step -= step % LANES if step > 2 * LANES else 0
         importance = plan.coverage.importance.get(name)
         # Each expert has an importance of its own. Without one, a chunk may span several.
         matrices = tensor if importance else tensor.band(0, tensor.rows)
         stored = sum(extent.size for extent in tensor.all_extents)
-        for start, stop in matrices.spans(step * tensor.shape[-1]) if destinations else ():
+        # Each form of a span is read in turn, so that its bytes are fetched only once.
+        forms = [(packed, {kind: places}, None) for kind, (packed, places) in repacked.items()]
+        forms += [(tensor, destinations, importance)] if destinations else []
+        for start, stop in matrices.spans(step * tensor.shape[-1]) if forms else ():
             prefetcher.reach(position + stored * start // tensor.rows)
-            yield _Chunk(tensor, start, stop, destinations, importance)
+            for form, places, weighting in forms:
+                yield _Chunk(form, start, stop, places, weighting)
         position += stored

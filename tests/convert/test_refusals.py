@@ -46,6 +46,14 @@ def quantised(**values):
     return {"quantization_config": values}
 
 
+def compressed(**values):
+    return quantised(**{"quant_method": "compressed-tensors", "format": "pack-quantized"} | values)
+
+
+MLX = {"group_size": 64, "bits": 4, "mode": "affine"}  # mlx-lm saves this under both keys
+ROTATION = {"R4": {"type": "hadamard", "apply": [{"targets": ["Linear"], "location": "input"}]}}
+
+
 @pytest.mark.parametrize(
     ("change", "error", "named"),
     [
@@ -61,11 +69,19 @@ def quantised(**values):
         ({"hidden_act": "gelu"}, UnsupportedError, "'gelu'"),
         ({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, UnsupportedError, "'dynamic'"),
         ({"rope_scaling": YARN | {"beta_fast": 16}}, UnsupportedError, "beta_fast"),
-        (quantised(quant_method="awq"), UnsupportedError, "'awq'"),
-        (quantised(quant_method="gptq"), UnsupportedError, "'gptq'"),
-        (quantised(load_in_4bit=True), UnsupportedError, "16-bit"),
-        (quantised(quant_method="bitsandbytes"), UnsupportedError, "'bitsandbytes'"),
-        (quantised(quant_method="compressed-tensors"), UnsupportedError, "'compressed-tensors'"),
+        (quantised(quant_method="awq"), UnsupportedError, "AWQ"),
+        (quantised(quant_method="hqq"), UnsupportedError, "'hqq'"),
+        (quantised(load_in_4bit=True), UnsupportedError, "bitsandbytes"),
+        (quantised(quant_method="bitsandbytes"), UnsupportedError, "bitsandbytes"),
+        (quantised(**MLX) | {"quantization": MLX}, UnsupportedError, "MLX"),
+        ({"quantization_bit": 4}, UnsupportedError, "ChatGLM"),
+        (quantised(quant_method="gptq"), InputError, "bits"),
+        (quantised(quant_method="gptq", checkpoint_format="marlin"), UnsupportedError, "'marlin'"),
+        (quantised(quant_method="gptq", rotation="hadamard"), UnsupportedError, "'hadamard'"),
+        (quantised(quant_method="modelopt", quant_algo="NVFP4_AWQ"), UnsupportedError, "_AWQ'"),
+        (compressed(format="mxfp4-pack-quantized"), UnsupportedError, "'mxfp4-pack-quantized'"),
+        (compressed(sparsity_config={"format": "sparse-bitmask"}), UnsupportedError, "bitmask"),
+        (compressed(transform_config={"config_groups": ROTATION}), UnsupportedError, "rotated"),
         ({"intermediate_size": 128}, MismatchError, "[256, 64]"),
         ({"num_hidden_layers": 400}, NotFoundError, "model.layers.2.input_layernorm.weight"),
         ({"num_hidden_layers": 1}, MismatchError, "model.layers.1.input_layernorm.weight"),
@@ -183,3 +199,9 @@ def test_any_value_in_the_config_gives_a_plan_or_a_clear_error(checkpoint, examp
             assert "config.json" in str(error)
 
     check()
+
+
+def test_mlxs_experts_are_named_also_when_they_are_not_quantised(checkpoint):
+    experts = {"model.layers.1.mlp.switch_mlp.up_proj.weight": synthetic.random_tensors()[NORM]}
+    synthetic.checkpoint(checkpoint, synthetic.random_tensors() | experts)
+    assert "MLX" in refusal(UnsupportedError, checkpoint)

@@ -16,6 +16,7 @@ from glmtool.report import (
 from glmtool.storage import prefetch
 from glmtool.storage.source import Folder
 from tests.support import published, reference, synthetic, unruly_hub
+from tests.support.cases import only_first
 
 from .conftest import REPO
 
@@ -195,4 +196,21 @@ def test_requests_are_few_and_fetch_each_byte_about_once(tmp_path, remote_reads,
     assert streamed.path.read_bytes() == plain.path.read_bytes()
     assert 0 < len(reads) < len(plain.tensors) and sum(reads) < 1.3 * plain.size
     # A read that was not fetched ahead would run on a worker's thread.
+    assert not [thread for thread in threads if "Prefetch" not in thread]
+
+
+@pytest.mark.parametrize(
+    ("name", "outtype"), only_first(1, [("nvfp4", "nvfp4,q8_0"), ("int4", None), ("gptq", "f16")])
+)
+def test_a_quantised_checkpoint_is_fetched_ahead_and_once(tmp_path, remote_reads, name, outtype):
+    from tests.support import quantised
+
+    form = {"nvfp4": quantised.MODELOPT, "int4": quantised.INT4, "gptq": quantised.gptq(4)}[name]
+    folder, _ = quantised.save(tmp_path, "4.5", form)
+    plain = convert(folder, "plain/", outtype=outtype, threads=1).files
+    reads, threads = remote_reads()
+    streamed = convert(folder, "streamed/", outtype=outtype, threads=1).files
+    assert [file.path.read_bytes() for file in streamed] == [f.path.read_bytes() for f in plain]
+    assert 0 < len(reads) < len(plain[0].tensors)
+    assert sum(reads) < 1.3 * (folder / quantised.WEIGHTS).stat().st_size
     assert not [thread for thread in threads if "Prefetch" not in thread]

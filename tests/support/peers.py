@@ -19,6 +19,11 @@ def harness():
     return _present(Path(sys.prefix, "lm-eval", "bin", "lm_eval"))
 
 
+def formats():
+    """A folder of packages that quantise checkpoints or merge adapters, to put on the path."""
+    return _present(Path(os.environ.get("GLMTOOL_TEST_FORMATS") or Path(sys.prefix, "formats")))
+
+
 def ollama():
     return _present(Path(sys.prefix, "ollama", "bin", "ollama"))
 

@@ -119,3 +119,22 @@ def with_adapter(folder, case="llama biases", rows=None, safe=True, base=None, *
     # Random factors, unlike trained ones, do not show how stacked experts are laid out.
     edit_json(folder / "adapter" / "adapter_config.json", lora_B_layout="rank_major")
     return model
+
+
+def tinker_adapter(folder, experts=8, width=32, rank=3):
+    """Save an adapter as Tinker does: each expert's outer factor is shared. Returns its tensors."""
+    shapes = {"unembed_tokens": [(rank, 64), (tiny_vocab.ROWS, rank)]}
+    for layer in (1, 2):
+        inward = [(1, rank, 64), (experts, width, rank)]
+        parts = {"w1": inward, "w3": inward, "w2": [(experts, rank, width), (1, 64, rank)]}
+        shapes |= {f"layers.{layer}.mlp.experts.{part}": pair for part, pair in parts.items()}
+    tensors = {
+        f"base_model.model.model.{module}.lora_{letter}.weight": torch.randn(shape) * 0.1
+        for module, pair in shapes.items()
+        for letter, shape in zip("AB", pair, strict=True)
+    }
+    write_json(folder / "adapter_config.json", {"peft_type": "LORA", "r": rank, "lora_alpha": 6})
+    write_safetensors(
+        folder / "adapter_model.safetensors", {n: t.numpy() for n, t in tensors.items()}
+    )
+    return tensors

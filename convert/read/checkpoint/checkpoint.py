@@ -7,14 +7,22 @@ from typing import Any
 
 from ....library.resolve import open_source
 from ....options.convert import SourceOptions
-from ....report import GlmtoolError, NeedsOptionError, NotFoundError, OptionError, Reporter
+from ....report import (
+    GlmtoolError,
+    NeedsOptionError,
+    NotFoundError,
+    OptionError,
+    Reporter,
+    UnsupportedError,
+)
 from ....storage.source import Source
 from ....vocab import has_tokenizer
 from . import lora
 from .config import Config
-from .dequantise import fp8_block, lazy_tensors
+from .dequantise import lazy_tensors
 from .lora_config import CONFIG_FILE, read_adapter_config
 from .names import Renames, with_plain_names
+from .quantised.settings import read_quantisation
 from .shards import MODEL_FILES, find_tensors
 from .stacked import unstack_experts
 from .templates import read_templates
@@ -86,9 +94,14 @@ class Checkpoint:
 
     def weights(self, config: Config, ends: tuple[str, str], renames: Renames) -> Weights:
         """Open the weights under their plain names: dequantised, unstacked and merged."""
-        block = fp8_block(config, is_base=bool(self.adapter))
+        try:
+            quantisation = read_quantisation(config, self.model)
+        except UnsupportedError as error:
+            if not self.adapter:
+                raise
+            raise NeedsOptionError(error.cause, "Name the 16-bit model with --base.") from error
         stored = with_plain_names(find_tensors(self.model), self.model.location, renames)
-        tensors = unstack_experts(lazy_tensors(stored, block))
+        tensors = unstack_experts(lazy_tensors(stored, quantisation))
         if self.adapter:
             tensors = lora.merge(tensors, config, self.adapter, ends, renames)
         return Weights(tensors, self.model.location)

@@ -1,120 +1,61 @@
-"""Make lazy tensors of a checkpoint's tensors. FP8 is widened and scaled as it is read."""
+"""Make lazy tensors of a checkpoint's tensors. A quantised weight is decoded as it is read."""
 
 from collections.abc import Mapping
-from functools import cache
 
-import numpy as np
-from gguf import GGMLQuantizationType
-
-from ....report import InputError, NeedsOptionError, UnsupportedError, excerpt
-from ....storage.tensor import NUMPY_TYPES, LazyTensor
-from .config import Config
+from ....report import UnsupportedError
+from ....storage.tensor import LazyTensor
+from .quantised.compressed import read_int8, read_packed
+from .quantised.fp8 import read_fp8
+from .quantised.gptq import Transposer, read_gptq
+from .quantised.nvfp4 import read_nvfp4
+from .quantised.parts import FP8, WIDE, WeightParts, as_floats
+from .quantised.settings import USE_ANOTHER, Quantisation, refusal
 from .stored import CheckpointTensor
 
-BlockSize = tuple[int, int]
-
-_USE_16_BITS = "Use the model's 16-bit checkpoint."
-_SCALE_SUFFIXES = ("_scale_inv", "_scale")  # both multiply, whatever the first one's name says
-# These are dropped: buffers that follow from the config, and scales for quantised activations.
-_NO_WEIGHTS = (".inv_freq", ".input_scale", "activation_scale", ".k_scale", ".v_scale")
-_WIDE_TYPES = {name: GGMLQuantizationType[name] for name in ("F32", "F16", "BF16")}
-
-
-def fp8_block(config: Config, *, is_base: bool) -> BlockSize | None:
-    """The size of the blocks that share an FP8 scale, if any. Other quantisations are refused."""
-    settings = config.section("quantization_config")
-    method = settings.get("quant_method", "a method of its own")
-    if method == "compressed-tensors" and settings.get("format") == "float-quantized":
-        groups = settings.section("config_groups")
-        first = groups.section(next(iter(groups.values), "group_0"))
-        settings, key = first.section("weights"), "block_structure"
-    elif method in ("fp8", "fbgemm_fp8") or not (settings.values or config.get("quantization_bit")):
-        key = "weight_block_size"
-    else:
-        cause = f"{config.where} is for weights that are already quantised, with {excerpt(method)}."
-        if is_base:
-            raise NeedsOptionError(cause, "Name the 16-bit model with --base.")
-        raise UnsupportedError(cause, _USE_16_BITS)
-    match settings.get(key):
-        case None:
-            return None
-        case [int(height), int(width)] if 0 < min(height, width) <= max(height, width) < 1 << 31:
-            return height, width
-        case _:
-            raise settings.invalid(key, "two positive numbers")
+_INPUT_SCALES = (".input_scale", ".input_global_scale")
+# These are dropped: buffers that follow from the config, and whatever is for quantising
+# activations or the cache.
+_NO_WEIGHTS = (
+    *(".inv_freq", *_INPUT_SCALES, ".input_zero_point", "activation_scale", ".output_scale"),
+    *(".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".k_zero_point", ".v_zero_point"),
+    *(".k_bias", ".v_bias"),
+)
+_PART_ENDINGS = ("_scale", "_scale_inv", "_zero_point")
+_UNQUANTISED = Quantisation()
 
 
 def lazy_tensors(
-    stored: Mapping[str, CheckpointTensor], block: BlockSize | None = None
+    stored: Mapping[str, CheckpointTensor], settings: Quantisation = _UNQUANTISED
 ) -> dict[str, LazyTensor]:
-    """Make a lazy tensor of each weight, with its FP8 scales applied in blocks of this size."""
-    tensors = {
-        name: _lazy(name, tensor)
-        for name, tensor in stored.items()
-        if not name.endswith(_NO_WEIGHTS)
-    }
-    for name in [name for name in tensors if stored[name].dtype in ("F8_E4M3", "F8_E5M2")]:
-        scale = next((name + s for s in _SCALE_SUFFIXES if name + s in tensors), None)
-        if scale is None:
-            raise InputError(f"{tensors[name].origin} is FP8, and has no {name}_scale_inv.")
-        tensors[name] = _scaled(tensors[name], tensors.pop(scale), block)
+    """Make a lazy tensor of each weight, from all the parts that a quantised one is stored in."""
+    unused = {name: tensor for name, tensor in stored.items() if not name.endswith(_NO_WEIGHTS)}
+    tensors, columns = {}, Transposer()
+    for name in [name for name in unused if not name.endswith(_PART_ENDINGS)]:
+        module, dtype = name.rpartition(".")[0], stored[name].dtype
+        origin, weight = f"{name} in {stored[name].where}", name.removesuffix("_packed")
+        parts = WeightParts(unused, weight, origin)
+        if ".switch_mlp." in name:
+            raise refusal(origin, "MLX's layout")
+        if name not in unused:
+            continue
+        if name.endswith(".qweight") and settings.gptq:
+            parts = WeightParts(unused, f"{module}.", origin)
+            tensors[f"{module}.weight"] = read_gptq(
+                parts, settings.integers, settings.gptq, columns
+            )
+        elif dtype == "U8" and ("_scale_2" in parts or "_global_scale" in parts):
+            rounds_inputs = any(module + ending in stored for ending in _INPUT_SCALES)
+            tensors[weight] = read_nvfp4(parts, rounds_inputs=rounds_inputs)
+        elif dtype == "I32" and weight != name:
+            tensors[weight] = read_packed(parts, settings)
+        elif dtype == "I8" and "_scale" in parts:
+            tensors[name] = read_int8(parts, settings)
+        elif dtype in FP8 and weight == name:
+            tensors[name] = read_fp8(parts, settings)
+    for name, tensor in unused.items():
+        origin = f"{name} in {tensor.where}"
+        if tensor.dtype not in WIDE or name in tensors:
+            cause = f"{origin} is {tensor.dtype}, and is no part of a weight in a known format."
+            raise UnsupportedError(cause, USE_ANOTHER)
+        tensors[name] = as_floats(origin, tensor)
     return tensors
-
-
-def _lazy(name: str, stored: CheckpointTensor) -> LazyTensor:
-    origin = f"{name} in {stored.where}"
-    if stored.dtype not in NUMPY_TYPES:
-        raise UnsupportedError(f"{origin} is {stored.dtype}.", _USE_16_BITS)
-    wide = _WIDE_TYPES.get(stored.dtype)
-
-    def widened(start: int, stop: int) -> np.ndarray:
-        return _values(stored.dtype).take(stored.read(start, stop))
-
-    return LazyTensor(
-        origin=origin,
-        shape=stored.shape,
-        read=widened if wide is None else stored.read,
-        type=GGMLQuantizationType.F32 if wide is None else wide,
-        precision=GGMLQuantizationType.BF16 if wide is None else wide,
-        extents=(stored.extent,),
-    )
-
-
-@cache
-def _values(dtype: str) -> np.ndarray:
-    """The value of each of the 256 bytes in an FP8 type."""
-    byte = np.arange(256)
-    if dtype == "F8_E5M2":  # the upper half of an F16
-        return (byte << 8).astype(np.uint16).view(np.float16).astype(np.float32)
-    if dtype == "F8_E8M0":
-        return np.where(byte == 255, np.nan, 2.0 ** (byte - 127)).astype(np.float32)
-    exponent, fraction = byte >> 3 & 15, (byte & 7) / 8
-    size = np.where(exponent, (1 + fraction) * 2.0 ** (exponent - 7), fraction * 2.0**-6)
-    size[byte & 127 == 127] = np.nan
-    return np.where(byte < 128, size, -size).astype(np.float32)
-
-
-def _scaled(tensor: LazyTensor, scale: LazyTensor, block: BlockSize | None) -> LazyTensor:
-    """The tensor times its scales. In stacked experts, each matrix has its own grid of them."""
-    height, width = (1, 1, *tensor.shape)[-2:]
-    matrices = tensor.weights // max(height * width, 1)
-    # There is a scale for each block, each row, or the whole matrix. The last block may be partial.
-    for tall, wide in (*([block] if block else []), (1, width or 1), (height or 1, width or 1)):
-        down, across = -(-height // tall), -(-width // wide)
-        fits = scale.shape[-2:] == (down, across) or across == 1
-        if fits and scale.weights == matrices * down * across:
-            break
-    else:
-        raise InputError(
-            f"{scale.origin} has shape {list(scale.shape)}, which does not fit a weight of "
-            f"{list(tensor.shape)} and the block size in config.json."
-        )
-
-    def read(start: int, stop: int) -> np.ndarray:
-        matrix, row = np.divmod(np.arange(start, stop), height)
-        factors = scale.whole().reshape(-1, across)[matrix * down + row // tall]
-        rows = tensor.read(start, stop)
-        rows *= factors if across == 1 else factors[:, np.arange(width) // wide]
-        return rows
-
-    return tensor.derive(read, scale)

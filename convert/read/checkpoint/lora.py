@@ -9,6 +9,7 @@ from ....storage.source import Source
 from ....storage.tensor import LazyTensor
 from .config import Config
 from .dequantise import lazy_tensors
+from .lora_by_expert import split_factors
 from .lora_config import MERGE_WITH_PEFT, NAME_THE_BASE
 from .lora_experts import count_experts, find_parameter, split_by_expert
 from .lora_layout import is_grouped
@@ -78,7 +79,8 @@ def require_known(adapter: Adapter, touched: Iterable[str], base: Container[str]
 
 
 def _target(name: str, renames: Renames) -> str:
-    return plain_name(_WRAPPER.sub("", name), renames)
+    name = plain_name(_WRAPPER.sub("", name), renames)
+    return "lm_head" if name == "model.unembed_tokens" else name  # as Tinker calls it
 
 
 def _updates(
@@ -89,6 +91,7 @@ def _updates(
     renames: Renames,
 ) -> Iterator[tuple[str, LoraUpdate]]:
     """Yields each update with the name of its weight, and removes its factors from `parts`."""
+    saved_as = split_factors(parts, base, lambda name: _target(name, renames))
     pairs = [(n.removesuffix(end), end) for n in parts for end in _FACTORS if n.endswith(end)]
     stacks: dict[tuple[str, int], dict[str, LoraUpdate]] = {}
     for module, ending in pairs:
@@ -102,7 +105,7 @@ def _updates(
         update = LoraUpdate(
             a=a,
             b=b,
-            alpha=_alpha(config, module, parameter),
+            alpha=_alpha(config, saved_as.get(module, module), parameter),
             stabilised=config.flag("use_rslora", False),
             transposed=transposed,
             magnitude=None if transposed or is_stack else parts.pop(magnitude, None),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .....storage.tensor import LazyTensor
+from .....storage.tensor import LazyTensor, Read, rearranged
 
 
 def reorder_heads(tensor: LazyTensor, order: np.ndarray) -> LazyTensor:
@@ -15,12 +15,13 @@ def reorder_heads(tensor: LazyTensor, order: np.ndarray) -> LazyTensor:
     def read_bias(start: int, stop: int) -> np.ndarray:
         return tensor.read(start, stop).reshape(-1, size)[:, order].reshape(1, -1)
 
-    def read_matrix(start: int, stop: int) -> np.ndarray:
+    def move(reads: Sequence[Read], start: int, stop: int) -> np.ndarray:
         first, last = start - start % size, stop + -stop % size
         wanted = np.arange(start - first, stop - first)
-        return tensor.read(first, last)[wanted - wanted % size + order[wanted % size]]
+        return reads[0](first, last)[wanted - wanted % size + order[wanted % size]]
 
-    return replace(tensor, read=read_bias if len(tensor.shape) == 1 else read_matrix)
+    is_bias = len(tensor.shape) == 1
+    return replace(tensor, read=read_bias if is_bias else rearranged(move, tensor.read))
 
 
 def halves_to_pairs(head_size: int, rotated: int) -> np.ndarray:
@@ -40,10 +41,11 @@ def stack(tensors: Sequence[LazyTensor]) -> LazyTensor:
         tensors = [tensor.derive(tensor.read_float32) for tensor in tensors]
     first = tensors[0]
 
-    def read(start: int, stop: int) -> np.ndarray:
+    def move(reads: Sequence[Read], start: int, stop: int) -> np.ndarray:
         runs = _runs(start, stop, first.rows)
-        return _joined([tensors[index].read(begin, end) for index, begin, end in runs])
+        return _joined([reads[index](begin, end) for index, begin, end in runs])
 
+    read = rearranged(move, *(tensor.read for tensor in tensors))
     origin = f"{first.origin}, or a sibling of it,"
     extents = tuple(dict.fromkeys(extent for tensor in tensors for extent in tensor.all_extents))
     shape = (len(tensors), *first.shape)
@@ -55,11 +57,11 @@ def part_of_each(
 ) -> LazyTensor:
     """`count` rows from row `first` of each `group` rows, such as the keys of each head."""
 
-    def read(start: int, stop: int) -> np.ndarray:
+    def move(reads: Sequence[Read], start: int, stop: int) -> np.ndarray:
         runs = [(n * group + first, begin, end) for n, begin, end in _runs(start, stop, count)]
-        return _joined([tensor.read(row + begin, row + end) for row, begin, end in runs])
+        return _joined([reads[0](row + begin, row + end) for row, begin, end in runs])
 
-    return replace(tensor, shape=shape, read=read)
+    return replace(tensor, shape=shape, read=rearranged(move, tensor.read))
 
 
 def transpose_each(tensor: LazyTensor) -> LazyTensor:

@@ -1,0 +1,1 @@
+"""The formats of checkpoints that are already quantised, each decoded a few rows at a time."""
