@@ -1,8 +1,10 @@
 """Checkpoints and adapters that ModelOpt, GPTQModel and Tinker's cookbook write or decode."""
 
 import json
+import sys
 from copy import deepcopy
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -128,7 +130,9 @@ def test_what_gptqmodel_packs(tmp_path, bits, group, sym, act_order, layout, kin
 
 
 @pytest.mark.parametrize("case", ["4.5", "4.7-flash"])
-def test_what_tinker_merges(tmp_path, case):
+def test_what_tinker_merges(tmp_path, monkeypatch, case):
+    for client in ("tinker", "pyrage"):  # it imports these to download adapters
+        monkeypatch.setitem(sys.modules, client, MagicMock())
     from tinker_cookbook.weights._merge import merge_adapter_weights
 
     model = reference.saved(tmp_path / "base", case, moe_intermediate_size=96)

@@ -6,6 +6,8 @@ from itertools import cycle
 import numpy as np
 import pytest
 import torch
+from compressed_tensors.compressors import ModelCompressor
+from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
 from safetensors.torch import load_file, save_file
 
 from glmtool.convert import convert
@@ -71,8 +73,8 @@ def test_each_format_is_decoded_as_its_library_decodes_it(tmp_path, monkeypatch,
 
 KEPT = {"NVFP4": NVFP4, "Q4_0": INT4, "Q8_0": INT8}
 USUAL = {("4.5", "NVFP4"), ("5.3-flash", "NVFP4"), ("4.7-flash halves", "Q4_0"), ("glm4", "Q8_0")}
-# Granite's experts are saved stacked, and only matrices are quantised here.
-FAMILIES = [case for case in CASES if case != "granite experts"]
+# These two save their experts stacked, and only matrices are quantised here. 4.6v is 4.5v renamed.
+FAMILIES = [case for case in CASES if case not in ("4.6v", "granite experts")]
 
 
 @pytest.mark.parametrize(
@@ -277,8 +279,6 @@ def test_parts_that_are_missing_or_wrong(tmp_path, form, damage, outtype, error)
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("scheme", ["NVFP4A16", "W4A16", "W4A16_ASYM", "W8A16"])
 def test_a_model_that_compressed_tensors_saves_and_transformers_loads(tmp_path, scheme):
-    from compressed_tensors import ModelCompressor, QuantizationConfig, apply_quantization_config
-
     model = reference.random_model("glm4", hidden_size=128, head_dim=32, intermediate_size=256)
     config = QuantizationConfig(config_groups={scheme: ["Linear"]}, ignore=["lm_head"])
     apply_quantization_config(model, config)
