@@ -25,8 +25,8 @@ FILE_TYPES = {
     for known in LlamaFileType
     if (name := known.name.removeprefix("MOSTLY_").removeprefix("ALL_")) not in ("GUESSED", "NVFP4")
 }
-NVFP4 = FileType("NVFP4", int(LlamaFileType.MOSTLY_NVFP4))
-"""llama-quantize cannot make this one. It keeps the weights of a checkpoint that is in NVFP4."""
+KEPT_TYPES = (FileType("NVFP4", int(LlamaFileType.MOSTLY_NVFP4)), FileType("F8_E4M3", 42))
+"""llama-quantize cannot make these. They keep the weights of a checkpoint that has that type."""
 _ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
 _ALIASES |= {str(kind.number): name for name, kind in FILE_TYPES.items()}
 # The others are for activations or integers, or need scales that are stored beside the tensor.
@@ -40,8 +40,10 @@ TENSOR_TYPES = {
 
 def parse_file_type(name: object) -> FileType:
     """Look up a file type by its name, in any letter case, or by its number."""
-    if (known := str(name).strip().upper()) in (NVFP4.name, str(NVFP4.number)):
-        return NVFP4
+    known = str(name).strip().upper()
+    for kind in KEPT_TYPES:
+        if known in (kind.name, str(kind.number)):
+            return kind
     if (known := _ALIASES.get(known, known)) not in FILE_TYPES:
         names = ", ".join(sorted(FILE_TYPES)).lower()
         raise OptionError(f"There is no output type {excerpt(name)}.", f"Use one of {names}.")

@@ -47,21 +47,22 @@ def exact_types(content: ModelContent) -> Types:
 
 def own_mix(content: ModelContent, exact: Types) -> Mix | None:
     """Return the mix that keeps a checkpoint's weights, if most are quantised and some can stay."""
-    quantised = sum(tensor.weights for tensor in content.tensors.values() if tensor.quantised_as)
-    if not exact or 2 * quantised < content.parameters:
-        return None
-    weights: Counter[GGMLQuantizationType] = Counter()
+    weights: Counter[str] = Counter()
     for name, kind in exact.items():
-        weights[kind] += content.tensors[name].weights
-    return usual_mix(weights.most_common(1)[0][0].name)
+        weights[kind.name] += content.tensors[name].weights
+    del weights["F8_E4M3"]  # few programs load it yet, so it has to be asked for
+    quantised = sum(tensor.weights for tensor in content.tensors.values() if tensor.quantised_as)
+    is_mostly_quantised = 2 * quantised > content.parameters
+    return usual_mix(weights.most_common(1)[0][0]) if weights and is_mostly_quantised else None
 
 
-def require_nvfp4(mix: Mix, exact: Types) -> None:
-    """Refuse to round anything to NVFP4. That type is only for keeping a checkpoint's own."""
-    if GGMLQuantizationType.NVFP4 not in exact.values():
+def require_kept(mix: Mix, exact: Types) -> None:
+    """Refuse to round anything to a type that is only for keeping a checkpoint's weights."""
+    if not any(kind.name == mix.type.name for kind in exact.values()):
         raise OptionError(
-            f"{mix.name} keeps a checkpoint's NVFP4 weights, and this source has none to keep.",
-            "Choose another type, such as q4_k_m.",
+            f"{mix.type.name} only keeps the weights of a checkpoint that has that type, with one "
+            "scale for each matrix. This source has none to keep.",
+            "Choose another type, such as q8_0 or q4_k_m.",
         )
     if mix.gptq or mix.overrides.pure:
         raise OptionError(

@@ -12,7 +12,7 @@ from ...measure.imatrix import Imatrix
 from ...measure.overlap import imatrix_sketch_keys
 from ...options.output import UNSPLIT, ShardOptions
 from ...quant.mix import Mix, usual_mix
-from ...quant.types import FLOATS, NVFP4
+from ...quant.types import FLOATS, KEPT_TYPES
 from ...report import OptionError, Reporter, human_size, some_of
 from ...storage.disk.input import LocalFile
 from ...storage.gguf.header import Metadata, byte_size, layer_of, pre_encoded
@@ -26,7 +26,7 @@ from .packed import (
     exact_types,
     own_mix,
     packed_tensors,
-    require_nvfp4,
+    require_kept,
     scale_name,
     warn_of_second_rounding,
 )
@@ -135,15 +135,15 @@ def make_plan(
     layouts, chooser = [], None
     with ExitStack() as stack:
         for mix in mixes:
-            if mix.type == NVFP4:
-                require_nvfp4(mix, exact)
+            if mix.type in KEPT_TYPES:
+                require_kept(mix, exact)
             if (kind := mix.type.as_float) is not None and content.stored_types is None:
                 choice = ChosenTypes({name: float_type(t, kind) for name, t in tensors.items()}, {})
             else:
                 if chooser is None:
                     model = stack.enter_context(unquantised(metadata, tensors, before))
                     chooser = Chooser(model, tensors, before, coverage, reporter)
-                keeps = own or mix.type == NVFP4
+                keeps = own or mix.type in KEPT_TYPES
                 choice = chooser.keep(mix, exact) if keeps else chooser.choose(mix)
             if not settings.allow_requantize:
                 _refuse_requantising(before, choice.types, mix)

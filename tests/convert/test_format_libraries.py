@@ -44,7 +44,7 @@ def decoded_by_modelopt(weight, scale, outer):
     [
         ("NVFP4_DEFAULT_CFG", "NVFP4"),
         ("W4A16_NVFP4_CFG", "NVFP4"),
-        ("FP8_DEFAULT_CFG", None),
+        ("FP8_DEFAULT_CFG", "F8_E4M3"),
         ("FP8_PER_CHANNEL_PER_TOKEN_CFG", None),
         ("FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG", None),
         ("MXFP8_DEFAULT_CFG", None),

@@ -71,7 +71,7 @@ def test_each_format_is_decoded_as_its_library_decodes_it(tmp_path, monkeypatch,
     assert judges.error(judges.logits(file.path, reference.tokens()), expected) < 1e-4
 
 
-KEPT = {"NVFP4": NVFP4, "Q4_0": INT4, "Q8_0": INT8}
+KEPT = {"NVFP4": NVFP4, "Q4_0": INT4, "Q8_0": INT8, "F8_E4M3": FORMATS["fp8 by tensor"]}
 USUAL = {("4.5", "NVFP4"), ("5.3-flash", "NVFP4"), ("4.7-flash halves", "Q4_0"), ("glm4", "Q8_0")}
 # These two save their experts stacked, and only matrices are quantised here. 4.6v is 4.5v renamed.
 FAMILIES = [case for case in CASES if case not in ("4.6v", "granite experts")]
@@ -184,6 +184,7 @@ def test_settings_in_a_file_of_their_own(tmp_path, form, file, content):
         (NVFP4, "bf16", "BF16", 0),
         (NVFP4, "q4_0,q8_0,nvfp4", "Q4_0", 1),
         (INT4, "q8_0", "Q8_0", 0),
+        (FORMATS["fp8 by tensor"], None, "BF16", 0),
         (INT8, "q4_0", "Q4_0", 1),
         (integers(4, scale_type=torch.float32), None, "BF16", 0),
         (integers(4, scale_type=torch.float32), "q8_0", "Q8_0", 1),
@@ -297,7 +298,7 @@ def test_a_model_that_compressed_tensors_saves_and_transformers_loads(tmp_path, 
         "pack"
         in json.loads((tmp_path / "config.json").read_text())["quantization_config"]["format"]
     )
+    loaded = reference.loaded(tmp_path)
+    loaded.hf_quantizer.compressor.decompress_model(loaded)
     # It rounds NVFP4's decoded weights to BF16.
-    assert reference.error(tmp_path, reference.loaded(tmp_path)) < (
-        0.02 if "FP4" in scheme else 1e-4
-    )
+    assert reference.error(tmp_path, loaded.float()) < (0.02 if "FP4" in scheme else 1e-4)

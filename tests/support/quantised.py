@@ -167,11 +167,13 @@ def assert_same_weights(file, twin, skipped=()):
 
 
 def assert_kept(folder, twin, kind):
-    """The default output has the same values, and unmodified llama.cpp uses them rightly."""
-    file, expected = written(folder), written(twin, "f32")
+    """The output has the same values, and unmodified llama.cpp uses them rightly."""
+    is_fp8 = kind == "F8_E4M3"  # it is never the default, and the gguf package cannot read it
+    file, expected = written(folder, kind if is_fp8 else None), written(twin, "f32")
     widened = {tensor.name for tensor in file.tensors if tensor.fallback_from}
     assert file.type == kind and not any("ffn" in name for name in widened)
-    assert_same_weights(file, expected, widened)
+    if not is_fp8:
+        assert_same_weights(file, expected, widened)
     # llama.cpp rounds the inputs of a quantised matrix to 8 bits, and a token may then choose
     # another expert. A scale that it left out would give an error of about 1.
     found, right = (judges.logits(each.path, reference.tokens()) for each in (file, expected))
