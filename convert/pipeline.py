@@ -13,8 +13,9 @@ from ..measure.imatrix import Imatrix
 from ..options.output import WriteOptions
 from ..quant.mix import Mix
 from ..report import Quiet, Reporter
+from .completing import completed
 from .content import ModelContent
-from .request import ConversionRequest, Outline, completed, require_consistent
+from .request import ConversionRequest, Outline, require_consistent
 from .write.companions import prepare_companions, write_companions
 from .write.outputs import PendingFiles, claim_files, write_files
 from .write.plan import Plan, PlanSettings, make_plan

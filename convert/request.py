@@ -1,7 +1,7 @@
 """What a conversion is asked to do, whichever verb asks, and which steps that takes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,15 +9,13 @@ from ..measure.imatrix import Imatrix
 from ..options.output import WriteOptions
 from ..options.running import DeviceOptions
 from ..options.search import SearchOptions
-from ..quant.mix import Mix, TensorTypeOverrides
-from ..report import OptionError, Quiet, Reporter
+from ..quant.mix import Mix
+from ..report import OptionError
 from .content import ModelContent
 from .pruning import Pruning, PruningChoice
 from .targets import MixRequest
-from .write.choose import NeedsImatrixError
 from .write.cluster import HandOff
 from .write.companions import Companions
-from .write.plan import PlanSettings, make_plan
 from .write.saved_recipe import require_savable
 
 
@@ -97,43 +95,7 @@ class Outline(NamedTuple):
     """Set if the experts to remove are known already. Until then, only the sizes are right."""
 
 
-def completed(
-    request: ConversionRequest, content: ModelContent, reporter: Reporter
-) -> ConversionRequest:
-    """Add what depends on the model: calibration for a type that needs it, and targets' names."""
-    if not content.tensors:
-        return request
-    if not request.has_imatrix and (needy := _needing_imatrix(request, content)):
-        reporter.notice(
-            f"{needy.name} needs an importance matrix, so the model is first calibrated on the "
-            "default text. For another, give --calibrate or --imatrix."
-        )
-        request = replace(request, calibrates=True)
-    if request.has_targets:
-        from .optimize.search.search import with_stock_types
-
-        is_calibrated = request.has_imatrix or request.uses_gptq
-        request = replace(
-            request, mixes=with_stock_types(content, request.mixes, is_calibrated=is_calibrated)
-        )
-    return request
-
-
-def _needing_imatrix(request: ConversionRequest, content: ModelContent) -> Mix | None:
-    """Find a mix that cannot do without an imatrix, if the model can be run to make one."""
-    if _is_never_whole(request, content) or content.is_mtp_alone:
-        return None
-    for mix in (mix for mix in request.mixes if isinstance(mix, Mix) and not mix.gptq):
-        # Asking llama.cpp takes a moment, which the usual types are spared.
-        if mix.type.name.startswith(("IQ", "Q2")) or mix.overrides != TensorTypeOverrides():
-            try:
-                make_plan(content, [mix], Quiet(), PlanSettings(allow_requantize=True))
-            except NeedsImatrixError:
-                return mix
-    return None
-
-
-def _is_never_whole(request: ConversionRequest, content: ModelContent) -> bool:
+def is_never_whole(request: ConversionRequest, content: ModelContent) -> bool:
     """True if this machine does not get all of the weights, and so cannot run the model."""
     extents = (extent for tensor in content.tensors.values() for extent in tensor.extents)
     is_shared_out = request.write.share or request.write.cluster
@@ -168,7 +130,7 @@ def require_consistent(request: ConversionRequest, content: ModelContent) -> Non
             "--calibration-chunks and --work-dir are for running the model.",
             "Give --best, --calibrate, --gptq or a target, or leave them out.",
         )
-    if request.runs_model and _is_never_whole(request, content):
+    if request.runs_model and is_never_whole(request, content):
         raise OptionError(
             "Calibrating, searching, pruning and --gptq run the whole model here, so --stream, "
             "--part and --cluster cannot go with them.",

@@ -135,6 +135,9 @@ class ReleaseOptions:
     allow_requantize: Requantize = False
     content: ContentOptions
     search: SearchOptions
+    use_imatrix: bool = switch(
+        "--no-imatrix", "Make no importance matrix: faster, and a little worse.", default=True
+    )
     evaluation: TextOptions
     limits: Limits
     shards: ReleaseShards
@@ -145,3 +148,9 @@ class ReleaseOptions:
     def __post_init__(self) -> None:
         if self.content.vocab_only:
             raise OptionError("A release needs its weights.", "Leave out --vocab-only.")
+        if not self.use_imatrix and (
+            self.search.calibrate or self.types.imatrix or self.types.best
+        ):
+            raise OptionError(
+                "--no-imatrix contradicts --calibrate, --imatrix and --best.", "Leave one out."
+            )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -12,10 +13,10 @@ from ..convert.content import ModelContent
 from ..convert.write.outputs import identity
 from ..model.model_file import open_whole_model
 from ..quant.types import parse_file_type
-from ..report import ChangedError, ExistsError
+from ..report import ChangedError, ExistsError, GlmtoolError
 from ..storage.disk.ownership import require_no_links
 from ..storage.gguf.names import model_stem
-from ..storage.gguf.reader import read_header
+from ..storage.gguf.reader import Header, read_header
 from ..storage.resume import CONTENT, SOURCE, record_of
 from .folder import ReleasedModel, ReleaseFolder
 
@@ -40,15 +41,26 @@ def require_free(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> None:
                 raise _changed(path)
 
 
-def require_calibrated(planned: Iterable[OutputFile]) -> None:
-    """Refuse a quantised type that is there already, and was made with no importance matrix."""
+def require_calibrated(planned: Iterable[OutputFile], imatrix: str) -> None:
+    """Refuse a quantised type that is there already, and was not made with this imatrix."""
     for file in planned:
         is_made = parse_file_type(file.type).as_float is None and file.path.is_file()
-        if is_made and not read_header(file.path).get(_IMATRIX_KEY, str):
-            raise ChangedError(
-                f"{file.path} was made without --calibrate.",
-                "Delete its files to have it made again, or leave its type out of --outtype.",
-            )
+        if is_made and imatrix_of(file.path) != imatrix:
+            raise _made_otherwise(file.path, "without this --calibrate")
+
+
+def require_rounded(planned: Iterable[OutputFile]) -> None:
+    """Refuse a type that is to be rounded with GPTQ, and is there already without it."""
+    for file in planned:
+        if file.gptq and file.path.is_file() and not _is_rounded(read_header(file.path)):
+            raise _made_otherwise(file.path, "without --best or --gptq")
+
+
+def imatrix_of(path: Path) -> str | None:
+    """Return the name of the imatrix that a GGUF was quantised with, if it can be read."""
+    with suppress(GlmtoolError):  # `require_free` says what is wrong with such a file
+        return read_header(path).get(_IMATRIX_KEY, str) or None
+    return None
 
 
 def kept_models(
@@ -108,8 +120,8 @@ def _read_back(shards: list[Path], content: ModelContent) -> ReleasedModel:
         name=whole_name.removeprefix(before).removesuffix(after),
         bits_per_weight=8 * sum(t.info.size for t in model.tensors.values()) / content.parameters,
         shards=tuple(shards),
-        gptq=any(key.startswith("glmtool.gptq.") for key in model.metadata),
-        imatrix=model.header.get(_IMATRIX_KEY, str) or None,
+        gptq=_is_rounded(model.header),
+        imatrix=imatrix_of(model.path),
     )
 
 
@@ -121,6 +133,17 @@ def _require_made_from(path: Path, content: ModelContent) -> None:
             f"{path} was made from another source, or from this one before it changed.",
             "Choose another folder, or pass --force to replace the earlier release.",
         )
+
+
+def _is_rounded(header: Header) -> bool:
+    return any(key.startswith("glmtool.gptq.") for key in header.metadata)
+
+
+def _made_otherwise(path: Path, how: str) -> ChangedError:
+    return ChangedError(
+        f"{path} was made {how}.",
+        "Delete its files to have it made again, or leave its type out of --outtype.",
+    )
 
 
 def _changed(path: Path) -> ChangedError:

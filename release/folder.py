@@ -20,7 +20,7 @@ from .licences import is_licence
 
 LEFT_OUT = ".left-out"
 _EDITABLE = (CARD, CHART, MODELFILE, TEMPLATE, PARAMS)
-_IMATRIX = re.compile(r"imatrix(-[0-9a-f]+)?\.gguf")
+_IMATRIX = re.compile(r"imatrix(-default|-[0-9a-f]+)?\.gguf")
 
 
 @dataclass(frozen=True, kw_only=True)

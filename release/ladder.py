@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..convert import Conversion, OutputFile
+from ..convert.content import ModelContent
 from ..convert.pipeline import run_pipeline
 from ..convert.request import ConversionRequest
 from ..convert.write.plan import Plan
@@ -14,9 +15,10 @@ from ..options.measure import ImatrixOptions
 from ..quant.mix import usual_mix
 from ..report import Reporter
 from ..storage.disk.ownership import require_no_links
+from .calibration import CALIBRATED_ON, one_pass
 from .folder import ReleasedModel, ReleaseFolder
 from .origin import OpenedSource
-from .planning import CALIBRATED_ON, IMATRIX, LadderPlan, is_same, shards_of, write_projector
+from .planning import LadderPlan, is_same, shards_of, write_projector
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,11 @@ class Ladder:
     """The baseline is first."""
     imatrix: Path | None
     """The imatrix that this run used."""
-    calibration_chunks: int | None
-    """None unless this run made that imatrix itself."""
     projector: OutputFile | None
     own_imatrices: list[Path]
     """The imatrices that this run or an earlier one made for these models."""
+    content: ModelContent
+    """The model that they were written from."""
 
     @property
     def paths(self) -> list[Path]:
@@ -50,27 +52,26 @@ def write_ladder(
         reporter.notice(f"Converting to {', '.join(mix.name for mix in request.mixes)}.")
         return run_pipeline(content, request, reporter)
 
-    if planned.corpus:
-        # The imatrix is made on the Q8_0, which the release has anyway, and given to a second pass.
-        search = replace(request.search, calibrate=None, calibration_chunks=None)
-        first = [mix for mix in request.mixes if mix.name in (request.mixes[0].name, CALIBRATED_ON)]
-        rest = [mix for mix in request.mixes if mix not in first]
-        plan, done = convert(replace(request, mixes=first, search=search))
-        earlier, later, imatrix = done.files, (), folder.path / IMATRIX
-        calibration = ImatrixOptions(output=imatrix, corpus=planned.corpus, force=folder.force)
-        chunks = compute_imatrix(earlier[-1].path, calibration, request.devices, reporter).chunks
-        folder.note([imatrix])
-        if rest:
-            second = replace(request, mixes=rest, search=search, imatrix=read_imatrix(imatrix))
-            plan, done = convert(second)
-            later = done.files
+    if second := planned.second_pass:
+        first = [mix for mix in request.mixes if mix not in second.mixes]
+        plan, done = convert(one_pass(request, first))
+        earlier, later, imatrix = done.files, (), second.imatrix
+        if second.corpus:
+            model = next((file for file in earlier if file.name == CALIBRATED_ON), earlier[0])
+            reporter.notice(f"Making an importance matrix on {model.name}.")
+            calibration = ImatrixOptions(output=imatrix, corpus=second.corpus, force=folder.force)
+            compute_imatrix(model.path, calibration, request.devices, reporter)
+            folder.note([imatrix])
+        if second.mixes:
+            rest = replace(one_pass(request, second.mixes), imatrix=read_imatrix(imatrix))
+            (its_plan, done), layouts = convert(rest), plan.layouts
+            plan, later = replace(its_plan, layouts=[*layouts, *its_plan.layouts]), done.files
     else:
         plan, done = convert(request)
-        earlier, later, chunks = (), done.files, None
+        earlier, later = (), done.files
         imatrix = request.imatrix and request.imatrix.file.path
-        if not imatrix and (made := plan.imatrix):
-            imatrix, chunks = folder.path / made.file.name, made.chunks
-            require_no_links([imatrix])
+        if (made := plan.imatrix) and not is_same(made.file.path, imatrix):
+            require_no_links([imatrix := folder.path / made.file.name])
             copy_imatrix(made, imatrix, replace=folder.force, ledger=folder.ledger)
             folder.note([imatrix])
     if recipe:
@@ -82,4 +83,4 @@ def write_ladder(
     kept = {model.imatrix for model in planned.kept}
     own = [path for path in folder.imatrices if path.name in kept or is_same(path, imatrix)]
     projector = write_projector(origin, request, reporter)
-    return Ladder([*models, *planned.kept], imatrix, chunks, projector, own)
+    return Ladder([*models, *planned.kept], imatrix, projector, own, plan.content)

@@ -18,6 +18,7 @@ from ..convert.write.result import recommended
 from ..engine.capacity import least_memory
 from ..engine.footprint import footprint
 from ..measure.dataset_names import dataset_paths
+from ..measure.imatrix import read_imatrix
 from ..model.model_file import open_whole_model
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import DEFAULT_HARDWARE
@@ -123,10 +124,11 @@ def _memory_fields(path: Path, context: int) -> dict[str, int | None]:
 def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:
     if (path := ladder.imatrix) is None:
         return None
+    imatrix = read_imatrix(path)
     return {
         "file": path.name,
         "sha256": LocalFile(path).sha256(),
-        "chunks": ladder.calibration_chunks,
+        "chunks": imatrix.chunks or None,
         **_text_fields(texts),
     }
 

@@ -7,18 +7,18 @@ from pathlib import Path
 from gguf import Keys
 
 from ..convert import OutputFile
+from ..convert.completing import completed
 from ..convert.content import ModelContent
 from ..convert.mixes import Outputs
-from ..convert.pipeline import run_pipeline
+from ..convert.pipeline import run_pipeline, settle_pruning
 from ..convert.request import ConversionRequest
-from ..convert.targets import MixRequest
+from ..convert.targets import gains_from_calibration
 from ..convert.write.choose import source_precision
 from ..convert.write.companions import plan_projector
 from ..convert.write.outputs import write_outputs
 from ..convert.write.plan import Layout
 from ..measure.calibration_run import progress_path
 from ..measure.imatrix import read_imatrix
-from ..options.measure import CorpusOptions
 from ..options.output import UNSPLIT, WriteOptions
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
@@ -29,12 +29,18 @@ from ..storage.disk.ownership import require_no_links, require_replaceable
 from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
 from ..storage.resume import record_of
-from .earlier import kept_models, require_calibrated, require_free
+from .calibration import (
+    CALIBRATED_ON,
+    DEFAULT_IMATRIX,
+    IMATRIX,
+    SecondPass,
+    one_pass,
+    plan_second_pass,
+    takes_two_passes,
+)
+from .earlier import kept_models, require_calibrated, require_free, require_rounded
 from .folder import ReleasedModel, ReleaseFolder
 from .origin import OpenedSource
-
-CALIBRATED_ON = "Q8_0"
-IMATRIX = "imatrix.gguf"
 
 
 @dataclass(frozen=True)
@@ -42,16 +48,13 @@ class LadderPlan:
     """The GGUFs that a release will have. A search's sizes and imatrix are not known yet."""
 
     request: ConversionRequest
-    """What the conversion is asked for: the whole ladder, in one pass."""
-    corpus: CorpusOptions | None
-    """The text that the release runs through its own Q8_0, if it does."""
+    """What the conversion is asked for: the whole ladder."""
+    second_pass: SecondPass | None
     named: list[OutputFile]
     """The types that were asked for. The baseline is first."""
     kept: list[ReleasedModel]
     """The types that an earlier run released, and that this one does not name."""
     projector: OutputFile | None
-    imatrix: Path | None
-    """Where calibration will write, unless a search does the calibrating."""
     earlier_imatrices: list[Path]
     """The imatrices of earlier runs that the models were or may be quantised with."""
 
@@ -65,6 +68,11 @@ class LadderPlan:
         return [*self.named, *filter(None, [self.projector])]
 
     @property
+    def imatrix(self) -> Path | None:
+        """The imatrix of the second pass."""
+        return self.second_pass and self.second_pass.imatrix
+
+    @property
     def paths(self) -> list[Path]:
         imatrices = dict.fromkeys(filter(None, [self.imatrix, *self.earlier_imatrices]))
         return [*shards_of([*self.models, self.projector]), *imatrices]
@@ -72,18 +80,21 @@ class LadderPlan:
     def require_free(self, folder: ReleaseFolder) -> None:
         """Refuse what is in the way of a later pass now, and not after the first."""
         require_free(folder, self.files)
+        if not folder.force:
+            require_rounded(self.named)
         for path in self.earlier_imatrices:
             require_replaceable(path, folder.force, folder.ledger)
-        if self.imatrix:
-            require_no_links([self.imatrix, progress_path(self.imatrix)])
-            first_pass = [self.named[0], *(f for f in self.named if f.name == CALIBRATED_ON)]
+        if (second := self.second_pass) and second.corpus:
+            imatrix, waiting = second.imatrix, {mix.name for mix in second.mixes}
+            require_no_links([imatrix, progress_path(imatrix)])
+            first_pass = [file for file in self.named if file.name not in waiting]
             if not folder.force:
-                require_calibrated(file for file in self.named if file not in first_pass)
+                require_calibrated((f for f in self.named if f.name in waiting), imatrix.name)
             # A killed run may have left an imatrix with no receipt. Calibration knows its own, and
             # with the first pass done it refuses another at once.
             if not all(path.exists() for path in shards_of(first_pass)):
-                require_replaceable(self.imatrix, folder.force, folder.ledger)
-                require_replaceable(progress_path(self.imatrix), folder.force)
+                require_replaceable(imatrix, folder.force, folder.ledger)
+                require_replaceable(progress_path(imatrix), folder.force)
 
 
 def plan_ladder(
@@ -94,33 +105,47 @@ def plan_ladder(
     folder: ReleaseFolder,
 ) -> LadderPlan:
     """Find the files that a release will have, by a dry run, and refuse what that refuses."""
-    # A search and GPTQ calibrate inside the pipeline, to hold some of the text out.
-    optimizes = any(isinstance(mix, MixRequest) or mix.gptq for mix in outputs.mixes)
-    corpus, quiet = None if optimizes else options.search.corpus, Quiet()
-    if corpus:
-        outputs = outputs._replace(mixes=[usual_mix(CALIBRATED_ON), *outputs.mixes])
-    request = _request(origin.content, outputs, options, devices)
-    dry_run = replace(request, write=replace(request.write, dry_run=True))
-    plan, result = run_pipeline(origin.content, dry_run, quiet)
+    content, quiet = origin.content, Quiet()
+    request = _request(content, outputs, options, devices)
+    if is_in_two := takes_two_passes(request, options.use_imatrix):
+        if request.search.calibrate:
+            outputs = outputs._replace(mixes=[usual_mix(CALIBRATED_ON), *outputs.mixes])
+            request = _request(content, outputs, options, devices)
+        dry_run = replace(one_pass(request, request.mixes), imatrix_is_pending=True)
+        dry_run = completed(dry_run, content, quiet)
+        request = replace(request, mixes=dry_run.mixes)  # the passes go by the targets' whole names
+    else:
+        plain = (mix for mix in request.mixes[1:] if not mix.gptq)
+        calibrates = options.use_imatrix and any(map(gains_from_calibration, plain))
+        request = replace(request, calibrates=calibrates)
+        if not options.dry_run:  # the files' names say how many experts they keep
+            request = settle_pruning(content, request, folder.reporter)
+        dry_run = request
+    dry_run = replace(dry_run, write=replace(request.write, dry_run=True))
+    plan, result = run_pipeline(content, dry_run, quiet)
     named, projector = list(result.files), write_projector(origin, dry_run, quiet)
     planned = [*named, *filter(None, [projector])]
     present = sum(path.stat().st_size for path in shards_of(planned) if path.is_file())
     require_room("The release", {options.folder: sum(file.size for file in planned) - present})
-    kept = kept_models(folder, planned, origin.content)
-    imatrix = options.folder / IMATRIX if corpus else None
-    used = {*(model.imatrix for model in kept), imatrix and imatrix.name}
-    searches = optimizes and not outputs.imatrix
+    kept = kept_models(folder, planned, plan.content)
+    second = plan_second_pass(request, named, folder) if is_in_two else None
+    if is_in_two and not second:
+        request = one_pass(request, request.mixes)
+    used = {*(model.imatrix for model in kept), second and second.imatrix.name}
     earlier = [
         path
         for path in ([] if options.force else folder.imatrices)
         if path.name in used
         or is_same(path, outputs.imatrix)
-        or (searches and path.name != IMATRIX)
+        or (
+            (dry_run.makes_imatrix or request.prunes)
+            and path.name not in (IMATRIX, DEFAULT_IMATRIX)
+        )
     ]
     if not options.force and _is_released(named[0], plan.layouts[0], folder):
         # A record names its pass's imatrix, and would refuse the same baseline under another.
         request = replace(request, keep=[named[0].path])
-    return LadderPlan(request, corpus, named, kept, projector, imatrix, earlier)
+    return LadderPlan(request, second, named, kept, projector, earlier)
 
 
 def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) -> bool:

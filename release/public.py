@@ -169,6 +169,7 @@ def release(
     save_recipe: str | Path | None = None,
     work_dir: str | Path | None = None,
     imatrix: str | Path | None = None,
+    use_imatrix: bool = True,
     text: str | Path | None = None,
     context: int | None = None,
     chunks: int | None = None,

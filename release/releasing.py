@@ -65,6 +65,7 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     ollama = _for_ollama(origin, publishing.ollama_template, reporter)
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
         folder = ReleaseFolder(path, ledger, options.force, reporter)
+        folder.require_writable([CARD, SUMS, MANIFEST], {})  # planning may run the model
         plan = plan_ladder(origin, outputs, options, devices, folder)
         _require_known_outputs(options.limits, plan.models)
         texts = _text_names(plan.models, ollama, origin.licences)

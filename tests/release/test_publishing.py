@@ -16,6 +16,7 @@ from tests.support import judges
 from tests.support.upload_hub import TOKEN
 
 OPTIONS = {"outtype": "q8_0,q4_k_m,q4_0", "context": 64, "chunks": 2, "repository": "me/model-GGUF"}
+OPTIONS |= {"use_imatrix": False}
 CARD = """---
 license: other
 license_name: glm

@@ -30,6 +30,7 @@ from tests.support.cases import sampled
 from tests.support.files import abandoned_name, edit_json, write_json
 
 OPTIONS = {"outtype": "q8_0,q5_1", "context": 64, "chunks": 2, "split_max_size": "50K"}
+OPTIONS |= {"calibration_chunks": 1}
 LAST_FILES = ["SHA256SUMS", "README.md", "manifest.json"]
 
 
@@ -214,7 +215,7 @@ def test_converts_options_reach_the_files_and_pass_the_gate(speaker):
     options = {"outtype": "q8_0", "tensor_types": ["ffn_up=f16"], "context": 64, "chunks": 2}
     Path("chat.jinja").write_text("{# new #}" + tiny_vocab.TEMPLATE)
     made = release(speaker.source, "out", card_template="card.jinja", **options, **corrections)
-    keys = judges.metadata(made.files[-1])
+    keys = judges.metadata(made.files[1])
     assert (keys["chatglm.context_length"], keys["general.name"]) == (1024, "New")
     assert ModelCard.load("out/README.md").text.strip().startswith("Mine, for chatglm.\n\n| File")
 
