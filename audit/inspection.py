@@ -17,6 +17,7 @@ from ..markup.derive import choose_format
 from ..markup.formats.spelling import examples
 from ..model.model_file import ModelFile, open_as_stored
 from ..model.projector import misfit, projector_kind, projectors_of
+from ..native.tensor_types import llama_file_type_name
 from ..report import GlmtoolError, NotFoundError, Reporter, excerpt
 from ..storage.files import File
 from ..storage.gguf.header import Typed
@@ -187,7 +188,9 @@ def open_described(file: str | Path | File, revision: str | None, reporter: Repo
 def file_type_name(number: int | None) -> str | None:
     """Return the name of a `general.file_type`, such as Q4_K_M."""
     names = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
-    return None if number is None else names.get(number) or f"type {number}"
+    if number is None:
+        return None
+    return names.get(number) or llama_file_type_name(number) or f"type {number}"
 
 
 def _projector_summary(file: ModelFile) -> ProjectorSummary:

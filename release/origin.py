@@ -104,6 +104,7 @@ def _of_gguf(path: Path, options: ReleaseOptions, reporter: Reporter) -> OpenedS
             "Change it first, with `glmtool edit`.",
         )
     model, snapshot, projector = open_whole_model(path), snapshot_of(path), None
+    model.announce_spelling(reporter)
     stops = explain_stops(model.header, model.vocab, model.template, reporter)
     content = _corrected(replace(gguf_content(model), stop_tokens=stops), options.content)
     if options.content.mmproj:

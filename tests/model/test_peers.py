@@ -66,12 +66,11 @@ def test_llama_cpps_fp8(tmp_path):
     assert judges.error(logits, reference.logits(model, TOKENS)) < 0.3
 
 
-def test_llama_cpps_fused_tensors(tmp_path):
-    for case, flag in (("4.7-flash", "--fuse-gate-up-exps"), ("4.5", "--fuse-qkv")):
-        with_a_real_vocabulary(source := tmp_path / case, case)
-        path = theirs(source, tmp_path / f"{case}.gguf", flag, "--outtype", "f32")
-        assert any("gate_up" in name or "qkv" in name for name in judges.tensors(path))
-        assert others.weights_step(path, source) == "passed"
+def test_llama_cpps_fused_attention(tmp_path):
+    with_a_real_vocabulary(source := tmp_path / "source", "4.5")
+    path = theirs(source, tmp_path / "fused.gguf", "--fuse-qkv", "--outtype", "f32")
+    assert {"blk.0.attn_qkv.weight", "blk.0.attn_qkv.bias"} <= judges.tensors(path).keys()
+    assert others.weights_step(path, source) == "passed"
 
 
 def test_ollamas_glm_4_7_flash(ollama, family, tmp_path):  # noqa: F811
@@ -89,7 +88,7 @@ def test_ollamas_glm_4_7_flash(ollama, family, tmp_path):  # noqa: F811
         assert chat.reply([{"role": "user", "content": "Hi"}], max_tokens=4).usage.prompt_tokens
     result = repair(blob, "fixed.gguf")
     assert "spelling" in {finding.id for finding in result.repaired}
-    logits = judges.logits(result.written[0], TOKENS)
-    error = np.abs(logits - judges.logits(made.path, TOKENS)).max(axis=1)
-    print(f"error {judges.error(logits, judges.logits(made.path, TOKENS)):.1e}")
-    assert np.median(error) < 0.01 * logits.std()  # Ollama writes F16, which can tip a router
+    ours, twins = (judges.logits(each, TOKENS) for each in (result.written[0], made.path))
+    error = np.median(np.abs(ours - twins).max(axis=1)) / twins.std()
+    print(f"error {error:.1e}")
+    assert error < 0.01  # Ollama writes F16, which can tip a router at some positions

@@ -10,12 +10,14 @@ import pytest
 from glmtool.chat import Chat, Sampling
 from glmtool.convert import merge, quantize, split
 from glmtool.engine import Generation
-from glmtool.library.fitting import _local
+from glmtool.engine.profile import Profiler
 from glmtool.measure.sample_text import TEXT
+from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, diff, imatrix, inspect, repair, verify
 from glmtool.report import LlamaError, UnsupportedError
 from tests.support import judges, others, published, reference, seeing
 from tests.support.cases import only_first
+from tests.support.clients import served
 
 EARLY = {
     "glm5next": ("5.3-flash", others.of_unsloth),
@@ -94,6 +96,29 @@ def test_chat_runs_it_as_it_is(
     assert contents(path.parent) == before and not contents(scratch)
 
 
+@pytest.mark.exhaustive
+def test_serve_runs_it_with_its_experts_on_the_disk(early, take_memory, reporter):
+    twin, path = early("glm4moelite", split_max_tensors=20)
+    asked, replies = {"prompt": [1, 2, 3], "max_tokens": 8, "temperature": 0}, []
+    take_memory()
+    for each in (path, twin.path):
+        with served(each, reporter, context=256, gpu_layers=0) as client:
+            replies.append(client.completions.create(model="m", **asked))
+    assert replies[0].choices[0].text == replies[1].choices[0].text
+    assert replies[0].timings["expert_bytes_read"] > 0
+
+
+@pytest.mark.exhaustive
+def test_gptq_rounds_it_as_it_does_its_twin(early, tmp_path):
+    twin, path = early("glm4moelite")
+    (text := tmp_path / "text.txt").write_text(TEXT)
+    options = {"outtype": "q4_0", "gptq": True, "calibrate": text, "calibration_chunks": 3}
+    files = [
+        quantize(each, f"{each.stem}.gguf", **options).files[0].path for each in (path, twin.path)
+    ]
+    assert published.tensor_bytes(files[0]) == published.tensor_bytes(files[1])
+
+
 def test_the_weights_are_mapped_from_the_file_itself(early):
     _, path = early("glm4moelite")
     with Chat(path, threads=1, gpu_layers=0):
@@ -102,7 +127,7 @@ def test_the_weights_are_mapped_from_the_file_itself(early):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["glm4moelite", "glm5next"])
-def test_the_other_verbs_take_it(early, tmp_path, reporter, name):
+def test_the_other_verbs_take_it(early, tmp_path, glmtool, name):
     twin, path = early(name, split_max_tensors=20)
     (text := tmp_path / "text.txt").write_text(TEXT)
     sums, quants, sizes = [], [], []
@@ -110,7 +135,8 @@ def test_the_other_verbs_take_it(early, tmp_path, reporter, name):
         imatrix(each, made := tmp_path / f"{number}.gguf", text=text, context=32, chunks=1)
         sums.append(published.tensor_bytes(made))
         quants.append(quantize(each, f"q{number}.gguf", outtype="q8_0").files[0].path)
-        sizes.append(_local(each, 512, reporter).profile.footprint.dry_run)
+        sizes.append(Profiler(512).of_model(open_whole_model(each)).footprint.dry_run)
+    assert glmtool("fit", path).returncode == 0
     assert sums[0] == sums[1] and sizes[0] == sizes[1]
     assert np.array_equal(*(judges.logits(each, reference.tokens()) for each in quants))
     steps = {step.name: step.status for step in verify(path, source=twin.source).steps}

@@ -29,7 +29,7 @@ def fp8(family, tmp_path_factory):
 
 def test_fp8_is_checked_and_verified_with_its_scales(family, fp8, tmp_path):
     (path, _), source = fp8, family("4.5").source
-    assert "F8_E4M3" in {tensor.type for tensor in inspect(path).tensors}
+    assert inspect(path).file_type == "F8_E4M3" and "F8_E4M3" in inspect(path).tensor_types
     assert check(path, deep=True).findings == ()
     assert others.weights_step(path, source) == "passed"
     scales = open_whole_model(path).tensors["blk.1.ffn_up_exps.scale"]

@@ -153,4 +153,5 @@ def in_fp8(source, target):
         return found
 
     twin = rebuilt(source, target.with_stem("twin"), tensors=lambda found: rounded(found, True))
-    return rebuilt(source, target, tensors=lambda found: rounded(found, False)), twin
+    keys = lambda fields: fields | {"general.file_type": 42}  # noqa: E731
+    return rebuilt(source, target, keys, lambda found: rounded(found, False)), twin
