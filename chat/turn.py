@@ -15,6 +15,7 @@ from ..markup.reply.events import (
     Content,
     Delta,
     Reasoning,
+    Recovery,
     ToolCall,
 )
 from ..markup.reply.parser import ReplyParser
@@ -118,10 +119,15 @@ class Turn:
         return tuple(self._guard.loops) if self._guard else ()
 
     @property
+    def recoveries(self) -> list[Recovery]:
+        """The calls that were read although the model slipped."""
+        return self._parser.recoveries
+
+    @property
     def notes(self) -> list[str]:
         """Lines for the log: a history that loops, each loop, and each call read despite a slip."""
         in_history = self._guard and repeated_call(self.prompt.messages)
-        return list(map(str, filter(None, [in_history, *self.loops, *self._parser.recoveries])))
+        return list(map(str, filter(None, [in_history, *self.loops, *self.recoveries])))
 
     def divergence(self) -> str | None:
         """Describe where the prompt first differed from the cache, if it did."""

@@ -1,33 +1,41 @@
 """glmtool verify"""
 
+from collections.abc import Sequence
+from typing import Annotated
+
 from ..audit.workers import start_workers
 from ..options.audit import VerifyOptions
+from ..options.declare import Flag
 from ..options.measure import TextOptions
 from ..options.running import DeviceOptions
-from .flags import AsJson, GgufName
-from .reporting import print_json, print_lines, table
+from .flags import ANY_GGUF, AsJson
+from .reporting import print_json, print_lines
 from .terminal import Terminal
 
 
 def verify(
     terminal: Terminal,
-    file: GgufName,
+    files: Annotated[Sequence[str], Flag("FILE...", ANY_GGUF, repeats=True)],
     options: VerifyOptions,
     passage: TextOptions,
     devices: DeviceOptions,
     as_json: AsJson = False,
 ) -> bool:
-    """Run a GGUF, and compare it with its checkpoint or a baseline. Exits 1 if a step fails.
+    """Run GGUFs, and compare them with their checkpoint or a baseline. Exits 1 if a step fails.
 
-    Without --text, a baseline is compared on a short built-in text.
+    Several files give one table. Without --text, a baseline is compared on a built-in text.
     """
     start_workers()
-    from ..audit.verification.verifying import verify_file
+    from ..audit.verification.verifying import verify_files
+    from .verify_report import ranking_lines, verification_lines
 
-    result = verify_file(file, options, passage, devices, terminal)
-    if as_json:
-        print_json(result, passed=result.passed)
+    ranking = verify_files(files, options, passage, devices, terminal)
+    first, *others = ranking.files
+    if as_json and others:
+        each = [{"passed": file.passed, **vars(file)} for file in ranking.files]
+        print_json({"files": each, "differences": ranking.differences}, passed=ranking.passed)
+    elif as_json:
+        print_json(first, passed=first.passed)
     else:
-        rows = [(step.status, step.name, step.detail) for step in result.steps]
-        print_lines(table(rows))
-    return result.passed
+        print_lines(ranking_lines(ranking) if others else verification_lines(first))
+    return ranking.passed

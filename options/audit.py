@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from ..report import OptionError, excerpt
+from .checks import require_one_of
 from .convert import Base, NewTemplate, Revision, SourceOptions
 from .declare import option, option_group, repeated, switch
 from .measure import MaxKl
 from .output import Force
+
+# A file that does not load, or whose logits are not finite, is of no use to anyone.
+_OVERRULABLE = ("token ids", "weights", "baseline", "stopping", "tools", "loops", "script")
 
 
 def _parse_settings(settings: Sequence[str]) -> dict[str, str]:
@@ -83,7 +87,33 @@ class EditOptions:
 
 
 @option_group
-class VerifyOptions(ReferenceOptions):
+class StepOptions:
+    """Which of `verify`'s steps run, and whose failures count."""
+
+    overrule: Sequence[str] = repeated(
+        "--overrule STEP", "Accept a file that fails this step. In a release, also NAME:STEP."
+    )
+    behaviour: bool = switch(
+        "--no-behaviour", "Skip the steps tools, loops and script.", default=True
+    )
+
+    def __post_init__(self) -> None:
+        for _, step in self.overruled:
+            require_one_of("The step of --overrule", step, _OVERRULABLE)
+
+    @property
+    def overruled(self) -> list[tuple[str, str]]:
+        """Each output's name in lower case, or "" for all of them, and a step's name."""
+        texts = (each.strip().lower() for text in self.overrule for each in text.split(","))
+        parts = (text.rpartition(":") for text in texts)
+        return [(name, step.replace("-", " ")) for name, _, step in parts]
+
+    def overruled_for(self, output: str) -> set[str]:
+        return {step for name, step in self.overruled if name in ("", output.lower())}
+
+
+@option_group
+class VerifyOptions(ReferenceOptions, StepOptions):
     """What `verify` compares a running GGUF with."""
 
     baseline: str | Path | None = option(
@@ -97,5 +127,8 @@ class VerifyOptions(ReferenceOptions):
     force: Force = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(name for name, _ in self.overruled):
+            raise OptionError("--overrule takes only a step here. NAME:STEP is for a release.")
         if self.baseline is None and self.max_kl is not None:
             raise OptionError("--max-kl needs a --baseline.")

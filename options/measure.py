@@ -10,7 +10,10 @@ from .declare import Flag, option, option_group, repeated, switch
 from .output import Force
 
 CHUNK_TOKENS = 512
-MaxKl = Annotated[float | None, Flag("--max-kl N", "Fail above this KL divergence.")]
+RUINED_KL = 1.1  # docs/verify.md says how it was chosen
+MaxKl = Annotated[
+    float | None, Flag("--max-kl N", f"Fail above this KL divergence. Default: {RUINED_KL}.")
+]
 
 
 @option_group

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from ..report import OptionError, excerpt
+from .audit import StepOptions
 from .checks import require_one_of, size_as_name
 from .convert import ContentOptions, OllamaTemplate, Requantize, SourceOptions, TypeOptions
 from .declare import Flag, option, option_group, repeated, switch
@@ -140,6 +141,7 @@ class ReleaseOptions:
     )
     evaluation: TextOptions
     limits: Limits
+    steps: StepOptions
     shards: ReleaseShards
     publishing: Publishing
     dry_run: bool = switch("--dry-run", "Do the early checks, list the files, and write nothing.")

@@ -9,10 +9,10 @@ from ..audit.editing import Edit
 from ..audit.findings import Finding
 from ..audit.inspection import Inspection, inspect
 from ..audit.repairing import Repair
-from ..audit.verification.verifying import Verification
+from ..audit.verification.results import Ranking, Verification
 from ..measure.calibrating import Calibration
 from .gate import FaultError
-from .public import check, edit, imatrix, release, repair, verify
+from .public import check, compare, edit, imatrix, release, repair, verify
 from .releasing import Release
 
 __all__ = [
@@ -22,12 +22,14 @@ __all__ = [
     "FaultError",
     "Finding",
     "Inspection",
+    "Ranking",
     "Release",
     "Repair",
     "Report",
     "Verification",
     "check",
     "check_folder",
+    "compare",
     "diff",
     "edit",
     "imatrix",

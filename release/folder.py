@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..audit.rules.folder import MANIFEST
+from ..audit.verification.results import Verification
 from ..convert import OutputFile
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
-from ..measure.logits import Quality
+from ..measure.quality import Quality
 from ..report import Reporter
 from ..storage.disk.output import holds, write_bytes
 from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable
@@ -31,6 +32,8 @@ class ReleasedModel(OutputFile):
     """The name of the importance matrix that it was quantised with."""
     quality: Quality | None = None
     """None for the baseline, and until the gate has measured it."""
+    verification: Verification | None = None
+    """None until the gate has run it."""
 
 
 @dataclass(frozen=True)

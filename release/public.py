@@ -10,7 +10,8 @@ from typing import Any
 from ..audit.checking import Report, check_file
 from ..audit.editing import Edit, edit_file
 from ..audit.repairing import Repair, repair_file
-from ..audit.verification.verifying import Verification, verify_file
+from ..audit.verification.results import Ranking, Verification
+from ..audit.verification.verifying import verify_file, verify_files
 from ..measure.calibrating import Calibration, compute_imatrix
 from ..options.declare import calls
 from ..options.hardware import Hardware
@@ -93,6 +94,8 @@ def verify(
     context: int | None = None,
     chunks: int | None = None,
     max_kl: float | None = None,
+    overrule: Sequence[str] = (),
+    behaviour: bool = True,
     logits: bool = False,
     force: bool = False,
     threads: int | None = None,
@@ -100,11 +103,36 @@ def verify(
     hardware: Hardware | None = None,
     reporter: Reporter | None = None,
 ) -> Verification:
-    """Run a GGUF, and compare it with its checkpoint. docs/check.md describes the steps.
+    """Run a GGUF, and compare it with its checkpoint. docs/verify.md describes the steps.
 
     `baseline` is a GGUF, or logits that `save_logits` wrote. With no baseline, the logits that are
     saved are the file's own. `text` is the path of what both are run on.
     """
+
+
+@calls(verify_files)
+def compare(
+    files: Sequence[str | Path],
+    *,
+    source: str | Path | None = None,
+    source_revision: str | None = None,
+    base: str | Path | None = None,
+    baseline: str | Path | None = None,
+    save_logits: str | Path | None = None,
+    text: str | Path | None = None,
+    context: int | None = None,
+    chunks: int | None = None,
+    max_kl: float | None = None,
+    overrule: Sequence[str] = (),
+    behaviour: bool = True,
+    logits: bool = False,
+    force: bool = False,
+    threads: int | None = None,
+    gpu_layers: int | None = None,
+    hardware: Hardware | None = None,
+    reporter: Reporter | None = None,
+) -> Ranking:
+    """Run `verify` on several GGUFs of one model, on the same text, and compare each pair."""
 
 
 @calls(compute_imatrix)
@@ -175,6 +203,8 @@ def release(
     chunks: int | None = None,
     max_kl: float | None = None,
     max_kl_for: Mapping[str, float] | None = None,
+    overrule: Sequence[str] = (),
+    behaviour: bool = True,
     split_max_size: int | str = SHARD_SIZE,
     split_max_tensors: int | None = None,
     no_tensor_first_split: bool = False,
@@ -198,5 +228,5 @@ def release(
 
     Files that an earlier call finished are kept, and so are the other types that it released.
     Raises FaultError at the first fault, and the folder then has no manifest. It also does if a
-    type is over its limit, but only after the release of the others is finished.
+    type fails a step of `verify`, but only after the release of the others is finished.
     """

@@ -11,10 +11,9 @@ from ..convert import OutputFile
 from ..convert.mixes import read_outputs
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
 from ..convert.write.result import recommended
-from ..measure.corpus import corpus_chunks, text_chunks
 from ..model.model_file import open_whole_model
 from ..options.declare import input_paths
-from ..options.release import Limits, ReleaseOptions, is_name_of
+from ..options.release import ReleaseOptions, is_name_of
 from ..options.running import DeviceOptions
 from ..report import OptionError, Reporter, UnsupportedError, excerpt, some_of
 from ..storage.disk.input import LocalFile
@@ -60,14 +59,14 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     inputs = [*input_paths(options), *filter(None, [outputs.imatrix])]
     origin = replace(origin, content=origin.content.also_reading(inputs))
     named = [LocalFile(each).opened() for each in inputs]  # each is read repeatedly
-    gate = Gate(origin, options.evaluation, devices, reporter)
-    _try_texts(origin, options, gate)
+    gate = Gate(origin, options, devices, reporter)
+    _try_texts(origin, gate)
     ollama = _for_ollama(origin, publishing.ollama_template, reporter)
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
         folder = ReleaseFolder(path, ledger, options.force, reporter)
         folder.require_writable([CARD, SUMS, MANIFEST], {})  # planning may run the model
         plan = plan_ladder(origin, outputs, options, devices, folder)
-        _require_known_outputs(options.limits, plan.models)
+        _require_known_outputs(options, plan.models)
         texts = _text_names(plan.models, ollama, origin.licences)
         _require_writable(folder, plan, texts, origin)
         names = [*(each.name for each in plan.paths), *texts]
@@ -78,8 +77,8 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
         with locked_folder(path):
             remove_all_abandoned(path)
             ladder = _write(origin, plan, folder, reporter)
-            models = gate.admit(ladder)
-            missed = _set_aside_misses(folder, models, options.limits)
+            models = gate.admit(ladder).models
+            missed = _set_aside_misses(folder, models)
             ladder = replace(ladder, models=[m for m in models if m not in missed])
             fields = manifest_fields(options, origin, ladder, missed)
             for file in named:
@@ -90,7 +89,8 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
             if missed:
                 raise FaultError(
                     f"{' '.join(missed.values())} The rest of {path} is a whole release.",
-                    "Nothing was uploaded. Leave that out, or raise its limit." * publishing.upload,
+                    "Nothing was uploaded. " * publishing.upload
+                    + "Leave that type out, or accept it with --overrule NAME:STEP.",
                 )
             url = upload(publishing, folder, names, reporter) if publishing.upload else None
     return replace(_result(options, origin, ladder.paths, names), url=url)
@@ -138,19 +138,23 @@ def _write(
     return ladder
 
 
-def _try_texts(origin: OpenedSource, options: ReleaseOptions, gate: Gate) -> None:
+def _try_texts(origin: OpenedSource, gate: Gate) -> None:
     """Try the template and both texts now, so that a bad one does not cost hours of converting."""
     with stand_in(origin.content.metadata, []) as path:
         vocabulary = open_whole_model(path)
         gate.try_chat_settings(vocabulary)
-        text_chunks(vocabulary, options.evaluation)
-        if corpus := options.search.corpus:
-            corpus_chunks(vocabulary, corpus)
+        gate.try_text(vocabulary)
 
 
-def _require_known_outputs(limits: Limits, planned: list[OutputFile]) -> None:
+def _require_known_outputs(options: ReleaseOptions, planned: list[OutputFile]) -> None:
     names = [str(file.name) for file in planned[1:] if file.name]
-    for name in limits.max_kl_for or ():
+    everything = [str(file.name) for file in planned]
+    for name, _ in options.steps.overruled:
+        if name and name not in map(str.lower, everything):
+            raise OptionError(
+                f"--overrule names {excerpt(name)}. The outputs are {', '.join(everything)}."
+            )
+    for name in options.limits.max_kl_for or ():
         if not any(is_name_of(name, each) for each in names):
             raise OptionError(
                 f"--max-kl-for names {excerpt(name)}. "
@@ -173,16 +177,15 @@ def _ollama_files(setup: OllamaSetup, model: OutputFile) -> dict[str, str]:
 
 
 def _set_aside_misses(
-    folder: ReleaseFolder, models: Sequence[ReleasedModel], limits: Limits
+    folder: ReleaseFolder, models: Sequence[ReleasedModel]
 ) -> dict[ReleasedModel, str]:
-    """Move each model that is over its limit out of the release, and return why."""
+    """Move each model that failed a step out of the release, and return why."""
     missed = {}
     for model in models:
-        quality, limit = model.quality, limits.of(str(model.name))
-        if quality and limit is not None and not quality.kl_divergence <= limit:
+        if evidence := model.verification and model.verification.evidence:
             missed[model] = (
-                f"{model.name} diverges by {quality.kl_divergence:.3g}, over the limit of "
-                f"{limit:g}, and is left out. Its files are in {folder.set_aside(model.shards)}."
+                f"{model.name} is left out. {evidence} "
+                f"Its files are in {folder.set_aside(model.shards)}."
             )
     return missed
 

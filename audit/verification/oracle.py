@@ -13,7 +13,7 @@ from ...model.model_file import ModelFile
 from ...report import OptionError, SetupError, UnsupportedError
 from ...storage.gguf.types import tensor_type
 from ...storage.source import Folder
-from .outcome import StepResult, judged
+from .outcome import StepResult, inconclusive, judged
 from .rows import allowed_error
 
 NAME = "transformers"
@@ -23,6 +23,7 @@ _FLOAT_ERRORS = {
     GGMLQuantizationType.F16: 0.02,
     GGMLQuantizationType.BF16: 0.08,
 }
+_TELLING = 0.2  # a wrong rope base or gating function gives about twice this
 
 
 def require_transformers(checkpoint: Checkpoint | None) -> None:
@@ -47,12 +48,13 @@ def compare_logits(
     error = float(np.sqrt(np.mean((logits - expected) ** 2)) / expected.std())
     kinds = {tensor_type(tensor.info.type) for tensor in model.tensors.values()}
     allowed = max(_FLOAT_ERRORS.get(k) or min(0.08 + 2 * allowed_error(k), 0.9) for k in kinds)
-    return judged(
-        NAME,
-        error <= allowed,
+    detail = (
         f"Over {len(tokens)} tokens, the RMS error is {error:.2g} of the logits' spread, where "
-        f"{allowed:.2g} is allowed.",
+        f"{allowed:.2g} is allowed."
     )
+    if error <= allowed and allowed > _TELLING:
+        return inconclusive(NAME, f"{detail} That is too loose to show a wrong setting.")
+    return judged(NAME, error <= allowed, detail)
 
 
 def _logits(checkpoint: Checkpoint, tokens: Sequence[int]) -> np.ndarray:

@@ -1,16 +1,22 @@
 """What each step of `verify` found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """Whether one step of `verify` passed, and a sentence about what it saw."""
+    """What came of one step of `verify`, and a sentence about what it saw."""
 
     name: str
-    status: Literal["passed", "failed", "skipped"]
+    verdict: Literal["passed", "failed", "skipped", "inconclusive", "overruled"]
     detail: str
+    status: Literal["passed", "failed", "skipped"] = field(init=False)
+    """The verdict in short: a step that neither passed nor failed counts as skipped."""
+
+    def __post_init__(self) -> None:
+        is_decided = self.verdict in ("passed", "failed")
+        object.__setattr__(self, "status", self.verdict if is_decided else "skipped")
 
 
 def judged(name: str, passed: bool, detail: str) -> StepResult:
@@ -21,3 +27,8 @@ def judged(name: str, passed: bool, detail: str) -> StepResult:
 def skipped(name: str, detail: str) -> StepResult:
     """Return the result of a step that could not run."""
     return StepResult(name, "skipped", detail)
+
+
+def inconclusive(name: str, detail: str) -> StepResult:
+    """Return the result of a step that ran, and was too loose to tell."""
+    return StepResult(name, "inconclusive", detail)

@@ -23,18 +23,19 @@ from ...convert.read.model import read_model
 from ...model.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
 from ...quant.types import FLOATS
-from ...report import GlmtoolError, Quiet, Reporter, some_of
+from ...report import GlmtoolError, Quiet, Reporter, counted, some_of
 from ...storage.gguf.types import block_of
 from ...storage.tensor import LazyTensor
 from ...system.threads import run_all
 from ..counterparts import comparable_tensors, fused_like
 from ..reference import lost_tensors, wanted_in
-from .outcome import StepResult, judged, skipped
+from .outcome import StepResult, inconclusive, judged, skipped
 
 NAME = "weights"
 _PLACES, _ROWS_AT_EACH = 4, 4
 _ONLY_RENAMED = re.compile(r"(token_embd|output|blk\.\d+\.(attn_v|attn_output|ffn_down))\.weight")
 _PARALLEL_READS = 8
+_MOST_ALLOWED = 0.9
 _F16_STEP = 2.0**-24  # the gap between F16's smallest numbers
 
 
@@ -54,7 +55,7 @@ def allowed_error(kind: GGMLQuantizationType, is_gptq: bool = False) -> float:
         return 2.0**-4  # only three of its bits are a mantissa
     block_weights, block_bytes = block_of(kind)
     moved = FARTHEST_MOVE if is_gptq and kind in FORMATS else 0
-    return min(6 * 2 ** (-8 * block_bytes / block_weights) + moved, 0.9)
+    return min(6 * 2 ** (-8 * block_bytes / block_weights) + moved, _MOST_ALLOWED)
 
 
 def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -> StepResult:
@@ -95,13 +96,15 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
             NAME, False, f"These differ by more than their types explain: {some_of(wrong)}."
         )
     worst = errors[0]
-    return judged(
-        NAME,
-        True,
+    detail = (
         f"Rows of {len(errors):,} of its {len(model.tensors):,} tensors agree with the source. "
         f"The worst is off by {worst.relative:.2%}, "
-        f"where {allowed[worst.name]:.2%} is allowed.",
+        f"where {allowed[worst.name]:.2%} is allowed."
     )
+    if loose := sum(limit >= _MOST_ALLOWED for limit in allowed.values()):
+        caveat = f"For {counted(loose, 'tensor')}, only rows that are unrelated would fail."
+        return inconclusive(NAME, f"{detail} {caveat}")
+    return judged(NAME, True, detail)
 
 
 def _plain_matrices(

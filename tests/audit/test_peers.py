@@ -96,10 +96,10 @@ def test_the_figures_are_llama_perplexitys(smol):
     baseline, quantised, text = smol
     common = ["-f", text, "-b", 512, "--chunks", 2, "--kl-divergence-base"]
     peers.run("llama-perplexity", "-m", baseline, *common, "theirs")
-    ours = verify(quantised, baseline=baseline, text=text, chunks=2, save_logits="ours").quality
-    assert verify(quantised, baseline="theirs").quality.kl_divergence == pytest.approx(
-        ours.kl_divergence, rel=1e-3
-    )
+    options = {"text": text, "chunks": 2, "behaviour": False}
+    ours = verify(quantised, baseline=baseline, save_logits="ours", **options).quality
+    on_theirs = verify(quantised, baseline="theirs", **options).quality
+    assert on_theirs.kl_divergence == pytest.approx(ours.kl_divergence, rel=1e-3)
     for saved in ("theirs", "ours"):
         printed = peers.run("llama-perplexity", "-m", quantised, *common, saved, "--kl-divergence")
         for label, name, scale in [
@@ -112,4 +112,5 @@ def test_the_figures_are_llama_perplexitys(smol):
             )
             figure = [scale * getattr(ours, name + suffix) for suffix in ("", "_error")]
             print(name, figure, theirs)
-            assert figure == pytest.approx(theirs, rel=2e-3)
+            assert figure[0] == pytest.approx(theirs[0], rel=2e-3)
+            assert figure[1] > 0.99 * theirs[1]  # its errors take tokens to be independent

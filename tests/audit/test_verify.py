@@ -1,10 +1,11 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from glmtool.audit.verification import stopping, verifying
+from glmtool.audit.verification import stopping, verifier
 from glmtool.audit.verification.tokens import compare_token_ids
 from glmtool.convert import convert, quantize
 from glmtool.measure.sample_text import TEXT
@@ -22,7 +23,7 @@ from tests.support import judges, published, real, synthetic, tiny_vocab
 from tests.support.cases import sampled
 from tests.support.files import edit_json
 
-SHORT = {"context": 64, "chunks": 3}
+SHORT = {"context": 64, "chunks": 3, "behaviour": False}
 
 
 @pytest.fixture(autouse=True)
@@ -40,9 +41,10 @@ def failures(result):
 
 def test_a_right_file_passes_every_step(speaker):
     result = verify(speaker.path, source=speaker.source)
-    steps = ["loading", "token ids", "weights", "logits", "stopping"]
-    assert result.passed and statuses(result) == dict.fromkeys(steps, "passed")
-    assert statuses(verify(speaker.path))["weights"] == "skipped"
+    steps = ["loading", "token ids", "weights", "logits", "stopping", "loops", "script"]
+    unproven = dict.fromkeys(["tools", "baseline"], "skipped")
+    assert result.passed and statuses(result) == dict.fromkeys(steps, "passed") | unproven
+    assert statuses(verify(speaker.path, behaviour=False))["weights"] == "skipped"
 
 
 def changed(wanted, change):
@@ -67,14 +69,14 @@ def changed(wanted, change):
 )
 def test_each_step_can_fail(speaker, tmp_path, changes, tensors, step, detail):
     path = published.copy(speaker.path, tmp_path / "a.gguf", changes, *filter(None, [tensors]))
-    result = verify(path, source=speaker.source)
+    result = verify(path, source=speaker.source, behaviour=False)
     assert detail in failures(result)[step] and not result.passed
 
 
 @pytest.mark.parametrize("said", [(), ("\n", "    ")])
 def test_an_answer_of_nothing_is_no_pass(script, said):
     path = script({("<|assistant|>",): (*said, "<|user|>")}, context=2048)
-    assert "3 ended with nothing said" in failures(verify(path))["stopping"]
+    assert "3 ended with nothing said" in failures(verify(path, behaviour=False))["stopping"]
 
 
 @pytest.mark.parametrize(
@@ -86,25 +88,37 @@ def test_an_answer_of_nothing_is_no_pass(script, said):
 def test_rows_and_logits_agree_with_the_source(family, case):
     made = family(case)
     quantised = quantize(made.path, outtype="q4_0").files[0].path
-    assert set(failures(verify(made.path, source=made.source, logits=True))) <= {"stopping"}
-    assert set(failures(verify(quantised, source=made.source))) <= {"stopping"}
+    options = {"source": made.source, "logits": True, "behaviour": False, "overrule": "stopping"}
+    for path, verdict in ((made.path, "passed"), (quantised, "inconclusive")):
+        result = verify(path, **options)
+        verdicts = {step.name: step.verdict for step in result.steps}
+        assert (result.passed, verdicts["weights"], verdicts["transformers"]) == (
+            True,
+            "passed",
+            verdict,
+        )
 
 
 def test_rows_of_an_architecture_that_we_do_not_convert(family, tmp_path):
     made = family("llama")
     source = shutil.copytree(made.source, tmp_path / "source")
     edit_json(source / "config.json", architectures=["MistralForCausalLM"])
-    assert "Rows of 10 of its 29" in verify(made.path, source=source).steps[2].detail
+    assert (
+        "Rows of 10 of its 29" in verify(made.path, source=source, behaviour=False).steps[2].detail
+    )
     path = published.copy(
         made.path, tmp_path / "a.gguf", {}, changed("token_embd.weight", np.negative)
     )
-    assert "token_embd" in failures(verify(path, source=source))["weights"]
+    assert "token_embd" in failures(verify(path, source=source, behaviour=False))["weights"]
 
 
 def test_transformers_sees_a_wrong_rope_base(family, tmp_path):
     made = family("glm")
     path = published.copy(made.path, tmp_path / "a.gguf", {"{arch}.rope.freq_base": 1e4})
-    assert "RMS error" in failures(verify(path, source=made.source, logits=True))["transformers"]
+    assert (
+        "RMS error"
+        in failures(verify(path, source=made.source, logits=True, behaviour=False))["transformers"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -134,6 +148,10 @@ def test_the_figures_are_those_of_llama_cpps_own_logits(family):
     whole = family("glm4").path
     quantised = quantize(whole, outtype="q4_0").files[0].path
     chunks = np.reshape(judges.token_ids(whole, [TEXT])[0][:192], (3, 64))
+    chunks[:, :2] = tiny_vocab.ids("[gMASK]", "<sop>")
+    (text := Path("text")).write_bytes(TEXT.encode())
+    chunks[:, :2] = tiny_vocab.ids("[gMASK]", "<sop>")
+    Path("text").write_bytes(TEXT.encode())
     p, q = (
         torch.tensor(
             np.vstack([judges.logits(path, c.tolist())[32:63] for c in chunks])
@@ -142,10 +160,11 @@ def test_the_figures_are_those_of_llama_cpps_own_logits(family):
     )
     divergences = torch.nn.functional.kl_div(q, p, log_target=True, reduction="none").sum(1)
     following = torch.tensor(chunks[:, 33:].ravel())
-    quality = verify(quantised, baseline=whole, save_logits="kept", **SHORT).quality
+    quality = verify(quantised, baseline=whole, save_logits="kept", text=text, **SHORT).quality
     assert quality.tokens == 93
     assert quality.kl_divergence == pytest.approx(divergences.mean().item(), rel=0.03)
-    assert quality.kl_divergence_error == pytest.approx(divergences.std().item() / 93**0.5, rel=0.1)
+    errors = divergences.view(3, 31).mean(1).std() / 3**0.5, divergences.std() / 93**0.5
+    assert quality.kl_divergence_error == pytest.approx(max(errors).item(), rel=0.1)
     agreement = (p.argmax(1) == q.argmax(1)).float().mean().item()
     assert quality.top_1_agreement == pytest.approx(agreement, abs=0.035)
     for figure, logs in ((quality.perplexity, q), (quality.baseline_perplexity, p)):
@@ -153,9 +172,9 @@ def test_the_figures_are_those_of_llama_cpps_own_logits(family):
             torch.nn.functional.nll_loss(logs, following).exp().item(), rel=0.01
         )
     assert quality.kl_divergence_99_9 == pytest.approx(divergences.quantile(0.999).item(), rel=0.1)
-    alone = verify(quantised, **SHORT)
+    alone = verify(quantised, text=text, **SHORT)
     assert alone.quality is None and alone.perplexity == pytest.approx(quality.perplexity)
-    again = verify(quantised, baseline="kept", max_kl=quality.kl_divergence / 2)
+    again = verify(quantised, baseline="kept", max_kl=quality.kl_divergence / 2, behaviour=False)
     assert again.quality == quality and "over the limit" in failures(again)["baseline"]
 
 
@@ -169,13 +188,13 @@ def test_saved_logits_replace_no_source_and_no_model(checkpoint):
 
 
 def test_the_baselines_logits_wait_in_the_cache(speaker, tmp_path, monkeypatch):
-    places, measure = [], verifying.measure
+    places, measure = [], verifier.score_chunks
 
-    def noted(runner, saved, reporter):
-        places.append(saved.file.path)
-        return measure(runner, saved, reporter)
+    def noted(runner, chunks, reporter):
+        places.append(chunks[0][0].file.path)
+        return measure(runner, chunks, reporter)
 
-    monkeypatch.setattr(verifying, "measure", noted)
+    monkeypatch.setattr(verifier, "score_chunks", noted)
     verify(speaker.path, baseline=speaker.path, **SHORT)
     assert places[0].parent.parent == tmp_path / "cache/scratch" and not places[0].parent.exists()
 
@@ -201,6 +220,8 @@ def test_a_baseline_that_does_not_fit(speaker, tmp_path):
         ),
         (other, {"save_logits": other, "force": True}, OptionError, other.name),
         (speaker.path, {"max_kl": 1}, OptionError, "--baseline"),
+        (speaker.path, {"overrule": "loading"}, OptionError, "loading"),
+        (speaker.path, {"overrule": "q4_0:loops"}, OptionError, "release"),
         (speaker.path, {"logits": True}, OptionError, "--source"),
     ]:
         with pytest.raises(error, match=named):

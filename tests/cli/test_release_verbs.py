@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -86,7 +87,7 @@ def test_split_and_merge_print_their_paths(right):
 def test_verify_and_imatrix(right, faulty, tmp_path):
     stops_nowhere = published.copy(right, tmp_path / "b.gguf", published.NO_STOPS_BUT_EOS)
     status, out, _ = run("verify", stops_nowhere, "--baseline", right, "-c", 32, "--chunks", 2)
-    assert status == 1 and "failed   stopping" in out and "±" in out
+    assert status == 1 and re.search("failed +stopping", out) and "±" in out
     Path("text").write_text(TEXT)
     status, out, err = run("imatrix", right, "--text", "text", "-c", 32, "--chunks", 2)
     assert (status, out, "perplexity" in err) == (0, "imatrix.gguf\n", True)

@@ -71,7 +71,7 @@ def test_an_imatrix_has_the_same_bytes_and_never_prefers(take_memory, tmp_path):
 @pytest.mark.parametrize("fits", [True, False])
 def test_verify_reports_what_the_preference_costs(take_memory, monkeypatch, fits):
     def divergence(**flags):
-        found = verify(path, baseline=path, hardware=Hardware(**flags), **SHORT)
+        found = verify(path, baseline=path, hardware=Hardware(**flags), behaviour=False, **SHORT)
         return found.quality.kl_divergence
 
     path = portable.shared("4.5")

@@ -10,7 +10,7 @@ from glmtool.release import release
 from tests.support.hub import as_the_hub
 from tests.support.upload_hub import TOKEN, UploadHub
 
-SHORT = {"context": 64, "chunks": 2}
+SHORT = {"context": 64, "chunks": 2, "behaviour": False}
 REPOSITORY = "me/model-GGUF"
 
 

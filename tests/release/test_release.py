@@ -12,8 +12,7 @@ import yaml
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from glmtool.audit.verification import stopping, verifying
-from glmtool.audit.verification.outcome import judged
+from glmtool.audit.verification import stopping
 from glmtool.convert.write import stream
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, check_folder, release
@@ -30,6 +29,7 @@ from tests.support.cases import sampled
 from tests.support.files import abandoned_name, edit_json, write_json
 
 OPTIONS = {"outtype": "q8_0,q5_1", "context": 64, "chunks": 2, "split_max_size": "50K"}
+OPTIONS |= {"behaviour": False}
 OPTIONS |= {"calibration_chunks": 1}
 LAST_FILES = ["SHA256SUMS", "README.md", "manifest.json"]
 
@@ -147,10 +147,11 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
     [
         ({"calibrate": "absent.txt"}, NotFoundError, "absent.txt"),
         ({"outtype": "q9"}, OptionError, "q9"),
-        ({"context": 9999}, InputError, "9,999"),
+        ({"context": 99999}, InputError, "99,999"),
         ({"recipe": "absent.toml"}, NotFoundError, "absent.toml"),
         ({"outtype": "iq1_s", "pure": True, "tensor_types": ["xyz=q8_0"]}, OptionError, "xyz"),
         ({"max_kl_for": {"q4_km": 1}}, OptionError, "q4_km.*Q8_0"),
+        ({"overrule": "q4_km:loops"}, OptionError, "q4_km.*Q8_0"),
         ({"card_template": "broken.jinja"}, InputError, "broken.jinja"),
         ({"chat_template": "no_tools.jinja"}, FaultError, "template-"),
         ({"upload": True}, OptionError, "--repo"),
@@ -221,11 +222,10 @@ def test_converts_options_reach_the_files_and_pass_the_gate(speaker):
 
 
 def test_a_projector_is_released_and_checked(seer, monkeypatch):
-    monkeypatch.setattr(
-        verifying, "try_chat", lambda *_: judged("stopping", True, "Random weights.")
-    )
+    monkeypatch.setattr(stopping, "_MAX_TOKENS", 4)
+    random = {"overrule": "stopping", "behaviour": False, "context": 64, "chunks": 2}
     for source, folder in ((seer("4.1v").source, "first"), (seer("4.1v").path, "second")):
-        made = release(source, folder, outtype="q8_0", mmproj=True, context=64, chunks=2)
+        made = release(source, folder, outtype="q8_0", mmproj=True, **random)
         manifest = json.loads(made.manifest.read_text())
         assert manifest["projector"] == seer("4.1v").projector.name == manifest["files"][-1]["name"]
         assert ModelCard.load(f"{folder}/README.md").data.pipeline_tag == "image-text-to-text"

@@ -119,7 +119,7 @@ def test_no_file_holds_a_path_of_this_machine(finished, speaker, tmp_path):
     (secret := tmp_path / "secret-folder").mkdir()
     matrix = shutil.copy(finished[0] / "imatrix.gguf", secret)
     (recipe := secret / "recipe.toml").write_text(f"imatrix = '{matrix}'\n[outputs.Q6_K]\n")
-    text = shutil.copy(finished[1]["calibrate"], secret)
+    (text := secret / "text.txt").write_text("Other words than the imatrix saw. " * 9)
     source = shutil.copytree(speaker.source, secret / "model")
     (source / "README.md").write_text(f"---\nbase_model: {secret}/base\n---\n")
     made = release(source, secret / "out", recipe=recipe, text=text, **SHORT)

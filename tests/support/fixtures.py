@@ -3,15 +3,13 @@
 from functools import cache
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from glmtool.convert import convert
 from glmtool.engine import disk, loading
 from glmtool.engine.main_memory import plan_main_memory
 
-from . import scripted, synthetic, tiny_vocab
-from .files import write_safetensors
+from . import scripted, synthetic
 
 
 @pytest.fixture(scope="session")
@@ -39,15 +37,8 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def speaker(tmp_path_factory):
     """A checkpoint that answers "Paris" and stops, with no matrix of zeros, and its GGUF."""
-    from safetensors.numpy import load_file
-
     folder = tmp_path_factory.mktemp("speaker")
-    steps = [(tiny_vocab.ids("<|assistant|>"), tiny_vocab.ids("Paris", "<|user|>"))]
-    source = tiny_vocab.write(scripted.checkpoint(folder / "speaker", steps, context=2048))
-    tensors, random = load_file(source / "model.safetensors"), np.random.default_rng(0)
-    for name, tensor in tensors.items():
-        tensor += random.normal(0, 0.3 if name == "lm_head.weight" else 0.003, tensor.shape)
-    write_safetensors(source / "model.safetensors", tensors)
+    source = scripted.speaking(folder / "speaker", ["Paris"])
     return SimpleNamespace(source=source, path=convert(source, folder / "f16.gguf").files[0].path)
 
 

@@ -69,6 +69,19 @@ def checkpoint(folder, scripts, *, vocab_size=tiny_vocab.ROWS, context=512):
     return folder
 
 
+def speaking(folder, pieces):
+    """A whole checkpoint that gives one answer and stops. Noise leaves it no matrix of zeros."""
+    from safetensors.numpy import load_file
+
+    steps = [(tiny_vocab.ids("<|assistant|>"), tiny_vocab.ids(*pieces, "<|user|>"))]
+    source = tiny_vocab.write(checkpoint(folder, steps, context=2048))
+    tensors, random = load_file(source / "model.safetensors"), np.random.default_rng(0)
+    for name, tensor in tensors.items():
+        tensor += random.normal(0, 0.3 if name == "lm_head.weight" else 0.003, tensor.shape)
+    write_safetensors(source / "model.safetensors", tensors)
+    return source
+
+
 def _copy_earlier_codes(layer, rope_base):
     frequencies = rope_base ** -(np.arange(0, _BITS, 2) / _BITS)
 

@@ -18,6 +18,7 @@ from . import (
     loop,
     looping,
     parsing,
+    proving,
     quantizing,
     releasing,
     searching,
@@ -40,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "cores": quantizing.cores,
     "depth": quantizing.depth,
     "gate": releasing.gate,
+    "proof": proving.ladder,
     "imatrix": releasing.calibrate,
     "calibrated": releasing.calibrated,
     "search": searching.padded_model,
@@ -106,7 +108,7 @@ def main() -> None:
             "disk-routed",
             "in-memory",
         }
-        - {"loops", "false-alarms"}
+        - {"loops", "proof", "false-alarms"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)
