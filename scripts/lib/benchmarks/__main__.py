@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.support import padded, real
 
 from . import (
+    checkpoints,
     converting,
     decoding,
     drafting,
@@ -34,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "bf16": converting.bf16,
     "plan": converting.plan,
     "experts": converting.experts,
+    "nvfp4": checkpoints.nvfp4,
     "quantize": quantizing.quantize,
     "ladder": quantizing.ladder,
     "small": quantizing.small_types,
