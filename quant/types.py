@@ -26,7 +26,7 @@ FILE_TYPES = {
     if (name := known.name.removeprefix("MOSTLY_").removeprefix("ALL_")) not in ("GUESSED", "NVFP4")
 }
 KEPT_TYPES = (FileType("NVFP4", int(LlamaFileType.MOSTLY_NVFP4)), FileType("F8_E4M3", 42))
-"""llama-quantize cannot make these. They keep the weights of a checkpoint that has that type."""
+"""llama-quantize cannot make these. They keep the weights of a source that has that type."""
 _ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
 _ALIASES |= {str(kind.number): name for name, kind in FILE_TYPES.items()}
 # The others are for activations or integers, or need scales that are stored beside the tensor.

@@ -29,6 +29,8 @@ _SCALED = {
 
 def exact_types(content: ModelContent) -> Types:
     """Return the smallest type that holds each quantised tensor exactly, for llama.cpp."""
+    if content.stored_types:  # a GGUF already has its scales as tensors
+        return {name: kind for name, kind in content.stored_types.items() if kind not in FLOATS}
     if content.architecture == "clip":  # a projector is always written in floats
         return {}
     scaled = rf"(blk\.\d+\.)?({_SCALED.get(content.architecture, _USUALLY_SCALED)})\.weight"
@@ -60,13 +62,13 @@ def require_kept(mix: Mix, exact: Types) -> None:
     """Refuse to round anything to a type that is only for keeping a checkpoint's weights."""
     if not any(kind.name == mix.type.name for kind in exact.values()):
         raise OptionError(
-            f"{mix.type.name} only keeps the weights of a checkpoint that has that type, with one "
+            f"{mix.type.name} only keeps the weights of a source that has that type, with one "
             "scale for each matrix. This source has none to keep.",
             "Choose another type, such as q8_0 or q4_k_m.",
         )
     if mix.gptq or mix.overrides.pure:
         raise OptionError(
-            f"{mix.name} keeps the weights as they are, so it takes neither --gptq nor --pure."
+            f"{mix.name} keeps the weights as they are, so it takes no --best, --gptq or --pure."
         )
 
 

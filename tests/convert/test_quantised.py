@@ -10,7 +10,7 @@ from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
 from safetensors.torch import load_file, save_file
 
-from glmtool.convert import convert
+from glmtool.convert import convert, quantize
 from glmtool.convert.read.checkpoint.quantised import gptq as gptq_reader
 from glmtool.report import DamagedError, InputError, OptionError, UnsupportedError
 from tests.support import judges, mtp, quantised, reference, synthetic, tiny_vocab
@@ -72,7 +72,7 @@ def test_each_format_is_decoded_as_its_library_decodes_it(tmp_path, monkeypatch,
 
 
 KEPT = {"NVFP4": NVFP4, "Q4_0": INT4, "Q8_0": INT8, "F8_E4M3": FORMATS["fp8 by tensor"]}
-USUAL = {("4.5", "NVFP4"), ("5.3-flash", "NVFP4"), ("4.7-flash halves", "Q4_0"), ("glm4", "Q8_0")}
+USUAL = {("4.5", "NVFP4"), ("5.3-flash", "NVFP4"), ("4.7-flash halves", "Q4_0")}
 # These two save their experts stacked, and only matrices are quantised here. 4.6v is 4.5v renamed.
 FAMILIES = [case for case in CASES if case not in ("4.6v", "granite experts")]
 
@@ -88,7 +88,7 @@ def test_each_family_keeps_its_weights(tmp_path, case, kind):
 @pytest.mark.parametrize(
     ("name", "kind"),
     only_first(
-        2,
+        1,
         {
             "gptq": "Q4_0",
             "int4 with zero points": "Q8_0",
@@ -104,7 +104,8 @@ def test_each_format_that_a_type_holds(tmp_path, name, kind):
     assert_kept(*quantised.save(tmp_path, "4.5", FORMATS[name]), kind)
 
 
-@pytest.mark.parametrize("kind", only_first(0, KEPT))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", KEPT)
 def test_chatglms_own_layout_keeps_its_weights(tmp_path, kind):
     twin = tiny_vocab.write(tmp_path / "twin" / "model")
     reference.save_in_original_layout(
@@ -115,7 +116,8 @@ def test_chatglms_own_layout_keeps_its_weights(tmp_path, kind):
     assert {t.type for t in file.tensors if t.name.endswith("attn_qkv.weight")} == {kind}
 
 
-@pytest.mark.parametrize("case", only_first(0, mtp.FAMILIES))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", mtp.FAMILIES)
 def test_an_mtp_layer_gets_no_scales(tmp_path, case):
     twin = tmp_path / "twin" / "model"
     sizes = {"intermediate_size": 128, "moe_intermediate_size": 64}
@@ -138,6 +140,7 @@ def test_gate_and_up_and_each_expert_have_their_own_scales(tmp_path):
     assert len({*scales["gate"], *scales["up"]}) == 16
 
 
+@pytest.mark.exhaustive
 def test_stacked_experts_with_a_scale_for_each_half(tmp_path):
     folder, twin = quantised.save(tmp_path, "4.5", NVFP4)
 
@@ -200,6 +203,7 @@ def test_the_type_and_the_warning(tmp_path, reporter, form, outtype, kind, warni
     assert (result.files[0].type, len(reporter.warnings)) == (kind, warnings)
 
 
+@pytest.mark.exhaustive
 def test_several_types_at_once_in_shards_are_those_written_alone(tmp_path):
     folder, _ = quantised.save(tmp_path, "4.5", NVFP4)
     options = {"split_max_tensors": 7, "token_embedding_type": "q8_0"}
@@ -217,6 +221,13 @@ def test_inputs_stay_wide_unless_the_source_has_scales_for_them(tmp_path, form, 
     keys = judges.metadata(written(quantised.save(tmp_path, "glm", form)[0]).path)
     assert ("output.weight" in keys.get("general.tensor_extra.name", ())) == is_marked
     assert not any(keys.get("general.tensor_extra.prec_a4", ()))
+
+
+def test_a_gguf_in_nvfp4_keeps_its_weights_too(tmp_path):
+    folder, _ = quantised.save(tmp_path, "glm", MODELOPT)
+    options = {"outtype": "nvfp4", "token_embedding_type": "q8_0"}
+    again = quantize(written(folder).path, "again.gguf", **options).files[0]
+    assert_same_weights(again, written(folder, **options))
 
 
 def test_an_adapter_is_merged_into_the_decoded_weights(train, tmp_path):
