@@ -84,8 +84,12 @@ class Verifier:
             return Examination(model, [judged("loading", False, cause)])
         places = baseline.logits() if baseline else []
         self.reporter.notice(f"Verifying {model.path.name}.")
-        found = Examination(model, [judged("loading", True, "llama.cpp loads it.")])
+        respelled = " once its keys are respelled, as `repair` does" * bool(model.spelling)
+        found = Examination(model, [judged("loading", True, f"llama.cpp loads it{respelled}.")])
         found.steps += self._compare_with_source(model)
+        if model.is_mtp_alone:
+            found.steps.append(skipped("logits", "It is an MTP layer, which does not run alone."))
+            return found
         text = baseline.text.chunks if baseline else chunks
         size = max(_PROBE_TOKENS, 0 if text is None else text.shape[1])
         exact, reporter = self.transformers and text is None, self.reporter

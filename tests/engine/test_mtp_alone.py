@@ -9,7 +9,7 @@ import pytest
 from glmtool.chat import Chat, Hardware, Sampling
 from glmtool.convert import convert, quantize
 from glmtool.model.model_file import open_whole_model
-from glmtool.release import check
+from glmtool.release import check, verify
 from glmtool.report import GlmtoolError
 from tests.support import judges, mtp, published
 from tests.support.cases import only_first
@@ -54,6 +54,12 @@ def test_chat_drafts_with_a_quantised_one(apart, spec_type):
     with Chat(made.trunk, draft_model=layer, spec_type=spec_type, lookup=False, **exact) as chat:
         reply = chat.reply(HELLO, **asked)
     assert reply.content == plain.content and reply.usage.drafted_tokens > 0
+
+
+def test_verify_passes_it(apart):
+    made = apart("4.5")
+    result = verify(made.layer, source=made.source)
+    assert result.passed and ("weights", "passed") in [(s.name, s.status) for s in result.steps]
 
 
 @pytest.mark.exhaustive

@@ -139,7 +139,9 @@ def test_the_other_verbs_take_it(early, tmp_path, glmtool, name):
     assert glmtool("fit", path).returncode == 0
     assert sums[0] == sums[1] and sizes[0] == sizes[1]
     assert np.array_equal(*(judges.logits(each, reference.tokens()) for each in quants))
-    steps = {step.name: step.status for step in verify(path, source=twin.source).steps}
+    steps = {
+        step.name: step.status for step in verify(path, source=twin.source, behaviour=False).steps
+    }
     assert {steps[name] for name in ("loading", "weights", "logits")} == {"passed"}
 
 
