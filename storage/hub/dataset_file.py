@@ -6,6 +6,7 @@ from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from ...report import LimitError, NotFoundError, Reporter, human_size
 from ..text import MAX_SMALL_FILE
@@ -26,7 +27,7 @@ def download_dataset_file(
                 "Give a smaller file. A megabyte of text is enough for any model.",
             )
     try:
-        with hub.utils.disable_progress_bars():
+        with disable_progress_bars():
             download = partial(hub.hf_hub_download, repo_id, file, **where)
             return Path(Retrier(reporter).run(download, wanted))
     except errors.RemoteEntryNotFoundError as error:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from glmtool.convert import convert
+from glmtool.measure.encoding import CorpusEncoder
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import check, imatrix, inspect, repair, verify
 from tests.support import judges, peers, published, real, reference, tiny_vocab
@@ -70,8 +71,10 @@ def smol(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", ["SmolLM2", "4.5", "4.7-flash", "5"])
-def test_the_matrix_is_llama_imatrixs(family, smol, case):
+def test_the_matrix_is_llama_imatrixs(family, smol, case, monkeypatch):
     path, text = smol[0] if case == "SmolLM2" else family(case).path, smol[2]
+    if case != "SmolLM2":  # llama-imatrix gives a GLM's chunks no prefix
+        monkeypatch.setattr(CorpusEncoder, "prefix", [])
     printed = peers.run(
         "llama-imatrix", "-m", path, "-f", text, "-b", 512, "--chunks", 2, "-o", "theirs.gguf"
     )

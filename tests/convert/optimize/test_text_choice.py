@@ -56,6 +56,7 @@ def test_a_large_model_never_writes(checkpoint, chosen, short_builtin_text, monk
     assert (text.count, text.own_count) == (2, 0)
 
 
+@pytest.mark.exhaustive
 def test_a_small_model_writes_the_rest_once(checkpoint, short_builtin_text, monkeypatch):
     options = GPTQ | {"calibration_chunks": 3, "work_dir": "work"}
     first = convert(checkpoint, "first.gguf", **options).files[0].path
