@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gguf import GGMLQuantizationType
 
+from ...convert.pruning import Pruning, read_pruning
 from ...convert.read.checkpoint.checkpoint import Checkpoint
 from ...model.model_file import ModelFile
 from ...report import OptionError, SetupError, UnsupportedError
@@ -40,7 +41,7 @@ def compare_logits(
     model: ModelFile, checkpoint: Checkpoint, tokens: Sequence[int], logits: np.ndarray
 ) -> StepResult:
     """Judge llama.cpp's logits for these tokens by those that transformers computes."""
-    expected = _logits(checkpoint, tokens)
+    expected = _logits(checkpoint, tokens, read_pruning(model.metadata))
     if expected.shape != logits.shape:
         return judged(NAME, False, f"The source has {expected.shape[1]:,} logits a token.")
     # Shifting a whole row does not change its softmax, and quantising causes large shifts.
@@ -57,7 +58,7 @@ def compare_logits(
     return judged(NAME, error <= allowed, detail)
 
 
-def _logits(checkpoint: Checkpoint, tokens: Sequence[int]) -> np.ndarray:
+def _logits(checkpoint: Checkpoint, tokens: Sequence[int], pruning: Pruning | None) -> np.ndarray:
     torch, transformers = import_module("torch"), import_module("transformers")
     transformers.logging.disable_progress_bar()
     source = checkpoint.model
@@ -73,5 +74,17 @@ def _logits(checkpoint: Checkpoint, tokens: Sequence[int]) -> np.ndarray:
     except Exception as error:  # transformers' refusals have no common base class
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise UnsupportedError(f"transformers cannot load {source.location}: {cause}.") from error
+    if pruning:
+        _remove_experts(model, pruning)
     with torch.no_grad():
         return model(torch.tensor([list(tokens)])).logits[0].float().numpy()
+
+
+def _remove_experts(model: Any, pruning: Pruning) -> None:
+    """Slice transformers' routers and stacks of experts as the file's were."""
+    for index, layer in enumerate(model.get_decoder().layers):
+        for module in layer.modules() if index in pruning.kept else ():
+            if getattr(module, "num_experts", None) == pruning.original_experts:
+                module.num_experts = pruning.experts
+                for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                    tensor.data = tensor.data[list(pruning.kept[index])]

@@ -19,6 +19,8 @@ from ..write.choose import unquantised_type
 from ..write.plan import Layout, PlanSettings
 from .gptq.cost import SweepCost
 from .gptq.rounding import types_to_round
+from .prune.experts import read_layout
+from .prune.loss import most_chunks_run
 from .search.probing import PROBE_TOKENS
 from .search.refining import TRIALS_A_SIZE, TUNING_TRIALS
 from .search.sensitivity import most_probes
@@ -75,16 +77,19 @@ def describe_steps(
 def estimate_measuring(
     content: ModelContent, text: CalibrationText, request: ConversionRequest, settings: PlanSettings
 ) -> StepEstimate:
-    """Estimate the runs in llama.cpp: the model's own text, the imatrix, probes and trials."""
+    """Estimate the runs in llama.cpp: own text, the imatrix, pruning, probes and trials."""
     space, held_out = MixSpace(content, settings), text.held_out_count
     targets = sum(isinstance(mix, MixRequest) for mix in request.mixes) if request.measures else 0
-    chunks = text.count - held_out if request.makes_imatrix else 0
+    chunks = text.count - held_out if request.makes_imatrix or request.prunes else 0
+    chunks += most_chunks_run(text) if request.prunes else 0
     chunks += _WRITING_FACTOR * text.own_count
     chunks += held_out * (1 + TUNING_TRIALS + targets * TRIALS_A_SIZE) if targets else 0
     tokens = chunks * CHUNK_TOKENS + (most_probes(space.probed) * PROBE_TOKENS if targets else 0)
     cores = request.devices.threads or decode_threads()
     seconds = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores)
     copy = MixSpace(content, PlanSettings()).layout(usual_mix(unquantised_type(content).name)).size
+    if removed := request.removed_experts:  # the whole model runs, and is nearly all experts
+        copy += copy * removed // read_layout(content).count
     scratch = copy * bool(targets or not content.gguf) + copy * 9 // 16 * bool(targets)
     note = (
         "A GPU or earlier measurements make it faster. With less free memory, each run reads the "

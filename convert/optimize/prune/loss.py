@@ -7,7 +7,7 @@ from dataclasses import asdict
 import numpy as np
 
 from ....library.conversions import short_hash
-from ....measure.builtin_text import held_out_chunks
+from ....measure.builtin_text import HELD_OUT_DOMAINS, held_out_chunks
 from ....measure.corpus import Chunks
 from ....measure.logits import Quality, SavedLogits, measure, read_logits, save_logits
 from ....measure.runner import Runner, running
@@ -26,7 +26,12 @@ VERSION = 1
 _MOST_CHUNKS, _SHARE_OF_THE_TEXT = 4, 8
 
 
-def chunks_a_domain(text: CalibrationText) -> int:
+def most_chunks_run(text: CalibrationText) -> int:
+    """Count the chunks that the losses can take, in the whole model and the pruned one."""
+    return 2 * (1 + len(HELD_OUT_DOMAINS)) * _chunks_a_domain(text)
+
+
+def _chunks_a_domain(text: CalibrationText) -> int:
     """Count the chunks that each loss is measured on. A short calibration gets a short measure."""
     return min(max(text.count // _SHARE_OF_THE_TEXT, 1), _MOST_CHUNKS)
 
@@ -39,7 +44,7 @@ def measure_losses(
     With `on_own_text`, the held-out part of the calibration text is one more domain.
     """
     workspace, text, ledger = data.workspace, data.text, data.workspace.ledger
-    count = chunks_a_domain(text)
+    count = _chunks_a_domain(text)
     domains = {f"held-out {text.dataset}": text.split()[1][:count]} if on_own_text else {}
     with stand_in(workspace.content.metadata, []) as path:
         domains |= held_out_chunks(open_whole_model(path), count)

@@ -9,7 +9,8 @@ from ...read.from_gguf import ANY_TYPE
 
 _DEFAULT_LABEL, _OTHER_LABEL = "general", "custom"
 _SIZE = re.compile(r"(?<=[-_])(\d+x)?\d+(\.\d+)?[bBtTM](?=[-_]|$)")
-_EARLIER_PRUNING = re.compile(r"-pruned-[a-z]+(?=-|$)")
+_OUTDATED = re.compile(r"-pruned-[a-z]+(?=-|$)|-[\d.]+([KMGT]i?B|bpw)$", re.IGNORECASE)
+"""What a source's name says of an earlier pruning, or of the size that it was fitted to."""
 
 
 def label_of_text(dataset: str | PurePath | None) -> str:
@@ -28,6 +29,6 @@ def pruned_name(name: str, outtype: str | None, size_label: str, label: str) -> 
     stem, endings = model_stem(name), [*([re.escape(outtype)] if outtype else []), ANY_TYPE]
     found = re.search(rf"(?i)[-._]({'|'.join(endings)})$", stem)
     model, ending = (stem[: found.start()], f"-{found[1]}") if found else (stem, "")
-    model, is_sized = _SIZE.subn(size_label, _EARLIER_PRUNING.sub("", model), count=1)
+    model, is_sized = _SIZE.subn(size_label, _OUTDATED.sub("", model), count=1)
     word = re.sub(r"[^a-z]", "", label) or _OTHER_LABEL  # it may come from someone's imatrix
     return f"{model}{f'-{size_label}' * (not is_sized)}-pruned-{word}{ending}.gguf"

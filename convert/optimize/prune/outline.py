@@ -11,7 +11,6 @@ from ....report import MismatchError, OptionError, UnsupportedError
 from ....storage.gguf.header import MAGIC, Metadata, lay_out, stand_in
 from ....storage.gguf.reader import read_header
 from ...content import ModelContent
-from ...mixes import listed
 from ...pruning import PREFIX, Pruning, read_pruning
 from ...request import ConversionRequest, Outline
 from .experts import ExpertLayout, read_layout
@@ -27,6 +26,11 @@ def outline_pruning(whole: ModelContent, request: ConversionRequest) -> Outline:
     layout, imatrix = read_layout(whole), request.imatrix
     if imatrix and (keys := recorded_keys(imatrix, layout)):
         return _repeated(whole, request, layout, keys)
+    if whole.is_mtp_alone:
+        raise OptionError(
+            "An MTP layer cannot run alone, so its experts cannot be scored.",
+            "Prune the whole model, which has that layer too.",
+        )
     layout.require_removable(removed := request.removed_experts or 0)
     if not removed:
         return Outline(whole, imatrix, request)
@@ -44,7 +48,7 @@ def placeholder(layout: ExpertLayout, removed: int, request: ConversionRequest) 
         original_experts=layout.count,
         experts=experts,
         dataset="",
-        label=label_of_text(next(iter(listed(request.search.calibrate)), None)),
+        label=label_of_text(next(iter(request.search.calibrate), None)),
         kept=dict.fromkeys(layout.layers, tuple(range(experts))),
     )
 

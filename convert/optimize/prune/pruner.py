@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ....library.conversions import short_hash
+from ....measure.imatrix import read_imatrix
 from ....measure.overlap import sketch_keys
 from ....report import Reporter, some_of
 from ...content import ModelContent
@@ -54,8 +55,10 @@ class Pruner:
         workspace, text, imatrix = self.data
         variant = workspace.variant_for(self.content(pruning), short_hash(repr(pruning.kept)))
         if imatrix:
-            keys = pruning.metadata() | self._text_keys
-            imatrix = write_sliced_imatrix(imatrix, pruning, keys, imatrix_path, workspace.ledger)
+            if not workspace.ledger.is_intact(imatrix_path):  # another run may be reading it
+                keys = pruning.metadata() | self._text_keys
+                write_sliced_imatrix(imatrix, pruning, keys, imatrix_path, workspace.ledger)
+            imatrix = replace(read_imatrix(imatrix_path), unused=imatrix.unused)
         return CalibrationData(variant, text, imatrix)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from gguf import Keys
 
 from ....measure.calibration_run import Collected, metadata_of
-from ....measure.imatrix import Imatrix, Importance, read_imatrix
+from ....measure.imatrix import Imatrix, Importance
 from ....measure.sums import Sums, Tally
 from ....storage.disk.ownership import Ledger
 from ....storage.gguf.header import Metadata, layer_of
-from ....storage.tensor import LazyTensor
+from ....storage.tensor import LazyTensor, Read, rearranged
 from ...content import ModelContent
 from ...pruning import PREFIX, KeptExperts, Pruning, read_pruning
 from ...read.general import size_label
@@ -74,12 +74,12 @@ def _sliced(tensor: LazyTensor, experts: Sequence[int]) -> LazyTensor:
     def read_vector(start: int, stop: int) -> np.ndarray:
         return np.take(tensor.read(start, stop), experts, axis=1)
 
-    def read(start: int, stop: int) -> np.ndarray:
+    def move(reads: Sequence[Read], start: int, stop: int) -> np.ndarray:
         pieces = []
         for place in range(start // height, -(-stop // height)):
             shift = (experts[place] - place) * height
             first, last = max(start, place * height), min(stop, (place + 1) * height)
-            pieces.append(tensor.read(first + shift, last + shift))
+            pieces.append(reads[0](first + shift, last + shift))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     # A checkpoint stores each expert apart, so those that go need not be fetched.
@@ -88,14 +88,14 @@ def _sliced(tensor: LazyTensor, experts: Sequence[int]) -> LazyTensor:
     return replace(
         tensor,
         shape=(len(experts), *inner),
-        read=read if inner else read_vector,
+        read=rearranged(move, tensor.read) if inner else read_vector,
         extents=tensor.extents if over else own,
     )
 
 
 def write_sliced_imatrix(
     imatrix: Imatrix, pruning: Pruning, keys: Metadata, path: Path, ledger: Ledger
-) -> Imatrix:
+) -> None:
     """Write the imatrix of a pruned model, with these keys added to its header."""
     (sums := Sums()).add(imatrix)
     for name, (squares, counts) in sums.tallies.items():
@@ -104,7 +104,6 @@ def write_sliced_imatrix(
             sums.tallies[name] = Tally(rows[experts], np.resize(counts, len(rows))[experts])
     metadata = metadata_of(None, Collected(), [imatrix]) | keys
     sums.write(path, metadata, False, [imatrix.file], ledger)
-    return replace(read_imatrix(path), unused=imatrix.unused)
 
 
 def shortened_imatrix(imatrix: Imatrix, pruning: Pruning) -> Imatrix:

@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
+from glmtool.chat import Chat
 from glmtool.convert import convert, quantize
 from glmtool.convert.optimize.prune import auto, loss, scoring
 from glmtool.convert.optimize.prune.naming import label_of_text, pruned_name
@@ -21,9 +22,11 @@ from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, verify
 from glmtool.report import MismatchError, OptionError, UnsupportedError
 from tests.engine.test_drafts import first_guesses
-from tests.support import importance, judges, mtp, published, reference
+from tests.support import importance, judges, mtp, published, quantised, reference
 from tests.support.cases import only_first, sampled
 from tests.support.decoding import Benches
+
+from .conftest import WIDE
 
 QUICK = {"calibrate": "text.txt", "calibration_chunks": 2, "threads": 1}
 GLM = ["4.5 groups", "5.3-flash", "4.5", "4.5v", "4.6v", "4.7-flash", "5", "5.2"]
@@ -166,6 +169,17 @@ def test_a_quantised_gguf_is_sliced_and_not_rounded_again(family, glmtool, small
     assert "on Chinese" in done.stderr
 
 
+@exhaustive
+def test_a_quantised_checkpoint_keeps_its_blocks_and_their_scales(tmp_path, one_domain):
+    source, _ = quantised.save(tmp_path, "4.5", quantised.NVFP4)
+    whole = judges.tensors(convert(source, "whole.gguf").files[0].path)
+    result = convert(source, "pruned.gguf", prune_experts=3, **QUICK)
+    found, kept = judges.tensors(result.files[0].path), list(result.pruning.kept[1])
+    assert found["blk.1.ffn_up_exps.weight"].tensor_type.name == "NVFP4"
+    for name in ("blk.1.ffn_up_exps.weight", "blk.1.ffn_up_exps.scale"):
+        assert np.array_equal(found[name].data, whole[name].data[kept])
+
+
 @pytest.mark.parametrize("case", only_first(1, ["granite experts", "4.5", "5.3-flash"]))
 def test_the_loss_is_that_of_the_written_file_on_unseen_text(family, case, runs, one_domain):
     whole = family(case).path
@@ -249,8 +263,36 @@ def test_a_file_that_is_pruned_twice_still_matches_its_checkpoint(family, one_do
     with masked(pruning.kept):
         expected = reference.logits(whole.model, reference.tokens())
     assert judges.error(judges.logits(path, reference.tokens()), expected) < 1e-4
-    steps = {step.name: step.status for step in verify(path, source=whole.source).steps}
-    assert steps["weights"] == "passed"
+    steps = {
+        step.name: step.status for step in verify(path, source=whole.source, logits=True).steps
+    }
+    assert steps["weights"] == steps["transformers"] == "passed"
+
+
+@exhaustive
+def test_experts_on_the_disk_give_the_same_scores_and_loss(family, take_memory, reporter):
+    whole, options = family("4.5").path, QUICK | {"prune_experts": 3}
+    expected = quantize(whole, "first.gguf", work_dir="first", **options).pruning
+    take_memory()
+    found = quantize(whole, "second.gguf", work_dir="second", reporter=reporter, **options).pruning
+    assert any("stay on the disk" in notice for notice in reporter.notices)
+    assert found == expected
+
+
+@exhaustive
+def test_scoring_does_not_change_the_imatrix(family, short_search, one_domain):
+    whole = family("4.5").path
+    quantize(whole, "pruned.gguf", prune_experts=2, work_dir="scored", **QUICK)
+    quantize(whole, "whole.gguf", target_bpw=7, work_dir="plain", **QUICK)
+    ours, plain = (next(Path(each).glob("*/imatrix-*.gguf")) for each in ("scored", "plain"))
+    assert ours.read_bytes() == plain.read_bytes()
+
+
+@exhaustive
+def test_a_pruned_model_finds_its_projector(seer, one_domain):
+    result = convert(seer("4.5v").source, prune_experts=2, mmproj=True, **QUICK)
+    with Chat(result.files[0].path, context=256, threads=1) as chat:
+        assert chat.sees
 
 
 @pytest.mark.parametrize(
@@ -308,6 +350,7 @@ def test_a_router_of_another_shape_is_refused(family):
             None,
             "Qwen3-6x1B-A3B-pruned-general-14GB-Q3_K_M",
         ),
+        ("M-9B-14GB-Q3_K_M", "COPY", None, "M-6x1B-pruned-general-Q3_K_M"),
         ("model.q8_0", "COPY", "wiki.train.raw", "model-6x1B-pruned-wiki-q8_0"),
         ("M-7x1B-pruned-code-BF16", "BF16", "imatrix_f16.txt", "M-6x1B-pruned-custom-BF16"),
         ("M-IQ2_M", "IQ2_M", "smtp-中文 logs.jsonl", "M-6x1B-pruned-logs-IQ2_M"),
@@ -326,6 +369,7 @@ def test_auto_prunes_only_if_that_beats_fewer_bits(tmp_path, idle, gptq, short_s
     """Idle experts are never chosen, so their bytes are better spent on the others."""
     model = reference.random_model("4.5", moe_intermediate_size=256, num_hidden_layers=2)
     model.model.layers[1].mlp.gate.e_score_correction_bias.zero_()[:idle] = -3
+    model.get_input_embeddings().weight.data *= 10  # so that tokens go to different experts
     model.save_pretrained(tmp_path / "model")
     source, options = reference.tiny_vocab.write(tmp_path / "model"), QUICK | {"gptq": gptq}
     size = convert(source, outtype="q8_0", dry_run=True).files[0].size * 3 // 4
@@ -343,3 +387,18 @@ def test_auto_prunes_only_if_that_beats_fewer_bits(tmp_path, idle, gptq, short_s
             for each in (whole, file.path, unpruned)
         )
         assert (p.exp() * (p - ours)).sum() < 0.8 * (p.exp() * (p - theirs)).sum()
+
+
+@exhaustive
+def test_auto_with_best_keeps_the_size_of_the_whole_models_type(tmp_path, short_search, one_domain):
+    sizes = WIDE | {"moe_intermediate_size": 256, "num_hidden_layers": 2}
+    model = reference.random_model("4.5", **sizes)
+    model.model.layers[1].mlp.gate.e_score_correction_bias.zero_()[:4] = -3
+    model.save_pretrained(tmp_path / "model")
+    source, options = reference.tiny_vocab.write(tmp_path / "model"), QUICK | {"best": True}
+    (stock,) = convert(source, outtype="iq2_xs", dry_run=True, **QUICK).files
+    result = convert(source, outtype="iq2_xs", prune_experts="auto", **options)
+    (file,) = result.files
+    print(result.pruning_candidates, file.size, stock.size, file.search, file.path)
+    assert result.pruning.removed >= 4 and file.path.name.endswith("-pruned-text-IQ2_XS.gguf")
+    assert file.gptq and file.path.stat().st_size == pytest.approx(stock.size, rel=0.03)
