@@ -44,7 +44,7 @@ def fewest_that_fit(
     whole: ModelContent, request: ConversionRequest, settings: PlanSettings
 ) -> ConversionRequest:
     """Refuse what `auto` cannot do, and ask for the least pruning that reaches the size."""
-    layout, (target, limit) = read_layout(whole), _target(MixSpace(whole, settings), request)
+    layout, target = read_layout(whole), _Target(MixSpace(whole, settings), request)
     if request.imatrix and recorded_keys(request.imatrix, layout):
         raise OptionError(
             f"{request.imatrix.file} is for a model that is pruned already.",
@@ -56,7 +56,7 @@ def fewest_that_fit(
         imatrix = settings.imatrix and shortened_imatrix(settings.imatrix, blank)
         content = pruned_content(whole, blank) if removed else whole
         space = MixSpace(content, replace(settings, imatrix=imatrix))
-        return space.best(_sized(target, limit, removed), prior_costs(space.roles))
+        return space.best(target.without(removed), prior_costs(space.roles))
 
     def fits(removed: int) -> bool:
         try:
@@ -67,7 +67,7 @@ def fewest_that_fit(
             return False
 
     fewest = 0 if fits(0) else layout.removable[bisect_left(layout.removable, True, 1, key=fits)]
-    return _choosing(request, target, limit, PruningChoice(fewest))
+    return target.request(PruningChoice(fewest))
 
 
 def by_measuring(
@@ -92,39 +92,43 @@ def by_measuring(
     figures = ", ".join(f"{each.expected:.4f} without {each.removed}" for each in candidates)
     reporter.notice(
         f"{best or 'None'} of the {pruner.layout.count} experts in each layer will be removed. "
-        f"The KL divergence at this size is {'expected to be ' * trials.target.gptq}{figures}."
+        f"The KL divergence at this size is {'expected to be ' * trials.target.mix.gptq}{figures}."
     )
     if best:  # this needs the unquantised copy, which goes when the workspace is closed
         pruner.with_losses(pruner.choose(best))
-    return _choosing(request, trials.target, trials.limit, PruningChoice(best, candidates))
+    return trials.target.request(PruningChoice(best, candidates))
 
 
-def _target(space: MixSpace, request: ConversionRequest) -> tuple[MixRequest, int]:
-    """Return the one output that has a size, and that size in bytes."""
-    targets = [mix for mix in request.mixes if isinstance(mix, MixRequest)]
-    if not (targets and request.measures):
-        raise OptionError(
-            "--prune-experts auto measures what is best for a size.",
-            "Give --target-size, --target-bpw or --best, without --no-measure, or give a number.",
+class _Target:
+    """The one output that has a size. A size in bits or by a type is that of the whole model."""
+
+    def __init__(self, whole: MixSpace, request: ConversionRequest) -> None:
+        targets = [mix for mix in request.mixes if isinstance(mix, MixRequest)]
+        if not (targets and request.measures):
+            raise OptionError(
+                "--prune-experts auto measures what is best for a size.",
+                "Give --target-size, --target-bpw or --best, without --no-measure, or a number.",
+            )
+        if targets[1:]:
+            raise OptionError(
+                f"--prune-experts auto chooses for one size, and was given {len(targets)}.",
+                "Run it once for each, which shares the measurements, or give a number.",
+            )
+        self.mix, self._request = targets[0], request
+        # Experts that never fired make a stock type larger than usual, and are the first to go.
+        self._is_enlarged = bool(whole.coverage.with_unused_experts)
+        usual = replace(whole.settings, imatrix=None, imatrix_is_pending=True)
+        self.limit = (MixSpace(whole.content, usual) if self._is_enlarged else whole).limit(
+            self.mix
         )
-    if targets[1:]:
-        raise OptionError(
-            f"--prune-experts auto chooses for one size, and was given {len(targets)}.",
-            "Run it once for each, which shares the measurements, or give a number.",
-        )
-    return targets[0], space.limit(targets[0])
 
+    def without(self, removed: int) -> MixRequest:
+        return replace(self.mix, size=self.limit) if removed or self._is_enlarged else self.mix
 
-def _sized(target: MixRequest, limit: int, removed: int) -> MixRequest:
-    """Hold a size that is given in bits or by a type to what it is in the whole model."""
-    return replace(target, size=limit) if removed else target
-
-
-def _choosing(
-    request: ConversionRequest, target: MixRequest, limit: int, choice: PruningChoice
-) -> ConversionRequest:
-    mixes = [_sized(target, limit, choice.removed) if m is target else m for m in request.mixes]
-    return replace(request, mixes=mixes, pruning_choice=choice)
+    def request(self, choice: PruningChoice) -> ConversionRequest:
+        sized = self.without(choice.removed)
+        mixes = [sized if mix is self.mix else mix for mix in self._request.mixes]
+        return replace(self._request, mixes=mixes, pruning_choice=choice)
 
 
 class _Prediction(NamedTuple):
@@ -143,7 +147,7 @@ class _Trials:
         self, pruner: Pruner, whole: MixSpace, request: ConversionRequest, write: WriteTrial
     ) -> None:
         self._pruner, self._whole, self._write = pruner, whole, write
-        self.target, self.limit = _target(whole, request)
+        self.target = _Target(whole, request)
         self._costs = measure_costs(whole, pruner.data.workspace, pruner.data.text)
         self._reference = reference_logits(pruner.data)
         self._predict = cache(self._prediction)
@@ -185,7 +189,9 @@ class _Trials:
     def _fitting(self, removed: int) -> _Prediction:
         if prediction := self._predict(removed):
             return prediction
-        raise OptionError(f"No mix of this model fits in {self.limit:,} bytes.", "Ask for more.")
+        raise OptionError(
+            f"No mix of this model fits in {self.target.limit:,} bytes.", "Ask for more."
+        )
 
     def _prediction(self, removed: int) -> _Prediction | None:
         space = self._whole
@@ -196,7 +202,7 @@ class _Trials:
             )
             space = MixSpace(self._pruner.content(pruning), settings)
         try:
-            mix = space.best(_sized(self.target, self.limit, removed), self._costs)
+            mix = space.best(self.target.without(removed), self._costs)
         except OptionError:
             return None
         each = (self._costs._replace(uses_gptq=gptq) for gptq in (False, mix.gptq))

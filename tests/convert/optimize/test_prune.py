@@ -22,7 +22,7 @@ from glmtool.model.model_file import open_whole_model
 from glmtool.release import check, verify
 from glmtool.report import MismatchError, OptionError, UnsupportedError
 from tests.engine.test_drafts import first_guesses
-from tests.support import importance, judges, mtp, published, quantised, reference
+from tests.support import importance, judges, mtp, published, reference
 from tests.support.cases import only_first, sampled
 from tests.support.decoding import Benches
 
@@ -171,6 +171,8 @@ def test_a_quantised_gguf_is_sliced_and_not_rounded_again(family, glmtool, small
 
 @exhaustive
 def test_a_quantised_checkpoint_keeps_its_blocks_and_their_scales(tmp_path, one_domain):
+    from tests.support import quantised  # its library is slow to import
+
     source, _ = quantised.save(tmp_path, "4.5", quantised.NVFP4)
     whole = judges.tensors(convert(source, "whole.gguf").files[0].path)
     result = convert(source, "pruned.gguf", prune_experts=3, **QUICK)
@@ -399,6 +401,5 @@ def test_auto_with_best_keeps_the_size_of_the_whole_models_type(tmp_path, short_
     (stock,) = convert(source, outtype="iq2_xs", dry_run=True, **QUICK).files
     result = convert(source, outtype="iq2_xs", prune_experts="auto", **options)
     (file,) = result.files
-    print(result.pruning_candidates, file.size, stock.size, file.search, file.path)
     assert result.pruning.removed >= 4 and file.path.name.endswith("-pruned-text-IQ2_XS.gguf")
     assert file.gptq and file.path.stat().st_size == pytest.approx(stock.size, rel=0.03)
