@@ -11,7 +11,6 @@ from .builtin_text import calibration_chunks
 from .dataset_names import dataset_paths, is_on_the_hub
 from .datasets import Dataset, DatasetConversation, read_dataset
 from .encoding import Chunks, CorpusEncoder, open_encoder
-from .encoding import interleaved as interleaved
 from .sample_text import TEXT
 from .text_coverage import default_chunks
 
