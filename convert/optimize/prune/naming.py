@@ -8,7 +8,9 @@ from ....storage.gguf.names import model_stem
 from ...read.from_gguf import ANY_TYPE
 
 _DEFAULT_LABEL, _OTHER_LABEL = "general", "custom"
-_SIZE = re.compile(r"(?<=[-_])(\d+x)?\d+(\.\d+)?[bBtTM](?=[-_]|$)")
+_SIZE = re.compile(
+    r"(?<=[-_])(\d+x[\d.]+[KMBTbt]|\d+(\.\d+)?[MBTbt])(?=[-_]|$)"
+)  # 32K is a context
 _OUTDATED = re.compile(r"-pruned-[a-z]+(?=-|$)|-[\d.]+([KMGT]i?B|bpw)$", re.IGNORECASE)
 """What a source's name says of an earlier pruning, or of the size that it was fitted to."""
 

@@ -354,7 +354,12 @@ def test_a_router_of_another_shape_is_refused(family):
         ),
         ("M-9B-14GB-Q3_K_M", "COPY", None, "M-6x1B-pruned-general-Q3_K_M"),
         ("model.q8_0", "COPY", "wiki.train.raw", "model-6x1B-pruned-wiki-q8_0"),
-        ("M-7x1B-pruned-code-BF16", "BF16", "imatrix_f16.txt", "M-6x1B-pruned-custom-BF16"),
+        (
+            "M-32K-7x160K-pruned-code-BF16",
+            "BF16",
+            "imatrix_f16.txt",
+            "M-32K-6x1B-pruned-custom-BF16",
+        ),
         ("M-IQ2_M", "IQ2_M", "smtp-中文 logs.jsonl", "M-6x1B-pruned-logs-IQ2_M"),
     ],
 )
