@@ -230,6 +230,17 @@ def test_a_gguf_in_nvfp4_keeps_its_weights_too(tmp_path):
     assert_same_weights(again, written(folder, **options))
 
 
+@pytest.mark.exhaustive
+def test_pruning_keeps_the_other_experts_and_their_scales(tmp_path):
+    folder, _ = quantised.save(tmp_path, "4.5", MODELOPT)
+    whole, name = values(written(folder).path), "blk.1.ffn_up_exps.weight"
+    (text := tmp_path / "text.txt").write_text("Hello there, the world. " * 2000)
+    pruned = written(folder, prune_experts=2, calibrate=text, calibration_chunks=4)
+    assert {tensor.type for tensor in pruned.tensors if tensor.name == name} == {"NVFP4"}
+    kept = {expert.tobytes() for expert in values(pruned.path)[name]}
+    assert len(kept) == 6 and kept < {expert.tobytes() for expert in whole[name]}
+
+
 def test_an_adapter_is_merged_into_the_decoded_weights(train, tmp_path):
     train("glm4", base={"intermediate_size": 128})
     twin = tmp_path / "twin" / "model"
@@ -311,5 +322,6 @@ def test_a_model_that_compressed_tensors_saves_and_transformers_loads(tmp_path, 
     )
     loaded = reference.loaded(tmp_path)
     loaded.hf_quantizer.compressor.decompress_model(loaded)
-    # It rounds NVFP4's decoded weights to BF16.
-    assert reference.error(tmp_path, loaded.float()) < (0.02 if "FP4" in scheme else 1e-4)
+    for weight in loaded.parameters():  # it rounds NVFP4's decoded weights to BF16
+        weight.data = weight.data.float()
+    assert reference.error(tmp_path, loaded) < (0.02 if "FP4" in scheme else 1e-4)
