@@ -24,7 +24,7 @@ from ....native.observer import Product
 from ....native.routing import RoutingObserver
 from ....options.running import DeviceOptions
 from ....report import Reporter
-from ....storage.gguf.header import layer_of
+from ....storage.gguf.header import Metadata, layer_of
 from ....storage.gguf.reader import read_header
 from ..workspace import Workspace
 
@@ -55,10 +55,10 @@ def write_scores(workspace: Workspace, job: CalibrationJob, *, with_imatrix: boo
         write_imatrix(scoring, both, ledger, workspace.devices, workspace.reporter)
     (sums := Sums()).add(read_imatrix(both))
     scores = {name: sums.tallies.pop(name) for name in [*sums.tallies] if name.endswith(_ENTRY)}
-    header, inputs = dict(read_header(both).metadata), job.file.local_files
-    if with_imatrix:
-        sums.write(workspace.imatrix_path, {**header}, False, inputs, ledger)
-    Sums(scores).write(path, {**header}, False, inputs, ledger)
+    header: Metadata = {**read_header(both).metadata}
+    if with_imatrix and not ledger.is_intact(workspace.imatrix_path):
+        sums.write(workspace.imatrix_path, header, False, job.file.local_files, ledger)
+    Sums(scores).write(path, header, False, job.file.local_files, ledger)
     ledger.remove(both)
 
 

@@ -25,6 +25,7 @@ from tests.engine.test_drafts import first_guesses
 from tests.support import importance, judges, mtp, published, reference
 from tests.support.cases import only_first, sampled
 from tests.support.decoding import Benches
+from tests.support.hub import as_the_hub
 
 from .conftest import WIDE
 
@@ -210,6 +211,18 @@ def test_one_run_gives_the_scores_and_the_imatrix_for_every_number(family, runs,
     for wrong, error in [(None, MismatchError), (3, OptionError)]:
         with pytest.raises(error):
             convert(source, "wrong.gguf", prune_experts=wrong, recipe="kept/recipe.toml")
+
+
+@exhaustive
+def test_a_recipe_prunes_a_streamed_checkpoint(family, monkeypatch, tmp_path, one_domain):
+    source, options = family("4.5").source, {"prune_experts": 3}
+    first = convert(source, outtype="q4_0", save_recipe="r.toml", **options, **QUICK)
+    with as_the_hub(monkeypatch, tmp_path / "hf") as hub:
+        hub.repositories["zai/model"] = {"main": source}
+        streamed = convert("zai/model", recipe="r.toml", stream=True, **options)
+    assert not [*(tmp_path / "hf").rglob("*.safetensors")]
+    ours, theirs = (published.tensor_bytes(each.files[0].path) for each in (first, streamed))
+    assert ours == theirs and streamed.files[0].path != first.files[0].path
 
 
 @pytest.mark.parametrize("write", only_first(1, [importance.write_gguf, importance.write_legacy]))
