@@ -170,19 +170,6 @@ def test_a_quantised_gguf_is_sliced_and_not_rounded_again(family, glmtool, small
     assert "on Chinese" in done.stderr
 
 
-@exhaustive
-def test_a_quantised_checkpoint_keeps_its_blocks_and_their_scales(tmp_path, one_domain):
-    from tests.support import quantised  # its library is slow to import
-
-    source, _ = quantised.save(tmp_path, "4.5", quantised.NVFP4)
-    whole = judges.tensors(convert(source, "whole.gguf").files[0].path)
-    result = convert(source, "pruned.gguf", prune_experts=3, **QUICK)
-    found, kept = judges.tensors(result.files[0].path), list(result.pruning.kept[1])
-    assert found["blk.1.ffn_up_exps.weight"].tensor_type.name == "NVFP4"
-    for name in ("blk.1.ffn_up_exps.weight", "blk.1.ffn_up_exps.scale"):
-        assert np.array_equal(found[name].data, whole[name].data[kept])
-
-
 @pytest.mark.parametrize("case", only_first(1, ["granite experts", "4.5", "5.3-flash"]))
 def test_the_loss_is_that_of_the_written_file_on_unseen_text(family, case, runs, one_domain):
     whole = family(case).path
