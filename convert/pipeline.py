@@ -3,6 +3,7 @@
 Each step of optimize/ is imported where it runs, so a plain conversion imports none of them.
 """
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -17,8 +18,8 @@ from .completing import completed
 from .content import ModelContent
 from .request import ConversionRequest, Outline, require_consistent
 from .write.companions import prepare_companions, write_companions
-from .write.outputs import PendingFiles, claim_files, write_files
-from .write.plan import Plan, PlanSettings, make_plan
+from .write.outputs import claim_files, write_files
+from .write.plan import Layout, Plan, PlanSettings, make_plan
 from .write.result import Conversion
 from .write.stream import Rounded
 
@@ -65,8 +66,11 @@ def run_pipeline(
             from .optimize.search import search
 
             if data and request.measures:
-                write_trial = partial(_write_trial, settings, data)
-                mixes = search.by_measuring(content, request.mixes, settings, data, write_trial)
+                writers = (
+                    partial(_write_trial, settings, data),
+                    partial(_round_ahead, settings, data),
+                )
+                mixes = search.by_measuring(content, request.mixes, settings, data, *writers)
             else:
                 mixes = search.by_rule(content, request.mixes, settings)
 
@@ -77,7 +81,7 @@ def run_pipeline(
         claim_files(plan, request.write, reporter, keep=request.keep) as pending,
         # 5. GPTQ: round those files' tensors to their planned types, unless a trial has. It locks
         #    a folder of its own. Another way to round goes here, and also gives `Rounded`.
-        _gptq(pending, settings, data) as rounded,
+        _gptq(pending.layouts, settings, data) as rounded,
     ):
         # 6. Write: copy the rounded tensors, and read and encode all the others.
         write_files(pending, rounded, reporter, request.hand_off)
@@ -141,18 +145,28 @@ def _plan_settings(request: ConversionRequest, imatrix: Imatrix | None) -> PlanS
 
 
 def _gptq(
-    pending: PendingFiles,
+    layouts: Mapping[Path, Layout],
     settings: PlanSettings,
     data: "CalibrationData | None",
     *,
     keep_cache: bool = False,
 ) -> AbstractContextManager[Rounded]:
-    """Run GPTQ for the pending files that ask for it. `keep_cache` leaves its work on the disk."""
+    """Run GPTQ for the files that ask for it. `keep_cache` leaves its work on the disk."""
     if not (settings.gptq and data):
         return nullcontext({})
     from .optimize.gptq.rounding import round_outputs
 
-    return round_outputs(pending.layouts, settings.gptq, data, keep_cache=keep_cache)
+    return round_outputs(layouts, settings.gptq, data, keep_cache=keep_cache)
+
+
+def _round_ahead(
+    settings: PlanSettings, data: "CalibrationData", layouts: Sequence[Layout]
+) -> None:
+    """Run step 5 for several mixes in one sweep. Their trials and the real outputs reuse it."""
+    with _gptq(
+        {Path(str(n)): each for n, each in enumerate(layouts)}, settings, data, keep_cache=True
+    ):
+        pass
 
 
 def _write_trial(settings: PlanSettings, data: "CalibrationData", plan: Plan, path: Path) -> None:
@@ -160,6 +174,6 @@ def _write_trial(settings: PlanSettings, data: "CalibrationData", plan: Plan, pa
     options = WriteOptions(output=path, threads=data.workspace.devices.threads)
     with (
         claim_files(plan, options, Quiet()) as pending,
-        _gptq(pending, settings, data, keep_cache=True) as rounded,
+        _gptq(pending.layouts, settings, data, keep_cache=True) as rounded,
     ):
         write_files(pending, rounded, Quiet())

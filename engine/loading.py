@@ -12,6 +12,7 @@ from gguf import Keys
 from ..model.model_file import ModelFile
 from ..model.stand_in import trial_path
 from ..model.trying import require_runnable
+from ..native.blas_experts import BlasExperts
 from ..native.context import Context
 from ..native.dry_run import Workload, dry_run
 from ..native.experts import UPLOAD_BATCH, DiskExperts, can_cache_experts
@@ -140,10 +141,16 @@ class Loader:
         is_storable: bool = False,
         observer: GraphCallback | None = None,
         exact: bool = False,
+        calibrates: bool = False,
     ) -> Context:
-        """Make the model's context. A default size is halved until it fits."""
+        """Make the model's context. A default size is halved until it fits.
+
+        One that `calibrates`, as any with an observer does, need not round as llama.cpp does.
+        """
         size = self._devices.fit_context(model, self.footprint, self._contexts)
         threads = self._options.threads or decode_threads()
+        if (calibrates or observer) and not model.expert_cache:
+            observer = BlasExperts(observer, threads)
         while True:
             try:
                 return Context(

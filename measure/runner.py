@@ -90,6 +90,7 @@ def running(
     observer: GraphCallback | None = None,
     exact: bool = False,
     may_prefer: bool = False,
+    calibrates: bool = False,
 ) -> Iterator[Runner]:
     """Load a model with a context of `size` tokens, for as long as the block lasts.
 
@@ -100,7 +101,9 @@ def running(
     loader = Loader(file, devices, reporter, context=size, wants_all_logits=True)
     with (
         closing(loader.model(share_cached=_SHARE_CACHED if prefers else None)) as model,
-        closing(loader.context(model, observer=observer, exact=exact)) as context,
+        closing(
+            loader.context(model, observer=observer, exact=exact, calibrates=calibrates)
+        ) as context,
     ):
         yield Runner(context)
 

@@ -14,7 +14,7 @@ from ..report import Reporter, counted
 from ..storage.gguf.header import Value, as_typed
 from .imatrix import Imatrix
 
-TOKENS_AN_EXPERT = 3000
+TOKENS_AN_EXPERT = 2000
 """What an expert should see on average. It decides the default amount of text."""
 _LEAST_TOKENS = 20 * CHUNK_TOKENS
 

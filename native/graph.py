@@ -6,6 +6,7 @@ from itertools import count
 
 from .libllama import ggml, llama
 
+IS_COMPUTED = 16  # a ggml_tensor_flag
 _GRAPH_RESERVE = "_Z19llama_graph_reserveP13llama_contextjjj"  # it is exported only as C++
 _NORMS = ("NORM", "RMS_NORM", "L2_NORM")
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV")

@@ -83,7 +83,7 @@ def array_of(address: int, dtype: type) -> np.ndarray:
     """Return a computed node's values in four dimensions. They are valid during the callback."""
     tensor = GgmlTensor.from_address(address)
     size = ggml("ggml_nbytes", c_size_t, c_void_p)(address)
-    if _is_in_main_memory(tensor):
+    if is_in_main_memory(tensor):
         data = (c_char * size).from_address(tensor.data)
     else:
         data = (c_char * size)()
@@ -92,5 +92,6 @@ def array_of(address: int, dtype: type) -> np.ndarray:
     return np.ndarray(tensor.sizes[::-1], dtype, data, strides=tensor.strides[::-1])
 
 
-def _is_in_main_memory(tensor: GgmlTensor) -> bool:
+def is_in_main_memory(tensor: GgmlTensor) -> bool:
+    """True if a tensor's data can be read where it is, in ggml's plain layout."""
     return ggml("ggml_backend_buffer_is_host", c_bool, c_void_p)(tensor.buffer)

@@ -11,12 +11,11 @@ import numpy as np
 from ..options.hardware import Hardware
 from ..report import LlamaError
 from .context import BatchToken, Context
-from .graph import GgmlTensor, operation_of
+from .graph import IS_COMPUTED, GgmlTensor, operation_of
 from .libllama import ggml
 from .model import Model
 from .observer import GraphCallback
 
-_IS_COMPUTED = 16  # a ggml_tensor_flag
 _ONLY_VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
 
 
@@ -84,7 +83,7 @@ class _Recorder(GraphCallback):
     def on_node(self, address: int, is_asking: bool) -> bool:
         node = GgmlTensor.from_address(address)
         self._flags[address] = node.flags
-        node.flags &= ~_IS_COMPUTED
+        node.flags &= ~IS_COMPUTED
         return False
 
     def take(self) -> list[int]:
@@ -104,7 +103,7 @@ def _copy(addresses: list[int], weights: Mapping[int, str]) -> list[Node]:
         tensor = GgmlTensor.from_buffer_copy(GgmlTensor.from_address(address))
         operation = operation_of(tensor)
         size = ggml("ggml_nbytes", c_size_t, c_void_p)(address)
-        is_computed = size and tensor.flags & _IS_COMPUTED and operation not in _ONLY_VIEWS
+        is_computed = size and tensor.flags & IS_COMPUTED and operation not in _ONLY_VIEWS
         sources, owner = tuple(map(places.get, tensor.sources)), tensor.view_source or address
         tensor.buffer = tensor.view_source = tensor.data = tensor.extra = None
         tensor.sources = type(tensor.sources)()

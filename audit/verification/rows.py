@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from gguf import MODEL_ARCH_NAMES, GGMLQuantizationType, get_tensor_name_map
 
-from ...convert.optimize.gptq.matrix.formats import FARTHEST_MOVE, FORMATS, VERSION_KEY
+from ...convert.optimize.gptq.matrix.formats import FARTHEST_MOVE, FORMATS, ROUTER, VERSION_KEY
 from ...convert.optimize.prune.slicing import kept_tensors
 from ...convert.pruning import read_pruning
 from ...convert.read.checkpoint import dequantise
@@ -83,6 +83,8 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
     allowed = {
         n: allowed_error(t.precision, VERSION_KEY in model.metadata) for n, t in ours.items()
     }
+    if VERSION_KEY in model.metadata:
+        allowed |= {name: allowed[name] + FARTHEST_MOVE for name in ours if name.endswith(ROUTER)}
     with reporter.steps("Comparing rows with the source", len(ours)) as step:
 
         def compare(name: str) -> None:

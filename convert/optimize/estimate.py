@@ -77,20 +77,21 @@ def describe_steps(
 def estimate_measuring(
     content: ModelContent, text: CalibrationText, request: ConversionRequest, settings: PlanSettings
 ) -> StepEstimate:
-    """Estimate the runs in llama.cpp: own text, the imatrix, pruning, probes and trials."""
+    """Estimate the runs of the model: own text, the imatrix, pruning, probes and trials."""
     space, held_out = MixSpace(content, settings), text.held_out_count
     targets = sum(isinstance(mix, MixRequest) for mix in request.mixes) if request.measures else 0
     chunks = text.count - held_out if request.makes_imatrix or request.prunes else 0
     chunks += most_chunks_run(text) if request.prunes else 0
     chunks += _WRITING_FACTOR * text.own_count
-    chunks += held_out * (1 + TUNING_TRIALS + targets * TRIALS_A_SIZE) if targets else 0
-    tokens = chunks * CHUNK_TOKENS + (most_probes(space.probed) * PROBE_TOKENS if targets else 0)
+    # About half of the possible trials are made, and a probe runs half of the model.
+    chunks += held_out * (2 + TUNING_TRIALS // 2 + targets * (1 + TRIALS_A_SIZE)) if targets else 0
+    tokens = chunks * CHUNK_TOKENS + most_probes(space.probed) * PROBE_TOKENS // 2 * bool(targets)
     cores = request.devices.threads or decode_threads()
     seconds = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores)
     copy = MixSpace(content, PlanSettings()).layout(usual_mix(unquantised_type(content).name)).size
     if removed := request.removed_experts:  # the whole model runs, and is nearly all experts
         copy += copy * removed // read_layout(content).count
-    scratch = copy * bool(targets or not content.gguf) + copy * 9 // 16 * bool(targets)
+    scratch = copy * (not content.gguf) + copy * 9 // 16 * bool(targets)
     note = (
         "A GPU or earlier measurements make it faster. With less free memory, each run reads the "
         "weights from the disk."
@@ -101,13 +102,13 @@ def estimate_measuring(
 def estimate_rounding(
     sweep: SweepCost, text: CalibrationText, layouts: Sequence[Layout]
 ) -> StepEstimate:
-    """Estimate GPTQ, which sweeps the model once for each output that asks for it."""
+    """Estimate GPTQ, for all the outputs that ask for it."""
     chunks, tensors, covered = sweep.chunks_run(text.count), sweep.tensors, sweep.schedule.weights
     rounded = (layout for layout in layouts if layout.mix and layout.mix.gptq)
     outputs = [types_to_round(layout.types, tensors, covered) for layout in rounded]
     sizes = (byte_size(kind, tensors[n].weights) for each in outputs for n, kind in each.items())
     scratch = sum(sizes) + sweep.hidden_state_bytes * chunks * len(outputs)
-    seconds = sweep.seconds(chunks) * sum(map(bool, outputs))
+    seconds = sweep.seconds(chunks, sum(map(bool, outputs))) * any(outputs)
     return StepEstimate("GPTQ", seconds, sweep.threads, sweep.memory(chunks), scratch)
 
 

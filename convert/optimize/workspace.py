@@ -29,9 +29,9 @@ from ..write.plan import PlanSettings, make_plan
 from .measurements import Measurements, read_measurements
 from .text import CalibrationText
 
-VERSION, GPTQ_VERSION = 1, 1
+VERSION, GPTQ_VERSION = 1, 2
 """Raise the first when the same inputs would be measured differently, and the second if rounded."""
-RECORD, LOGITS = "measurements.json", "held-out.logits"
+RECORD, LOGITS, UNSEEN_LOGITS = "measurements.json", "held-out.logits", "unseen.logits"
 
 
 @dataclass
@@ -48,12 +48,13 @@ class Workspace:
     measurements: Measurements
     variant: str = ""
     """Tells a pruned model's trials from those of the whole one, whose folder it shares."""
+    _whole: "Workspace | None" = None
     _copy: ModelFile | None = None
 
     def variant_for(self, content: ModelContent, variant: str) -> "Workspace":
         """Return the workspace of this model with some experts removed. It has the same probes."""
         location = Path(f"{self.location}-{variant}")
-        return replace(self, content=content, location=location, variant=variant, _copy=None)
+        return replace(self, content=content, location=location, variant=variant, _whole=self)
 
     def save(self) -> None:
         """Write the measurements, unless the source has changed meanwhile."""
@@ -62,21 +63,21 @@ class Workspace:
         text = self.measurements.model_dump_json()
         write_text(self.ledger.folder / RECORD, text, False, ledger=self.ledger)
 
-    def working_copy(self) -> ModelFile:
-        """Return an unquantised copy that probes may change. It is written at most once a run."""
+    def original(self) -> ModelFile:
+        """Return a GGUF of the whole, unchanged model: the source, or else an unquantised copy.
+
+        The copy is written at most once a run, and does not outlive it.
+        """
+        if self._whole:
+            return self._whole.original()
+        if self.content.gguf:
+            return read_runnable(self.content.gguf)
         if self._copy is None:
             mix, path = usual_mix(unquantised_type(self.content).name), "working-copy.gguf"
             plan = make_plan(self.content, [mix], Quiet(), PlanSettings(allow_requantize=True))
             options = WriteOptions(output=self.ledger.scratch(path), threads=self.devices.threads)
             self._copy = read_runnable(write_outputs(plan, options, self.reporter).files[0].path)
         return self._copy
-
-    def original(self) -> ModelFile:
-        """Return a GGUF of the unchanged model: the source if it is one, or else the copy.
-
-        Each probe puts the copy's weights back, and the copy does not outlive a run that fails.
-        """
-        return read_runnable(self.content.gguf) if self.content.gguf else self.working_copy()
 
 
 class CalibrationData(NamedTuple):
@@ -101,7 +102,7 @@ def open_workspace(
     # A GGUF's header names its imatrix, so the name must not depend on this machine.
     imatrix = f"imatrix-{short_hash(repr((text.key, weights_fingerprint(content.tensors))))}.gguf"
     with work_folder(
-        location, (RECORD, LOGITS, imatrix, progress_path(Path(imatrix)).name)
+        location, (RECORD, LOGITS, UNSEEN_LOGITS, imatrix, progress_path(Path(imatrix)).name)
     ) as work:
         if request.search.work_dir:
             reporter.notice(f"The work is kept in {location}*, which is safe to delete later.")

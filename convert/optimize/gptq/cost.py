@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ....storage.tensor import LazyTensor
+from ..replay.schedule import Schedule, Stage
 from ..text import validation_among
-from .schedule import Schedule, Stage
 
 # Both are for one AVX2 core.
 _OPERATIONS_A_SECOND = 60e9
-_WEIGHTS_A_SECOND = 6e6
+_WEIGHTS_A_SECOND = 9e6
 _SQUARES = 5  # of a matrix's width: H, its factors and their copies
 _PROGRAM = 300_000_000
 _TEXT_A_CHAT = 3  # chunks, so that the chats never outweigh a short text
@@ -36,13 +36,19 @@ class SweepCost:
         """Count the chunks that are run for a text of so many, with the chats that it gets."""
         return count + min(self.chats, most_chat_chunks(count))
 
-    def seconds(self, chunks: int) -> float:
-        return sum(self._core_seconds(each, chunks) for each in self.schedule.stages) / self.threads
+    def seconds(self, chunks: int, outputs: int) -> float:
+        stages = self.schedule.stages
+        return sum(self._core_seconds(each, chunks, outputs) for each in stages) / self.threads
 
     def memory(self, chunks: int) -> int:
         stages = self.schedule.stages
         largest = max((self._stage_memory(stage, chunks) for stage in stages), default=0)
         return _PROGRAM + self.hidden_state_bytes * chunks + largest
+
+    def outputs_in(self, memory: int, chunks: int) -> int:
+        """Count the outputs that one sweep can round in so many bytes, with as many to spare."""
+        spare = max(memory - self.memory(chunks), 0)
+        return 1 + spare // (self.hidden_state_bytes * chunks)
 
     @cached_property
     def hidden_state_bytes(self) -> int:
@@ -56,13 +62,15 @@ class SweepCost:
         inputs = math.prod(self.schedule.nodes[stage.node_index].shape[:-1])
         return math.prod(stacked), height, width, inputs
 
-    def _core_seconds(self, stage: Stage, chunks: int) -> float:
+    def _core_seconds(self, stage: Stage, chunks: int, outputs: int) -> float:
         matrices, height, width, inputs = self._sizes(stage)
-        running = 4 * height * (stage != self.schedule.stages[-1])
-        each_input = width * (running + width + min(2 * width, 4 * height))
-        each_matrix = width**2 * (width / 3 + 4 * height)
-        operations = chunks * inputs * each_input + matrices * each_matrix
-        return operations / _OPERATIONS_A_SECOND + matrices * height * width / _WEIGHTS_A_SECOND
+        running = 2 * height * width * (stage != self.schedule.stages[-1])
+        each_input = running + width * (width + (matrices == 1) * min(2 * width, 4 * height))
+        each_matrix = width**2 * (width / 3 + 3 * height)
+        operations = outputs * (chunks * inputs * each_input + matrices * each_matrix)
+        operations += chunks * inputs * running  # the original model runs once for all
+        weights = outputs * matrices * height * width
+        return operations / _OPERATIONS_A_SECOND + weights / _WEIGHTS_A_SECOND
 
     def _stage_memory(self, stage: Stage, chunks: int) -> int:
         matrices, height, width, inputs = self._sizes(stage)

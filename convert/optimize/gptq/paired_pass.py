@@ -2,15 +2,14 @@
 
 import io
 from collections.abc import Callable
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ....storage.tensor import LazyTensor
+from ..replay.replay import Replay, require_in_range
+from ..replay.schedule import Schedule, Stage
 from .matrix.input_statistics import Activations, PooledInputs
-from .replay import MatrixRows, Replay, require_in_range
-from .schedule import Schedule, Stage
 
 Weights = Callable[[str], LazyTensor]
 
@@ -74,21 +73,14 @@ class StageInputs:
         self._original, self._rounded = original.rows(source), rounded.rows(source)
         for values in (self._original, self._rounded):
             require_in_range(values, f"The input of {stage.weights[0]}")
-        for addend, replay in product(stage.addends, (original, rounded)):
-            require_in_range(replay.rows(addend), f"The residual stream at {stage.weights[0]}")
-        self._matrix_rows = list(
-            zip(
-                original.matrix_rows(stage.node_index),
-                rounded.matrix_rows(stage.node_index),
-                strict=True,
-            )
-        )
-        errors = [original.rows(addend) - rounded.rows(addend) for addend in stage.addends]
-        self._residual_error = np.sum(errors, axis=0) if errors else None
+        self._matrix_rows = rounded.matrix_rows(stage.node_index)
+        self._residual_error = _residual_error(paired, stage)
+        self._results = sum(len(rows.outputs) for rows in self._matrix_rows)
         self._first_validation = len(self._rounded) // chunks * (chunks - paired.validation_count)
-        # The experts' last matrices have inputs of their own, which are in no way alike.
-        is_shared = sum(len(ours.inputs) for _, ours in self._matrix_rows) > len(self._rounded)
+        is_shared = self._results > len(self._rounded)
         self.pool = self._pool() if is_shared else None
+        # The inputs of the experts' last matrices are their own, and the two models route apart.
+        self._has_input_error = is_shared or schedule.nodes[stage.node_index].operation == "MUL_MAT"
 
     @property
     def matrices(self) -> int:
@@ -97,31 +89,41 @@ class StageInputs:
     @property
     def unused_matrices(self) -> int:
         """The number of experts that no token of the calibration reached."""
-        return sum(
-            not (ours.inputs < self._first_validation).any() for _, ours in self._matrix_rows
-        )
+        return sum(not (rows.inputs < self._first_validation).any() for rows in self._matrix_rows)
 
     def of(self, matrix: int) -> SplitActivations:
-        """Return one matrix's activations.
-
-        A token that only the rounded model sends to an expert has no input error.
-        """
-        theirs, ours = self._matrix_rows[matrix]
-        inputs = self._rounded[ours.inputs]
-        input_error = self._original[_counterparts(ours, theirs)] - inputs
-        input_error[~np.isin(ours.tokens, theirs.tokens)] = 0
-        residual_error = (
-            None if self._residual_error is None else self._residual_error[ours.outputs]
+        """Return one matrix's activations."""
+        taken, put = self._matrix_rows[matrix]
+        cut = np.searchsorted(taken, self._first_validation)
+        return SplitActivations(
+            self._activations(taken[:cut], put[:cut], self._has_input_error and not self.pool),
+            self._activations(taken[cut:], put[cut:], self._has_input_error),
         )
-        samples = Activations(inputs, input_error, residual_error).tempered()
-        cut = np.searchsorted(ours.inputs, self._first_validation)
-        return SplitActivations(samples.part(slice(cut)), samples.part(slice(cut, None)))
+
+    def _activations(self, taken: np.ndarray, put: np.ndarray, with_error: bool) -> Activations:
+        inputs, input_error, residual_error = self._rounded[taken], None, None
+        if with_error:
+            input_error = self._original[taken]
+            input_error -= inputs
+        if (error := self._residual_error) is not None:
+            residual_error = error[put // (self._results // len(error))]
+        return Activations(inputs, input_error, residual_error).tempered()
 
     def _pool(self) -> PooledInputs:
-        inputs = self._rounded[: self._first_validation]
-        return PooledInputs.of(Activations(inputs.copy(), np.zeros_like(inputs), None).tempered())
+        original, inputs = (x[: self._first_validation] for x in (self._original, self._rounded))
+        return PooledInputs.of(Activations(inputs.copy(), original - inputs, None).tempered())
 
 
-def _counterparts(ours: MatrixRows, theirs: MatrixRows) -> np.ndarray:
-    """For each of our rows, the other run's row of the same token. Any row, if it has none."""
-    return np.append(theirs.inputs, 0)[np.searchsorted(theirs.tokens, ours.tokens)]
+def _residual_error(paired: PairedForwardPass, stage: Stage) -> np.ndarray | None:
+    """For each token, what the stage's results would have to gain to mend the residual stream."""
+    error = None
+    for addend, scale in stage.residual.addends:
+        original, rounded = (replay.rows(addend) for replay in (paired.original, paired.rounded))
+        for values in (original, rounded):
+            require_in_range(values, f"The residual stream at {stage.weights[0]}")
+        own = (original - rounded) / np.float32(scale)
+        error = own if error is None else error + own
+    if error is not None and (weights := stage.residual.routing_weights):
+        totals = paired.rounded.rows(weights).reshape(len(error), -1).sum(axis=1, keepdims=True)
+        error /= np.maximum(totals, 1)
+    return error

@@ -14,26 +14,27 @@ from ....measure.corpus import Chunks, conversation_chunks
 from ....measure.coverage import EMBEDDINGS
 from ....measure.overlap import sketch_keys
 from ....model.model_file import open_whole_model
-from ....native.trace import record_trace
 from ....options.measure import CHUNK_TOKENS
 from ....options.running import DeviceOptions
 from ....quant.kernels import require_kernels
 from ....quant.types import FLOATS
+from ....report import some_of
 from ....storage.disk.room import require_room
 from ....storage.disk.work import work_folder
-from ....storage.gguf.header import Metadata, lay_out, stand_in
+from ....storage.gguf.header import Metadata, stand_in
 from ....storage.tensor import LazyTensor
-from ....system.resources import usable_cores
+from ....system.resources import available_memory, usable_cores
 from ...content import ModelContent
 from ...write.choose import Types
 from ...write.plan import GptqScope, Layout
 from ...write.stream import Rounded
+from ..replay.schedule import Schedule, trace_model
 from ..text import CalibrationText
 from ..workspace import GPTQ_VERSION, CalibrationData
 from .cost import SweepCost, most_chat_chunks
-from .matrix.formats import FORMATS, VERSION_KEY
-from .schedule import Schedule
-from .sweep import sweep
+from .matrix.formats import FORMATS, ROUTER, VERSION_KEY
+from .paired_pass import PairedForwardPass
+from .sweep import OutputRounding, sweep
 from .tensor_cache import RoundedTensorCache, file_names
 
 
@@ -42,7 +43,7 @@ def outline_sweep(
 ) -> SweepCost:
     """Trace the model's graph, which does not depend on the tokens, to learn what a sweep costs."""
     require_kernels()
-    schedule = _trace(content, np.zeros((1, CHUNK_TOKENS), np.int32))
+    schedule = trace_model(content, np.zeros((1, CHUNK_TOKENS), np.int32))
     chats = len(builtin_chat_chunks(content.metadata, most_chat_chunks(text.count)))
     return SweepCost(schedule, content.tensors, chats, devices.threads or usable_cores())
 
@@ -65,19 +66,34 @@ def round_outputs(
 ) -> Iterator[Rounded]:
     """Yield each file's rounded tensors. They are removed afterwards, unless `keep_cache`."""
     by_name = {each.mix.name: each for each in layouts.values() if each.mix and each.mix.gptq}
+    workspace, tensors = data.workspace, data.workspace.content.tensors
+    # The number of threads sets the tiles, and so the order of the sums.
+    threads = workspace.devices.threads or usable_cores()
     with ExitStack() as stack:
-        rounded: Rounded = {}
+        caches, folders = {}, []
         for name, layout in by_name.items():
-            types = types_to_round(layout.types, data.workspace.content.tensors, scope.tensors)
-            tensors = stack.enter_context(_round_output(name, types, data, keep_cache))
-            rounded |= {path: tensors for path, each in layouts.items() if each is layout}
-        yield rounded
+            types = types_to_round(layout.types, tensors, scope.tensors)
+            key = repr((GPTQ_VERSION, name, [(n, t.name) for n, t in types.items()], threads))
+            path = Path(f"{workspace.location}-rounded-{short_hash(key)}")
+            folders.append(stack.enter_context(work_folder(path, file_names(types))))
+            caches[name] = RoundedTensorCache(folders[-1], workspace.content, types)
+        if lacking := {name: cache for name, cache in caches.items() if cache.lacking_bytes}:
+            room = {cache.folder: cache.lacking_bytes for cache in lacking.values()}
+            require_room(f"Rounding {some_of([*lacking])}", room)
+            _fill(lacking, data, threads)
+        yield {
+            path: caches[each.mix.name].tensors
+            for path, each in layouts.items()
+            if each.mix and each.mix.gptq
+        }
+        for folder in () if keep_cache else folders:
+            folder.clear()
 
 
 def types_to_round(
     types: Types, tensors: Mapping[str, LazyTensor], covered: Collection[str]
 ) -> Types:
-    """Pick the tensors that a sweep makes. An embedding is among them, since its error spreads.
+    """Pick the tensors that a sweep makes. The routers and an embedding are among them.
 
     There are none if all would be Q8_0, whose error is too small to be worth a sweep.
     """
@@ -86,7 +102,12 @@ def types_to_round(
         for name, kind in types.items()
         if (name in covered or name in EMBEDDINGS) and kind not in (*FLOATS, tensors[name].type)
     }
-    return picked if {*picked.values()} - {GGMLQuantizationType.Q8_0} else {}
+    routers = {
+        name: kind
+        for name, kind in types.items()
+        if name.endswith(ROUTER) and name in covered and kind == GGMLQuantizationType.F32
+    }
+    return picked | routers if {*picked.values()} - {GGMLQuantizationType.Q8_0} else {}
 
 
 def builtin_chat_chunks(metadata: Metadata, most: int) -> Chunks:
@@ -100,26 +121,19 @@ def builtin_chat_chunks(metadata: Metadata, most: int) -> Chunks:
         return conversation_chunks(open_whole_model(path), conversations, most)
 
 
-@contextmanager
-def _round_output(
-    name: str, types: Types, data: CalibrationData, keep_cache: bool
-) -> Iterator[Mapping[str, LazyTensor]]:
-    workspace, content = data.workspace, data.workspace.content
-    # The number of threads sets the tiles, and so the order of the sums.
-    threads = workspace.devices.threads or usable_cores()
-    key = short_hash(repr((GPTQ_VERSION, name, [(n, t.name) for n, t in types.items()], threads)))
-    with work_folder(Path(f"{workspace.location}-rounded-{key}"), file_names(types)) as work:
-        cache = RoundedTensorCache(work, content, types)
-        if lacking := sum(map(cache.size, filter(cache.lacks, types))):
-            require_room(f"Rounding {name}", {work.folder: lacking})
-            schedule, validation = (
-                _trace(content, _chunks(content, data.text)),
-                data.text.validation_count,
-            )
-            sweep(name, schedule, validation, content.tensors, cache, threads, workspace.reporter)
-        yield cache.tensors
-        if not keep_cache:
-            work.clear()
+def _fill(caches: Mapping[str, RoundedTensorCache], data: CalibrationData, threads: int) -> None:
+    """Sweep for as many outputs at once as the memory holds. That changes no byte of them."""
+    workspace, tensors = data.workspace, data.workspace.content.tensors
+    schedule = trace_model(workspace.content, chunks := _chunks(workspace.content, data.text))
+    at_once = SweepCost(schedule, tensors, 0, threads).outputs_in(available_memory(), len(chunks))
+
+    def rounding(name: str) -> OutputRounding:
+        weights = tensors.__getitem__, caches[name].tensor
+        paired = PairedForwardPass(schedule, *weights, data.text.validation_count, threads)
+        return OutputRounding(name, caches[name], paired, tensors, threads)
+
+    for start in range(0, len(caches), at_once):
+        sweep([*map(rounding, [*caches][start : start + at_once])], workspace.reporter)
 
 
 def _chunks(content: ModelContent, text: CalibrationText) -> Chunks:
@@ -128,10 +142,3 @@ def _chunks(content: ModelContent, text: CalibrationText) -> Chunks:
     validation, others = np.split(held_out, [text.validation_count])
     chats = builtin_chat_chunks(content.metadata, most_chat_chunks(text.count))
     return np.concatenate([calibrating, others, chats, validation])
-
-
-def _trace(content: ModelContent, chunks: Chunks) -> Schedule:
-    shapes = ((name, tensor.shape) for name, tensor in content.tensors.items())
-    infos = lay_out((name, shape, GGMLQuantizationType.F32) for name, shape in shapes)
-    with stand_in(content.metadata, infos) as path:
-        return Schedule(record_trace(path, chunks))

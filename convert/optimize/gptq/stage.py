@@ -25,7 +25,7 @@ from .matrix.rows import round_rows
 from .paired_pass import StageInputs
 from .tensor_cache import RoundedTensorCache
 
-_TALLEST_TILE = 384
+_TALLEST_TILE = 1024
 _JUDGED_SHARE = 8  # one row in so many is tried on the held-out tokens
 
 
@@ -47,6 +47,11 @@ class TensorRounding:
     def height(self) -> int:
         return self.tensor.shape[-2]
 
+    @property
+    def is_covered(self) -> bool:
+        """False for a type that can only be rounded plainly."""
+        return self.kind in FORMATS or self.kind == GGMLQuantizationType.F32
+
     def round_tile(
         self, start: int, stop: int, statistics: InputStatistics, validation: Activations
     ) -> None:
@@ -56,10 +61,13 @@ class TensorRounding:
         require_encodable(rows, self.kind, self.tensor.origin)
         which = slice(start % self.height, (stop - 1) % self.height + 1)
         corrected = statistics.corrected_weights(rows, which, hessian) if self.may_move else rows
-        self._write(start, data := round_rows(corrected, self.kind, hessian))
-        some, which = rows[::_JUDGED_SHARE], slice(which.start, which.stop, _JUDGED_SHARE)
-        ours = to_float32(np.ascontiguousarray(data[::_JUDGED_SHARE]), self.kind)
-        plain = rounded(some, self.kind, statistics.importance)
+        is_router = self.kind == GGMLQuantizationType.F32
+        data = corrected if is_router else round_rows(corrected, self.kind, hessian)
+        self._write(start, data)
+        step = 1 if is_router else _JUDGED_SHARE
+        some, which = rows[::step], slice(which.start, which.stop, step)
+        ours = to_float32(np.ascontiguousarray(data[::step]), self.kind)
+        plain = some if is_router else rounded(some, self.kind, statistics.importance)
         self.savings[start] = validation.error(some, which, plain) - validation.error(
             some, which, ours
         )
@@ -105,7 +113,7 @@ def round_stage(
             run_all(partial(round_matrix, threads=1), iter(range(inputs.matrices)), threads)
         worse = [name for name, job in jobs.items() if not sum(job.savings.values()) >= 0]
         for name, job in jobs.items():
-            if name in worse or job.kind not in FORMATS:
+            if name in worse or not job.is_covered:
                 job.round_plainly(threads)
     return worse
 
@@ -114,7 +122,7 @@ def _round_matrix(
     jobs: list[TensorRounding], inputs: StageInputs, matrix: int, threads: int
 ) -> None:
     calibrating, validation = inputs.of(matrix)
-    covered = [job for job in jobs if job.kind in FORMATS]
+    covered = [job for job in jobs if job.is_covered]
     # The limit is the whole process's, so experts that are rounded side by side leave it alone.
     with blas_threads(threads) if threads > 1 else nullcontext():
         moving = sum(job.height for job in covered if job.may_move)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
+from gguf import GGMLQuantizationType
 
 from ....storage.disk.input import LocalFile
 from ....storage.disk.output import Output, whole_file
@@ -29,13 +30,17 @@ class RoundedTensorCache:
 
     def __init__(self, work: WorkFolder, content: ModelContent, types: Types) -> None:
         """`types` has the tensors that will be stored."""
-        self.types, self._work, self._content = types, work, content
+        self.types, self.folder, self._work, self._content = types, work.folder, work, content
         *paths, self._state = (work.folder / name for name in file_names(types))
         self._paths = dict(zip(types, paths, strict=True))
         self._finished = {name for name, path in self._paths.items() if work.is_intact(path)}
 
     def lacks(self, name: str) -> bool:
         return name in self.types and name not in self._finished
+
+    @property
+    def lacking_bytes(self) -> int:
+        return sum(map(self.size, filter(self.lacks, self.types)))
 
     def size(self, name: str) -> int:
         return byte_size(self.types[name], self._content.tensors[name].weights)
@@ -58,7 +63,7 @@ class RoundedTensorCache:
         def read(start: int, stop: int) -> np.ndarray:
             rows = np.empty((stop - start, row), np.uint8)
             LocalFile(path).read_into(rows.data.cast("B"), start * row)
-            return rows
+            return rows.view(np.float32) if self.types[name] == GGMLQuantizationType.F32 else rows
 
         return LazyTensor(
             origin=original.origin, shape=original.shape, read=read, type=self.types[name]

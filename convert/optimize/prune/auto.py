@@ -12,7 +12,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ....library.conversions import short_hash
 from ....quant.mix import Mix
@@ -23,9 +22,9 @@ from ...request import ConversionRequest
 from ...targets import MixRequest
 from ...write.plan import PlanSettings
 from ..search.measuring import measure_costs
-from ..search.sensitivity import TensorCosts, prior_costs
+from ..search.sensitivity import prior_costs
 from ..search.space import MixSpace
-from ..search.trials import TrialRunner, WriteTrial, reference_logits
+from ..search.trials import TrialRunner, WriteTrial, tuning_logits
 from ..workspace import CalibrationData
 from .experts import read_layout
 from .loss import masked_quality
@@ -149,7 +148,7 @@ class _Trials:
         self._pruner, self._whole, self._write = pruner, whole, write
         self.target = _Target(whole, request)
         self._costs = measure_costs(whole, pruner.data.workspace, pruner.data.text)
-        self._reference = reference_logits(pruner.data)
+        self._reference = tuning_logits(pruner.data)
         self._predict = cache(self._prediction)
 
     def next(self, numbers: list[int], tried: Mapping[int, PruningCandidate]) -> int | None:
@@ -180,7 +179,7 @@ class _Trials:
             data = self._pruner.calibration(self._pruner.choose(removed), scratch)
         settings = replace(self._whole.settings, imatrix=data.imatrix)
         space = MixSpace(data.workspace.content, settings).unsplit()
-        trial = TrialRunner(space, data, self._reference, self._write).run(prediction.mix)
+        trial = TrialRunner(space, data, self._write).run(prediction.mix)
         quantised = min(trial.kl_divergence, _HOPELESS)
         found = PruningCandidate(removed, self._pruning_error(removed), quantised, quantised)
         gain = self._rounding_error(found) * (1 - prediction.final / prediction.plain)
@@ -206,7 +205,7 @@ class _Trials:
         except OptionError:
             return None
         each = (self._costs._replace(uses_gptq=gptq) for gptq in (False, mix.gptq))
-        return _Prediction(mix, *(_total_cost(space, mix, costs) for costs in each))
+        return _Prediction(mix, *(_TINY + space.cost(mix, costs) for costs in each))
 
     def _lost_share(self, removed: int) -> float:
         """The removed experts' share of their layer's scores, summed over the model's layers."""
@@ -231,21 +230,3 @@ class _Trials:
     @staticmethod
     def _rounding_error(candidate: PruningCandidate) -> float:
         return max(candidate.quantised - candidate.pruned, 0.0)
-
-
-def _total_cost(space: MixSpace, mix: Mix, costs: TensorCosts) -> float:
-    """A stock mix may have types that were not measured. Those count as the nearest in size."""
-    types = space.layout(mix).types
-
-    def nearest(name: str) -> GGMLQuantizationType:
-        return min(
-            space.choices[name],
-            key=lambda k: (abs(_bits(k) - _bits(types[name])), k != types[name]),
-        )
-
-    return _TINY + sum(costs.of(name, nearest(name)) for name in space.roles)
-
-
-def _bits(kind: GGMLQuantizationType) -> float:
-    weights, size = GGML_QUANT_SIZES[kind]
-    return 8 * size / weights

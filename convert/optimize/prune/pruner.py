@@ -15,7 +15,6 @@ from ...request import ConversionRequest
 from ...write.plan import PlanSettings
 from ..search.measuring import measure_costs
 from ..search.space import MixSpace
-from ..search.trials import reference_logits
 from ..workspace import CalibrationData
 from .experts import read_layout
 from .loss import measure_losses
@@ -75,7 +74,6 @@ def prune(
     if request.measures:
         space = MixSpace(workspace.content, replace(settings, imatrix=data.imatrix))
         measure_costs(space, workspace, data.text)
-        reference_logits(data)
     # A GGUF's header names its imatrix, so the name must not depend on this machine.
     key = short_hash(repr((data.imatrix and data.imatrix.file.name, pruning)))
     return pruner.calibration(pruning, workspace.ledger.folder / f"imatrix-{key}.gguf"), pruning

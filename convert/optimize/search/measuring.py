@@ -1,6 +1,7 @@
 """Probe a model's tensors, and work out what each type would cost them."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from gguf import GGMLQuantizationType
@@ -9,32 +10,34 @@ from ....measure.imatrix import Importance
 from ....storage.tensor import LazyTensor
 from ....system.resources import usable_cores
 from ....system.threads import run_all
-from ..distortion import PROBE_TYPE, Distortion, distortion
+from ..distortion import PROBE_TYPE, Distortion, InputProfile, distortion
 from ..measurements import Measurements
 from ..text import CalibrationText
 from ..workspace import Workspace
-from .activations import InputProfiles
 from .probing import Prober, probe_tokens
-from .sensitivity import TensorCosts, measured_costs, most_probes, next_group
+from .sensitivity import TensorCosts, measured_costs, most_probes, next_groups
 from .space import MixSpace
 
 _SAMPLED_WEIGHTS, _LEAST_ROWS, _SAMPLED_EXPERTS = 1 << 16, 32, 4
-_TOLERANCE = 1e-4
+# They were measured with llama.cpp's arithmetic, which rounds more than the replay does.
+_TOLERANCE, _PROBE_TOLERANCE = 0.003, 0.3
 
 
 def measure_costs(space: MixSpace, workspace: Workspace, text: CalibrationText) -> TensorCosts:
     """Measure what each type costs each tensor. Only what the workspace lacks is run."""
     known, names = workspace.measurements, space.probed
-    if names and (not known.distortions or next_group(names, known.groups)):
+    if names and (not known.distortions or next_groups(names, known.groups)):
         prober = _prober(space, workspace, text)
         if not known.distortions:
             known.distortions = _distortions(space, prober.inputs, workspace)
             workspace.save()
         with workspace.reporter.steps("Probing", most_probes(names) - len(known.probes)) as step:
-            while group := next_group(names, known.groups):
-                known.probes[" ".join(group)] = prober.divergence(group)
+            while groups := next_groups(names, known.groups):
+                batch = prober.next_batch(groups)
+                for group, divergence in zip(batch, prober.divergences(batch), strict=True):
+                    known.probes[" ".join(group)] = divergence
+                    step(group[0])
                 workspace.save()
-                step(group[0])
     distortions = {
         name: {kind: Distortion(*parts) for kind, parts in own.items()}
         for name, own in known.distortions.items()
@@ -58,19 +61,20 @@ def are_repeatable(
     prober, pairs = _prober(space, workspace, text), []
     for name in space.probed:
         found = _distortions_of(name, [PROBE_TYPE], space, prober.inputs)
-        pairs += zip(found[PROBE_TYPE.name], known.distortions[name][PROBE_TYPE.name], strict=False)
-    pairs += [(prober.divergence(group), kl) for group, kl in [*known.groups.items()][:1]]
-    return all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs)
+        pairs.append((found[PROBE_TYPE.name][0], known.distortions[name][PROBE_TYPE.name][0]))
+    return all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs) and all(
+        math.isclose(prober.divergences([group])[0], divergence, rel_tol=_PROBE_TOLERANCE)
+        for group, divergence in [*known.groups.items()][:1]
+    )
 
 
 def _prober(space: MixSpace, workspace: Workspace, text: CalibrationText) -> Prober:
-    tensors = {name: space.content.tensors[name] for name in space.probed}
     importance, tokens = space.coverage.importance, probe_tokens(text.split()[0])
-    return Prober(workspace.working_copy(), tensors, importance, tokens, workspace.devices)
+    return Prober(space.content, importance, tokens, workspace.devices.threads or usable_cores())
 
 
 def _distortions(
-    space: MixSpace, inputs: InputProfiles, workspace: Workspace
+    space: MixSpace, inputs: Mapping[str, InputProfile], workspace: Workspace
 ) -> dict[str, dict[str, list[float]]]:
     found: dict[str, dict[str, list[float]]] = {name: {} for name in space.probed}
 
@@ -84,10 +88,13 @@ def _distortions(
 
 
 def _distortions_of(
-    name: str, kinds: list[GGMLQuantizationType], space: MixSpace, inputs: InputProfiles
+    name: str,
+    kinds: list[GGMLQuantizationType],
+    space: MixSpace,
+    inputs: Mapping[str, InputProfile],
 ) -> dict[str, list[float]]:
     samples = _samples(space.content.tensors[name], space.coverage.importance.get(name))
-    profile, found = inputs.of(name), {}
+    profile, found = inputs.get(name), {}
     for kind in kinds:
         each = [distortion(rows, kind, columns, profile) for rows, columns in samples]
         found[kind.name] = np.mean(each, axis=0).tolist()

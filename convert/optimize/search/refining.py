@@ -9,18 +9,18 @@ from ....report import DamagedError, OptionError
 from ...targets import ChosenMix, MixRequest, MixSearch
 from .sensitivity import TensorCosts
 from .space import MixSpace
+from .speed import LEAST_SPEED
 from .trials import NOT_FINITE, Trial, TrialRunner
 
 _INPUT_FACTOR, _HEAD_FACTOR = 4, 2
 _TUNED_AT = "Q4_K_M"
-TUNING_TRIALS, TRIALS_A_SIZE = 5, 3
+_NOISE = 1.03  # a trial cannot tell two mixes apart that are predicted to be this near
+_CLEAR_LEAD = 0.8  # a mix that is predicted to have this share of another's error needs no trial
+TUNING_TRIALS, TRIALS_A_SIZE = 5, 2
 
 
-def refine(
-    request: MixRequest, costs: TensorCosts, space: MixSpace, runner: TrialRunner
-) -> ChosenMix:
-    """Choose the better of our mix and llama-quantize's nearest that fits, by trying both."""
-    limit, stock = space.limit(request), space.stock(request)
+def choose(request: MixRequest, costs: TensorCosts, space: MixSpace, runner: TrialRunner) -> Mix:
+    """Choose the better of our mix and llama-quantize's nearest that fits."""
 
     def attempt(mix: Mix) -> Trial:
         trial = runner.run(mix)
@@ -29,23 +29,46 @@ def refine(
 
     label, total = f"Trying mixes for {request.name}", TUNING_TRIALS + TRIALS_A_SIZE
     with runner.data.workspace.reporter.steps(label, total) as step:
-        best = attempt(space.best(request, _tuned(costs, request, runner.space, attempt)))
-        nearest = attempt(next(iter(stock)))
-        rivals = (replace(mix, gptq=request.gptq) for mix in stock)
-        sizes = space.sizes(*rivals) if request.gptq else stock  # GPTQ's keys take room too
-        fit = (mix for mix, size in sizes.items() if size <= limit or request.keeps_stock_size)
-        if fitting := next(fit, None):
-            best = min(best, attempt(fitting), key=lambda trial: trial.kl_divergence)
-    mix = space.labelled(best.mix, request)
-    if request.gptq:
-        best, nearest = runner.run(mix, final=True), runner.run(nearest.mix, final=True)
-    if best.kl_divergence == NOT_FINITE:
+        costs = _tuned(costs, request, runner.space, attempt)
+        mix, rival = space.best(request, costs), _fitting_stock(request, space)
+        if rival and space.cost(mix, costs) > _CLEAR_LEAD * space.cost(rival, costs):
+            mix = min(attempt(mix), attempt(rival), key=lambda trial: trial.kl_divergence).mix
+    return space.labelled(mix, request)
+
+
+def judge(request: MixRequest, mix: Mix, space: MixSpace, runner: TrialRunner) -> ChosenMix:
+    """Measure a finished mix beside the nearest stock type, and give way to that if worse."""
+    nearest, size = next(iter(space.stock(request).items()))
+    ours, theirs = runner.run(mix, final=True), runner.run(nearest, final=True)
+    if ours.kl_divergence > theirs.kl_divergence and (rival := _fitting_stock(request, space)):
+        other = runner.run(space.labelled(rival, request), final=True)
+        ours = min(ours, other, key=lambda trial: trial.kl_divergence)
+    if ours.kl_divergence == NOT_FINITE:
         raise DamagedError(
             f"The logits of the best mix for {request.name} are not finite, so it overflows.",
             "Give a larger size, and run `glmtool check --deep` on the model.",
         )
-    comparison = nearest.mix.name, stock[nearest.mix], nearest.kl_divergence
-    return ChosenMix(**vars(mix), search=MixSearch(limit, best.kl_divergence, *comparison))
+    search = MixSearch(
+        space.limit(request),
+        ours.kl_divergence,
+        nearest.name,
+        size,
+        theirs.kl_divergence,
+        space.relative_speed(ours.mix, request),
+    )
+    return ChosenMix(**vars(ours.mix), search=search)
+
+
+def _fitting_stock(request: MixRequest, space: MixSpace) -> Mix | None:
+    """The nearest stock mix that is within the request's size, and fast enough."""
+    stock, limit = space.stock(request), space.limit(request)
+    rivals = (replace(mix, gptq=request.gptq) for mix in stock)
+    sizes = space.sizes(*rivals) if request.gptq else stock  # GPTQ's keys take room too
+    fitting = (mix for mix, size in sizes.items() if size <= limit or request.keeps_stock_size)
+    fast = (
+        m for m in fitting if request.size_only or space.relative_speed(m, request) >= LEAST_SPEED
+    )
+    return next(fast, None)
 
 
 def _tuned(
@@ -53,18 +76,19 @@ def _tuned(
 ) -> TensorCosts:
     """Correct the costs by trials at one size, which a second request then finds already made."""
     usual = space.layout(replace(usual_mix(_TUNED_AT), overrides=request.overrides))
-    middling = replace(request, size=usual.size, gptq=False)
+    middling = replace(request, size=usual.size, gptq=False, size_only=True)
     try:
-        least = attempt(space.best(middling, costs)).kl_divergence
+        best = space.best(middling, costs)
     except OptionError:  # the rules' floors leave no mix of that size
         return costs
     # Probes are least sure of these two: they never round an input, and reach few of the
     # output's rows. Each is moved up, and then down if that did not help.
     for vary in (_weighing_inputs, partial(_weighing_head, space.content.head)):
         for direction in (1, -1):
-            varied = vary(costs, direction)
-            if (found := attempt(space.best(middling, varied)).kl_divergence) < least:
-                least, costs = found, varied
+            mix = space.best(middling, varied := vary(costs, direction))
+            matters = space.cost(best, varied) > _NOISE * space.cost(mix, varied)
+            if matters and attempt(mix).kl_divergence < attempt(best).kl_divergence:
+                best, costs = mix, varied
                 break
     return costs
 

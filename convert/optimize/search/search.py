@@ -1,17 +1,17 @@
 """Answer each request for a size with a mix. docs/best-size.md explains the method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ....quant.mix import Mix
 from ...content import ModelContent
 from ...targets import ChosenMix, MixRequest, MixSearch
-from ...write.plan import PlanSettings
+from ...write.plan import Layout, PlanSettings
 from ..workspace import CalibrationData
 from .measuring import measure_costs
-from .refining import refine
+from .refining import choose, judge
 from .sensitivity import prior_costs
 from .space import MixSpace
-from .trials import TrialRunner, WriteTrial, reference_logits
+from .trials import TrialRunner, WriteTrial
 
 
 def with_stock_types(
@@ -23,7 +23,7 @@ def with_stock_types(
     """
     space = MixSpace(content, PlanSettings(imatrix_is_pending=is_calibrated))
     return [
-        mix.with_stock(next(iter(space.stock(mix))))
+        mix.with_stock(space.nearest(mix))
         if isinstance(mix, MixRequest) and mix.lacks_type
         else mix
         for mix in mixes
@@ -36,11 +36,13 @@ def by_rule(
     """Choose each request's mix from the costs that roles.py expects, without running the model."""
     space = MixSpace(content, settings)
 
-    def choose(request: MixRequest) -> ChosenMix:
+    def answer(request: MixRequest) -> ChosenMix:
         mix = space.best(request, prior_costs(space.roles))
-        return ChosenMix(**vars(mix), search=MixSearch(space.limit(request)))
+        stock, speed = space.nearest(request).name, space.relative_speed(mix, request)
+        search = MixSearch(space.limit(request), stock_type=stock, relative_speed=speed)
+        return ChosenMix(**vars(mix), search=search)
 
-    return [choose(mix) if isinstance(mix, MixRequest) else mix for mix in mixes]
+    return [answer(mix) if isinstance(mix, MixRequest) else mix for mix in mixes]
 
 
 def by_measuring(
@@ -49,9 +51,15 @@ def by_measuring(
     settings: PlanSettings,
     data: CalibrationData,
     write_trial: WriteTrial,
+    round_ahead: Callable[[Sequence[Layout]], None],
 ) -> list[Mix]:
-    """Probe what each type costs each tensor, and then choose each request's mix by trials."""
+    """Probe what each type costs each tensor, and then choose each request's mix by trials.
+
+    `round_ahead` gets all the mixes before their final trials, so that GPTQ can share its work.
+    """
     space = MixSpace(content, settings)
     costs = measure_costs(space, data.workspace, data.text)
-    runner = TrialRunner(space.unsplit(), data, reference_logits(data), write_trial)
-    return [refine(m, costs, space, runner) if isinstance(m, MixRequest) else m for m in mixes]
+    runner = TrialRunner(space.unsplit(), data, write_trial)
+    chosen = {m: choose(m, costs, space, runner) for m in mixes if isinstance(m, MixRequest)}
+    round_ahead(runner.untried([*chosen.values()]))
+    return [judge(m, chosen[m], space, runner) if isinstance(m, MixRequest) else m for m in mixes]

@@ -17,8 +17,9 @@ from ....storage.gguf.header import layer_of
 from ..distortion import PROBE_GAIN, PROBE_TYPE, Distortion, InputProfile, distortion
 from .roles import Role
 
-SPLITS = 20
-"""After the first probes, the costliest group is halved this many times."""
+ROUNDS, _SPLITS = 5, 4
+"""After the first probes, the costliest few groups are halved, and that several times."""
+_COSTLY = 0.04  # of the sum of all groups' KL divergences. A lesser group is not worth halving.
 _BANDS = 3  # between the first and the last layer
 _END_FACTOR = 3  # the prior for the first and the last layer, beside the others
 _LEAST = 1e-12  # a probe that shows nothing must still prefer a finer type
@@ -62,25 +63,27 @@ def first_groups(names: Collection[str]) -> list[Group]:
     return groups
 
 
-def next_group(names: Collection[str], probes: Mapping[Group, float]) -> Group | None:
-    """Choose the group to probe next, given each one's KL divergence so far. None when done."""
-    return next((group for group in _finest_groups(names, probes) if group not in probes), None)
+def next_groups(names: Collection[str], probes: Mapping[Group, float]) -> list[Group]:
+    """Choose the groups to probe next, given each one's KL divergence so far. None when done."""
+    return [group for group in _finest_groups(names, probes) if group not in probes]
 
 
 def most_probes(names: Collection[str]) -> int:
     """Count the probes that these tensors can need."""
     first = len(first_groups(names))
-    return first + 2 * min(SPLITS, len(names) - first)
+    return first + 2 * min(ROUNDS * _SPLITS, len(names) - first)
 
 
 def _finest_groups(names: Collection[str], probes: Mapping[Group, float]) -> list[Group]:
     groups = first_groups(names)
-    for _ in range(SPLITS):
-        divisible = [group for group in groups if len(group) > 1]
-        if not divisible or any(group not in probes for group in groups):
+    for _ in range(ROUNDS):
+        if any(group not in probes for group in groups):
             break
-        groups.remove(costliest := max(divisible, key=probes.__getitem__))
-        groups += [costliest[: len(costliest) // 2], costliest[len(costliest) // 2 :]]
+        least = _COSTLY * sum(probes[group] for group in groups)
+        costly = (group for group in groups if len(group) > 1 and probes[group] > least)
+        for group in sorted(costly, key=probes.__getitem__)[-_SPLITS:]:
+            groups.remove(group)
+            groups += [group[: len(group) // 2], group[len(group) // 2 :]]
     return groups
 
 

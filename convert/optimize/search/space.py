@@ -1,11 +1,12 @@
 """The mixes that a model could have: each tensor's possible types, and the size of each mix."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gguf import GGMLQuantizationType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from ....measure.coverage import EMBEDDINGS, OUTPUT, Coverage
 from ....options.output import UNSPLIT
@@ -17,9 +18,10 @@ from ...content import ModelContent
 from ...targets import MixRequest
 from ...write.choose import Types, float_type, unquantised_type
 from ...write.plan import Layout, Plan, PlanSettings, make_plan
-from .allocate import Offer, allocate
+from .allocate import Offer, allocate_in_time
 from .roles import Role, allowed_types, role_of
 from .sensitivity import TensorCosts
+from .speed import LEAST_SPEED, decoding_time
 
 _STOCK = ("Q2_K", "IQ3_S", "IQ3_M", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "Q4_K_S", "Q4_K_M")
 _STOCK += ("Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0")
@@ -104,20 +106,24 @@ class MixSpace:
         def size(name: str, kind: GGMLQuantizationType) -> int:
             return aligned(byte_size(kind, self.content.tensors[name].weights))
 
+        def offer(name: str, kind: GGMLQuantizationType, cost: float) -> Offer:
+            return Offer(size(name, kind), cost, kind, decoding_time(self.content, name, kind))
+
         costs = costs._replace(uses_gptq=request.gptq)
         offers = {
-            name: [Offer(size(name, kind), costs.of(name, kind), kind) for kind in kinds]
+            name: [offer(name, kind, costs.of(name, kind)) for kind in kinds]
             for name, kinds in self.choices.items()
         }
         for name in self._pinned(request.overrides):
-            offers[name] = [Offer(size(name, pinning.types[name]), 0, pinning.types[name])]
+            offers[name] = [offer(name, pinning.types[name], 0)]
         fixed = pinning.size - sum(size(name, pinning.types[name]) for name in offers)
         fixed += _IMATRIX_KEYS_SIZE * self.settings.imatrix_is_pending
         least = sum(min(each).size for each in offers.values())
-        # A file must name one of llama.cpp's types.
-        label = (request.stock or next(iter(self.stock(request)))).type
+        nearest = self.nearest(request)
+        most_time = math.inf if request.size_only else self._time(nearest) / LEAST_SPEED
+        label = (request.stock or nearest).type  # a file must name one of llama.cpp's types
         while fixed + least <= limit:
-            chosen = allocate(offers, limit - fixed)
+            chosen = allocate_in_time(offers, limit - fixed, most_time)
             overrides = _as_overrides({name: offer.type for name, offer in chosen.items()})
             mix = Mix(request.name, label, overrides, gptq=request.gptq)
             if (excess := self.layout(mix).size - limit) <= 0:
@@ -133,6 +139,25 @@ class MixSpace:
             else "Ask for more, or give --calibrate, which allows smaller types.",
         )
 
+    def relative_speed(self, mix: Mix, request: MixRequest) -> float:
+        """Estimate how fast a CPU decodes a mix, over the stock type that is nearest in size."""
+        time = self._time(mix)
+        return round(self._time(self.nearest(request)) / time, 2) if time else 1.0
+
+    def cost(self, mix: Mix, costs: TensorCosts) -> float:
+        """Predict a mix's KL divergence. A type that was not measured counts as the nearest."""
+        types = self.layout(mix).types
+
+        def nearest(name: str) -> GGMLQuantizationType:
+            own = types[name]
+            return min(self.choices[name], key=lambda k: (abs(_bits(k) - _bits(own)), k != own))
+
+        return sum(costs.of(name, nearest(name)) for name in self.roles)
+
+    def nearest(self, request: MixRequest) -> Mix:
+        """Return llama-quantize's mix that is nearest to a request's size."""
+        return next(iter(self.stock(request)))
+
     def stock(self, request: MixRequest) -> dict[Mix, int]:
         """Return the sizes of llama-quantize's own mixes with a request's pins, nearest first."""
         if request.stock and request.keeps_stock_size:
@@ -144,11 +169,20 @@ class MixSpace:
         limit, sizes = request.limit(self.content.parameters), self._stock[request.overrides]
         return dict(sorted(sizes.items(), key=lambda pair: abs(pair[1] - limit)))
 
+    def _time(self, mix: Mix) -> float:
+        types = self.layout(mix).types
+        return sum(decoding_time(self.content, name, types[name]) for name in self.roles)
+
     def _pinned(self, overrides: TensorTypeOverrides) -> Collection[str]:
         fixed = {self.content.head} if overrides.output_type is not None else set()
         fixed |= {*EMBEDDINGS} if overrides.embedding_type is not None else set()
         patterns = [pattern for pattern, _ in overrides.patterns]
         return [n for n in self.roles if n in fixed or any(re.search(p, n) for p in patterns)]
+
+
+def _bits(kind: GGMLQuantizationType) -> float:
+    weights, size = GGML_QUANT_SIZES[kind]
+    return 8 * size / weights
 
 
 def _as_overrides(types: Types) -> TensorTypeOverrides:

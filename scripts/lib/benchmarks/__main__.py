@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.support import padded, real
 
 from . import (
+    best,
     checkpoints,
     converting,
     decoding,
@@ -26,6 +27,7 @@ from . import (
     seeing,
     serving,
     streaming,
+    type_speeds,
 )
 from .measure import Target
 
@@ -48,6 +50,12 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "calibrated": releasing.calibrated,
     "search": searching.padded_model,
     "search-other": searching.other_model,
+    "best": best.calibrated,
+    "best-default": best.on_the_default_text,
+    "best-size-only": best.size_only,
+    "few-tokens": best.few_tokens,
+    "pruned": best.pruned,
+    "type-speeds": type_speeds.type_speeds,
     "gptq": feedback.padded_model,
     "gptq-types": feedback.every_type,
     "gptq-other": feedback.other_model,

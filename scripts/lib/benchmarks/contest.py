@@ -6,8 +6,8 @@ import heapq
 import inspect
 import json
 import shlex
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -74,10 +74,31 @@ class Contest:
     def ours(self, stock: str, *, searched: bool, gptq: bool) -> Path:
         """A file of the stock type, or else the best mix of that type's size."""
         size = str(self.theirs(stock).stat().st_size)
-        flags = ["--target-size", size] if searched else ["--outtype", stock]
-        flags += ["--gptq"] * gptq + ["--calibrate", self._text, "--work-dir", self.folder]
+        flags = ["--target-size", size, "--size-only"] if searched else ["--outtype", stock]
+        flags += ["--gptq"] * gptq + ["--calibrate", self.text, "--work-dir", self.folder]
         name = stock + "-searched" * searched + "-gptq" * gptq
         return self._made(name, lambda path: [GLMTOOL, "convert", self._source, "-o", path, *flags])
+
+    def ladder(self, name: str, stocks: Sequence[str], *flags: str | Path) -> dict[str, Path]:
+        """A file for each stock type, from one command with these flags."""
+        folder, types = self.folder / name, ["--outtype", ",".join(stocks)]
+        command = [GLMTOOL, "quantize", self._whole, *types, "-o", f"{folder}/", *flags]
+        record = _once(
+            folder.with_suffix(".json"),
+            lambda path: path.write_text(
+                json.dumps(measure([*command, "--work-dir", self.folder]))
+            ),
+        )
+        print(f"{name}: {self.cost(record)}")
+        return {stock: next(folder.glob(f"*-{stock}.gguf")) for stock in stocks}
+
+    def ratio(self, ours: Path, theirs: Path, domain: str) -> float:
+        found, peer = (self.divergence(file, domain) for file in (ours, theirs))
+        print(
+            f"  {domain}: {found:.4f} against {peer:.4f}: {found.value / peer.value:.2f}",
+            flush=True,
+        )
+        return found.value / peer.value
 
     def cost(self, file: Path) -> Measured:
         return Measured(*json.loads(file.with_suffix(".json").read_text()))
@@ -94,9 +115,7 @@ class Contest:
             f"{theirs.stat().st_size:,}, in {cost.seconds:.0f} s and {cost.peak_gb:.2f} GB."
         )
         for domain in DOMAINS:
-            found, peer = (self.divergence(file, domain) for file in (ours, theirs))
-            ratio = found.value / peer.value
-            print(f"  {domain}: {found:.4f} against {peer:.4f}: {ratio:.2f}", flush=True)
+            ratio = self.ratio(ours, theirs, domain)
             targets.append(Target(f"{self.name}, {ours.stem}: {domain}", ratio, "x", at_most=most))
         return targets
 
@@ -113,13 +132,13 @@ class Contest:
         return _once(self.folder / "whole.gguf", lambda path: convert(self._source, path))
 
     @cached_property
-    def _text(self) -> Path:
+    def text(self) -> Path:
         return calibration_text(self.folder)
 
     @cached_property
     def _matrix(self) -> Path:
         return _once(
-            self.folder / "imatrix.gguf", lambda path: imatrix(self._whole, path, text=self._text)
+            self.folder / "imatrix.gguf", lambda path: imatrix(self._whole, path, text=self.text)
         )
 
     def _baseline(self, domain: str) -> Path:
@@ -172,9 +191,13 @@ def _write_conversations(path: Path) -> None:
     path.write_text("\n".join(rows))
 
 
-@cache
 def _divergence(file: Path, baseline: Path) -> Estimate:
     """This is what `verify --baseline` measures, without its other steps."""
-    with running(read_runnable(file), DeviceOptions(), CHUNK_TOKENS, Reporter()) as runner:
-        quality = compare(runner, read_logits(baseline), Reporter())
-    return Estimate(quality.kl_divergence, quality.kl_divergence_error)
+
+    def save(path: Path) -> None:
+        with running(read_runnable(file), DeviceOptions(), CHUNK_TOKENS, Reporter()) as runner:
+            quality = compare(runner, read_logits(baseline), Reporter())
+        path.write_text(json.dumps([quality.kl_divergence, quality.kl_divergence_error]))
+
+    record = file.with_suffix(f".{file.stat().st_mtime_ns}.{baseline.stem}.json")
+    return Estimate(*json.loads(_once(record, save).read_text()))

@@ -15,5 +15,5 @@ def text(tmp_path):
 def short_search(monkeypatch):
     """One probe and no tuning trials, for a test that does not judge the mix."""
     monkeypatch.setattr(sensitivity, "first_groups", lambda names: [tuple(names)])
-    monkeypatch.setattr(sensitivity, "SPLITS", 0)
+    monkeypatch.setattr(sensitivity, "ROUNDS", 0)
     monkeypatch.setattr(refining, "_tuned", lambda costs, *_: costs)

@@ -2,12 +2,13 @@
 
 from itertools import product
 
+import pytest
 from gguf import GGMLQuantizationType as Type
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glmtool.convert.optimize.search.allocate import Offer, allocate
-from glmtool.convert.optimize.search.sensitivity import first_groups, most_probes, next_group
+from glmtool.convert.optimize.search.allocate import Offer, allocate, allocate_in_time
+from glmtool.convert.optimize.search.sensitivity import first_groups, most_probes, next_groups
 
 BITS = {Type.Q2_K: 2, Type.Q3_K: 3, Type.Q4_K: 4, Type.Q6_K: 6}
 
@@ -36,6 +37,16 @@ def test_the_choice_fits_and_is_within_one_step_of_the_best(tensors, share):
     assert all(cost <= sum(o.cost for o in mix) * (1 + 1e-9) for mix in rivals)
 
 
+@pytest.mark.parametrize(("most_time", "slow"), [(8, "abcd"), (6.5, "cd"), (4, ""), (1, "")])
+def test_the_slow_type_goes_where_it_gains_most(most_time, slow):
+    offers = {
+        name: [Offer(3, 2.0**n, Type.Q3_K, 1), Offer(3, 0.7 * 2.0**n, Type.IQ3_S, 2)]
+        for n, name in enumerate("abcd")
+    }
+    chosen = allocate_in_time(offers, 12, most_time)
+    assert "".join(name for name in chosen if chosen[name].type == Type.IQ3_S) == slow
+
+
 def layers(count):
     return [f"blk.{n}.{kind}.weight" for n in range(count) for kind in ("attn_v", "ffn_down")]
 
@@ -49,7 +60,9 @@ def test_the_groups_hold_each_tensor_once():
 def test_probing_finds_one_costly_tensor_and_does_not_grow_with_depth():
     for count in (30, 90):
         names, probes = layers(count), {}
-        while group := next_group(names, probes):
-            probes[group] = len(group) + 500 * ("blk.17.ffn_down.weight" in group)
+        while groups := next_groups(names, probes):
+            probes |= {
+                each: len(each) + 500 * ("blk.17.ffn_down.weight" in each) for each in groups
+            }
         assert ("blk.17.ffn_down.weight",) in probes
-        assert len(probes) == most_probes(names) == 50
+        assert len(probes) <= most_probes(names) == 50

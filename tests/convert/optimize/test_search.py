@@ -25,6 +25,7 @@ from tests.support.cases import sampled
 from .conftest import WIDE
 
 QUICK = {"calibrate": "text.txt", "calibration_chunks": 2, "threads": 1}
+PROBE = "a probe"
 
 
 @pytest.fixture
@@ -34,14 +35,19 @@ def wide(tmp_path):
 
 @pytest.fixture
 def runs(monkeypatch):
-    """The number of tokens in each run of a model."""
-    seen, logits = [], runner.Runner.logits
+    """The number of tokens in each run of a model, or PROBE."""
+    seen, logits, divergences = [], runner.Runner.logits, probing.Prober.divergences
 
     def counted(self, tokens, first=0):
         seen.append(len(tokens))
         return logits(self, tokens, first)
 
+    def probed(self, groups):
+        seen.extend([PROBE] * len(groups))
+        return divergences(self, groups)
+
     monkeypatch.setattr(runner.Runner, "logits", counted)
+    monkeypatch.setattr(probing.Prober, "divergences", probed)
     return seen
 
 
@@ -115,24 +121,23 @@ def test_a_ladder_fills_each_size_and_repeats_exactly(wide, tmp_path):
 
 def test_a_killed_search_resumes_and_another_size_probes_nothing(wide, tmp_path, monkeypatch, runs):
     (whole,) = convert(wide, "whole.gguf", target_bpw=5, work_dir="first", **QUICK).files
-    probes, divergence = runs.count(probing.PROBE_TOKENS), probing.Prober.divergence
+    probes, divergences = runs.count(PROBE), probing.Prober.divergences
 
-    def killed(self, names):
-        if runs.count(probing.PROBE_TOKENS) == 6:
+    def killed(self, groups):
+        if PROBE in runs:
             raise KeyboardInterrupt
-        return divergence(self, names)
+        return divergences(self, groups)
 
     runs.clear()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(probing.Prober, "divergence", killed)
+        patch.setattr(probing.Prober, "divergences", killed)
         convert(wide, "resumed.gguf", target_bpw=5, **QUICK)
-    runs.clear()
     (resumed,) = convert(wide, "resumed.gguf", target_bpw=5, **QUICK).files
-    assert runs.count(probing.PROBE_TOKENS) == probes - 5
+    assert runs.count(PROBE) == probes
     assert resumed.path.read_bytes() == whole.path.read_bytes()
     runs.clear()
     convert(wide, "other.gguf", target_bpw=6, **QUICK)
-    assert probing.PROBE_TOKENS not in runs and not list(tmp_path.rglob("*.glmtool-*.gguf"))
+    assert PROBE not in runs and not list(tmp_path.rglob("*.glmtool-*.gguf"))
 
 
 def test_a_resumed_run_replaces_only_its_own_recipe(wide):
@@ -161,7 +166,7 @@ def test_changed_weights_are_measured_again(wide, runs):
     before, tensors = len(runs), synthetic.random_tensors(synthetic.SMALL | WIDE)
     synthetic.checkpoint(wide, {name: -values for name, values in tensors.items()}, **WIDE)
     convert(wide, "b.gguf", target_bpw=5, **QUICK)
-    assert probing.PROBE_TOKENS in runs[before:]
+    assert PROBE in runs[before:]
 
 
 @pytest.mark.usefixtures("short_search")

@@ -26,8 +26,8 @@ pytestmark = pytest.mark.usefixtures("short_search")
 
 @pytest.fixture
 def probes(monkeypatch):
-    seen, divergence = [], Prober.divergence
-    monkeypatch.setattr(Prober, "divergence", lambda *it: (seen.append(it), divergence(*it))[1])
+    seen, divergence = [], Prober.divergences
+    monkeypatch.setattr(Prober, "divergences", lambda *it: (seen.append(it), divergence(*it))[1])
     return seen
 
 

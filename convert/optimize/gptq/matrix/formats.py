@@ -14,6 +14,9 @@ FARTHEST_MOVE = 0.25
 VERSION_KEY = "glmtool.gptq.version"
 """A GGUF with this key was rounded with feedback."""
 
+ROUTER = "ffn_gate_inp.weight"
+"""A tensor whose name ends so is not rounded, but moves like the others."""
+
 Pack = Callable[[packing.Blocks], packing.Parts]
 
 

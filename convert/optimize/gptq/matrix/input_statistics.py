@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from gguf import GGMLQuantizationType
+from scipy.linalg import cho_factor, cho_solve
 
 from .formats import FARTHEST_MOVE, FORMATS
 from .hessian import FactoredHessian, damped
@@ -18,8 +19,8 @@ class Activations(NamedTuple):
 
     inputs: np.ndarray
     """What the matrix gets in the model that is rounded so far."""
-    input_error: np.ndarray
-    """How much more it gets in the original model."""
+    input_error: np.ndarray | None
+    """How much more it gets in the original model. None if that is not known."""
     residual_error: np.ndarray | None
     """The same difference in what its result is added to."""
 
@@ -34,17 +35,18 @@ class Activations(NamedTuple):
             array /= divisors[:, None]
         return self
 
-    def part(self, tokens: slice) -> "Activations":
-        residual_error = None if self.residual_error is None else self.residual_error[tokens]
-        return Activations(self.inputs[tokens], self.input_error[tokens], residual_error)
-
     def output_error(self, rows: np.ndarray, which: slice) -> np.ndarray:
         """Return what these rows' results would lack if they stayed as they are.
 
         `which` says which of the matrix's rows they are.
         """
-        own = self.input_error @ rows.T
-        return own if self.residual_error is None else own + self.residual_error[:, which]
+        if self.input_error is None:
+            lacking = np.zeros((len(self.inputs), len(rows)), np.float32)
+        else:
+            lacking = self.input_error @ rows.T
+        if self.residual_error is not None:
+            lacking += self.residual_error[:, which]
+        return lacking
 
     def error(self, rows: np.ndarray, which: slice, rounded: np.ndarray) -> float:
         """Return the squared distance from the original model's results."""
@@ -57,10 +59,16 @@ class PooledInputs(NamedTuple):
 
     moments: np.ndarray
     tokens: int
+    regression: np.ndarray
+    """The least-squares map from an input to its error. One expert has too few tokens for that."""
 
     @classmethod
     def of(cls, samples: Activations) -> "PooledInputs":
-        return cls(samples.inputs.T @ samples.inputs, len(samples.inputs))
+        assert samples.input_error is not None
+        moments, count = samples.inputs.T @ samples.inputs, len(samples.inputs)
+        factor = cho_factor(damped(moments, count), overwrite_a=True, check_finite=False)
+        cross = samples.inputs.T @ samples.input_error
+        return cls(moments, count, cho_solve(factor, cross, check_finite=False).T)
 
 
 class InputStatistics:
@@ -68,7 +76,7 @@ class InputStatistics:
 
     def __init__(self, samples: Activations, pool: PooledInputs | None, height: int) -> None:
         """`height` is the number of rows that will be corrected."""
-        self._samples, (count, width) = samples, samples.inputs.shape
+        self._samples, self._pool, (count, width) = samples, pool, samples.inputs.shape
         moments = samples.inputs.T @ samples.inputs
         if pool and (lent := min(width, pool.tokens)):
             moments += pool.moments * np.float32(lent / pool.tokens)
@@ -76,13 +84,15 @@ class InputStatistics:
         self._hessian = damped(moments, count)
         self.importance = moments.diagonal() + _UNSEEN * np.median(self._hessian.diagonal())
         """What an importance matrix would hold, for plain rounding."""
-        is_cheaper = samples.residual_error is None and 2 * height > width
-        self._cross = samples.input_error.T @ samples.inputs if is_cheaper else None
+        self._cross, is_cheaper = None, not pool and 2 * height > width
+        if is_cheaper and samples.input_error is not None and samples.residual_error is None:
+            self._cross = samples.input_error.T @ samples.inputs
         self._factored: dict[tuple[int, int], FactoredHessian] = {}
 
     def factored_hessian(self, kind: GGMLQuantizationType) -> FactoredHessian:
         """Return the Hessian, factored for a type's groups."""
-        shape = FORMATS[kind].group, FORMATS[kind].codebook.step
+        format = FORMATS.get(kind)  # a router stays F32, and only needs `solve`
+        shape = (format.group, format.codebook.step) if format else (1, 1)
         if shape not in self._factored:
             self._factored[shape] = FactoredHessian(self._hessian, *shape)
         return self._factored[shape]
@@ -92,10 +102,15 @@ class InputStatistics:
     ) -> np.ndarray:
         """Move these rows toward those that would give the original model's results."""
         samples, cross = self._samples, self._cross
-        pull = (
-            samples.output_error(rows, which).T @ samples.inputs if cross is None else rows @ cross
-        )
-        move = np.float32(_CORRECTION) * hessian.solve(pull)
+        if self._pool:
+            move = rows @ self._pool.regression
+        elif cross is not None:
+            move = hessian.solve(rows @ cross)
+        elif samples.input_error is None and samples.residual_error is None:
+            return rows
+        else:
+            move = hessian.solve(samples.output_error(rows, which).T @ samples.inputs)
+        move *= np.float32(_CORRECTION)
         length, most = np.linalg.norm(move, axis=1), FARTHEST_MOVE * np.linalg.norm(rows, axis=1)
         shares = np.divide(most, length, out=np.ones_like(most), where=length > most)
         return rows + shares[:, None] * move

@@ -10,6 +10,8 @@ from .hessian import FactoredHessian
 from .packing import Blocks, joined
 from .scales import ScaleQuantizer, centring, spanning
 
+_PANEL = 128  # columns, which get the errors before them in one large product
+
 
 def round_rows(
     rows: np.ndarray, kind: GGMLQuantizationType, hessian: FactoredHessian
@@ -27,19 +29,26 @@ def round_rows(
         )
     scales, offsets = np.zeros_like(ideal), np.zeros_like(ideal)
     levels, errors = np.empty(weights.shape, np.int8), np.empty_like(weights)
+    carried = np.empty_like(weights[:_PANEL])
     for turn, start in enumerate(range(0, width, size)):
         own = slice(start, start + size)
         columns = hessian.order[own]
         group, block = columns[0] // size, columns[0] // block_size
-        targets = weights[columns] + hessian.inverses[turn] @ (
-            hessian.lower[own, :start] @ errors[:start]
-        )
+        panel = start - start % _PANEL
+        if start == panel:
+            carried[: width - panel] = (
+                hessian.lower[panel : panel + _PANEL, :panel] @ errors[:panel]
+            )
+        recent = hessian.lower[own, panel:start] @ errors[panel:start]
+        recent += carried[start - panel : own.stop - panel]
+        wanted = weights[columns]
+        targets = wanted + hessian.inverses[turn] @ recent
         tried = _attempts(format, targets, scale_quantizer, offset_quantizer, block)
         found, scales[group], offsets[group] = kernels.round_group(
             format.codebook.for_kernel, targets, hessian.feedback[turn], hessian.costs[turn], *tried
         )
         levels[columns] = found
-        errors[own] = weights[columns] - (found * scales[group] - offsets[group])
+        errors[own] = wanted - (found * scales[group] - offsets[group])
     by_block = np.ascontiguousarray(levels.T).reshape(-1, block_size)
     is_grid = isinstance(format.codebook, Grid)
     blocks = Blocks(

@@ -1,12 +1,25 @@
 """What the order of a traced graph implies."""
 
+import struct
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from gguf import GGMLQuantizationType
 
-from ....native.trace import Trace
+from ....measure.corpus import Chunks
+from ....native.trace import Trace, record_trace
+from ....storage.gguf.header import lay_out, stand_in
+from ...content import ModelContent
+
+
+class Residual(NamedTuple):
+    """Where the result of a matmul goes, as far as that is known when it is computed."""
+
+    addends: list[tuple[int, float]]
+    """Each value that the result is added to, and what it has been scaled by until then."""
+    routing_weights: int | None = None
+    """What each expert's result is multiplied by, before a token's results are summed."""
 
 
 class Stage(NamedTuple):
@@ -15,8 +28,8 @@ class Stage(NamedTuple):
     node_index: int
     """That of the first matmul."""
     weights: list[str]
-    addends: list[int]
-    """The values that are known by then, and that a lone matmul's result is added to."""
+    residual: Residual
+    """Only a lone matmul has addends."""
 
 
 class Schedule:
@@ -44,8 +57,9 @@ class Schedule:
 
     @cached_property
     def last_use(self) -> dict[int, int]:
-        """For each owner of memory, the last node that needs it."""
-        return {owner: index for index in range(len(self.nodes)) for owner in self.owners(index)}
+        """For each owner of memory, the last node that needs it. The logits outlast them all."""
+        uses = {owner: index for index in range(len(self.nodes)) for owner in self.owners(index)}
+        return uses | {self.nodes[-1].owner: len(self.nodes)}
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -59,14 +73,18 @@ class Schedule:
             Stage(
                 index,
                 [self.matmuls[each] for each in (index, *others)],
-                [] if others else self._addends(index),
+                Residual([]) if others else self._residual(index),
             )
             for index, *others in alike.values()
         ]
 
+    def repeated(self, count: int) -> "Schedule":
+        """Return the schedule of this one's chunks, so many times over."""
+        return Schedule(Trace(self.nodes, self.trace.inputs * count))
+
     def peak_bytes(self, stop: int) -> int:
         """Return the most that one chunk's values take at any matmul before `stop`."""
-        changes, born = [0] * (len(self.nodes) + 1), {}
+        changes, born = [0] * (len(self.nodes) + 2), {}
         for index in range(len(self.nodes)):
             born |= dict.fromkeys(self.owners(index) - born.keys(), index)
         for owner, index in born.items():
@@ -87,21 +105,32 @@ class Schedule:
         used = (index, *node.sources) if node.operation else ()
         return {self.nodes[at].owner for at in used if at is not None}
 
-    @cached_property
-    def _sums(self) -> dict[int, tuple[int, int]]:
-        """For each value that is added to another: that other one, and the sum."""
-        return {
-            self.source(index, side): (self.source(index, 1 - side), index)
-            for index, node in enumerate(self.nodes)
-            if node.operation == "ADD"
-            for side in (0, 1)
-        }
+    def _residual(self, matmul: int) -> Residual:
+        """Follow the result through sums and scalings. Its last use is the one that carries it."""
+        nodes, value, scale = self.nodes, matmul, 1.0
+        addends, routing_weights = [], None
+        is_routed = nodes[matmul].operation == "MUL_MAT_ID"
+        while value < (user := self.last_use[nodes[value].owner]) < len(nodes):
+            node = nodes[user]
+            known = [at for at in node.sources if at is not None and at < matmul]
+            if node.operation == "SCALE":
+                scale *= struct.unpack_from("f", node.tensor.op_parameters)[0]
+            elif node.operation == "MUL" and is_routed and value == matmul and known:
+                routing_weights = known[0]
+            elif node.operation == "ADD" and (routing_weights or not is_routed) and scale:
+                whole = (
+                    at for at in known if nodes[at].operation and nodes[at].shape == node.shape
+                )
+                addends += [(at, scale) for at in whole]
+            else:
+                break
+            value = user
+        return Residual(addends, routing_weights)
 
-    def _addends(self, matmul: int) -> list[int]:
-        found, value = [], matmul
-        while value in self._sums:
-            other, value = self._sums[value]
-            node = self.nodes[other]
-            if other < matmul and node.operation and node.shape == self.nodes[matmul].shape:
-                found.append(other)
-        return found
+
+def trace_model(content: ModelContent, chunks: Chunks) -> Schedule:
+    """Trace the graph that llama.cpp builds for these chunks. No weight is read."""
+    shapes = ((name, tensor.shape) for name, tensor in content.tensors.items())
+    infos = lay_out((name, shape, GGMLQuantizationType.F32) for name, shape in shapes)
+    with stand_in(content.metadata, infos) as path:
+        return Schedule(record_trace(path, chunks))

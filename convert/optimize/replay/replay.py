@@ -4,8 +4,8 @@ Only the values that later nodes need are kept, and a weight only while it is mu
 memory does not depend on the model's depth.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ....system.threads import run_all
 from .schedule import Schedule
 
 _ELEMENTS = {GGMLQuantizationType.F32: np.float32, GGMLQuantizationType.I32: np.int32}
-_ROWS_AT_ONCE = 1024
+_INPUTS_AT_ONCE, _WEIGHTS_AT_ONCE = 1024, 1 << 23
 _LARGEST = 1e15  # so that a row's sum of squares fits in F32
 
 
@@ -34,22 +34,30 @@ def require_in_range(values: np.ndarray, what: str) -> None:
 class MatrixRows(NamedTuple):
     """The rows of a matmul that go through one of its weight's matrices."""
 
-    matrix: int
     inputs: np.ndarray
     outputs: np.ndarray
     """Both are indices of rows, counted through all chunks, and in rising order."""
-    tokens: np.ndarray
-    """What each row stands for. It is the same in two runs, even if they route differently."""
+
+
+class Substitute(NamedTuple):
+    """A tensor that one chunk gets in place of a weight."""
+
+    chunk: int
+    tensor: LazyTensor
 
 
 class Replay:
     """One run of every chunk through the graph, with weights of the caller's choosing."""
 
     def __init__(
-        self, schedule: Schedule, weights: Callable[[str], LazyTensor], threads: int
+        self,
+        schedule: Schedule,
+        weights: Callable[[str], LazyTensor],
+        threads: int,
+        substitutes: Mapping[str, Substitute] | None = None,
     ) -> None:
         self._schedule, self._nodes = schedule, schedule.nodes
-        self._weights, self._threads = weights, threads
+        self._weights, self._threads, self._substitutes = weights, threads, substitutes or {}
         self._chunks = len(schedule.trace.inputs)
         self.position = 0
         """The nodes before this index are computed."""
@@ -90,30 +98,37 @@ class Replay:
             matrices = outputs // node.shape[2] % node.shape[1] // (node.shape[1] // count)
         order, sharing = np.argsort(matrices, kind="stable"), node.shape[2] // inputs.shape[2]
         each = np.split(order, np.cumsum(np.bincount(matrices, minlength=count))[:-1])
-        slots = node.shape[2] if node.operation == "MUL_MAT_ID" else 1
-        return [MatrixRows(n, rows // sharing, rows, rows // slots) for n, rows in enumerate(each)]
+        return [MatrixRows(rows // sharing, rows) for rows in each]
 
     def _multiply(self, matmul: int) -> None:
-        """BLAS is faster than ggml at this, and reads each weight once for all chunks."""
-        tensor = self._weights(name := self._schedule.matmuls[matmul])
+        """BLAS is faster than ggml at this, and takes the rows of all chunks together."""
+        name = self._schedule.matmuls[matmul]
         inputs, outputs = self.rows(self._schedule.source(matmul, 1)), self.rows(matmul)
-        height = outputs.shape[1]
+        height, band = outputs.shape[1], max(_WEIGHTS_AT_ONCE // inputs.shape[1], 1)
 
-        def tasks() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-            for matrix, taken, put, _ in self.matrix_rows(matmul):
-                if len(put):
-                    weights = tensor.read_float32(matrix * height, (matrix + 1) * height)
-                    for start in range(0, len(put), _ROWS_AT_ONCE):
-                        part = slice(start, start + _ROWS_AT_ONCE)
-                        yield weights, taken[part], put[part]
-
-        def multiply(task: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
-            weights, taken, put = task
+        def multiply(tensor: LazyTensor, matrix: int, rows: MatrixRows, first: int) -> None:
+            last = min(first + band, height)
+            weights = tensor.read_float32(matrix * height + first, matrix * height + last)
             with np.errstate(all="ignore"):
-                outputs[put] = results = inputs[taken] @ weights.T
+                outputs[rows.outputs, first:last] = results = inputs[rows.inputs] @ weights.T
             require_in_range(results, f"The output of {name}")
 
-        run_all(multiply, tasks(), self._threads)
+        parts = self._parts(matmul, len(outputs) // self._chunks)
+        tasks = product(parts, range(0, height, band))
+        run_all(lambda task: multiply(*task[0], task[1]), tasks, self._threads)
+
+    def _parts(
+        self, matmul: int, rows_a_chunk: int
+    ) -> Iterator[tuple[LazyTensor, int, MatrixRows]]:
+        """Divide a matmul's rows by the matrix that they get, and then into small parts."""
+        name = self._schedule.matmuls[matmul]
+        usual, substitute = self._weights(name), self._substitutes.get(name)
+        for matrix, (taken, put) in enumerate(self.matrix_rows(matmul)):
+            is_other = put // rows_a_chunk == (substitute.chunk if substitute else -1)
+            for tensor, which in ((usual, ~is_other), (substitute and substitute.tensor, is_other)):
+                if tensor and (places := np.flatnonzero(which)).size:
+                    for part in np.array_split(places, -(-places.size // _INPUTS_AT_ONCE)):
+                        yield tensor, matrix, MatrixRows(taken[part], put[part])
 
     def _compute(self, span: list[int]) -> None:
         """Each chunk goes through the span alone, so that passing values need little room."""
@@ -128,6 +143,11 @@ class Replay:
 
         def run(chunk: int) -> None:
             memory = weights | {at: data[chunk] for at, data in lasting.items()}
+            for at in weights:
+                if (
+                    other := self._substitutes.get(nodes[at].weight or "")
+                ) and other.chunk == chunk:
+                    memory[at] = other.tensor.whole()
             for index in span:
                 used = schedule.owners(index)
                 for at in used - memory.keys():
