@@ -54,9 +54,9 @@ def _described(
     model = listed(wanted or _only_model(states(), url))
     is_other = wanted and wanted.casefold().removesuffix(".gguf") != model["id"].casefold()
     if is_other and client.get(f"/v1/models/{uuid.uuid4()}").is_success:
-        reporter.warning(
-            f"You named {excerpt(wanted)}, but the server at {url} has only {model['id']}, "
-            "which answers to any name. The agent gets that model."
+        raise NotFoundError(
+            f"You named {excerpt(wanted)}, but the server at {url} has only {model['id']}.",
+            "To use that model, leave the name out.",
         )
     if not model["max_model_len"]:
         reporter.notice(f"Waiting for the server to load {model['id']}.")

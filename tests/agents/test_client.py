@@ -6,7 +6,7 @@ import pytest
 
 from glmtool.agents.client import served_model, server_url
 from glmtool.agents.settings import AGENTS
-from glmtool.report import GlmtoolError
+from glmtool.report import GlmtoolError, NotFoundError
 from tests.support import agents, hub
 from tests.support.clients import HTTP, served
 
@@ -38,11 +38,13 @@ def test_a_model_is_loaded_to_learn_its_context(speaker, reporter):
     assert wrong.status_code == 400
 
 
-def test_a_name_that_the_only_model_does_not_have_gets_a_warning(speaker, reporter):
+def test_a_name_that_the_only_model_does_not_have_is_refused(speaker, reporter):
     with served(shutil.copy(speaker.path, "m.gguf"), reporter, context=512) as client:
-        for name, warnings in ((None, 0), ("M.gguf", 0), ("other", 1)):
-            model = served_model(server_url(str(client.base_url)), name, None, reporter)
-            assert (model.name, len(reporter.warnings)) == ("m", warnings)
+        url = server_url(str(client.base_url))
+        for name in (None, "M.gguf"):
+            assert served_model(url, name, None, reporter).name == "m"
+        with pytest.raises(NotFoundError):
+            served_model(url, "other", None, reporter)
 
 
 def test_another_program_at_the_address_is_an_error(reporter):
