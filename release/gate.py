@@ -76,7 +76,7 @@ class Gate:
     def try_text(self, vocabulary: ModelFile, rivals: Sequence[ModelFile] = ()) -> None:
         """Refuse now a text that is too short or is calibrated on, and a rival of another model."""
         source = self._baseline_model(vocabulary, Quiet())
-        if self._calibrates_on(source.text.chunks, vocabulary):
+        if self._calibrates_on(source.text.distinctive, vocabulary):
             raise source.text.seen_error("The release")
         for model in rivals:
             source.unmeasured(self.origin.name).require_comparable(model)

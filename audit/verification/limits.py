@@ -78,6 +78,8 @@ def _judge_tools(ours: ToolUse, theirs: ToolUse | None) -> StepResult:
     )
     detail += f", against the baseline's {theirs.valid}." if theirs else "."
     detail += f" {ours.slips} more need glmtool to mend their markup." if ours.slips else ""
+    if ours.agreements is not None:
+        detail += f" On whether to call, they agree in {ours.agreements} of {ours.cases}."
     if theirs and theirs.valid >= _TELLING_CALLS:
         return judged(TOOLS, ours.valid >= _KEPT_CALLS * theirs.valid, detail)
     if ours.valid >= _TELLING_CALLS:

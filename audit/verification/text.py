@@ -31,6 +31,11 @@ class EvaluationText:
     def __str__(self) -> str:
         return self.name or ("the built-in text" if self.domains else "the saved logits' text")
 
+    @property
+    def distinctive(self) -> Chunks:
+        """The chunks to look for in a calibration text. Conversations share a template's words."""
+        return self.chunks[np.array(self.domains) != "tools"] if self.domains else self.chunks
+
     def vocabulary_key(self, model: ModelFile) -> str:
         """Hash what these chunks' ids spell in a model. Two models may differ in other tokens."""
         tokens = model.vocab.tokens
@@ -40,7 +45,7 @@ class EvaluationText:
     def require_unseen_by(self, model: ModelFile) -> None:
         """Refuse a model that was calibrated on this text. Other tools record only its name."""
         dataset = (model.header.get("quantize.imatrix.dataset", str) or "").replace("\\", "/")
-        if was_calibrated_on(model.header, self.chunks):
+        if was_calibrated_on(model.header, self.distinctive):
             raise self.seen_error(str(model))
         has_sketch = any("text_sketch" in key for key in model.header.metadata)
         if not has_sketch and PurePosixPath(dataset).name == self.name:
