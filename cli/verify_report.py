@@ -61,7 +61,9 @@ def _behaviour_cells(behaviour: Behaviour) -> dict[str, str]:
 
 def _summary(result: Verification) -> str:
     verdicts = {step.verdict for step in result.steps}
-    return next((each for each in ("failed", "overruled") if each in verdicts), "no fault")
+    return next(
+        (each for each in ("failed", "overruled", "degraded") if each in verdicts), "no fault"
+    )
 
 
 def _names(results: Sequence[Verification]) -> list[str]:

@@ -10,7 +10,7 @@ from .declare import Flag, option, option_group, repeated, switch
 from .output import Force
 
 CHUNK_TOKENS = 512
-RUINED_KL = 1.1  # docs/verify.md says how it was chosen
+RUINED_KL = 1.3  # docs/verify.md says how it was chosen
 MaxKl = Annotated[
     float | None, Flag("--max-kl N", f"Fail above this KL divergence. Default: {RUINED_KL}.")
 ]

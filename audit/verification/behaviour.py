@@ -37,6 +37,8 @@ class ToolUse:
     """The calls in the cases that need none."""
     agreements: int | None = None
     """The cases in which it calls if the baseline does, and only then."""
+    attempts: int = 0
+    """The wanted calls that it begins, whether they can be read or not."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def _tool_use(ours: _Replies, theirs: _Replies) -> ToolUse:
         slips=sum(reply.slip == "markup" for _, reply in wanted),
         needless=sum(_calls(ours[case.request]) for case in TOOL_CASES if not case.tool),
         agreements=sum(_calls(ours[r]) == _calls(theirs[r]) for r in shared) if shared else None,
+        attempts=sum(reply.begins_call for _, reply in wanted),
     )
 
 

@@ -7,16 +7,17 @@ from ...measure.statistics import Estimate
 from ...options.measure import RUINED_KL
 from ...report import excerpt
 from .behaviour import Behaviour, ToolUse, drifts, open_replies
-from .outcome import StepResult, inconclusive, judged, skipped
+from .outcome import StepResult, degraded, inconclusive, judged, skipped
 from .replies import CaseReply
 
 BASELINE, TOOLS, LOOPS, SCRIPT = "baseline", "tools", "loops", "script"
 BEHAVIOUR_STEPS = (TOOLS, LOOPS, SCRIPT)
-_MORE_LOOPS = 1 / 2  # of the replies, beyond the baseline's
+_MORE_LOOPS, _NOTABLE_LOOPS = 1 / 2, 1 / 4  # of the replies, beyond the baseline's
 _MORE_DRIFTS = 1 / 4
-_KEPT_CALLS = 1 / 3  # of the baseline's
+_LEAST_BEGUN, _LEAST_VALID = 1 / 3, 1 / 2  # of the baseline's valid calls
 _TELLING_CALLS = 4
 _QUOTED = 60
+_ALONE = "Only a baseline can tell if the model always did."
 
 
 def judge_divergence(quality: Quality | None, max_kl: float | None) -> StepResult:
@@ -73,15 +74,19 @@ def _first_error(replies: Sequence[CaseReply]) -> str | None:
 
 def _judge_tools(ours: ToolUse, theirs: ToolUse | None) -> StepResult:
     detail = (
-        f"Of {ours.wanted} requests that need a call, {ours.calls} get one, {ours.right_tool} to "
-        f"the right tool, and {ours.valid} with arguments that fit"
+        f"Of {ours.wanted} needed calls, it begins {ours.attempts} and makes {ours.calls}: "
+        f"{ours.right_tool} to the right tool, and {ours.valid} with arguments that fit"
     )
     detail += f", against the baseline's {theirs.valid}." if theirs else "."
     detail += f" {ours.slips} more need glmtool to mend their markup." if ours.slips else ""
     if ours.agreements is not None:
         detail += f" On whether to call, they agree in {ours.agreements} of {ours.cases}."
     if theirs and theirs.valid >= _TELLING_CALLS:
-        return judged(TOOLS, ours.valid >= _KEPT_CALLS * theirs.valid, detail)
+        if ours.attempts < _LEAST_BEGUN * theirs.valid:
+            return judged(TOOLS, False, detail)
+        if ours.valid < _LEAST_VALID * theirs.valid:
+            return degraded(TOOLS, detail)
+        return judged(TOOLS, True, detail)
     if ours.valid >= _TELLING_CALLS:
         return judged(TOOLS, True, detail)
     doubt = "That is too few to tell." if theirs else "Only a baseline can tell if it lost any."
@@ -97,7 +102,9 @@ def _judge_loops(
         return judged(LOOPS, False, detail + _example(replies, lambda reply: reply.loops))
     if limit >= ours.replies:
         return inconclusive(LOOPS, f"{detail} The baseline loops too often to tell.")
-    return judged(LOOPS, True, detail)
+    if ours.loops < (usual or 0) + _NOTABLE_LOOPS * ours.replies:
+        return judged(LOOPS, True, detail)
+    return degraded(LOOPS, detail) if theirs else inconclusive(LOOPS, f"{detail} {_ALONE}")
 
 
 def _judge_script(
@@ -109,7 +116,7 @@ def _judge_script(
         return judged(SCRIPT, True, detail)
     if theirs:
         return judged(SCRIPT, False, detail + _example(replies, drifts))
-    return inconclusive(SCRIPT, f"{detail} Only a baseline can tell if the model always did.")
+    return inconclusive(SCRIPT, f"{detail} {_ALONE}")
 
 
 def _count(count: int, replies: int, verb: str, usual: int | None) -> str:

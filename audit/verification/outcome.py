@@ -9,7 +9,7 @@ class StepResult:
     """What came of one step of `verify`, and a sentence about what it saw."""
 
     name: str
-    verdict: Literal["passed", "failed", "skipped", "inconclusive", "overruled"]
+    verdict: Literal["passed", "failed", "degraded", "skipped", "inconclusive", "overruled"]
     detail: str
     status: Literal["passed", "failed", "skipped"] = field(init=False)
     """The verdict in short: a step that neither passed nor failed counts as skipped."""
@@ -32,3 +32,8 @@ def skipped(name: str, detail: str) -> StepResult:
 def inconclusive(name: str, detail: str) -> StepResult:
     """Return the result of a step that ran, and was too loose to tell."""
     return StepResult(name, "inconclusive", detail)
+
+
+def degraded(name: str, detail: str) -> StepResult:
+    """Return the result of a step that found the file clearly worse, but not ruined."""
+    return StepResult(name, "degraded", detail)

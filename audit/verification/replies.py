@@ -17,7 +17,7 @@ from ...options.running import ChatOptions, DeviceOptions
 from ...options.sampling import Sampling
 from ...options.thinking import Thinking
 from ...report import GlmtoolError, Reporter
-from .cases import OPEN_CASES, TOOL_CASES, TOOLS, Case
+from .cases import OPEN_CASES, SCHEMAS, TOOL_CASES, TOOLS, Case
 
 GREEDY = Sampling(temperature=0, loop_guard=False)
 _CONTEXT = 4096
@@ -43,6 +43,8 @@ class CaseReply:
     slip: Literal["markup", "type"] | None = None
     """What only our parser's recovery made right in the call."""
     error: str | None = None
+    begins_call: bool = False
+    """True also if the call then cannot be read."""
 
 
 @contextmanager
@@ -110,6 +112,8 @@ class _Watcher:
         self._case, self._tokenizer = case, runtime.planner.tokenizer
         self._ngrams, self._loops = NgramIndex(), False
         self._call: ToolCall | None = None
+        syntax = runtime.setup.format.calls
+        self._openers = (syntax and syntax.openers) or tuple(SCHEMAS)  # or a call is a tool's name
 
     def has_verdict(self) -> bool:
         """Read what is new, and return whether the rest of the reply could change nothing."""
@@ -123,10 +127,11 @@ class _Watcher:
         tokens = tuple(self.turn.generation.tokens)
         reply = CaseReply(self._case.request, tokens, self._tokenizer.spell(tokens), self._loops)
         if self._call is None:
-            return reply
+            return replace(reply, begins_call=any(each in reply.text for each in self._openers))
         recoveries = self.turn.recoveries
         slip = "markup" if any(r.slips for r in recoveries) else "type" if recoveries else None
-        return replace(reply, tool=self._call.name, arguments=self._call.arguments, slip=slip)
+        name, arguments = self._call.name, self._call.arguments
+        return replace(reply, tool=name, arguments=arguments, slip=slip, begins_call=True)
 
 
 class _ProgressOnly(Reporter):

@@ -35,11 +35,13 @@ def verdicts(result):
     [
         (TIMER, 10, TIMERS, TIMERS, 0),
         (TIMER.replace("5", '"5"'), 10, TIMERS, 0, 0),
+        pytest.param(TIMER[:20], 0, 0, 0, 0, marks=pytest.mark.exhaustive),
         (TIMER.removesuffix("]"), 0, 0, 0, 10),
     ],
 )
 def test_calls_are_counted_with_no_recovery(script, text, calls, right_tool, valid, slips):
     tools = verify(saying(script, text)).behaviour.tools
+    assert tools.attempts == 10
     assert (tools.calls, tools.right_tool, tools.valid, tools.slips) == (
         calls,
         right_tool,
@@ -115,20 +117,22 @@ def test_drift(asked, text, expected):
     assert drifts(CaseReply(OPEN_CASES[asked].request, text=text)) == expected
 
 
-def acting(valid=10, loops=0, drifts=0):
-    return Behaviour(12, loops, drifts, ToolUse(12, 10, valid, valid, valid, 0, 0))
+def acting(valid=10, loops=0, drifts=0, attempts=10):
+    return Behaviour(12, loops, drifts, ToolUse(12, 10, valid, valid, valid, 0, 0, None, attempts))
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "step", "verdict"),
     [
-        (acting(valid=4), acting(), "tools", "passed"),
-        (acting(valid=3), acting(), "tools", "failed"),
+        (acting(valid=5), acting(), "tools", "passed"),
+        (acting(valid=0, attempts=4), acting(), "tools", "degraded"),
+        (acting(valid=0, attempts=3), acting(), "tools", "failed"),
         (acting(valid=0), acting(valid=2), "tools", "inconclusive"),
         (acting(valid=0), None, "tools", "inconclusive"),
-        (acting(loops=6), None, "loops", "passed"),
+        (acting(loops=2), None, "loops", "passed"),
+        (acting(loops=6), None, "loops", "inconclusive"),
         (acting(loops=7), None, "loops", "failed"),
-        (acting(loops=7), acting(loops=1), "loops", "passed"),
+        (acting(loops=7), acting(loops=1), "loops", "degraded"),
         (acting(loops=12), acting(loops=6), "loops", "inconclusive"),
         (acting(drifts=2), acting(), "script", "passed"),
         (acting(drifts=3), acting(), "script", "failed"),
@@ -144,7 +148,7 @@ def test_the_limits_on_behaviour(ours, theirs, step, verdict):
     ("divergence", "max_kl", "verdict", "status"),
     [
         (0.82, None, "passed", "passed"),
-        (1.09, None, "inconclusive", "skipped"),
+        (1.29, None, "inconclusive", "skipped"),
         (1.5, None, "failed", "failed"),
         (1.5, 2, "overruled", "skipped"),
         (0.41, 0.3, "failed", "failed"),
