@@ -1,6 +1,6 @@
 """What a conversion is asked to do, whichever verb asks, and which steps that takes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +40,8 @@ class ConversionRequest:
     """True to make an imatrix even without --calibrate, on the default text."""
     imatrix_is_pending: bool = False
     """True in the dry run of a caller that will make the imatrix itself."""
+    on_estimate: Callable[[str, float], None] | None = None
+    """Is given a sentence and the seconds for each step that runs the model, before any does."""
     copies: bool = False
     """True if a GGUF is only pruned: there are no mixes, and its tensors keep their types."""
     pruning_choice: PruningChoice | None = None

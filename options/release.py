@@ -88,11 +88,27 @@ class Limits:
 
 
 @option_group
+class RivalOptions:
+    """The files that a release's card compares it with."""
+
+    against: Sequence[str | Path] = repeated(
+        "--against FILE", "Also measure this GGUF, here or on the Hub, for the card."
+    )
+    stock: bool = switch(
+        "--no-stock", "Do not compare a better mix with llama-quantize's own.", default=True
+    )
+
+    @property
+    def given(self) -> list[str | Path]:
+        return list(dict.fromkeys(self.against))
+
+
+@option_group
 class Publishing:
     """How a release is described, and where it goes."""
 
     repository: str | None = option(
-        "--repo ID", "Its repository on the Hub, for the card and the upload."
+        "--repo ID", "Its repository on the Hub, for the files' names, the card and the upload."
     )
     base_model: str | None = option(
         "--base-model ID", "The Hub id of the source, if that is a local copy."
@@ -142,9 +158,10 @@ class ReleaseOptions:
     evaluation: TextOptions
     limits: Limits
     steps: StepOptions
+    rivals: RivalOptions
     shards: ReleaseShards
     publishing: Publishing
-    dry_run: bool = switch("--dry-run", "Do the early checks, list the files, and write nothing.")
+    dry_run: bool = switch("--dry-run", "Do the early checks, and give the files, sizes and time.")
     force: Force = False
 
     def __post_init__(self) -> None:

@@ -13,15 +13,18 @@ from ..audit.verification.results import Ranking, Verification
 from ..measure.calibrating import Calibration
 from .gate import FaultError
 from .public import check, compare, edit, imatrix, release, repair, verify
-from .releasing import Release
+from .releasing import LeftOutError, Release
+from .summary import FileSummary
 
 __all__ = [
     "Calibration",
     "Comparison",
     "Edit",
     "FaultError",
+    "FileSummary",
     "Finding",
     "Inspection",
+    "LeftOutError",
     "Ranking",
     "Release",
     "Repair",

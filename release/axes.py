@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 PANEL, _HEIGHT = 440, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 30, 44, 46
+LEGEND_LINE = _HEIGHT - _BOTTOM + 36
 INK, _GRID = "#24292f", "#e1e4e8"
 _LEAST_DIVERGENCE = 1e-6  # the saved logits hold no more
 

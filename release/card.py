@@ -1,25 +1,36 @@
 """A release's README.md, written from its manifest. card.txt has the words."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import yaml
 from gguf import Keys
 
 from ..audit.rules.folder import MANIFEST, SUMS
+from ..convert.pruning import read_pruning
 from ..convert.read.general import HUB
+from ..convert.write.ollama import OllamaSetup
 from ..markup.templates import sandbox
-from ..report import InputError, human_size
+from ..report import InputError
 from ..storage.gguf.header import Metadata, as_typed
 from ..storage.text import read_text
 from .chart import CHART
+from .wording import FILTERS
 
 CARD = "README.md"
-_SECTIONS = ("title", "summary", "advice", "commands", "table", "method", "files")
+_SECTIONS = (
+    "title",
+    "summary",
+    "advice",
+    "table",
+    "commands",
+    "prompting",
+    "method",
+    "files",
+    "card",
+)
 _LICENCE = {
     "license": Keys.General.LICENSE,
     "license_name": Keys.General.LICENSE_NAME,
@@ -36,7 +47,6 @@ _UNTRUE_TAGS = (
     "text-generation",
     "image-text-to-text",
 )
-_MEMORY_SIZES = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048)
 
 
 Fields = Mapping[str, Any]
@@ -50,13 +60,15 @@ def read_card_template(path: Path) -> str:
     return source
 
 
-def card_of(manifest: Fields, metadata: Metadata, template: str | None, has_ollama: bool) -> str:
+def card_of(
+    manifest: Fields, metadata: Metadata, template: str | None, ollama: OllamaSetup | None
+) -> str:
     """Write the card's text.
 
     `metadata` is the GGUFs'. A `template` gets each section, and the manifest.
     """
-    sections = _sections(manifest, has_ollama)
-    text = "\n\n".join(filter(None, sections.values()))
+    sections = _sections(manifest, metadata, ollama)
+    text = sections["card"]
     if template is not None:
         if "error" in (answer := sandbox.render(template, {**sections, "manifest": manifest})):
             raise InputError(f"The card's template failed: {answer['error']}")
@@ -65,18 +77,20 @@ def card_of(manifest: Fields, metadata: Metadata, template: str | None, has_olla
     return f"---\n{front}---\n\n{text.strip()}\n"
 
 
-def _sections(manifest: Fields, has_ollama: bool) -> dict[str, str]:
+def _sections(manifest: Fields, metadata: Metadata, ollama: OllamaSetup | None) -> dict[str, str]:
     from jinja2 import Environment, StrictUndefined  # it is slow to import
 
     jinja = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters.update(text=_text, code=_code, quote=quote, shell=shlex.quote, size=human_size)
+    jinja.filters.update(FILTERS)
     jinja.globals.update(HUB=HUB, CHART=CHART, MANIFEST=MANIFEST, SUMS=SUMS)
     ours = jinja.from_string(Path(__file__).with_name("card.txt").read_text("utf-8"))
-    short_name = re.sub(r"[^a-z\d]+", "-", manifest["source"]["name"].lower()).strip("-") or "model"
     derived = {
-        "least_memory": _least_memory(manifest["models"]),
-        "has_ollama": has_ollama,
-        "short_name": short_name,
+        "checks": _checks(manifest["models"]),
+        "calls_tools": _calls_tools(manifest["models"][0], manifest["usage"]),
+        "pruning_note": (pruning := read_pruning(metadata)) and pruning.describe(),
+        "has_ollama": bool(ollama),
+        "has_go_template": bool(ollama and ollama.template),
+        "short_name": re.sub(r"[^a-z\d]+", "-", manifest["name"].lower()).strip("-") or "model",
     }
     rendered = ours.make_module({**manifest, **derived})
     return {name: getattr(rendered, name).strip() for name in _SECTIONS}
@@ -102,25 +116,21 @@ def _front_matter(manifest: Fields, metadata: Metadata) -> dict[str, Any]:
     return {name: each for name, each in front.items() if each}
 
 
-def _least_memory(models: list[Fields]) -> dict[str, int]:
-    """Map a type to the least usual memory in which it is the largest that the plan holds.
-
-    A tenth is left for the operating system.
-    """
-    best: dict[str, int] = {}
-    for gigabytes in _MEMORY_SIZES:
-        if fitting := [m for m in models if 1.1 * m["memory"] <= gigabytes << 30]:
-            best.setdefault(max(fitting, key=lambda model: model["size"])["name"], gigabytes)
-    return best
+def _checks(models: list[Fields]) -> dict[str, dict[str, list[Fields]]]:
+    """Group the models by each step's verdict on them."""
+    checks: dict[str, dict[str, list[Fields]]] = {}
+    for model in sorted(models, key=lambda model: -len(model["steps"])):
+        for step in model["steps"]:
+            checks.setdefault(step["name"], {}).setdefault(step["verdict"], []).append(model)
+    return checks
 
 
-def _text(text: str) -> str:
-    """Escape a name from a file, so that it stays text in Markdown."""
-    escaped = re.sub(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-    return " ".join(escaped.split())
-
-
-def _code(text: str) -> str:
-    text = text if text.isprintable() else repr(text)[1:-1]
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"
+def _calls_tools(baseline: Fields, usage: Fields) -> str:
+    """Say yes only if the baseline was seen to."""
+    if not usage["takes_tools"]:
+        return "No"
+    if not (seen := baseline["behaviour"] and baseline["behaviour"]["tools"]):
+        return "Not checked"
+    if 2 * seen["valid"] > seen["wanted"]:
+        return "Yes"
+    return f"{'Seldom' if seen['valid'] else 'No'}: {seen['valid']} of {seen['wanted']} tries"

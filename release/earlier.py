@@ -1,14 +1,17 @@
 """The GGUFs that are in a release's folder already: which stay, go or are refused."""
 
+import json
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import fields
 from itertools import groupby
 from pathlib import Path
 
 from gguf import Keys
 
-from ..convert import OutputFile
+from ..audit.rules.folder import MANIFEST
+from ..convert import MixSearch, OutputFile
 from ..convert.content import ModelContent
 from ..convert.write.outputs import identity
 from ..model.model_file import open_whole_model
@@ -18,6 +21,7 @@ from ..storage.disk.ownership import require_no_links
 from ..storage.gguf.names import model_stem
 from ..storage.gguf.reader import Header, read_header
 from ..storage.resume import CONTENT, SOURCE, record_of
+from ..storage.text import read_text
 from .folder import ReleasedModel, ReleaseFolder
 
 _IMATRIX_KEY = "quantize.imatrix.file"
@@ -71,13 +75,13 @@ def kept_models(
         return []
     if os.path.lexists(baseline := planned[0].path) and record_of(baseline).heading():
         _require_made_from(baseline, content)
-    kept = []
+    kept, searches = [], _last_searches(folder)
     for _, group in groupby(_unplanned(folder, planned), lambda path: model_stem(path.name)):
         shards = list(group)
         for path in shards:
             if not folder.ledger.vouches_for(path):
                 raise _changed(path)
-        kept.append(_read_back(shards, content))
+        kept.append(_read_back(shards, content, searches.get(shards[0].name)))
     return sorted(kept, key=lambda model: -model.size)
 
 
@@ -96,7 +100,21 @@ def _unplanned(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> list[Pat
     return [path for path in folder.released if model_stem(path.name) not in stems]
 
 
-def _read_back(shards: list[Path], content: ModelContent) -> ReleasedModel:
+def _last_searches(folder: ReleaseFolder) -> dict[str, MixSearch]:
+    """Read from our last manifest what a search found for each file, which no GGUF records."""
+    if not folder.ledger.owns(path := folder.path / MANIFEST):
+        return {}
+    known = {field.name for field in fields(MixSearch)}
+    return {
+        model["files"][0]: MixSearch(**{key: search[key] for key in known & search.keys()})
+        for model in json.loads(read_text(path))["models"]
+        if (search := model.get("search"))
+    }
+
+
+def _read_back(
+    shards: list[Path], content: ModelContent, search: MixSearch | None
+) -> ReleasedModel:
     model = open_whole_model(shards[0])
     if model.is_projector:
         raise ExistsError(
@@ -120,6 +138,7 @@ def _read_back(shards: list[Path], content: ModelContent) -> ReleasedModel:
         name=whole_name.removeprefix(before).removesuffix(after),
         bits_per_weight=8 * sum(t.info.size for t in model.tensors.values()) / content.parameters,
         shards=tuple(shards),
+        search=search,
         gptq=_is_rounded(model.header),
         imatrix=imatrix_of(model.path),
     )

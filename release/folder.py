@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..audit.rules.folder import MANIFEST
+from ..audit.verification.outcome import StepResult
 from ..audit.verification.results import Verification
 from ..convert import OutputFile
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
@@ -34,6 +35,10 @@ class ReleasedModel(OutputFile):
     """None for the baseline, and until the gate has measured it."""
     verification: Verification | None = None
     """None until the gate has run it."""
+
+    @property
+    def steps(self) -> tuple[StepResult, ...]:
+        return self.verification.steps if self.verification else ()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from ..convert.content import ModelContent
 from ..convert.pipeline import run_pipeline
 from ..convert.request import ConversionRequest
 from ..convert.write.plan import Plan
+from ..convert.write.result import recommended
 from ..convert.write.saved_recipe import copy_imatrix, require_savable, save_recipe
 from ..measure.calibrating import compute_imatrix
 from ..measure.imatrix import read_imatrix
@@ -38,6 +39,12 @@ class Ladder:
     @property
     def paths(self) -> list[Path]:
         return [*shards_of([*self.models, self.projector]), *self.own_imatrices]
+
+    @property
+    def recommended(self) -> OutputFile:
+        """The model that suits most people, among those that needed no step overruled."""
+        sound = [m for m in self.models if all(s.verdict != "overruled" for s in m.steps)]
+        return recommended(sound or self.models)
 
 
 def write_ladder(

@@ -1,24 +1,25 @@
 """manifest.json: what a release holds, and how it was made. docs/release.md has the fields."""
 
 import json
+import math
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gguf import Keys
-
 from ..audit.manifest import list_files
 from ..audit.manifest_format import VERSION, ListedFile
 from ..audit.rules.folder import MANIFEST
+from ..audit.verification.results import Verification
 from ..convert.mixes import read_outputs
-from ..convert.write.result import recommended
+from ..convert.pruning import read_pruning
 from ..engine.capacity import least_memory
 from ..engine.footprint import footprint
 from ..measure.dataset_names import dataset_paths
 from ..measure.imatrix import read_imatrix
+from ..measure.quality import paired_difference
 from ..model.model_file import open_whole_model
 from ..native.dry_run import Workload, dry_run
 from ..options.hardware import DEFAULT_HARDWARE
@@ -29,32 +30,46 @@ from ..storage.text import read_text
 from ..version import VERSION as GLMTOOL_VERSION
 from .folder import ReleasedModel, ReleaseFolder
 from .ladder import Ladder
+from .naming import release_name
 from .origin import OpenedSource
+from .rivals import Rival
+from .usage import usage_of
 
-_USUAL_CONTEXT = 32768
+_SHORT_CONTEXT, _USUAL_CONTEXT = 8192, 32768
 _IMATRIX_LINE = re.compile(r"""(?m)^[ \t]*["']?imatrix["']?[ \t]*=.*$""")
 
 
 def manifest_fields(
-    options: ReleaseOptions, origin: OpenedSource, ladder: Ladder, left_out: Iterable[ReleasedModel]
+    options: ReleaseOptions,
+    origin: OpenedSource,
+    ladder: Ladder,
+    left_out: Iterable[ReleasedModel],
+    rivals: Mapping[Rival, Verification],
 ) -> dict[str, Any]:
     """Return all of a manifest's fields but its lists of files."""
-    content, types, shards = origin.content, options.types.or_the_usual(), options.shards
-    trained = open_whole_model(ladder.models[0].path).integer(Keys.LLM.CONTEXT_LENGTH)
-    context = min(trained or _USUAL_CONTEXT, _USUAL_CONTEXT)
-    return {
+    content, types, shards = ladder.content, options.types.or_the_usual(), options.shards
+    usage = usage_of(open_whole_model(ladder.models[0].path))
+    context = min(usage.context or _USUAL_CONTEXT, _USUAL_CONTEXT)
+    contexts = [_SHORT_CONTEXT if context > _SHORT_CONTEXT else max(context // 4, 1), context]
+    texts = () if types.imatrix else options.search.calibrate  # they then only chose the experts
+    types_kept = {model.type for model in ladder.models}
+    fields = {
         "glmtool": GLMTOOL_VERSION,
+        "name": release_name(origin, options),
         "source": {"name": origin.name, "repository": origin.repository, "commit": origin.commit},
         "repository": options.publishing.hub_id,
         "base_model": origin.parents,
         "base_model_relation": origin.relation if origin.parents else None,
         "options": {
             "outtype": [mix.name for mix in read_outputs(replace(types, recipe=None)).mixes],
+            "best": types.best,
+            "size_only": types.size_only,
             "recipe": types.recipe and _without_paths(read_text(types.recipe)),
             "split_max_size": shards.split_max_size,
             "no_tensor_first_split": shards.no_tensor_first_split,
             "max_kl": options.limits.max_kl,
             "max_kl_for": dict(options.limits.max_kl_for or {}),
+            "overrule": list(options.steps.overrule),
         },
         "evaluation": {
             "baseline": ladder.models[0].name,
@@ -63,12 +78,16 @@ def manifest_fields(
         },
         "architecture": content.architecture,
         "parameters": content.parameters,
+        "pruning": (pruning := read_pruning(content.metadata)) and asdict(pruning),
+        "usage": asdict(usage),
         "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in content.stop_tokens],
-        "imatrix": _imatrix_fields(ladder, dataset_paths(options.search.calibrate, Quiet())),
+        "imatrix": _imatrix_fields(ladder, dataset_paths(texts, Quiet())),
         "projector": ladder.projector and ladder.projector.path.name,
-        "recommended": recommended(ladder.models).name,
+        "recommended": ladder.recommended.name,
         "memory_context": context,
-        "left_out": [{"name": model.name, "quality": _quality(model)} for model in left_out],
+        "left_out": [
+            {"name": model.name, **_findings(model.verification, options)} for model in left_out
+        ],
         "models": [
             {
                 "name": model.name,
@@ -79,12 +98,25 @@ def manifest_fields(
                 "uses_imatrix": bool(model.imatrix),
                 "imatrix": model.imatrix,
                 "gptq": model.gptq,
-                "quality": _quality(model),
-                **_memory_fields(model.path, context),
+                "search": model.search and asdict(model.search),
+                **_findings(model.verification, options),
+                **_memory_fields(model.path, contexts),
             }
             for model in ladder.models
         ],
+        "rivals": [
+            {
+                **asdict(rival),
+                "label": rival.label,
+                "size": found.size,
+                **_findings(found, options),
+                "comparison": _comparison(rival, found, ladder.models),
+            }
+            for rival, found in rivals.items()
+            if not rival.is_stock or rival.name in types_kept
+        ],
     }
+    return _without_nan(fields)
 
 
 def write_manifest(
@@ -109,16 +141,63 @@ def _without_paths(recipe: str) -> str:
     return _IMATRIX_LINE.sub(lambda _: line, recipe, count=1)
 
 
-def _quality(model: ReleasedModel) -> dict[str, Any] | None:
-    return model.quality and asdict(model.quality)
+def _findings(found: Verification | None, options: ReleaseOptions) -> dict[str, Any]:
+    """What `verify` found. A step may name a file, whose folder is the publisher's own."""
+    assert found is not None
+
+    def public(detail: str) -> str:
+        for place in (Path(found.file), Path(options.origin.source).expanduser()):
+            detail = detail.replace(str(place), place.name) if place.parts[1:] else detail
+        return detail
+
+    return {
+        "quality": found.quality and asdict(found.quality),
+        "behaviour": found.behaviour and asdict(found.behaviour),
+        "steps": [
+            {"name": step.name, "verdict": step.verdict, "detail": public(step.detail)}
+            for step in found.steps
+        ],
+    }
 
 
-def _memory_fields(path: Path, context: int) -> dict[str, int | None]:
+def _comparison(
+    rival: Rival, found: Verification, models: Iterable[ReleasedModel]
+) -> dict[str, Any] | None:
+    """Compare a rival, chunk by chunk, with our model that is nearest to it in size."""
+    ours = (model for model in models if not rival.is_stock or model.type == rival.name)
+    measured = [(model, model.quality) for model in ours if model.quality]
+    if not (measured and found.quality):
+        return None
+    model, quality = min(measured, key=lambda pair: abs(pair[0].size - found.size))
+    return {
+        "model": model.name,
+        "size_ratio": model.size / found.size,
+        "kl_divergence_ratio": quality.kl_divergence / max(found.quality.kl_divergence, 1e-9),
+        "within_noise": paired_difference(quality, found.quality).within_noise,
+    }
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN or infinity, which is what the error of a single chunk is."""
+    match value:
+        case dict():
+            return {key: _without_nan(each) for key, each in value.items()}
+        case list() | tuple():
+            return list(map(_without_nan, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _memory_fields(path: Path, contexts: Sequence[int]) -> dict[str, Any]:
     """The least memory in which the loader's plan holds a model, whole and with experts on disk."""
-    run = dry_run(path, DEFAULT_HARDWARE, [context], Workload(slots=1, outputs=1))
+    run = dry_run(path, DEFAULT_HARDWARE, contexts, Workload(slots=1, outputs=1))
     model = footprint(open_whole_model(path), run)
-    whole, least = (least_memory(model, context, with_disk=each) for each in (False, True))
-    return {"memory": whole, "memory_with_experts_on_disk": least if least < whole else None}
+    by_context = {str(context): least_memory(model, context) for context in contexts}
+    whole, least = by_context[str(contexts[-1])], least_memory(model, contexts[-1], with_disk=True)
+    return {
+        "memory": whole,
+        "memory_by_context": by_context,
+        "memory_with_experts_on_disk": least if least < whole else None,
+    }
 
 
 def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:
@@ -128,6 +207,7 @@ def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:
     return {
         "file": path.name,
         "sha256": LocalFile(path).sha256(),
+        "dataset": ", ".join(Path(name).name for name in imatrix.datasets) or None,
         "chunks": imatrix.chunks or None,
         **_text_fields(texts),
     }

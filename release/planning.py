@@ -22,7 +22,7 @@ from ..measure.imatrix import read_imatrix
 from ..options.output import UNSPLIT, WriteOptions
 from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
-from ..quant.mix import usual_mix
+from ..quant.mix import TensorTypeOverrides, usual_mix
 from ..report import Quiet, Reporter
 from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import require_no_links, require_replaceable
@@ -57,6 +57,12 @@ class LadderPlan:
     projector: OutputFile | None
     earlier_imatrices: list[Path]
     """The imatrices of earlier runs that the models were or may be quantised with."""
+    content: ModelContent
+    """The model that the files are written from."""
+    estimates: dict[str, float]
+    """The seconds of each step of the pipeline that runs the model, by its description."""
+    stock_sizes: list[int]
+    """About the size of each stock type that will be made to compare with."""
 
     @property
     def models(self) -> list[OutputFile]:
@@ -122,11 +128,14 @@ def plan_ladder(
             request = settle_pruning(content, request, folder.reporter)
         dry_run = request
     dry_run = replace(dry_run, write=replace(request.write, dry_run=True))
-    plan, result = run_pipeline(content, dry_run, quiet)
+    estimates: dict[str, float] = {}
+    plan, result = run_pipeline(content, replace(dry_run, on_estimate=estimates.__setitem__), quiet)
     named, projector = list(result.files), write_projector(origin, dry_run, quiet)
     planned = [*named, *filter(None, [projector])]
     present = sum(path.stat().st_size for path in shards_of(planned) if path.is_file())
-    require_room("The release", {options.folder: sum(file.size for file in planned) - present})
+    stock = _stock_sizes(plan.layouts[1:]) if options.rivals.stock else []
+    needed = sum(file.size for file in planned) + max(stock, default=0)
+    require_room("The release", {options.folder: needed - present})
     kept = kept_models(folder, planned, plan.content)
     second = plan_second_pass(request, named, folder) if is_in_two else None
     if is_in_two and not second:
@@ -145,7 +154,20 @@ def plan_ladder(
     if not options.force and _is_released(named[0], plan.layouts[0], folder):
         # A record names its pass's imatrix, and would refuse the same baseline under another.
         request = replace(request, keep=[named[0].path])
-    return LadderPlan(request, second, named, kept, projector, earlier)
+    return LadderPlan(
+        request, second, named, kept, projector, earlier, plan.content, estimates, stock
+    )
+
+
+def _stock_sizes(layouts: Iterable[Layout]) -> list[int]:
+    """Return a size for each type that is asked for only in another mix or rounding."""
+    sizes, plain = {}, set()
+    for layout, mix in ((each, each.mix) for each in layouts if each.mix):
+        if mix.gptq or mix.overrides != TensorTypeOverrides():
+            sizes[mix.type] = layout.size
+        else:
+            plain.add(mix.type)
+    return [size for kind, size in sizes.items() if kind not in plain]
 
 
 def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) -> bool:

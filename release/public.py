@@ -205,6 +205,8 @@ def release(
     max_kl_for: Mapping[str, float] | None = None,
     overrule: Sequence[str] = (),
     behaviour: bool = True,
+    against: Sequence[str | Path] = (),
+    stock: bool = True,
     split_max_size: int | str = SHARD_SIZE,
     split_max_tensors: int | None = None,
     no_tensor_first_split: bool = False,
@@ -227,6 +229,6 @@ def release(
     """Convert to a ladder of types, check and verify each, and describe them in `folder`.
 
     Files that an earlier call finished are kept, and so are the other types that it released.
-    Raises FaultError at the first fault, and the folder then has no manifest. It also does if a
-    type fails a step of `verify`, but only after the release of the others is finished.
+    Raises FaultError at the first fault, and the folder then has no manifest. If a type fails a
+    step of `verify`, the others are released first, and it then raises LeftOutError.
     """

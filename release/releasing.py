@@ -1,17 +1,18 @@
 """The verb `release`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..audit.manifest import list_files, sums_text
 from ..audit.rules.folder import MANIFEST, SUMS
+from ..audit.verification.results import Verification
 from ..convert import OutputFile
 from ..convert.mixes import read_outputs
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE, OllamaSetup, ollama_setup
-from ..convert.write.result import recommended
-from ..model.model_file import open_whole_model
+from ..model.model_file import ModelFile, open_whole_model
 from ..options.declare import input_paths
 from ..options.release import ReleaseOptions, is_name_of
 from ..options.running import DeviceOptions
@@ -28,8 +29,12 @@ from .gate import FaultError, Gate
 from .ladder import Ladder, write_ladder
 from .manifest import manifest_fields, write_manifest
 from .migration import migrated_ledger
+from .naming import with_file_names
 from .origin import OpenedSource, open_origin
 from .planning import LadderPlan, plan_ladder, shards_of
+from .rivals import Rival, RivalFiles, open_given_rivals
+from .summary import FileSummary, summaries_of
+from .timing import announce
 from .uploading import open_repository, outdated_files, require_same_model, upload, upload_command
 
 
@@ -43,6 +48,16 @@ class Release:
     """Its GGUFs, or in a dry run those that it would have."""
     url: str | None = None
     """Its page on the Hub, if it was uploaded."""
+    models: tuple[FileSummary, ...] = ()
+    """Its models, those that were left out, and the files that it was compared with."""
+    estimated_seconds: float | None = None
+    """The time that it was expected to take, before it began."""
+
+
+class LeftOutError(FaultError):
+    """A type failed a step and was left out. `release` has the rest, which is finished."""
+
+    release: Release
 
 
 def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Reporter) -> Release:
@@ -60,10 +75,11 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     origin = replace(origin, content=origin.content.also_reading(inputs))
     named = [LocalFile(each).opened() for each in inputs]  # each is read repeatedly
     gate = Gate(origin, options, devices, reporter)
-    _try_texts(origin, gate)
+    _try_texts(origin, gate, open_given_rivals(options.rivals, reporter))
     ollama = _for_ollama(origin, publishing.ollama_template, reporter)
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
         folder = ReleaseFolder(path, ledger, options.force, reporter)
+        origin = with_file_names(origin, options, folder)
         folder.require_writable([CARD, SUMS, MANIFEST], {})  # planning may run the model
         plan = plan_ladder(origin, outputs, options, devices, folder)
         _require_known_outputs(options, plan.models)
@@ -72,36 +88,61 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
         names = [*(each.name for each in plan.paths), *texts]
         if destination and (outdated := outdated_files(destination, folder, names)):
             reporter.notice(f"The upload will remove {some_of(outdated)}, of the last release.")
+        seconds = announce(plan, options, devices, reporter)
         if options.dry_run:
-            return _result(options, origin, plan.paths, names)
+            rows = tuple(FileSummary(str(each.name), "planned", each.size) for each in plan.models)
+            return _result(options, origin, plan.paths, names, rows, seconds)
         with locked_folder(path):
             remove_all_abandoned(path)
             ladder = _write(origin, plan, folder, reporter)
-            models = gate.admit(ladder).models
+            models, rivals = _measure(gate, ladder, options)
             missed = _set_aside_misses(folder, models)
             ladder = replace(ladder, models=[m for m in models if m not in missed])
-            fields = manifest_fields(options, origin, ladder, missed)
+            fields = manifest_fields(options, origin, ladder, missed, rivals)
             for file in named:
                 file.require_unchanged()
-            texts = {CARD: card_of(fields, origin.content.metadata, template, bool(ollama))}
-            texts |= _ollama_files(ollama, recommended(ladder.models)) if ollama else {}
+            texts = {CARD: card_of(fields, ladder.content.metadata, template, ollama)}
+            texts |= _ollama_files(ollama, ladder.recommended) if ollama else {}
             names = _describe(folder, fields, ladder, texts, origin.licences)
+            rows = summaries_of(models, rivals)
+            result = _result(options, origin, ladder.paths, names, rows, seconds)
             if missed:
-                raise FaultError(
-                    f"{' '.join(missed.values())} The rest of {path} is a whole release.",
-                    "Nothing was uploaded. " * publishing.upload
-                    + "Leave that type out, or accept it with --overrule NAME:STEP.",
-                )
+                raise _left_out(missed.values(), options, result)
             url = upload(publishing, folder, names, reporter) if publishing.upload else None
-    return replace(_result(options, origin, ladder.paths, names), url=url)
+    return replace(result, url=url)
+
+
+def _measure(
+    gate: Gate, ladder: Ladder, options: ReleaseOptions
+) -> tuple[list[ReleasedModel], dict[Rival, Verification]]:
+    """Take the models through the gate, and measure their rivals on the same text."""
+    rivals = RivalFiles(ladder, options.rivals, gate.devices.threads, gate.reporter)
+    with closing(rivals.paths()) as paths:
+        found = gate.admit(ladder, paths)
+    return found.models, dict(zip(rivals.found, found.rivals, strict=True))
 
 
 def _result(
-    options: ReleaseOptions, origin: OpenedSource, ggufs: Sequence[Path], names: Sequence[str]
+    options: ReleaseOptions,
+    origin: OpenedSource,
+    ggufs: Sequence[Path],
+    names: Sequence[str],
+    models: tuple[FileSummary, ...],
+    seconds: float,
 ) -> Release:
     repository = options.publishing.repository or f"{origin.name}-GGUF"
     command = upload_command(repository, options.folder, names)
-    return Release(options.folder / MANIFEST, command, tuple(ggufs))
+    return Release(options.folder / MANIFEST, command, tuple(ggufs), None, models, seconds)
+
+
+def _left_out(reasons: Iterable[str], options: ReleaseOptions, rest: Release) -> LeftOutError:
+    error = LeftOutError(
+        f"{' '.join(reasons)} The rest of {options.folder} is a whole release.",
+        "Nothing was uploaded. " * options.publishing.upload
+        + "Leave that type out, try --best, or accept it with --overrule NAME:STEP.",
+    )
+    error.release = rest
+    return error
 
 
 def _text_names(
@@ -138,12 +179,12 @@ def _write(
     return ladder
 
 
-def _try_texts(origin: OpenedSource, gate: Gate) -> None:
-    """Try the template and both texts now, so that a bad one does not cost hours of converting."""
+def _try_texts(origin: OpenedSource, gate: Gate, rivals: Sequence[ModelFile]) -> None:
+    """Try the template, the texts and the rivals now, so that a bad one does not cost hours."""
     with stand_in(origin.content.metadata, []) as path:
         vocabulary = open_whole_model(path)
         gate.try_chat_settings(vocabulary)
-        gate.try_text(vocabulary)
+        gate.try_text(vocabulary, rivals)
 
 
 def _require_known_outputs(options: ReleaseOptions, planned: list[OutputFile]) -> None:

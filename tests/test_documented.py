@@ -120,7 +120,17 @@ def test_each_documented_json_field_is_printed(speaker):
         ["edit", model, "--set", "general.name=New", "--dry-run"],
         ["diff", model, faulty],
         ["verify", "q4.gguf", "--baseline", model, *short],
-        ["release", source, "out", "--outtype", "q5_1", *calibrated, *short],
+        [
+            "release",
+            source,
+            "out",
+            "--outtype",
+            "q5_1",
+            "--against",
+            "q4.gguf",
+            *calibrated,
+            *short,
+        ],
         ["chat", source, "-p", "Hello"],
         ["list"],
     ]

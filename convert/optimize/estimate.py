@@ -66,7 +66,7 @@ def describe_steps(
     if not (steps := [step for step in steps if step.seconds]):
         return []
     total = (
-        f"In all: about {human_time(sum(step.seconds for step in steps))}, "
+        f"Together, that is about {human_time(sum(step.seconds for step in steps))}, "
         f"{human_size(max(step.memory for step in steps))} of memory, up to "
         f"{human_size(sum(step.scratch for step in steps))} of scratch disk, and "
         f"{human_size(sum(layout.size for layout in layouts))} for the files."
@@ -87,7 +87,7 @@ def estimate_measuring(
     chunks += held_out * (2 + TUNING_TRIALS // 2 + targets * (1 + TRIALS_A_SIZE)) if targets else 0
     tokens = chunks * CHUNK_TOKENS + most_probes(space.probed) * PROBE_TOKENS // 2 * bool(targets)
     cores = request.devices.threads or decode_threads()
-    seconds = 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores)
+    seconds = reading_seconds(content, tokens, cores)
     copy = MixSpace(content, PlanSettings()).layout(usual_mix(unquantised_type(content).name)).size
     if removed := request.removed_experts:  # the whole model runs, and is nearly all experts
         copy += copy * removed // read_layout(content).count
@@ -97,6 +97,11 @@ def estimate_measuring(
         "weights from the disk."
     )
     return StepEstimate(f"Measuring on {tokens:,} tokens", seconds, cores, copy, scratch, note)
+
+
+def reading_seconds(content: ModelContent, tokens: int, cores: int) -> float:
+    """Estimate the time in which llama.cpp reads so many tokens on the CPU."""
+    return 2 * _active_weights(content) * tokens / (_OPERATIONS_A_SECOND * cores)
 
 
 def estimate_rounding(

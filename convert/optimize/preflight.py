@@ -35,6 +35,9 @@ def preflight(
             require_memory(sweep, text)
     steps = [estimate_measuring(content, text, request, settings)]
     steps += [estimate_rounding(sweep, text, plan.layouts)] if sweep else []
+    if request.on_estimate:
+        for step in (step for step in steps if step.seconds):
+            request.on_estimate(step.describe(work_home(request)), step.seconds)
     for line in describe_steps(steps, work_home(request), plan.layouts):
         reporter.notice(line)
     return scope

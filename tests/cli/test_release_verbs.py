@@ -99,6 +99,7 @@ def test_a_copy_of_the_release_script(speaker):
     command = [f"./{script}", speaker.source, "out/", "-c", "32", "--chunks", "2", "--repo", "a/b"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.stdout.startswith("hf upload a/b out . --include="), done.stderr
+    assert re.search(r"\nQ8_0 +[\d.]+ kB +0\.\d+ ± .* released", done.stderr)
     assert run("check", "out")[0] == 0
     limited = ["--outtype", "q8_0", "--max-kl-for", "Q8_0=-1", "--repo", "a/b"]
     assert (run("release", speaker.source, "out", *limited)[0], run("check", "out")[0]) == (1, 0)

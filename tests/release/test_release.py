@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -77,7 +78,8 @@ def test_the_card_has_each_quant_and_keeps_names_as_text(folder):
     _, front, body = (folder / "README.md").read_text().split("---\n", 2)
     html = MarkdownIt("gfm-like", {"linkify": False}).render(body)
     assert yaml.safe_load(front)["license"] == "mit"
-    assert "<h1>my *odd* &lt;b&gt;name GGUF</h1>" in html and html.count("<tr>") == 4
+    assert "<h1>my *odd* &lt;b&gt;name GGUF</h1>" in html
+    assert re.findall(r'.gguf">(\w+)</a>', html) == ["F16", "Q8_0", "Q5_1"]
     chart = ElementTree.parse(folder / "quality.svg")
     labels = [node.text for node in chart.iterfind(".//{*}text")]
     assert (labels.count("Q8_0"), labels.count("Q5_1")) == (2, 2)

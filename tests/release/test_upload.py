@@ -22,15 +22,16 @@ def test_only_the_releases_own_files_go_also_by_the_printed_command(hub, speaker
     mine = ["chats.txt", "notes/.env", "notes/README.md", "LICENSE", "-maxy-Q8_0.gguf"]
     for name in mine:
         Path("out", name).write_text("Private")
-    options = {"outtype": "q8_0", "repository": REPOSITORY, **SHORT}
+    repository = "me/GGUF"  # it names no model, so the files have the source's name
+    options = {"outtype": "q8_0", "repository": repository, **SHORT}
     made = release(Path(source), "out", upload=True, private=True, **options)
     ours = {name: data for name, data in shown("out").items() if data != b"Private"}
     assert len(shown("out")) == len(ours) + len(mine) and "-m[ab]*?-Q8_0.gguf" in ours
-    target = hub.targets.pop(REPOSITORY)
+    target = hub.targets.pop(repository)
     assert (target.files, target.private) == (ours, True)
     program, *arguments = shlex.split(made.upload_command)
     subprocess.run([GLMTOOL.with_name(program), *arguments], check=True, capture_output=True)
-    assert hub.targets[REPOSITORY].files == ours
+    assert hub.targets[repository].files == ours
 
 
 def test_private_is_refused_for_a_public_repository(hub, again):
