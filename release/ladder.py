@@ -42,8 +42,9 @@ class Ladder:
 
     @property
     def recommended(self) -> OutputFile:
-        """The model that suits most people, among those that needed no step overruled."""
-        sound = [m for m in self.models if all(s.verdict != "overruled" for s in m.steps)]
+        """The model that suits most people, among those that no step found wanting."""
+        flaws = {"degraded", "overruled"}
+        sound = [m for m in self.models if flaws.isdisjoint(step.verdict for step in m.steps)]
         return recommended(sound or self.models)
 
 

@@ -31,6 +31,7 @@ _CHECKS = {
 }
 _VERDICTS = {
     "passed": "Passed",
+    "degraded": "**Clearly worse than the baseline**",
     "skipped": "Not checked",
     "inconclusive": "Too loose to tell",
     "overruled": "**Failed, and overruled by the publisher**",
@@ -39,9 +40,12 @@ _DOMAINS = {"tools": "Tool use"}
 
 
 def _grade(model: Mapping[str, Any]) -> str:
-    """Label a file by its measured KL divergence, and say if it failed a check."""
-    if any(step["verdict"] == "overruled" for step in model["steps"]):
+    """Label a file by its measured KL divergence, unless a check found it worse than that."""
+    verdicts = {step["verdict"] for step in model["steps"]}
+    if "overruled" in verdicts:
         return "**Failed a check**"
+    if "degraded" in verdicts:
+        return "**Behaves worse**"
     if quality := model["quality"]:
         return next(words for limit, words in _GRADES if quality["kl_divergence"] < limit)
     return "The baseline" if usual_mix(model["type"]).is_quantised else "Not quantised"

@@ -4,11 +4,13 @@ import json
 import re
 import shutil
 from pathlib import Path
+from typing import get_args, get_type_hints
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from glmtool.audit.verification.outcome import StepResult
 from glmtool.convert import convert
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import LeftOutError, check_folder, edit, release
@@ -19,6 +21,8 @@ from tests.support import judges
 from .conftest import SHORT, contents
 
 QUICK = SHORT | {"calibration_chunks": 1}
+
+VERDICTS = {*get_args(get_type_hints(StepResult)["verdict"])}
 
 
 def manifest_of(folder):
@@ -92,12 +96,14 @@ def test_a_step_that_was_overruled_is_never_called_passed(compared):
     assert manifest_of(compared.manifest.parent)["recommended"] == "Q8_0"
 
 
-@pytest.mark.parametrize("verdict", ["skipped", "inconclusive", "overruled"])
+@pytest.mark.parametrize("verdict", sorted(VERDICTS - {"passed", "failed"}))
 def test_only_a_step_that_passed_is_shown_as_passed(compared, verdict):
     manifest = manifest_of(compared.manifest.parent)
     for step in (step for model in manifest["models"] for step in model["steps"]):
         step["verdict"] = verdict
-    assert "passed" not in "".join(rendered(card_of(manifest, {}, None, None)).itertext()).lower()
+    card = rendered(card_of(manifest, {}, None, None))
+    assert "passed" not in "".join(card.itertext()).lower()
+    assert (card.find("blockquote") is not None) == (verdict in ("degraded", "overruled"))
 
 
 def test_the_card_says_how_to_use_the_model(compared):
