@@ -5,15 +5,14 @@ import shlex
 from importlib.resources import files
 from typing import Any
 
-import nh3
 from fastapi import FastAPI, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
 from ...agents.settings import AGENT_CONTEXT, AGENTS, ServedModel
-from ...markup.markdown import MARKDOWN
 from ..admission import Admission, parse_body
 from ..errors import ApiError, refusal
 from ..responding import json_response
+from .rendering import render
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 ASSETS = {
@@ -30,12 +29,6 @@ _HEADERS = {
     "cache-control": "no-cache",
 }
 MAX_MARKDOWN = 200_000
-
-_SANITISER = nh3.Cleaner(
-    attributes={"a": {"href", "title"}, "ol": {"start"}, "code": {"class"}},
-    set_tag_attribute_values={"a": {"target": "_blank"}},
-    url_schemes={"http", "https", "mailto"},
-)
 
 
 def add_page(app: FastAPI, admission: Admission) -> None:
@@ -64,7 +57,7 @@ def _rendered(body: bytearray) -> str:
     text = parse_body(body).get("text")
     if not isinstance(text, str) or len(text) > MAX_MARKDOWN:
         raise ApiError(400, f"text must be a string of at most {MAX_MARKDOWN:,} characters.")
-    return _SANITISER.clean(MARKDOWN.render(text.encode(errors="replace").decode()))
+    return render(text)
 
 
 def _agent_settings(body: bytearray) -> dict[str, Any]:
