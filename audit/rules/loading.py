@@ -64,9 +64,8 @@ def load_refused(model: CheckedModel) -> Faults:
 
 @rule("projector-refused", "error", "Convert it again, with `glmtool convert --mmproj`.")
 def projector_refused(model: CheckedModel) -> Faults:
-    """llama.cpp would refuse a projector or abort on it, even after `repair`. It is the file that
-    is checked, or the one that `--mmproj` names. It is a warning if llama.cpp runs it and glmtool
-    does not, as with one for audio."""
+    """llama.cpp would refuse a projector or abort on it, even after `repair`, or `chat` cannot run
+    it, as with one for audio. It is the file that is checked, or the one that `--mmproj` names."""
     projector = model if model.is_projector else model.projector
     if not (projector and projector.is_projector) or model.has_unrepaired(*_ALREADY_REPORTED):
         return
@@ -84,4 +83,4 @@ def projector_refused(model: CheckedModel) -> Faults:
         if tried.refusal:
             yield Fault(f"llama.cpp refuses {projector}: {tried.refusal[:300]}.")
         elif cause := why_unsupported(sees=sees, attends_both_ways=tried.is_non_causal):
-            yield Fault(f"glmtool cannot run {projector}: {cause}.", is_doubtful=True)
+            yield Fault(f"glmtool cannot run {projector}: {cause}.")

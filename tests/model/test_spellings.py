@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from glmtool.audit.rules import loading
 from glmtool.chat import Chat, Sampling
 from glmtool.convert import merge, quantize, split
 from glmtool.engine import Generation
 from glmtool.engine.profile import Profiler
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
+from glmtool.native.trial import try_projector
 from glmtool.release import check, diff, imatrix, inspect, repair, verify
 from glmtool.report import LlamaError, UnsupportedError
 from tests.support import judges, others, published, reference, seeing
@@ -200,6 +202,12 @@ def test_check_fails_a_projector_that_chat_cannot_load(seer, tmp_path, reporter,
     assert str(broken) in raised.value.cause and str(made.path) not in raised.value.cause
     with Chat(shutil.copy(made.path, tmp_path), reporter=reporter):
         assert broken.name in reporter.warnings[0]
+
+
+def test_check_fails_a_projector_that_only_llama_cpp_runs(seer, monkeypatch):
+    tried = try_projector(projector := seer("5.3-flash").projector)
+    monkeypatch.setattr(loading, "try_projector", lambda _: tried._replace(is_non_causal=True))
+    assert found(projector) == [("projector-refused", "error", False)]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import argparse
 import statistics
 from pathlib import Path
 
-from .contest import DOMAINS, Contest
+from .contest import DOMAINS, Contest, calibration_parts
 from .measure import Target
 from .oversized import GRANITE
 from .type_speeds import token_seconds
@@ -33,9 +33,12 @@ def size_only(options: argparse.Namespace, scratch: Path) -> list[Target]:
 
 
 def few_tokens(options: argparse.Namespace, scratch: Path) -> list[Target]:
-    """Two of the four chunks are held out, so an expert sees 256 tokens."""
+    """A chunk of prose and one of code are held out, and one of each gives an expert 256 tokens."""
     contest = Contest(GRANITE, options, scratch)
-    flags = "--gptq", "--calibrate", contest.text, "--calibration-chunks", "4"
+    flags = ["--gptq", "--calibration-chunks", "4"]
+    for name, text in calibration_parts().items():
+        (path := contest.folder / f"{name}.txt").write_text(text)
+        flags += ["--calibrate", str(path)]
     return _quality(contest, contest.ladder("few-tokens", ["Q3_K_M"], *flags), 0.72)
 
 

@@ -160,10 +160,14 @@ class Contest:
         return _TEXTS / "wikitext-2-test.txt"
 
 
-def calibration_text(folder: Path) -> Path:
+def calibration_parts() -> dict[str, str]:
     prose = (_TEXTS / "wikitext-2-valid.txt").read_text()[:24_000]
-    code = inspect.getsource(shlex)[:12_000]
-    return _once(folder / "calibration.txt", lambda path: path.write_text(prose + code))
+    return {"calibration-prose": prose, "calibration-code": inspect.getsource(shlex)[:12_000]}
+
+
+def calibration_text(folder: Path) -> Path:
+    text = "".join(calibration_parts().values())
+    return _once(folder / "calibration.txt", lambda path: path.write_text(text))
 
 
 def _once(path: Path, make: Callable[[Path], object]) -> Path:

@@ -6,6 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
+from glmtool.convert.optimize.gptq.matrix import cholesky
 from glmtool.convert.optimize.gptq.matrix.formats import FORMATS
 from glmtool.convert.optimize.gptq.matrix.input_statistics import (
     Activations,
@@ -117,3 +118,12 @@ def test_an_expert_with_few_tokens_leans_on_its_layer():
         for pool in (None, PooledInputs.of(samples(layer)))
     )
     assert pooled < 0.6 * plain and alone < 1.1 * plain
+
+
+def test_the_factor_and_the_solution_are_numpys():
+    inputs, rows = normal(200, 48), normal(5, 48, seed=1)
+    upper = cholesky.factor((hessian := inputs.T @ inputs).copy())
+    np.testing.assert_allclose(upper, np.linalg.cholesky(hessian).T, atol=1e-4)
+    np.testing.assert_allclose(cholesky.solve(upper, rows) @ hessian, rows, atol=1e-4)
+    with pytest.raises(np.linalg.LinAlgError):
+        cholesky.factor(-hessian)

@@ -1,7 +1,8 @@
 """How much each error in a row of weights costs, given the inputs that the matrix has seen."""
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
+
+from . import cholesky
 
 _LEAST_DAMPING = 0.01
 _DAMPING = 2
@@ -26,9 +27,7 @@ class FactoredHessian:
     def __init__(self, hessian: np.ndarray, group: int, step: int) -> None:
         self.order = _costliest_first(hessian.diagonal(), group, step)
         backwards = self.order[::-1]
-        self._upper = cholesky(
-            hessian[np.ix_(backwards, backwards)].T, overwrite_a=True, check_finite=False
-        )
+        self._upper = cholesky.factor(hessian[np.ix_(backwards, backwards)])
         self.lower = np.ascontiguousarray(self._upper[::-1, ::-1])
         """An error e costs |lower @ e|², so column k's term has only the errors up to k."""
         own = _diagonal_blocks(self.lower, group)
@@ -45,9 +44,7 @@ class FactoredHessian:
     def solve(self, rows: np.ndarray) -> np.ndarray:
         """Return rows @ H⁻¹."""
         backwards, solved = self.order[::-1], np.empty_like(rows)
-        solved[:, backwards] = cho_solve(
-            (self._upper, False), rows[:, backwards].T, check_finite=False
-        ).T
+        solved[:, backwards] = cholesky.solve(self._upper, rows[:, backwards])
         return solved
 
 

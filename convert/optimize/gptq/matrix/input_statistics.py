@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from gguf import GGMLQuantizationType
-from scipy.linalg import cho_factor, cho_solve
 
+from . import cholesky
 from .formats import FARTHEST_MOVE, FORMATS
 from .hessian import FactoredHessian, damped
 
@@ -66,9 +66,8 @@ class PooledInputs(NamedTuple):
     def of(cls, samples: Activations) -> "PooledInputs":
         assert samples.input_error is not None
         moments, count = samples.inputs.T @ samples.inputs, len(samples.inputs)
-        factor = cho_factor(damped(moments, count), overwrite_a=True, check_finite=False)
-        cross = samples.inputs.T @ samples.input_error
-        return cls(moments, count, cho_solve(factor, cross, check_finite=False).T)
+        cross = samples.input_error.T @ samples.inputs
+        return cls(moments, count, cholesky.solve(cholesky.factor(damped(moments, count)), cross))
 
 
 class InputStatistics:
