@@ -32,7 +32,7 @@ def test_one_token_given_as_text_is_one_token(tiny):
 def test_no_repeated_value_is_dropped_in_silence(tiny, glmtool):
     run = glmtool("quantize", tiny.path, "--outtype", "q8_0", "-o", "a.gguf", "-o", "b.gguf")
     assert (run.stdout, "--outfile is given twice" in run.stderr) == ("b.gguf\n", True)
-    run = glmtool("imatrix", tiny.path, "-f", "a.txt", "--text", "b.txt")
+    run = glmtool("verify", tiny.path, "--text", "a.txt", "--text", "b.txt")
     assert (run.returncode, "--text is given twice" in run.stderr) == (2, True)
     run = glmtool(
         "edit", tiny.path, "--dry-run", "--set", "general.name=a", "--set", "general.name=b"

@@ -79,10 +79,13 @@ def test_a_target_is_named_after_its_size_and_the_nearest_type(wide):
 
 
 @pytest.mark.usefixtures("short_search")
-def test_a_smaller_stock_mix_that_wins_takes_the_targets_label(wide, monkeypatch):
-    def run(_, mix, **__):
-        return refining.Trial(mix, 0.1 if mix.name == "Q6_K" else 1)
+@pytest.mark.parametrize("clear_lead", [0, 100], ids=["in the trials", "when finished"])
+def test_a_smaller_stock_mix_that_wins_takes_the_targets_label(wide, monkeypatch, clear_lead):
+    def run(runner, mix, **_):
+        is_small = runner.space.layout(mix).size <= small.size + 1000
+        return refining.Trial(mix, 0.1 if is_small else 0.5 if mix.name == "Q8_0" else 1)
 
+    monkeypatch.setattr(refining, "_CLEAR_LEAD", clear_lead)
     monkeypatch.setattr(refining.TrialRunner, "run", run)
     small, large = convert(wide, outtype="q6_k,q8_0", dry_run=True).files
     (file,) = convert(wide, target_size=large.size - 5000, **QUICK).files
