@@ -17,6 +17,8 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COMPRESSED_METADATA = (b"zTXt", b"iTXt", b"iCCP")
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+# How each format's first bytes read in base64. Zhipu's API and Ollama's take that with no URL.
+_BARE_BASE64 = re.compile(r"(?=iVBORw0KGg|/9j/|UklGR|R0lGOD)")
 
 
 class Pixels(NamedTuple):
@@ -37,10 +39,10 @@ def data_url(path: Path) -> str:
 
 
 def image_bytes(url: str) -> bytes:
-    """Return the bytes in an image's data URL, and refuse any other URL."""
-    if not (head := _DATA_URL.match(url)):
+    """Return the bytes in an image's data URL or its bare base64, and refuse any other URL."""
+    if not (head := _DATA_URL.match(url) or _BARE_BASE64.match(url)):
         raise InputError(
-            f"An image must be sent as base64 in a data URL, and this one is {excerpt(url, 60)}.",
+            f"An image must be sent as base64, and this one is {excerpt(url, 60)}.",
             "glmtool fetches no URL and opens no path that a message names.",
         )
     _require_size((len(url) - head.end()) * 3 // 4 - 2)
