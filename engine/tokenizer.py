@@ -1,6 +1,7 @@
 """Text to ids and ids to bytes, by the GGUF's own vocabulary."""
 
 import re
+import threading
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
@@ -21,6 +22,7 @@ MAX_REMEMBERED_BYTES = 32 << 20
 # llama.cpp's splitter for gpt-oss and Nemotron recurses on each character of a word, or of a run
 # of spaces or signs, and overflows the stack. No token is this long, so a cut costs little.
 _LONGEST_RUN = 4096
+_UNSURE_AT_A_CUT = 64
 _RUNS = (r"[^\s\d\x00-\x40\x5b-\x60\x7b-\x7f]+", r"[\W_]+")
 
 
@@ -40,6 +42,7 @@ class Tokenizer:
         self._markup_cuts = re.compile("|".join(cuts) or "(?!)")
         self._line_break = model.tokenize("\n")
         self._adds_space = b"".join(map(self.piece, self._line_break)) != b"\n"
+        self._lock = threading.Lock()
         self._remembered: LRUCache[str, tuple[Tokens, int]] = LRUCache(
             MAX_REMEMBERED_BYTES, lambda entry: entry[1]
         )
@@ -72,6 +75,17 @@ class Tokenizer:
                 ids.extend(self._recall(part, context_size) if isinstance(part, str) else part.ids)
         require_room(len(ids), context_size)
         return ids
+
+    def encode_part(self, text: str, count: int, *, at_end: bool = False) -> list[int]:
+        """Encode the start or the end of a text: all of it, or else more than `count` tokens."""
+        size = 1 << 16
+        while True:
+            # The cut moves only in large steps as a text grows, so its tokens seldom change.
+            cut = max(len(text) // size - 1, 0) * size if at_end else size
+            ids = self.encode(part := text[cut:] if at_end else text[:cut])
+            if len(ids) > count + _UNSURE_AT_A_CUT or len(part) == len(text):
+                return ids
+            size *= 4
 
     def raw_segments(self, text: str, parse_special: bool | None = None) -> list[Segment]:
         """Split a text that is used without a template into segments."""
@@ -110,15 +124,17 @@ class Tokenizer:
         return np.array([bool(piece) and not piece.strip(inside) for piece in self.pieces])
 
     def _recall(self, text: str, context_size: int) -> Tokens:
-        if entry := self._remembered.get(text):
-            return entry[0]
+        with self._lock:
+            if entry := self._remembered.get(text):
+                return entry[0]
         sample = max(8 * context_size, 1 << 16)
         while sample < len(text):  # so that a huge text is refused after its beginning
             require_room(len(self.encode(text[:sample])) or 1, context_size, at_least=True)
             sample *= 4
         ids = token_array(self.encode(text))
         if (size := 256 + 2 * len(text) + 4 * len(ids)) <= MAX_REMEMBERED_BYTES:
-            self._remembered[text] = ids, size
+            with self._lock:
+                self._remembered[text] = ids, size
         return ids
 
     def _cuts(self, text: str) -> Iterable[int]:

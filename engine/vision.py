@@ -1,6 +1,7 @@
 """Give an image ids that the cache knows it by, and encode it when the model must read it."""
 
 import hashlib
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,11 +37,12 @@ def place_tiles(ids: Tokens, pictures: Sequence[Picture]) -> list[PlacedTile]:
 
 
 class Vision:
-    """A projector. One thread may call `see`, and the engine's `encoded`."""
+    """A projector. Any thread may call `see`, and only the engine's `encoded`."""
 
     def __init__(self, projector: Projector, identity: str) -> None:
         """`identity` tells this projector from another, which would give an image other rows."""
         self._projector, self._identity = projector, identity.encode()
+        self._lock = threading.Lock()
         self._layouts: LRUCache[bytes, list[list[int] | Tile]] = LRUCache(_MAX_REMEMBERED)
         self._prepared: dict[bytes, Chunks] = {}
         self._encoded: dict[tuple[bytes, int, int], Encoded] = {}
@@ -52,9 +54,12 @@ class Vision:
         """
         data = image_bytes(url)
         digest = hashlib.sha256(self._identity + data).digest()
-        if (layout := self._layouts.get(digest)) is None:
+        with self._lock:
+            layout = self._layouts.get(digest)
+        if layout is None:
             width, height, _ = decode_image(data)
-            self._layouts[digest] = layout = self._projector.layout(width, height)
+            with self._lock:
+                self._layouts[digest] = layout = self._projector.layout(width, height)
         ids = token_array()
         for part in layout:
             seed = digest + len(ids).to_bytes(4)

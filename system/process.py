@@ -3,11 +3,13 @@
 import atexit
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -71,3 +73,30 @@ class WorkerProcess:
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         return self._process
+
+
+class WorkerPool:
+    """Several workers of one kind. A second process starts only when two are asked at once."""
+
+    def __init__(self, module: str, size: int) -> None:
+        self._idle: queue.LifoQueue[WorkerProcess] = queue.LifoQueue()
+        for _ in range(size):
+            self._idle.put(WorkerProcess(module))
+
+    def start(self) -> None:
+        """Start the process that is asked next."""
+        with self._taken() as worker:
+            worker.start()
+
+    def ask(self, request: Any, seconds: float) -> dict[str, str]:
+        """Ask a worker that is free, as `WorkerProcess.ask` does."""
+        with self._taken() as worker:
+            return worker.ask(request, seconds)
+
+    @contextmanager
+    def _taken(self) -> Iterator[WorkerProcess]:
+        worker = self._idle.get()
+        try:
+            yield worker
+        finally:
+            self._idle.put(worker)

@@ -5,7 +5,6 @@ be limited in those, so the caller compiles only a grammar that has already pass
 """
 
 import pickle
-import queue
 import signal
 import threading
 from base64 import b64decode, b64encode
@@ -17,7 +16,7 @@ from functools import partial
 from llguidance import LLMatcher, LLParserLimits
 
 from ...report import GlmtoolError, LimitError
-from ...system.process import WorkerProcess
+from ...system.process import WorkerPool
 from ...system.worker import answer, requests, set_limits
 from ..formats.syntax import Format
 from .relaxing import enforceable
@@ -31,10 +30,7 @@ BUILDERS = 4
 PARSER_LIMITS = LLParserLimits(verbose_errors=False)
 _STACK_SIZE = 6 << 20  # less than the caller's, so that what fits here also fits there
 
-# Last in, first out: a second process starts only when two grammars are built at once.
-_idle: queue.LifoQueue[WorkerProcess] = queue.LifoQueue()
-for _ in range(BUILDERS):
-    _idle.put(WorkerProcess(__spec__.name))
+_workers = WorkerPool(__spec__.name, BUILDERS)
 
 
 def build_grammar(
@@ -43,11 +39,7 @@ def build_grammar(
     """Return what `reply_grammar` does, once llguidance has accepted it within the limits."""
     schema = None if constraint.schema is None else dict(constraint.schema)
     request = pickle.dumps((format, dict(tokens), replace(constraint, schema=schema), thinking))
-    worker = _idle.get()
-    try:
-        result = worker.ask(b64encode(request).decode(), MAX_SECONDS)
-    finally:
-        _idle.put(worker)
+    result = _workers.ask(b64encode(request).decode(), MAX_SECONDS)
     if "refusal" in result:
         raise UnsupportedSchemaError(result["refusal"])
     if "error" in result:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ...system.process import WorkerProcess
+from ...system.process import WorkerPool
 
 MAX_SECONDS = 5.0
 MAX_CHARACTERS = 32_000_000
+RENDERERS = 4
 
-worker = WorkerProcess(f"{__package__}.worker")
+worker = WorkerPool(f"{__package__}.worker", RENDERERS)
 
 
 def render(source: str, variables: dict[str, Any]) -> dict[str, str]:
