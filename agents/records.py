@@ -1,4 +1,4 @@
-"""The servers that this user is running on this machine, so that `launch` tries no port.
+"""The servers that this user is running on this machine, so that no verb tries a port.
 
 A server keeps a record in a file that it has locked. The lock ends with the process, however
 that ends, so a record that is not locked is out of date.
@@ -29,6 +29,8 @@ class ServerRecord:
     files: list[str]
     """The real path of each of its models. It is empty for the whole library."""
     pid: int = field(default_factory=os.getpid)
+    config: str = ""
+    """The path of the config file that it follows, which may not exist."""
     is_launched: bool = False
     """True if `launch` started it. The other fields are for such a server."""
     key: str | None = None

@@ -20,11 +20,13 @@ from ..markup.messages.reading import Message
 from ..markup.messages.tools import read_tools
 from ..markup.reply.parser import ReplyParser
 from ..markup.templates.template import Template, TemplateError
+from ..model.infill import InfillMarkers
 from ..native.model import Model
 from ..options.sampling import RANDOM_SEED, Sampling, with_defaults
-from ..report import LimitError, Reporter, excerpt
+from ..report import LimitError, Reporter, UnsupportedError, excerpt
 from ..vocab.vocab import SENTENCEPIECE, Vocab
 from .choice import constraint_for
+from .infill import Gap, infill_prompt
 from .loops.guard import LoopGuard
 from .loops.wanted import WantedRepetition
 from .prompt import Prompt, Prompter
@@ -51,10 +53,11 @@ class Setup:
     reply_limit: int | None = None
     see: See | None = None
     """Set if the model has a projector."""
+    infill: InfillMarkers | None = None
 
 
 class Planner:
-    """Turns requests into Turns. One thread may use it at a time, the engine's or another."""
+    """Turns requests into Turns. Several threads may use it at once."""
 
     def __init__(
         self, model: Model, setup: Setup, reporter: Reporter, store: ReplyStore | None = None
@@ -73,7 +76,11 @@ class Planner:
         )
         self._markers = {m: vocab.added[m] for m in format.markers if m in vocab.added}
         self._markup = renderer.tokens if renderer else vocab.control
-        self.tokenizer = Tokenizer(model, vocab, self._markup, parse_special=parse_special)
+        infill = {
+            vocab.tokens[token]: token for token in (setup.infill.tokens if setup.infill else ())
+        }
+        self._infill_spellings = tuple(infill)
+        self.tokenizer = Tokenizer(model, vocab, self._markup | infill, parse_special=parse_special)
         self._prompter = Prompter(renderer, self.tokenizer, setup.context_size, store, setup.see)
         # What a model writes between its role and its answer. The template puts it back.
         self._lead = "" if not renderer else "\n " if vocab.model == SENTENCEPIECE else "\n"
@@ -106,14 +113,37 @@ class Planner:
         return turns
 
     def plan_continuation(
-        self, text: str | Sequence[int], request: Request, count: int = 1
+        self,
+        text: str | Sequence[int],
+        request: Request,
+        count: int = 1,
+        *,
+        parse_special: bool | None = None,
     ) -> list[Turn]:
         """Plan plain continuations of a text: no template, and no markup in the reply."""
-        prompter = self._prompter
-        prompt = prompter.from_text(text) if isinstance(text, str) else prompter.from_ids(text)
+        if isinstance(text, str):
+            prompt = self._prompter.from_text(text, parse_special=parse_special)
+        else:
+            prompt = self._prompter.from_ids(text)
         constraint = constraint_for(request, [], PLAIN)
         new_parser = partial(ReplyParser, PLAIN, {}, lead="")
         return self._turns(prompt, request, count, PLAIN, constraint, new_parser)
+
+    def plan_infill(self, gap: Gap, request: Request, count: int = 1) -> tuple[list[Turn], bool]:
+        """Plan what goes into a gap. Also returns whether code far from it was left out."""
+        if not (markers := self.setup.infill):
+            raise UnsupportedError(
+                "This model has no tokens for filling in the middle.",
+                "Use a model for code, such as CodeGeeX4, or leave the suffix out.",
+            )
+        size = self.setup.context_size
+        ids, stem, is_truncated = infill_prompt(gap, markers, self.tokenizer, size - size // 8)
+        request = replace(request, stop=(*request.stop_strings, *self._infill_spellings))
+        turns = self.plan_continuation(ids, request, count)
+        for turn in turns:
+            turn.generation.stem = stem
+            turn.generation.snapshots = {stem}
+        return turns, is_truncated
 
     def prompt_ids(self, messages: Sequence[Message], request: Request) -> Tokens:
         """Return the prompt that `plan` would make, even if it does not fit."""

@@ -94,11 +94,13 @@ class Prompter:
         tiles = place_tiles(ids, [part for part in parts if isinstance(part, Picture)])
         return Prompt(ids, messages, None if prefill else conversation, prefill, tiles)
 
-    def from_text(self, text: str, room: int | None = None) -> Prompt:
+    def from_text(
+        self, text: str, room: int | None = None, *, parse_special: bool | None = None
+    ) -> Prompt:
         """Build the prompt of a text to continue, with no template."""
         room = room or self._context_size
         prefix = token_array(self._tokenizer.text_prefix)
-        ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text), room)
+        ids = self._tokenizer.encode_prompt(self._tokenizer.raw_segments(text, parse_special), room)
         prefix = token_array() if ids[: len(prefix)] == prefix else prefix
         require_room(len(prefix) + len(ids), room)
         return Prompt(prefix + ids, prefix_length=len(prefix))

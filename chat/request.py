@@ -48,6 +48,10 @@ class Request:
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
     continues: bool = False
     """If true, the last message is the assistant's, and the reply goes on from its end."""
+    least_indent: int = 0
+    """The answer ends at a later line that is indented by less, where an editor's block ends."""
+    line_seconds: float | None = None
+    """The answer ends with the first line that is finished so long after it began."""
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     alternatives: int | None = None
     """If set, each token comes with its score, and with this many of the likeliest."""

@@ -12,6 +12,8 @@ from ..engine.stored import StateStore, state_identity
 from ..library.resolve import fetch_gguf
 from ..markup.formats.known import named_format
 from ..model.adapter import require_adapter_of
+from ..model.embedding import require_writes
+from ..model.infill import infill_markers
 from ..model.model_file import ModelFile, open_whole_model
 from ..native import trial
 from ..native.model import Model
@@ -38,17 +40,13 @@ class Runtime:
         parallel: int = 1,
         spare_slots: int = 0,
     ) -> None:
-        def opened(name: str | Path) -> ModelFile:
-            return open_whole_model(fetch_gguf(name, reporter))
-
         trial.worker.start()  # it starts up, and then does the dry run, while the file is read
         file = open_whole_model(fetch_gguf(path, reporter, mmproj=options.finds_projector))
-        small = opened(options.draft_model) if options.draft_model else None
+        require_writes(file)
+        small = _opened(options.draft_model, reporter) if options.draft_model else None
         disk = options.cache_dir and DiskCache(options.cache_dir, options.cache_bytes, reporter)
         projector = choose_projector(file, options, reporter)
-        adapters = [(opened(name), scale) for name, scale in options.adapters]
-        for adapter, _ in adapters:
-            require_adapter_of(file, adapter)
+        adapters = open_adapters(file, options, reporter)
         loader = Loader(
             file,
             devices,
@@ -93,6 +91,7 @@ class Runtime:
                 reply_limit=options.reply_limit,
                 parse_special=options.parse_special,
                 see=vision.see if vision else None,
+                infill=infill_markers(file),
             )
             drafter = load_drafter(loader.drafts, context, stop_ids, stack)
             store = reply_store = None
@@ -122,6 +121,7 @@ class Runtime:
             self.whereabouts = loader.whereabouts(model)
             self.experts, footprint = model.expert_cache, loader.footprint
             self._whole = int(footprint.dry_run.weights + footprint.working_memory(context.size))
+            self.gpu_memory = int(self._whole * model.offloaded_share)
             self._describe(model, loader, reporter)
             self._resources = stack.pop_all()
 
@@ -167,3 +167,17 @@ class Runtime:
                 f"{model.path} has no chat template, so it is run as a base model: it continues "
                 "your text. To chat, give it one with --chat-template-file."
             )
+
+
+def open_adapters(
+    file: ModelFile, options: ChatOptions, reporter: Reporter
+) -> list[tuple[ModelFile, float]]:
+    """Open each adapter that the options name, with its scale, and refuse another model's."""
+    adapters = [(_opened(name, reporter), scale) for name, scale in options.adapters]
+    for adapter, _ in adapters:
+        require_adapter_of(file, adapter)
+    return adapters
+
+
+def _opened(name: str | Path, reporter: Reporter) -> ModelFile:
+    return open_whole_model(fetch_gguf(name, reporter))

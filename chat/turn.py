@@ -27,7 +27,7 @@ from .loops.history import repeated_call
 from .prompt import Prompt, Prompter
 from .request import Request
 from .steering import Steering
-from .stop_strings import StopStrings
+from .stop_strings import stops_of
 
 _HELD_AS_A_CALL = 32  # tokens: nothing else keeps the parser silent for so long
 
@@ -52,7 +52,7 @@ class Turn:
         self.prompt, self._prompter = prompt, prompter
         self._parser, self._steering, self._tokenizer = parser, steering, tokenizer
         self._new_parser, self._guard, self._request = new_parser, guard, request
-        self._stops = StopStrings(request.stop_strings)
+        self._stops = stops_of(request)
         self._deltas: list[Delta | Score] = []
         self._deltas_before = token_array()
         """For each token, how many deltas there were before it."""
@@ -171,7 +171,7 @@ class Turn:
     def _go_back(self, kept: int) -> None:
         """A parser cannot be rewound, so a new one reads the tokens that stay."""
         tokens = self.generation.tokens
-        self._parser, self._stops = self._new_parser(), StopStrings(self._request.stop_strings)
+        self._parser, self._stops = self._new_parser(), stops_of(self._request)
         self._deltas, self._deltas_before, self._repeats = [], token_array(), RepeatedCalls()
         for token in tokens[:kept]:
             self._parse(token, self._tokenizer.piece(token))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from ..audit.workers import start_workers
 from ..options.declare import input_paths, option, option_group, repeated, switch
-from ..options.running import ChatOptions, DeviceOptions, MaxTokens, SystemMessage
+from ..options.running import ChatOptions, ConfigPath, DeviceOptions, MaxTokens, SystemMessage
 from ..options.sampling import Sampling, with_defaults
 from ..options.thinking import Thinking
 from ..report import OptionError, counted
+from .configured import Given, configured_choice, typed_settings, use_config
 from .models import NamedModel, TemplateFlags, with_draft_path
 from .terminal import Terminal
 
@@ -81,6 +82,7 @@ class Appearance:
 
 def chat(
     terminal: Terminal,
+    given: Given,
     named: NamedModel,
     question: Question,
     keeping: HistoryOptions,
@@ -90,14 +92,17 @@ def chat(
     options: ChatOptions,
     devices: DeviceOptions,
     sampling: Sampling,
+    config: ConfigPath = None,
 ) -> None:
     """Chat with a model, or get one answer with -p, --messages or piped input.
 
-    Sampling defaults are the model's own, or else llama.cpp's.
+    MODEL may be a name in the config file, and has its settings there. Sampling defaults are the
+    model's own, or else llama.cpp's.
     """
     start_workers()
     from ..chat import Chat
     from ..chat.request import ReplyKeywords, Request
+    from ..library.config.reading import config_path
     from ..markup.formats.known import named_format
     from ..storage.image import data_url
     from . import inputs
@@ -108,8 +113,12 @@ def chat(
 
     saver = ConversationSaver(terminal, keeps_history=keeping.keeps_history)
     earlier, tools, schema = keeping.earlier(question, saver), question.tools, question.schema
-    name = named.name("chat") if named.is_given or not earlier.model else earlier.model
+    use_config(config)
+    wanted = named.name("chat") if named.is_given else earlier.model
+    name, table, settings = configured_choice(wanted, typed_settings(given))
+    name, options, devices = name or named.name("chat"), settings.options, settings.devices
     read = [path for group in (question, template, options) for path in input_paths(group)]
+    read += [config_path()] * config_path().exists()
     saver.protect([*read, Path("/dev/stdin"), *_paths_of(name, options.draft_model)])
     if keeping.save:
         saver.file = saver.file_at(keeping.save, keeping.force)
@@ -121,21 +130,27 @@ def chat(
     if question.system is not None:
         is_replaced = bool(earlier.messages) and history[0]["role"] == "system"
         history = [{"role": "system", "content": question.system}, *history[is_replaced:]]
-    limit = question.max_tokens
+    elif (system := settings.serving.system) and not history:
+        history = [{"role": "system", "content": system}]
+    limit, asked = (
+        question.max_tokens,
+        with_defaults(sampling, in_file.get("sampling") or Sampling()),
+    )
     request = ReplyKeywords(
-        sampling=with_defaults(sampling, in_file.get("sampling") or Sampling()),
-        max_tokens=in_file.get("max_tokens") if limit is None else limit,
+        sampling=with_defaults(asked, settings.sampling),
+        max_tokens=in_file.get("max_tokens", settings.serving.max_tokens)
+        if limit is None
+        else limit,
         stop=question.stop or in_file.get("stop", ()),
         tools=inputs.read_tool_file(tools) if tools else in_file.get("tools", ()),
         tool_choice=question.tool_choice or in_file.get("tool_choice", "auto"),
         schema=inputs.read_schema(schema) if schema else in_file.get("schema"),
-        thinking=thinking,
-        template_arguments=template.arguments(),
+        thinking=settings.thinking,
+        template_arguments=settings.template_arguments,
     )
     images = [data_url(path) for path in question.images]
     Request(**request)  # a mistake should not have to wait for a download
     named_format(options.format)
-    options = template.applied_to(options)
     awaits_reply = bool(question.messages) and history[-1]["role"] not in ("assistant", "system")
     texts = inputs.read_files(question.files, terminal)
     is_taken = inputs.names_stdin(
@@ -146,7 +161,7 @@ def chat(
         name,
         named,
         with_draft_path(options, terminal),
-        template.arguments(),
+        settings.template_arguments,
         earlier.answered_by,
         terminal,
     )
@@ -157,7 +172,9 @@ def chat(
         display = _display(
             appearance, is_prose=loaded.has_template and request.get("schema") is None
         )
-        opening = Saved(model=record.model.name, answered_by=record, messages=history)
+        opening = Saved(
+            model=table.name if table else record.model.name, answered_by=record, messages=history
+        )
         conversation = Conversation(loaded, opening, request, display, terminal, saver)
         for image in images:
             conversation.attach_image(image)

@@ -2,14 +2,14 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from ..options.declare import Flag
-from ..options.running import ChatOptions, DeviceOptions
+from ..options.running import ChatOptions, ConfigPath, DeviceOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from ..report import OptionError, SetupError, excerpt
+from .configured import Given, typed_settings, use_config
 from .models import TemplateFlags
 from .terminal import Terminal
 from .verb import PASSED_ON
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 _AgentName = Annotated[str, Flag("AGENT", "claude, codex or opencode.")]
 _Model = Annotated[
     str | None,
-    Flag("MODEL", "As for `serve`. Default: the one that is running, or the library's only one."),
+    Flag(
+        "MODEL", "As for `serve`. Default: the one that is running, the default, or the only one."
+    ),
 ]
 _Arguments = Annotated[Sequence[str], Flag(PASSED_ON, "The agent's own, after --.", repeats=True)]
 _Url = Annotated[
@@ -31,6 +33,7 @@ _Url = Annotated[
 
 def launch(
     terminal: Terminal,
+    given: Given,
     agent_name: _AgentName,
     thinking: Thinking,
     template: TemplateFlags,
@@ -40,6 +43,7 @@ def launch(
     model: _Model = None,
     arguments: _Arguments = (),
     url: _Url = None,
+    config: ConfigPath = None,
 ) -> None:
     """Run a coding agent on a model, which is pulled and served if need be.
 
@@ -51,20 +55,14 @@ def launch(
 
     from ..agents.foreground import run_in_foreground
     from ..agents.settings import AGENT_CONTEXT, invocation
-    from .launch_choice import ServerSetup, server_for
+    from .launch_choice import server_for
 
     agent, program = _installed(agent_name)
     # As the shell gave it, without our own limit on BLAS's threads.
     environment = psutil.Process().environ()
     agent.read_environment(environment)  # now, and not after a load that may take minutes
-    setup = ServerSetup(
-        options=template.applied_to(options),
-        devices=devices,
-        sampling=sampling,
-        thinking=replace(thinking, preserve=True),
-        template_arguments=template.arguments(),
-    )
-    with server_for(model, url, setup, terminal) as (served, key):
+    use_config(config)
+    with server_for(model, url, typed_settings(given), terminal) as (served, key):
         if served.context < AGENT_CONTEXT:
             terminal.warning(
                 f"The context is {served.context:,} tokens, so {agent.title} will often run out. "

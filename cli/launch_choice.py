@@ -5,56 +5,32 @@ import os
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from ..agents.client import served_model, server_url
+from ..agents.client import key_of, served_model, server_url
 from ..agents.foreground import run_in_foreground
 from ..agents.records import ServerRecord, running_servers
 from ..agents.settings import AGENT_CONTEXT, KEY_VARIABLE, ServedModel
 from ..agents.sharing import is_running, log_path, one_at_a_time, shared_server
 from ..engine.context_size import trained_context
+from ..library.config.reading import ConfiguredModel, config_path
 from ..library.listing import LibraryModel, library, matching
 from ..library.names import HubName, as_utf8, parse_name
 from ..library.resolve import full_name, path_of
 from ..model.model_file import open_whole_model
-from ..options.running import ChatOptions, DeviceOptions
-from ..options.sampling import Sampling
-from ..options.thinking import Thinking
+from ..options.running import ChatOptions, ModelSettings
 from ..report import OptionError, Quiet, Reporter, some_of
 from ..storage.disk.places import require_cache_folder
 from ..storage.gguf.names import model_stem
+from .configured import Given, configured_choice
 from .models import runnable_model, with_draft_path
 
 _GLMTOOL = (sys.executable, "-P", "-c", f"from {__package__}.main import main; main()")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ServerSetup:
-    """The options for a new server, as they were typed."""
-
-    options: ChatOptions
-    devices: DeviceOptions
-    sampling: Sampling
-    thinking: Thinking
-    template_arguments: Mapping[str, Any]
-
-    @property
-    def digest(self) -> str:
-        """It tells setups apart, and is empty if no option was typed."""
-        plain = ServerSetup(
-            options=ChatOptions(),
-            devices=DeviceOptions(),
-            sampling=Sampling(),
-            thinking=Thinking(preserve=True),
-            template_arguments={},
-        )
-        return "" if self == plain else f"{zlib.crc32(ascii(self).encode()):08x}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,32 +39,34 @@ class ServerJob:
 
     path: Path
     name: str
-    setup: ServerSetup
+    settings: ModelSettings
     digest: str
+    """It tells the settings that were typed and configured from others."""
     debug: bool
 
 
 @contextmanager
 def server_for(
-    name: str | None, url: str | None, setup: ServerSetup, reporter: Reporter
+    name: str | None, url: str | None, typed: Given, reporter: Reporter
 ) -> Iterator[tuple[ServedModel, str | None]]:
     """Yield a model that is loaded, and its server's key. The server lasts until the block ends."""
     if url is not None:
-        yield _on_users_server(server_url(url), name, setup, reporter)
+        yield _on_users_server(server_url(url), os.environ.get(KEY_VARIABLE), name, typed, reporter)
         return
-    if name is not None:
-        source = _pulled(name, setup.options, reporter)
-    elif isinstance(source := _default_model(), ServerRecord):
-        yield _on_users_server(source.url, None, setup, reporter)
+    source = _running_model() if name is None else None
+    if isinstance(source, ServerRecord):
+        yield _on_users_server(source.url, key_of(source), None, typed, reporter)
         return
-    if record := next((r for r in running_servers() if _offers(r, source)), None):
-        name = None if len(record.files) == 1 else _name_of(source)  # it may have an alias
-        yield _on_users_server(record.url, name, setup, reporter)
+    name, table, settings = configured_choice(str(source) if source else name, typed, preserve=True)
+    source = source or (_pulled(name, settings.options, reporter) if name else _only_model())
+    if record := next((r for r in running_servers() if _offers(r, source, table)), None):
+        name = table.name if table and _has_tables(record) else _name_of(source)
+        name = None if len(record.files) == 1 else name  # it may have an alias
+        yield _on_users_server(record.url, key_of(record), name, typed, reporter)
         return
-    path = path_of(source)
-    job = _job(source, setup, reporter)
-    with shared_server(path, f"{__package__}.launch_server", job, reporter) as record:
-        if setup.digest not in ("", record.options):
+    job = _job(source, table.name if table else _name_of(source), settings, reporter)
+    with shared_server(job.path, f"{__package__}.launch_server", job, reporter) as record:
+        if (typed or table) and job.digest != record.options:
             _warn_of_unused_options(reporter)
         server, log = psutil.Process(record.pid), log_path(record)
         reporter.notice(f"The server's log is {log}.")
@@ -98,12 +76,11 @@ def server_for(
 
 
 def _on_users_server(
-    url: str, name: str | None, setup: ServerSetup, reporter: Reporter
+    url: str, key: str | None, name: str | None, typed: Given, reporter: Reporter
 ) -> tuple[ServedModel, str | None]:
-    key = os.environ.get(KEY_VARIABLE)
     model = served_model(url, name, key, reporter)
     reporter.notice(f"Using {model.name} on the server at {url}.")
-    if setup.digest:
+    if typed:
         _warn_of_unused_options(reporter)
     return model, key
 
@@ -112,13 +89,17 @@ def _warn_of_unused_options(reporter: Reporter) -> None:
     reporter.warning("The server was already running, so it keeps its own options.")
 
 
-def _default_model() -> ServerRecord | LibraryModel | Path:
-    """Return the only server that is running, or else the library's only model."""
+def _running_model() -> ServerRecord | Path | None:
+    """Return the only server that is running, or its model if `launch` started it."""
     if len(records := running_servers()) > 1:
         urls = some_of([record.url for record in records])
         raise OptionError(f"Several servers are running, at {urls}.", "Name a MODEL.")
     if records:
         return Path(records[0].files[0]) if records[0].is_launched else records[0]
+    return None
+
+
+def _only_model() -> LibraryModel:
     if len(models := library()) != 1:
         listed = f"has {some_of([str(model.name) for model in models])}" if models else "is empty"
         raise OptionError(
@@ -151,29 +132,38 @@ def _pull(name: str, options: ChatOptions) -> str:
         return printed.read().strip()
 
 
-def _offers(record: ServerRecord, source: LibraryModel | Path) -> bool:
+def _offers(
+    record: ServerRecord, source: LibraryModel | Path, table: ConfiguredModel | None
+) -> bool:
     """True if a server that the user started has a model."""
     if not record.files:
-        return isinstance(source, LibraryModel)
+        return isinstance(source, LibraryModel) or bool(table and _has_tables(record))
     return not record.is_launched and os.path.realpath(path_of(source)) in record.files
+
+
+def _has_tables(record: ServerRecord) -> bool:
+    """True if a server offers every model of our config file."""
+    return not record.files and record.config == str(config_path().absolute())
 
 
 def _name_of(source: LibraryModel | Path) -> str:
     return as_utf8(model_stem(source.name) if isinstance(source, Path) else str(source.name))
 
 
-def _job(source: LibraryModel | Path, setup: ServerSetup, reporter: Reporter) -> ServerJob:
+def _job(
+    source: LibraryModel | Path, name: str, settings: ModelSettings, reporter: Reporter
+) -> ServerJob:
     """Fill in the defaults that suit an agent."""
-    path, options = path_of(source), with_draft_path(setup.options, reporter)
+    path, options = path_of(source), with_draft_path(settings.options, reporter)
     if options.context is None:
         trained = trained_context(open_whole_model(path))
         options = replace(options, context=min(trained, AGENT_CONTEXT))
     options = replace(options, cache_dir=options.cache_dir or require_cache_folder() / "agents")
     return ServerJob(
         path=path,
-        name=_name_of(source),
-        setup=replace(setup, options=options),
-        digest=setup.digest,
+        name=name,
+        settings=replace(settings, options=options),
+        digest=f"{zlib.crc32(ascii(settings).encode()):08x}",
         debug=_is_debugging(),
     )
 

@@ -23,11 +23,7 @@ def _serve() -> None:
         serve_model(
             job.path,
             ServerOptions(port=0, api_key=key, alias=job.name, page=False),
-            job.setup.options,
-            job.setup.devices,
-            job.setup.sampling,
-            job.setup.thinking,
-            job.setup.template_arguments,
+            **vars(job.settings),
             on_ready=lambda url: ready(url, key, job.digest),
             reporter=terminal,
         )

@@ -122,6 +122,7 @@ def _model_fields(model: "LibraryModel") -> dict[str, Any]:
         "files": stored.files,
         "projector": stored.projector,
         "is_converted": isinstance(stored, Converted),
+        "is_users_own": model.is_users_own,
         "state": "damaged" if stored.is_damaged() else "outdated" if stored.is_outdated() else "ok",
     }
 
@@ -131,13 +132,19 @@ def _model_table(models: list[dict[str, Any]]) -> Iterable[str]:
         [
             model["name"],
             human_size(model["size"]),
-            "converted" if model["is_converted"] else "downloaded",
+            _source(model),
             "text, images" if model["projector"] else "text",
             "" if model["state"] == "ok" else f"{model['state']}: pull it again",
         ]
         for model in models
     ]
     return table([["NAME", "SIZE", "SOURCE", "READS", ""], *rows], right=[1])
+
+
+def _source(model: dict[str, Any]) -> str:
+    if model["is_users_own"]:
+        return "your folder"
+    return "converted" if model["is_converted"] else "downloaded"
 
 
 def _confirms(question: str) -> bool:

@@ -11,19 +11,31 @@ from typing import Annotated
 import typer
 
 from ..version import VERSION
-from .verb import Command, as_command
+from .terminal import Terminal
+from .verb import COULD_NOT, Command, as_command
 
 # Each is a function in the module of its name, unless _MODULES says another.
 VERBS = (
     *("convert", "quantize", "imatrix", "split", "merge"),
     *("inspect", "check", "repair", "edit", "diff", "verify", "release"),
-    *("fit", "pull", "list", "rm", "chat", "history", "serve", "launch", "worker", "doctor"),
+    *("fit", "pull", "list", "rm", "chat", "history"),
+    *("serve", "ps", "stop", "launch", "worker", "doctor"),
 )
 _MODULES = {
     **dict.fromkeys(("split", "merge"), "sharding"),
     **dict.fromkeys(("pull", "list", "rm"), "library"),
+    **dict.fromkeys(("ps", "stop"), "running"),
 }
-_NEED_NO_ARGUMENT = ("fit", "list", "history", "serve", "worker", "doctor")
+_NEED_NO_ARGUMENT = ("fit", "list", "history", "serve", "ps", "worker", "doctor")
+_VERBS_OF_OLLAMAS = {
+    "run": 'Use `glmtool chat MODEL`, and -p "Question" for one answer.',
+    "show": "Use `glmtool inspect MODEL`.",
+    "ls": "Use `glmtool list`.",
+    "start": "Use `glmtool serve`.",
+    "create": "Give a model its name and settings in the config file, or `pull` a checkpoint.",
+    "cp": "Give a model another name with `alias` in the config file.",
+    "push": "Use `glmtool release --upload`, which publishes on Hugging Face.",
+}
 
 
 def build_app(verbs: Iterable[str] = VERBS) -> typer.Typer:
@@ -73,6 +85,9 @@ def prepare_process() -> None:
 def main() -> None:
     """Run the command."""
     prepare_process()
+    if advice := _VERBS_OF_OLLAMAS.get("".join(sys.argv[1:2])):
+        Terminal().error(f"glmtool does not have Ollama's `{sys.argv[1]}`. {advice}")
+        sys.exit(COULD_NOT)
     # Building every verb's options takes a tenth of a second.
     named = [verb for verb in sys.argv[1:2] if verb in VERBS]
     try:

@@ -49,11 +49,10 @@ class TemplateFlags:
         "--chat-template-kwargs JSON", "An object of variables for the template.", default="{}"
     )
 
-    def applied_to(self, options: ChatOptions) -> ChatOptions:
+    def source(self) -> str | None:
         from ..markup.templates.files import read_template_file
 
-        template = self.template_file and read_template_file(self.template_file)
-        return replace(options, template=template)
+        return self.template_file and read_template_file(self.template_file)
 
     def arguments(self) -> dict[str, Any]:
         from ..storage.json_text import parse_json

@@ -3,17 +3,21 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from ..audit.workers import start_workers
 from ..options.declare import Flag
-from ..options.running import ChatOptions, DeviceOptions, ServerOptions
+from ..options.running import ChatOptions, ConfigPath, DeviceOptions, ServerOptions, ServingOptions
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
+from ..report import OptionError
+from .configured import Given, typed_settings, use_config
 from .models import NamedModel, TemplateFlags, runnable_model, with_draft_path
 from .terminal import Terminal, write_result
+
+if TYPE_CHECKING:
+    from ..library.listing import LibraryModel
 
 _MoreModels = Annotated[
     Sequence[str], Flag("[MORE]...", "More models. A request's `model` chooses.", repeats=True)
@@ -22,55 +26,57 @@ _MoreModels = Annotated[
 
 def serve(
     terminal: Terminal,
+    given: Given,
     named: NamedModel,
     server: ServerOptions,
+    serving: ServingOptions,
     thinking: Thinking,
     template: TemplateFlags,
     options: ChatOptions,
     devices: DeviceOptions,
     sampling: Sampling,
+    config: ConfigPath = None,
     more: _MoreModels = (),
 ) -> None:
-    """Serve models to coding agents, over OpenAI's and Anthropic's APIs, and on a web page.
+    """Serve models over OpenAI's, Anthropic's and Ollama's APIs, and on a web page.
 
-    With no MODEL it serves the whole library. It prints its URL when it is ready. -n, --system and
-    the options for thinking and sampling are defaults, which a request can override.
+    With no MODEL it serves those in the config file and the whole library. It prints its URL when
+    it is ready. A flag wins over the config file, for every model. -n, --system and the options for
+    thinking and sampling are defaults, which a request can override.
     """
     start_workers()
     from ..agents.records import ServerRecord, recorded
+    from ..library.config.reading import config_path, read_config
     from ..library.resolve import path_of
-    from ..server.serving import require_servable, serve_model
+    from ..server.configuration import Configuration
+    from ..server.serving import run_server
 
-    options, arguments = template.applied_to(options), template.arguments()
+    use_config(config)
+    typed, files = typed_settings(given), []
     names = _models_among([named.name("serve"), *more]) if named.is_given else []
-    require_servable(server, options, len(names))
-    if len(names) == 1 and not server.alias:
+    if names and server.models_dirs:
+        raise OptionError("--models-dir is for a server of the whole library.", "Name no MODEL.")
+    if len(names) == 1 and not (server.alias or read_config().find(names[0])):
         file_name = Path(names[0].removesuffix("?download=true")).absolute().name
-        server = replace(server, alias=file_name.removesuffix(".gguf"))
-    sees = options.finds_projector
-    models = [
-        runnable_model(name, named.revision, terminal, mmproj=sees, context=options.context)
-        for name in names
-    ]
+        typed["alias"] = file_name.removesuffix(".gguf")
+    if len(names) == 1 and options.draft_model:
+        typed["draft_model"] = with_draft_path(options, terminal).draft_model
+    path = config_path().absolute()
+
+    def fetch(name: str, own: ChatOptions) -> "LibraryModel | Path":
+        sees = own.finds_projector
+        model = runnable_model(name, named.revision, terminal, mmproj=sees, context=own.context)
+        files.append(os.path.realpath(path_of(model)))
+        return model
 
     def ready(url: str) -> None:
-        files = [os.path.realpath(path_of(model)) for model in models]
-        with suppress(OSError):  # with no home folder to write in, only `launch` misses it
-            stack.enter_context(recorded(ServerRecord(url=url, files=files)))
+        with suppress(OSError):  # with no home folder to write in, only `launch` and `ps` miss it
+            stack.enter_context(recorded(ServerRecord(url=url, files=files, config=str(path))))
         write_result(f"{url}\n")
 
     with ExitStack() as stack:
-        serve_model(
-            models,
-            server,
-            with_draft_path(options, terminal),
-            devices,
-            sampling,
-            thinking,
-            arguments,
-            on_ready=ready,
-            reporter=terminal,
-        )
+        configuration = Configuration(path, typed, terminal, is_required=bool(config))
+        run_server(names, configuration, fetch, terminal, on_ready=ready)
 
 
 def _models_among(names: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ..options.declare import Flag, call_with, is_input, leaves, unwrap
+from ..options.declare import Flag, call_with, is_input, leaves, typed_as, unwrap
 from ..report import GlmtoolError, OptionError, excerpt
 from .llama_flags import translated
 from .terminal import LogLines, Terminal, prepare_streams, write_traceback
@@ -63,7 +63,8 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
     """Wrap a verb as a function that typer can run.
 
     Each parameter with a Flag, and each such field of a group, becomes one of typer's.
-    The verb also gets `terminal`. It returns False to exit with FOUND_FAULTS.
+    The verb also gets `terminal`, and as `given` the values that were typed or are in the
+    environment. It returns False to exit with FOUND_FAULTS.
     """
     flags = {each: flag for each in (*leaves(verb), _DEBUG) if (flag := unwrap(each)[1])}
 
@@ -77,7 +78,11 @@ def as_command(verb: Callable[..., bool | None]) -> Callable[..., None]:
                 for each, flag in flags.items()
                 if typed.get(each.name) is not None
             }
-            passed = call_with(verb, {**values, "terminal": terminal})
+            sources = {name: _context.get_parameter_source(name) for name in values}
+            given = {
+                n: v for n, v in values.items() if getattr(sources[n], "name", "") != "DEFAULT"
+            }
+            passed = call_with(verb, {**values, "terminal": terminal, "given": given})
         if passed is False:
             raise typer.Exit(FOUND_FAULTS)
 
@@ -121,18 +126,13 @@ def _for_typer(field: Parameter, flag: Flag) -> Parameter:
         kind, declared = bool, typer.Option(*names, value, help=flag.help)
         default = False if _is_inverted(field) else default
     else:
-        kind = list[str] if flag.repeats else _typed_as(unwrap(field)[0])
+        kind = list[str] if flag.repeats else typed_as(unwrap(field)[0])
         default = None if default == () else default
         help = f"{flag.help} May be repeated." if flag.repeats and names else flag.help
         make = typer.Option if names else typer.Argument
         declared = make(*names, metavar=value, help=help, envvar=flag.environment)
     annotation = Annotated[kind | None if default is None else kind, declared]
     return field.replace(kind=Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
-
-
-def _typed_as(kind: Any) -> type:
-    """Return the type that typer reads: a number, or else text for the option's group to read."""
-    return next((number for number in (int, float) if kind in (number, number | None)), str)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The decode loop: one batched step over every reply in progress."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -68,8 +69,15 @@ class Engine:
         return len(self._running), len(self._waiting)
 
     def start(self, generation: Generation) -> None:
-        """Queue a reply. A later `step` gives it a slot."""
+        """Queue a reply, before those of clients that have more ahead. `step` gives it a slot."""
         require_room(len(generation.sequence), self._context.size)
+        ahead = Counter(other.client for other in self._running)
+        own = ahead[generation.client] + sum(g.client == generation.client for g in self._waiting)
+        for index, other in enumerate(self._waiting):
+            if ahead[other.client] > own and other.sampler is None:
+                self._waiting.insert(index, generation)
+                return
+            ahead[other.client] += 1
         self._waiting.append(generation)
 
     def step(self) -> list[Generation]:
@@ -164,7 +172,7 @@ class Engine:
             if self._awaits_prefix(generation, max(match.usable for match in matches)):
                 continue
             parted_at = _divergence(matches, len(sequence))
-            slot = self.cache.claim(matches, generation.prompt_tokens)
+            slot = self.cache.claim(matches, generation.stem or generation.prompt_tokens)
             if not self.cache.load_stored(slot, sequence, self._batcher.prefill_rate):
                 self.cache.release(slot)  # the next step claims it again
                 return
@@ -177,6 +185,7 @@ class Engine:
             if generation.sampler is None:  # it may have run before, and been set aside
                 generation.begin(Sampler(self._context, generation.sampling, generation.sequence))
                 generation.cached_tokens, generation.diverged_at = len(slot.tokens), parted_at
+                generation.held_tokens = max(len(slot.tokens), *(m.shared for m in matches))
 
     def _plan_snapshots(self, generation: Generation, slot: Slot, parted_at: int) -> None:
         wanted, cached, length = generation.snapshots, len(slot.tokens), generation.prompt_tokens

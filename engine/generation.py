@@ -65,8 +65,14 @@ class Generation:
     """Positions in the prompt at which to save a snapshot, if the cache cannot be trimmed."""
     is_landmark: bool = False
     """True if the last of those snapshots should be kept longer than others."""
+    client: object = None
+    """Replies that wait take turns by their clients."""
+    stem: int | None = None
+    """How much of the prompt its conversation's later prompts repeat, if that is not all."""
     prompt_tokens: int = field(init=False)
     cached_tokens: int = 0
+    held_tokens: int = 0
+    """The most of the prompt that the cache held, even if it could not go back to there."""
     diverged_at: int | None = None
     """Where the prompt parted from the closest conversation in the cache, if it did."""
     going_back_to: int | None = None

@@ -56,13 +56,14 @@ class Loader:
         drafts: DraftPlan | None = None,
         reserved: int = 0,
         wants_all_logits: bool = False,
+        pooling: int = 0,
     ) -> None:
         """`spare_slots` hold conversations that are not being answered.
 
         `reserved` bytes are left free beside the output layer, for a projector and adapters.
         """
         require_trunk(file)
-        self._reserved = reserved
+        self._reserved, self._pooling = reserved, pooling
         self._file, self._options, self._reporter = file, options, reporter
         self.drafts = drafts or DraftPlan()
         """`model` leaves out an optional MTP layer that does not fit."""
@@ -163,6 +164,7 @@ class Loader:
                     is_storable=is_storable,
                     observer=observer,
                     exact=exact,
+                    pooling=self._pooling,
                 )
             except OutOfMemoryError:
                 if not self._is_context_ours or size <= LEAST_CONTEXT:
@@ -187,6 +189,7 @@ class Loader:
                 mtp=drafts.mtp,
                 small_model=second and str(second),
                 is_small_mtp=bool(small and small.is_mtp_alone),
+                pooling=self._pooling,
             )
             try:
                 run = dry_run(path, self._options.hardware, sizes, work)

@@ -13,7 +13,7 @@ _SPELLINGS = KNOWN_SPELLINGS | {
     *("[e~[", "<|ifm|im_end|>"),
 }
 # llama.cpp finds each of these tokens by its spelling when the key is absent.
-_FILL_IN_THE_MIDDLE = {
+FILL_IN_THE_MIDDLE = {
     Keys.Tokenizer.FIM_PAD_ID: ("<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"),
     Keys.Tokenizer.FIM_REP_ID: (
         *("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
@@ -23,7 +23,7 @@ _FILL_IN_THE_MIDDLE = {
 _DEFAULT_EOS = {"llama": 2, "gpt2": 11, "t5": 1, "plamo2": 2, "plamo3": 2}
 _FLINT_ROLES = {"<|user|>", "<|observation|>"}
 _BEAM_MARKER = '<rfl:parameter name="'
-_NOTED = _SPELLINGS.union(_FLINT_ROLES, [_BEAM_MARKER], *_FILL_IN_THE_MIDDLE.values())
+_NOTED = _SPELLINGS.union(_FLINT_ROLES, [_BEAM_MARKER], *FILL_IN_THE_MIDDLE.values())
 
 
 def llama_cpp_stops(header: Header) -> dict[int, list[str]]:
@@ -54,7 +54,7 @@ def _noted(tokens: list[str]) -> dict[str, int]:
 
 
 def _by_key(header: Header, size: int) -> Iterator[tuple[int, str]]:
-    for key in (*SLOT_KEYS, *_FILL_IN_THE_MIDDLE):
+    for key in (*SLOT_KEYS, *FILL_IN_THE_MIDDLE):
         if (token := header.get(key, int)) is not None and 0 <= token < size:
             yield token, key.rpartition(".")[2]
         elif key == Keys.Tokenizer.EOS_ID:
@@ -63,7 +63,7 @@ def _by_key(header: Header, size: int) -> Iterator[tuple[int, str]]:
 
 
 def _by_spelling(header: Header, noted: dict[str, int], size: int) -> Iterator[int]:
-    for key, spellings in _FILL_IN_THE_MIDDLE.items():
+    for key, spellings in FILL_IN_THE_MIDDLE.items():
         if (token := header.get(key, int)) is None or not 0 <= token < size:
             yield from [noted[text] for text in spellings if text in noted][:1]
     also = _FLINT_ROLES if header.get(Keys.Tokenizer.PRE, str) == "flint" else ()

@@ -24,7 +24,7 @@ _NOT_A_MODEL = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_TYPE_AT_THE_END = re.compile(r"(?i)(?<![^-./])(UD-)?([IT]?Q|B?F|MXFP)\d\w*$")
+TYPE_AT_THE_END = re.compile(r"(?i)(?<![^-./])(UD-)?([IT]?Q|B?F|MXFP)\d\w*$")
 _CHECKPOINT_WEIGHTS = re.compile(r".*\.safetensors(\.index\.json)?|(pytorch|adapter)_model.*")
 
 
@@ -86,7 +86,7 @@ def choose_gguf(files: list[str], label: str, repo_id: str) -> list[str]:
 
 def label_of(stem: str, files: Iterable[str]) -> str:
     """Return the ending that names this model among the files: its type, if that is enough."""
-    stems, kind = list(models_among(files)), _TYPE_AT_THE_END.search(stem)
+    stems, kind = list(models_among(files)), TYPE_AT_THE_END.search(stem)
     starts = [0, *(found.end() for found in re.finditer(r"[-./]", stem))]
     longest_first = [stem[at:] for at in starts if not kind or at <= kind.start()]
     return next((end for end in reversed(longest_first) if _ending_in(end, stems) == [stem]), stem)

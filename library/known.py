@@ -6,7 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..report import NotFoundError
+
 _OF_A_CHECKPOINT = ("*config.json", "*.safetensors", "*.bin")
+_OF_OLLAMAS = re.compile(
+    r"[a-z][\w.-]*:(latest|[\d.x]+[bm]\b.*)"
+    r"|(llama|llava|qwen|gemma|mistral|phi|deepseek|gpt-oss|granite|glm4|codegeex|codellama"
+    r"|starcoder|nomic-embed|mxbai-embed|all-minilm|bge-)[a-z\d.-]*(:\S+)?"
+)
 
 
 @cache
@@ -27,4 +34,14 @@ def spelled_out(name: str) -> str | None:
     """Replace a short name with its repository, keeping a revision and a type. None for others."""
     short = re.split("[@:]", name)[0]
     row = known_models().get(short.casefold())
-    return row["repository"] + name.removeprefix(short) if row else None
+    return row["repository"] + name.removeprefix(short).removesuffix(":latest") if row else None
+
+
+def require_no_name_of_ollamas(name: str) -> None:
+    """Say what to use for a name that means nothing here, if it looks like one of Ollama's."""
+    if _OF_OLLAMAS.fullmatch(name):
+        raise NotFoundError(
+            f"{name} is not in the library, and glmtool cannot pull from Ollama's registry.",
+            "Name a repository of GGUFs on Hugging Face, as in `glmtool pull OWNER/REPO:Q4_K_M`. "
+            "`glmtool fit` lists the GLMs that have short names.",
+        )

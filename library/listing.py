@@ -1,4 +1,4 @@
-"""The library: every model in the two caches, under a name that means only that model."""
+"""The library: every model in the two caches and in the user's folders, each under its name."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,8 +9,10 @@ from ..report import DamagedError, NotFoundError, OptionError, excerpt, nearest,
 from ..storage.disk.lock import locked_folder
 from ..storage.disk.places import require_cache_folder
 from ..storage.gguf.names import model_stem
+from .config.reading import configured_folders
 from .conversions import Converted, conversions
-from .downloads import Downloaded, downloads
+from .downloads import downloads
+from .folders import InFolder, in_folders
 from .known import spelled_out
 from .names import ModelName
 from .record import Pin, Record, read_record, write_record
@@ -39,13 +41,18 @@ class LibraryModel:
         """True for a conversion that nobody pulled, which is only a cache of its checkpoint."""
         return isinstance(self.stored, Converted) and not self.stored.pulled_type
 
+    @property
+    def is_users_own(self) -> bool:
+        """True for a file in a folder that has joined the library."""
+        return isinstance(self.stored, InFolder)
+
     def answers_to(self, text: str) -> bool:
         """True for its name without the owner or the label, and for its file's stem.
 
         A short name stands for its repository.
         """
         names = [self.name, self.name._replace(origin=self.name.origin.rpartition("/")[2])]
-        if isinstance(self.stored, Downloaded) and not self.name.revision:
+        if not isinstance(self.stored, Converted) and not self.name.revision:
             names.append(ModelName(model_stem(self.path.name), "", ""))
         texts = (text, spelled_out(text) or text)
         return any(n.is_spelled(each) or n.bare.is_spelled(each) for n in names for each in texts)
@@ -66,10 +73,16 @@ class LibraryModel:
             )
 
 
-def library(record: Record | None = None) -> list[LibraryModel]:
-    """List the library. A model that the record does not name gets the plainest free name."""
+def library(
+    record: Record | None = None, *, folders: Sequence[Path] | None = None
+) -> list[LibraryModel]:
+    """List the library. A model that the record does not name gets the plainest free name.
+
+    `folders` are by default those in the config file.
+    """
     record = read_record() if record is None else record
-    found = {stored.place: stored for stored in (*conversions(), *downloads())}
+    users = in_folders(configured_folders() if folders is None else folders)
+    found = {stored.place: stored for stored in (*conversions(), *downloads(), *users)}
     models = [
         LibraryModel(pin.name, found[pin.file], record.is_chosen(pin.name), pin.checkpoint)
         for pin in record.pins.values()
@@ -130,6 +143,7 @@ def matching(text: str, models: Iterable[LibraryModel]) -> list[LibraryModel]:
     found = [model for model in models if model.answers_to(text)]
     if whole := [model for model in found if model.name.is_spelled(text)]:
         return whole
+    found = [model for model in found if not model.is_users_own] or found  # they take no name
     if len({model.name.bare.key for model in found}) > 1:
         return found
     pulled = [model for model in found if not model.follows_checkpoint]

@@ -38,7 +38,7 @@ from .hub_gguf import (
     require_all_shards,
     whole_files,
 )
-from .known import is_short_name, known_models, spelled_out
+from .known import is_short_name, known_models, require_no_name_of_ollamas, spelled_out
 from .listing import LibraryModel, find_model, library, matching
 from .names import SHORT_HASH, HubName, parse_name
 from .resolve import full_name, open_source
@@ -169,6 +169,8 @@ def _full_name(name: str, reporter: Reporter) -> str:
     spelled, models = spelled_out(name), library()
     if spelled and (own := matching(spelled, models)) and own == matching(name, models):
         return spelled if is_short_name(name) else name
+    if spelled and is_short_name(name) and any(m.is_users_own for m in matching(name, models)):
+        return spelled  # a file of the user's has no source to pull from
     return full_name(name, reporter)
 
 
@@ -190,6 +192,10 @@ def _origin_and_label(name: str) -> tuple[Path | HubName, str]:
         return source, listed[0].name.label
     if isinstance(target, Path) and listed:
         find_model(name, listed)  # it names them, if there are several
+    if listed and listed[0].is_users_own:
+        raise OptionError(f"{name} is {listed[0].path}, a file of your own, so it needs no pull.")
+    if isinstance(target, Path):
+        require_no_name_of_ollamas(name)
     if isinstance(target, Path) and (hint := nearest(folder, known_models())):
         raise NotFoundError(f"{folder} does not exist, and is not a short name.", hint)
     return (target, target.label) if isinstance(target, HubName) else (Path(folder), label)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..report import ChangedError, some_of
+from ..report import ChangedError, OptionError, some_of
 from ..storage.disk.lock import locked_folder, remove_all_abandoned, remove_if_empty
 from ..storage.disk.ownership import Ledger, require_no_link_above
 from .conversions import Converted, conversions_folder, unused_projectors
@@ -22,12 +22,15 @@ def find_removable(
     for name in names:
         if not (each := others.get(name) or find_model(name, models)):
             raise not_listed(name, [*(model.name for model in models), *others])
+        if isinstance(each, LibraryModel):
+            _require_ours(each)
         found += [] if each in found else [each]
     return found
 
 
 def remove_model(model: LibraryModel) -> str | None:
     """Remove a name and its files. If their bytes stay on the disk, returns a sentence on why."""
+    _require_ours(model)
     stored = model.stored
     with changing_names() as record:
         if not (same := [m for m in library(record) if m.stored.content == stored.content]):
@@ -46,6 +49,14 @@ def remove_model(model: LibraryModel) -> str | None:
     if others := others or [str(each.name) for each in users]:
         return f"Its files stay, as {some_of(others)}."
     return f"It was a link, and {some_of(list(map(str, kept)))} stays." if kept else None
+
+
+def _require_ours(model: LibraryModel) -> None:
+    if model.is_users_own:
+        raise OptionError(
+            f"{model.name} is {model.path}, in a folder of your own, where `rm` never deletes.",
+            "Delete it yourself, or take its folder out of models-dir in the config file.",
+        )
 
 
 def _remove_conversion(path: Path) -> None:

@@ -4,6 +4,7 @@ A path that exists wins. Then the library answers, and the Hub is asked only for
 A short name that is neither stands for its repository. A folder with no checkpoint hides none.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +19,7 @@ from .conversions import Converted, conversion_path, conversions_folder
 from .downloads import Downloaded
 from .fetching import download, download_projector, open_repository
 from .hub_gguf import find_in_repository, is_gguf_repository, models_among
-from .known import is_short_name, known_models, spelled_out
+from .known import is_short_name, known_models, require_no_name_of_ollamas, spelled_out
 from .listing import LibraryModel, find_model, library, matching
 from .names import MAIN, HubName, ModelName, parse_name
 
@@ -103,6 +104,28 @@ def open_to_run(
     return found if isinstance(found, Source) else _fetched(found, name, reporter, mmproj)
 
 
+def find_here(name: str, models: Sequence[LibraryModel]) -> LibraryModel | Path:
+    """Return a model that needs no download and no conversion, or say how to get it."""
+    where, _, label = name.rpartition(":")
+    if isinstance(target := parse_name(name, None), HubName):
+        wanted = ModelName.on_the_hub(target.repo_id, target.revision, target.label)
+        if target.path:
+            found = [m for m in models if _is_file_of(m, wanted, target.path)]
+        else:
+            found = matching(str(wanted), models)
+    elif target.is_file() or (target.suffix.lower() == ".gguf" and not where):
+        return target
+    elif target.is_dir() and not is_short_name(name):
+        found = sorted(_made_from(target, models), key=lambda m: not m.follows_checkpoint)[:1]
+    else:
+        found = matching(name, models) or _made_from(Path(where), models, label)[:1]
+    if len(found) > 1:
+        find_model(name, found)  # it names them
+    if not found:
+        raise NotFoundError(f"{name} is not in the library.", f"Run `glmtool pull {name}`.")
+    return found[0]
+
+
 def full_name(name: _Name, reporter: Reporter) -> _Name | str:
     """Return the repository that a short name stands for, and say which. Other names are kept."""
     if isinstance(name, str) and is_new_short_name(name) and (spelled := spelled_out(name)):
@@ -153,6 +176,8 @@ def _find(
     if isinstance(target, Path):
         if target.is_file() or (target.suffix.lower() == ".gguf" and not target.is_dir()):
             return _find_gguf(name, revision, reporter)
+        if not target.exists():
+            require_no_name_of_ollamas(str(name))
         names = () if target.exists() else [*(str(m.name) for m in library()), *known_models()]
         if hint := nearest(str(name), names, 0.3):
             raise NotFoundError(f"{name} does not exist, and is not in the library.", hint)
@@ -190,12 +215,24 @@ def _pulled_from_folder(name: str) -> LibraryModel | None:
     where, _, label = name.rpartition(":")
     if not (where and "/" not in label and (folder := Path(where).expanduser()).is_dir()):
         return None
-    own = conversion_path(Folder(_snapshot(folder, None)), "", "").parent
-    models = (model for model in library() if model.path.parent == own)
-    found = [model for model in models if model.name.label.casefold() == label.casefold()]
-    if not found:
+    if not (found := _made_from(folder, library(), label)):
         raise NotFoundError(f"{name} has not been pulled.", f"Run `glmtool pull {name}`.")
-    return min(found, key=lambda model: len(model.name.revision))
+    return found[0]
+
+
+def _made_from(
+    folder: Path, models: Sequence[LibraryModel], label: str | None = None
+) -> list[LibraryModel]:
+    """Return the conversions of a checkpoint's folder, the one with the plainest name first."""
+    own = conversion_path(Folder(_snapshot(folder, None)), "", "").parent
+    found = (model for model in models if model.path.parent == own)
+    typed = (m for m in found if label is None or m.name.label.casefold() == label.casefold())
+    return sorted(typed, key=lambda model: len(model.name.revision))
+
+
+def _is_file_of(model: LibraryModel, repository: ModelName, file: str) -> bool:
+    is_same_file = isinstance(model.stored, Downloaded) and model.stored.stem == model_stem(file)
+    return is_same_file and model.name.bare.key == repository.bare.key
 
 
 def _in_repository(repository: Source, target: HubName, reporter: Reporter) -> LibraryModel | File:
@@ -203,9 +240,7 @@ def _in_repository(repository: Source, target: HubName, reporter: Reporter) -> L
     file = find_in_repository(repository, target, reporter)
     bare = ModelName.on_the_hub(target.repo_id, target.revision, "")
     for model in () if target.revision == MAIN else library():
-        stored = model.stored
-        is_same_file = isinstance(stored, Downloaded) and stored.stem == model_stem(file.file)
-        if is_same_file and model.name.bare.key == bare.key:
+        if _is_file_of(model, bare, file.file):
             return _announced(model, reporter)
     return file
 
@@ -216,7 +251,8 @@ def _announced(model: LibraryModel, reporter: Reporter) -> LibraryModel:
     elif stored.is_outdated():
         reporter.warning(model.renewal_advice)
     else:
-        origin = f", from {model.checkpoint}" if model.checkpoint else ""
+        source = model.path if model.is_users_own else model.checkpoint
+        origin = f", from {source}" if source else ""
         reporter.notice(f"Using the library's {model.name}{origin}.")
     return model
 

@@ -1,4 +1,4 @@
-"""A model's files in one of the two caches, whatever its name is."""
+"""A model's files in one of the two caches or in a folder of the user's, whatever its name is."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -10,7 +10,7 @@ from .names import ModelName
 
 @dataclass(frozen=True, kw_only=True)
 class StoredModel(ABC):
-    """A download or a conversion."""
+    """A download, a conversion, or a file of the user's."""
 
     cache: Path
     files: tuple[Path, ...]

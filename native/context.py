@@ -58,11 +58,13 @@ class Context:
         rollback: int = 0,
         is_storable: bool = False,
         drafts_for: "Context | None" = None,
+        pooling: int = 0,
     ) -> None:
         """`slots` sequences share `size` tokens. `exact` is for comparing logits.
 
         `outputs` is the most entries of a batch that may want logits. A GPU keeps room for them.
         `rollback` is the most guesses that a recurrent state must be able to give back.
+        With `pooling`, which is llama.cpp's number for a kind, it makes embeddings.
         """
         self.model, self.size, self.slots, self.threads = model, size, slots, threads
         self._settings = {"exact": exact, "is_storable": is_storable}
@@ -88,6 +90,8 @@ class Context:
         parameters.type_k = GGMLQuantizationType[hardware.cache_type_k.upper()]
         parameters.type_v = GGMLQuantizationType[hardware.cache_type_v.upper()]
         parameters.flash_attn_type = FLASH_ATTENTION[hardware.flash_attention]
+        if pooling:
+            parameters.embeddings, parameters.pooling_type = True, pooling
         if not drafts_for:
             parameters.moe_cache_size = hardware.moe_cache_mib << 20
             parameters.moe_cache_cpu_share = hardware.moe_cache_cpu_share
@@ -228,6 +232,13 @@ class Context:
         if not (address := self._logits_address(self.pointer, index)):
             raise LlamaError(f"llama.cpp has no logits for entry {index} of the last batch.")
         return _floats(address, self.model.vocab_size)
+
+    def pooled(self, slot: int) -> np.ndarray:
+        """Return a copy of the embedding of one sequence of the last batch."""
+        read = ggml("llama_get_embeddings_seq", c_void_p, c_void_p, c_int32)
+        if not (address := read(self.pointer, slot)):
+            raise LlamaError(f"llama.cpp gives no embedding for {self.model.path}.")
+        return np.frombuffer(ctypes.string_at(address, 4 * self.model.hidden_size), np.float32)
 
     def hidden_state(self, index: int) -> np.ndarray:
         """Return a copy of what the MTP layer reads, for one entry of the last batch."""

@@ -48,6 +48,7 @@ class Workload:
     small_model: str | None = None
     is_small_mtp: bool = False
     """True if the small model is an MTP layer alone."""
+    pooling: int = 0
 
 
 def dry_run(path: Path, hardware: Hardware, contexts: Sequence[int], work: Workload) -> DryRun:
@@ -90,7 +91,13 @@ def _measure(
         for size in contexts:
             with ExitStack() as stack:
                 context = Context(
-                    model, size, 1, slots=work.slots, outputs=work.outputs, rollback=work.rollback
+                    model,
+                    size,
+                    1,
+                    slots=work.slots,
+                    outputs=work.outputs,
+                    rollback=work.rollback,
+                    pooling=work.pooling,
                 )
                 stack.callback(context.close)
                 if size == contexts[0] and (fault := graph_fault(context.pointer)):

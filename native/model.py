@@ -127,6 +127,11 @@ class Model:
         return bool(set(self.layers_by_device) - {"CPU", *self.workers.devices})
 
     @property
+    def offloaded_share(self) -> float:
+        """The share of its weights that is not in main memory."""
+        return 1 - self.cpu_bytes / max(self.weight_bytes, 1)
+
+    @property
     def is_pipelined(self) -> bool:
         """True if several GPUs hold all of its layers, and so can overlap on a prompt."""
         places = self.layers_by_device
@@ -158,13 +163,16 @@ class Model:
             raise LlamaError(f"llama.cpp cannot apply {path} to {self.path}: {log.cause}.")
         return adapter
 
-    def tokenize(self, text: str) -> list[int]:
-        """Encode plain text. No BOS is added, and a control token's spelling stays text."""
+    def tokenize(self, text: str, *, framed: bool = False) -> list[int]:
+        """Encode plain text. A control token's spelling stays text.
+
+        Only with `framed` are the tokens added that the vocabulary puts around a text.
+        """
         data = text.encode(errors="replace")
         room = len(data) + 4  # a token a byte at worst, and SentencePiece's leading space
         while True:
             ids = (ctypes.c_int32 * room)()
-            count = self._api.llama_tokenize(self._vocab, data, len(data), ids, room, False, False)
+            count = self._api.llama_tokenize(self._vocab, data, len(data), ids, room, framed, False)
             if count >= 0:
                 return ids[:count]
             room = -count

@@ -10,7 +10,9 @@ from ..report import OptionError, excerpt
 MAX_TOKENS = 1 << 30
 MAX_THREADS = 512  # ggml's own limit
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
-_DURATION = re.compile(r"(-?\d{1,9}(?:\.\d{1,9})?) ?([smh]?)", re.IGNORECASE | re.ASCII)
+_DURATION_PART = r"(\d{1,18}(?:\.\d{1,18})?) ?(ms|[smh]|$)"
+_DURATION = re.compile(rf"-?(?:{_DURATION_PART}){{1,4}}", re.ASCII)
+_SECONDS = {"ms": 0.001, "m": 60, "h": 3600}
 
 
 def require_between(what: str, value: float | None, low: float, high: float) -> None:
@@ -57,12 +59,12 @@ def size_as_name(size: str) -> str:
 
 def parse_duration(flag: str, duration: float | str) -> float:
     """Read a time, in seconds. As in Ollama and llama.cpp, a negative one is for ever."""
-    if not (found := _DURATION.fullmatch(str(duration).strip())):
+    if not _DURATION.fullmatch(text := str(duration).strip().lower()):
         raise OptionError(
             f"{flag} takes a time such as 90s, 10m or 2h, and got {excerpt(duration)}."
         )
-    seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2].lower(), 1)
-    return math.inf if seconds < 0 else seconds
+    seconds = sum(float(n) * _SECONDS.get(unit, 1) for n, unit in re.findall(_DURATION_PART, text))
+    return math.inf if seconds and text.startswith("-") else seconds
 
 
 def negative_is_none(limit: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -92,6 +92,11 @@ def leaves(target: Callable[..., Any], whole: Sequence[str] = ()) -> Iterator[Pa
         yield from leaves(parameter.annotation, whole) if is_group else [parameter]
 
 
+def typed_as(kind: Any) -> type:
+    """Return the type of a flag's value: a number, or else text for the option's group to read."""
+    return next((number for number in (int, float) if kind in (number, number | None)), str)
+
+
 def is_input(parameter: Parameter) -> bool:
     """True if a field may name a file that its verb reads."""
     kind, flag = unwrap(parameter)
@@ -125,6 +130,18 @@ def call_with(target: Callable[..., T], values: Mapping[str, Any]) -> T:
         elif name in values and NoneType in get_args(kind):
             arguments[name] = None
     return target(**arguments)
+
+
+def changed_values(*groups: Any) -> dict[str, Any]:
+    """Return the fields that differ from their defaults, as `call_with` takes them."""
+    values = {}
+    for group in groups:
+        for each in fields(group):
+            if is_dataclass(value := getattr(group, each.name)):
+                values |= changed_values(value)
+            elif value != each.default:
+                values[each.name] = value
+    return values
 
 
 def _as_declared(kind: Any, value: Any) -> Any:

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from ..report import OptionError, excerpt
@@ -16,11 +17,16 @@ from .checks import (
     parse_duration,
     parse_size,
     require_between,
+    require_one_of,
 )
 from .declare import Flag, option, option_group, repeated, switch
 from .drafts import MOST_GUESSES, SOURCES, draft_sources
 from .hardware import DEFAULT_HARDWARE, Hardware
+from .sampling import Sampling
+from .thinking import Thinking
 
+POOLINGS = ("none", "mean", "cls", "last")
+"""In the order of llama.cpp's numbers for them."""
 _HOST_NAME = re.compile(r"[\w.:-]+|\*")
 GpuLayers = Annotated[
     int | None,
@@ -28,6 +34,14 @@ GpuLayers = Annotated[
 ]
 SystemMessage = Annotated[
     str | None, Flag("--system -sys --system-prompt TEXT", "A system message.")
+]
+ConfigPath = Annotated[
+    Path | None,
+    Flag(
+        "--config FILE",
+        "Settings for each model. Default: ~/.config/glmtool/config.toml.",
+        environment="GLMTOOL_CONFIG",
+    ),
 ]
 MaxTokens = Annotated[
     int | None,
@@ -154,17 +168,13 @@ class ServerOptions:
     alias: str | Sequence[str] | None = repeated(
         "-a --alias NAME", "A model's name: the next one's, or NAME=MODEL.", default=None
     )
-    keep_alive: float | str | None = option(
-        "--keep-alive TIME",
-        "Unload a model that is idle for so long. -1: never. Default: 15m, or never for one.",
+    models_dirs: Sequence[Path] = repeated(
+        "--models-dir DIR", "Serve the GGUFs in this folder too, with the library."
     )
     models_max: int = option(
         "--models-max N", "The most models in memory at once. 0: all that fit.", default=4
     )
     page: bool = switch("--no-page --no-webui", "Serve no web page at /.", default=True)
-    system: SystemMessage = None
-    max_tokens: MaxTokens = None
-    parallel: int = option("-np --parallel N", "Requests decoded at once.", default=4)
     max_queue: int = option("--max-queue N", "Requests that may wait. More get 429.", default=64)
     max_body_size: int = option(
         "--max-body-size N",
@@ -176,18 +186,16 @@ class ServerOptions:
 
     def __post_init__(self) -> None:
         require_between("The port", self.port, 0, 65535)
-        require_between("The number of parallel requests", self.parallel, 1, 128)
         require_between("The queue's length", self.max_queue, 0, 1 << 20)
         require_between("The limit on a body's size", self.max_body_size, 1, 1 << 32)
         require_between("--models-max", self.models_max, 0, 1 << 20)
-        _ = self.idle_seconds(has_one_model=True)
         if self.api_key is not None and not self.api_key.strip():
             raise OptionError("The API key is empty.", "Give one, or leave the option out.")
         if self.api_key and self.no_api_key:
             raise OptionError("--api-key and --no-api-key contradict each other.", "Leave one out.")
-        for field in ("cors_origins", "allowed_hosts", "alias"):
-            if isinstance(value := getattr(self, field), str):  # one value, and not its letters
-                object.__setattr__(self, field, (value,))
+        for name in ("cors_origins", "allowed_hosts", "alias"):
+            if isinstance(value := getattr(self, name), str):  # one value, and not its letters
+                object.__setattr__(self, name, (value,))
         for given in self.allowed_hosts:
             if not _HOST_NAME.fullmatch(host_name(given)):
                 raise OptionError(
@@ -195,9 +203,44 @@ class ServerOptions:
                     "Repeat the option for more names.",
                 )
 
-    def idle_seconds(self, *, has_one_model: bool) -> float:
-        usual = -1 if has_one_model else "15m"
+
+@option_group
+class ServingOptions:
+    """How a server holds one model, and what that model's requests get by default."""
+
+    keep_alive: float | str | None = option(
+        "--keep-alive TIME",
+        "Unload a model that is idle for so long. -1: never. Default: 15m, or never for one.",
+    )
+    system: SystemMessage = None
+    max_tokens: MaxTokens = None
+    parallel: int = option("-np --parallel N", "Requests decoded at once.", default=4)
+    pooling: str | None = option(
+        "--pooling KIND", "Make embeddings by mean, cls or last, or none. Default: the model's."
+    )
+
+    def __post_init__(self) -> None:
+        require_between("The number of parallel requests", self.parallel, 1, 128)
+        require_between("The number of tokens to write", self.max_tokens, 0, MAX_TOKENS)
+        require_one_of("--pooling", self.pooling or "none", POOLINGS)
+        _ = self.idle_seconds(stays=True)
+
+    def idle_seconds(self, *, stays: bool) -> float:
+        """Return --keep-alive in seconds. With `stays`, its default is for ever."""
+        usual = -1 if stays else "15m"
         return parse_duration("--keep-alive", usual if self.keep_alive is None else self.keep_alive)
+
+
+@option_group
+class ModelSettings:
+    """All the options that each of a server's models may have for itself."""
+
+    options: ChatOptions
+    devices: DeviceOptions
+    serving: ServingOptions
+    sampling: Sampling
+    thinking: Thinking
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
 def _with_scale(given: str | tuple[str | Path, float]) -> tuple[str | Path, float]:

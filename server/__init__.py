@@ -1,4 +1,4 @@
-"""The HTTP server: OpenAI's and Anthropic's APIs, each a thin layer over chat's events."""
+"""The HTTP server: OpenAI's, Anthropic's and Ollama's APIs, as thin layers over chat's events."""
 
 from .public import serve
 

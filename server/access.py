@@ -9,11 +9,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..options.running import ServerOptions, host_name
 from ..report import excerpt
+from .activity import Activity
 from .errors import ApiError
 from .page import ASSETS
 from .routes import error_response
 
 _OPEN_PATHS = ("/health", "/v1/health", *ASSETS)  # the page asks for the key itself
+_MAX_PATH = 200
 _WEB_ORIGINS = ("http:", "https:", "null")  # desktop apps send others, such as vscode-file://
 
 
@@ -24,8 +26,10 @@ class AccessControl:
     pointing its own name at 127.0.0.1. The Host and Origin headers then give the page away.
     """
 
-    def __init__(self, app: ASGIApp, options: ServerOptions, *, is_loopback: bool) -> None:
-        self._app, self._api_key = app, options.api_key
+    def __init__(
+        self, app: ASGIApp, options: ServerOptions, activity: Activity, *, is_loopback: bool
+    ) -> None:
+        self._app, self._api_key, self._activity = app, options.api_key, activity
         self._origins = set(options.cors_origins)
         self._names = {"localhost", options.host.lower(), *map(host_name, options.allowed_hosts)}
         is_wanted = bool(options.allowed_hosts) or (is_loopback and not options.api_key)
@@ -33,6 +37,8 @@ class AccessControl:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         error = self._objection(scope) if scope["type"] == "http" else None
+        if error and scope["method"] == "POST" and not scope["path"].startswith("/page/"):
+            self._activity.record_error("refused", None, scope["path"][:_MAX_PATH], error)
         app = error_response(scope, error) if error else self._app
         await app(scope, receive, send)
 

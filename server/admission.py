@@ -1,9 +1,11 @@
-"""Let requests in, within limits on their bodies and on their number."""
+"""Let requests in, within limits on their bodies, on their number and on each client's share."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
+from weakref import WeakValueDictionary
 
 from starlette.requests import Request
 
@@ -15,30 +17,37 @@ from .errors import ApiError, shutting_down
 BODY_PAUSE_SECONDS = 30.0
 BODY_SECONDS = 300.0
 MAX_VALUES = 2_000_000
+LARGE_BODY = 1_000_000
+_THIS_MACHINE = ("127.0.0.1", "::1")
 
 
 class Admission:
     """Counts the requests and the uploaded bytes that the server holds. For the event loop only."""
 
-    def __init__(self, places: int, max_body: int) -> None:
-        """`places` is how many requests may run or wait. An upload does not take one yet."""
-        self._places, self._max_body = places, max_body
-        self._upload_room = places * max_body
+    def __init__(self) -> None:
+        self._places = self._own_places = self._max_body = 0
+        self._requests, self._uploaded = Counter[str](), Counter[str]()
+        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._waits: set[asyncio.Timeout] = set()
         self._is_closed = False
+
+    def set_limits(self, parallel: int, max_queue: int, max_body: int) -> None:
+        """Let so many requests run and wait. No client gets the last quarter of the queue."""
+        self._places, self._max_body = parallel + max_queue, max_body
+        self._own_places = self._places - max_queue // 4
 
     async def read_body(self, request: Request) -> bytearray:
         """Read a request's body, within the limits on its size and its time."""
         self._require_size(int(request.headers.get("content-length", 0)))
         body, now = bytearray(), asyncio.get_running_loop().time
-        end = now() + BODY_SECONDS
+        end, client = now() + BODY_SECONDS, client_of(request)
         try:
             async with asyncio.timeout(BODY_PAUSE_SECONDS) as deadline:
                 async for chunk in request.stream():
                     body += chunk
-                    self._upload_room -= len(chunk)
+                    self._uploaded[client] += len(chunk)
                     self._require_size(len(body))
-                    if self._upload_room < 0:
+                    if self._is_over(self._uploaded, client, self._max_body):
                         raise _too_many("Too many uploads are in progress.")
                     deadline.reschedule(min(now() + BODY_PAUSE_SECONDS, end))
         except TimeoutError:
@@ -48,20 +57,27 @@ class Admission:
             )
             raise ApiError(HTTPStatus.REQUEST_TIMEOUT, message) from None
         finally:
-            self._upload_room += len(body)
+            self._uploaded -= Counter({client: len(body)})
         self._require_few_values(body)
         return body
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        """Hold one of the places for requests, or raise a 429 if none is free."""
-        if not self._places:
-            raise _too_many("Too many requests are waiting.")
-        self._places -= 1
+    def place(self, client: str) -> Iterator[None]:
+        """Hold one of the places for requests, or raise a 429 if none is free for this client."""
+        self._requests[client] += 1
         try:
+            if self._is_over(self._requests, client, 1):
+                raise _too_many("Too many requests are waiting.")
             yield
         finally:
-            self._places += 1
+            self._requests -= Counter([client])
+
+    def turn(self, client: str, size: int) -> asyncio.Lock:
+        """Return the lock to hold while a body of this size is parsed or planned.
+
+        A client gets one thread for its large bodies and one for the rest, so others stay free.
+        """
+        return self._turns.setdefault((client, size > LARGE_BODY), asyncio.Lock())
 
     @asynccontextmanager
     async def while_open(self) -> AsyncIterator[None]:
@@ -82,6 +98,9 @@ class Admission:
         for wait in self._waits:
             wait.reschedule(0)
 
+    def _is_over(self, held: Counter[str], client: str, unit: int) -> bool:
+        return held.total() > self._places * unit or held[client] > self._own_places * unit
+
     def _require_size(self, size: int) -> None:
         if size > self._max_body:
             limit = human_size(self._max_body)
@@ -94,6 +113,12 @@ class Admission:
         if sum(map(body.count, b",[{")) > limit:
             message = f"The body is over the limit of {limit:,} commas and opening brackets."
             raise ApiError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message, code="request_too_large")
+
+
+def client_of(request: Request) -> str:
+    """Tell clients apart by their address, and on this machine by their program too."""
+    host = request.client.host if request.client else ""
+    return f"{host} {request.headers.get('user-agent', '')}" if host in _THIS_MACHINE else host
 
 
 def parse_body(body: bytearray) -> Json:

@@ -6,8 +6,11 @@ from pydantic import ValidationError
 
 from ..chat import ContextFullError
 from ..engine.grammar import GrammarError
+from ..markup.messages.reading import CannotSeeError
 from ..native.rpc.link import WorkerError
 from ..report import GlmtoolError
+
+CLIENT_LEFT = 499  # as nginx logs it
 
 
 class ApiError(Exception):
@@ -20,9 +23,23 @@ class ApiError(Exception):
         self.status, self.code, self.field = int(status), code, field
 
 
+class LoadError(ApiError):
+    """A model could not be loaded. Each request that waited for it gets this."""
+
+
+def cannot_see(error: CannotSeeError, field: str) -> ApiError:
+    """Return the 400 for an image that is sent to a model with no projector."""
+    return ApiError(400, str(error), code="images_not_supported", field=field)
+
+
 def unusable(place: str, cause: str) -> ApiError:
     """Return a 400 for `place`, which is a path in the body such as input[2]."""
     return ApiError(400, f"{place} cannot be used: {cause}.", field=place.partition("[")[0])
+
+
+def client_left() -> ApiError:
+    """Return the error that ends the work for a client that has gone."""
+    return ApiError(CLIENT_LEFT, "The client left.")
 
 
 def shutting_down() -> ApiError:
@@ -35,6 +52,8 @@ def refusal(error: Exception) -> ApiError:
     match error:
         case ContextFullError():
             return ApiError(400, str(error), code="context_length_exceeded", field="messages")
+        case CannotSeeError():
+            return cannot_see(error, "messages")
         case GlmtoolError():
             return ApiError(HTTPStatus.BAD_REQUEST, str(error))
         case ValidationError():

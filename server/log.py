@@ -27,6 +27,7 @@ def outcome_line(outcome: Outcome) -> str:
     """Describe a reply's result, token counts and speed in one line."""
     usage = outcome.usage
     diverged = f", diverged in {outcome.diverged_in}" if outcome.diverged_in else ""
+    diverged += f", {outcome.miss} before" if outcome.miss in ("evicted", "unloaded") else ""
     reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
     misses = (
         f", {usage.expert_miss_share:.0%} of experts read ({human_size(usage.expert_bytes_read)})"

@@ -24,6 +24,9 @@ def serve(
     cors_origins: Sequence[str] = (),
     allowed_hosts: Sequence[str] = (),
     alias: str | Sequence[str] | None = None,
+    config: str | Path | None = None,
+    models_dirs: Sequence[str | Path] = (),
+    pooling: str | None = None,
     keep_alive: float | str | None = None,
     models_max: int = 4,
     page: bool = True,
@@ -58,9 +61,10 @@ def serve(
     stop: threading.Event | None = None,
     reporter: Reporter | None = None,
 ) -> None:
-    """Serve a GGUF over OpenAI's and Anthropic's APIs, until SIGTERM, SIGHUP or `stop`.
+    """Serve a GGUF over OpenAI's, Anthropic's and Ollama's APIs, until SIGTERM, SIGHUP or `stop`.
 
     `path` may be a list of GGUFs, which load on demand. An empty list is the whole library.
+    No config file is read unless `config` names one. A keyword at its default then yields to it.
 
     `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `system`,
     `max_tokens`, `sampling`, `thinking` and `template_arguments` are defaults that a request can

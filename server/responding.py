@@ -2,58 +2,36 @@
 
 import asyncio
 import json
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..report import Reporter
-from .activity import Activity
-from .admission import Admission, parse_body
-from .apis.dialect import Dialect, Exchange, Json
-from .catalogue import Catalogue, OfferedModel
-from .errors import ApiError, refusal
-from .loaded import LoadedModel
+from ..options.checks import parse_duration
+from .admission import client_of, parse_body
+from .apis.dialect import Dialect, Exchange, Json, Served
+from .catalogue import OfferedModel
+from .configuration import request_defaults
+from .errors import ApiError, LoadError, client_left, refusal
+from .loaded import LoadedWriter
 from .log import omission_lines, one_line, outcome_line
-from .pool import ModelPool
+from .misses import Stay
+from .service import Service
 from .worker import ReplyJob
 
 KEEP_ALIVE_SECONDS = 5.0
-_CLIENT_LEFT = 499  # as nginx logs it
+_MAX_NAME = 200
 _STATUS_HEADERS = {408: {"connection": "close"}, 429: {"retry-after": "1"}}
 _STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # or nginx would hold the stream back
 ]
-
-
-@dataclass(kw_only=True)
-class Service:
-    """The models, the limits and the record that all requests share."""
-
-    catalogue: Catalogue
-    pool: ModelPool
-    reporter: Reporter
-    admission: Admission
-    activity: Activity = field(default_factory=Activity)
-
-    async def model_named(self, name: object) -> OfferedModel:
-        """Return the model that a request names, and look at the library again if need be."""
-        if model := self.catalogue.find(name):
-            return model
-        try:
-            return await asyncio.to_thread(self.catalogue.require, name)
-        finally:
-            self.pool.keep_only(self.catalogue.models)
-
-    async def refresh(self) -> None:
-        """Notice what has been pulled or removed."""
-        await asyncio.to_thread(self.catalogue.refresh)
-        self.pool.keep_only(self.catalogue.models)
 
 
 def json_response(document: Json, status: int = 200) -> Response:
@@ -61,87 +39,144 @@ def json_response(document: Json, status: int = 200) -> Response:
     return Response(json.dumps(document), status, _STATUS_HEADERS.get(status), "application/json")
 
 
-class Endpoint:
-    """One API path. It is plain ASGI, because a FastAPI handler cannot see the client leave."""
+@dataclass(frozen=True, kw_only=True)
+class ModelCall:
+    """A request whose body has been read, and whose model is known."""
 
-    def __init__(self, service: Service, dialect: Dialect) -> None:
-        self._service, self._dialect = service, dialect
-        self._note_once = lru_cache(64)(service.reporter.notice)  # agents repeat it each turn
+    request: Request
+    send: Send
+    document: Json
+    model: OfferedModel
+    turn: AbstractAsyncContextManager[object]
+    """It is held while a thread works on the body."""
+
+    @property
+    def path(self) -> str:
+        return self.request.scope["path"]
+
+    @property
+    def keep_alive(self) -> float | None:
+        """Ollama's field, which every API takes."""
+        given = self.document.get("keep_alive")
+        return None if given in (None, "") else parse_duration("keep_alive", given)
+
+    async def answer(self, response: Response) -> None:
+        await response(self.request.scope, self.request.receive, self.send)
+
+
+class Endpoint(ABC):
+    """A path for one model. It is plain ASGI, as a FastAPI handler cannot see the client leave."""
+
+    takes_any_name = True
+    """False if no model may stand in for a name that is unknown."""
+
+    def __init__(self, service: Service, error_document: Callable[[ApiError], Json]) -> None:
+        self.service, self.error_document = service, error_document
+
+    @abstractmethod
+    async def respond(self, call: ModelCall) -> None:
+        """Send the response. An error that is raised before it has begun is sent in its place."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, request = self._service, Request(scope, receive)
-        admission = service.admission
+        service, request, name = self.service, Request(scope, receive), None
+        admission, client = service.admission, client_of(request)
         try:
             async with admission.while_open():
                 body = await admission.read_body(request)
-            with admission.place(), ExitStack() as in_use:
+            with admission.place(client):
+                turn = admission.turn(client, len(body))
                 async with admission.while_open():
-                    document = await asyncio.to_thread(parse_body, body)
-                    model = await service.model_named(document.get("model"))
-                    entry = in_use.enter_context(service.pool.using(model))
-                    loaded = await service.pool.wait_for(entry)
-                    planned = await self._plan(document, model, loaded)
-                if isinstance(planned, Exchange):
-                    await self._answer(planned, model.name, loaded, request, send)
-                else:
-                    await json_response(planned)(scope, receive, send)
+                    async with turn:
+                        document = await asyncio.to_thread(parse_body, body)
+                    name = document.get("model") or document.get("name")  # as /api/show once had it
+                    model = await service.model_named(name, exact=not self.takes_any_name)
+                name = model.name
+                await self.respond(
+                    ModelCall(request=request, send=send, document=document, model=model, turn=turn)
+                )
         except ClientDisconnect:
             pass
         except Exception as error:
-            refused = refusal(error)
-            service.reporter.warning(one_line(f"{scope['path']} {refused.status}: {refused}"))
-            response = json_response(self._dialect.error_document(refused), refused.status)
-            await response(scope, receive, send)
+            refused, path = refusal(error), scope["path"]
+            if not isinstance(refused, LoadError):  # the pool has recorded that
+                named = name[:_MAX_NAME] if isinstance(name, str) else None
+                kind = "failed" if refused.status == 500 else "refused"
+                service.activity.record_error(kind, named, path, refused)
+                service.reporter.warning(one_line(f"{path} {refused.status}: {refused}"))
+            await json_response(self.error_document(refused), refused.status)(scope, receive, send)
 
-    async def _plan(
-        self, document: Json, model: OfferedModel, loaded: LoadedModel
-    ) -> Exchange | Json:
-        worker, served = loaded.worker, loaded.served._replace(name=model.name)
-        planned = await worker.plan(partial(self._dialect.read, document, served))
+    def log(self, model: OfferedModel, *lines: str) -> None:
+        prefix = f"{model.name} " if len(self.service.catalogue.models) > 1 else ""
+        for line in lines:
+            self.service.reporter.notice(one_line(prefix + line))
+
+
+class ReplyEndpoint(Endpoint):
+    """A path of one of the APIs for models that write."""
+
+    def __init__(self, service: Service, dialect: Dialect) -> None:
+        super().__init__(service, dialect.error_document)
+        self._dialect = dialect
+        self._note_once = lru_cache(64)(service.reporter.notice)  # agents repeat it each turn
+
+    async def respond(self, call: ModelCall) -> None:
+        async with self.service.using(call.model, call.keep_alive, embeds=False) as loaded:
+            assert isinstance(loaded, LoadedWriter)
+            async with self.service.admission.while_open():
+                planned = await self._plan(call, loaded)
+            if isinstance(planned, Exchange):
+                await self._answer(planned, call, loaded)
+            else:
+                await call.answer(json_response(planned))
+
+    async def _plan(self, call: ModelCall, loaded: LoadedWriter) -> Exchange | Json:
+        served = Served(call.model.name, loaded.planner, request_defaults(call.model.settings))
+        async with call.turn:
+            planned = await loaded.worker.plan(partial(self._dialect.read, call.document, served))
         if isinstance(planned, Exchange):
             for turn in planned.turns:
-                await worker.compile_grammar(turn)
+                turn.generation.client = client_of(call.request)
+                await loaded.worker.compile_grammar(turn)
         return planned
 
-    async def _answer(
-        self, exchange: Exchange, name: str, loaded: LoadedModel, request: Request, send: Send
-    ) -> None:
+    async def _answer(self, exchange: Exchange, call: ModelCall, loaded: LoadedWriter) -> None:
         worker, job = loaded.worker, ReplyJob(exchange.turns, streams=exchange.streams)
         for note in omission_lines(exchange):
             self._note_once(note)
-        watcher = asyncio.create_task(_watch(request.receive, job))
+        watcher = asyncio.create_task(_watch(call.request.receive, job))
+        error, begun = None, time.monotonic()
         worker.submit(job)
-        error = None
         try:
             if exchange.streams:
-                await _stream(exchange, job, send)
+                await _stream(exchange, job, call.send)
             else:
                 while job.unfinished:
                     await job.next_batch()
-                await json_response(exchange.document())(request.scope, request.receive, send)
+                await call.answer(json_response(exchange.document()))
         except ApiError as ended:
             error = ended
             if exchange.streams:
-                await _send_text(send, exchange.error_frame(error), more=False)
+                await _send_text(call.send, exchange.error_frame(error), more=False)
             else:
-                response = json_response(self._dialect.error_document(error), error.status)
-                await response(request.scope, request.receive, send)
+                await call.answer(json_response(self.error_document(error), error.status))
         finally:
             watcher.cancel()
             worker.cancel(job)
-            worker.later(partial(self._log, name, request.scope["path"], job, error))
+            stay = Stay(loaded.serial, begun, time.monotonic())
+            worker.later(partial(self._record, call.model, call.path, job, error, stay))
 
-    def _log(self, model: str, path: str, job: ReplyJob, error: ApiError | None) -> None:
-        service = self._service
-        prefix = f"{model} " if len(service.catalogue.models) > 1 else ""
+    def _record(
+        self, model: OfferedModel, path: str, job: ReplyJob, error: ApiError | None, stay: Stay
+    ) -> None:
         for turn in job.turns:
-            outcome = service.activity.record(model, path, turn, error)
-            for line in (*turn.notes, outcome_line(outcome)):
-                service.reporter.notice(one_line(prefix + line))
+            miss = self.service.misses.explain(model.path, turn, stay)
+            outcome = self.service.activity.record_reply(model.name, path, turn, error, miss)
+            self.log(model, *turn.notes, outcome_line(outcome))
 
 
 async def _stream(exchange: Exchange, job: ReplyJob, send: Send) -> None:
-    await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+    headers = [(b"content-type", exchange.media_type.encode()), *_STREAM_HEADERS]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
     await _send_text(send, "".join(exchange.opening()))
     loop = asyncio.get_running_loop()
     deadline = loop.time() + KEEP_ALIVE_SECONDS
@@ -165,4 +200,4 @@ async def _send_text(send: Send, text: str, *, more: bool = True) -> None:
 async def _watch(receive: Receive, job: ReplyJob) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-    job.deliver(ApiError(_CLIENT_LEFT, "The client left."))
+    job.deliver(client_left())

@@ -8,6 +8,8 @@ from .apis import llama_server
 from .apis.anthropic import messages
 from .apis.anthropic.wire import error_document as anthropic_error
 from .apis.dialect import Dialect
+from .apis.infill import InfillExchange
+from .apis.ollama.wire import error_document as ollama_error
 from .apis.openai.chat import ChatExchange
 from .apis.openai.completions import CompletionExchange
 from .apis.openai.wire import error_document as openai_error
@@ -18,6 +20,7 @@ from .responding import json_response
 DIALECTS = {
     "/chat/completions": Dialect(ChatExchange, openai_error),
     "/completions": Dialect(CompletionExchange, openai_error),
+    "/infill": Dialect(InfillExchange, openai_error),
     "/messages": Dialect(messages.MessageExchange, anthropic_error),
     "/messages/count_tokens": Dialect(messages.count_tokens, anthropic_error),
     "/responses": Dialect(responses.ResponseExchange, openai_error),
@@ -38,4 +41,5 @@ def is_anthropic(scope: Scope) -> bool:
 def error_response(scope: Scope, error: ApiError) -> Response:
     """Build the error response for a request that was refused before it reached an API."""
     error_document = anthropic_error if is_anthropic(scope) else openai_error
+    error_document = ollama_error if scope["path"].startswith("/api/") else error_document
     return json_response(error_document(error), error.status)

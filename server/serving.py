@@ -5,9 +5,8 @@ import ipaddress
 import signal
 import socket
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -15,80 +14,82 @@ from typing import Any
 import uvicorn
 
 from ..chat import Sampling, Thinking
-from ..chat.request import Request
-from ..library.listing import LibraryModel
 from ..library.resolve import fetch_model
-from ..options.running import ChatOptions, DeviceOptions, ServerOptions
-from ..report import GlmtoolError, OptionError, Reporter, some_of
+from ..options.declare import changed_values
+from ..options.running import ChatOptions, DeviceOptions, ServerOptions, ServingOptions
+from ..report import NotFoundError, OptionError, Reporter, some_of
 from ..system.resources import allow_many_open_files
-from .admission import Admission
-from .app import make_app
-from .catalogue import Catalogue
+from .app import Application
+from .catalogue import Catalogue, ModelSource, OfferedModel
+from .configuration import Configuration
 from .connection import Connection
-from .loaded import Settings
-from .pool import ModelPool
-from .responding import Service
+from .listening import bind, explained
+from .service import Service
 
 _STACK_SIZE = 16 << 20  # llguidance recurses deeply, and some systems give a thread only 2 MB
 _GRACE_SECONDS = 3
 _IDLE_SECONDS = 120  # longer than clients keep a connection, so that it is they who close it
+_TICKS_BETWEEN_LOOKS = 10  # at the config file: uvicorn's are a tenth of a second
+
+Fetch = Callable[[Any, ChatOptions], ModelSource]
+"""Takes a model's name and its options, and returns it once it is on this machine."""
 
 
 def serve_model(
-    path: str | Path | Sequence[str | Path | LibraryModel],
+    path: str | Path | Sequence[str | Path],
     server: ServerOptions,
+    serving: ServingOptions,
     options: ChatOptions,
     devices: DeviceOptions,
     sampling: Sampling,
     thinking: Thinking,
     template_arguments: Mapping[str, Any] | None = None,
+    config: Path | None = None,
     on_ready: Callable[[str], None] | None = None,
     stop: threading.Event | None = None,
     *,
     reporter: Reporter,
 ) -> None:
-    """Serve one model, several, or for no path the whole library, until it is stopped."""
-    names = [path] if isinstance(path, str | Path) else list(path)
-    require_servable(server, options, len(names))
-    defaults = Request(
-        sampling=sampling,
-        max_tokens=server.max_tokens,
-        system=server.system,
-        thinking=thinking,
-        template_arguments=template_arguments or {},
+    """Do as `run_server` does. The options that are left at their defaults yield to `config`."""
+    given = changed_values(server, serving, options, devices, sampling, thinking)
+    given |= {"template_arguments": template_arguments} if template_arguments else {}
+    run_server(
+        [path] if isinstance(path, str | Path) else list(path),
+        Configuration(config, given, reporter),
+        lambda name, own: fetch_model(name, reporter, mmproj=own.finds_projector),
+        reporter,
+        on_ready=on_ready,
+        stop=stop,
     )
-    settings = Settings(
-        options=options,
-        devices=devices,
-        parallel=server.parallel,
-        defaults=defaults,
-        reporter=reporter,
-    )
+
+
+def run_server(
+    names: Sequence[str | Path],
+    configuration: Configuration,
+    fetch: Fetch,
+    reporter: Reporter,
+    *,
+    on_ready: Callable[[str], None] | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Serve one model, several, or for no name all that there are, until it is stopped."""
+    server = configuration.settings.server
+    _require_one_model(configuration.settings.usual.options, len(names))
     with ExitStack() as stack:
         # A port that is in use should fail now, and not after a load that may take minutes.
-        listener = _bind(server.host, server.port, stack)
+        listener = bind(server.host, server.port, stack)
         address, port = listener.getsockname()[:2]
-        is_loopback = ipaddress.ip_address(address).is_loopback
-        fetch = partial(fetch_model, reporter=reporter, mmproj=options.finds_projector)
-        sources = [name if isinstance(name, LibraryModel) else fetch(name) for name in names]
-        catalogue = Catalogue(sources, server.alias or ())
-        _warn_of_faults(catalogue, names, reporter)
+        sources = [_fetched(name, configuration, fetch) for name in names]
         stack.callback(threading.stack_size, threading.stack_size(_STACK_SIZE))
         stack.callback(gc.unfreeze)
-        pool = ModelPool(
-            settings, server.models_max, server.idle_seconds(has_one_model=len(names) == 1)
-        )
-        stack.callback(pool.close)
+        service = Service(sources, configuration, reporter)
+        stack.callback(service.close)
+        catalogue = service.catalogue
+        _warn_of_faults(catalogue, names, server, reporter)
         if len(names) == 1:
-            pool.load_now(catalogue.models[0])
-        service = Service(
-            catalogue=catalogue,
-            pool=pool,
-            reporter=reporter,
-            admission=Admission(server.parallel + server.max_queue, server.max_body_size),
-        )
+            service.pool.load_now(_only(catalogue))
         config = uvicorn.Config(
-            make_app(service, server, is_loopback=is_loopback),
+            Application(service, is_loopback=ipaddress.ip_address(address).is_loopback),
             http=Connection,
             log_config=None,
             access_log=False,
@@ -100,35 +101,55 @@ def serve_model(
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
         def announce() -> None:
-            offered = some_of([model.name for model in catalogue.models])
+            offered = some_of([model.name for model in catalogue.models]) or "no model yet"
             page = f" To chat, open {url} in a browser." * server.page
             reporter.notice(f"Serving {offered} at {url}/v1.{page}")
             if on_ready:
                 on_ready(url)
 
         allow_many_open_files()  # or idle clients could use them up
-        with _explained(address, port):  # another server may have taken it during the load
+        with explained(address, port):  # another server may have taken it during the load
             listener.listen(config.backlog)
         _Server(config, service, announce, stop or threading.Event()).run([listener])
 
 
-def require_servable(server: ServerOptions, options: ChatOptions, models: int) -> None:
-    """Refuse options that cannot hold, before any download. 0 `models` is the whole library."""
-    address = _address(server.host, server.port)[-1][0]
-    if not (server.api_key or server.no_api_key or ipaddress.ip_address(address).is_loopback):
-        raise OptionError(
-            f"Anyone who can reach {server.host} could use the server, since it has no key.",
-            "Set --api-key or GLMTOOL_API_KEY. If that is what you want, pass --no-api-key.",
-        )
+def _require_one_model(options: ChatOptions, models: int) -> None:
     given = {"-md": options.draft_model, "--mmproj": options.mmproj, "--lora": options.adapters}
     if models != 1 and (flag := next((flag for flag, value in given.items() if value), None)):
-        raise OptionError(f"{flag} is for one model.", "Name only that model, or leave it out.")
+        raise OptionError(
+            f"{flag} is for one model.",
+            "Name only that model, or put it in that model's table in the config file.",
+        )
 
 
-def _warn_of_faults(catalogue: Catalogue, names: Sequence[object], reporter: Reporter) -> None:
-    for model in catalogue.models:
-        if isinstance(source := model.source, Path):
-            if names[1:] and not source.exists():
+def _fetched(name: str | Path, configuration: Configuration, fetch: Fetch) -> ModelSource:
+    settings = configuration.settings
+    if not (table := settings.config.find(name)):
+        return fetch(name, settings.usual.options)
+    fetch(table.model, next(own for each, own in settings.tables if each is table).options)
+    return table
+
+
+def _only(catalogue: Catalogue) -> OfferedModel:
+    (model,) = catalogue.models
+    if model.lack:
+        raise NotFoundError(model.lack)
+    return model
+
+
+def _warn_of_faults(
+    catalogue: Catalogue, names: Sequence[object], server: ServerOptions, reporter: Reporter
+) -> None:
+    for folder in server.models_dirs:
+        if not folder.is_dir():
+            reporter.warning(f"{folder} is not a folder, so it adds no model.")
+    if not catalogue.models:
+        reporter.warning("The library is empty. `glmtool pull NAME` adds a model, with no restart.")
+    for model in catalogue.models if len(names) != 1 else ():
+        if model.lack:
+            reporter.warning(f"{model.name} cannot be served yet: {model.lack}")
+        elif isinstance(source := model.source, Path):
+            if not source.exists():
                 reporter.warning(f"{source} does not exist, so requests for it will fail.")
         elif not names and source.stored.is_outdated():  # a name has had its warning
             reporter.warning(source.renewal_advice)
@@ -148,11 +169,13 @@ class _Server(uvicorn.Server):
         self._service, self._announce, self._stop = service, announce, stop
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.apply_settings()
         await super().startup(sockets)
-        self._service.pool.start(self._service.catalogue.models)
         self._announce()
 
     async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_BETWEEN_LOOKS == 0:  # an edit may preload or unload, with no request
+            await self._service.follow_config()
         return await super().on_tick(counter) or self._stop.is_set()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -176,30 +199,3 @@ class _Server(uvicorn.Server):
             self.should_exit = True
         else:
             super().handle_exit(sig, frame)
-
-
-def _address(host: str, port: int) -> tuple[Any, ...]:
-    """Look a host up as `socket.getaddrinfo` does, and prefer IPv4."""
-    with _explained(host, port):
-        choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return min(choices, key=lambda choice: choice[0] != socket.AF_INET)
-
-
-def _bind(host: str, port: int, stack: ExitStack) -> socket.socket:
-    family, kind, protocol, _, address = _address(host, port)
-    with _explained(host, port):
-        listener = stack.enter_context(socket.socket(family, kind, protocol))
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-    return listener
-
-
-@contextmanager
-def _explained(host: str, port: int) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise GlmtoolError(
-            f"Cannot listen on {host}:{port}: {cause}.", "Choose another --host or --port."
-        ) from error

@@ -1,60 +1,42 @@
-"""Describe the server: its models for clients, its state for the page, and its metrics."""
+"""Describe the server's models and its state, for clients and for the page."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
-
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from ..native.experts import ExpertReads
 from ..system.resources import resident_memory, spare_memory
 from .apis.dialect import Json
 from .catalogue import OfferedModel
-from .responding import Service
+from .facts import ABILITIES, ModelFacts
+from .loaded import LoadedWriter
+from .service import Service
 
-# Each is a metric's name, with the field of a model's totals or state that it shows, and its help.
-_COUNTERS = {
-    "llamacpp:prompt_tokens_total": ("read", "Prompt tokens that were computed."),
-    "llamacpp:prompt_tokens_cached_total": ("cached", "Prompt tokens that the cache held."),
-    "llamacpp:prompt_seconds_total": ("reading_seconds", "Time spent on prompts."),
-    "llamacpp:tokens_predicted_total": ("written", "Tokens of replies."),
-    "llamacpp:tokens_predicted_seconds_total": ("writing_seconds", "Time spent on replies."),
-    "llamacpp:spec_decode_num_accepted_tokens_total": ("drafted", "Reply tokens from drafts."),
-    "glmtool:experts_needed_total": ("experts_needed", "Experts that batches needed."),
-    "glmtool:experts_missed_total": ("experts_missed", "Those that were read from the disk."),
-    "glmtool:expert_read_bytes_total": ("expert_bytes_read", "The bytes of those reads."),
-    "glmtool:loops_steered_total": ("loops_steered", "Loops that a reply was steered away from."),
-    "glmtool:loops_went_back_total": ("loops_went_back", "Loops that were sampled again."),
-    "glmtool:loops_closed_total": ("loops_closed", "Thoughts that were closed for looping."),
-    "glmtool:loops_stopped_total": ("loops_stopped", "Replies that were stopped for looping."),
-}
-_GAUGES = {
-    "llamacpp:prompt_tokens_seconds": ("read_rate", "Prompt tokens a second, on average."),
-    "llamacpp:predicted_tokens_seconds": ("write_rate", "Reply tokens a second, on average."),
-    "llamacpp:requests_processing": ("running", "Replies in progress."),
-    "llamacpp:requests_deferred": ("waiting", "Requests that wait for a place or for a load."),
-    "glmtool:model_loaded": ("is_loaded", "1 if the model is in memory."),
-    "glmtool:model_memory_bytes": ("memory", "What its weights and its cache take."),
-    "glmtool:expert_miss_share": ("expert_miss_share", "The share of experts that were missed."),
-    "glmtool:experts_on_disk_bytes": ("experts_on_disk", "Experts that are not in memory."),
-}
+_PATIENCE = 5.0  # seconds for which a list waits for files that have yet to be examined
+
+
+async def offered_with_facts(service: Service) -> list[tuple[OfferedModel, ModelFacts]]:
+    """Look at the library again, and return each model with what is known of it."""
+    await service.refresh()
+    models = service.catalogue.models
+    return list(zip(models, await service.facts.of(models, _PATIENCE), strict=True))
 
 
 def model_state(service: Service, model: OfferedModel) -> Json:
-    """Describe one model. What only a load can tell, such as the context, is None until then."""
-    entries = [entry for entry in service.pool.entries if entry.model.path == model.path]
-    runtime = next((entry.loaded.runtime for entry in entries if entry.loaded), None)
-    running, waiting = runtime.engine.queue if runtime else (0, 0)
-    experts = runtime and runtime.experts
+    """Describe what a model is doing. What only a load can tell is None until then."""
+    entries = [entry for entry in service.pool.entries if entry.model.load_key == model.load_key]
+    entry = next((entry for entry in reversed(entries) if entry.loaded), None)
+    loaded = entry and entry.loaded
+    running, waiting = loaded.queue if loaded else (0, 0)
+    experts = loaded and loaded.runtime.experts
     reads = experts.total if experts else ExpertReads()
+    state = "loading" if entries else "unloaded"
     return {
         "name": model.name,
-        "state": "loaded" if runtime else "loading" if entries else "unloaded",
-        "context": runtime and runtime.setup.context_size,
-        "sees": runtime and runtime.setup.see is not None,
-        "where": runtime and runtime.whereabouts,
-        "memory": runtime.memory if runtime else 0,
+        "state": state if not loaded else "loaded" if model.path.exists() else "removed",
+        "context": loaded and loaded.context,
+        "sees": loaded.planner.setup.see is not None if isinstance(loaded, LoadedWriter) else None,
+        "where": loaded and loaded.runtime.whereabouts,
+        "memory": loaded.runtime.memory if loaded else 0,
+        "expires_at": entry and entry.expires_at,
         "experts_on_disk": experts.on_disk if experts else 0,
         "experts_needed": reads.needed,
         "experts_missed": reads.missed,
@@ -65,39 +47,37 @@ def model_state(service: Service, model: OfferedModel) -> Json:
     }
 
 
-def status_document(service: Service) -> Json:
-    """Describe the models, the memory and the latest replies, for /status."""
+def model_document(service: Service, model: OfferedModel, facts: ModelFacts) -> Json:
+    """Describe a model in full. What a load has shown wins over what its file says."""
+    state, failure = model_state(service, model), service.pool.failures.get(model.load_key)
+    context = state["context"] or facts.context
+    if not context and (need := facts.need):
+        memory = service.pool.most_memory(model)
+        context = memory.plan(need.footprint, need.contexts, need.hardware).context
+    abilities = {name: getattr(facts, name) for name in ABILITIES}
     return {
-        "schema_version": 1,
-        "models": [model_state(service, model) for model in service.catalogue.models],
-        "memory": {"resident": resident_memory(), "free": spare_memory()},
-        "recent": [asdict(outcome) for outcome in reversed(service.activity.recent.copy())],
+        **state,
+        **{name: value for name, value in abilities.items() if state.get(name) is None},
+        "context": context,
+        "aliases": model.names[1:],
+        "is_default": model.is_default,
+        "error": str(failure) if failure else facts.error,
     }
 
 
-class Metrics(Collector):
-    """Prometheus's view of a server. Each sample is labelled with its model."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def collect(self) -> Iterator[Metric]:
-        values = {model.name: self._values(model) for model in self._service.catalogue.models}
-        for kind, metrics in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
-            for name, (field, help) in metrics.items():
-                family = kind(name, help, labels=["model"])
-                for model, own in values.items():
-                    family.add_metric([model], own.get(field, 0))
-                yield family
-        yield GaugeMetricFamily("process_resident_memory_bytes", "In bytes.", resident_memory())
-
-    def _values(self, model: OfferedModel) -> Json:
-        totals = self._service.activity.totals.get(model.name, Counter()).copy()
-        state = model_state(self._service, model)
-        return {
-            **totals,
-            **state,
-            "is_loaded": state["state"] == "loaded",
-            "read_rate": totals["read"] / (totals["reading_seconds"] or 1),
-            "write_rate": totals["written"] / (totals["writing_seconds"] or 1),
-        }
+async def status_document(service: Service) -> Json:
+    """Describe the models, the memory and the latest requests, for /status."""
+    offered = await offered_with_facts(service)
+    known = {each for model, _ in offered for each in (model.load_key, *model.names)}
+    in_memory = (entry.model for entry in service.pool.entries if entry.loaded)
+    removed = [model for model in in_memory if not {model.load_key, model.name} & known]
+    return {
+        "schema_version": 1,
+        "models": [
+            *(model_document(service, model, facts) for model, facts in offered),
+            *(model_document(service, m, ModelFacts()) | {"state": "removed"} for m in removed),
+        ],
+        "memory": {"resident": resident_memory(), "free": spare_memory()},
+        "recent": list(map(asdict, service.activity.recent())),
+        "config_error": service.configuration.error,
+    }

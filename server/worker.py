@@ -16,6 +16,7 @@ from ..chat.turn import Turn
 from ..engine import Generation
 from ..engine.scores import Score
 from ..markup.grammar.builder import BUILDERS
+from ..markup.templates.sandbox import RENDERERS
 from .errors import ApiError, failure, shutting_down
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class ReplyJob:
 
 
 class EngineThread:
-    """Runs the engine on one thread, plans requests on another, and compiles grammars on more."""
+    """Runs the engine on one thread, and plans requests and compiles grammars on others."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -65,14 +66,15 @@ class EngineThread:
         self._jobs: dict[Generation, tuple[ReplyJob, int]] = {}
         self._is_stopping = False
         # Rendering and tokenizing must stall neither the streams nor the engine.
-        self._planning = ThreadPoolExecutor(1, "glmtool-planner")
+        self._planning = ThreadPoolExecutor(RENDERERS, "glmtool-planner")
         # A large schema takes seconds, which requests without one must not wait for.
         self._compiling = ThreadPoolExecutor(BUILDERS, "glmtool-grammar")
+        self._logging = ThreadPoolExecutor(1, "glmtool-log")
         self._thread = threading.Thread(target=self._run, name="glmtool-engine", daemon=True)
         self._thread.start()
 
     async def plan(self, work: Callable[[], T]) -> T:
-        """Run `work` on the planner's thread, and return its result."""
+        """Run `work` on a planner's thread, and return its result."""
         return await asyncio.wrap_future(self._planning.submit(work))
 
     async def compile_grammar(self, turn: Turn) -> None:
@@ -80,8 +82,8 @@ class EngineThread:
             await asyncio.wrap_future(self._compiling.submit(turn.compile_grammar))
 
     def later(self, work: Callable[[], None]) -> None:
-        """Run `work` on the planner's thread, without waiting for it."""
-        self._planning.submit(work)
+        """Run `work` after all such work before it, and before the model is closed."""
+        self._logging.submit(work)
 
     def submit(self, job: ReplyJob) -> None:
         """Hand a job's replies to the engine."""
@@ -104,6 +106,7 @@ class EngineThread:
         self._thread.join()
         self._planning.shutdown()
         self._compiling.shutdown()
+        self._logging.shutdown()
 
     def _run(self) -> None:
         engine = self._runtime.engine

@@ -13,6 +13,7 @@ from glmtool.native.devices import gpus
 from glmtool.report import Reporter
 
 from .support import forking, scripted, synthetic, tiny_vocab
+from .support.embedding import bert  # noqa: F401
 from .support.fixtures import family, seer, speaker, take_memory, tiny  # noqa: F401
 from .support.words import words  # noqa: F401
 
@@ -31,6 +32,9 @@ GLMTOOL = Path(sys.executable).with_name("glmtool")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+# No test, nor a fixture that outlasts one, may read the config file of whoever runs them.
+os.environ.pop("GLMTOOL_CONFIG", None)
+os.environ["XDG_CONFIG_HOME"] = os.devnull
 # At the usual 700, each real vocabulary or index has the collector walk all of torch many times.
 gc.set_threshold(200_000)
 
@@ -79,6 +83,7 @@ def reporter():
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("GLMTOOL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.chdir(tmp_path)
 
 

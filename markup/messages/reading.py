@@ -23,6 +23,16 @@ REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
+class CannotSeeError(InputError):
+    """The newest message has an image, and the model has no projector."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This model cannot see images.",
+            "Leave the image out, or use a model that sees and has its projector (--mmproj).",
+        )
+
+
 class Prefill(NamedTuple):
     """The beginning of a reply, which the client has written and the model is to continue."""
 
@@ -103,12 +113,15 @@ def _content(content: Any, see: See | None) -> ChatItem:
     return {"content": "".join(texts), **({PICTURES: pictures} if pictures else {})}
 
 
+def is_unseen_image(kind: str, *, sees: bool) -> bool:
+    """True if a part of this type is an image, and the model cannot see."""
+    return "image" in kind and not sees
+
+
 def unreadable(kind: str, *, sees: bool) -> str:
     """Say why a part of this type cannot be given to the model."""
     cause = f"it has a part of type {excerpt(kind)}, and this model reads only text"
-    if sees:
-        return f"{cause} and images in base64"
-    return cause + " without a projector (--mmproj)" * ("image" in kind)
+    return cause + " and images in base64" * sees
 
 
 def _part_text(part: Any, *, sees: bool) -> str:
@@ -116,6 +129,8 @@ def _part_text(part: Any, *, sees: bool) -> str:
         return part
     kind = part.get("type") if isinstance(part, dict) else None
     if isinstance(kind, str) and kind not in TEXT_PARTS:
+        if is_unseen_image(kind, sees=sees):
+            raise CannotSeeError
         raise ValueError(unreadable(kind, sees=sees))
     text = part.get(TEXT_PARTS[kind]) if isinstance(kind, str) else None
     if not isinstance(text, str):

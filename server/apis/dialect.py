@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...chat import Reply
 from ...chat.events import Event
 from ...chat.planner import Planner
@@ -36,6 +38,8 @@ class Exchange(ABC):
 
     turns: Sequence[Turn]
     fields: CommonFields
+    media_type = "text/event-stream; charset=utf-8"
+    """That of a stream."""
     left_out: Sequence[str] = ()
     """The types of the tools that only the API's own host can provide."""
 
@@ -77,6 +81,17 @@ class Dialect(NamedTuple):
     read: Callable[[Any, Served], Exchange | Json]
     """Returns an Exchange, or the response itself if the model need not run."""
     error_document: Callable[[ApiError], Json]
+
+
+class EmbeddingRequest(NamedTuple):
+    """What a request for embeddings asks for, in any API."""
+
+    inputs: Sequence[str | list[int]]
+    answer: Callable[[np.ndarray, int], Json]
+    """Writes the response, from the vectors and the number of tokens."""
+    dimensions: int | None = None
+    truncates: bool = False
+    normalises: bool = True
 
 
 def loops_field(turn: Turn) -> Json:

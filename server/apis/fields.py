@@ -37,7 +37,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 _HARMLESS = {
     *("model", "user", "store", "metadata", "client_metadata", "service_tier", "include"),
     *("safety_identifier", "prompt_cache_key", "prompt_cache_retention", "cache_control"),
-    *("cache_prompt", "background", "prediction"),
+    *("cache_prompt", "background", "prediction", "keep_alive", "id_slot", "t_max_prompt_ms"),
 }
 
 

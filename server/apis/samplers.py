@@ -28,6 +28,7 @@ _USUAL_ORDER = (
     _Step("p", ("top_p", "nucleus"), {"top_p": 1}),
     _Step("m", ("min_p",), {"min_p": 0}),
     _Step("x", ("xtc",), {}),
+    _Step("i", ("infill",), {}),
     _Step("t", ("temperature", "temp"), {"temperature": 1}),
 )
 _PLACES = {

@@ -6,10 +6,10 @@ from typing import Any
 
 from ...markup.history.mending import in_place_of, question_index
 from ...markup.messages.pictures import image_part
-from ...markup.messages.reading import call_of, unreadable
+from ...markup.messages.reading import CannotSeeError, call_of, is_unseen_image, unreadable
 from ...report import excerpt
 from ...storage.json_text import to_json
-from ..errors import ApiError, unusable
+from ..errors import ApiError, cannot_see, unusable
 from .dialect import Json
 
 _NEED_FIELDS = ("text", "input_text", "output_text", "thinking", "tool_use", "tool_result")
@@ -35,6 +35,8 @@ class Transcript:
             raise unusable(place, f"this part is misplaced or lacks a field: {excerpt(part)}")
         if self._sees and (url := _image_url(part)) is not None:
             return self._mark + url + self._mark
+        if is_unseen_image(kind, sees=self._sees):
+            self._refusal = self._refusal or cannot_see(CannotSeeError(), place.partition("[")[0])
         self._refusal = self._refusal or unusable(place, unreadable(kind, sees=self._sees))
         return in_place_of(kind)
 

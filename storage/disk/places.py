@@ -17,6 +17,11 @@ def state_folder() -> Path:
     return _folder("XDG_STATE_HOME", ".local/state")
 
 
+def config_folder() -> Path:
+    """Return the folder for what the user writes: the config file."""
+    return _folder("XDG_CONFIG_HOME", ".config")
+
+
 def conversations_folder() -> Path:
     """Return the folder that has a file for each conversation of `glmtool chat`."""
     return state_folder() / "conversations"

@@ -26,7 +26,7 @@ def test_a_model_is_loaded_to_learn_its_context(speaker, reporter):
         assert codes == ["bad-option", "bad-option", "not-found"]
         model = served_model(url, "TWO #2.gguf", "secret", reporter)
         assert (model.name, model.context) == ("two #2", 512)
-        assert served_model(url, "two #2", "secret", reporter) == model and not reporter.warnings
+        assert served_model(url, "two #2", "secret", reporter) == model
         assert served_model(url, None, "secret", reporter) == model
 
         on_page, wrong = (

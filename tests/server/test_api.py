@@ -126,7 +126,7 @@ BROKEN_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "a
 def test_the_clients_fault_is_a_400_that_names_it(speaking):
     client = speaking("own", OWN.answering, context=256)
     for fields, named in [
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "cannot see"),
         ({"messages": []}, "messages"),
         ({"messages": None}, "messages"),
         ({"temperature": -1}, "temperature"),

@@ -20,11 +20,11 @@ from glmtool.library.listing import find_model, library
 from glmtool.library.removing import remove_model
 from glmtool.options.hardware import DEFAULT_HARDWARE
 from glmtool.release import edit
-from glmtool.report import ChangedError, NotFoundError, OptionError
+from glmtool.report import ChangedError, OptionError
 from glmtool.server import pool, serve
-from glmtool.server.loaded import Need
+from glmtool.server.needs import Need
 from tests.support.cases import only_first
-from tests.support.clients import HTTP, command, message, respond
+from tests.support.clients import HTTP, command, loaded, message, respond, status, until
 from tests.support.conversations import QUESTION
 from tests.support.footprints import GB, made_up
 from tests.support.hub import as_the_hub
@@ -40,21 +40,6 @@ def models(words):
 def ask(client, model, messages=(QUESTION,), **options):
     options["extra_body"] = {"loop_guard": False, **options.get("extra_body", {})}
     return client.chat.completions.create(model=model, messages=messages, **options)
-
-
-def status(client):
-    return HTTP.get(client.base_url.join("/status")).json()
-
-
-def loaded(client):
-    return {model["name"] for model in status(client)["models"] if model["state"] == "loaded"}
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_a_request_chooses_by_alias_or_stem_in_every_api(serving, models):
@@ -150,10 +135,11 @@ def test_a_model_that_fails_to_load_fails_only_its_own_requests(serving, models,
 
 def test_the_library_is_served_and_may_grow(serving, models, monkeypatch, tmp_path):
     with as_the_hub(monkeypatch, tmp_path / "home"):
-        with pytest.raises(NotFoundError):
-            serve([], port=0)
-        cached_conversion(models[0].with_suffix(""))
         client = serving([], context=512)
+        with pytest.raises(openai.NotFoundError) as refused:
+            says(client, "red")
+        assert (refused.value.code, status(client)["models"]) == ("no_models", [])
+        cached_conversion(models[0].with_suffix(""))
         assert says(client, None) == "red"
         cached_conversion(models[1].with_suffix(""))
         assert [says(client, name) for name in ("green", "red:f16")] == ["green", "red"]
@@ -239,7 +225,7 @@ def test_a_change_is_noticed_where_the_system_gives_no_lease(serving, models, mo
 
 def test_a_model_that_can_never_fit_or_load_unloads_no_other(serving, models, monkeypatch):
     huge = shutil.copy(models[1], "huge.gguf")  # its context takes over 200 MB
-    monkeypatch.setattr("glmtool.server.loaded.spare_memory", lambda: 10**8)
+    monkeypatch.setattr("glmtool.server.needs.spare_memory", lambda: 10**8)
     small = edit(models[0], "small.gguf", values={"chatglm.context_length": 512}).written[0]
     odd = edit(small, "odd.gguf", values={"general.architecture": "odd"}).written[0]
     client = serving([small, huge, odd], context=0, models_max=1)
@@ -260,7 +246,7 @@ def test_other_machines_are_admitted_without_a_key_only_on_request(models, monke
     def never(*_):
         raise InterruptedError
 
-    monkeypatch.setattr("glmtool.server.serving._bind", never)
+    monkeypatch.setattr("glmtool.server.serving.bind", never)
     with pytest.raises(OptionError):
         serve(models[0], host="0.0.0.0")
     for options in ({"api_key": "k"}, {"no_api_key": True}):

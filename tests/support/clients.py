@@ -4,6 +4,7 @@ import asyncio
 import queue
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -95,6 +96,23 @@ def respond(client, input, streamed=False, **options):
 def posted(client, path, **body):
     """The answer from a route that the client has no method for."""
     return client.post(str(client.base_url.join(path)), body=body, cast_to=object)
+
+
+def status(client):
+    return HTTP.get(client.base_url.join("/status"), headers=client.auth_headers).json()
+
+
+def loaded(client):
+    return {model["name"] for model in status(client)["models"] if model["state"] == "loaded"}
+
+
+def until(condition):
+    """Wait for what the server does on its own, and return the condition's value."""
+    deadline = time.monotonic() + 30
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
 
 
 def unknown_fields(value):

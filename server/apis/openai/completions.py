@@ -8,6 +8,9 @@ from pydantic import Field, StrictInt, field_validator
 
 from ....chat import Content, Reply
 from ....chat.events import Event
+from ....chat.infill import Gap
+from ....chat.planner import Planner
+from ....chat.request import Request
 from ....chat.turn import Turn
 from ....engine.scores import Score
 from ....engine.tokenizer import Tokenizer
@@ -21,18 +24,21 @@ from .wire import ChoiceExchange
 _DEFAULT_TOKENS = 16  # OpenAI's
 
 
+def as_several(prompt: Any) -> Any:
+    """Put one text, or one list of ids, in a list of its own."""
+    is_several = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
+    return prompt if is_several else [prompt]
+
+
 class _CompletionFields(ChoiceFields):
     """The body of a text completion request."""
 
     prompt: list[str | list[StrictInt]]
+    suffix: str | None = None
     echo: bool | None = None
     logprobs: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
 
-    @field_validator("prompt", mode="before")
-    @classmethod
-    def _as_several(cls, prompt: Any) -> Any:
-        is_several = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
-        return prompt if is_several else [prompt]
+    _as_several = field_validator("prompt", mode="before")(as_several)
 
     @field_validator("logprobs", mode="before")
     @classmethod
@@ -83,9 +89,7 @@ class CompletionExchange(ChoiceExchange):
             alternatives=fields.logprobs,
             scores_prompt=bool(fields.echo) and fields.logprobs is not None,
         )
-        planned = [
-            (t, p) for p in fields.prompt for t in planner.plan_continuation(p, request, count)
-        ]
+        planned = [(t, p) for p in fields.prompt for t in _turns(p, fields, planner, request)]
         self.turns = [turn for turn, _ in planned]
         self._choices = [_Choice(*pair, fields, planner.tokenizer) for pair in planned]
         super().__init__("cmpl", "text_completion", served.name, len(fields.prompt))
@@ -102,3 +106,14 @@ class CompletionExchange(ChoiceExchange):
             yield self.chunk(choice, writer.part(event.text))
         elif isinstance(event, Reply):
             yield self.chunk(choice, writer.last_part("", event))
+
+
+def _turns(
+    prompt: str | list[int], fields: _CompletionFields, planner: Planner, request: Request
+) -> list[Turn]:
+    """An empty suffix is the end of a file, unless the model cannot fill in the middle."""
+    if fields.suffix is None or not (fields.suffix or planner.setup.infill):
+        return planner.plan_continuation(prompt, request, fields.n or 1)
+    if fields.echo or not isinstance(prompt, str):
+        raise unusable("suffix", "it needs a prompt that is text, and no echo")
+    return planner.plan_infill(Gap(prefix=prompt, suffix=fields.suffix), request, fields.n or 1)[0]

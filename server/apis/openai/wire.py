@@ -9,6 +9,7 @@ from ....native.experts import ExpertReads
 from ...errors import ApiError
 from ..dialect import Exchange, Json, frame
 
+KEEP_ALIVE_FRAME = ": keep-alive\n\n"
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -37,7 +38,7 @@ class ChoiceExchange(Exchange):
 
     def chunk(self, index: int, fields: Json) -> str:
         """Return the frame that adds these fields to one choice."""
-        timings = {"timings": _timings([self.turns[index]])} if "finish_reason" in fields else {}
+        timings = {"timings": timings_of([self.turns[index]])} if "finish_reason" in fields else {}
         return frame({**self._envelope, "choices": [_choice(index, fields)], **timings})
 
     def closing(self) -> Iterator[str]:
@@ -46,7 +47,7 @@ class ChoiceExchange(Exchange):
         yield "data: [DONE]\n\n"
 
     def keep_alive(self) -> str:
-        return ": keep-alive\n\n"
+        return KEEP_ALIVE_FRAME
 
     def error_frame(self, error: ApiError) -> str:
         return frame(error_document(error))
@@ -66,14 +67,14 @@ class ChoiceExchange(Exchange):
                 "reasoning_tokens": sum(usage.reasoning_tokens for usage in usages)
             },
         }
-        return {"usage": usage, "timings": _timings(self.turns)}
+        return {"usage": usage, "timings": timings_of(self.turns)}
 
 
 def _choice(index: int, fields: Json) -> Json:
     return {"index": index, "logprobs": None, "finish_reason": None, **fields}
 
 
-def _timings(turns: Sequence[Turn]) -> Json:
+def timings_of(turns: Sequence[Turn]) -> Json:
     """Return llama-server's `timings`. Those of several replies are added up."""
     runs = [turn.generation for turn in turns]
     cached = sum(run.cached_tokens for run in runs)
