@@ -19,6 +19,7 @@ from glmtool.agents.sharing import log_path, one_at_a_time
 from glmtool.convert import convert
 from tests.conftest import GLMTOOL
 from tests.support.clients import command
+from tests.support.files import write_config
 from tests.support.hub import as_the_hub
 
 # It describes itself, and then obeys each line of its input.
@@ -255,3 +256,19 @@ def test_a_server_whose_record_is_deleted_has_not_ended(launch, speaker):
     shutil.rmtree(servers_folder())
     assert (running.ask(), running.end(), is_gone(server.pid)) == ("Paris", 0, True)
     assert "The server ended" not in running.stderr.read()
+
+
+def test_a_name_in_the_config_file_has_its_settings(launch, speaker):
+    write_config(f"[models.coder]\nmodel = '{speaker.path}'\nctx-size = 768\ndefault = true")
+    running = launch()
+    said = running.hear()
+    assert (said["ANTHROPIC_MODEL"], said["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == ("coder", "768")
+    assert running.end() == 0
+
+
+def test_a_running_server_with_that_config_file_is_used_with_its_key(launch, speaker):
+    tables = (f"[models.m{n}]\nmodel = '{speaker.path}'\nctx-size = {n}\n" for n in (512, 768))
+    write_config("api-key = 'secret'\n" + "".join(tables))
+    with command():
+        assert (running := launch("m768")).hear()["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "768"
+        assert (running.ask(), len(running_servers()), running.end()) == ("Paris", 1, 0)

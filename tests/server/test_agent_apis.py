@@ -1,4 +1,4 @@
-"""What must hold across chat completions, Messages and Responses."""
+"""What must hold across chat completions, Messages, Responses and Ollama's chat."""
 
 import json
 from copy import deepcopy
@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.cases import only_first
-from tests.support.clients import HTTP, message, messages_tool, respond, responses_tool
-from tests.support.conversations import QUESTION, result, tool_call
+from tests.support.clients import HTTP, for_ollama, message, messages_tool, respond, responses_tool
+from tests.support.conversations import QUESTION, result, tool_call, with_parsed_arguments
 from tests.support.dialects import ARGUMENTS, DIALECTS, NOW, WEATHER, by_syntax
 
 from .test_tool_loops import complete
@@ -142,12 +142,29 @@ AS_RESPONSES = {
         {"type": "function_call_output", "call_id": "b", "output": ""},
     ],
 }
+AS_OLLAMA = {
+    "tools": [WEATHER, NOW],
+    "think": "high",
+    "messages": [
+        *AS_CHAT[:5],
+        {
+            "role": "assistant",
+            "thinking": "I need tools.",
+            "content": "One moment.",
+            "tool_calls": with_parsed_arguments(AS_CHAT)[5]["tool_calls"],
+        },
+        {"role": "tool", "tool_name": "weather", "content": "Clear"},
+        {"role": "tool", "tool_name": "now", "content": ""},
+    ],
+}
 
 
 @pytest.mark.parametrize("name", by_syntax([*MODELS, "GLM-4-9B-0414", "Qwen3.5"]))
 def test_one_conversation_is_the_same_tokens_through_each_api(speaking, prompts, name):
     client = speaking(name, DIALECTS[name].answering)
     complete(client, AS_CHAT, tools=[WEATHER, NOW], reasoning_effort="high")
+    for_ollama(client).chat("any", **AS_OLLAMA)
+    assert prompts.pop() == prompts[0]
     message(client, **AS_MESSAGES)
     respond(client, **AS_RESPONSES)
     counted = HTTP.post(client.base_url.join("messages/count_tokens"), json=AS_MESSAGES).json()

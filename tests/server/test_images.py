@@ -5,8 +5,8 @@ import pytest
 from glmtool.convert import cached_conversion
 from glmtool.markup.messages.pictures import MAX_PICTURES
 from tests.conftest import Recorder
-from tests.support.clients import message, respond, served
-from tests.support.seeing import asking, drawing, in_base64, noise, url
+from tests.support.clients import for_ollama, message, respond, served
+from tests.support.seeing import asking, drawing, encoded, in_base64, noise, url
 
 BRIEF = {"model": "any", "temperature": 0, "max_tokens": 1}
 
@@ -35,7 +35,19 @@ def test_every_api_gives_the_same_prompt(client, prompts):
         {"type": "input_text", "text": "Hello"},
     ]
     respond(client, [{"role": "user", "content": content}], max_output_tokens=1)
-    assert prompts[0] == prompts[1] == prompts[2] and len(rows(prompts[0])) == 20
+    bare = [{"type": "image_url", "image_url": {"url": in_base64(noise(0))}}, "Hello"]
+    client.chat.completions.create(messages=[{"role": "user", "content": bare}], **BRIEF)
+    ollama, images, brief = for_ollama(client), [encoded(noise(0))], {"num_predict": 1}
+    ollama.chat("any", [{"role": "user", "content": "Hello", "images": images}], options=brief)
+    assert list(ollama.generate("any", "Hello", images=images, options=brief, stream=True))[-1].done
+    assert prompts == [prompts[0]] * 6 and len(rows(prompts[0])) == 20
+
+
+@pytest.mark.parametrize("format", ["JPEG", "WEBP", "GIF"])
+def test_each_format_is_read_as_bare_base64(client, prompts, format):
+    part = {"type": "image_url", "image_url": {"url": in_base64(encoded(noise(0), format))}}
+    client.chat.completions.create(messages=[{"role": "user", "content": [part, "Hi"]}], **BRIEF)
+    assert len(rows(prompts[0])) == 20
 
 
 def test_a_tool_may_return_an_image(client, prompts):

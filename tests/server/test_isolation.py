@@ -10,9 +10,12 @@ import openai
 import pytest
 
 from glmtool.chat import planner
+from glmtool.options.running import ServerOptions
 from glmtool.report import OptionError
-from glmtool.server import admission, connection, serve
+from glmtool.server import admission, app, connection, page, serve
 from glmtool.server.apis.anthropic import tools as anthropic_tools
+from glmtool.server.configuration import Configuration
+from glmtool.server.service import Service
 from tests.conftest import Recorder
 from tests.support import dialects
 from tests.support.clients import HTTP, message, served
@@ -271,3 +274,19 @@ def test_nothing_that_a_request_says_is_dropped_in_silence(keyless, log):
     assert raised.value.param == "json_schema"
     reply = message(keyless, [QUESTION], stop_sequences=["never"], extra_body={"stop": "ny"})
     assert reply.stop_sequence == "ny"
+
+
+def test_the_access_rules_hold_on_every_route(shared, keyless, model, reporter):
+    service = Service([model], Configuration(None, {}, reporter), reporter)
+    routes = app._make_app(service, ServerOptions(), is_loopback=True).routes
+    service.close()
+    places = {(method, route.path) for route in routes for method in route.methods}
+    assert {("POST", "/api/embed"), ("POST", "/models/unload"), ("GET", "/props")} < places
+    for method, path in places:
+        foreign = [{"host": "evil.example"}, {"origin": "https://evil.example"}]
+        for headers in foreign:
+            answer = HTTP.request(method, keyless.base_url.join(path), headers=headers)
+            assert answer.status_code == 403, path
+        is_open = path in ("/health", "/v1/health", *page.ASSETS)
+        answer = HTTP.request(method, shared.base_url.join(path))
+        assert answer.status_code == (200 if is_open else 401), path

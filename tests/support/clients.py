@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import anthropic
 import httpx2
+import ollama
 import openai
 import uvicorn.server
 from pydantic import BaseModel
@@ -72,6 +73,13 @@ def for_messages(client):
 
 def for_responses(client):
     return _strict(openai.OpenAI, client, "/v1")
+
+
+def for_ollama(client):
+    """Ollama's client, which must always be told the address."""
+    host = str(client.base_url.join("/"))
+    quick = {"trust_env": False, "verify": False}  # it would read the certificates, and use none
+    return ollama.Client(host, headers=client.auth_headers, timeout=60, **quick)
 
 
 def message(client, messages, streamed=False, **options):

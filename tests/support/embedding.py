@@ -1,5 +1,7 @@
 """A small random BERT, as transformers runs it and as a GGUF that the gguf package wrote."""
 
+import subprocess
+import sys
 from functools import cache
 from string import ascii_lowercase
 from types import SimpleNamespace
@@ -70,3 +72,16 @@ def _write(path, model):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def minilm(folder, converter):
+    """all-MiniLM-L6-v2 in F16, from llama.cpp's own converter, and its checkpoint."""
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "vocab.txt", "model.safetensors"]
+    source = snapshot_download(
+        MINILM, allow_patterns=wanted, ignore_patterns=["onnx/*", "openvino/*"]
+    )
+    command = [sys.executable, converter, source, "--outfile", path := folder / "minilm.gguf"]
+    subprocess.run([*command, "--outtype", "f16"], check=True, capture_output=True)
+    return path, source

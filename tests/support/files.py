@@ -7,6 +7,8 @@ import struct
 
 import numpy as np
 
+from glmtool.library.config.reading import config_path
+
 _DTYPES = {"float32": "F32", "float16": "F16", "uint16": "BF16", "int8": "I8"}
 
 
@@ -65,3 +67,10 @@ def with_other_weights(path):
     data[start + 3 :: 4] = bytes(byte ^ 0x80 for byte in data[start + 3 :: 4])
     path.write_bytes(data)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def write_config(text):
+    """Write the config file that every verb reads by default."""
+    (path := config_path()).parent.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".new").write_text(text)
+    return path.with_suffix(".new").replace(path)

@@ -29,16 +29,21 @@ def ollama():
 
 
 def agent(name):
+    return from_npm(f".bin/{name}")
+
+
+def from_npm(name):
     folder = os.environ.get("GLMTOOL_TEST_AGENTS") or Path(sys.prefix, "agents")
-    return _present(Path(folder, "node_modules", ".bin", name))
+    return _present(Path(folder, "node_modules", name))
 
 
-def run(program, *arguments):
+def program(name):
+    return _present(_FOLDER / "programs" / "bin" / name)
+
+
+def run(name, *arguments):
     """Returns all that it printed."""
-    if program.endswith(".py"):
-        command = [sys.executable, source(program)]
-    else:
-        command = [_present(_FOLDER / "programs" / "bin" / program)]
+    command = [sys.executable, source(name)] if name.endswith(".py") else [program(name)]
     done = subprocess.run([*command, *map(str, arguments)], capture_output=True, errors="replace")
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout + done.stderr
