@@ -73,9 +73,8 @@ def fit_models(
     """Plan each GGUF that a name offers, or with no name the best type of each current GLM."""
     require_context(context)
     if name is None:
-        machine, disk = capacity(reporter), _hub_cache()
-        entries = [_known_entry(short, machine, context) for short in known_models()]
-    elif disk := _local_file(name):
+        return fit_known_models(context, reporter)
+    if disk := _local_file(name):
         entries, machine = (
             [_Entry(as_utf8(name), _local(disk, context, reporter))],
             capacity(reporter),
@@ -87,6 +86,13 @@ def fit_models(
         best = None if offer.is_named else best_of(candidates, machine, context)
         entries = [_Entry(f"{offer.name}:{c.label}", c, c is best) for c in candidates]
     return _report(entries, machine, context, disk, reporter)
+
+
+def fit_known_models(context: int | None, reporter: Reporter) -> FitReport:
+    """Plan the best type of each current GLM. This needs no network."""
+    machine = capacity(reporter)
+    entries = [_known_entry(short, machine, context) for short in known_models()]
+    return _report(entries, machine, context, _hub_cache(), reporter)
 
 
 def _known_entry(name: str, machine: Capacity, context: int | None) -> _Entry:

@@ -147,7 +147,7 @@ def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
     subprocess.run(command, check=True, env=os.environ | {"CC": "false"})  # the C is optional
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     expected = {f"glmtool/{path.relative_to(ROOT)}" for path in SOURCES}
-    patterns = ("*/py.typed", "server/page/*.*")
+    patterns = ("*/py.typed", "server/page/static/**/*.*")
     patterns += tuple(f"{layer}/**/*.{kind}" for layer in LAYERS for kind in ("txt", "toml"))
     expected |= {f"glmtool/{p.relative_to(ROOT)}" for each in patterns for p in ROOT.glob(each)}
     assert {f"glmtool/{layer}/py.typed" for layer in LAYERS} <= expected

@@ -1,24 +1,35 @@
-"""The web page: its files, a reply's Markdown as safe HTML, and the agents' settings."""
+"""The web page: its files, and the three things that it asks of the server beside the APIs."""
 
 import asyncio
 import shlex
-from importlib.resources import files
+import threading
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+from cachetools import TTLCache, cached
 from fastapi import FastAPI, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
 from ...agents.settings import AGENT_CONTEXT, AGENTS, ServedModel
+from ...library.fitting import FitReport, fit_known_models
+from ...report import Quiet
 from ..admission import Admission, parse_body
 from ..errors import ApiError, refusal
 from ..responding import json_response
 from .rendering import render
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 ASSETS = {
-    "/" if file.name == "index.html" else f"/page/{file.name}": file
-    for file in files(__name__).iterdir()
-    if file.name.rpartition(".")[2] in _TYPES
+    "/" if file.name == "index.html" else f"/page/{file.relative_to(_STATIC).as_posix()}": file
+    for file in _STATIC.rglob("*")
+    if file.suffix in _TYPES
 }
 _HEADERS = {
     # Even markup that got past the sanitiser could run no script, and reach no other host.
@@ -29,14 +40,16 @@ _HEADERS = {
     "cache-control": "no-cache",
 }
 MAX_MARKDOWN = 200_000
+_FIT_SECONDS = 60
+_MEASURING = threading.Lock()
 
 
-def add_page(app: FastAPI, admission: Admission) -> None:
+def add_page(app: FastAPI, admission: Admission, *, has_key: bool) -> None:
     """Add the routes of the web page to the application."""
 
     async def asset(request: Request) -> Response:
         file = ASSETS[request.scope["path"]]
-        return Response(file.read_bytes(), 200, _HEADERS, _TYPES[file.name.rpartition(".")[2]])
+        return Response(file.read_bytes(), 200, _HEADERS, _TYPES[file.suffix])
 
     @app.post("/page/markdown")
     async def markdown(request: Request) -> Response:
@@ -47,7 +60,12 @@ def add_page(app: FastAPI, admission: Admission) -> None:
     @app.post("/page/agents")
     async def agents(request: Request) -> Response:
         async with admission.while_open():
-            return json_response(_agent_settings(await admission.read_body(request)))
+            return json_response(_agent_settings(await admission.read_body(request), has_key))
+
+    @app.get("/page/fit")
+    async def fit() -> Response:
+        async with admission.while_open():
+            return json_response(await asyncio.to_thread(_fit))
 
     for path in ASSETS:
         app.get(path)(asset)
@@ -60,11 +78,21 @@ def _rendered(body: bytearray) -> str:
     return render(text)
 
 
-def _agent_settings(body: bytearray) -> dict[str, Any]:
+def _fit() -> dict[str, Any]:
+    """Tabs share one measurement, since it takes every core."""
+    with _MEASURING:
+        return asdict(_fit_report())
+
+
+@cached(TTLCache(1, _FIT_SECONDS))
+def _fit_report() -> FitReport:
+    return fit_known_models(None, Quiet())
+
+
+def _agent_settings(body: bytearray, has_key: bool) -> dict[str, Any]:
     """The page describes the model, since only it knows the address that reaches this server."""
-    fields = {"context": AGENT_CONTEXT, **parse_body(body)}
     try:
-        model = TypeAdapter(ServedModel).validate_python(fields)
+        model = TypeAdapter(ServedModel).validate_python({**parse_body(body), "has_key": has_key})
     except ValidationError as error:
         raise refusal(error) from None
     agents = [
@@ -76,4 +104,4 @@ def _agent_settings(body: bytearray) -> dict[str, Any]:
         }
         for name, agent in AGENTS.items()
     ]
-    return {"least_context": AGENT_CONTEXT, "agents": agents}
+    return {"least_context": AGENT_CONTEXT, "has_key": has_key, "agents": agents}

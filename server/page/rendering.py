@@ -67,7 +67,7 @@ def _mathml(formula: Formula) -> str | None:
         mathml = _TEX.convert_with_local_state(tex, displaystyle=formula.is_displayed)
     except LatexError:
         return None
-    # The content security policy forbids inline styles, so reply.css matches on these.
+    # The content security policy forbids inline styles, so messages.css matches on these.
     return re.sub(r' style="(?=[^<>]*>)', ' data-style="', mathml)
 
 

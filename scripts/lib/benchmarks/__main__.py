@@ -19,6 +19,7 @@ from . import (
     kernels,
     loop,
     looping,
+    page,
     parsing,
     proving,
     quantizing,
@@ -79,6 +80,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "image": seeing.image,
     "serve": serving.serve,
     "history": serving.history,
+    "page": page.opening,
 }
 
 
@@ -118,7 +120,7 @@ def main() -> None:
             "disk-routed",
             "in-memory",
         }
-        - {"loops", "proof", "false-alarms"}
+        - {"loops", "proof", "false-alarms", "page"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)

@@ -1,0 +1,49 @@
+// The dialog that renames, exports or deletes a conversation.
+
+import { current, open } from "../state/conversations.js";
+import { exported } from "../state/transfer.js";
+import { stopReply } from "../state/writing.js";
+import { announce, tryEach } from "./alerts.js";
+import { element, find, once } from "./dom.js";
+import { openInChat } from "./navigation.js";
+
+/** @import {Conversation} from "../state/conversation.js" */
+
+const DOWNLOAD_MS = 60_000;
+const [dialog, name] = [find("dialog", "options"), find("input", "name")];
+
+/** @param {Conversation} conversation */
+export function showOptions(conversation) {
+  /** @type {(act: () => void) => (event: MouseEvent) => void} */
+  const closing = (act) => once(() => (dialog.close(), act()));
+  name.value = conversation.title;
+  name.oninput = () => name.value.trim() && conversation.set("title", name.value.trim());
+  find("button", "export").onclick = closing(() => tryEach([conversation], download));
+  find("button", "delete").onclick = closing(() => remove(conversation));
+  dialog.showModal();
+}
+
+/** @param {Conversation} conversation */
+async function download(conversation) {
+  const file = await exported(conversation);
+  const href = URL.createObjectURL(file);
+  element("a", { href, download: file.name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
+}
+
+/** @param {Conversation} conversation */
+function remove(conversation) {
+  const wasOpen = conversation === current;
+  stopReply(conversation);
+  conversation.set("deleted", true);
+  if (wasOpen) open();
+  announce({
+    text: `“${conversation.title}” was deleted.`,
+    label: "Undo",
+    act() {
+      conversation.set("deleted", undefined);
+      announce();
+      if (wasOpen) openInChat(conversation);
+    },
+  });
+}
