@@ -14,6 +14,7 @@ from . import (
     converting,
     decoding,
     drafting,
+    embedding,
     feedback,
     fitting,
     kernels,
@@ -80,6 +81,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace, Path], list[Target]]] = {
     "image": seeing.image,
     "serve": serving.serve,
     "history": serving.history,
+    "embeddings": embedding.embeddings,
     "page": page.opening,
 }
 
@@ -120,7 +122,7 @@ def main() -> None:
             "disk-routed",
             "in-memory",
         }
-        - {"loops", "proof", "false-alarms", "page"}
+        - {"loops", "proof", "false-alarms", "embeddings", "page"}
         and not real.FOLDER.is_dir()
     ):
         parser.error(real.ABSENT)
