@@ -130,8 +130,9 @@ def chat(
     if question.system is not None:
         is_replaced = bool(earlier.messages) and history[0]["role"] == "system"
         history = [{"role": "system", "content": question.system}, *history[is_replaced:]]
-    elif (system := settings.serving.system) and not history:
-        history = [{"role": "system", "content": system}]
+    elif system := settings.serving.system:
+        has_own = earlier.messages or any(message["role"] == "system" for message in history)
+        history = history if has_own else [{"role": "system", "content": system}, *history]
     limit, asked = (
         question.max_tokens,
         with_defaults(sampling, in_file.get("sampling") or Sampling()),

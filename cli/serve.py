@@ -56,7 +56,12 @@ def serve(
     names = _models_among([named.name("serve"), *more]) if named.is_given else []
     if names and server.models_dirs:
         raise OptionError("--models-dir is for a server of the whole library.", "Name no MODEL.")
-    if len(names) == 1 and not (server.alias or read_config().find(names[0])):
+    has_table = any(map(read_config().find, names))
+    if has_table and named.revision:
+        raise OptionError(
+            "--revision is not for a name in the config file.", "Write REPO@REV there."
+        )
+    if len(names) == 1 and not (server.alias or has_table):
         file_name = Path(names[0].removesuffix("?download=true")).absolute().name
         typed["alias"] = file_name.removesuffix(".gguf")
     if len(names) == 1 and options.draft_model:

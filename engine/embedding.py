@@ -106,16 +106,19 @@ class Embedder:
         ids = self.tokenizer.encode_part(text, room)
         return [*self._before, *(ids[:room] if truncates else ids), *self._after]
 
-    def batches(self, inputs: Sequence[list[int]]) -> Iterator[Sequence[list[int]]]:
-        """Group inputs, in their order, into what `embed` takes at once."""
+    def fits(self, inputs: Sequence[list[int]]) -> bool:
+        """True if several inputs are worth one batch, and fit in it."""
         packed = _PACKED_ON_A_GPU if self._context.model.uses_gpu else _PACKED_ON_A_CPU
         most = min(self._context.batch_size, packed)
-        start = tokens = 0
-        for end, ids in enumerate(inputs):
-            if end > start and (tokens + len(ids) > most or end - start == SEQUENCES):
+        return len(inputs) <= SEQUENCES and sum(map(len, inputs)) <= most
+
+    def batches(self, inputs: Sequence[list[int]]) -> Iterator[Sequence[list[int]]]:
+        """Group inputs, in their order, into what `embed` takes at once."""
+        start = 0
+        for end in range(1, len(inputs)):
+            if not self.fits(inputs[start : end + 1]):
                 yield inputs[start:end]
-                start, tokens = end, 0
-            tokens += len(ids)
+                start = end
         if inputs:
             yield inputs[start:]
 

@@ -27,6 +27,7 @@ OVERLAPPING_BATCHES = 4
 """Several GPUs that hold a whole model work on so many micro-batches of a prompt at once."""
 FLASH_ATTENTION = {None: -1, False: 0, True: 1}  # llama_flash_attn_type
 _INTERRUPTIBLE_BATCH = 16  # polling for Ctrl-C calls Python at every graph node
+_QUICK_EMBEDDING = 20 << 30  # tokens times bytes of weights: about a fifth of a second
 _LARGE_BATCH = 128
 _COMPUTE_SIZE = re.compile(r"(?:CPU|Host) compute buffer size = +([\d.]+) MiB")
 _CACHED_LAYER = re.compile(r"layer +(\d+): dev =")
@@ -121,6 +122,8 @@ class Context:
         self._compute = sum(map(float, _COMPUTE_SIZE.findall("".join(log.lines)))) * 2**20
         self.batch_size: int = api.llama_n_batch(self.pointer)
         self.outputs: int = parameters.n_outputs_max or self.batch_size
+        quick = _QUICK_EMBEDDING // max(model.weight_bytes, 1) if pooling else 0
+        self._interruptible_batch = max(quick, _INTERRUPTIBLE_BATCH)
         self._last_outputs = 0
         self._batch = api.llama_batch_ext_init(self.pointer)
         self.memory = Memory(model, self.pointer, scratch)
@@ -189,7 +192,7 @@ class Context:
 
     def _run(self, size: int, outputs: int, may_prefer: bool = False) -> None:
         with CapturedLog() as log, self._reading_experts(size, may_prefer):
-            long = size >= _INTERRUPTIBLE_BATCH
+            long = size >= self._interruptible_batch
             status = self._process_interruptibly() if long else self._process()
         if self.model.workers.devices:  # the results of a lost worker are zeros
             self._api.llama_synchronize(self.pointer)

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from starlette.requests import Request
@@ -14,11 +16,28 @@ from ..storage.json_text import strict_loads
 from .apis.dialect import Json
 from .errors import ApiError, shutting_down
 
+T = TypeVar("T")
+
 BODY_PAUSE_SECONDS = 30.0
 BODY_SECONDS = 300.0
 MAX_VALUES = 2_000_000
 LARGE_BODY = 1_000_000
+_QUICK_BODY = 4096  # it is read in less time than a thread takes to wake
 _THIS_MACHINE = ("127.0.0.1", "::1")
+
+
+class Lane(NamedTuple):
+    """Where one request's body is worked on."""
+
+    lock: asyncio.Lock
+    is_quick: bool
+
+    async def run(self, work: Callable[[], T], threads: Executor | None = None) -> T:
+        """Do work whose time grows with the body, so that the event loop is not held up."""
+        if self.is_quick:
+            return work()
+        async with self.lock:
+            return await asyncio.get_running_loop().run_in_executor(threads, work)
 
 
 class Admission:
@@ -27,7 +46,7 @@ class Admission:
     def __init__(self) -> None:
         self._places = self._own_places = self._max_body = 0
         self._requests, self._uploaded = Counter[str](), Counter[str]()
-        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._lanes: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._waits: set[asyncio.Timeout] = set()
         self._is_closed = False
 
@@ -72,12 +91,13 @@ class Admission:
         finally:
             self._requests -= Counter([client])
 
-    def turn(self, client: str, size: int) -> asyncio.Lock:
-        """Return the lock to hold while a body of this size is parsed or planned.
+    def lane(self, client: str, size: int) -> Lane:
+        """Return the lane for a client's body of this size.
 
         A client gets one thread for its large bodies and one for the rest, so others stay free.
         """
-        return self._turns.setdefault((client, size > LARGE_BODY), asyncio.Lock())
+        lock = self._lanes.setdefault((client, size > LARGE_BODY), asyncio.Lock())
+        return Lane(lock, is_quick=size <= _QUICK_BODY)
 
     @asynccontextmanager
     async def while_open(self) -> AsyncIterator[None]:

@@ -1,10 +1,11 @@
 """Answer a request for embeddings, a batch at a time, so that requests take turns."""
 
-import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from starlette.responses import Response
 
 from ..engine.embedding import Embedder
 from ..report import GlmtoolError, counted
@@ -32,24 +33,21 @@ class EmbeddingEndpoint(Endpoint):
 
     async def respond(self, call: ModelCall) -> None:
         service, model = self.service, call.model
-        async with call.turn:
-            asked = await asyncio.to_thread(self._read, call.document, model.name)
+        asked = await call.lane.run(partial(self._read, call.document, model.name))
         if len(asked.inputs) > MAX_INPUTS:
             raise unusable("input", f"the limit is {MAX_INPUTS:,} inputs in one request")
         async with service.using(model, call.keep_alive, embeds=True) as loaded:
             assert isinstance(loaded, LoadedEmbedder)
-            async with call.turn:
-                inputs = await asyncio.to_thread(_encoded, asked, loaded.embedder)
+            inputs = await call.lane.run(
+                partial(_encoded, asked, loaded.embedder), loaded.tokenizing
+            )
             begun = time.monotonic()
             vectors = await self._embed(inputs, call, loaded)
         tokens, seconds = sum(map(len, inputs)), time.monotonic() - begun
         service.activity.record_embeddings(model.name, call.path, tokens, seconds)
         self.log(model, f"{call.path} 200: {counted(len(inputs), 'input')}, {tokens:,} tokens")
-        await call.answer(
-            await asyncio.to_thread(
-                lambda: json_response(asked.answer(_shaped(vectors, asked), tokens))
-            )
-        )
+        lane = call.lane._replace(is_quick=len(inputs) == 1)  # the answer outgrows the body
+        await call.answer(await lane.run(partial(_response, asked, vectors, tokens)))
 
     async def _embed(
         self, inputs: list[list[int]], call: ModelCall, loaded: LoadedEmbedder
@@ -61,9 +59,7 @@ class EmbeddingEndpoint(Endpoint):
                 for batch in embedder.batches(inputs):
                     if len(rows) > 1 and await call.request.is_disconnected():
                         raise client_left()
-                    rows.append(
-                        await asyncio.wrap_future(loaded.thread.submit(embedder.embed, batch))
-                    )
+                    rows.append(await loaded.worker.embed(batch))
         except GlmtoolError as error:
             raise failure(error) from None
         finally:
@@ -90,7 +86,9 @@ def _encoded(asked: EmbeddingRequest, embedder: Embedder) -> list[list[int]]:
     return inputs
 
 
-def _shaped(vectors: np.ndarray, asked: EmbeddingRequest) -> np.ndarray:
+def _response(asked: EmbeddingRequest, vectors: np.ndarray, tokens: int) -> Response:
     vectors = vectors[:, : asked.dimensions]
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors / np.where(lengths, lengths, 1) if asked.normalises else vectors
+    if asked.normalises:
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors = vectors / np.where(lengths, lengths, 1)
+    return json_response(asked.answer(vectors, tokens))

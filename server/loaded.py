@@ -13,6 +13,7 @@ from ..model.model_file import ModelFile, open_whole_model
 from ..report import Reporter
 from ..system.resources import return_freed_memory
 from .catalogue import OfferedModel
+from .embedder_thread import EmbedderThread
 from .needs import SPARE_SLOTS
 from .worker import EngineThread
 
@@ -74,7 +75,7 @@ class LoadedWriter(LoadedModel):
 
 
 class LoadedEmbedder(LoadedModel):
-    """A model for embeddings, with the thread that runs it."""
+    """A model for embeddings, with the threads that run it."""
 
     def __init__(self, model: OfferedModel, file: ModelFile, reporter: Reporter) -> None:
         options, devices = model.settings.options, model.settings.devices
@@ -82,7 +83,8 @@ class LoadedEmbedder(LoadedModel):
         with ExitStack() as stack:
             embedder = Embedder(file, plan, open_adapters(file, options, reporter), reporter)
             self.runtime = self.embedder = stack.enter_context(closing(embedder))
-            self.thread = stack.enter_context(ThreadPoolExecutor(1, "glmtool-embedder"))
+            self.worker = stack.enter_context(closing(EmbedderThread(embedder)))
+            self.tokenizing = stack.enter_context(ThreadPoolExecutor(4, "glmtool-tokenizer"))
             self.context, self.requests = embedder.size, 0
             super().__init__(stack)
 

@@ -6,6 +6,8 @@ from .apis.dialect import Exchange
 
 _MAX_LINE = 2000
 _MAX_OMISSIONS = 16
+_UNKNOWN = "this API does not have it"
+_WHY = {"num_ctx": "a model's context is set by -c, or by ctx-size in the config file"}
 
 
 def one_line(text: str) -> str:
@@ -19,7 +21,7 @@ def omission_lines(exchange: Exchange) -> list[str]:
     names = exchange.fields.ignored[:_MAX_OMISSIONS]
     return [
         *(f"A tool of type {excerpt(kind)} is left out: only functions work." for kind in kinds),
-        *(f"The field {excerpt(name)} is ignored: this API does not have it." for name in names),
+        *(f"The field {excerpt(name)} is ignored: {_WHY.get(name, _UNKNOWN)}." for name in names),
     ]
 
 

@@ -51,7 +51,8 @@ class _Replies(ReplyEndpoint):
             return
         if is_unloaded := call.keep_alive == 0:
             async with self.service.admission.while_open():
-                await self.service.pool.unload(call.model)
+                named = await self.service.model_named(call.document.get("model"), exact=True)
+                await self.service.pool.unload(named)
         else:
             await self.service.load(call.model, call.keep_alive)
         document = self._exchange.load_document(call.model.name, is_unloaded=is_unloaded)

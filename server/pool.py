@@ -169,6 +169,9 @@ class ModelPool:
         model = entry.model
         try:
             async with self._one_at_a_time:
+                if entry.retired and not entry.users:  # it was to be preloaded
+                    entry.is_gone.set()
+                    return
                 need = await self._off_the_loop(need_of, model)
                 self._require_possible(model, need)
                 while self._in_memory and (cause := self._lack_of_room(model, need)):

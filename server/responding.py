@@ -5,7 +5,6 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -14,11 +13,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ..options.checks import parse_duration
-from .admission import client_of, parse_body
+from .activity import Kind
+from .admission import Lane, client_of, parse_body
 from .apis.dialect import Dialect, Exchange, Json, Served
 from .catalogue import OfferedModel
 from .configuration import request_defaults
-from .errors import ApiError, LoadError, client_left, refusal
+from .errors import CLIENT_LEFT, ApiError, LoadError, client_left, refusal
 from .loaded import LoadedWriter
 from .log import omission_lines, one_line, outcome_line
 from .misses import Stay
@@ -27,6 +27,7 @@ from .worker import ReplyJob
 
 KEEP_ALIVE_SECONDS = 5.0
 _MAX_NAME = 200
+_KINDS: dict[int, Kind] = {CLIENT_LEFT: "stopped", 500: "failed"}
 _STATUS_HEADERS = {408: {"connection": "close"}, 429: {"retry-after": "1"}}
 _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
@@ -47,8 +48,7 @@ class ModelCall:
     send: Send
     document: Json
     model: OfferedModel
-    turn: AbstractAsyncContextManager[object]
-    """It is held while a thread works on the body."""
+    lane: Lane
 
     @property
     def path(self) -> str:
@@ -84,15 +84,14 @@ class Endpoint(ABC):
             async with admission.while_open():
                 body = await admission.read_body(request)
             with admission.place(client):
-                turn = admission.turn(client, len(body))
+                lane = admission.lane(client, len(body))
                 async with admission.while_open():
-                    async with turn:
-                        document = await asyncio.to_thread(parse_body, body)
+                    document = await lane.run(partial(parse_body, body))
                     name = document.get("model") or document.get("name")  # as /api/show once had it
                     model = await service.model_named(name, exact=not self.takes_any_name)
                 name = model.name
                 await self.respond(
-                    ModelCall(request=request, send=send, document=document, model=model, turn=turn)
+                    ModelCall(request=request, send=send, document=document, model=model, lane=lane)
                 )
         except ClientDisconnect:
             pass
@@ -100,7 +99,7 @@ class Endpoint(ABC):
             refused, path = refusal(error), scope["path"]
             if not isinstance(refused, LoadError):  # the pool has recorded that
                 named = name[:_MAX_NAME] if isinstance(name, str) else None
-                kind = "failed" if refused.status == 500 else "refused"
+                kind = _KINDS.get(refused.status, "refused")
                 service.activity.record_error(kind, named, path, refused)
                 service.reporter.warning(one_line(f"{path} {refused.status}: {refused}"))
             await json_response(self.error_document(refused), refused.status)(scope, receive, send)
@@ -131,7 +130,7 @@ class ReplyEndpoint(Endpoint):
 
     async def _plan(self, call: ModelCall, loaded: LoadedWriter) -> Exchange | Json:
         served = Served(call.model.name, loaded.planner, request_defaults(call.model.settings))
-        async with call.turn:
+        async with call.lane.lock:
             planned = await loaded.worker.plan(partial(self._dialect.read, call.document, served))
         if isinstance(planned, Exchange):
             for turn in planned.turns:

@@ -96,8 +96,10 @@ def _value(field: Parameter, flag: Flag, value: Any, folder: Path) -> Any:
 def _located(name: str, folder: Path) -> str:
     """Make a path absolute, and leave the name of a model alone. Either may have a `:` part."""
     path = Path(name.partition(":")[0]).expanduser()
-    is_path = name.startswith((".", "/", "~")) or path.suffix.lower() == ".gguf"
-    is_path = is_path or (bool(path.name) and (folder / path).exists())
+    is_file = path.suffix.lower() == ".gguf" and not name.startswith(("hf.co/", "huggingface.co/"))
+    is_path = (
+        is_file or name.startswith((".", "/", "~")) or (path.name and (folder / path).exists())
+    )
     return str(folder / Path(name).expanduser()) if is_path else name
 
 

@@ -73,7 +73,8 @@ def read_config(path: Path | None = None) -> UserConfig:
     top = {normalised(key): key for key in file.document}
     if (version := file.document.get(top.get("version", ""), VERSION)) != VERSION:
         raise UnsupportedError(
-            f"{file.path} has version {excerpt(version)}, and this glmtool reads {VERSION}."
+            f"{file.place(top['version'])}: version is {excerpt(version)}.",
+            f"This glmtool reads `version = {VERSION}`.",
         )
     own = [key for key in file.document if normalised(key) not in ("version", "models")]
     values = _read_table(file, (), own, server_keys() | setting_keys(), {})

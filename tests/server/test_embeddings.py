@@ -1,15 +1,20 @@
 """/v1/embeddings, judged by transformers."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import openai
 import pytest
 
-from glmtool.chat import Chat
+from glmtool.chat import Chat, Hardware
+from glmtool.engine.embedding import Embedder
+from glmtool.engine.engine import NonFiniteError
 from glmtool.release import edit
 from glmtool.report import OptionError, UnsupportedError
 from glmtool.server import serve
 from tests.conftest import Recorder
-from tests.support.clients import loaded, posted, served
+from tests.support.clients import loaded, posted, served, status, until
 from tests.support.embedding import POSITIONS, unit
 from tests.support.words import says
 
@@ -34,6 +39,31 @@ def test_each_vector_of_a_request_is_transformers_own(client, bert, options):
     expected = [unit(bert.states(text).mean(0)) for text in TEXTS]
     np.testing.assert_allclose(vectors(client, TEXTS, **options), expected, atol=2e-3)
     assert np.abs(expected[-1] - expected[-2]).max() > 0.01
+
+
+def test_requests_share_a_batch_and_only_the_one_at_fault_fails(client, bert, monkeypatch):
+    sizes, release, embed = [], threading.Event(), Embedder.embed
+
+    def held(embedder, batch):
+        sizes.append(len(batch))
+        release.wait(60)
+        if [2, 4, 3] in batch:
+            raise NonFiniteError
+        return embed(embedder, batch)
+
+    monkeypatch.setattr(Embedder, "embed", held)
+    with ThreadPoolExecutor(4) as clients:
+        answers = [clients.submit(vectors, client, "a")]
+        until(lambda: sizes)
+        answers += [clients.submit(vectors, client, each) for each in (["b", "c"], "[", "d")]
+        until(lambda: status(client)["models"][0]["waiting"] == 3)
+        release.set()
+    assert sizes[:2] == [1, 4] and isinstance(answers.pop(2).exception(), openai.APIStatusError)
+    expected = [unit(bert.states(text).mean(0)) for text in "abcd"]
+    np.testing.assert_allclose(np.vstack([each.result() for each in answers]), expected, atol=2e-3)
+    with ThreadPoolExecutor(8) as clients:
+        again = list(clients.map(lambda text: vectors(client, text)[0], "abcd" * 8))
+    np.testing.assert_allclose(again, expected * 8, atol=2e-3)
 
 
 def test_ids_dimensions_and_usage(client, bert):
@@ -85,8 +115,6 @@ def test_the_pooling_is_the_files_own_or_else_must_be_given(serving, bert):
 
 def test_a_causal_model_reads_a_long_input_in_several_batches(serving, family):
     import torch
-
-    from glmtool.chat import Hardware
 
     made, inputs = family("llama"), [[5, 6, 7], list(range(10, 60)), [8], [5, 6, 7]]
     client = serving(made.path, pooling="last", hardware=Hardware(ubatch_size=32))

@@ -46,7 +46,9 @@ class OllamaFields(BaseModel):
                 **options,
                 **thinking,
                 "stream": self.stream is not False,
-                "max_tokens": -1 if limit == -2 else limit,  # -2 is "until the context is full"
+                "max_tokens": -1
+                if limit in (0, -2)
+                else limit,  # to Ollama, these are no limit too
                 "json_schema": schema,
                 "tools": self.tools and list(map(_in_the_usual_order, self.tools)),
             }
