@@ -118,8 +118,7 @@ def chat(
     name, table, settings = configured_choice(wanted, typed_settings(given))
     name, options, devices = name or named.name("chat"), settings.options, settings.devices
     read = [path for group in (question, template, options) for path in input_paths(group)]
-    read += [config_path()] * config_path().exists()
-    saver.protect([*read, Path("/dev/stdin"), *_paths_of(name, options.draft_model)])
+    saver.protect([*read, config_path(), Path("/dev/stdin"), *_paths_of(name, options.draft_model)])
     if keeping.save:
         saver.file = saver.file_at(keeping.save, keeping.force)
     history, in_file = (

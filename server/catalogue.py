@@ -204,12 +204,12 @@ def _configured(
 ) -> OfferedModel:
     """Find a table's files. The server downloads and converts nothing for it."""
     if isinstance(draft := settings.options.draft_model, str):
-        with suppress(GlmtoolError):  # the load then looks further
+        with suppress(GlmtoolError, OSError):  # the load then looks further
             options = replace(settings.options, draft_model=path_of(find_here(draft, listed)))
             settings = replace(settings, options=options)
     try:
         source, lack = find_here(table.model, listed), None
-    except GlmtoolError as error:
+    except (GlmtoolError, OSError) as error:
         source, lack = Path(table.model), str(error)
     return OfferedModel(names=table.names, source=source, settings=settings, table=table, lack=lack)
 

@@ -10,7 +10,8 @@ from ..chat.request import Request
 from ..library.config.reading import ConfiguredModel, UserConfig, Values, read_config
 from ..options.declare import call_with
 from ..options.running import ModelSettings, ServerOptions
-from ..report import GlmtoolError, InputError, Reporter
+from ..report import InputError, Reporter
+from .errors import failure
 from .listening import require_key
 
 
@@ -52,9 +53,9 @@ class Configuration:
             try:
                 self.settings, self.error = self._edited(), None
                 self._reporter.notice(f"The settings in {self.path} are now in force.")
-            except GlmtoolError as error:
-                self.error = str(error)
-                self._reporter.warning(f"{error} The earlier settings stay in force.")
+            except Exception as error:  # whatever the file holds, the server must go on
+                self.error = str(failure(error))
+                self._reporter.warning(f"{self.error} The earlier settings stay in force.")
             self._stamp = stamp
 
     def _edited(self) -> Settings:

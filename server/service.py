@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from ..report import GlmtoolError, Reporter
+from ..report import Reporter
 from .activity import Activity
 from .admission import Admission
 from .catalogue import Catalogue, ModelSource, OfferedModel, not_found
@@ -66,16 +66,14 @@ class Service:
         """Put an edit of the config file in force. If there is none, this is quick."""
         if self.configuration.is_stale:
             await asyncio.to_thread(self.configuration.reload)
-            with suppress(GlmtoolError):  # the next request for a model is told
+            with suppress(Exception):  # the next request for a model is told
                 await self.refresh()
 
     def apply_settings(self) -> None:
         """Tell the pool and the admission what the catalogue and the configuration now say."""
         settings, catalogue = self.configuration.settings, self.catalogue
         server = settings.server
-        parallel = (
-            max(m.settings.serving.parallel for m in catalogue.models) if catalogue.models else 1
-        )
+        parallel = max((m.settings.serving.parallel for m in catalogue.models), default=1)
         self.admission.set_limits(parallel, server.max_queue, server.max_body_size)
         self.pool.follow(catalogue.models, server.models_max, is_for_one=catalogue.is_for_one)
 

@@ -20,7 +20,7 @@ MINE = b"The user's own bytes"
 SHORT = {"context": 64, "chunks": 2}
 OUT = Path("out")
 OF_ONE_RUN = re.compile(r"\.glmtool-[0-9a-f]{12}\.|-\d+\.partial$")  # a random part, or our pid
-READ_ONLY = {"check", "diff", "doctor", "fit", "inspect", "list", "history", "worker"}
+READ_ONLY = {"check", "diff", "doctor", "ps", "stop", "fit", "inspect", "list", "history", "worker"}
 
 
 @pytest.fixture

@@ -138,13 +138,7 @@ def _read_table(
                 raise error from None
         values[key], spelled[key] = value, name
     if error := _fault({**defaults, **values}):
-        without = ({k: v for k, v in values.items() if k != key} for key in values)
-        causes = (
-            key
-            for key, rest in zip(values, without, strict=True)
-            if not _fault({**defaults, **rest})
-        )
-        blamed = [*place, *(spelled[key] for key in [next(causes, None)] if key)]
+        blamed = [*place, *(spelled[key] for key in _needed_for_fault(values, defaults)[:1])]
         with located(file.place(*blamed) if blamed else file.path):
             raise error
     return values
@@ -161,6 +155,8 @@ def _read_key(
         return key.field, key.read(value, file.path.parent)
     except ValueError as error:
         raise InputError(f"{name} {error}.") from None
+    except (OSError, RuntimeError) as error:  # such as ~NAME of a user who does not exist
+        raise InputError(f"{name} is not a path that can be used: {error}") from None
 
 
 def _wrong_key(
@@ -187,6 +183,12 @@ def _fault(values: Values) -> GlmtoolError | None:
     except GlmtoolError as error:
         return error
     return None
+
+
+def _needed_for_fault(values: Values, defaults: Values) -> list[str]:
+    """Return each field without which the others could be used."""
+    rests = {name: {k: v for k, v in values.items() if k != name} for name in values}
+    return [name for name, rest in rests.items() if not _fault({**defaults, **rest})]
 
 
 def _require_distinct(

@@ -99,6 +99,7 @@ def test_values_mean_what_they_do_after_their_flags():
         ("keep-alive = 'soon'", "soon"),
         ("format = 'odd'", "odd"),
         ("chat-template-file = 'absent.jinja'", "absent.jinja"),
+        ("mmproj = '~no-such-user/a.gguf'", "not a path"),
         ("port = 1", "whole server"),
         ("ctx_size = 1", "same option"),
         ("[models.glm-4.5]", '[models."glm-4.5"]'),

@@ -111,6 +111,8 @@ def test_the_pooling_is_the_files_own_or_else_must_be_given(serving, bert):
         np.testing.assert_allclose(vectors(client, "hi"), [unit(bert.states("hi")[0])], atol=2e-3)
     with pytest.raises(OptionError, match="--pooling"):
         serve(silent, port=0)
+    with pytest.raises(UnsupportedError, match="reranker"):
+        serve(edit(bert.path, "rank.gguf", values={"bert.pooling_type": 4}).written[0], port=0)
 
 
 def test_a_causal_model_reads_a_long_input_in_several_batches(serving, family):
