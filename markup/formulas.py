@@ -74,9 +74,9 @@ def _block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
             break
         source += state.getLines(line, line + 1, state.blkIndent, False).strip() + "\n"
         tex, closer, rest = source[2:].partition(_CLOSERS[opener])
-        if not closer:
+        if not closer and opener not in tex:
             continue
-        if rest.strip() or not _is_formula(opener, tex, ""):
+        if not closer or rest.strip() or not _is_formula(opener, tex, ""):
             break
         if not silent:
             token = state.push("fence", "code", 0)

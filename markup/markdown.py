@@ -10,7 +10,7 @@ from mdit_py_cjk_friendly import cjk_friendly
 from .formulas import find_formulas
 
 _NOT_EMPHASIS = re.compile(
-    r"__[A-Za-z]\w*?__(?!\w)"  # __init__.py
+    r"__[A-Za-z]\w{0,64}?__(?!\w)"  # __init__.py
     r"|(?<=[^\W_])_+(?=[^\W_])"  # 用户_订单_表, which the rules for Chinese would emphasise
     r"|(?<=[A-Za-z\d)\]])\*(?=[A-Za-z\d(\[])"  # 2*3*4
 )

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from tempfile import TemporaryDirectory
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,15 +16,20 @@ expect.set_options(timeout=20_000)
 
 
 @contextmanager
-def launched():
+def launched(downloads=None):
     names = _FIREFOXES if IS_FIREFOX else _CHROMIUMS
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip(f"None of {', '.join(names)} is on PATH")
-    with sync_playwright() as playwright:
+    with TemporaryDirectory() as folder, sync_playwright() as playwright:
+        # Firefox hangs without a folder for its settings, and the user's own is not for tests.
+        options = {"executable_path": program, "env": os.environ | {"XDG_CONFIG_HOME": folder}}
+        options["downloads_path"] = downloads
         if IS_FIREFOX:  # this channel speaks WebDriver BiDi, and so needs no patched build
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+            browser = playwright.firefox.launch(channel="moz-firefox", **options)
         else:
-            yield playwright.chromium.launch(executable_path=program)
+            browser = playwright.chromium.launch(**options)
+        with closing(browser):
+            yield browser
 
 
 class Tab:

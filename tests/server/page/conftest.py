@@ -36,8 +36,13 @@ def client(models):
 
 
 @pytest.fixture(scope="package")
-def browser():
-    with launched() as browser:
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="package")
+def browser(downloads):
+    with launched(downloads) as browser:
         yield browser
 
 
@@ -55,7 +60,7 @@ def visit(browser):
         own = (url, "data:", "blob:")
         contexts.append(beside.page.context if beside else browser.new_context(**options))
         page = contexts[-1].new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Security" in line.text and faults.append(line.text))
         page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
         if before:

@@ -3,8 +3,11 @@
 import base64
 import io
 import json
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -38,12 +41,23 @@ def give(tab, how, name, kind, data):
     tab.box.evaluate(_GIVE, [how, name, kind, list(data)])
 
 
-def export(tab, title):
-    tab.press(f"Options for {title}")
-    with tab.page.expect_download() as download:
+@pytest.fixture
+def export(downloads):
+    """export(tab, title) is what the file holds. Playwright has no event for it in Firefox."""
+
+    def export(tab, title):
+        tab.press(f"Options for {title}")
         tab.press("Export")
-    download.value.save_as(path := Path(download.value.suggested_filename))
-    return path
+        for _ in range(400):
+            with suppress(StopIteration, OSError, ValueError):  # it is not whole yet
+                file = next(each for each in downloads.iterdir() if each.suffix in ("", ".json"))
+                saved = json.loads(file.read_text())
+                shutil.move(file, "exported.json")
+                return saved
+            tab.page.wait_for_timeout(50)
+        pytest.fail("Nothing was downloaded.")
+
+    return export
 
 
 def images_in(message):
@@ -76,7 +90,7 @@ def test_text_files_are_dropped_or_pasted_and_others_say_why_not(tab, spelled):
     assert "notes.md:\nDropped 你好\n\nwide.txt:\nPasted\n\nCompare" in spelled[0]
 
 
-def test_photos_are_scaled_and_can_be_removed(visit, serving, seer, models, prompts):
+def test_photos_are_scaled_and_can_be_removed(visit, serving, seer, models, prompts, export):
     paths = [seer("4.5v").path, models.rain]
     tab = visit(serving(paths, context=4096, max_tokens=1, image_max_tokens=16))
     # Six of these are over the server's limit on a body, and the other is over its limit on pixels.
@@ -88,10 +102,7 @@ def test_photos_are_scaled_and_can_be_removed(visit, serving, seer, models, prom
     expect(tab.page.locator("#attachments img")).to_have_count(7)
     tab.ask("Look")
     rows = sum(id < 0 for id in prompts[-1])
-    sizes = [
-        image.size
-        for image in images_in(json.loads(export(tab, "Look").read_text())["messages"][0])
-    ]
+    sizes = [image.size for image in images_in(export(tab, "Look")["messages"][0])]
     assert sizes == [(1251, 1668)] * 6 + [(1668, 1251)]
 
     tab.press("Remove huge.jpg")
@@ -105,15 +116,17 @@ def test_photos_are_scaled_and_can_be_removed(visit, serving, seer, models, prom
     assert min(prompts[-1]) >= 0
 
 
-def test_a_conversation_goes_to_the_terminal_and_back(tab, models, glmtool):
+def test_a_conversation_goes_to_the_terminal_and_back(tab, models, glmtool, export):
     tab.configure("System message", "Be brief.")
     tab.configure("Tools", json.dumps([dialects.WEATHER]))
     tab.ask("Rain?")
     tab.page.get_by_label("What weather returns").fill("Dry")
     tab.press("Send results")
     tab.shows("Rain?", "Calls", "Dry", FINISHED)
-    path = export(tab, "Rain?")
-    done = glmtool("chat", models.rain, "--resume", path, "--save", "on.json", "-p", "In a shell")
+    export(tab, "Rain?")
+    done = glmtool(
+        "chat", models.rain, "--resume", "exported.json", "--save", "on.json", "-p", "In a shell"
+    )
     assert done.returncode == 0, done.stderr
 
     tab.load("on.json")
@@ -127,7 +140,7 @@ def test_a_conversation_goes_to_the_terminal_and_back(tab, models, glmtool):
     tab.page.get_by_role("button", name="Options for").first.click()
     tab.page.get_by_label("Name").fill("Back")
     tab.press("Done")
-    again = json.loads(export(tab, "Back").read_text())
+    again = export(tab, "Back")
     assert (again["messages"], again["tools"]) == (saved["messages"], saved["tools"])
 
     remote = {"role": "user", "content": [{"type": "image_url", "image_url": "http://127.0.0.1:9"}]}
@@ -144,7 +157,7 @@ def test_a_conversation_goes_to_the_terminal_and_back(tab, models, glmtool):
     expect(tab.titles).to_have_count(3)
 
 
-def test_what_version_1_stored_opens_whole(visit, client):
+def test_what_version_1_stored_opens_whole(visit, client, export):
     tab = visit(client, before=lambda page: page.evaluate(_STORE_VERSION_1, VERSION_1))
     tab.reload()
     expect(tab.messages).to_have_count(len(VERSION_1[0]["entries"]))
@@ -161,7 +174,7 @@ def test_what_version_1_stored_opens_whole(visit, client):
         *earlier, last = old["entries"]
         entries = [*earlier, last] if last["message"]["content"] else earlier
         tab.shows(*(entry.get("note", "") for entry in entries))
-        messages = json.loads(export(tab, old["title"]).read_text())["messages"]
+        messages = export(tab, old["title"])["messages"]
         stored = (entry["message"] for entry in old["entries"])
         said = [each for each in stored if each["content"] or "tool_calls" in each]
         assert [each for each in messages if each["role"] != "system"] == said

@@ -8,7 +8,8 @@ import { lastShown } from "../state/tree.js";
 import { replyInProgress, stopReply } from "../state/writing.js";
 import { announce, tryEach } from "./alerts.js";
 import { attachmentNode } from "./attachments.js";
-import { find, isComposing, once, onFilesChosen, redraw } from "./dom.js";
+import { once } from "./clicks.js";
+import { find, isComposing, onFilesChosen, redraw } from "./dom.js";
 import { focusView } from "./focus.js";
 import { morph } from "./morph.js";
 import { obstacle } from "./notices.js";
@@ -18,6 +19,8 @@ const [question, sender] = [find("textarea", "question"), find("button", "send")
 const chooser = find("input", "files");
 /** Files that are still being read. A message waits for them. */
 let reading = Promise.resolve();
+/** @type {Promise<boolean> | undefined} */
+let persisting;
 
 export function drawComposer() {
   const [{ attachments }, isWriting] = [current, Boolean(replyInProgress(current))];
@@ -46,7 +49,8 @@ async function send() {
   for (const [key] of attached) current.set(key, undefined);
   announce();
   followTheEnd();
-  navigator.storage?.persist(); // Or a browser that is short of room may evict the conversations.
+  // Or a browser that is short of room may evict the conversations. Firefox asks its user.
+  persisting ??= navigator.storage?.persist();
 }
 
 /** @param {File[]} files */

@@ -1,5 +1,7 @@
 // Builds elements. Text that is given here always stays text.
 
+import { once } from "./clicks.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 
 /** @type {WeakMap<Element, string>} */
@@ -38,16 +40,6 @@ export const box = (className, ...children) => element("div", { className }, ...
  */
 export const button = (label, act, properties) =>
   element("button", { type: "button", onclick: once(act), ...properties }, label);
-
-/**
- * Ignores the rest of a double click, which would land on whatever has taken the button's place.
- * @type {(act: () => void) => (event: MouseEvent) => void}
- */
-export const once = (act) => (event) => {
-  if (event.detail > 1) return;
-  /** @type {HTMLElement} */ (event.currentTarget).focus(); // Safari does not.
-  act();
-};
 
 /**
  * Builds a node's children anew, but only if the facts that they show have changed.

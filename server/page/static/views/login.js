@@ -2,7 +2,8 @@
 
 import { apiKey, forgetKey, keepKey } from "../state/key.js";
 import { needsKey, refresh } from "../state/server.js";
-import { find, once } from "./dom.js";
+import { once } from "./clicks.js";
+import { find } from "./dom.js";
 
 const [dialog, form] = [find("dialog", "login"), find("form", "login-form")];
 const [key, forgetter] = [find("input", "key"), find("button", "forget")];

@@ -4,7 +4,8 @@ import { current, open } from "../state/conversations.js";
 import { exported } from "../state/transfer.js";
 import { stopReply } from "../state/writing.js";
 import { announce, tryEach } from "./alerts.js";
-import { element, find, once } from "./dom.js";
+import { once } from "./clicks.js";
+import { element, find } from "./dom.js";
 import { openInChat } from "./navigation.js";
 
 /** @import {Conversation} from "../state/conversation.js" */

@@ -1,7 +1,8 @@
 // The dialog with a conversation's settings. inputs.js stores each as it is typed.
 
 import { toolsIn } from "../state/wire.js";
-import { find, once } from "./dom.js";
+import { once } from "./clicks.js";
+import { find } from "./dom.js";
 
 const tools = find("textarea", "tools");
 
