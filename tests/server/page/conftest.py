@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,12 @@ from tests.support.browser import Tab, launched
 from tests.support.clients import served
 
 from .scripts import ANSWER, THEN
+
+_CLEAR = """() => new Promise((resolve) => {
+    localStorage.clear();
+    sessionStorage.clear();
+    indexedDB.deleteDatabase("glmtool").onsuccess = () => resolve();
+})"""
 
 
 @pytest.fixture(scope="package")
@@ -41,38 +48,48 @@ def downloads(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def browser(downloads):
+def profile(downloads):
+    """Its tabs are used again, since a new one costs more than most tests."""
     with launched(downloads) as browser:
-        yield browser
+        yield browser.new_context()
 
 
 @pytest.fixture
-def visit(browser):
-    """visit(client) opens a new profile, and visit(client, beside=tab) another tab of that one.
+def visit(profile):
+    """visit(client) opens a tab. A test's first finds nothing stored, unless `before` stores it.
 
     Each test also proves that the page raised no error, broke no rule of its content security
     policy, and asked no other server.
     """
-    contexts, faults = [], []
+    used, faults = [], []
 
-    def open_tab(client, beside=None, before=None, **options):
+    def open_tab(client, before=None, size=(1000, 640)):
         url = str(client.base_url.join("/"))
         own = (url, "data:", "blob:")
-        contexts.append(beside.page.context if beside else browser.new_context(**options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security" in line.text and faults.append(line.text))
-        page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
+        page = (
+            next((each for each in profile.pages if each not in used), None) or profile.new_page()
+        )
+        page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+        page.goto(f"{url}page/icon.svg")  # of the same origin, and with no script
+        page.evaluate("sessionStorage.clear()" if used else _CLEAR)
+        used.append(page)
         if before:
-            page.goto(f"{url}page/icon.svg")  # of the same origin, and with no script
             before(page)
+        for event, listener in {
+            "pageerror": lambda error: faults.append(error),
+            "console": lambda line: "Security" in line.text and faults.append(line.text),
+            "request": lambda asked: asked.url.startswith(own) or faults.append(asked.url),
+        }.items():
+            page.on(event, listener)
+            listening.callback(page.remove_listener, event, listener)
         page.goto(url)
         expect((tab := Tab(page)).box).to_be_enabled()
         return tab
 
-    yield open_tab
-    for context in set(contexts):
-        context.close()
+    with ExitStack() as listening:
+        yield open_tab
+    for page in profile.pages:
+        page.goto("about:blank")
     assert not faults
 
 

@@ -135,7 +135,7 @@ def test_a_loop_is_shown_under_its_reply_and_in_the_status(visit, serving, model
 
 
 def test_a_thumb_can_hit_everything_on_a_narrow_screen(visit, client):
-    tab = visit(client, viewport={"width": 360, "height": 640})
+    tab = visit(client, size=(360, 640))
 
     def check():
         small = tab.page.evaluate("""() =>

@@ -104,14 +104,14 @@ def test_a_key_is_kept_as_asked_and_errors_go_when_the_server_is_back(visit, mod
         tab.ask("Hello")
         tab.reload()
         expect(tab.go("Agents")).to_contain_text("Set GLMTOOL_API_KEY")
-        other = visit(server, beside=tab)
+        other = visit(server)
         expect(other.page.get_by_role("dialog", name="API key")).to_be_visible()
 
         tab.press("Forget the key")
         login.get_by_label("Remember").check()
         log_in("secret")
         expect(other.page.get_by_role("dialog", name="API key")).to_be_hidden()
-        other.page.close()
+        other.page.goto("about:blank")
 
         tab.go("Chat")
         expect(tab.send("Go!")).to_contain_text("Endless z z")

@@ -70,7 +70,7 @@ def test_a_call_takes_its_result_and_a_retry_keeps_both(tab, spelled):
 
 def test_two_tabs_keep_and_show_each_others_changes(tab, visit, client, allow, spelled):
     tab.ask("First")
-    other = visit(client, beside=tab)
+    other = visit(client)
     other.press("First")
     tab.configure("System message", "Be brief.")
     other.configure("Temperature", "0.5")
@@ -134,7 +134,7 @@ def test_what_is_deleted_can_be_restored_until_it_is_erased(tab, visit, client, 
     tab.press("Undo")
     expect(tab.page.get_by_text("A secret")).to_be_visible()
 
-    other = visit(client, beside=tab)
+    other = visit(client)
     other.press("Hello")
     for restore in (lambda: tab.press("Undo"), lambda: other.press("Restore"), None):
         tab.press("Options for Hello")

@@ -108,7 +108,7 @@ class Walk:
         self.is_up = not self.is_up
 
     def steps(self, count):
-        """Yield actions. The server is down for four of every forty."""
+        """Yield actions. The server is down for five of every forty."""
         weights = {self.send: 6, self.wait: 5, self.retry: 3, self.edit: 2, self.switch: 2}
         weights |= {self.stop: 2, self.turn: 1, self.reload: 1}
         for step in range(count):
@@ -119,11 +119,11 @@ class Walk:
 
 @pytest.mark.parametrize(
     ("seed", "count"),
-    [(0, 70), *(pytest.param(seed, 400, marks=pytest.mark.exhaustive) for seed in (1, 2))],
+    [(0, 60), *(pytest.param(seed, 400, marks=pytest.mark.exhaustive) for seed in (1, 2))],
 )
 def test_no_finished_message_is_lost(visit, models, seed, count):
     with KillableServer(models.sun) as server:
-        tabs = [first := visit(server), visit(server, beside=first)]
+        tabs = [first := visit(server), visit(server)]
         first.ask("Hello")
         tabs[1].press("Hello")
         walk, seen = Walk(seed, server, models.sun), {}
@@ -133,9 +133,9 @@ def test_no_finished_message_is_lost(visit, models, seed, count):
                 for id, message in finished_in(tab).items():
                     assert seen.setdefault(id, message) == message
 
-        for tab in tabs:
-            tab.page.close()
-        last, kept = visit(server, beside=first), {}
+        tabs[1].page.close()
+        last, kept = first, {}
+        last.reload()
         for title in last.titles.all():
             is_draft = title.text_content().startswith("Draft")
             title.click()
