@@ -196,11 +196,20 @@ class Turn:
         self._deltas.append(self._sent[at] if at < len(self._sent) else delta)
         self._repeats.see(at, delta)
 
+    def _looping_calls(self) -> int | None:
+        """Return the index of the first delta of a loop of calls that a cut reply ends in."""
+        if not (self._guard and (since := self._repeats.since)):
+            return None
+        if not self._guard.has_stopped:
+            self._guard.cut_short_after(
+                [d for d in self._deltas[since:] if isinstance(d, ToolCall)]
+            )
+        return since if self._guard.has_stopped else None
+
     def _finish(self, generation: Generation) -> Reply:
         cut_short = generation.ending is not Ending.STOP_TOKEN and not self._parser.is_over
         is_unfinished = self._parser.thinking or self._parser.inside_character
-        is_stopped = any(loop.action == "stopped" for loop in self.loops)
-        repeats = self._repeats.since if is_stopped else None
+        repeats = self._looping_calls() if cut_short and self._stops.found is None else None
         self._add(self._parser.finish(cut_short=cut_short))
         if text := self._stops.release():
             self._append(Content(text))

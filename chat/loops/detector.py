@@ -12,8 +12,8 @@ from .wanted import WantedRepetition
 _CHECK_EVERY = 16
 _WARY_TOKENS = 512
 _HASTE = 4  # while it is wary, a loop is called so many times sooner
-_LEAST_COPIES = 4
-_MISCOUNT = 1.5  # a model that is asked for so many copies may write more, and still end
+LEAST_COPIES = 4
+MISCOUNT = 1.5  # a model that is asked for so many copies may write more, and still end
 _NEAR = 32  # tokens from an onset, within which a line or a sentence may begin
 _SENTENCE_END = re.compile(r"(?:\n\s*|\D[.!?]|\u3002|\uff01|\uff1f)\Z")
 
@@ -109,10 +109,10 @@ class LoopDetector:
         quarter = len(text) // 4  # the first may hold whatever came before the cycle
         wanted = self._wanted.copies(text[quarter:], cycle, is_thought=is_thought)
         is_quoted = self._wanted.is_quoted(text[-2 * quarter :], cycle)
-        if is_quoted or self._index.copies(size) <= _MISCOUNT * wanted:
+        if is_quoted or self._index.copies(size) <= MISCOUNT * wanted:
             return None
         onset = self._index.onset(size, with_drift=not is_file)
-        if wanted >= _LEAST_COPIES:
+        if wanted >= LEAST_COPIES:
             onset = max(onset, self._index.past_copies(wanted) - ORDER + 1)
         began_as_quotation = self._wanted.is_quoted(text[quarter : 2 * quarter], cycle)
         length = 0 if began_as_quotation else len(self._pieces) - self._sentence_start(onset)

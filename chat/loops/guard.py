@@ -1,14 +1,16 @@
 """Decide what is done about a reply's loops."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from ...engine.tokens import token_array
+from ...markup.reply.events import ToolCall
 from ..events import Loop
-from .detector import LoopDetector, Repetition, ends_sentence
+from .detector import LEAST_COPIES, MISCOUNT, LoopDetector, Repetition, ends_sentence
 from .escape import LoopPenalty
+from .kinds import Cycle
 from .ngrams import ORDER
 from .wanted import WantedRepetition
 
@@ -75,6 +77,13 @@ class LoopGuard:
         penalty.resume(self._tokens[-ORDER:], at_once=loop.action == "went_back")
         return loop
 
+    def cut_short_after(self, repeats: Sequence[ToolCall]) -> None:
+        """Record a loop if a limit has ended a run of repeated calls that nobody asked for."""
+        text = "".join(call.arguments for call in repeats)
+        wanted = self._wanted.copies(text, Cycle.CODE, is_thought=False)
+        if len(repeats) + 1 >= LEAST_COPIES and len(repeats) + 1 > MISCOUNT * wanted:
+            self.loops.append(Loop(place="call", action="stopped", token=len(self._tokens)))
+
     def biases(self) -> dict[int, float]:
         """Return what to add to the next token's logits. It is empty unless a loop is recent."""
         if not self._penalty:
@@ -83,6 +92,10 @@ class LoopGuard:
         if self._penalty.is_in_prose and ends_sentence([*map(self._piece, self._tokens[-2:])]):
             biases |= dict.fromkeys(self._stop_ids, _STOP_BIAS * self._count("answer"))
         return biases
+
+    @property
+    def has_stopped(self) -> bool:
+        return any(loop.action == "stopped" for loop in self.loops)
 
     @property
     def _is_drifting(self) -> bool:

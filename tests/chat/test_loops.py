@@ -121,3 +121,13 @@ def test_a_repeated_call_that_is_no_loop_is_delivered(speaking):
     chat = speaking("own", END, {"<think>": f"</think>¦{CALL}", "</tool_call>": CALL})
     *events, reply = chat.stream([QUESTION], tools=[WEATHER], sampling=GREEDY, max_tokens=29)
     assert not reply.loops and sum(isinstance(event, ToolCall) for event in events) == 3
+
+
+@pytest.mark.parametrize("is_wanted", [False, True])
+def test_a_limit_does_not_release_a_loop_of_calls(speaking, is_wanted):
+    chat = speaking("own", END, {"<think>": f"</think>¦{CALL}", "</tool_call>": CALL})
+    asked = {"role": "user", "content": "Call it 20 times."} if is_wanted else QUESTION
+    *events, reply = chat.stream([asked], tools=[WEATHER], sampling=GREEDY, max_tokens=95)
+    calls = [event for event in events if isinstance(event, ToolCall)]
+    assert len(calls) == len(reply.tool_calls) == (10 if is_wanted else 1)
+    assert done(reply) == ([] if is_wanted else [("call", "stopped")])
