@@ -16,6 +16,9 @@ def report_conversion(
     result: "Conversion", terminal: Terminal, dry_run: bool, as_json: bool, verbose: bool
 ) -> None:
     """Print what a conversion wrote, or in a dry run what it would write."""
+    is_preview = dry_run and not as_json
+    if is_preview:
+        print_lines([*_summary(result), *(_tensor_table(result) if verbose else ())])
     if verbose:
         _say_encoders(result, terminal)
     for file in (file for file in result.files if file.search and not as_json):
@@ -23,8 +26,9 @@ def report_conversion(
             terminal.notice(line)
     if as_json:
         print_json(result, dry_run=dry_run)
-    elif dry_run:
-        print_lines([*_tensor_table(result), *_summary(result)])
+    elif is_preview:
+        if result.parameters and not verbose:
+            terminal.notice("--verbose lists each tensor with its type.")
     else:
         stops = ", ".join(f"{stop.text} ({stop.id})" for stop in result.stop_tokens)
         size = human_size(sum(path.stat().st_size for path in result.written))
@@ -50,7 +54,7 @@ def _tensor_table(result: "Conversion") -> list[str]:
     for row in zip(*(file.tensors for file in result.files), strict=True):
         cells = "".join(f" {tensor.type:>7} {human_size(tensor.size):>9}" for tensor in row)
         lines.append(f"{row[0].name:<36} {' x '.join(map(str, row[0].shape)):>18}{cells}")
-    return [*lines, ""] if lines else []
+    return ["", *lines] if lines else []
 
 
 def _summary(result: "Conversion") -> list[str]:

@@ -30,6 +30,7 @@ def test_it_prints_the_path_and_replaces_only_with_force(checkpoint, glmtool):
 def test_a_dry_run_and_its_json(checkpoint, glmtool):
     shown = glmtool("convert", checkpoint, "--dry-run", "--outtype", "q8_0").stdout
     assert not list(Path().glob("*.gguf"))
+    assert shown.startswith("Architecture") and "token_embd" not in shown
     result = json.loads(glmtool("convert", checkpoint, "--json", "--outtype", "q8_0").stdout)
     (file,) = result["files"]
     assert (result["schema_version"], result["architecture"], file["type"]) == (

@@ -4,8 +4,8 @@ import json
 def test_a_ladder_from_the_shell(checkpoint, glmtool):
     whole = glmtool("convert", checkpoint).stdout.strip()
     options = ["--outtype", "q8_0,q4_0", "-o", "m-{ftype}.gguf", "--tensor-type", "ffn_up=q5_0"]
-    plan = glmtool("quantize", whole, *options, "--dry-run").stdout
-    assert "bits a weight" in plan
+    plan = glmtool("quantize", whole, *options, "--dry-run", "--verbose").stdout
+    assert plan.index("bits a weight") < plan.index("token_embd")
     assert next(line for line in plan.splitlines() if "ffn_up" in line).count("Q5_0") == 2
     run = glmtool("quantize", whole, *options, "--verbose")
     assert run.stdout == "m-q8_0.gguf\nm-q4_0.gguf\n"
