@@ -89,6 +89,7 @@ class Verifier:
         found.steps += self._compare_with_source(model)
         if model.is_mtp_alone:
             found.steps.append(skipped("logits", "It is an MTP layer, which does not run alone."))
+            found.steps += [skipped(limits.BASELINE, "It has no logits.")] if baseline else []
             return found
         text = baseline.text.chunks if baseline else chunks
         size = max(_PROBE_TOKENS, 0 if text is None else text.shape[1])
