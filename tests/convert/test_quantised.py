@@ -286,6 +286,9 @@ def changed(part, change):
         (INT4, changed("weight_packed", lambda t: t[:, 1:]), None, InputError),
         (INT4, changed("weight_scale", lambda t: t * 1e7), None, UnsupportedError),
         (gptq(4), without("scales"), None, InputError),
+        (FORMATS["gptq act-order"], without("g_idx"), None, InputError),
+        (FORMATS["int4 with zero points"], without("weight_zero_point"), None, InputError),
+        (FORMATS["int8 with zero points"], without("weight_zero_point"), None, InputError),
         (gptq(4), changed("qzeros", lambda t: t - 1), None, InputError),
         (gptq(4), changed("g_idx", lambda t: t.flip(0)), None, InputError),
         (gptq(4), changed("g_idx", lambda t: t + 9), "f16", DamagedError),
@@ -297,6 +300,58 @@ def test_parts_that_are_missing_or_wrong(tmp_path, form, damage, outtype, error)
     with pytest.raises(error, match=UP):
         written(folder, outtype)
     assert not list(folder.glob("*.gguf*"))
+
+
+def groups(*targets_and_changes):
+    """Settings for compressed-tensors, with a group like INT4's for each target."""
+    usual = INT4.config["config_groups"]["group_0"]
+    return {
+        "config_groups": {
+            target: usual | {"targets": [target], "weights": usual["weights"] | changes}
+            for target, changes in targets_and_changes
+        }
+    }
+
+
+ASYMMETRIC = {"symmetric": False}
+ACT_ORDER = {"desc_act": True}
+
+
+@pytest.mark.parametrize(
+    ("form", "settings", "lost"),
+    [
+        (INT4, groups(("Linear", {"actorder": "group"})), "weight_g_idx"),
+        (INT4, groups(("Linear", {"actorder": "weight"})), None),
+        (INT4, groups(("Linear", {}), ("re:.*gate_up", ASYMMETRIC)), "up_proj.weight_zero_point"),
+        (INT4, groups(("re:.*", {}), (UP[:-1], ASYMMETRIC)), f"{UP}weight_zero_point"),
+        (INT4, groups(("Linear", {}), ("re:.*experts", ASYMMETRIC)), None),
+        (INT4, groups(("Linear", ASYMMETRIC), ("re:.*(proj|head)", {})), None),
+        (INT4, groups(("Linear", {}), ("Embedding", ASYMMETRIC)), None),
+        (gptq(4), {"desc_act": None}, None),
+        (gptq(4), ACT_ORDER | {"static_groups": True}, None),
+        (gptq(4), {"dynamic": {"+:.*gate_up": ACT_ORDER}}, "gate_up_proj.g_idx"),
+        (gptq(4), {"dynamic": {".*experts": ACT_ORDER, "-:.*visual": {}}}, None),
+    ],
+)
+def test_a_weight_needs_the_parts_of_its_own_settings(tmp_path, form, settings, lost):
+    def quantise(weight):
+        parts, decoded = form.quantise(weight)
+        return {name: part for name, part in parts.items() if name != "g_idx"}, decoded
+
+    twin = synthetic.checkpoint(tmp_path / "twin" / "model")
+    folder, _ = quantised.quantise_folder(twin, quantised.Format(form.config | settings, quantise))
+    if lost:
+        with pytest.raises(InputError, match=lost):
+            written(folder, "f32")
+    else:
+        assert_same_weights(written(folder, "f32"), written(twin, "f32"))
+
+
+def test_floats_with_zero_points_are_refused(tmp_path):
+    form = INT4._replace(config=INT4.config | groups(("Linear", ASYMMETRIC | {"type": "float"})))
+    folder, _ = quantised.quantise_folder(synthetic.checkpoint(tmp_path / "twin" / "model"), form)
+    with pytest.raises(UnsupportedError, match="zero points"):
+        written(folder)
 
 
 @pytest.mark.exhaustive

@@ -22,6 +22,7 @@ from .config import Config
 from .dequantise import lazy_tensors
 from .lora_config import CONFIG_FILE, read_adapter_config
 from .names import Renames, with_plain_names
+from .quantised.optional_parts import require_optional_parts
 from .quantised.settings import read_quantisation
 from .shards import MODEL_FILES, find_tensors
 from .stacked import unstack_experts
@@ -100,7 +101,8 @@ class Checkpoint:
             if not self.adapter:
                 raise
             raise NeedsOptionError(error.cause, "Name the 16-bit model with --base.") from error
-        stored = with_plain_names(find_tensors(self.model), self.model.location, renames)
+        require_optional_parts(saved := find_tensors(self.model), quantisation.targets)
+        stored = with_plain_names(saved, self.model.location, renames)
         tensors = unstack_experts(lazy_tensors(stored, quantisation))
         if self.adapter:
             tensors = lora.merge(tensors, config, self.adapter, ends, renames)

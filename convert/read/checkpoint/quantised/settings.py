@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .....report import UnsupportedError, excerpt
 from .....storage.source import Source
 from ..config import Config
+from .optional_parts import ANY_LINEAR, GROUP_INDEX, REGEX, ZERO_POINTS, PartsOfTarget
 
 BlockSize = tuple[int, int]
 
@@ -24,6 +25,7 @@ _COMPRESSED_FORMATS = (
     *("nvfp4-pack-quantized", "mxfp8-quantized", "mixed-precision"),
 )
 _GPTQ_BITS = (2, 3, 4, 8)
+_REORDERING = ("group", "dynamic", "true")  # with any other actorder, the columns are put back
 _USUAL_NAMES = {"awq": "AWQ", "auto-round": "AutoRound", "exl2": "EXL2", "exl3": "EXL3"}
 
 
@@ -53,6 +55,8 @@ class Quantisation:
     """The sizes of the blocks that may share a scale."""
     integers: tuple[IntegerScheme, ...] = ()
     gptq: GptqSettings | None = None
+    targets: tuple[PartsOfTarget, ...] = ()
+    """In the order in which the format's library tries them."""
 
 
 def read_quantisation(config: Config, source: Source) -> Quantisation:
@@ -135,13 +139,33 @@ def _compressed_tensors(settings: Config) -> Quantisation:
         map(_acts_at_run_time, _sections(settings.section("transform_config"), "config_groups"))
     ):
         raise refusal(settings.where, "a form that needs its activations to be rotated")
-    blocks, integers = [], []
-    for weights in (group.section("weights") for group in groups):
-        group = _group_size(weights)
+    blocks, integers, targets = [], [], []
+    for scheme in groups:
+        group = _group_size(weights := scheme.section("weights"))
         blocks += [*_block(weights, "block_structure"), *([(1, group)] if group else [])]
+        parts = _optional_parts(weights)
         if weights.values and weights.get("type", "int") == "int":
             integers.append(IntegerScheme(weights.integer("num_bits", 8, most=8), group))
-    return Quantisation(blocks=tuple(blocks), integers=tuple(dict.fromkeys(integers)))
+            targets += (PartsOfTarget(target, parts) for target in _targets(scheme))
+        elif parts:
+            raise refusal(weights.where, "floats with zero points or act-order")
+    targets.sort(key=lambda each: (each.target.startswith(REGEX), each.target))
+    return Quantisation(
+        blocks=tuple(blocks), integers=tuple(dict.fromkeys(integers)), targets=tuple(targets)
+    )
+
+
+def _optional_parts(weights: Config) -> frozenset[str]:
+    is_reordered = _group_size(weights) and str(weights.get("actorder")).lower() in _REORDERING
+    has = {ZERO_POINTS: not weights.flag("symmetric", True), GROUP_INDEX: is_reordered}
+    return frozenset(filter(has.get, has))
+
+
+def _targets(scheme: Config) -> list[str]:
+    targets = scheme.get("targets", [ANY_LINEAR])
+    if not isinstance(targets, list) or not all(isinstance(each, str) for each in targets):
+        raise scheme.invalid("targets", "a list of texts")
+    return targets
 
 
 def _acts_at_run_time(transform: Config) -> bool:
@@ -160,8 +184,12 @@ def _gptq(settings: Config) -> Quantisation:
     for key in filter(settings.get, ("rotation", "adapter")):
         raise refusal(settings.where, f"GPTQ with the {key} {excerpt(settings.get(key))}")
     # `dynamic` gives some modules settings of their own.
-    overrides = [each for each in settings.section("dynamic").values.values() if type(each) is dict]
-    everywhere = [settings, *map(settings.with_values, overrides)]
+    by_target = {
+        REGEX + pattern.removeprefix("+:"): settings.with_values(values)
+        for pattern, values in settings.section("dynamic").values.items()
+        if type(values) is dict and not pattern.startswith("-:")  # those are not quantised
+    } | {ANY_LINEAR: settings}
+    everywhere = [settings, *by_target.values()]
     schemes = [
         IntegerScheme(each.integer("bits", most=8), _group_size(each)) for each in everywhere
     ]
@@ -170,9 +198,17 @@ def _gptq(settings: Config) -> Quantisation:
     gptq = GptqSettings(
         has_lowered_zeros=layout == "gptq",
         is_symmetric=all(each.flag("sym", False) for each in everywhere),
-        has_act_order=any(
-            each.flag("desc_act", True) and not each.flag("static_groups", False)
-            for each in everywhere
-        ),
+        has_act_order=any(_has_act_order(each, default=True) for each in everywhere),
     )
-    return Quantisation(integers=tuple(dict.fromkeys(schemes)), gptq=gptq)
+    targets = tuple(PartsOfTarget(target, _gptq_parts(each)) for target, each in by_target.items())
+    return Quantisation(integers=tuple(dict.fromkeys(schemes)), gptq=gptq, targets=targets)
+
+
+def _gptq_parts(settings: Config) -> frozenset[str]:
+    # The earliest checkpoints have neither desc_act nor g_idx. A single group needs no index.
+    is_reordered = _has_act_order(settings, default=False) and _group_size(settings)
+    return frozenset([GROUP_INDEX] if is_reordered else [])
+
+
+def _has_act_order(settings: Config, *, default: bool) -> bool:
+    return settings.flag("desc_act", default) and not settings.flag("static_groups", False)
