@@ -40,6 +40,19 @@ class Report:
     def passes(self, strict: bool = False) -> bool:
         return not any(strict or finding.severity == "error" for finding in self.findings)
 
+    def json_fields(self) -> dict[str, object]:
+        return Reports([self]).json_fields()
+
+
+class Reports(tuple[Report, ...]):
+    """What `check_folder` found: the folder's report, and then each model's."""
+
+    def passes(self, strict: bool = False) -> bool:
+        return all(report.passes(strict) for report in self)
+
+    def json_fields(self) -> dict[str, object]:
+        return {"passed": self.passes(), "reports": self}
+
 
 @dataclass(frozen=True)
 class Checker:
@@ -133,6 +146,7 @@ def check_file(file: str | Path, options: CheckOptions, reporter: Reporter) -> R
 
 def check_folder(
     folder: str | Path, *, deep: bool = False, reporter: Reporter | None = None
-) -> tuple[Report, ...]:
+) -> Reports:
     """Compare a release with its manifest. The folder's report comes first, then each model's."""
-    return tuple(Checker(RuleOptions(), reporter or Reporter(), deep).reports([str(folder)], None))
+    checker = Checker(RuleOptions(), reporter or Reporter(), deep)
+    return Reports(checker.reports([str(folder)], None))

@@ -47,6 +47,7 @@ class Edit:
 
     changes: tuple[Change, ...]
     written: tuple[Path, ...]
+    dry_run: bool = False
 
 
 def edit_file(
@@ -84,7 +85,7 @@ def edit_file(
             raise OptionError(cause, "Write a copy with -o, or pass --force.")
         reporter.warning(cause)
     if destination.dry_run or not (changes or destination.output is not None):
-        return Edit(changes, ())
+        return Edit(changes, (), destination.dry_run)
     written = rewrite(
         model, model.header.metadata, destination, reporter, also_read=input_paths(edits)
     )

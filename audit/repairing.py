@@ -25,6 +25,7 @@ class Repair:
     changes: tuple[Change, ...]
     written: tuple[Path, ...]
     unchecked: tuple[str, ...]
+    dry_run: bool = False
 
 
 def repair_file(
@@ -37,7 +38,7 @@ def repair_file(
     if model.header.truncation or any(shard.header.displacement for shard in model.shards):
         checked = checker.examine(model)
         postponed = tuple(map(_postponed, checked.findings))
-        return Repair((), postponed, (), (), tuple(checked.unchecked))
+        return Repair((), postponed, (), (), tuple(checked.unchecked), destination.dry_run)
     checked, written = checker.find_repairs(model), ()
     repaired = tuple(finding for finding in checked.findings if finding.repairable)
     metadata = checked.header.metadata
@@ -48,7 +49,8 @@ def repair_file(
         written = rewrite(model, metadata, destination, reporter, meanwhile=slow)
     remaining = tuple(finding for finding in checked.findings if not finding.repairable)
     changes = tuple(changes_between(model.header.metadata, metadata))
-    return Repair(repaired, remaining, changes, written, tuple(dict.fromkeys(checked.unchecked)))
+    unchecked = tuple(dict.fromkeys(checked.unchecked))
+    return Repair(repaired, remaining, changes, written, unchecked, destination.dry_run)
 
 
 def _postponed(finding: Finding) -> Finding:

@@ -74,5 +74,9 @@ class Reply:
             message["tool_calls"] = [call_of(c.id, c.name, c.arguments) for c in self.tool_calls]
         return message
 
+    def json_fields(self) -> dict[str, Any]:
+        names = ("message", "finish_reason", "usage", "loops")
+        return {name: getattr(self, name) for name in names}
+
 
 Event = Delta | Reply

@@ -25,7 +25,7 @@ def report_conversion(
         for line in mix_table(file):
             terminal.notice(line)
     if as_json:
-        print_json(result, dry_run=dry_run)
+        print_json(result)
     elif is_preview:
         if result.parameters and not verbose:
             terminal.notice("--verbose lists each tensor with its type.")

@@ -2,11 +2,10 @@
 
 import json
 import re
-from dataclasses import asdict
 
 from ..chat import Content, Reasoning, Reply, ToolCall
 from ..chat.events import Event
-from .reporting import SCHEMA_VERSION
+from ..report.documents import json_document
 from .terminal import write_aside, write_reply
 
 # What JSON leaves raw, but a terminal obeys or UTF-8 cannot hold.
@@ -67,15 +66,7 @@ class JsonDisplay(PlainDisplay):
 
     def show(self, event: Event) -> None:
         if isinstance(event, Reply):
-            _write_json(
-                {
-                    "schema_version": SCHEMA_VERSION,
-                    "message": event.message,
-                    "finish_reason": event.finish_reason,
-                    "usage": asdict(event.usage),
-                    "loops": [asdict(loop) for loop in event.loops],
-                }
-            )
+            _write_json(json_document(event))
 
 
 def _write_json(value: object) -> None:

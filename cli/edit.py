@@ -21,7 +21,7 @@ def edit(
 
     result = edit_file(file, destination, edits, terminal)
     if as_json:
-        print_json(result, dry_run=destination.dry_run)
+        print_json(result)
     else:
         lines = list(map(change_line, result.changes)) or ["No changes needed."]
         tell(lines, terminal, as_result=destination.dry_run)

@@ -9,10 +9,11 @@ from typing import Annotated, Any
 
 from ..options.declare import Flag
 from ..report import GlmtoolError, OptionError, counted
+from ..report.documents import to_plain
 from ..storage.disk.places import conversations_folder
 from .flags import AsJson
 from .history_files import conversation_paths, require_kept, typed_lines_path
-from .reporting import print_json, print_lines, table, to_plain
+from .reporting import print_json, print_lines, table
 from .terminal import Terminal, legible, write_result
 
 _TITLE_LENGTH = 50

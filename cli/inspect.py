@@ -7,8 +7,9 @@ from ..audit.workers import start_workers
 from ..options.convert import Revision
 from ..options.declare import Flag
 from ..report import OptionError, excerpt, human_size
+from ..report.documents import to_plain
 from .flags import AsJson, GgufName
-from .reporting import print_json, print_lines, table, to_plain
+from .reporting import print_json, print_lines, table
 from .terminal import Terminal, write_exact
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ def repair(
 
     result, dry_run = repair_file(file, destination, rules, terminal), destination.dry_run
     if as_json:
-        print_json(result, dry_run=dry_run)
+        print_json(result)
     else:
         done = "Would repair" if dry_run else "Repaired"
         lines = [f"{done} {finding.id}: {finding.evidence}" for finding in result.repaired]

@@ -1,39 +1,18 @@
 """Print a verb's result: as JSON, as lines, or as a table."""
 
-import json
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
+from ..report import to_json
 from .terminal import Terminal, one_line, write_result
 
 if TYPE_CHECKING:
     from ..audit.values import Change
 
-SCHEMA_VERSION = 1
 
-
-def print_json(result: Any, **more: Any) -> None:
-    """Print a result as one JSON object, with its `schema_version` and any more fields."""
-    document = {"schema_version": SCHEMA_VERSION, **to_plain(more), **to_plain(result)}
-    write_result(json.dumps(document, indent=2) + "\n")
-
-
-def to_plain(value: Any) -> Any:
-    """Turn dataclasses, paths and the like into what JSON can hold."""
-    if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    match value:
-        case Mapping():
-            return {key: to_plain(item) for key, item in value.items()}
-        case list() | tuple():
-            return list(map(to_plain, value))
-        case float():
-            return value if math.isfinite(value) else str(value)  # JSON has no NaN
-        case str() | int() | None:
-            return value
-    return str(value)
+def print_json(result: object) -> None:
+    """Print a result as one JSON object, with its `schema_version`."""
+    write_result(f"{to_json(result)}\n")
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -31,11 +31,8 @@ def verify(
 
     ranking = verify_files(files, options, passage, devices, terminal)
     first, *others = ranking.files
-    if as_json and others:
-        each = [{"passed": file.passed, **vars(file)} for file in ranking.files]
-        print_json({"files": each, "differences": ranking.differences}, passed=ranking.passed)
-    elif as_json:
-        print_json(first, passed=first.passed)
+    if as_json:
+        print_json(ranking)
     else:
         print_lines(ranking_lines(ranking) if others else verification_lines(first))
     return ranking.passed

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 from ..report import OptionError, excerpt
 from .checks import require_between, require_one_of
@@ -12,8 +12,9 @@ from .rpc import worker_addresses
 BATCH_SIZE = 512
 _LARGE_BATCHES = (2048, 4096)
 EXPERTS = r"\.ffn_(gate|up|down|gate_up)_(ch)?exps"
-SPLIT_MODES = ("none", "layer", "row", "tensor")
-CACHE_TYPES = ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+SplitMode = Literal["none", "layer", "row", "tensor"]
+CacheType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+SPLIT_MODES, CACHE_TYPES = get_args(SplitMode), get_args(CacheType)
 MAX_LAYERS = 512  # llama.cpp's own limit
 _MAX_BATCH = 1 << 16
 _MAX_OVERRIDES = 1024
@@ -59,7 +60,7 @@ class Hardware:
     tensor_split: Sequence[float] = option(
         "-ts --tensor-split N,N", "Each GPU's share of the model.", default=(), parse=_parse_shares
     )
-    split_mode: str = option(
+    split_mode: SplitMode = option(
         "-sm --split-mode MODE", f"How GPUs share it: {', '.join(SPLIT_MODES)}.", default="layer"
     )
     rpc: Sequence[str] = repeated(
@@ -72,12 +73,12 @@ class Hardware:
         typed_default="auto",
     )
     """None turns it on wherever the device has it."""
-    cache_type_k: str = option(
+    cache_type_k: CacheType = option(
         "-ctk --cache-type-k TYPE",
         f"The type of cached keys: {', '.join(CACHE_TYPES)}.",
         default="f16",
     )
-    cache_type_v: str = option(
+    cache_type_v: CacheType = option(
         "-ctv --cache-type-v TYPE", "The type of cached values.", default="f16"
     )
     batch_size: int | None = option(

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from .documents import to_json
 from .errors import (  # noqa: F401 - the other packages import them from here
     BusyError,
     ChangedError,
     DamagedError,
     DiskError,
+    ErrorCode,
     ExistsError,
     GlmtoolError,
     HubError,
@@ -30,7 +32,7 @@ from .errors import (  # noqa: F401 - the other packages import them from here
 if sys.platform == "win32":
     raise ImportError("glmtool does not run on Windows itself, so install it in WSL.")
 
-__all__ = ["GlmtoolError", "Reporter"]
+__all__ = ["ErrorCode", "GlmtoolError", "Reporter", "to_json"]
 
 Advance = Callable[[int], None]
 

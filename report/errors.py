@@ -2,6 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
+
+ErrorCode = Literal[
+    "bad-option",
+    "needs-option",
+    "not-found",
+    "bad-input",
+    "damaged",
+    "mismatch",
+    "unsupported",
+    "over-limit",
+    "exists",
+    "changed",
+    "busy",
+    "disk",
+    "no-room",
+    "hub",
+    "range-ignored",
+    "llama-cpp",
+    "setup",
+    "not-gguf",
+    "template",
+    "bad-schema",
+    "context-full",
+    "worker",
+    "no-memory",
+    "cache-full",
+    "non-finite",
+    "fault",
+    "failed",
+]
 
 
 class GlmtoolError(Exception):
@@ -10,7 +41,7 @@ class GlmtoolError(Exception):
     `cause` names the file and what is wrong with it. `remedy` says what to do, and may be empty.
     """
 
-    code = "failed"
+    code: ErrorCode = "failed"
 
     def __init__(self, cause: str = "", remedy: str = "") -> None:
         super().__init__(f"{cause} {remedy}" if remedy else cause)

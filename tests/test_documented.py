@@ -6,6 +6,7 @@ import re
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from typer.main import get_command
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 from glmtool.cli.llama_flags import translated
 from glmtool.cli.main import build_app
 from glmtool.measure.sample_text import TEXT
+from glmtool.report import ErrorCode
 from tests.support import published
 from tests.support.real import ROOT
 from tests.test_layout import SOURCES
@@ -71,7 +73,8 @@ def test_a_python_name_has_what_its_row_shows(package, name, signature, text):
 
 def test_each_error_code_is_documented():
     sources = "".join(path.read_text() for path in SOURCES)
-    codes = re.findall(r'^    code = "([\w-]+)"$', sources, re.MULTILINE)
+    codes = re.findall(r'^    code(?:: ErrorCode)? = "([\w-]+)"$', sources, re.MULTILINE)
+    assert set(codes) == set(get_args(ErrorCode))
     table = PAGES["python"].partition("| Code | Means |")[2]
     assert {first for first, _ in rows(table)} == set(codes)
 

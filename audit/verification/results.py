@@ -30,6 +30,9 @@ class Verification:
     def passed(self) -> bool:
         return all(step.status != "failed" for step in self.steps)
 
+    def json_fields(self) -> dict[str, object]:
+        return {"passed": self.passed, **vars(self)}
+
     @property
     def evidence(self) -> str:
         """What the steps that failed saw."""
@@ -65,6 +68,12 @@ class Ranking:
     @property
     def passed(self) -> bool:
         return all(file.passed for file in self.files)
+
+    def json_fields(self) -> dict[str, object]:
+        """One file alone has the JSON of its Verification."""
+        files = [file.json_fields() for file in self.files]
+        several = {"passed": self.passed, "files": files, "differences": self.differences}
+        return several if files[1:] else files[0]
 
 
 def ranking_of(files: Sequence[Verification]) -> Ranking:

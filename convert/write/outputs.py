@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from gguf import GGMLQuantizationType
@@ -56,6 +57,7 @@ def claim_files(
         reporter.warning(str(obstacle))
     result = describe(plan, [list(files) for files in named], tuple(ours))
     if options.dry_run:
+        result = replace(result, dry_run=True)
         yield PendingFiles(plan, options, {}, {}, outputs, resumables, result)
         return
     with ExitStack() as stack:

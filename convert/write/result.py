@@ -68,6 +68,7 @@ class Conversion:
     """The numbers of experts that `prune_experts="auto"` tried."""
     calibration: TextCoverage | None = None
     """How much text the model, and each expert, was calibrated on. None if it was not run."""
+    dry_run: bool = False
 
 
 def recommended(files: Sequence[OutputFile]) -> OutputFile:
