@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 import httpx2
 
 from ..library.config.reading import read_config
+from ..library.servers import ServerRecord
 from ..options.running import host_name
 from ..report import GlmtoolError, NotFoundError, OptionError, Reporter, excerpt, some_of
-from .records import ServerRecord
 from .settings import KEY_VARIABLE, ServedModel
 
 _TIMEOUT = httpx2.Timeout(30)

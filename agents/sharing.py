@@ -22,10 +22,10 @@ from typing import Any
 
 import psutil
 
+from ..library.servers import ServerRecord, recorded, running_servers, servers_folder
 from ..report import GlmtoolError, Reporter
 from ..storage.disk.lock import try_lock
 from ..storage.disk.places import make_private_folder, require_can_be_folder
-from .records import ServerRecord, recorded, running_servers, servers_folder
 
 _STOP_SECONDS = 120  # a server writes its cache to the disk as it stops
 _STOP_SECONDS_WHILE_LOADING = 2  # it has nothing to write, and a call into C may take minutes

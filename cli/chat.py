@@ -15,7 +15,7 @@ from ..options.sampling import Sampling, with_defaults
 from ..options.thinking import Thinking
 from ..report import OptionError, counted
 from .configured import Given, configured_choice, typed_settings, use_config
-from .models import NamedModel, TemplateFlags, with_draft_path
+from .models import NamedModel, TemplateFlags
 from .terminal import Terminal
 
 if TYPE_CHECKING:
@@ -103,6 +103,7 @@ def chat(
     from ..chat import Chat
     from ..chat.request import ReplyKeywords, Request
     from ..library.config.reading import config_path
+    from ..library.runnable import with_draft_path
     from ..markup.formats.known import named_format
     from ..storage.image import data_url
     from . import inputs

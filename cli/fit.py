@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Annotated
 
 from ..options.declare import Flag
+from ..options.library import PlannedContext
 from ..report import human_size
-from .flags import AsJson, PlannedContext
-from .models import converting_with_no_options
+from .flags import AsJson
 from .reporting import print_json, print_lines, table
 from .terminal import Terminal
 
@@ -27,11 +27,9 @@ def fit(
     Each row has where the weights would be, the largest context and the speed of decoding.
     Only headers are read. With no NAME, no network is needed.
     """
-    from ..convert.cache import ConversionCache
-    from ..library.fitting import fit_models
+    from ..library import public
 
-    with converting_with_no_options():
-        report = fit_models(name, context, ConversionCache(terminal), terminal)
+    report = public.fit(name, context=context, reporter=terminal)
     if as_json:
         print_json(report)
         return

@@ -10,9 +10,3 @@ AsJson = Annotated[bool, Flag("--json", "Print the result as JSON.")]
 Verbose = Annotated[
     bool, Flag("-v --verbose", "Say which code encoded each type. In a dry run, list the tensors.")
 ]
-PlannedContext = Annotated[
-    int | None,
-    Flag(
-        "-c --ctx-size N", "Leave room for this context. 0: the model's. Default: as `chat` does."
-    ),
-]

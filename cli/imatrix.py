@@ -7,11 +7,12 @@ from ..options.measure import ImatrixOptions
 from ..options.running import DeviceOptions
 from ..report import some_of
 from .flags import AsJson
-from .models import NamedModel, runnable_path
+from .models import NamedModel
 from .reporting import print_json, print_paths
 from .terminal import Terminal
 
 if TYPE_CHECKING:
+    from ..library.runnable import runnable_path
     from ..measure.calibrating import Calibration
 
 

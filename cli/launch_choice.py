@@ -14,7 +14,6 @@ import psutil
 
 from ..agents.client import key_of, served_model, server_url
 from ..agents.foreground import run_in_foreground
-from ..agents.records import ServerRecord, running_servers
 from ..agents.settings import AGENT_CONTEXT, KEY_VARIABLE, ServedModel
 from ..agents.sharing import is_running, log_path, one_at_a_time, shared_server
 from ..engine.context_size import trained_context
@@ -22,13 +21,14 @@ from ..library.config.reading import ConfiguredModel, config_path
 from ..library.listing import LibraryModel, library, matching
 from ..library.names import HubName, as_utf8, parse_name
 from ..library.resolve import full_name, path_of
+from ..library.runnable import runnable_model, with_draft_path
+from ..library.servers import ServerRecord, running_servers
 from ..model.model_file import open_whole_model
 from ..options.running import ChatOptions, ModelSettings
 from ..report import OptionError, Quiet, Reporter, some_of
 from ..storage.disk.places import require_cache_folder
 from ..storage.gguf.names import model_stem
 from .configured import Given, configured_choice
-from .models import runnable_model, with_draft_path
 
 _GLMTOOL = (sys.executable, "-P", "-c", f"from {__package__}.main import main; main()")
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from ..chat.projector import choose_projector
 from ..library.resolve import fetch_gguf
+from ..library.runnable import runnable_path
 from ..model.model_file import ModelFile, open_whole_model
 from ..options.running import ChatOptions
 from ..report import GlmtoolError, InputError, Quiet, Reporter, excerpt
 from ..storage.disk.input import sample_of
-from .models import NamedModel, runnable_path
+from .models import NamedModel
 
 _SETTINGS = {
     "template_arguments": "--chat-template-kwargs",

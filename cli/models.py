@@ -1,18 +1,11 @@
 """How `chat`, `serve` and `imatrix` are told their model, and its template."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..options.convert import Revision
 from ..options.declare import option, option_group
-from ..options.running import ChatOptions
-from ..report import NeedsOptionError, OptionError, Reporter
-
-if TYPE_CHECKING:
-    from ..library.listing import LibraryModel
+from ..report import OptionError
 
 
 @option_group
@@ -62,56 +55,3 @@ class TemplateFlags:
                 '--chat-template-kwargs must be a JSON object, such as {"key": true}.'
             )
         return parsed
-
-
-def with_draft_path(options: ChatOptions, reporter: Reporter) -> ChatOptions:
-    """Turn the draft model's name into a path. -md takes whatever MODEL does."""
-    if not (name := options.draft_model):
-        return options
-    return replace(options, draft_model=runnable_path(str(name), None, reporter))
-
-
-def runnable_path(
-    name: str,
-    revision: str | None,
-    reporter: Reporter,
-    *,
-    mmproj: bool = False,
-    context: int | None = None,
-) -> Path:
-    """Return the GGUF to run. It is downloaded, or converted from a checkpoint, if need be."""
-    found = runnable_model(name, revision, reporter, mmproj=mmproj, context=context)
-    return found if isinstance(found, Path) else found.path
-
-
-def runnable_model(
-    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool, context: int | None = None
-) -> "LibraryModel | Path":
-    """Do as `runnable_path` does, but return the library's model if the name is one of its own.
-
-    A short name that has yet to be pulled gets the type that `pull` takes for `context`.
-    """
-    from ..library.resolve import is_new_short_name, open_to_run
-    from ..storage.source import Source
-
-    if revision is None and is_new_short_name(name):
-        from ..convert.cache import ConversionCache
-        from ..library.pulling import pull_model
-
-        return pull_model(name, ConversionCache(reporter), reporter, mmproj=mmproj, context=context)
-    if not isinstance(found := open_to_run(name, revision, reporter, mmproj=mmproj), Source):
-        return found
-    from ..convert.cache import ConversionCache
-
-    with converting_with_no_options():
-        return ConversionCache(reporter).get(found, mmproj=mmproj)
-
-
-@contextmanager
-def converting_with_no_options() -> Iterator[None]:
-    """Say whose option it is, when a verb that has none of them converts a checkpoint."""
-    try:
-        yield
-    except NeedsOptionError as error:
-        remedy = f"{error.remedy} That is an option of `glmtool convert`."
-        raise NeedsOptionError(error.cause, remedy) from error

@@ -62,8 +62,8 @@ def stop(terminal: Terminal, name: _Model, url: _Url = None) -> None:
 def _servers(url: str | None) -> list[tuple[str, str | None]]:
     """Return the address and the key of each server to ask."""
     from ..agents.client import key_of, server_url
-    from ..agents.records import running_servers
     from ..agents.settings import KEY_VARIABLE
+    from ..library.servers import running_servers
 
     if url is not None:
         return [(server_url(url), os.environ.get(KEY_VARIABLE))]

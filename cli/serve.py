@@ -13,7 +13,7 @@ from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from ..report import OptionError
 from .configured import Given, typed_settings, use_config
-from .models import NamedModel, TemplateFlags, runnable_model, with_draft_path
+from .models import NamedModel, TemplateFlags
 from .terminal import Terminal, write_result
 
 if TYPE_CHECKING:
@@ -45,9 +45,10 @@ def serve(
     thinking and sampling are defaults, which a request can override.
     """
     start_workers()
-    from ..agents.records import ServerRecord, recorded
     from ..library.config.reading import config_path, read_config
     from ..library.resolve import path_of
+    from ..library.runnable import runnable_model, with_draft_path
+    from ..library.servers import ServerRecord, recorded
     from ..server.configuration import Configuration
     from ..server.serving import run_server
 

@@ -13,6 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from ..options.declare import Flag, call_with, is_input, leaves, typed_as, unwrap
+from ..options.wording import keep_flags
 from ..report import GlmtoolError, OptionError, excerpt
 from .llama_flags import translated
 from .terminal import LogLines, Terminal, prepare_streams, write_traceback
@@ -139,6 +140,7 @@ def _for_typer(field: Parameter, flag: Flag) -> Parameter:
 def running(debug: bool) -> Iterator[Terminal]:
     """Set up the streams and the log, and turn an error into its message and exit status."""
     prepare_streams()
+    keep_flags()
     terminal = Terminal()
     if not sys.stderr.isatty():  # an upload draws its own bars
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

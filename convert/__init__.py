@@ -1,8 +1,7 @@
 """Turn a checkpoint or a GGUF into new GGUFs: pipeline.py shows the steps."""
 
-from .cache import cached_conversion
 from .pruning import Pruning
-from .public import convert, merge, quantize, split
+from .public import cached_conversion, convert, merge, quantize, split
 from .targets import MixSearch
 from .write.result import Conversion, OutputFile
 

@@ -6,11 +6,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..options.declare import calls
+from ..options.keywords import calls, checked
 from ..report import Reporter
+from . import cache
 from .converting import convert_checkpoint, quantize_gguf
 from .sharding import merge_shards, split_model
 from .write.result import Conversion
+
+cached_conversion = checked()(cache.cached_conversion)
 
 
 @calls(convert_checkpoint)

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..report import ChangedError, OptionError, some_of
+from ..report import ChangedError, OptionError, Reporter, human_size, some_of
 from ..storage.disk.lock import locked_folder, remove_all_abandoned, remove_if_empty
 from ..storage.disk.ownership import Ledger, require_no_link_above
 from .conversions import Converted, conversions_folder, unused_projectors
 from .downloads import downloads
 from .leftovers import Leftover
 from .listing import LibraryModel, changing_names, find_model, library, not_listed
+from .servers import require_not_served
 from .stored import StoredModel
 
 
@@ -24,8 +25,26 @@ def find_removable(
             raise not_listed(name, [*(model.name for model in models), *others])
         if isinstance(each, LibraryModel):
             _require_ours(each)
+            require_not_served(str(each.name), each.path)
         found += [] if each in found else [each]
     return found
+
+
+def described(found: LibraryModel | Leftover) -> str:
+    """Return its name with its size."""
+    size = found.size if isinstance(found, Leftover) else found.stored.size
+    return f"{found.name} ({human_size(size)})"
+
+
+def remove_found(found: LibraryModel | Leftover, reporter: Reporter) -> None:
+    """Remove one of what `find_removable` returned, and say so."""
+    what = described(found)
+    if isinstance(found, Leftover):
+        kept = found.remove()
+    else:
+        require_not_served(str(found.name), found.path)  # a server may have started since
+        kept = remove_model(found)
+    reporter.notice(f"Removed the name {found.name}. {kept}" if kept else f"Removed {what}.")
 
 
 def remove_model(model: LibraryModel) -> str | None:

@@ -97,7 +97,7 @@ def open_gguf_or_source(
 
 
 def open_to_run(
-    name: str, revision: str | None, reporter: Reporter, *, mmproj: bool
+    name: str | Path, revision: str | None, reporter: Reporter, *, mmproj: bool
 ) -> LibraryModel | Path | Source:
     """Open a model to run it. A checkpoint is returned if no type of it has been pulled."""
     found = _find(name, revision, reporter, stream=False, prefers_checkpoint=False)

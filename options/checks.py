@@ -17,6 +17,8 @@ _SECONDS = {"ms": 0.001, "m": 60, "h": 3600}
 
 def require_between(what: str, value: float | None, low: float, high: float) -> None:
     """Refuse a value outside a range. None passes."""
+    if isinstance(value, str):
+        raise OptionError(f"{what} must be a number, and is {excerpt(value)}.")
     if value is not None and not low <= value <= high:
         raise OptionError(f"{what} must be between {low} and {high:,}, and is {value}.")
 

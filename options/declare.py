@@ -1,9 +1,8 @@
-"""How a field becomes a flag, and how a public function's keywords become groups of options."""
+"""How a field becomes a flag, and how flat values become groups of options."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from types import NoneType
@@ -11,7 +10,6 @@ from typing import (
     Annotated,
     Any,
     NamedTuple,
-    ParamSpec,
     TypeVar,
     cast,
     dataclass_transform,
@@ -19,9 +17,6 @@ from typing import (
     get_origin,
 )
 
-from ..report import Reporter
-
-Keywords = ParamSpec("Keywords")
 T = TypeVar("T")
 
 
@@ -151,26 +146,3 @@ def _as_declared(kind: Any, value: Any) -> Any:
         items = [value] if isinstance(value, str | int | Path) else value
         return tuple(_as_declared(get_args(kind)[0], item) for item in items)
     return value
-
-
-def calls(
-    implementation: Callable[..., T],
-) -> Callable[[Callable[Keywords, T]], Callable[Keywords, T]]:
-    """Give a public function its body: sort its keywords into the groups of `implementation`."""
-
-    def decorate(public: Callable[Keywords, T]) -> Callable[Keywords, T]:
-        declared = signature(public)
-        taken = {each.name for each in leaves(implementation, list(declared.parameters))}
-        if unmatched := taken ^ set(declared.parameters):
-            raise TypeError(f"{public.__name__} and its options differ in {sorted(unmatched)}")
-
-        @wraps(public)
-        def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> T:
-            (bound := declared.bind(*arguments, **keywords)).apply_defaults()
-            values = bound.arguments
-            reporter = values.get("reporter") or Reporter()
-            return call_with(implementation, {**values, "reporter": reporter})
-
-        return call
-
-    return decorate

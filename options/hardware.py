@@ -8,6 +8,7 @@ from ..report import OptionError, excerpt
 from .checks import require_between, require_one_of
 from .declare import option, option_group, repeated, switch
 from .rpc import worker_addresses
+from .wording import Wording
 
 BATCH_SIZE = 512
 _LARGE_BATCHES = (2048, 4096)
@@ -113,6 +114,10 @@ class Hardware:
     """Even if True, weights stay mapped when their copies would not fit in memory."""
 
     def __post_init__(self) -> None:
+        with _WORDING.errors():
+            self._check()
+
+    def _check(self) -> None:
         require_one_of("--split-mode", self.split_mode, SPLIT_MODES)
         require_one_of("-ctk", self.cache_type_k, CACHE_TYPES)
         require_one_of("-ctv", self.cache_type_v, CACHE_TYPES)
@@ -182,4 +187,5 @@ def read_override(text: str) -> tuple[str, str]:
     return pattern, device
 
 
+_WORDING = Wording(Hardware.__annotations__, Hardware)
 DEFAULT_HARDWARE = Hardware()

@@ -1,18 +1,29 @@
 """Publish a model: convert it to a ladder of types, check each, and describe them.
 
-The library's functions for auditing and calibrating are public here too.
+The functions for auditing and calibrating are public here too.
 """
 
-from ..audit.checking import Report, check_folder
-from ..audit.diffing import Comparison, diff
+from ..audit.checking import Report, Reports
+from ..audit.diffing import Comparison
 from ..audit.editing import Edit
 from ..audit.findings import Finding
-from ..audit.inspection import Inspection, inspect
+from ..audit.inspection import Inspection
 from ..audit.repairing import Repair
 from ..audit.verification.results import Ranking, Verification
 from ..measure.calibrating import Calibration
 from .gate import FaultError
-from .public import check, compare, edit, imatrix, release, repair, verify
+from .public import (
+    check,
+    check_folder,
+    compare,
+    diff,
+    edit,
+    imatrix,
+    inspect,
+    release,
+    repair,
+    verify,
+)
 from .releasing import LeftOutError, Release
 from .summary import FileSummary
 
@@ -29,6 +40,7 @@ __all__ = [
     "Release",
     "Repair",
     "Report",
+    "Reports",
     "Verification",
     "check",
     "check_folder",

@@ -7,17 +7,23 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..audit import checking, diffing, inspection
 from ..audit.checking import Report, check_file
 from ..audit.editing import Edit, edit_file
 from ..audit.repairing import Repair, repair_file
 from ..audit.verification.results import Ranking, Verification
 from ..audit.verification.verifying import verify_file, verify_files
 from ..measure.calibrating import Calibration, compute_imatrix
-from ..options.declare import calls
+from ..options.audit import CheckOptions
 from ..options.hardware import Hardware
+from ..options.keywords import calls, checked
 from ..options.release import SHARD_SIZE
 from ..report import Reporter
 from .releasing import Release, make_release
+
+inspect = checked(CheckOptions)(inspection.inspect)
+diff = checked()(diffing.diff)
+check_folder = checked(CheckOptions)(checking.check_folder)
 
 
 @calls(check_file)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..options.declare import calls
 from ..options.hardware import Hardware
+from ..options.keywords import calls
 from ..options.sampling import Sampling
 from ..options.thinking import Thinking
 from ..report import Reporter
@@ -55,7 +55,7 @@ def serve(
     format: str | None = None,
     parse_special: bool = False,
     sampling: Sampling | None = None,
-    thinking: Thinking | None = None,
+    thinking: Thinking | bool | str | None = None,
     template_arguments: Mapping[str, Any] | None = None,
     on_ready: Callable[[str], None] | None = None,
     stop: threading.Event | None = None,

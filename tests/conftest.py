@@ -10,6 +10,7 @@ import pytest
 
 from glmtool.convert import convert
 from glmtool.native.devices import gpus
+from glmtool.options.wording import keep_flags
 from glmtool.report import Reporter
 
 from .support import forking, scripted, synthetic, tiny_vocab
@@ -35,6 +36,8 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 # No test, nor a fixture that outlasts one, may read the config file of whoever runs them.
 os.environ.pop("GLMTOOL_CONFIG", None)
 os.environ["XDG_CONFIG_HOME"] = os.devnull
+# Tests read a message as it is written. test_keywords.py has what Python's callers get instead.
+keep_flags()
 # At the usual 700, each real vocabulary or index has the collector walk all of torch many times.
 gc.set_threshold(200_000)
 

@@ -37,6 +37,8 @@ LAYERS = [
     "report",
     "version",
 ]
+# A name may mean a checkpoint, which is converted before it runs.
+UPWARD = {("library", "runnable"): {"convert"}}
 SOURCES = sorted(path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
 
 
@@ -101,9 +103,10 @@ def test_every_package_has_a_layer():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
     forbidden = {*LAYERS[: LAYERS.index(layer)], *(["convert"] * (layer in ("chat", "server")))}
-    assert not graph_of(())[layer] & forbidden
     unwanted = {"glmtool", "torch", "transformers", *(["llama_cpp"] * (layer != "native"))}
     for path in (ROOT / layer).rglob("*.py"):
+        upward = {module[0] for module in imports(path)[0]} & forbidden
+        assert upward == UPWARD.get(module_of(path), set()), path
         assert not imports(path)[1] & unwanted, path
 
 
@@ -133,7 +136,7 @@ def test_no_two_classes_share_a_name():
     assert not [name for name, count in names.items() if count > 1 and name[0] != "_"]
 
 
-@pytest.mark.parametrize("layer", ["convert", "release", "chat", "server", "report"])
+@pytest.mark.parametrize("layer", ["convert", "release", "chat", "server", "library", "report"])
 def test_public_names_exist(layer):
     package = import_module(f"glmtool.{layer}")
     assert all(hasattr(package, name) for name in package.__all__)

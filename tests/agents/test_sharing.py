@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from glmtool.agents.records import ServerRecord, recorded, servers_folder
 from glmtool.agents.sharing import log_path, one_at_a_time, remove_old_logs
+from glmtool.library.servers import ServerRecord, recorded, servers_folder
 from glmtool.report import DiskError
 
 

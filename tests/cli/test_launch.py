@@ -14,9 +14,9 @@ import pexpect
 import psutil
 import pytest
 
-from glmtool.agents.records import running_servers, servers_folder
 from glmtool.agents.sharing import log_path, one_at_a_time
 from glmtool.convert import convert
+from glmtool.library.servers import running_servers, servers_folder
 from tests.conftest import GLMTOOL
 from tests.support.clients import command
 from tests.support.files import write_config

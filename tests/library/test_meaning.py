@@ -9,8 +9,8 @@ from pathlib import Path
 import openai
 import pytest
 
-from glmtool.agents.records import ServerRecord, recorded
 from glmtool.convert import cached_conversion, convert
+from glmtool.library.servers import ServerRecord, recorded
 from glmtool.release import diff, edit
 from glmtool.report import GlmtoolError, NotFoundError
 from tests.support.clients import served
