@@ -26,6 +26,7 @@ def test_the_page_follows_the_library_from_empty(
         expect(welcome.locator("td:first-child")).to_have_text(list(known_models()))
         expect(welcome.locator("pre")).to_contain_text("glmtool pull ")
         expect(tab.button("Send")).to_be_disabled()
+        expect(tab.chooser.locator(":checked")).to_have_text("No model")
 
         cached_conversion(models.sun.with_suffix(""))
         expect(options).to_have_text(["sun:F16"])

@@ -11,7 +11,7 @@ export function drawChooser() {
   const lost = server.status ? `${chosen} (not on this server)` : chosen;
   const standIn = !names.includes(chosen) && (chosen ? lost : "No model");
   redraw(chooser, [names, standIn], () => [
-    standIn && element("option", { value: chosen, disabled: true }, standIn),
+    standIn && element("option", { value: chosen, disabled: true, selected: true }, standIn),
     ...names.map((name) => new Option(name, name)),
   ]);
   if (chooser.value !== chosen) chooser.value = chosen;

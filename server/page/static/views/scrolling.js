@@ -26,7 +26,8 @@ function setFollows(value) {
 }
 
 function scrollToTheEnd() {
-  scroller.scrollTop = scroller.scrollHeight;
+  // An empty conversation shows advice, which is read from its top.
+  scroller.scrollTop = thread.hasChildNodes() ? scroller.scrollHeight : 0;
   lastTop = scroller.scrollTop;
 }
 

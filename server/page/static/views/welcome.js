@@ -14,12 +14,12 @@ import { count, size } from "./numbers.js";
  * @typedef {Record<"size" | "on_gpu" | "in_memory" | "on_disk", number | null>} Sizes
  * @typedef {Record<"largest_context" | "tokens_per_second", number | null>} Figures
  * @typedef {Record<"fits" | "is_chosen" | "is_estimate", boolean>} Verdicts
- * @typedef {{name: string, type: string} & Sizes & Figures & Verdicts} Row
+ * @typedef {{name: string, bits_per_weight: number | null} & Sizes & Figures & Verdicts} Row
  */
 
 const HEADINGS = [
   "Model",
-  "Type",
+  "Bits",
   "Size",
   "GPU",
   "Memory",
@@ -69,7 +69,7 @@ function advice(rows) {
 function cells({ tokens_per_second: speed, ...row }) {
   return [
     row.name,
-    row.type,
+    row.bits_per_weight?.toFixed(1),
     ...[row.size, row.on_gpu, row.in_memory, row.on_disk].map(size),
     count(row.largest_context),
     speed ? `${row.is_estimate ? "~" : ""}${Number(speed.toPrecision(2))}` : "",
