@@ -69,6 +69,7 @@ def visit(profile):
         page = (
             next((each for each in profile.pages if each not in used), None) or profile.new_page()
         )
+        page.bring_to_front()  # in Firefox, nothing in another window has the focus
         page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
         page.goto(f"{url}page/icon.svg")  # of the same origin, and with no script
         page.evaluate("sessionStorage.clear()" if used else _CLEAR)
