@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..options.convert import TypeOptions
 from ..quant.mix import Mix, TensorTypeOverrides, parse_type_overrides, usual_mix
 from ..report import OptionError
-from .targets import MixRequest, as_best, request_of_bits, request_of_size
+from .targets import Methods, MixRequest, request_of_bits, request_of_size
 
 
 class Outputs(NamedTuple):
@@ -28,12 +28,14 @@ def read_outputs(options: TypeOptions) -> Outputs:
     named: list[Mix | MixRequest] = [] if is_auto else list(map(usual_mix, names))
     named += map(request_of_size, listed(options.target_size))
     named += map(request_of_bits, listed(options.target_bpw))
-    mixes, imatrix = list(dict.fromkeys(named)), options.imatrix
+    methods = Methods(options.best, options.gptq or None, options.size_only)
+    mixes, imatrix = list(map(methods.applied_to, dict.fromkeys(named))), options.imatrix
     if options.recipe:
         from .recipe import read_recipe  # pydantic is slow to import
 
-        more, its_imatrix = read_recipe(options.recipe)
+        more, its_imatrix = read_recipe(options.recipe, methods)
         mixes, imatrix = mixes + more, imatrix or its_imatrix
+        _require_distinct([mix.name for mix in mixes], options.recipe)
     if overrides != TensorTypeOverrides() and not any(mix.is_quantised for mix in mixes):
         raise OptionError(
             "--tensor-type, --output-tensor-type, --token-embedding-type and --pure change a "
@@ -46,21 +48,27 @@ def read_outputs(options: TypeOptions) -> Outputs:
             "Name one with --outtype, or give --target-size.",
         )
     mixes = [
-        replace(mix, overrides=mix.overrides.over(overrides), gptq=mix.gptq or options.gptq)
-        if mix.is_quantised
-        else mix
+        replace(mix, overrides=mix.overrides.over(overrides)) if mix.is_quantised else mix
         for mix in mixes
     ]
-    mixes = list(map(as_best, mixes)) if options.best else mixes
     if any(isinstance(mix, MixRequest) and mix.overrides.pure for mix in mixes):
         raise OptionError(
             "--pure leaves --best or a target size nothing to choose.", "Leave one out."
         )
-    if options.size_only:
-        if not (options.best or any(isinstance(mix, MixRequest) for mix in mixes)):
-            raise OptionError("--size-only needs --best, --target-size or --target-bpw.")
-        mixes = [replace(m, size_only=True) if isinstance(m, MixRequest) else m for m in mixes]
+    if options.size_only and not (options.best or any(isinstance(m, MixRequest) for m in mixes)):
+        raise OptionError("--size-only needs --best, --target-size or --target-bpw.")
     return Outputs(mixes, imatrix)
+
+
+def _require_distinct(names: list[str], recipe: Path) -> None:
+    """Many disks, and every program that finds a file by its type, ignore letter case."""
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(name.upper(), name)) != name:
+            raise OptionError(
+                f"The outputs {other} and {name} differ only in letter case.",
+                f"Rename or remove [outputs.{name}] in {recipe}.",
+            )
 
 
 def listed(given: object) -> list[str]:

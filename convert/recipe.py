@@ -14,7 +14,7 @@ from ..quant.mix import Mix, TensorTypeOverrides, parse_type_overrides, usual_mi
 from ..report import InputError, excerpt, located, nearest
 from ..storage.text import read_text
 from ..storage.validation import require_version, validated
-from .targets import MixRequest, as_best, request_of_bits, request_of_size
+from .targets import Methods, MixRequest, request_of_bits, request_of_size
 
 VERSION = 1
 _NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
@@ -35,8 +35,11 @@ class _OutputTable(BaseModel, extra="forbid"):
     size_only: bool = False
 
 
-def read_recipe(path: Path) -> tuple[list[Mix | MixRequest], Path | None]:
-    """Return a recipe's outputs, and the imatrix that it names relative to its folder."""
+def read_recipe(path: Path, methods: Methods) -> tuple[list[Mix | MixRequest], Path | None]:
+    """Return a recipe's outputs, and the imatrix that it names relative to its folder.
+
+    `methods` are the command's, which hold where an output does not set its own.
+    """
     try:
         document = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -55,17 +58,17 @@ def read_recipe(path: Path) -> tuple[list[Mix | MixRequest], Path | None]:
     mixes = []
     for name, table in outputs.items():
         with located(f"{path}, [outputs.{name}]"):
-            mixes.append(_read_output(name, table))
+            mixes.append(_read_output(name, table, methods))
     return mixes, path.parent / imatrix if imatrix else None
 
 
-def _read_output(name: str, table: Any) -> Mix | MixRequest:
+def _read_output(name: str, table: Any, methods: Methods) -> Mix | MixRequest:
     if not _NAME.fullmatch(name):
         raise InputError("An output must be named in letters, digits and _ . + -.")
     output = validated(_OutputTable, table)
     deciding = {"type", "target_size", "target_bpw"}
-    methods = {"gptq", "best", "size_only"}
-    overrides = parse_type_overrides(**output.model_dump(exclude=deciding | methods))
+    own = output.model_dump(include={"gptq", "best", "size_only"}, exclude_unset=True)
+    overrides = parse_type_overrides(**output.model_dump(exclude={*deciding, *vars(methods)}))
     if len(deciding & output.model_fields_set) > 1:
         raise InputError("An output takes only one of type, target_size and target_bpw.")
     if output.target_size is not None:
@@ -76,11 +79,11 @@ def _read_output(name: str, table: Any) -> Mix | MixRequest:
         mix = usual_mix(output.type or name)
     if not mix.is_quantised and (overrides != TensorTypeOverrides() or output.gptq):
         raise InputError(f"{mix.name} is not quantised, so it takes no other key than type.")
-    mix = replace(mix, name=name, overrides=overrides, gptq=output.gptq)
-    mix = as_best(mix) if output.best else mix
+    methods = replace(methods, **own)
+    mix = methods.applied_to(replace(mix, name=name, overrides=overrides))
     if isinstance(mix, MixRequest):
-        return replace(mix, size_only=output.size_only, lacks_type=False)
-    if output.size_only and not output.best:
+        return replace(mix, lacks_type=False)
+    if output.size_only and not methods.best:
         raise InputError("size_only needs best, target_size or target_bpw.")
     return mix
 

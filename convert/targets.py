@@ -83,6 +83,23 @@ def as_best(mix: Mix | MixRequest) -> Mix | MixRequest:
     return MixRequest(mix.name, overrides=mix.overrides, gptq=True, stock=usual_mix(mix.type.name))
 
 
+@dataclass(frozen=True)
+class Methods:
+    """--best, --gptq and --size-only, as the command or a recipe's output gives them."""
+
+    best: bool = False
+    gptq: bool | None = None
+    """None leaves it to `best`."""
+    size_only: bool = False
+
+    def applied_to(self, mix: Mix | MixRequest) -> Mix | MixRequest:
+        if not mix.is_quantised:
+            return mix
+        mix = as_best(mix) if self.best else mix
+        mix = mix if self.gptq is None else replace(mix, gptq=self.gptq)
+        return replace(mix, size_only=self.size_only) if isinstance(mix, MixRequest) else mix
+
+
 def request_of_size(size: int | str) -> MixRequest:
     """Parse one value of --target-size."""
     if not (count := parse_size("--target-size", size)):

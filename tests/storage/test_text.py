@@ -1,12 +1,14 @@
 """However a text file was saved, it means the same. Only text for the model keeps its line ends."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from glmtool.convert import convert
 from glmtool.convert.recipe import read_recipe
+from glmtool.convert.targets import Methods
 from glmtool.markup.templates.files import read_template_file
 from glmtool.measure.datasets import read_dataset
 from glmtool.report import InputError
@@ -43,7 +45,11 @@ def dataset(path):
 @pytest.mark.parametrize(
     ("name", "text", "read"),
     [
-        ("recipe.toml", "version = 1\n[outputs.q8_0]\npure = true\n", read_recipe),
+        (
+            "recipe.toml",
+            "version = 1\n[outputs.q8_0]\npure = true\n",
+            partial(read_recipe, methods=Methods()),
+        ),
         ("template.jinja", "{% for m in messages %}\n{{ m }}\n{% endfor %}\n", read_template_file),
         ("prose.txt", "One line.\n\nAnother.\n", dataset),
         ("chats.jsonl", 2 * (json.dumps({"messages": TURNS}) + "\n"), dataset),

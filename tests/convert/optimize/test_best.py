@@ -110,6 +110,30 @@ def test_a_recipe_asks_for_the_best_of_some_outputs():
 
 
 @pytest.mark.parametrize(
+    ("keys", "options", "is_searched", "gptq"),
+    [
+        ("best = false", {"best": True}, False, False),
+        ("best = false", {"best": True, "gptq": True}, False, True),
+        ("gptq = false", {"gptq": True}, False, False),
+        ("gptq = false", {"best": True}, True, False),
+        ("best = true\ngptq = false", {}, True, False),
+        ("size_only = false", {"best": True, "size_only": True}, True, True),
+    ],
+)
+def test_a_recipes_false_wins_over_the_command(keys, options, is_searched, gptq):
+    Path("r.toml").write_text(f"[outputs.Q4_0]\n{keys}")
+    (mix,) = read_outputs(TypeOptions(recipe=Path("r.toml"), **options)).mixes
+    assert (getattr(mix, "size_only", None), mix.gptq) == (False if is_searched else None, gptq)
+
+
+@pytest.mark.parametrize(("more", "outtype"), [("[outputs.Q4_0]", None), ("", "q4_0")])
+def test_a_recipes_names_must_differ_in_more_than_case(more, outtype):
+    Path("r.toml").write_text(f"{more}\n[outputs.q4_0]")
+    with pytest.raises(OptionError, match="Q4_0 and q4_0"):
+        read_outputs(TypeOptions(recipe=Path("r.toml"), outtype=outtype))
+
+
+@pytest.mark.parametrize(
     ("options", "error"),
     [
         ({"best": True}, OptionError),
