@@ -29,7 +29,7 @@ from .calibration_run import (
     run,
     saved_progress,
 )
-from .corpus import corpus_chunks, corpus_paths
+from .corpus import corpus_chunks, corpus_paths, require_every_file
 from .coverage import fitted, match_imatrix
 from .imatrix import read_imatrix
 from .runner import read_runnable
@@ -64,6 +64,7 @@ def compute_imatrix(
     if runs and model is None:
         raise OptionError("Give a MODEL to run, or imatrices to --merge.")
     sources = corpus_paths(corpus, reporter)
+    require_every_file(corpus, "--chunks")
     others = list(map(read_imatrix, options.merge))
     if len({other.model for other in others} - {None}) > 1:
         raise MismatchError("The imatrices to merge were made for different models.")

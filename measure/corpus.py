@@ -1,12 +1,13 @@
 """The chunks that a model is run on: of the files that a user names, or of a built-in text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ..model.model_file import ModelFile
 from ..options.measure import CHUNK_TOKENS, ChunkOptions, CorpusOptions, TextOptions
-from ..report import InputError, Quiet, Reporter, located
+from ..report import InputError, OptionError, Quiet, Reporter, counted, located
 from .builtin_text import calibration_chunks
 from .dataset_names import dataset_paths, is_on_the_hub
 from .datasets import Dataset, DatasetConversation, read_dataset
@@ -53,10 +54,37 @@ def corpus_chunks(
         streams = [_tokens(each, encoder, wanted) for each in texts]
         if empty := [path for path, each in zip(paths, streams, strict=True) if not each]:
             raise InputError(f"{empty[0]} is empty.", "Give a file with text in it.")
-        tokens = (tokens + _mixed(streams, size))[skipped * size :]
+        mixed, starts = _mixed(streams, size)
+        tokens = (tokens + mixed)[skipped * size :]
         named = filter(None, [options.messages, *options.text])
         _require_enough(len(tokens), options, " with ".join(map(str, named)))
-        return encoder.chunks(tokens, size, most)
+        chunks = encoder.chunks(tokens, size, most)
+    for path, stream, start in () if chats else zip(paths, streams, starts, strict=True):
+        if len(stream) < size and start >= skipped * size + chunks.size:
+            raise InputError(
+                f"{path} would not be used. It has {counted(len(stream), 'token')}, which is less "
+                f"than a chunk of {size:,}, so it comes after the last whole one.",
+                "Join it to the start of another file.",
+            )
+    return chunks
+
+
+def require_every_file(
+    options: CorpusOptions, flag: str, held_out: Callable[[int], int] = lambda _: 0
+) -> None:
+    """Refuse a limit on chunks that ends before each file has had its turn.
+
+    `held_out` says how many of a number of chunks are set aside, and so calibrate nothing.
+    """
+    paths = dataset_paths(options.text, Quiet())
+    needed = next(n for n in count(len(paths)) if n - held_out(n) >= len(paths))
+    if options.chunks and options.chunks < needed:
+        unused = paths[options.chunks % len(paths)]
+        raise OptionError(
+            f"With {flag} {options.chunks}, nothing would be calibrated on {unused}, since the "
+            "files take turns" + (" and some chunks are held out." if held_out(needed) else "."),
+            f"Give {flag} {needed} or more, or fewer files.",
+        )
 
 
 def corpus_paths(options: CorpusOptions, reporter: Reporter) -> list[Path]:
@@ -91,11 +119,19 @@ def _tokens(dataset: Dataset, encoder: CorpusEncoder, wanted: int) -> list[int]:
     return tokens + encoder.text(text) if text.strip() else tokens
 
 
-def _mixed(streams: Sequence[list[int]], size: int) -> list[int]:
-    """Take a chunk's worth from each stream in turn. Their ends follow, so that none is lost."""
-    starts = range(0, max(map(len, streams), default=0), size)
-    pieces = [stream[start : start + size] for start in starts for stream in streams]
-    return [token for piece in sorted(pieces, key=lambda it: len(it) < size) for token in piece]
+def _mixed(streams: Sequence[list[int]], size: int) -> tuple[list[int], list[int]]:
+    """Take a chunk's worth from each stream in turn. Their ends follow, so that none is lost.
+
+    Returns the tokens, and the place of each stream's first among them.
+    """
+    cuts = range(0, max(map(len, streams), default=0), size)
+    pieces = [(n, stream[cut : cut + size]) for cut in cuts for n, stream in enumerate(streams)]
+    tokens: list[int] = []
+    starts: dict[int, int] = {}
+    for number, piece in sorted(pieces, key=lambda pair: len(pair[1]) < size):
+        starts.setdefault(number, len(tokens))
+        tokens += piece
+    return tokens, [start for _, start in sorted(starts.items())]
 
 
 def _require_enough(tokens: int, options: ChunkOptions, origin: str) -> None:

@@ -55,7 +55,7 @@ def read_dataset(path: Path, *, may_be_prose: bool) -> Dataset:
         with located(where):
             if isinstance(found := _read_row(where, row), str):
                 lines.append(found.removesuffix("\n") + "\n")
-            else:
+            elif found:
                 dialogues.append(found)
     return Dataset(dialogues, "".join(lines))
 
@@ -74,7 +74,10 @@ def _is_message(value: Any) -> bool:
     return isinstance(value, dict) and not {"role", "from"}.isdisjoint(_lower_keys(value))
 
 
-def _read_row(where: str, row: Any) -> DatasetConversation | str:
+def _read_row(where: str, row: Any) -> DatasetConversation | str | None:
+    """Return a row's conversation or its text, or None if it is empty."""
+    if row in (None, {}):
+        return None
     is_object = isinstance(row, dict)
     fields = _lower_keys(row) if is_object else {}
     match fields if is_object else row:
@@ -95,6 +98,8 @@ def _read_row(where: str, row: Any) -> DatasetConversation | str:
         case _:
             found = f"has the keys {excerpt(list(row))}" if is_object else f"is {excerpt(row)}"
             raise InputError(f"The row {found}, which is no shape that glmtool knows.", _SHAPES)
+    if not messages:
+        return None
     if system := _text_of(fields, "system"):
         messages.insert(0, {"role": "system", "content": system})
     tools = fields.get("tools") or []

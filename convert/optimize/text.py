@@ -61,7 +61,7 @@ class CalibrationText:
 
     @property
     def held_out_count(self) -> int:
-        return min(HELD_OUT_CHUNKS, self.count // 2) if self.holds_out else 0
+        return held_out_among(self.count) if self.holds_out else 0
 
     @property
     def validation_count(self) -> int:
@@ -74,6 +74,11 @@ class CalibrationText:
         # In a mixed text, chunks at even steps could all be of one kind, and the first are not.
         picked = list(range(count)) if self.is_mixed else spread
         return np.delete(self.chunks, picked, axis=0), self.chunks[picked]
+
+
+def held_out_among(chunks: int) -> int:
+    """Count the chunks of a text that its imatrix and its experts' scores are not made from."""
+    return min(chunks // 2, HELD_OUT_CHUNKS)
 
 
 def validation_among(chunks: int) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...measure.builtin_text import CALIBRATION_NAME, calibration_chunks
-from ...measure.corpus import corpus_chunks, corpus_paths, takes_default_amount
+from ...measure.corpus import corpus_chunks, corpus_paths, require_every_file, takes_default_amount
 from ...measure.text_coverage import default_chunks, routed_share, warn_if_too_short
 from ...model.model_file import open_whole_model
 from ...options.measure import CHUNK_TOKENS, CorpusOptions
@@ -13,7 +13,7 @@ from ...system.resources import available_memory
 from ..content import ModelContent
 from ..request import ConversionRequest
 from .gptq.rounding import outline_sweep
-from .text import HELD_OUT_CHUNKS, CalibrationText
+from .text import HELD_OUT_CHUNKS, CalibrationText, held_out_among, validation_among
 
 _MOST_WEIGHTS_TO_WRITE = 40e9  # writing reads nearly all of them for each few tokens
 _MEMORY_SHARE = 0.9  # of what is free, which may be a little less by the time of the sweep
@@ -36,6 +36,8 @@ def choose_calibration_text(
             "--gptq, a search and pruning need 2 chunks of text or more, since they hold some out.",
             "Give more text, or raise --calibration-chunks.",
         )
+    spare = held_out_among if request.makes_imatrix or request.prunes else validation_among
+    require_every_file(corpus, "--calibration-chunks", lambda chunks: holds_out * spare(chunks))
     if is_default and request.uses_gptq:
         text = _within_memory(text, content, request, reporter)
     if not is_for_trials:

@@ -55,6 +55,14 @@ def test_a_file_that_is_named_twice_counts_once_and_an_empty_one_is_refused(lett
         letters("a", "empty")
 
 
+@pytest.mark.parametrize("chunks", [2, None])
+def test_a_short_file_that_no_chunk_reaches_is_refused(letters, chunks):
+    Path("a").write_text("a" * 128)
+    Path("short").write_text("b" * 8)
+    with pytest.raises(InputError, match="short would not be used"):
+        letters("a", "short", chunks=chunks)
+
+
 @pytest.fixture
 def datasets(monkeypatch, tmp_path):
     with as_the_hub(monkeypatch, tmp_path / "hf") as hub:

@@ -68,6 +68,12 @@ def test_conversations(tokens, shape, save, option):
     assert tokens(save([SHAPES[shape](*pair) for pair in PAIRS]), option) == expected
 
 
+def test_empty_rows_are_skipped(tokens):
+    rows = [{"messages": turns(*pair)} for pair in PAIRS]
+    empty = [{"messages": []}, {"conversations": []}, [], {}]
+    assert tokens(as_lines([*empty, *rows, *empty])) == tokens(as_lines(rows))
+
+
 def test_alpacas_input_system_and_history(tokens):
     row = {"system": "Be brief.", "history": PAIRS[:1], "instruction": "Sum up:"}
     messages = [{"role": "system", "content": "Be brief."}, *turns(*PAIRS[0])]

@@ -11,6 +11,7 @@ from glmtool.convert.optimize import calibration, estimate, text_choice
 from glmtool.convert.optimize.gptq.cost import SweepCost
 from glmtool.measure import text_coverage
 from glmtool.measure.text_coverage import default_chunks
+from glmtool.report import OptionError
 from tests.support import judges
 
 GPTQ = {"outtype": "q4_1", "gptq": True, "threads": 1}
@@ -74,6 +75,19 @@ def test_each_of_several_files_is_held_out_from(checkpoint, chosen):
         Path(letter).write_text(letter * 8 * 512)
     calibrating, held_out = chosen(checkpoint, calibrate=["a", Path("b")]).split()
     assert bytes(held_out[:, -1].tolist()) == b"abab" and len(calibrating) == 12
+
+
+@pytest.mark.parametrize(
+    ("names", "gptq", "needed"), [("abc", False, 3), ("ab", True, 3), ("abc", True, 5)]
+)
+def test_too_few_chunks_for_the_files_are_refused(checkpoint, chosen, names, gptq, needed):
+    for letter in names:
+        Path(letter).write_text(letter * 4 * 512)
+    options = {"calibrate": [*names], "gptq": gptq}
+    with pytest.raises(OptionError, match=f"Give --calibration-chunks {needed} "):
+        chosen(checkpoint, calibration_chunks=needed - 1, **options)
+    calibrating, _ = chosen(checkpoint, calibration_chunks=needed, **options).split()
+    assert sorted(bytes(calibrating[:, -1].tolist()).decode()) == [*names]
 
 
 def test_the_coverage_is_the_imatrixs_and_a_short_text_is_warned_of(family, reporter):
