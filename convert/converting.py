@@ -69,8 +69,10 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
     copies = [name.lower() for name in listed(options.types.outtype)] == [COPY]
     prunes = options.search.experts_to_remove != 0
     if not (copies or prunes or read_outputs(options.types).mixes):
+        is_zero = options.search.prune_experts is not None
         raise OptionError(
-            "Name a type with --outtype, such as q4_k_m, or give a --target-size or a --recipe."
+            "--prune-experts 0 removes nothing, so there is nothing to write. " * is_zero
+            + "Name a type with --outtype, such as q4_k_m, or give a --target-size or a --recipe."
         )
     hand_off = hand_off_to_cluster(quantize_gguf, options, reporter)
     model = open_source_gguf(fetch_gguf(options.source, reporter))

@@ -16,6 +16,7 @@ from ..quant.mix import Mix
 from ..report import Quiet, Reporter
 from .completing import completed
 from .content import ModelContent
+from .pruning import require_unsliced
 from .request import ConversionRequest, Outline, require_consistent
 from .write.companions import prepare_companions, write_companions
 from .write.outputs import claim_files, write_files
@@ -128,6 +129,8 @@ def settle_pruning(
 
 def _outline(content: ModelContent, request: ConversionRequest) -> Outline:
     if not request.prunes:
+        if request.imatrix:
+            require_unsliced(request.imatrix, content.metadata)
         return Outline(content, request.imatrix, request)
     from .optimize.prune.outline import outline_pruning
 

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gguf import GGUFValueType
+from gguf import GGUFValueType, Keys
 
-from ..storage.gguf.header import Metadata, Typed, Value, as_typed, strings
+from ..measure.imatrix import Imatrix
+from ..report import MismatchError
+from ..storage.gguf.header import MAGIC, Metadata, Typed, Value, as_typed, strings
+from ..storage.gguf.reader import read_header
 
 VERSION = 1
 PREFIX = "glmtool.prune."
@@ -41,13 +44,17 @@ class Pruning:
     def removed(self) -> int:
         return self.original_experts - self.experts
 
-    def describe(self) -> str:
-        """Say in plain text that the model is pruned, on what, and what it has lost."""
+    def describe(self, *, is_further: bool = False) -> str:
+        """Say in plain text that the model is pruned, on what, and what it has lost.
+
+        `is_further`: its source was pruned already, and the losses are from that.
+        """
+        source = "its source, which was pruned already," if is_further else "the whole model"
         losses = ", ".join(f"{each.kl_divergence:.3f} on {each.domain}" for each in self.losses)
         return (
             f"This model is pruned: each layer has lost the {self.removed} of its "
             f"{self.original_experts} experts that mattered least on {self.dataset}."
-        ) + (losses and f" That alone gives a KL divergence from the whole model of {losses}.")
+        ) + (losses and f" That alone gives a KL divergence from {source} of {losses}.")
 
     def metadata(self) -> Metadata:
         """Return the keys that `read_pruning` turns back into this record."""
@@ -113,4 +120,35 @@ def read_pruning(metadata: Mapping[str, Value]) -> Pruning | None:
         label=label[0],
         losses=tuple(DomainLoss(*each) for each in zip(*figures, strict=False)),
         kept=kept,
+    )
+
+
+def expert_count(metadata: Mapping[str, Value]) -> int:
+    """Return how many routed experts each of a model's layers has. A dense model has 0."""
+    architecture = as_typed(metadata.get(Keys.General.ARCHITECTURE, "")).value
+    count = as_typed(metadata.get(Keys.LLM.EXPERT_COUNT.format(arch=architecture), 0)).value
+    return count if isinstance(count, int) else 0
+
+
+def recorded_keys(imatrix: Imatrix, experts: int) -> Metadata:
+    """Return an imatrix's record of pruning, if it was sliced from a model of so many experts."""
+    if imatrix.file.read(0, len(MAGIC)) != MAGIC:
+        return {}
+    found = read_header(imatrix.file).metadata
+    keys: Metadata = {key: value for key, value in found.items() if key.startswith(PREFIX)}
+    pruning = read_pruning(keys)
+    return keys if pruning and pruning.original_experts == experts else {}
+
+
+def require_unsliced(imatrix: Imatrix, metadata: Mapping[str, Value]) -> None:
+    """Refuse the imatrix of a pruned model for the whole one, and name the missing option."""
+    if pruning := read_pruning(recorded_keys(imatrix, expert_count(metadata))):
+        raise MismatchError(*how_to_repeat(pruning, imatrix))
+
+
+def how_to_repeat(pruning: Pruning, imatrix: Imatrix) -> tuple[str, str]:
+    """Return the cause and the remedy of an error, for an imatrix that needs this pruning."""
+    return (
+        f"{imatrix.file} is for this model without {pruning.removed} of its experts.",
+        f"Give --prune-experts {pruning.removed}, or leave that imatrix out.",
     )

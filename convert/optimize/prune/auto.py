@@ -17,7 +17,7 @@ from ....library.conversions import short_hash
 from ....quant.mix import Mix
 from ....report import OptionError
 from ...content import ModelContent
-from ...pruning import PruningCandidate, PruningChoice
+from ...pruning import PruningCandidate, PruningChoice, recorded_keys
 from ...request import ConversionRequest
 from ...targets import MixRequest
 from ...write.plan import PlanSettings
@@ -28,7 +28,7 @@ from ..search.trials import TrialRunner, WriteTrial, tuning_logits
 from ..workspace import CalibrationData
 from .experts import read_layout
 from .loss import masked_quality
-from .outline import placeholder, recorded_keys
+from .outline import placeholder
 from .pruner import Pruner
 from .slicing import pruned_content, shortened_imatrix
 
@@ -44,7 +44,7 @@ def fewest_that_fit(
 ) -> ConversionRequest:
     """Refuse what `auto` cannot do, and ask for the least pruning that reaches the size."""
     layout, target = read_layout(whole), _Target(MixSpace(whole, settings), request)
-    if request.imatrix and recorded_keys(request.imatrix, layout):
+    if request.imatrix and recorded_keys(request.imatrix, layout.count):
         raise OptionError(
             f"{request.imatrix.file} is for a model that is pruned already.",
             "Give --prune-experts the same number as then, or leave that imatrix out.",

@@ -5,13 +5,11 @@ from dataclasses import replace
 from gguf import GGMLQuantizationType
 
 from ....measure.coverage import match_imatrix
-from ....measure.imatrix import Imatrix
 from ....native.trial import refusal
 from ....report import MismatchError, OptionError, UnsupportedError
-from ....storage.gguf.header import MAGIC, Metadata, lay_out, stand_in
-from ....storage.gguf.reader import read_header
+from ....storage.gguf.header import Metadata, lay_out, stand_in
 from ...content import ModelContent
-from ...pruning import PREFIX, Pruning, read_pruning
+from ...pruning import Pruning, how_to_repeat, read_pruning, recorded_keys
 from ...request import ConversionRequest, Outline
 from .experts import ExpertLayout, read_layout
 from .naming import label_of_text
@@ -24,7 +22,7 @@ def outline_pruning(whole: ModelContent, request: ConversionRequest) -> Outline:
     An imatrix from an earlier pruning of this model lists the experts, so nothing is left to run.
     """
     layout, imatrix = read_layout(whole), request.imatrix
-    if imatrix and (keys := recorded_keys(imatrix, layout)):
+    if imatrix and (keys := recorded_keys(imatrix, layout.count)):
         return _repeated(whole, request, layout, keys)
     if whole.is_mtp_alone:
         raise OptionError(
@@ -53,26 +51,13 @@ def placeholder(layout: ExpertLayout, removed: int, request: ConversionRequest) 
     )
 
 
-def recorded_keys(imatrix: Imatrix, layout: ExpertLayout) -> Metadata:
-    """Return an imatrix's record of pruning, if it was sliced from a model of so many experts."""
-    if imatrix.file.read(0, len(MAGIC)) != MAGIC:
-        return {}
-    found = read_header(imatrix.file).metadata
-    keys: Metadata = {key: value for key, value in found.items() if key.startswith(PREFIX)}
-    pruning = read_pruning(keys)
-    return keys if pruning and pruning.original_experts == layout.count else {}
-
-
 def _repeated(
     whole: ModelContent, request: ConversionRequest, layout: ExpertLayout, keys: Metadata
 ) -> Outline:
     pruning, imatrix = read_pruning(keys), request.imatrix
     assert pruning and imatrix
     if request.removed_experts != pruning.removed:
-        raise OptionError(
-            f"{imatrix.file} is for this model without {pruning.removed} of its experts.",
-            f"Give --prune-experts {pruning.removed}, or leave that imatrix out.",
-        )
+        raise OptionError(*how_to_repeat(pruning, imatrix))
     layout.require_removable(pruning.removed)
     if lacking := [layer for layer in layout.layers if layer not in pruning.kept]:
         raise MismatchError(

@@ -10,7 +10,7 @@ from ....measure.imatrix import read_imatrix
 from ....measure.overlap import sketch_keys
 from ....report import Reporter, some_of
 from ...content import ModelContent
-from ...pruning import Pruning
+from ...pruning import Pruning, read_pruning
 from ...request import ConversionRequest
 from ...write.plan import PlanSettings
 from ..search.measuring import measure_costs
@@ -82,7 +82,8 @@ def prune(
 def _report(
     pruning: Pruning, pruner: Pruner, request: ConversionRequest, reporter: Reporter
 ) -> None:
-    reporter.notice(pruning.describe())
+    earlier = read_pruning(pruner.data.workspace.content.metadata)
+    reporter.notice(pruning.describe(is_further=bool(earlier)))
     if unscored := [str(layer) for layer in pruning.kept if layer not in pruner.scores]:
         reporter.warning(
             f"Layer {some_of(unscored)} could not be run, so it simply loses its last experts."

@@ -196,7 +196,7 @@ def test_one_run_gives_the_scores_and_the_imatrix_for_every_number(family, runs,
     assert len(runs) == 4 and repeated.pruning == first.pruning
     assert len({each.files[0].path.read_bytes() for each in (first, again, repeated)}) == 1
     for wrong, error in [(None, MismatchError), (3, OptionError)]:
-        with pytest.raises(error):
+        with pytest.raises(error, match="Give --prune-experts 2"):
             convert(source, "wrong.gguf", prune_experts=wrong, recipe="kept/recipe.toml")
 
 
@@ -256,10 +256,11 @@ def test_a_killed_run_goes_on_and_a_damaged_score_is_made_again(family, monkeypa
 
 
 @exhaustive
-def test_a_file_that_is_pruned_twice_still_matches_its_checkpoint(family, one_domain):
+def test_a_file_that_is_pruned_twice_still_matches_its_checkpoint(family, one_domain, reporter):
     whole = family("4.5")
     once = quantize(whole.path, prune_experts=2, **QUICK).files[0].path
-    path = quantize(once, prune_experts=2, **QUICK).files[0].path
+    path = quantize(once, prune_experts=2, reporter=reporter, **QUICK).files[0].path
+    assert "from its source, which was pruned already" in " ".join(reporter.notices)
     pruning = read_pruning(open_whole_model(path).metadata)
     assert (pruning.original_experts, pruning.experts, path.name.count("pruned")) == (8, 4, 1)
     with masked(pruning.kept):
@@ -317,6 +318,11 @@ def test_what_cannot_work_is_refused_before_the_model_runs(family, case, options
     with pytest.raises(OptionError):
         convert(family(case).source, **options)
     assert not runs and not [*Path().glob("*.gguf")]
+
+
+def test_removing_no_expert_is_nothing_to_do():
+    with pytest.raises(OptionError, match="0 removes nothing"):
+        quantize("unread.gguf", prune_experts=0)
 
 
 def test_groups_must_stay_equal(tmp_path):
