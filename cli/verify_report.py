@@ -80,6 +80,7 @@ def _differences(ranking: Ranking, names: Sequence[str]) -> Iterator[str]:
         difference = by_pair[better, worse]
         amount = f"{difference.kl_divergence:.5f} ± {difference.kl_divergence_error:.5f}"
         noise = ", which is within the noise" * difference.within_noise
+        noise += ": the text is too short to tell" * difference.too_short
         yield f"{name_of[worse]} diverges by {amount} more than {name_of[better]}{noise}."
 
 

@@ -27,6 +27,7 @@ _NOTES_MAGIC = b"_glmtool"
 _NOTES_START = struct.Struct("<8sQ")
 _DEPTH = 16
 _LEVELS = 65535
+_SUM_TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -161,12 +162,25 @@ def _score_chunk(runner: Runner, saved: SavedLogits, index: int) -> ChunkScores 
         (record,) = np.frombuffer(saved.file.read(offset, size), saved.record)
         offset += size
         levels = record["levels"][: saved.vocab_size]
-        theirs, ours = levels * record["scale"] + record["least"], log_probabilities(logits)
+        with np.errstate(all="ignore"):  # damaged bytes may be any number
+            probabilities = np.exp(theirs := levels * record["scale"] + record["least"])
+            _require_distribution(probabilities, saved)
+        ours = log_probabilities(logits)
         if not np.isfinite(ours[following]):
             return None
         likely = np.flatnonzero(theirs > -_DEPTH)
-        divergence = np.sum(np.exp(theirs[likely]) * (theirs - ours)[likely])
+        divergence = np.sum(probabilities[likely] * (theirs - ours)[likely])
         agrees = levels.argmax() == ours.argmax()
         rows.append((divergence, agrees, -ours[following], -theirs[following]))
     saved.file.require_unchanged()
     return ChunkScores(*np.array(rows, np.float64).T)
+
+
+def _require_distribution(probabilities: np.ndarray, saved: SavedLogits) -> None:
+    """The format has no checksum. A row adds up to 1, and what its rarest tokens were raised by."""
+    total, raised = probabilities.sum(), len(probabilities) * np.exp(-_DEPTH)
+    if not 1 - _SUM_TOLERANCE <= total <= 1 + _SUM_TOLERANCE + raised:
+        raise DamagedError(
+            f"{saved.file} is damaged: a token's probabilities add up to {total:.4g}, and not 1.",
+            "Save the logits again.",
+        )

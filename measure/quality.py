@@ -11,6 +11,7 @@ from .statistics import Estimate, as_perplexity, error_over_chunks, mean_over_ch
 
 ONE_DOMAIN = "text"
 """The domain of every chunk of a text that is not divided."""
+_TELLING_MARGIN = 0.25  # of the KL divergence; the default text gives about 0.1
 
 
 class ChunkScores(NamedTuple):
@@ -63,6 +64,8 @@ class PairedDifference:
     kl_divergence_error: float
     within_noise: bool
     """True if its 95% confidence interval holds zero."""
+    too_short: bool
+    """True if that interval also holds large differences, so that only more text can tell."""
 
 
 def quality_of(scores: Sequence[ChunkScores], domains: Sequence[str] = ()) -> Quality:
@@ -96,8 +99,10 @@ def paired_difference(first: Quality, second: Quality) -> PairedDifference:
     mean, (error, freedom) = float(np.concatenate(groups).mean()), error_over_chunks(groups)
     if not freedom:
         unpaired = math.hypot(first.kl_divergence_error, second.kl_divergence_error)
-        return PairedDifference(mean, unpaired, within_noise=True)
-    return PairedDifference(mean, error, bool(abs(mean) <= stdtrit(freedom, 0.975) * error))
+        return PairedDifference(mean, unpaired, within_noise=True, too_short=True)
+    margin = float(stdtrit(freedom, 0.975) * error)
+    is_wide = margin > _TELLING_MARGIN * max(first.kl_divergence, second.kl_divergence, 0)
+    return PairedDifference(mean, error, abs(mean) <= margin, abs(mean) <= margin and is_wide)
 
 
 def divergence_of(quality: Quality | DomainQuality) -> Estimate:

@@ -13,13 +13,18 @@ from .checks import require_one_of, size_as_name
 from .convert import ContentOptions, OllamaTemplate, Requantize, SourceOptions, TypeOptions
 from .declare import Flag, option, option_group, repeated, switch
 from .measure import MaxKl, TextOptions
-from .output import Force, ShardOptions
+from .output import ShardOptions
 from .search import SearchOptions
 
 LADDER = "q8_0,q6_k,q5_k_m,q4_k_m"
 SHARD_SIZE = "48G"  # the Hub has refused files over 50 GB
 RELATIONS = ("quantized", "finetune", "merge", "adapter")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_REPOSITORY = re.compile(
+    r"(?:(?i:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/|hf://)(?!datasets/|spaces/))?"
+    rf"(?!(?:huggingface|hf)\.co/)({_HUB_ID.pattern})(?:/tree/main)?/?",
+    re.ASCII,
+)
 
 
 @option_group
@@ -124,6 +129,11 @@ class Publishing:
     private: bool = switch("--private", "Upload only to a private repository.")
 
     def __post_init__(self) -> None:
+        if self.repository and not self.hub_id:
+            raise OptionError(
+                f"--repo takes OWNER/NAME or a model's link, and got {excerpt(self.repository)}.",
+                "To name only the files, give --model-name.",
+            )
         if self.upload and not self.hub_id:
             raise OptionError("--upload needs a repository.", "Name it with --repo OWNER/NAME.")
         if self.private and not self.upload:
@@ -135,8 +145,9 @@ class Publishing:
 
     @property
     def hub_id(self) -> str | None:
-        """The repository, if it is named with its owner."""
-        return self.repository if _HUB_ID.fullmatch(self.repository or "") else None
+        """The repository as OWNER/NAME, even if it was given as a link."""
+        found = _REPOSITORY.fullmatch((self.repository or "").strip())
+        return found and found[1]
 
 
 @option_group
@@ -162,7 +173,7 @@ class ReleaseOptions:
     shards: ReleaseShards
     publishing: Publishing
     dry_run: bool = switch("--dry-run", "Do the early checks, and give the files, sizes and time.")
-    force: Force = False
+    force: bool = switch("--force", "Replace files that exist, and remove the types not named.")
 
     def __post_init__(self) -> None:
         if self.content.vocab_only:

@@ -13,7 +13,7 @@ from ..convert.pruning import read_pruning
 from ..convert.read.general import HUB
 from ..convert.write.ollama import OllamaSetup
 from ..markup.templates import sandbox
-from ..report import InputError
+from ..report import InputError, excerpt, nearest
 from ..storage.gguf.header import Metadata, as_typed
 from ..storage.text import read_text
 from .chart import CHART
@@ -31,6 +31,7 @@ _SECTIONS = (
     "files",
     "card",
 )
+_JINJAS_OWN = ("loop", "caller", "varargs", "kwargs", "self")
 _LICENCE = {
     "license": Keys.General.LICENSE,
     "license_name": Keys.General.LICENSE_NAME,
@@ -53,11 +54,30 @@ Fields = Mapping[str, Any]
 
 
 def read_card_template(path: Path) -> str:
-    """Read the user's template for the card, and refuse one that is not Jinja."""
+    """Read the user's template, and refuse one that is not Jinja or names an unknown variable."""
     answer = sandbox.render(source := read_text(path), {})
-    if answer.get("kind") == "syntax":
-        raise InputError(f"{path} is not a Jinja template: {answer['error']}")
+    if answer.get("kind") in ("syntax", "limit"):
+        raise InputError(f"{path} is not a Jinja template that can be used: {answer['error']}")
+    known = [*_SECTIONS, "manifest"]
+    if unknown := sorted(_free_variables(source) - {*known}):
+        raise InputError(
+            f"{path} uses {excerpt(unknown[0])}, which a card's template is not given.",
+            nearest(unknown[0], known) or f"It gets {', '.join(known)}.",
+        )
     return source
+
+
+def _free_variables(source: str) -> set[str]:
+    """Name what a template reads and never sets. It is only parsed, since compiling evaluates."""
+    from jinja2 import nodes  # it is slow to import
+
+    from ..markup.templates.worker import new_environment
+
+    tree = (jinja := new_environment()).parse(source)
+    names = list(tree.find_all(nodes.Name))
+    own = {name.name for name in names if name.ctx != "load"}
+    own |= {macro.name for macro in tree.find_all(nodes.Macro)}
+    return {name.name for name in names} - own - {*jinja.globals, *_JINJAS_OWN}
 
 
 def card_of(

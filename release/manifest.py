@@ -169,11 +169,13 @@ def _comparison(
     if not (measured and found.quality):
         return None
     model, quality = min(measured, key=lambda pair: abs(pair[0].size - found.size))
+    difference = paired_difference(quality, found.quality)
     return {
         "model": model.name,
         "size_ratio": model.size / found.size,
         "kl_divergence_ratio": quality.kl_divergence / max(found.quality.kl_divergence, 1e-9),
-        "within_noise": paired_difference(quality, found.quality).within_noise,
+        "within_noise": difference.within_noise,
+        "too_short": difference.too_short,
     }
 
 

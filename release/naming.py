@@ -38,6 +38,6 @@ def with_file_names(
 
 
 def _chosen_name(options: ReleaseOptions) -> str:
-    repository = (options.publishing.repository or "").rpartition("/")[2]
+    repository = (options.publishing.hub_id or "").rpartition("/")[2]
     model = untyped_stem(re.sub(r"(?i)(^|[-_.])gguf$", "", repository))
     return options.content.model_name or model

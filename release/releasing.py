@@ -130,7 +130,7 @@ def _result(
     models: tuple[FileSummary, ...],
     seconds: float,
 ) -> Release:
-    repository = options.publishing.repository or f"{origin.name}-GGUF"
+    repository = options.publishing.hub_id or f"{origin.name}-GGUF"
     command = upload_command(repository, options.folder, names)
     return Release(options.folder / MANIFEST, command, tuple(ggufs), None, models, seconds)
 

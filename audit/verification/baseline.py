@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from gguf import Keys
 
 from ...measure.corpus import LONGEST_PREFIX, text_chunks
 from ...measure.logits import SavedLogits, read_logits, save_logits
@@ -37,6 +38,10 @@ class Baseline:
 
     def require_comparable(self, model: ModelFile) -> None:
         """Refuse a model that has another vocabulary, or that was calibrated on the text."""
+        if not model.vocab.tokens:
+            is_imatrix = model.header.get(Keys.General.TYPE, str) == "imatrix"
+            what = "is an importance matrix" if is_imatrix else "has no vocabulary"
+            raise MismatchError(f"{model} {what}, so it is not a model that can be measured.")
         is_same = self.vocabulary_key in (None, self.text.vocabulary_key(model))
         if not is_same or len(model.vocab.tokens) != self.vocab_size:
             raise MismatchError(

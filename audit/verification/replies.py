@@ -16,7 +16,7 @@ from ...model.model_file import ModelFile
 from ...options.running import ChatOptions, DeviceOptions
 from ...options.sampling import Sampling
 from ...options.thinking import Thinking
-from ...report import GlmtoolError, Reporter
+from ...report import GlmtoolError, Quiet, Reporter
 from .cases import OPEN_CASES, SCHEMAS, TOOL_CASES, TOOLS, Case
 
 GREEDY = Sampling(temperature=0, loop_guard=False)
@@ -134,8 +134,8 @@ class _Watcher:
         return replace(reply, tool=name, arguments=arguments, slip=slip, begins_call=True)
 
 
-class _ProgressOnly(Reporter):
-    """Shows progress and drops chat's notices, which would repeat what `verify` reports."""
+class _ProgressOnly(Quiet):
+    """Shows progress and drops what chat says of settings that the user did not choose."""
 
     def __init__(self, reporter: Reporter) -> None:
         self.progress = reporter.progress

@@ -56,6 +56,7 @@ class FileDifference:
     kl_divergence: float
     kl_divergence_error: float
     within_noise: bool
+    too_short: bool
 
 
 @dataclass(frozen=True)

@@ -65,14 +65,20 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, default=_not_json, **layout)
 
 
-@lru_cache(maxsize=8)
-def _compile(source: str) -> Template:
+def new_environment() -> ImmutableSandboxedEnvironment:
+    """Return Jinja with the tags, filters and functions that a template may use."""
     environment = _Environment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
     )
     environment.filters["tojson"] = _to_json
     functions = {"raise_exception": _refuse, "strftime_now": lambda f: datetime.now().strftime(f)}
-    return environment.from_string(source, globals=functions)
+    environment.globals.update(functions)
+    return environment
+
+
+@lru_cache(maxsize=8)
+def _compile(source: str) -> Template:
+    return new_environment().from_string(source)
 
 
 def _render(source: str, variables: dict[str, Any], max_characters: int) -> dict[str, str]:

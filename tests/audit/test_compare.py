@@ -62,9 +62,12 @@ def test_saved_logits_with_notes_without_them_and_damaged(speaker, quants, tmp_p
     noted, plain = (verify(quants[1], baseline=name, **QUICK).quality for name in ("kept", "plain"))
     assert (len(noted.domains), len(plain.domains)) == (4, 1)
     assert noted.kl_divergence == plain.kl_divergence
+    zeroed = data[: end // 2] + bytes(4096) + data[end // 2 + 4096 :]
     for changed, error in [
         (data[: end + 9], DamagedError),
         (data + b"x", DamagedError),
+        (zeroed, DamagedError),
+        (zeroed[:end], DamagedError),
         (data.replace(b'"domains"', b"\"domains'"), DamagedError),
         (data.replace(b'"version":1', b'"version":2'), UnsupportedError),
     ]:

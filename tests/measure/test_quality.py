@@ -36,3 +36,12 @@ def test_a_difference_is_a_paired_t_test(gap, within_noise):
 def test_one_chunk_shows_no_difference():
     low, high = quality([np.array([0.1, 0.2])]), quality([np.array([5.0, 5.2])])
     assert paired_difference(high, low).within_noise and low.kl_divergence_error > 0
+
+
+@pytest.mark.parametrize(
+    ("theirs", "too_short"), [([0.03, 0.15], True), ([0.0101, 0.0299], False), ([0.03], True)]
+)
+def test_noise_that_would_hide_a_large_difference_means_too_short_a_text(theirs, too_short):
+    pair = ([np.full(2, each) for each in side] for side in ([0.01, 0.03][: len(theirs)], theirs))
+    difference = paired_difference(*map(quality, pair))
+    assert difference.within_noise and difference.too_short == too_short

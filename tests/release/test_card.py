@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from glmtool.audit.verification.outcome import StepResult
 from glmtool.convert import convert
 from glmtool.measure.sample_text import TEXT
-from glmtool.release import LeftOutError, check_folder, edit, release
+from glmtool.release import LeftOutError, check_folder, edit, imatrix, release, verify
 from glmtool.release.card import card_of
 from glmtool.report import ChangedError, MismatchError, NotFoundError, OptionError
 from tests.support import judges
@@ -126,6 +126,7 @@ def test_the_card_says_how_to_use_the_model(compared):
     ("options", "stem"),
     [
         ({"repository": "me/Coder-9B-GGUF"}, "Coder-9B"),
+        ({"repository": "https://huggingface.co/me/Coder-GGUF/tree/main"}, "Coder"),
         ({"repository": "me/Coder-Q8_0-gguf"}, "Coder"),
         ({"repository": "me/Coder-GGUF", "model_name": "../My Coder"}, "My-Coder"),
     ],
@@ -133,6 +134,7 @@ def test_the_card_says_how_to_use_the_model(compared):
 def test_the_publisher_names_the_files(speaker, options, stem):
     planned = release(speaker.source, "out", outtype="q8_0", dry_run=True, **options)
     assert [path.name for path in planned.files] == [f"{stem}-F16.gguf", f"{stem}-Q8_0.gguf"]
+    assert planned.upload_command.startswith("hf upload me/Coder-")
 
 
 @pytest.mark.exhaustive
@@ -159,12 +161,19 @@ def test_a_dry_run_gives_the_sizes_and_a_time_that_grows_with_the_work(compared,
     assert not Path("out").exists()
 
 
+def test_nothing_warns_of_a_context_that_the_user_did_not_choose(speaker, caplog):
+    assert verify(speaker.path, behaviour=False).passed and "trained on" not in caplog.text
+
+
 def test_a_rival_that_cannot_be_compared_is_refused_first(speaker, no_converting):
     tokens = [*judges.metadata(speaker.path)["tokenizer.ggml.tokens"]]
     edit(speaker.path, "other.gguf", values={"tokenizer.ggml.tokens": tokens[::-1]}, force=True)
     for name, error in (("absent.gguf", NotFoundError), ("other.gguf", MismatchError)):
         with pytest.raises(error):
             release(speaker.source, "out", against=[name], **SHORT)
+    sums = imatrix(speaker.path, "sums.gguf", chunks=1, context=64).path
+    with pytest.raises(MismatchError, match="is an importance matrix"):
+        release(speaker.source, "out", against=[sums], **SHORT)
     assert not Path("out").exists()
 
 

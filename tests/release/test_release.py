@@ -156,11 +156,18 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
         ({"overrule": "q4_km:loops"}, OptionError, "q4_km.*Q8_0"),
         ({"card_template": "broken.jinja"}, InputError, "broken.jinja"),
         ({"chat_template": "no_tools.jinja"}, FaultError, "template-"),
+        ({"card_template": "typo.jinja"}, InputError, "'tabel'.*Did you mean table"),
+        ({"repository": "noslash"}, OptionError, "--repo"),
+        ({"repository": "me/X-GGUF:Q4_0"}, OptionError, "--repo"),
+        ({"repository": "https://huggingface.co/datasets/me"}, OptionError, "--repo"),
         ({"upload": True}, OptionError, "--repo"),
     ],
 )
 def test_bad_options_are_refused_before_converting(speaker, options, error, named):
     Path("broken.jinja").write_text("{% if %}")
+    Path("typo.jinja").write_text(
+        "{% for m in manifest.models %}{{ loop.index }}{{ m }}{{ range(2) }}{% endfor %}{{ tabel }}"
+    )
     Path("no_tools.jinja").write_text(
         tiny_vocab.TEMPLATE + "{% if tools %}{{ tools.a.b }}{% endif %}"
     )
