@@ -15,6 +15,7 @@ from ..eog.rules import find_token
 from ..eog.slots import stop_changes, stored_stops
 from ..library.resolve import fetch_to_rewrite
 from ..markup.templates.files import read_template_file
+from ..model.given_keys import own_key, with_own_keys
 from ..model.inferred import settings_to_keep
 from ..model.model_file import ModelFile
 from ..options.audit import EditOptions, RuleOptions
@@ -59,8 +60,8 @@ def edit_file(
         if reason := shard.header.displacement:
             raise damaged(shard.file, reason)
     unedited, before = ModelFile(model.shards, model.gap), model.header.metadata
-    values = {model.key(key): value for key, value in (edits.values or {}).items()}
-    remove = list(map(model.key, edits.remove))
+    values = with_own_keys(model, edits.values or {})
+    remove = [key if key in before else own_key(model, key) for key in edits.remove]
     for key in (*values, *remove):
         if key in LAYOUT_KEYS or not key:
             raise OptionError(f"{excerpt(key)} cannot be edited: the files' layout depends on it.")
@@ -74,8 +75,8 @@ def edit_file(
         added = [find_token(model.vocab, token, "--add-stop") for token in edits.add_stops]
         stops = [*stored_stops(model.header, model.vocab), *added]
         model.apply(stop_changes(stops, model.vocab, model.templates.values(), reporter))
-    for key, value in settings_to_keep(unedited, model).items():
-        model.apply({key: value})
+    for inferred, value in settings_to_keep(unedited.respelled(), model.respelled()).items():
+        model.apply({(key := own_key(model, inferred)): value})
         reporter.notice(f"{key} is written too, since llama.cpp inferred it from an edited key.")
     changes = tuple(changes_between(before, model.header.metadata))
     spares_original = destination.dry_run or not destination.in_place

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ..library.names import SHORT_HASH
 from ..library.resolve import fetch_gguf
 from ..measure.imatrix import Imatrix, read_imatrix
+from ..model.given_keys import with_own_keys
 from ..options.convert import COPY, ConvertOptions, QuantizeOptions
 from ..options.declare import input_paths
 from ..options.running import DeviceOptions
@@ -76,7 +77,7 @@ def quantize_gguf(options: QuantizeOptions, reporter: Reporter) -> Conversion:
         )
     hand_off = hand_off_to_cluster(quantize_gguf, options, reporter)
     model = open_source_gguf(fetch_gguf(options.source, reporter))
-    pruned = pruned_layers(changes, model)
+    pruned, settings = pruned_layers(changes, model), with_own_keys(model, settings)
     options = for_the_model(options, model, pruned)
     keys = changed_keys(model, pruned, settings)
     model.announce_spelling(reporter)

@@ -30,7 +30,7 @@ def _projector(kind: str) -> Spelling:
         name=f"an early projector of GLM-5.3-Flash, of the type {kind}",
         architecture="clip",
         with_keys={Keys.Clip.PROJECTOR_TYPE: kind, _SWIGLU_LIMIT: None},
-        renames={"{arch}.vision.swiglu_limit": SWIGLU_CLAMP},
+        renames={"{arch}.vision.swiglu_limit": "{arch}.vision.swiglu_clamp"},
         values={Keys.Clip.PROJECTOR_TYPE: "glm5v"},
         defaults=_pixel_budget,
     )

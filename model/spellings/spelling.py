@@ -41,14 +41,22 @@ class Spelling:
         is_marked = all(has(*mark) for mark in marks.items())
         return is_marked and (self.with_tensor is None or self.with_tensor in tensors)
 
+    def respelled_key(self, key: str) -> str:
+        """Return llama.cpp's name for one of the file's keys."""
+        return _renamed(key, self.architecture, self.becomes or self.architecture, self.renames)
+
+    def stored_key(self, key: str) -> str:
+        """Return the file's name for one of llama.cpp's keys."""
+        back = {new: old for old, new in self.renames.items()}
+        return _renamed(key, self.becomes or self.architecture, self.architecture, back)
+
     def changes(self, header: Header) -> dict[str, Value | None]:
         """Return the changes that give a header llama.cpp's spelling. None removes a key."""
-        old, new = self.architecture, self.becomes or self.architecture
+        new = self.becomes or self.architecture
         moved: dict[str, Value] = {}
         removed = []
         for key, value in header.metadata.items():
-            pattern = "{arch}" + key.removeprefix(old) if key.startswith(f"{old}.") else key
-            if (renamed := self.renames.get(pattern, pattern).replace("{arch}", new, 1)) != key:
+            if (renamed := self.respelled_key(key)) != key:
                 moved[renamed] = value
                 removed.append(key)
         absent = {
@@ -57,3 +65,10 @@ class Spelling:
         values = {key.replace("{arch}", new): value for key, value in self.values.items()}
         named = {Keys.General.ARCHITECTURE: new}
         return {**dict.fromkeys(removed), **named, **absent, **moved, **values}
+
+
+def _renamed(key: str, old: str, new: str, renames: Mapping[str, str]) -> str:
+    if not key.startswith(f"{old}."):
+        return key
+    pattern = "{arch}" + key.removeprefix(old)
+    return renames.get(pattern, pattern).replace("{arch}", new, 1)

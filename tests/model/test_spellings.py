@@ -15,8 +15,8 @@ from glmtool.engine.profile import Profiler
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
 from glmtool.native.trial import try_projector
-from glmtool.release import check, diff, imatrix, inspect, repair, verify
-from glmtool.report import LlamaError, UnsupportedError
+from glmtool.release import check, diff, edit, imatrix, inspect, repair, verify
+from glmtool.report import LlamaError, OptionError, UnsupportedError
 from tests.support import judges, others, published, reference, seeing
 from tests.support.cases import only_first
 from tests.support.clients import served
@@ -153,6 +153,39 @@ def test_verbs_that_do_not_run_it_keep_its_spelling(early):
     shards = split(path, "parts/", split_max_tensors=20)
     assert inspect(joined := merge(shards[0], "joined.gguf")).architecture == "glm5next"
     assert not diff(path, joined).differences
+
+
+@pytest.mark.parametrize("prefix", ["glm4moelite", "deepseek2"])
+def test_a_key_is_set_under_either_spelling(early, prefix):
+    _, path = early("glm4moelite")
+    key = f"{prefix}.context_length"
+    edited = edit(path, "edited.gguf", values={key: 256}).written[0]
+    copy = quantize(path, "copy.gguf", outtype="copy", override_kv=[f"{key}=int:256"]).files[0]
+    for each in (repair(edited, "repaired.gguf").written[0], copy.path):
+        lengths = {k: v for k, v in judges.metadata(each).items() if k.endswith(".context_length")}
+        assert lengths == {"deepseek2.context_length": 256}
+
+
+def test_an_edit_follows_keys_whose_names_are_swapped(early):
+    _, path = early("glm4moelite")
+    [change] = edit(path, dry_run=True, remove=["deepseek2.attention.key_length_mla"]).changes
+    assert change.key == "glm4moelite.attention.key_length"
+
+
+def test_an_edit_of_an_early_file_keeps_what_llama_cpp_infers(early):
+    _, path = early("glm5next")
+    edit(path, in_place=True, remove=["glm5-next.swiglu_clamp_shexp"])
+    changes = edit(path, dry_run=True, remove=["glm5next.swiglu_clamp_exp"]).changes
+    assert {each.key for each in changes if each.after} == {"glm5next.swiglu_clamp_shexp"}
+
+
+def test_a_key_that_would_have_no_effect_is_refused(early):
+    twin, path = early("glm4moelite")
+    with pytest.raises(OptionError, match="head_count_kv"):
+        edit(path, "a.gguf", values={"deepseek2.attention.head_count_kv": 2})
+    with pytest.raises(OptionError) as raised:
+        quantize(twin.path, outtype="copy", override_kv=["glm4moelite.context_length=int:256"])
+    assert "deepseek2.context_length" in raised.value.remedy
 
 
 def test_an_error_names_the_file_and_not_its_stand_in(early, tmp_path):
