@@ -35,6 +35,8 @@ class Fault:
     evidence: str
     changes: Changes | None = None
     """The changes to the metadata that repair it, or None if `repair` cannot."""
+    remedy: str | None = None
+    """What the user can do, if it can be said more exactly than the rule does."""
     is_doubtful: bool = False
     """True if it may be harmless, which makes the finding a warning."""
     caveat: str | None = None
@@ -53,7 +55,7 @@ class FindingKind:
     def finding(self, fault: Fault) -> Finding:
         """Make the finding that reports a fault of this kind."""
         repairable = fault.changes is not None
-        fix = "`glmtool repair` fixes it." if repairable else self.remedy
+        fix = "`glmtool repair` fixes it." if repairable else fault.remedy or self.remedy
         severity = "warning" if fault.is_doubtful else self.severity
         return Finding(self.id, severity, fault.evidence, fix, repairable, fault.caveat)
 

@@ -42,6 +42,7 @@ CHAT_RULES = _rules_in(template, stops)
 """These need only the vocabulary and the template."""
 MODEL_RULES = (
     *_rules_in(source, vocabulary, template, stops, mathematics, first=(mathematics.mtp_layers,)),
+    vision.projector_spelling,
     vision.rope_sections,
 )
 """These run on a model's metadata. The block count is repaired before the source's is compared."""

@@ -1,5 +1,7 @@
 """Rules on a model and the projector that belongs to it. Either may be the file that is checked."""
 
+import shlex
+
 from gguf import Keys
 
 from ...model.model_file import ModelFile
@@ -42,6 +44,20 @@ def projector_misfit(file: CheckedModel) -> Faults:
     for model, projector in _pairs(file):
         if cause := misfit(model, projector):
             yield Fault(f"{projector} does not fit {model}: {cause}.")
+
+
+@rule("projector-spelling", "error", "Run `glmtool repair` on the projector.")
+def projector_spelling(file: CheckedModel) -> Faults:
+    """The model's projector has keys that llama.cpp reads under other names. It is a warning if the
+    projector only lies beside the model, and `--mmproj` does not name it."""
+    for _, projector in _pairs(file):
+        if found := projector.spelling:
+            command = f"glmtool repair {shlex.quote(str(projector))}"
+            yield Fault(
+                f"{projector} is {found.name}, whose keys llama.cpp reads under other names.",
+                remedy=f"Run `{command} --in-place`, or with -o FILE for a copy.",
+                is_doubtful=file.projector is None,
+            )
 
 
 @rule("rope-sections", "error", "Convert it again: older converters also ordered its rows wrongly.")

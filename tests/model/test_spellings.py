@@ -211,6 +211,18 @@ def test_an_early_projector(seer, chat_logits, tmp_path, reporter, kind):
     assert not diff(repair(projector, "fixed.gguf").written[0], made.projector).differences
 
 
+def test_a_models_check_names_its_early_projector(seer, tmp_path):
+    made = seer("5.3-flash")
+    path = shutil.copy(made.path, tmp_path)
+    projector = others.early_projector(made.projector, tmp_path / "mmproj-F16.gguf")
+    assert ("projector-spelling", "warning", False) in found(path)
+    remaining = repair(path, in_place=True, mmproj=projector).remaining
+    [finding] = [each for each in remaining if each.severity == "error"]
+    assert f"glmtool repair {projector} --in-place" in finding.fix
+    repair(projector, in_place=True)
+    assert found(path, mmproj=projector) == found(made.path)
+
+
 @pytest.mark.parametrize(
     ("changes", "without"),
     only_first(
