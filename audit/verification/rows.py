@@ -20,6 +20,7 @@ from ...convert.read.checkpoint.names import with_plain_names
 from ...convert.read.checkpoint.shards import find_tensors
 from ...convert.read.families import find_family
 from ...convert.read.model import read_model
+from ...convert.write.packed import scale_name
 from ...model.model_file import EMBEDDING, ModelFile
 from ...options.convert import ContentOptions
 from ...quant.types import FLOATS
@@ -35,6 +36,7 @@ NAME = "weights"
 _PLACES, _ROWS_AT_EACH = 4, 4
 _ONLY_RENAMED = re.compile(r"(token_embd|output|blk\.\d+\.(attn_v|attn_output|ffn_down))\.weight")
 _PARALLEL_READS = 8
+_EXACT = 2.0**-8  # any float may have passed through BF16
 _MOST_ALLOWED = 0.9
 _F16_STEP = 2.0**-24  # the gap between F16's smallest numbers
 
@@ -50,7 +52,7 @@ class _Deviation(NamedTuple):
 def allowed_error(kind: GGMLQuantizationType, is_gptq: bool = False) -> float:
     """The RMS error that a type may have, relative to the weights' RMS. Unrelated rows give 1.4."""
     if kind in FLOATS:
-        return 2.0**-8  # any of them may have passed through BF16
+        return _EXACT
     if kind.name == "F8_E4M3":
         return 2.0**-4  # only three of its bits are a mantissa
     block_weights, block_bytes = block_of(kind)
@@ -83,6 +85,8 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
     allowed = {
         n: allowed_error(t.precision, VERSION_KEY in model.metadata) for n, t in ours.items()
     }
+    scaled = [name for name in ours if scale_name(name) in model.tensors]
+    allowed |= {name: _EXACT for name in scaled if _was_kept(ours[name], theirs[name])}
     if VERSION_KEY in model.metadata:
         allowed |= {name: allowed[name] + FARTHEST_MOVE for name in ours if name.endswith(ROUTER)}
     with reporter.steps("Comparing rows with the source", len(ours)) as step:
@@ -97,12 +101,15 @@ def compare_rows(model: ModelFile, checkpoint: Checkpoint, reporter: Reporter) -
         return judged(
             NAME, False, f"These differ by more than their types explain: {some_of(wrong)}."
         )
-    worst = errors[0]
+    worst, others = errors[0], len(model.tensors) - len(ours) - len(scaled)
+    scales = f" and {counted(len(scaled), 'scale')}" * bool(scaled)
     detail = (
-        f"Rows of {len(errors):,} of its {len(model.tensors):,} tensors agree with the source. "
+        f"Rows of {counted(len(ours), 'tensor')}{scales} were compared with the source, and all "
+        "agree. "
         f"The worst is off by {worst.relative:.2%}, "
         f"where {allowed[worst.name]:.2%} is allowed."
     )
+    detail += f" Not compared: {counted(others, 'other tensor')}." * bool(others)
     if loose := sum(limit >= _MOST_ALLOWED for limit in allowed.values()):
         caveat = f"For {counted(loose, 'tensor')}, only rows that are unrelated would fail."
         return inconclusive(NAME, f"{detail} {caveat}")
@@ -123,6 +130,14 @@ def _plain_matrices(
         if is_plain and ours_name in ours and ours[ours_name].shape == stored.shape:
             found[ours_name] = stored
     return dequantise.lazy_tensors(found)
+
+
+def _was_kept(tensor: LazyTensor, theirs: LazyTensor) -> bool:
+    """True if a tensor with a scale beside it has the source's own type, such as NVFP4.
+
+    A converter copies those. llama-quantize, which rounds, writes no such scales.
+    """
+    return bool((packed := theirs.packed) and packed.factors and tensor.precision in packed.blocks)
 
 
 def _is_alike(tensor: LazyTensor, theirs: LazyTensor | None) -> bool:

@@ -103,9 +103,8 @@ def test_rows_of_an_architecture_that_we_do_not_convert(family, tmp_path):
     made = family("llama")
     source = shutil.copytree(made.source, tmp_path / "source")
     edit_json(source / "config.json", architectures=["MistralForCausalLM"])
-    assert (
-        "Rows of 10 of its 29" in verify(made.path, source=source, behaviour=False).steps[2].detail
-    )
+    detail = verify(made.path, source=source, behaviour=False).steps[2].detail
+    assert "Rows of 10 tensors" in detail and "Not compared: 19 " in detail
     path = published.copy(
         made.path, tmp_path / "a.gguf", {}, changed("token_embd.weight", np.negative)
     )

@@ -12,8 +12,9 @@ from safetensors.torch import load_file, save_file
 
 from glmtool.convert import convert, quantize
 from glmtool.convert.read.checkpoint.quantised import gptq as gptq_reader
+from glmtool.model.model_file import open_whole_model
 from glmtool.report import DamagedError, InputError, OptionError, UnsupportedError
-from tests.support import judges, mtp, quantised, reference, synthetic, tiny_vocab
+from tests.support import judges, mtp, others, quantised, reference, synthetic, tiny_vocab
 from tests.support.cases import only_first, sampled
 from tests.support.families import CASES
 from tests.support.files import edit_json, write_json
@@ -221,6 +222,16 @@ def test_inputs_stay_wide_unless_the_source_has_scales_for_them(tmp_path, form, 
     keys = judges.metadata(written(quantised.save(tmp_path, "glm", form)[0]).path)
     assert ("output.weight" in keys.get("general.tensor_extra.name", ())) == is_marked
     assert not any(keys.get("general.tensor_extra.prec_a4", ()))
+
+
+@pytest.mark.parametrize("kind", ["NVFP4", "F8_E4M3"])
+def test_verify_holds_kept_weights_to_their_source(tmp_path, kind):
+    folder, _ = quantised.save(tmp_path, "4.5", KEPT[kind])
+    path = written(folder, kind).path
+    assert others.weights_step(path, folder) == "passed"
+    scales = open_whole_model(path).tensors["blk.1.ffn_up_exps.scale"]
+    np.memmap(path, "f4", "r+", scales.start, scales.info.shape)[:] *= 1.02
+    assert others.weights_step(path, folder) == "failed"
 
 
 def test_a_gguf_in_nvfp4_keeps_its_weights_too(tmp_path):
