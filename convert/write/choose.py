@@ -21,6 +21,7 @@ from ..content import ModelContent
 
 Types = dict[str, GGMLQuantizationType]
 
+UNUSABLE = "llama.cpp cannot use it as it is stored"
 _SAFER = GGMLQuantizationType.Q4_K
 _NOT_CONSULTED = (Keys.Tokenizer.MERGES, Keys.Tokenizer.SCORES, Keys.Tokenizer.TOKEN_TYPE)
 
@@ -108,8 +109,7 @@ class Chooser:
             else:
                 types[name] = float_type(tensor, tensor.precision)
                 if tensor.quantised_as:
-                    reason = "llama.cpp cannot use it as it is stored"
-                    fallbacks[name] = Fallback(tensor.quantised_as, reason)
+                    fallbacks[name] = Fallback(tensor.quantised_as, UNUSABLE)
         self._report(mix, types, fallbacks)
         return ChosenTypes(types, fallbacks)
 
@@ -161,13 +161,7 @@ class Chooser:
         return ask_quantizer(self.model, mix.type.number, patterns=only).needs_imatrix
 
     def _report(self, mix: Mix, types: Types, fallbacks: Mapping[str, Fallback]) -> None:
-        groups: dict[tuple[Fallback, str], list[str]] = {}
-        for name, fallback in fallbacks.items():
-            groups.setdefault((fallback, types[name].name), []).append(name)
-        for ((wanted, reason), given), names in groups.items():
-            self.reporter.notice(
-                f"In {mix.name}, {some_of(names, 2)}: {given} and not {wanted}, because {reason}."
-            )
+        report_fallbacks(mix, types, fallbacks, self.reporter)
         for pattern, kind in mix.overrides.patterns:
             matched = [name for name in types if re.search(pattern, name)]
             if not any(types[name] == kind or name in fallbacks for name in matched):
@@ -175,6 +169,19 @@ class Chooser:
                     f"The pattern {pattern!r} has no effect on {mix.name}: llama.cpp never "
                     "quantises what it matches, or another option decides first."
                 )
+
+
+def report_fallbacks(
+    mix: Mix, types: Types, fallbacks: Mapping[str, Fallback], reporter: Reporter
+) -> None:
+    """Name the tensors that got another type, in one notice for each type and reason."""
+    groups: dict[tuple[Fallback, str], list[str]] = {}
+    for name, fallback in fallbacks.items():
+        groups.setdefault((fallback, types[name].name), []).append(name)
+    for ((wanted, reason), given), names in groups.items():
+        reporter.notice(
+            f"In {mix.name}, {some_of(names, 2)}: {given} and not {wanted}, because {reason}."
+        )
 
 
 def source_precision(tensors: Iterable[LazyTensor]) -> GGMLQuantizationType:

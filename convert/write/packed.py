@@ -14,7 +14,7 @@ from ...report import OptionError, Reporter
 from ...storage.gguf.header import Metadata, Typed, layer_of, strings
 from ...storage.tensor import LazyTensor, Read
 from ..content import ModelContent
-from .choose import Types
+from .choose import UNUSABLE, Fallback, Types
 
 # llama.cpp multiplies these weights by a tensor NAME.scale. For any other, it refuses to load
 # that tensor, or loads it and leaves it out in silence.
@@ -56,6 +56,15 @@ def own_mix(content: ModelContent, exact: Types) -> Mix | None:
     quantised = sum(tensor.weights for tensor in content.tensors.values() if tensor.quantised_as)
     is_mostly_quantised = 2 * quantised > content.parameters
     return usual_mix(weights.most_common(1)[0][0]) if weights and is_mostly_quantised else None
+
+
+def not_kept(content: ModelContent, exact: Types) -> dict[str, Fallback]:
+    """Say why each quantised tensor is decoded, in a checkpoint that has no `own_mix`."""
+    return {
+        name: Fallback(kind, "most weights are not quantised" if name in exact else UNUSABLE)
+        for name, tensor in content.tensors.items()
+        if (kind := tensor.quantised_as) and kind != "FP8"  # that is decoded by default
+    }
 
 
 def require_kept(mix: Mix, exact: Types) -> None:

@@ -20,10 +20,20 @@ from ...storage.gguf.splitting import FileLayout, TensorEntry, lay_out_files
 from ...storage.gguf.types import tensor_type
 from ...storage.tensor import LazyTensor
 from ..content import ModelContent
-from .choose import Chooser, ChosenTypes, Fallback, Types, float_type, source_precision, unquantised
+from .choose import (
+    Chooser,
+    ChosenTypes,
+    Fallback,
+    Types,
+    float_type,
+    report_fallbacks,
+    source_precision,
+    unquantised,
+)
 from .packed import (
     activation_keys,
     exact_types,
+    not_kept,
     own_mix,
     packed_tensors,
     require_kept,
@@ -123,6 +133,7 @@ def make_plan(
     precision = source_precision(tensors.values())
     exact = exact_types(content)
     own = None if mixes else own_mix(content, exact)
+    decoded = {} if mixes or own else not_kept(content, exact)
     mixes = mixes or [own or usual_mix(precision.name)]
     if imatrix and (own or not any(mix.is_quantised for mix in mixes)):
         raise OptionError("--imatrix is for a quantised type.", "Name one with --outtype.")
@@ -138,7 +149,8 @@ def make_plan(
             if mix.type in KEPT_TYPES:
                 require_kept(mix, exact)
             if (kind := mix.type.as_float) is not None and content.stored_types is None:
-                choice = ChosenTypes({name: float_type(t, kind) for name, t in tensors.items()}, {})
+                choice = ChosenTypes({n: float_type(t, kind) for n, t in tensors.items()}, decoded)
+                report_fallbacks(mix, choice.types, decoded, reporter)
             else:
                 if chooser is None:
                     model = stack.enter_context(unquantised(metadata, tensors, before))

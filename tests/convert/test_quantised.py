@@ -202,6 +202,9 @@ def test_the_type_and_the_warning(tmp_path, reporter, form, outtype, kind, warni
     folder, _ = quantised.quantise_folder(twin, form)
     result = convert(folder, outtype=outtype, dry_run=True, reporter=reporter)
     assert (result.files[0].type, len(reporter.warnings)) == (kind, warnings)
+    if kind in ("F16", "BF16"):
+        is_told = any(f"{kind} and not INT" in notice for notice in reporter.notices)
+        assert is_told == (outtype is None and form != FORMATS["fp8 by tensor"])
 
 
 @pytest.mark.exhaustive
