@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ..storage.tensor import LazyTensor
+from ..storage.tensor import LazyTensor, PackedRows
 
 
 def with_scales_applied(
@@ -30,8 +30,10 @@ def with_scales_applied(
 def _scaled(weight: LazyTensor, scale: LazyTensor) -> LazyTensor:
     scales = cache(scale.whole)
 
-    def read(start: int, stop: int) -> np.ndarray:
-        matrices = np.arange(start, stop) // weight.shape[-2]
-        return weight.read_float32(start, stop) * scales()[matrices, None]
+    def factors(start: int, stop: int) -> np.ndarray:
+        return scales()[np.arange(start, stop) // weight.shape[-2], None]
 
-    return weight.derive(read, scale)
+    def read(start: int, stop: int) -> np.ndarray:
+        return weight.read_float32(start, stop) * factors(start, stop)
+
+    return weight.derive(PackedRows(read, {weight.type: weight.read}, factors=factors), scale)

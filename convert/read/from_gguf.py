@@ -14,7 +14,7 @@ from ...quant.types import FILE_TYPES
 from ...report import InputError, LlamaError, OptionError
 from ...storage.gguf.header import Metadata, lay_out, stand_in
 from ...storage.gguf.names import model_stem
-from ...storage.tensor import LazyTensor
+from ...storage.tensor import LazyTensor, PackedRows
 from ..content import ModelContent
 from .gguf_changes import is_fp8, without_layers
 
@@ -78,7 +78,8 @@ def gguf_content(
 
 
 def _widened(tensor: LazyTensor) -> LazyTensor:
-    return replace(tensor.derive(tensor.read_float32), precision=GGMLQuantizationType.BF16)
+    read = tensor.packed or PackedRows(tensor.read_float32, {tensor.type: tensor.read})
+    return replace(tensor.derive(read), precision=GGMLQuantizationType.BF16)
 
 
 def _require_safe_keys(model: ModelFile) -> None:

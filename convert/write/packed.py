@@ -29,8 +29,10 @@ _SCALED = {
 
 def exact_types(content: ModelContent) -> Types:
     """Return the smallest type that holds each quantised tensor exactly, for llama.cpp."""
-    if content.stored_types:  # a GGUF already has its scales as tensors
-        return {name: kind for name, kind in content.stored_types.items() if kind not in FLOATS}
+    if content.stored_types:  # llama.cpp takes a GGUF's scales wherever it has them
+        stored = {name: kind for name, kind in content.stored_types.items() if kind not in FLOATS}
+        packed = {name: each.packed for name, each in content.tensors.items() if each.packed}
+        return stored | {name: next(iter(rows.blocks)) for name, rows in packed.items()}
     if content.architecture == "clip":  # a projector is always written in floats
         return {}
     scaled = rf"(blk\.\d+\.)?({_SCALED.get(content.architecture, _USUALLY_SCALED)})\.weight"

@@ -47,6 +47,15 @@ def test_fp8_is_quantised_as_its_decoded_weights_are(fp8, outtype):
     assert np.array_equal(judges.logits(ours, TOKENS), judges.logits(theirs, TOKENS))
 
 
+def test_fp8_is_kept_while_other_tensors_change(fp8):
+    options = {"outtype": "f8_e4m3,q8_0", "token_embedding_type": "f16"}
+    kept = quantize(fp8[0], "kept/", **options).files[0]
+    types = {tensor.name: tensor.type for tensor in kept.tensors}
+    assert (types["blk.1.ffn_up_exps.weight"], types["token_embd.weight"]) == ("F8_E4M3", "F16")
+    errors = map(judges.error, *(judges.logits(each, TOKENS) for each in (kept.path, fp8[1])))
+    assert np.median([*errors]) < 0.01
+
+
 def test_a_copy_keeps_fp8_and_its_scales(fp8):
     path, twin = fp8
     copy = quantize(path, "copy.gguf", outtype="copy").files[0].path
