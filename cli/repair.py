@@ -4,7 +4,7 @@ from ..audit.workers import start_workers
 from ..options.audit import RuleOptions
 from ..options.output import RewriteOptions
 from .flags import AsJson, GgufName
-from .reporting import change_line, print_json, print_paths, tell
+from .reporting import change_lines, print_json, print_paths, tell
 from .terminal import Terminal
 
 
@@ -25,7 +25,7 @@ def repair(
     else:
         done = "Would repair" if dry_run else "Repaired"
         lines = [f"{done} {finding.id}: {finding.evidence}" for finding in result.repaired]
-        lines += [f"  {change_line(change)}" for change in result.changes]
+        lines += [f"  {line}" for line in change_lines(result.changes)]
         lines += [] if lines or result.remaining else ["There is nothing to repair."]
         lines += [f"Not checked: {what}" for what in result.unchecked]
         tell(lines, terminal, as_result=dry_run)

@@ -1,9 +1,10 @@
 """Print a verb's result: as JSON, as lines, or as a table."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from ..report import to_json
+from ..report import counted, to_json
 from .terminal import Terminal, one_line, write_result
 
 if TYPE_CHECKING:
@@ -41,6 +42,19 @@ def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]
 def change_line(change: "Change") -> str:
     """Describe a change to a key in one line."""
     return f"{change.key}: {change.before or 'absent'} → {change.after or 'absent'}"
+
+
+def change_lines(changes: Sequence["Change"]) -> list[str]:
+    """Describe changes to keys. Those that only moved to another prefix share one line."""
+    added = {(c.key.partition(".")[2], c.after): c for c in changes if c.before is None}
+    pairs = ((c, added.get((c.key.partition(".")[2], c.before))) for c in changes if not c.after)
+    moves = [(old.key, new.key) for old, new in pairs if new]
+    prefixes = Counter(tuple(key.partition(".")[0] for key in move) for move in moves)
+    moved = {key for move in moves for key in move}
+    return [
+        *(f"{old}.* → {new}.*: {counted(n, 'key')} renamed" for (old, new), n in prefixes.items()),
+        *(change_line(change) for change in changes if change.key not in moved),
+    ]
 
 
 def tell(lines: Iterable[str], terminal: Terminal, *, as_result: bool) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 from glmtool.audit.rules import loading
 from glmtool.chat import Chat, Sampling
+from glmtool.cli.reporting import change_lines
 from glmtool.convert import merge, quantize, split
 from glmtool.engine import Generation
 from glmtool.engine.profile import Profiler
@@ -186,6 +187,12 @@ def test_a_key_that_would_have_no_effect_is_refused(early):
     with pytest.raises(OptionError) as raised:
         quantize(twin.path, outtype="copy", override_kv=["glm4moelite.context_length=int:256"])
     assert "deepseek2.context_length" in raised.value.remedy
+
+
+@pytest.mark.parametrize(("name", "more"), [("glm5next", 1), ("glm4moelite", 11)])
+def test_repair_tells_a_new_prefix_in_one_line(early, name, more):
+    renamed, *rest = change_lines(repair(early(name)[1], dry_run=True).changes)
+    assert renamed.startswith(f"{name}.* → ") and len(rest) == more
 
 
 def test_an_error_names_the_file_and_not_its_stand_in(early, tmp_path):
