@@ -85,6 +85,8 @@ class Inspection:
     pre_tokenizer: str | None
     reply_format: str | None
     reply_markup: ReplyMarkup | None = None
+    is_mtp_alone: bool = False
+    """True if it is only an MTP layer, which drafts for another GGUF."""
     projector: ProjectorSummary | None = None
     """Set if this file is a projector."""
     projector_file: str | None = None
@@ -146,6 +148,7 @@ def inspect(
         pre_tokenizer=header.get(Keys.Tokenizer.PRE, str),
         reply_format=format.name if template else None,
         reply_markup=ReplyMarkup(*examples(format), format.is_generic) if template else None,
+        is_mtp_alone=model.is_mtp_alone,
         projector=_projector_summary(model) if model.is_projector else None,
         projector_file=next((str(each) for each in own if not misfit(model, each)), None),
         stop_tokens=stops,

@@ -59,6 +59,7 @@ def _summary(found: "Inspection") -> list[str]:
     facts = {
         "Name": found.name,
         "Architecture": found.architecture,
+        "Holds": found.is_mtp_alone and "only an MTP layer, which drafts for a model with -md",
         "Size": f"{human_size(found.size)} ({found.size:,} bytes){shards}",
         "Weights": found.parameters
         and f"{found.parameters:,}, at {found.bits_per_weight:.2f} bits each",

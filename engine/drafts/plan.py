@@ -12,6 +12,7 @@ from ...report import MismatchError, OptionError, UnsupportedError, excerpt
 # llama.cpp has the layer's graph for these. With another, it may run the whole model instead.
 _MTP_ARCHITECTURES = ("glm4moe", "deepseek2", "glm-dsa", "glm5-next")
 _MTP_TENSOR = ".nextn.eh_proj.weight"
+_OWN_LAYER = "Give -md the layer of this model's own checkpoint. `glmtool convert --mtp` writes it."
 _USUAL_ROLLBACK = 3  # each costs a copy of every slot's recurrent state
 
 
@@ -84,7 +85,7 @@ def require_same_vocabulary(file: ModelFile, small: ModelFile) -> None:
     cause = next(causes, f"it has {len(theirs):,} tokens, not {len(ours):,}")
     raise MismatchError(
         f"{small} cannot draft for {file}, as its vocabulary differs: {cause}.",
-        "Give -md a smaller model of the same family.",
+        _OWN_LAYER if small.is_mtp_alone else "Give -md a smaller model of the same family.",
     )
 
 
@@ -109,5 +110,6 @@ def _require_layer_of(file: ModelFile, layer: ModelFile) -> None:
         if (theirs := layer.value(key)) != (ours := file.value(key)):
             raise MismatchError(
                 f"{layer} is the MTP layer of another model than {file}: its {layer.key(key)} is "
-                f"{excerpt(theirs)}, not {excerpt(ours)}."
+                f"{excerpt(theirs)}, not {excerpt(ours)}.",
+                _OWN_LAYER,
             )

@@ -8,9 +8,11 @@ import pytest
 
 from glmtool.chat import Chat, Hardware, Sampling
 from glmtool.convert import convert, quantize
+from glmtool.engine.drafts.plan import require_same_vocabulary
 from glmtool.model.model_file import open_whole_model
-from glmtool.release import check, verify
-from glmtool.report import GlmtoolError
+from glmtool.release import check, inspect, verify
+from glmtool.report import GlmtoolError, MismatchError
+from glmtool.storage.gguf.header import strings
 from tests.support import judges, mtp, published
 from tests.support.cases import only_first
 from tests.support.decoding import Benches
@@ -60,6 +62,25 @@ def test_verify_passes_it(apart):
     made = apart("4.5")
     result = verify(made.layer, source=made.source)
     assert result.passed and ("weights", "passed") in [(s.name, s.status) for s in result.steps]
+
+
+def test_verify_says_that_it_skips_the_baseline(apart):
+    made = apart("4.5")
+    steps = verify(made.layer, baseline=made.trunk, behaviour=False).steps
+    assert ("baseline", "skipped") in [(step.name, step.status) for step in steps]
+
+
+def test_inspect_says_what_it_is(apart):
+    made = apart("4.5")
+    assert inspect(made.layer).is_mtp_alone and not inspect(made.trunk).is_mtp_alone
+
+
+def test_with_another_vocabulary_the_models_own_layer_is_advised(apart):
+    trunk, layer = map(open_whole_model, (apart("4.5").trunk, apart("4.5").layer))
+    layer.apply({"tokenizer.ggml.tokens": strings(layer.vocab.tokens[::-1])})
+    with pytest.raises(MismatchError) as raised:
+        require_same_vocabulary(trunk, layer)
+    assert "convert --mtp" in raised.value.remedy
 
 
 @pytest.mark.exhaustive
