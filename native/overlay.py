@@ -4,7 +4,7 @@ import ctypes
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,28 +38,31 @@ def projector_path(
     """Yield the path to give libmtmd, and a function that must see each line of its log.
 
     libmtmd takes no keys and no shards, but it opens its path twice: for the header, and then for
-    the weights. In between, the overlay's file becomes a link to the projector. If it did not, the
-    load would fail, since that file has no weights.
+    the weights. In between, the descriptor that the path names becomes the projector's. If it did
+    not, the load would fail, since the overlay's file has no weights.
     """
     if overlay is None:
         yield path, lambda line: None
         return
     with _written(overlay.header) as header:
 
-        def link_when_read(line: str) -> None:
+        def switch_when_read(line: str) -> None:
             if _HEADER_WAS_READ in line:
-                header.unlink()
-                header.symlink_to(path.absolute())
+                with suppress(OSError), path.open("rb") as projector:  # or else the load fails
+                    os.dup2(projector.fileno(), int(header.name), inheritable=False)
 
-        yield header, link_when_read
+        yield header, switch_when_read
 
 
 @contextmanager
 def _written(header: bytes) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="glmtool-") as folder:
-        path = Path(folder, "header.gguf")
+    """Yield the path of a file's descriptor. The file has no name, so a kill leaves nothing."""
+    with ExitStack() as stack:
         try:
-            path.write_bytes(header)
+            file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            (path := Path("/dev/fd", str(file.fileno()))).write_bytes(header)
+            file.seek(0)  # on macOS, opening that path shares the descriptor's position
         except OSError as error:
-            raise DiskError(f"Cannot write {path}: {error.strerror}.", "Set TMPDIR.") from error
+            cause = f"Cannot write a temporary file: {error.strerror}."
+            raise DiskError(cause, "Set TMPDIR.") from error
         yield path

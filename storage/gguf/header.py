@@ -3,7 +3,6 @@
 import math
 import re
 import struct
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 
 from gguf import GGUFValueType
 
+from ...system.temporary import temporary_file
 from .strings import encode_strings
 from .types import block_of
 
@@ -149,11 +149,11 @@ def entry_size(name: str, shape: Sequence[int]) -> int:
 def stand_in(metadata: Mapping[str, Value], tensors: Sequence[TensorInfo]) -> Iterator[Path]:
     """A temporary GGUF with this header and no real weights, for asking llama.cpp about it."""
     header = encode_header(metadata, tensors)
-    with tempfile.NamedTemporaryFile(prefix="glmtool-", suffix=".gguf") as file:
+    with temporary_file() as (file, path):
         file.write(header)
         file.truncate(len(header) + sum(aligned(info.size) for info in tensors))
         file.flush()
-        yield Path(file.name)
+        yield path
 
 
 def _encode_value(value: Value) -> bytes:

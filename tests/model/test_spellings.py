@@ -15,6 +15,8 @@ from glmtool.engine import Generation
 from glmtool.engine.profile import Profiler
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
+from glmtool.model.stand_in import stand_in_for
+from glmtool.native.libllama import CapturedLog
 from glmtool.native.trial import try_projector
 from glmtool.release import check, diff, edit, imatrix, inspect, repair, verify
 from glmtool.report import LlamaError, OptionError, UnsupportedError
@@ -120,6 +122,25 @@ def test_gptq_rounds_it_as_it_does_its_twin(early, tmp_path):
         quantize(each, f"{each.stem}.gguf", **options).files[0].path for each in (path, twin.path)
     ]
     assert published.tensor_bytes(files[0]) == published.tensor_bytes(files[1])
+
+
+def test_a_kill_while_it_loads_would_leave_no_file(seer, tmp_path, monkeypatch):
+    made, named = seer("5.3-flash"), []
+    path = others.of_unsloth(made, tmp_path / "early.gguf")
+    projector = others.early_projector(made.projector, tmp_path / "mmproj-F16.gguf")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    enter = CapturedLog.__enter__  # llama.cpp reads each file inside one
+
+    def watched(log):
+        named.append([*scratch.iterdir()])
+        return enter(log)
+
+    monkeypatch.setattr(CapturedLog, "__enter__", watched)
+    with stand_in_for(open_whole_model(path)) as stand_in:
+        assert open_whole_model(stand_in).architecture == "glm5-next"
+        Chat(path, mmproj=projector, threads=1, gpu_layers=0).close()
+    assert named and not any(named)
 
 
 def test_the_weights_are_mapped_from_the_file_itself(early):
