@@ -12,7 +12,6 @@ from .reporting import print_json, print_paths
 from .terminal import Terminal
 
 if TYPE_CHECKING:
-    from ..library.runnable import runnable_path
     from ..measure.calibrating import Calibration
 
 
@@ -25,6 +24,7 @@ def imatrix(
 ) -> None:
     """Compute an importance matrix for quantising, or merge several."""
     start_workers(template=False)
+    from ..library.runnable import runnable_path
     from ..measure.calibrating import compute_imatrix
 
     is_named = named.model or named.model_option
