@@ -16,7 +16,7 @@ _RESERVED_ARGUMENTS = ("messages", "tools", "add_generation_prompt")
 
 
 class ReplyKeywords(TypedDict, total=False):
-    """The keywords of `Chat.stream`. Each is a field of Request."""
+    """The fields of Request that the command gives to `Chat.stream`."""
 
     sampling: Sampling | None
     max_tokens: int | None

@@ -50,11 +50,8 @@ def configured_choice(name: str | None, typed: Given, **defaults: Any) -> Config
 
     Only a model with a table there gets the file's options. `defaults` yield to those.
     """
-    from ..library.config.reading import read_config
+    from ..library.config.reading import configured_model
 
-    table = None
-    if not (name and os.path.isfile(name)):  # noqa: PTH113 - it takes any text
-        config = read_config()
-        table = config.find(name) if name else config.default
+    table = configured_model(name)
     settings = call_with(ModelSettings, {**defaults, **(table.values if table else {}), **typed})
     return ConfiguredChoice(table.model if table else name, table, settings)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ..chat import Chat, Content, Reply, ToolCall
+from ..chat.keywords import ReplyOptions
 from ..chat.request import ReplyKeywords
 from ..markup.messages.pictures import image_part
 from ..markup.messages.reading import Message
@@ -129,7 +130,9 @@ class Conversation:
             options = options | ReplyKeywords(tool_choice="auto")  # or it would call for ever
         if self._has_answered and not self._chat.has_template:
             self._dropped = len(history) - 1  # a base model continues each text alone
-        events = self._chat.stream([*self.system, *history[self._dropped :]], **options)
+        events = self._chat.stream(
+            [*self.system, *history[self._dropped :]], **cast(ReplyOptions, options)
+        )
         shown, reply = [], None
         try:
             with closing(self._new_display()) as display, closing(events):

@@ -86,6 +86,14 @@ def read_config(path: Path | None = None) -> UserConfig:
     return UserConfig(values, found)
 
 
+def configured_model(name: str | Path | None) -> ConfiguredModel | None:
+    """Return the table that a name means, or for no name the default. A file needs no config."""
+    if name and (isinstance(name, Path) or os.path.isfile(name)):  # noqa: PTH113 - it takes any text
+        return None
+    config = read_config()
+    return config.find(name) if name else config.default
+
+
 def configured_folders() -> list[Path]:
     """Return the folders that join the library. A mistake in another key does not matter here."""
     if not (file := _opened(None)):
