@@ -38,6 +38,7 @@ class Report:
     unchecked: tuple[str, ...] = ()
 
     def passes(self, strict: bool = False) -> bool:
+        """True if it has no error, or with `strict` no warning either."""
         return not any(strict or finding.severity == "error" for finding in self.findings)
 
     def json_fields(self) -> dict[str, object]:
@@ -48,6 +49,7 @@ class Reports(tuple[Report, ...]):
     """What `check_folder` found: the folder's report, and then each model's."""
 
     def passes(self, strict: bool = False) -> bool:
+        """True if every report passes."""
         return all(report.passes(strict) for report in self)
 
     def json_fields(self) -> dict[str, object]:

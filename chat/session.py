@@ -42,6 +42,7 @@ class Chat:
     `path` is any name that `glmtool chat` takes, and by default the config file's default model.
     A name in that file brings its settings, and the keywords that are given win over them.
     `template` is Jinja source that replaces the model's. `hardware` says what goes on which device.
+    It is for one thread at a time.
     """
 
     @checked(ChatOptions, DeviceOptions, hints=_OF_A_REPLY)
@@ -82,10 +83,15 @@ class Chat:
         self._engine_lock = threading.RLock()
         self._is_closed = False
         self._last: Turn | None = None
-        self.context_size: int = self._runtime.setup.context_size
+
+    @property
+    def context_size(self) -> int:
+        """The most tokens that a prompt and its reply can have together."""
+        return self._runtime.setup.context_size
 
     @property
     def has_template(self) -> bool:
+        """False for a base model, which continues the messages' text."""
         return self._runtime.setup.template is not None
 
     @property
@@ -95,6 +101,7 @@ class Chat:
 
     @property
     def format(self) -> str:
+        """The name of its reply format."""
         return self._runtime.setup.format.name
 
     @property

@@ -1,5 +1,6 @@
 """Turn a checkpoint or a GGUF into new GGUFs: pipeline.py shows the steps."""
 
+from ..measure.text_coverage import TextCoverage
 from .pruning import Pruning
 from .public import cached_conversion, convert, merge, quantize, split
 from .targets import MixSearch
@@ -10,6 +11,7 @@ __all__ = [
     "MixSearch",
     "OutputFile",
     "Pruning",
+    "TextCoverage",
     "cached_conversion",
     "convert",
     "merge",

@@ -6,6 +6,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..options.convert import SourceOptions
 from ..options.keywords import calls, checked
 from ..report import Reporter
 from . import cache
@@ -13,7 +14,7 @@ from .converting import convert_checkpoint, quantize_gguf
 from .sharding import merge_shards, split_model
 from .write.result import Conversion
 
-cached_conversion = checked()(cache.cached_conversion)
+cached_conversion = checked(SourceOptions)(cache.cached_conversion)
 
 
 @calls(convert_checkpoint)

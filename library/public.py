@@ -44,7 +44,8 @@ def list_models() -> LibraryContents:
 def remove(names: str | Sequence[str], *, reporter: Reporter | None = None) -> None:
     """Remove what `list_models` shows under one name or several. It does not ask first.
 
-    Nothing is removed if a name is unknown, is a file of your own, or is being served.
+    Nothing is removed if a name is unknown, is a file of your own, or is in use by the command
+    `serve` or `launch`.
     """
     for each in find_removable([names] if isinstance(names, str) else names, leftovers()):
         remove_found(each, reporter or Reporter())

@@ -15,7 +15,7 @@ _NO_CELLS = "available cells"
 
 
 class CacheFullError(GlmtoolError):
-    """There is no room for the batch. Nothing was decoded."""
+    """The replies in progress have filled the cache. Nothing of the batch was decoded."""
 
     code = "cache-full"
 

@@ -43,19 +43,24 @@ class Reporter:
     """Receives what a verb says while it works. This one logs; subclass it to show more."""
 
     def notice(self, message: str) -> None:
+        """Receive a line of news."""
         _log.info(message)
 
     def warning(self, message: str) -> None:
+        """Receive a line about something that may be wrong."""
         _log.warning(message)
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
-        """Span a long step of `total` bytes. Yields a function that takes the bytes just done."""
+        """A context manager around a long step of `total` bytes.
+
+        It yields a function that any thread may call with the bytes just done.
+        """
         yield lambda amount: None
 
     @contextmanager
     def steps(self, label: str, total: int) -> Iterator[Callable[[str], None]]:
-        """Span `total` steps. Yields a function to call after each, with a note on how it goes."""
+        """The same for `total` steps. Its function is called after each, with a note."""
         yield lambda note: None
 
 

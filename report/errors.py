@@ -39,6 +39,7 @@ class GlmtoolError(Exception):
     """Something could not be done. Its message is the cause, followed by the remedy.
 
     `cause` names the file and what is wrong with it. `remedy` says what to do, and may be empty.
+    `code` says which kind of error it is.
     """
 
     code: ErrorCode = "failed"

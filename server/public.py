@@ -68,5 +68,7 @@ def serve(
 
     `on_ready` is called with the server's URL once it answers. Port 0 is any free one. `system`,
     `max_tokens`, `sampling`, `thinking` and `template_arguments` are defaults that a request can
-    override. The rest are the command's options: see docs/serve.md.
+    override. `template` is Jinja source that replaces the model's. docs/serve.md has the rest.
+
+    It raises the process's limit on open files to 10,240, and gives new threads stacks of 16 MB.
     """

@@ -1,20 +1,18 @@
 """What the user docs show is promised: the Python names, the flags, and the JSON fields."""
 
-import inspect
 import json
 import re
-from dataclasses import fields, is_dataclass
-from importlib import import_module
+import runpy
 from pathlib import Path
 from typing import get_args
 
-import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
 from glmtool.cli.llama_flags import translated
 from glmtool.cli.main import build_app
 from glmtool.measure.sample_text import TEXT
+from glmtool.options import wording
 from glmtool.report import ErrorCode
 from tests.support import published
 from tests.support.real import ROOT
@@ -36,47 +34,22 @@ def section(page, heading):
     return PAGES[page].partition(f"## {heading}\n")[2].partition("\n## ")[0]
 
 
-def python_rows():
-    package = None
-    for first, rest in rows(PAGES["python"]):
-        if first.startswith("`glmtool."):
-            package = first.strip("`")
-        for name, signature in re.findall(r"`(\w+)(?:\((.*?)\))?`", first):
-            yield pytest.param(package, name, signature, rest, id=f"{package}.{name}")
+def test_the_python_reference_is_current(monkeypatch):
+    monkeypatch.setattr(wording, "_keeps_flags", False)
+    script = runpy.run_path(str(ROOT / "scripts/lib/python_reference.py"))
+    assert script["PAGE"].read_text() == script["reference"](), "run scripts/write-docs"
 
 
-def members(value):
-    if is_dataclass(value):
-        return {field.name for field in fields(value)} | set(dir(value))
-    return set(inspect.signature(value).parameters) | set(dir(value))
+def test_each_name_on_the_python_page_is_in_the_reference():
+    prose = re.sub(r"(?ms)^```.*?^```", "", PAGES["python"])
+    names = set(re.findall(r"`(\w+)[`=]", prose)) - {"with", "glmtool"}
+    assert len(names) > 30 and names <= set(re.findall(r"\w+", PAGES["python-reference"]))
 
 
-@pytest.mark.parametrize(("package", "name", "signature", "text"), list(python_rows()))
-def test_a_python_name_has_what_its_row_shows(package, name, signature, text):
-    module = import_module(package)
-    assert name in module.__all__
-    value = getattr(module, name)
-    if signature:
-        leading, _, keywords = signature.partition("*")
-        positions, parameters = (
-            re.findall(r"(\w+)(?:=\w+)?", leading),
-            inspect.signature(value).parameters,
-        )
-        assert list(parameters)[: len(positions)] == positions
-        assert set(re.findall(r"(\w+)(?:=\w+)?", keywords)) <= set(parameters)
-    if package == "glmtool.report" or name in ("Conversion", "OutputFile", "MixSearch"):
-        return
-    # A row may also name another function, or the value that a field takes.
-    named_beside = {"convert", "chat", "split", "Chat", "length", "stop", "tool_calls", "with"}
-    assert words_in_code(text) - named_beside <= members(value)
-
-
-def test_each_error_code_is_documented():
+def test_each_error_code_is_in_the_literal_type():
     sources = "".join(path.read_text() for path in SOURCES)
     codes = re.findall(r'^    code(?:: ErrorCode)? = "([\w-]+)"$', sources, re.MULTILINE)
     assert set(codes) == set(get_args(ErrorCode))
-    table = PAGES["python"].partition("| Code | Means |")[2]
-    assert {first for first, _ in rows(table)} == set(codes)
 
 
 def test_each_flag_in_a_documented_command_exists():

@@ -1,5 +1,6 @@
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,9 +9,11 @@ from collections import Counter, defaultdict
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
+from .support.examples import EXAMPLES
 from .support.real import ROOT
 
 # From the top down. A package may import only those after it.
@@ -142,19 +145,66 @@ def test_public_names_exist(layer):
     assert all(hasattr(package, name) for name in package.__all__)
 
 
-def test_the_wheel_holds_every_source_file_and_no_other(tmp_path):
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("wheel")
     ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "*.gguf", "*.so")
     copy = shutil.copytree(ROOT, tmp_path / "copy", ignore=ignored)
     build = ["wheel", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
     command = [sys.executable, "-m", "pip", *build, "-w", tmp_path, copy]
     subprocess.run(command, check=True, env=os.environ | {"CC": "false"})  # the C is optional
-    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    return next(tmp_path.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_source_file_and_no_other(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
     expected = {f"glmtool/{path.relative_to(ROOT)}" for path in SOURCES}
     patterns = ("*/py.typed", "server/page/static/**/*.*")
     patterns += tuple(f"{layer}/**/*.{kind}" for layer in LAYERS for kind in ("txt", "toml"))
     expected |= {f"glmtool/{p.relative_to(ROOT)}" for each in patterns for p in ROOT.glob(each)}
     assert {f"glmtool/{layer}/py.typed" for layer in LAYERS} <= expected
     assert {name for name in names if ".dist-info/" not in name and name[-4:] != ".pyi"} == expected
+
+
+MISTAKES = """\
+from glmtool.chat import Chat, Hardware
+from glmtool.library import pull
+from glmtool.report import GlmtoolError
+Hardware(cache_type_k="q9")
+Chat("a").reply("Hi", tool_choice="requierd")
+Chat("a", temperature=0)
+size: int = pull("a")
+print(GlmtoolError().code == "not_found")
+"""
+# What only our own modules import. Reading those would take mypy minutes.
+UNSEEN = (
+    "numpy scipy gguf llama_cpp llguidance huggingface_hub tokenizers fastapi starlette uvicorn"
+)
+UNSEEN += " torch transformers distributed dask PIL jinja2 rich pygments jsonschema markdown_it"
+
+
+def test_the_examples_pass_strict_type_checks_against_the_wheel(wheel):
+    install = ["install", "--quiet", "--no-deps", "--no-index", "--no-compile", "--target", "site"]
+    subprocess.run([sys.executable, "-m", "pip", *install, wheel], check=True)
+    (folder := Path("examples")).mkdir()
+    for name, code in (EXAMPLES | {"mistakes": MISTAKES}).items():
+        # The ollama client's own signatures have a bare Callable.
+        lenience = "# pyright: reportUnknownMemberType=false\n" * ("import ollama" in code)
+        (folder / f"{name}.py").write_text(lenience + code)
+    unseen = [f"{name}.*" for name in UNSEEN.split()]
+    (folder / "pyproject.toml").write_text(
+        '[tool.pyright]\ntypeCheckingMode = "strict"\n[tool.mypy]\nstrict = true\n'
+        f'[[tool.mypy.overrides]]\nmodule = {unseen}\nfollow_imports = "skip"\n'
+        "follow_imports_for_stubs = true\n"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
+    for checker in (["mypy", "."], ["pyright", "--pythonpath", sys.executable]):
+        command = [sys.executable, "-m", *checker]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        faults = set(re.findall(r"(\w+)\.py:(\d+):.* error", done.stdout))
+        assert faults == {("mistakes", str(line)) for line in range(4, 9)}, (
+            done.stdout + done.stderr
+        )
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ class Verification:
 
     @property
     def passed(self) -> bool:
+        """True if no step failed."""
         return all(step.status != "failed" for step in self.steps)
 
     def json_fields(self) -> dict[str, object]:
@@ -68,6 +69,7 @@ class Ranking:
 
     @property
     def passed(self) -> bool:
+        """True if every file passed."""
         return all(file.passed for file in self.files)
 
     def json_fields(self) -> dict[str, object]:
