@@ -144,6 +144,7 @@ def _plan_settings(request: ConversionRequest, imatrix: Imatrix | None) -> PlanS
         imatrix,
         request.imatrix_is_pending,
         copies=request.copies,
+        warns_of_rounding=request.warns_of_rounding,
     )
 
 

@@ -44,6 +44,12 @@ class Pruning:
     def removed(self) -> int:
         return self.original_experts - self.experts
 
+    def keeps_the_same(self, other: "Pruning | None") -> bool:
+        """True if both keep the same experts. One may lack a layer, such as the MTP layer."""
+        return other is not None and all(
+            other.kept.get(layer, experts) == experts for layer, experts in self.kept.items()
+        )
+
     def describe(self, *, is_further: bool = False) -> str:
         """Say in plain text that the model is pruned, on what, and what it has lost.
 

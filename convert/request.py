@@ -44,6 +44,8 @@ class ConversionRequest:
     """Is given a sentence and the seconds for each step that runs the model, before any does."""
     copies: bool = False
     """True if a GGUF is only pruned: there are no mixes, and its tensors keep their types."""
+    warns_of_rounding: bool = True
+    """False if the caller warns of a second rounding itself, once for several requests."""
     pruning_choice: PruningChoice | None = None
     """What --prune-experts auto stands for, once that has been chosen."""
 

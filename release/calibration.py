@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..convert import OutputFile
+from ..convert.content import ModelContent
 from ..convert.request import ConversionRequest
 from ..convert.targets import MixRequest, gains_from_calibration
+from ..library.conversions import short_hash
+from ..measure.corpus import corpus_chunks, require_every_file
+from ..model.model_file import open_whole_model
 from ..options.measure import CorpusOptions
 from ..quant.mix import Mix
-from .earlier import imatrix_of
+from ..storage.gguf.header import stand_in
 from .folder import ReleaseFolder
+from .imatrices import imatrix_of, is_for_another_text
 
 CALIBRATED_ON = "Q8_0"
 IMATRIX, DEFAULT_IMATRIX = "imatrix.gguf", "imatrix-default.gguf"
@@ -39,32 +44,57 @@ def takes_two_passes(request: ConversionRequest, use_imatrix: bool) -> bool:
 
 
 def plan_second_pass(
-    request: ConversionRequest, named: Sequence[OutputFile], folder: ReleaseFolder
+    request: ConversionRequest,
+    named: Sequence[OutputFile],
+    content: ModelContent,
+    folder: ReleaseFolder,
 ) -> SecondPass | None:
     """Plan the calibrated types. `named` has the file of each of the request's mixes.
 
     With no --calibrate, a file that is there stays as it was made, and a new one gets the imatrix
     that the release has already.
     """
-    mixes = request.mixes[1:]
-    if request.search.calibrate:
-        waiting = [mix for mix in mixes if mix.name != CALIBRATED_ON]
-        return SecondPass(waiting, folder.path / IMATRIX, request.search.corpus)
+    mixes, model = request.mixes[1:], calibrated_on(named).path
+    if corpus := request.search.corpus:
+        require_every_file(corpus, "--calibration-chunks")
+        imatrix = _imatrix_path(IMATRIX, corpus, content, model, folder)
+        is_made = imatrix.name != IMATRIX and imatrix in folder.imatrices
+        waiting = [mix for mix in mixes if mix.name.upper() != CALIBRATED_ON]
+        return SecondPass(waiting, imatrix, None if is_made else corpus)
     present = {
         mix.name: imatrix_of(file.path)
         for mix, file in zip(mixes, named[1:], strict=True)
         if file.path.is_file() and not folder.force
     }
     own = [] if folder.force else folder.imatrices
-    found = next(iter([*(path for path in own if path.name in present.values()), *own]), None)
-    imatrix = found or folder.path / DEFAULT_IMATRIX
+    in_use = {imatrix_of(path) for path in folder.released}
+    found = max(own, key=lambda it: (it.name in present.values(), it.name in in_use), default=None)
+    corpus = CorpusOptions(chunks=request.search.calibration_chunks)
+    imatrix = found or _imatrix_path(DEFAULT_IMATRIX, corpus, content, model, folder)
     waiting = [
         mix
         for mix in mixes
         if gains_from_calibration(mix) and present.get(mix.name, imatrix.name) == imatrix.name
     ]
-    corpus = None if found else CorpusOptions(chunks=request.search.calibration_chunks)
-    return SecondPass(waiting, imatrix, corpus) if waiting else None
+    return SecondPass(waiting, imatrix, None if found else corpus) if waiting else None
+
+
+def calibrated_on(files: Sequence[OutputFile]) -> OutputFile:
+    """Return the file that the imatrix is made on: the Q8_0, or else the baseline."""
+    return next((file for file in files if str(file.name).upper() == CALIBRATED_ON), files[0])
+
+
+def _imatrix_path(
+    name: str, corpus: CorpusOptions, content: ModelContent, model: Path, folder: ReleaseFolder
+) -> Path:
+    """Give an imatrix its usual name, or one from its text if that name stands for another's."""
+    usual = folder.path / name
+    if folder.force or not folder.path.is_dir():
+        return usual
+    with stand_in(content.metadata, []) as path:
+        chunks = corpus_chunks(open_whole_model(path), corpus)
+    own = usual.with_name(f"imatrix-{short_hash(repr(chunks.tobytes()))}.gguf")
+    return own if own.exists() or is_for_another_text(usual, chunks, model, folder) else usual
 
 
 def one_pass(request: ConversionRequest, mixes: Sequence[Mix | MixRequest]) -> ConversionRequest:

@@ -106,6 +106,7 @@ def _sections(manifest: Fields, metadata: Metadata, ollama: OllamaSetup | None) 
     ours = jinja.from_string(Path(__file__).with_name("card.txt").read_text("utf-8"))
     derived = {
         "checks": _checks(manifest["models"]),
+        "by_imatrix": _by_imatrix(manifest["models"]),
         "calls_tools": _calls_tools(manifest["models"][0], manifest["usage"]),
         "pruning_note": (pruning := read_pruning(metadata)) and pruning.describe(),
         "has_ollama": bool(ollama),
@@ -143,6 +144,14 @@ def _checks(models: list[Fields]) -> dict[str, dict[str, list[Fields]]]:
         for step in model["steps"]:
             checks.setdefault(step["name"], {}).setdefault(step["verdict"], []).append(model)
     return checks
+
+
+def _by_imatrix(models: list[Fields]) -> list[list[Fields]]:
+    """Group the models by their imatrix. Two of one name may be from different texts."""
+    groups: dict[object, list[Fields]] = {}
+    for model in (model for model in models if model["imatrix"]):
+        groups.setdefault((model["imatrix"], *model["calibration"].values()), []).append(model)
+    return list(groups.values())
 
 
 def _calls_tools(baseline: Fields, usage: Fields) -> str:

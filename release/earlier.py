@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import fields
 from itertools import groupby
 from pathlib import Path
@@ -13,18 +12,18 @@ from gguf import Keys
 from ..audit.rules.folder import MANIFEST
 from ..convert import MixSearch, OutputFile
 from ..convert.content import ModelContent
+from ..convert.pruning import expert_count, read_pruning
 from ..convert.write.outputs import identity
 from ..model.model_file import open_whole_model
 from ..quant.types import parse_file_type
-from ..report import ChangedError, ExistsError, GlmtoolError
+from ..report import ChangedError, ExistsError
 from ..storage.disk.ownership import require_no_links
 from ..storage.gguf.names import model_stem
-from ..storage.gguf.reader import Header, read_header
+from ..storage.gguf.reader import read_header
 from ..storage.resume import CONTENT, SOURCE, record_of
 from ..storage.text import read_text
 from .folder import ReleasedModel, ReleaseFolder
 
-_IMATRIX_KEY = "quantize.imatrix.file"
 _LABEL = "GLMTOOLLABEL"  # stands for a type, to find its place in a file's name
 
 
@@ -45,26 +44,22 @@ def require_free(folder: ReleaseFolder, planned: Sequence[OutputFile]) -> None:
                 raise _changed(path)
 
 
-def require_calibrated(planned: Iterable[OutputFile], imatrix: str) -> None:
-    """Refuse a quantised type that is there already, and was not made with this imatrix."""
-    for file in planned:
-        is_made = parse_file_type(file.type).as_float is None and file.path.is_file()
-        if is_made and imatrix_of(file.path) != imatrix:
-            raise _made_otherwise(file.path, "without this --calibrate")
+def require_same_source(folder: ReleaseFolder, baseline: OutputFile, content: ModelContent) -> None:
+    """Refuse a baseline of other weights, unless the user forces it."""
+    path = baseline.path
+    if not folder.force and os.path.lexists(path) and record_of(path).heading():
+        _require_made_from(path, content)
 
 
-def require_rounded(planned: Iterable[OutputFile]) -> None:
-    """Refuse a type that is to be rounded with GPTQ, and is there already without it."""
-    for file in planned:
-        if file.gptq and file.path.is_file() and not _is_rounded(read_header(file.path)):
-            raise _made_otherwise(file.path, "without --best or --gptq")
-
-
-def imatrix_of(path: Path) -> str | None:
-    """Return the name of the imatrix that a GGUF was quantised with, if it can be read."""
-    with suppress(GlmtoolError):  # `require_free` says what is wrong with such a file
-        return read_header(path).get(_IMATRIX_KEY, str) or None
-    return None
+def require_same_experts(models: Iterable[OutputFile], content: ModelContent) -> None:
+    """Refuse an earlier run's file that keeps other experts than this run has chosen."""
+    ours = read_pruning(content.metadata)
+    for file in models:
+        if ours and not ours.keeps_the_same(read_pruning(read_header(file.path).metadata)):
+            raise ChangedError(
+                f"{file.path} keeps other experts than this command chose.",
+                "Delete its files, or release the new types in another folder.",
+            )
 
 
 def kept_models(
@@ -73,8 +68,6 @@ def kept_models(
     """Return the released types that stay without being named. Under --force, none does."""
     if folder.force:
         return []
-    if os.path.lexists(baseline := planned[0].path) and record_of(baseline).heading():
-        _require_made_from(baseline, content)
     kept, searches = [], _last_searches(folder)
     for _, group in groupby(_unplanned(folder, planned), lambda path: model_stem(path.name)):
         shards = list(group)
@@ -139,8 +132,7 @@ def _read_back(
         bits_per_weight=8 * sum(t.info.size for t in model.tensors.values()) / content.parameters,
         shards=tuple(shards),
         search=search,
-        gptq=_is_rounded(model.header),
-        imatrix=imatrix_of(model.path),
+        gptq=is_rounded(model.path),
     )
 
 
@@ -148,21 +140,29 @@ def _require_made_from(path: Path, content: ModelContent) -> None:
     wanted = identity(content.fingerprint, content.sample, {})
     found = {CONTENT: wanted[CONTENT], **(record_of(path).heading() or {})}  # version 1 has none
     if any(found.get(key) != wanted[key] for key in (SOURCE, CONTENT)):
+        if found[CONTENT] == wanted[CONTENT]:
+            _require_as_many_experts(path, content)
         raise ChangedError(
             f"{path} was made from another source, or from this one before it changed.",
             "Choose another folder, or pass --force to replace the earlier release.",
         )
 
 
-def _is_rounded(header: Header) -> bool:
-    return any(key.startswith("glmtool.gptq.") for key in header.metadata)
-
-
-def _made_otherwise(path: Path, how: str) -> ChangedError:
-    return ChangedError(
-        f"{path} was made {how}.",
-        "Delete its files to have it made again, or leave its type out of --outtype.",
+def _require_as_many_experts(path: Path, content: ModelContent) -> None:
+    theirs, ours = read_header(path).metadata, content.metadata
+    if (before := expert_count(theirs)) == (now := expert_count(ours)):
+        return
+    pruning = read_pruning(theirs)
+    option = f"--prune-experts {pruning.removed}" if pruning else "no --prune-experts"
+    raise ChangedError(
+        f"{path} has {before} experts in each layer, and this command gives {now}.",
+        f"To add to that release, give {option}. For another, choose another folder.",
     )
+
+
+def is_rounded(path: Path) -> bool:
+    """True if a GGUF's keys say that GPTQ rounded it."""
+    return any(key.startswith("glmtool.gptq.") for key in read_header(path).metadata)
 
 
 def _changed(path: Path) -> ChangedError:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..audit.rules.folder import MANIFEST
 from ..audit.verification.outcome import StepResult
@@ -12,9 +13,10 @@ from ..audit.verification.results import Verification
 from ..convert import OutputFile
 from ..convert.write.ollama import MODELFILE, PARAMS, TEMPLATE
 from ..measure.quality import Quality
-from ..report import Reporter
+from ..report import Reporter, some_of
 from ..storage.disk.output import holds, write_bytes
 from ..storage.disk.ownership import Ledger, require_no_links, require_no_model, require_replaceable
+from ..storage.gguf.names import model_stem
 from ..storage.resume import record_of
 from .card import CARD
 from .chart import CHART
@@ -25,12 +27,22 @@ _EDITABLE = (CARD, CHART, MODELFILE, TEMPLATE, PARAMS)
 _IMATRIX = re.compile(r"imatrix(-default|-[0-9a-f]+)?\.gguf")
 
 
+@dataclass(frozen=True)
+class ImatrixUse:
+    """The importance matrix that one model was quantised with."""
+
+    name: str
+    dataset: str | None
+    chunks: int | None
+    path: Path | None
+    """The file that has its very bytes, if this run has one."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReleasedModel(OutputFile):
     """One model of a release."""
 
-    imatrix: str | None
-    """The name of the importance matrix that it was quantised with."""
+    imatrix: ImatrixUse | None = None
     quality: Quality | None = None
     """None for the baseline, and until the gate has measured it."""
     verification: Verification | None = None
@@ -88,6 +100,21 @@ class ReleaseFolder:
             )
         return path
 
+    def warn_of_gone(self, texts: Iterable[Path], files: Sequence[Path], types: list[str]) -> None:
+        """Warn of each edited text that names one of the left-out `types`, or a GGUF that has gone.
+
+        `files` are the GGUFs that the release has.
+        """
+        known = {path.name for path in self.ledger.paths if path.suffix == ".gguf"}
+        gone = [*sorted(known - {path.name for path in files}), *types]
+        for path in (path for path in texts if self.is_edited(path.name)):
+            text = unquote(path.read_text("utf-8", errors="replace"))
+            if named := [n for n in gone if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", text)]:
+                self.reporter.warning(
+                    f"{path} names {some_of(named)}, which is no longer in the release. Correct "
+                    "it before you upload."
+                )
+
     def note(self, paths: Iterable[Path]) -> None:
         """Record files that another step wrote."""
         for path in paths:
@@ -112,18 +139,40 @@ class ReleaseFolder:
 
         Returns the folder that it is then in. In neither is it part of the release.
         """
-        aside = self.path / LEFT_OUT
+        ledger = Ledger(aside := self.path / LEFT_OUT)
         moves = {shard: aside / shard.name for shard in shards}
         if any(map(Path.is_symlink, [aside, *moves, *moves.values()])) or aside.is_file():
             return self.path
-        for shard, place in moves.items():
-            is_ours = record_of(shard).owns(place) or (self.force and place.is_file())
+        if ledger.heading() is None:
+            return self.path
+        for place in moves.values():
+            is_ours = self._was_set_aside(place) or (self.force and place.is_file())
             if place.exists() and not is_ours:
                 return self.path
         aside.mkdir(exist_ok=True)
         for shard, place in moves.items():
+            ledger.add(place, shard)
             shard.replace(place)
         return aside
+
+    def remove_set_aside(self, released: Iterable[Path]) -> None:
+        """Remove our unchanged copies in .left-out of the models that are now released."""
+        ledger, stems = (
+            Ledger(aside := self.path / LEFT_OUT),
+            {model_stem(p.name) for p in released},
+        )
+        if aside.is_symlink() or not aside.is_dir():
+            return
+        for path in aside.glob("*.gguf"):
+            if model_stem(path.name) in stems and self._was_set_aside(path):
+                path.unlink()
+        if [*aside.iterdir()] == [ledger.path] and ledger.heading():
+            ledger.path.unlink()
+            aside.rmdir()
+
+    def _was_set_aside(self, path: Path) -> bool:
+        """An earlier glmtool kept no ledger there, but the resume record may know the file."""
+        return Ledger(path.parent).owns(path) or record_of(self.path / path.name).owns(path)
 
     def _known(self) -> list[Path]:
         paths = (self.path / known.name for known in self.ledger.paths)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, repeat
 from pathlib import Path
 
 from gguf import Keys
@@ -36,6 +36,7 @@ from ..storage.gguf.reader import read_header
 from .folder import ReleasedModel
 from .ladder import Ladder
 from .origin import OpenedSource
+from .records import Records, stem_of
 
 
 class FaultError(GlmtoolError):
@@ -81,7 +82,7 @@ class Gate:
         for model in rivals:
             source.unmeasured(self.origin.name).require_comparable(model)
 
-    def admit(self, ladder: Ladder, rivals: Iterable[Path] = ()) -> GateResult:
+    def admit(self, ladder: Ladder, records: Records, rivals: Iterable[Path] = ()) -> GateResult:
         """Check and verify a ladder's models, and then measure each rival on the same text.
 
         All are checked before any is run, which is slower. A fault of `check`'s or of the baseline
@@ -103,13 +104,13 @@ class Gate:
             for file in files:
                 baseline.require_comparable(file)
             found = verifier.examine(own)
-            first = self._with_result(first, verifier.judge(found))
+            first = self._with_result(first, verifier.judge(found), records)
             if evidence := first.verification and first.verification.evidence:
                 raise FaultError(f"{first.path}: {evidence}")
             baseline.replies = source.exact(found.replies)
-            limits = [self.options.limits.of(str(model.name)) for model in others]
+            limits = [records[stem_of(model)].allowance.max_kl for model in others]
             results = verifier.against(baseline, files, limits)
-            models = [first, *map(self._with_result, others, results)]
+            models = [first, *map(self._with_result, others, results, repeat(records))]
             verifier = replace(verifier, checkpoint=None)
             return GateResult(models, [_rival(verifier, baseline, path) for path in rivals])
 
@@ -153,8 +154,10 @@ class Gate:
         text = read_text(model, self.options.evaluation, reporter)
         return BaselineModel(model, text, self.devices, reporter)
 
-    def _with_result(self, model: ReleasedModel, result: Verification) -> ReleasedModel:
-        result = result.overruling(self.options.steps.overruled_for(str(model.name)))
+    def _with_result(
+        self, model: ReleasedModel, result: Verification, records: Records
+    ) -> ReleasedModel:
+        result = result.overruling(records[stem_of(model)].allowance.overruled)
         expected = (stopping.NAME, *(SOURCE_STEPS if self.origin.checkpoint else ()))
         for step in result.steps:
             if step.verdict == "overruled" or (step.verdict == "skipped" and step.name in expected):

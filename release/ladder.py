@@ -13,11 +13,12 @@ from ..convert.write.saved_recipe import copy_imatrix, require_savable, save_rec
 from ..measure.calibrating import compute_imatrix
 from ..measure.imatrix import read_imatrix
 from ..options.measure import ImatrixOptions
-from ..quant.mix import usual_mix
 from ..report import Reporter
+from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import require_no_links
-from .calibration import CALIBRATED_ON, one_pass
+from .calibration import calibrated_on, one_pass
 from .folder import ReleasedModel, ReleaseFolder
+from .imatrices import imatrix_use
 from .origin import OpenedSource
 from .planning import LadderPlan, is_same, shards_of, write_projector
 
@@ -32,7 +33,7 @@ class Ladder:
     """The imatrix that this run used."""
     projector: OutputFile | None
     own_imatrices: list[Path]
-    """The imatrices that this run or an earlier one made for these models."""
+    """The imatrices that this run or an earlier one made."""
     content: ModelContent
     """The model that they were written from."""
 
@@ -65,7 +66,7 @@ def write_ladder(
         plan, done = convert(one_pass(request, first))
         earlier, later, imatrix = done.files, (), second.imatrix
         if second.corpus:
-            model = next((file for file in earlier if file.name == CALIBRATED_ON), earlier[0])
+            model = calibrated_on(earlier)
             reporter.notice(f"Making an importance matrix on {model.name}.")
             calibration = ImatrixOptions(output=imatrix, corpus=second.corpus, force=folder.force)
             compute_imatrix(model.path, calibration, request.devices, reporter)
@@ -84,11 +85,16 @@ def write_ladder(
             folder.note([imatrix])
     if recipe:
         save_recipe(plan, recipe, folder.force, reporter)
-    models = [ReleasedModel(**vars(file), imatrix=None) for file in earlier]
-    for file in later:
-        name = imatrix.name if imatrix and usual_mix(file.type).is_quantised else None
-        models.append(ReleasedModel(**vars(file), imatrix=name))
-    kept = {model.imatrix for model in planned.kept}
-    own = [path for path in folder.imatrices if path.name in kept or is_same(path, imatrix)]
+    own = folder.imatrices
+    at_hand = {path: LocalFile(path).sha256() for path in filter(None, [*own, imatrix])}
+    # A file that was kept may have other keys than this run planned, and so another size.
+    models = [
+        replace(model, size=_size_of(model), imatrix=imatrix_use(model, at_hand))
+        for model in [*(ReleasedModel(**vars(file)) for file in [*earlier, *later]), *planned.kept]
+    ]
     projector = write_projector(origin, request, reporter)
-    return Ladder([*models, *planned.kept], imatrix, projector, own, plan.content)
+    return Ladder(models, imatrix, projector, own, plan.content)
+
+
+def _size_of(model: OutputFile) -> int:
+    return sum(path.stat().st_size for path in model.shards)

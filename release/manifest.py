@@ -28,7 +28,7 @@ from ..report import Quiet
 from ..storage.disk.input import LocalFile
 from ..storage.text import read_text
 from ..version import VERSION as GLMTOOL_VERSION
-from .folder import ReleasedModel, ReleaseFolder
+from .folder import ImatrixUse, ReleasedModel, ReleaseFolder
 from .ladder import Ladder
 from .naming import release_name
 from .origin import OpenedSource
@@ -96,7 +96,8 @@ def manifest_fields(
                 "size": model.size,
                 "bits_per_weight": model.bits_per_weight,
                 "uses_imatrix": bool(model.imatrix),
-                "imatrix": model.imatrix,
+                "imatrix": model.imatrix and model.imatrix.name,
+                "calibration": model.imatrix and _calibration_fields(model.imatrix, ladder),
                 "gptq": model.gptq,
                 "search": model.search and asdict(model.search),
                 **_findings(model.verification, options),
@@ -200,6 +201,11 @@ def _memory_fields(path: Path, contexts: Sequence[int]) -> dict[str, Any]:
         "memory_by_context": by_context,
         "memory_with_experts_on_disk": least if least < whole else None,
     }
+
+
+def _calibration_fields(use: ImatrixUse, ladder: Ladder) -> dict[str, Any]:
+    is_released = use.path in ladder.own_imatrices
+    return {"dataset": use.dataset, "chunks": use.chunks, "is_released": is_released}
 
 
 def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:

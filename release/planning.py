@@ -16,6 +16,7 @@ from ..convert.targets import gains_from_calibration
 from ..convert.write.choose import source_precision
 from ..convert.write.companions import plan_projector
 from ..convert.write.outputs import write_outputs
+from ..convert.write.packed import warn_of_second_rounding
 from ..convert.write.plan import Layout
 from ..measure.calibration_run import progress_path
 from ..measure.imatrix import read_imatrix
@@ -24,23 +25,28 @@ from ..options.release import ReleaseOptions
 from ..options.running import DeviceOptions
 from ..quant.mix import TensorTypeOverrides, usual_mix
 from ..report import Quiet, Reporter
-from ..storage.disk.input import LocalFile
 from ..storage.disk.ownership import require_no_links, require_replaceable
 from ..storage.disk.room import require_room
 from ..storage.gguf.header import as_typed
-from ..storage.resume import record_of
 from .calibration import (
     CALIBRATED_ON,
-    DEFAULT_IMATRIX,
-    IMATRIX,
     SecondPass,
     one_pass,
     plan_second_pass,
     takes_two_passes,
 )
-from .earlier import kept_models, require_calibrated, require_free, require_rounded
+from .earlier import kept_models, require_free, require_same_source
 from .folder import ReleasedModel, ReleaseFolder
+from .imatrices import imatrix_of
 from .origin import OpenedSource
+from .records import OutputRecord, Records, allowance_of, read_records, stem_of
+from .repeating import (
+    PlannedModel,
+    is_reusable,
+    requests_of,
+    require_repeatable,
+    require_same_imatrix,
+)
 
 
 @dataclass(frozen=True)
@@ -56,13 +62,15 @@ class LadderPlan:
     """The types that an earlier run released, and that this one does not name."""
     projector: OutputFile | None
     earlier_imatrices: list[Path]
-    """The imatrices of earlier runs that the models were or may be quantised with."""
+    """The imatrices of earlier runs. They stay in the release until they are deleted."""
     content: ModelContent
     """The model that the files are written from."""
     estimates: dict[str, float]
     """The seconds of each step of the pipeline that runs the model, by its description."""
     stock_sizes: list[int]
     """About the size of each stock type that will be made to compare with."""
+    records: Records
+    """How each model is asked for, and its gate."""
 
     @property
     def models(self) -> list[OutputFile]:
@@ -86,16 +94,10 @@ class LadderPlan:
     def require_free(self, folder: ReleaseFolder) -> None:
         """Refuse what is in the way of a later pass now, and not after the first."""
         require_free(folder, self.files)
-        if not folder.force:
-            require_rounded(self.named)
-        for path in self.earlier_imatrices:
-            require_replaceable(path, folder.force, folder.ledger)
         if (second := self.second_pass) and second.corpus:
             imatrix, waiting = second.imatrix, {mix.name for mix in second.mixes}
             require_no_links([imatrix, progress_path(imatrix)])
             first_pass = [file for file in self.named if file.name not in waiting]
-            if not folder.force:
-                require_calibrated((f for f in self.named if f.name in waiting), imatrix.name)
             # A killed run may have left an imatrix with no receipt. Calibration knows its own, and
             # with the first pass done it refuses another at once.
             if not all(path.exists() for path in shards_of(first_pass)):
@@ -112,7 +114,7 @@ def plan_ladder(
 ) -> LadderPlan:
     """Find the files that a release will have, by a dry run, and refuse what that refuses."""
     content, quiet = origin.content, Quiet()
-    request = _request(content, outputs, options, devices)
+    request, asked = _request(content, outputs, options, devices), outputs.mixes
     if is_in_two := takes_two_passes(request, options.use_imatrix):
         if request.search.calibrate:
             outputs = outputs._replace(mixes=[usual_mix(CALIBRATED_ON), *outputs.mixes])
@@ -136,27 +138,85 @@ def plan_ladder(
     stock = _stock_sizes(plan.layouts[1:]) if options.rivals.stock else []
     needed = sum(file.size for file in planned) + max(stock, default=0)
     require_room("The release", {options.folder: needed - present})
-    kept = kept_models(folder, planned, plan.content)
-    second = plan_second_pass(request, named, folder) if is_in_two else None
-    if is_in_two and not second:
+    require_same_source(folder, named[0], plan.content)
+    for path in (imatrices := [] if folder.force else folder.imatrices):
+        require_replaceable(path, folder.force, folder.ledger)
+
+    earlier = read_records(folder)
+    if not (dry_run.has_imatrix or dry_run.prunes):
+        dry_run = completed(dry_run, content, quiet)
+    wanted = requests_of(dry_run, named, content)
+    models = list(map(PlannedModel, request.mixes, named, plan.layouts, wanted))
+    second = plan_second_pass(request, named, content, folder) if is_in_two else None
+    settled = [] if folder.force else _settle(models, earlier, dry_run, second, options, folder)
+    new = [model for model in models if model not in settled]
+    named = [model.file for model in new]
+    kept = kept_models(folder, [*named, *filter(None, [projector])], plan.content)
+    # A resume record names its pass's imatrix, and would refuse the same file under another.
+    keep = [model.file.path for model in new if is_reusable(model, earlier, folder)]
+    request = replace(request, mixes=[model.mix for model in new], keep=keep)
+    if second:
+        request = replace(request, warns_of_rounding=False)
+        types = ((each.layout.mix, each.layout.types) for each in new if each.layout.mix)
+        warn_of_second_rounding(content, types, folder.reporter)
+    elif is_in_two:
         request = one_pass(request, request.mixes)
-    used = {*(model.imatrix for model in kept), second and second.imatrix.name}
-    earlier = [
-        path
-        for path in ([] if options.force else folder.imatrices)
-        if path.name in used
-        or is_same(path, outputs.imatrix)
-        or (
-            (dry_run.makes_imatrix or request.prunes)
-            and path.name not in (IMATRIX, DEFAULT_IMATRIX)
-        )
-    ]
-    if not options.force and _is_released(named[0], plan.layouts[0], folder):
-        # A record names its pass's imatrix, and would refuse the same baseline under another.
-        request = replace(request, keep=[named[0].path])
+    joined = {named[0].name, CALIBRATED_ON} - {mix.name for mix in asked}
+    records = _records(models, kept, earlier, joined, options)
     return LadderPlan(
-        request, second, named, kept, projector, earlier, plan.content, estimates, stock
+        request, second, named, kept, projector, imatrices, plan.content, estimates, stock, records
     )
+
+
+def _settle(
+    models: list[PlannedModel],
+    earlier: Records,
+    request: ConversionRequest,
+    second: SecondPass | None,
+    options: ReleaseOptions,
+    folder: ReleaseFolder,
+) -> list[PlannedModel]:
+    """Refuse each file that is there and was made otherwise.
+
+    Returns those that stay as they are: the command names no imatrix, and they have another.
+    """
+    takes_any = request.imatrix_is_pending and not options.search.calibrate
+    settled = []
+    for model in (model for model in models if model.is_written):
+        require_repeatable(model, earlier, is_baseline=model is models[0])
+        may_stay = takes_any and model is not models[0]
+        if not model.takes_imatrix:
+            continue
+        if second and model.mix in second.mixes:
+            require_same_imatrix(model.file, second.imatrix)
+        elif may_stay and imatrix_of(model.file.path) and model.is_released(earlier, folder):
+            settled.append(model)
+        elif request.imatrix and not request.prunes:
+            require_same_imatrix(model.file, request.imatrix.file.path)
+        else:
+            require_same_imatrix(model.file, request.has_imatrix and not request.imatrix_is_pending)
+    return settled
+
+
+def _records(
+    models: list[PlannedModel],
+    kept: list[ReleasedModel],
+    earlier: Records,
+    joined: set[str | None],
+    options: ReleaseOptions,
+) -> Records:
+    """A model keeps its gate unless the command names it. Those in `joined` it only implies."""
+    records = {}
+    for file in kept:
+        old = earlier.get(stem := stem_of(file))
+        records[stem] = OutputRecord(
+            old and old.request, allowance_of(str(file.name), options, old)
+        )
+    for model in models:
+        old, name = earlier.get(stem := stem_of(model.file)), str(model.file.name)
+        allowance = allowance_of(name, options, old if name in joined else None)
+        records[stem] = OutputRecord((old and old.request) or model.request, allowance)
+    return records
 
 
 def _stock_sizes(layouts: Iterable[Layout]) -> list[int]:
@@ -168,20 +228,6 @@ def _stock_sizes(layouts: Iterable[Layout]) -> list[int]:
         else:
             plain.add(mix.type)
     return [size for kind, size in sizes.items() if kind not in plain]
-
-
-def _is_released(baseline: OutputFile, layout: Layout, folder: ReleaseFolder) -> bool:
-    """Compare a baseline of floats, which no imatrix changes, with the files that are there."""
-    is_recorded = bool(record_of(baseline.path).heading())
-    return (
-        is_recorded
-        and not usual_mix(baseline.type).is_quantised
-        and all(
-            folder.ledger.vouches_for(path)
-            and LocalFile(path).read(0, len(file.header)) == file.header
-            for path, file in zip(baseline.shards, layout.files, strict=True)
-        )
-    )
 
 
 def is_same(path: Path, other: Path | None) -> bool:
@@ -200,7 +246,9 @@ def _request(
     """Ask for the whole ladder, with the baseline first. Of two with one name, the later counts."""
     stated = content.metadata.get(Keys.General.FILE_TYPE) if content.stored_types else None
     own = as_typed(stated).value if stated else source_precision(content.tensors.values()).name
-    by_name = {mix.name: mix for mix in (usual_mix(options.baseline or own), *outputs.mixes)}
+    by_name = {
+        mix.name.upper(): mix for mix in (usual_mix(options.baseline or own), *outputs.mixes)
+    }
     return ConversionRequest(
         mixes=list(by_name.values()),
         imatrix=outputs.imatrix and read_imatrix(outputs.imatrix),

@@ -16,14 +16,22 @@ from ..model.model_file import ModelFile, open_whole_model
 from ..options.declare import input_paths
 from ..options.release import ReleaseOptions, is_name_of
 from ..options.running import DeviceOptions
-from ..report import OptionError, Reporter, UnsupportedError, excerpt, some_of
+from ..report import (
+    ChangedError,
+    ExistsError,
+    OptionError,
+    Reporter,
+    UnsupportedError,
+    excerpt,
+    some_of,
+)
 from ..storage.disk.input import LocalFile
 from ..storage.disk.lock import locked_folder, remove_all_abandoned
 from ..storage.disk.ownership import require_apart
 from ..storage.gguf.header import stand_in
 from .card import CARD, card_of, read_card_template
 from .chart import CHART, chart_of
-from .earlier import remove_unplanned
+from .earlier import remove_unplanned, require_same_experts
 from .folder import ReleasedModel, ReleaseFolder
 from .gate import FaultError, Gate
 from .ladder import Ladder, write_ladder
@@ -32,10 +40,13 @@ from .migration import migrated_ledger
 from .naming import with_file_names
 from .origin import OpenedSource, open_origin
 from .planning import LadderPlan, plan_ladder, shards_of
-from .rivals import Rival, RivalFiles, open_given_rivals
+from .records import RECORDS, Records, write_records
+from .rivals import Rival, RivalFiles, open_given_rivals, require_pruned_alike
 from .summary import FileSummary, summaries_of
 from .timing import announce
 from .uploading import open_repository, outdated_files, require_same_model, upload, upload_command
+
+_COST_OF_FORCE = "--force also removes the types that you do not name, and replaces edited files."
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,16 @@ class LeftOutError(FaultError):
 
 def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Reporter) -> Release:
     """Convert, check and describe a release, and upload it if that was asked for."""
+    try:
+        return _make_release(options, devices, reporter)
+    except (ExistsError, ChangedError) as error:
+        if "--force" in str(error):  # the layers below speak of one file, and know no release
+            error.remedy = f"{error.remedy} {_COST_OF_FORCE}".strip()
+            error.args = (f"{error.cause} {error.remedy}",)
+        raise
+
+
+def _make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Reporter) -> Release:
     path, publishing = options.folder, options.publishing
     outputs = read_outputs(options.types.or_the_usual())
     if path.is_dir() and Path(options.origin.source).expanduser().resolve() == path.resolve():
@@ -75,14 +96,15 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
     origin = replace(origin, content=origin.content.also_reading(inputs))
     named = [LocalFile(each).opened() for each in inputs]  # each is read repeatedly
     gate = Gate(origin, options, devices, reporter)
-    _try_texts(origin, gate, open_given_rivals(options.rivals, reporter))
+    _try_texts(origin, gate, given := open_given_rivals(options.rivals, reporter))
     ollama = _for_ollama(origin, publishing.ollama_template, reporter)
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
         folder = ReleaseFolder(path, ledger, options.force, reporter)
         origin = with_file_names(origin, options, folder)
-        folder.require_writable([CARD, SUMS, MANIFEST], {})  # planning may run the model
+        folder.require_writable([CARD, SUMS, MANIFEST, RECORDS], {})  # planning may run the model
         plan = plan_ladder(origin, outputs, options, devices, folder)
         _require_known_outputs(options, plan.models)
+        require_pruned_alike(given, plan.content, is_chosen=False)
         texts = _text_names(plan.models, ollama, origin.licences)
         _require_writable(folder, plan, texts, origin)
         names = [*(each.name for each in plan.paths), *texts]
@@ -94,8 +116,8 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
             return _result(options, origin, plan.paths, names, rows, seconds)
         with locked_folder(path):
             remove_all_abandoned(path)
-            ladder = _write(origin, plan, folder, reporter)
-            models, rivals = _measure(gate, ladder, options)
+            ladder = _write(origin, plan, given, folder)
+            models, rivals = _measure(gate, ladder, plan.records, options)
             missed = _set_aside_misses(folder, models)
             ladder = replace(ladder, models=[m for m in models if m not in missed])
             fields = manifest_fields(options, origin, ladder, missed, rivals)
@@ -113,12 +135,12 @@ def make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Repo
 
 
 def _measure(
-    gate: Gate, ladder: Ladder, options: ReleaseOptions
+    gate: Gate, ladder: Ladder, records: Records, options: ReleaseOptions
 ) -> tuple[list[ReleasedModel], dict[Rival, Verification]]:
     """Take the models through the gate, and measure their rivals on the same text."""
     rivals = RivalFiles(ladder, options.rivals, gate.devices.threads, gate.reporter)
     with closing(rivals.paths()) as paths:
-        found = gate.admit(ladder, paths)
+        found = gate.admit(ladder, records, paths)
     return found.models, dict(zip(rivals.found, found.rivals, strict=True))
 
 
@@ -157,24 +179,32 @@ def _require_writable(
     folder: ReleaseFolder, plan: LadderPlan, texts: Sequence[str], origin: OpenedSource
 ) -> None:
     written = [*(folder.path / name for name in texts), *shards_of(plan.files)]
-    others = [plan.imatrix, folder.ledger.path, plan.request.search.save_recipe]
+    others = [
+        plan.imatrix,
+        folder.ledger.path,
+        folder.path / RECORDS,
+        plan.request.search.save_recipe,
+    ]
     require_apart([*written, *filter(None, others)], origin.content.inputs)
     folder.require_writable(texts, origin.licences)
     plan.require_free(folder)
 
 
 def _write(
-    origin: OpenedSource, plan: LadderPlan, folder: ReleaseFolder, reporter: Reporter
+    origin: OpenedSource, plan: LadderPlan, rivals: Sequence[ModelFile], folder: ReleaseFolder
 ) -> Ladder:
     """Write the GGUFs. The last manifest stays for as long as its files do."""
     if folder.force:
         folder.remove_manifest()
         remove_unplanned(folder, plan.files, origin.content)
     if kept := [str(model.name) for model in plan.kept]:
-        reporter.notice(
+        folder.reporter.notice(
             f"Keeping {', '.join(kept)} from the last release. To drop a type, delete its files."
         )
-    ladder = write_ladder(origin, plan, folder, reporter)
+    ladder = write_ladder(origin, plan, folder, folder.reporter)
+    write_records(folder, plan.records)
+    require_same_experts(ladder.models, ladder.content)
+    require_pruned_alike(rivals, ladder.content, is_chosen=True)
     folder.remove_manifest()
     return ladder
 
@@ -247,6 +277,8 @@ def _describe(
     texts = {SUMS: sums_text(ggufs), **texts, **({CHART: c} if (c := chart_of(fields)) else {})}
     small = {name: text.encode(errors="replace") for name, text in texts.items()} | dict(licences)
     written = [folder.write(name, data) for name, data in small.items()]
+    folder.warn_of_gone(written, ladder.paths, [each["name"] for each in fields["left_out"]])
     folder.remove_other_texts(written)
+    folder.remove_set_aside(ladder.paths)
     write_manifest(folder, fields, ggufs, written)
     return [*(file.name for file in ggufs), *small, MANIFEST]

@@ -4,6 +4,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..convert.content import ModelContent
+from ..convert.pruning import read_pruning
 from ..convert.write.choose import NeedsImatrixError
 from ..convert.write.outputs import write_outputs
 from ..convert.write.plan import Plan, PlanSettings, make_plan
@@ -14,7 +16,7 @@ from ..model.model_file import ModelFile, open_model, open_whole_model
 from ..options.output import WriteOptions
 from ..options.release import RivalOptions
 from ..quant.mix import usual_mix
-from ..report import Quiet, Reporter
+from ..report import MismatchError, Quiet, Reporter
 from ..storage.disk.lock import claimed
 from ..storage.gguf.names import model_stem
 from .folder import ReleasedModel
@@ -48,6 +50,26 @@ def open_given_rivals(options: RivalOptions, reporter: Reporter) -> list[ModelFi
     for model in models:
         model.require_whole()
     return models
+
+
+def require_pruned_alike(
+    rivals: Sequence[ModelFile], content: ModelContent, *, is_chosen: bool
+) -> None:
+    """Refuse a rival that the pruned baseline would charge with our loss from pruning.
+
+    Until the experts to keep `is_chosen`, only their number can be compared.
+    """
+    if not (ours := read_pruning(content.metadata)):
+        return
+    for model in rivals:
+        theirs = read_pruning(model.metadata)
+        is_alike = theirs and theirs.experts == ours.experts
+        if not is_alike or (is_chosen and not ours.keeps_the_same(theirs)):
+            raise MismatchError(
+                f"{model} is not pruned as this release is, so its baseline cannot judge it.",
+                "Leave it out of --against. To compare the two with the whole model, run "
+                "`glmtool verify OURS.gguf THEIRS.gguf --baseline WHOLE.gguf`.",
+            )
 
 
 @dataclass
@@ -100,8 +122,8 @@ class RivalFiles:
     def _stock_plan(self, model: ReleasedModel) -> Plan | None:
         """Plan a model's stock type with its own imatrix, so that only the method differs."""
         mix, ladder = usual_mix(model.type), self.ladder
-        at_hand: Sequence[Path] = [*filter(None, [ladder.imatrix]), *ladder.own_imatrices]
-        path = next((each for each in at_hand if model.imatrix in (None, each.name)), None)
+        usual = next(filter(None, [ladder.imatrix, *ladder.own_imatrices]), None)
+        path = model.imatrix.path if model.imatrix else usual
         if not mix.is_quantised or (model.imatrix and not path):
             return None
         imatrix = read_imatrix(path) if path and (model.imatrix or model.gptq) else None

@@ -80,7 +80,7 @@ def outdated_files(
         raise ExistsError(
             f"{destination.repo_id} has {some_of(theirs)}, which is not as glmtool wrote it.",
             "Delete it on the Hub. To keep an edited card, release without --upload, and copy it "
-            "over the new one. --force replaces it, with your edits here and any type not named.",
+            "over the new one. Or pass --force to replace it.",
         )
     return outdated
 

@@ -28,6 +28,7 @@ from .gguf.splitting import FileLayout
 RECORD_VERSION = 2
 RECORD_SUFFIX = ".resume"
 SOURCE, CONTENT, CONVERTER = "the source", "the source's content", "glmtool's version"
+OPTIONS = "the options"
 _SHARD_PATTERN = "-" + "[0-9]" * 5 + "-of-" + "[0-9]" * 5 + ".gguf"
 _TRIES = 240  # half a minute, for a slow shared disk
 

@@ -18,7 +18,7 @@ from ...storage.disk.ownership import require_apart
 from ...storage.disk.room import require_room
 from ...storage.gguf.names import shard_paths
 from ...storage.gguf.splitting import FileLayout
-from ...storage.resume import CONTENT, CONVERTER, SOURCE, Resumable, discard_record
+from ...storage.resume import CONTENT, CONVERTER, OPTIONS, SOURCE, Resumable, discard_record
 from ...storage.source import Source
 from .cluster import HandOff, Share
 from .plan import Plan
@@ -189,7 +189,7 @@ def identity(
     return {
         SOURCE: source if is_commit else hashlib.sha256(os.fsencode(source)).hexdigest(),
         CONTENT: sample,
-        "the options": options.hexdigest(),
+        OPTIONS: options.hexdigest(),
         CONVERTER: f"output {OUTPUT_VERSION}",
     }
 

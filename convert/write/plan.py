@@ -42,7 +42,7 @@ from .packed import (
 )
 
 _KEYS_OF_THE_ROUNDING = ("quantize.imatrix.", "glmtool.imatrix.", "glmtool.gptq.")
-_IGNORE_IMATRIX = (*FLOATS, GGMLQuantizationType.Q8_0)
+IGNORE_IMATRIX = (*FLOATS, GGMLQuantizationType.Q8_0)
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,7 @@ class PlanSettings:
     gptq: GptqScope | None = None
     copies: bool = False
     """True if there is no mix, because every tensor keeps its type."""
+    warns_of_rounding: bool = True
 
     def coverage(self, content: ModelContent) -> Coverage:
         """Find the tensors that have calibration data, or that will have."""
@@ -171,7 +172,8 @@ def make_plan(
                 _report_uncovered(mix, choice.types, settings.gptq, reporter)
             layouts.append(Layout(mix, files, choice.fallbacks, bool(keys), packed))
     outputs = ((mix, layout.types) for mix, layout in zip(mixes, layouts, strict=True))
-    warn_of_second_rounding(content, outputs, reporter)
+    if settings.warns_of_rounding:
+        warn_of_second_rounding(content, outputs, reporter)
     return Plan(content, layouts, coverage, imatrix)
 
 
@@ -221,7 +223,7 @@ def _report_without_data(
     layers_of: dict[str, list[str]] = {}
     is_usual = True
     for name, kind in types.items():
-        if name not in told and kind not in (*_IGNORE_IMATRIX, content.tensors[name].type):
+        if name not in told and kind not in (*IGNORE_IMATRIX, content.tensors[name].type):
             layer = layer_of(name)
             kind_of_tensor = name.removeprefix(f"blk.{layer}.").removesuffix(".weight")
             layers_of.setdefault(kind_of_tensor, []).extend([] if layer is None else [str(layer)])

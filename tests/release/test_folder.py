@@ -34,7 +34,7 @@ def test_what_the_user_put_under_a_name_of_ours_is_refused_first(
     finished, again, no_converting, kind
 ):
     Path("mine").write_text("Mine")
-    for name in [*shown(finished[0]), ".glmtool-ledger"]:
+    for name in [*shown(finished[0]), ".glmtool-ledger", ".glmtool-release.json"]:
         (folder := Path(f"with-{name}")).mkdir()
         if "link" in kind:
             (folder / name).symlink_to("../mine")
@@ -103,9 +103,9 @@ def test_a_type_is_added_by_naming_it_and_dropped_by_deleting_it(hub, out, again
 
 
 def test_a_type_is_added_with_the_releases_own_imatrix(out, again):
-    again(outtype="q6_k", imatrix=out / "imatrix.gguf", **UNCALIBRATED)
+    again(outtype="q4_0", overrule="stopping", imatrix=out / "imatrix.gguf", **UNCALIBRATED)
     calibrated = [name for name, model in models().items() if model["uses_imatrix"]]
-    assert calibrated == ["Q6_K", "Q5_1"] and check_folder(out)[0].findings == ()
+    assert calibrated == ["Q4_0", "Q5_1"] and check_folder(out)[0].findings == ()
 
 
 def test_calibrating_a_type_that_was_made_plainly_is_refused_first(again):
@@ -144,7 +144,8 @@ def test_the_types_of_other_weights_go_only_by_force(finished, out, again, name)
 
 def as_version_one_wrote(folder):
     """No ledger or receipts, hidden copies of the texts, and a manifest of the GGUFs alone."""
-    (folder / ".glmtool-ledger").unlink(missing_ok=True)
+    for name in (".glmtool-ledger", ".glmtool-release.json"):
+        (folder / name).unlink()
     for record in folder.glob(".*.resume"):
         heading = json.loads(record.read_text().splitlines()[0]) | {"version": 1}
         del heading["the source's content"]
@@ -154,7 +155,7 @@ def as_version_one_wrote(folder):
     edit_json(path := folder / "manifest.json", "other_files", "edited_files")
     manifest = json.loads(path.read_text())
     for model in manifest["models"]:
-        model.pop("imatrix", None)
+        del model["imatrix"], model["calibration"]
     path.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
