@@ -40,7 +40,9 @@ class Loop:
     """A loop in a reply, and what was done about it."""
 
     place: Literal["thought", "answer", "call"]
+    """`thought`, `answer` or `call`."""
     action: Literal["steered", "went_back", "closed", "stopped"]
+    """`steered`, `closed`, `went_back` or `stopped`."""
     token: int
     """How many tokens of the reply came before that was done."""
 

@@ -1,4 +1,9 @@
-"""Remember the ids of recent replies, and recognise each when a history carries it back."""
+"""Remember the ids of recent replies, and recognise each when a history carries it back.
+
+A template seldom renders a reply exactly as the model wrote it, and one different token loses the
+cache from there. A reply is not remembered if a stop string ended it, if a limit cut its thought,
+or if it continued a client's text.
+"""
 
 import hashlib
 import json

@@ -116,13 +116,13 @@ class Runtime:
             )
             stack.callback(self.engine.cache.save_all)
             stack.callback(self.engine.cancel_all)
-            if vision and projector:
-                reporter.notice(f"Images are read by {projector.file.path.name}.")
             self.whereabouts = loader.whereabouts(model)
             self.experts, footprint = model.expert_cache, loader.footprint
             self._whole = int(footprint.dry_run.weights + footprint.working_memory(context.size))
             self.gpu_memory = int(self._whole * model.offloaded_share)
-            self._describe(model, loader, reporter)
+            self._describe(
+                model, loader, projector.file.path if vision and projector else None, reporter
+            )
             self._resources = stack.pop_all()
 
     @property
@@ -146,7 +146,9 @@ class Runtime:
     def close(self) -> None:
         self._resources.close()
 
-    def _describe(self, model: Model, loader: Loader, reporter: Reporter) -> None:
+    def _describe(
+        self, model: Model, loader: Loader, projector: Path | None, reporter: Reporter
+    ) -> None:
         context = f"{self.setup.context_size:,} tokens"
         if self.setup.context_size < model.trained_context:
             context += f" (-c allows up to {model.trained_context:,})"
@@ -155,6 +157,7 @@ class Runtime:
         reporter.notice(
             f"Running {self.whereabouts}, with a context of {context}. "
             f"{drafter and f'{drafter} drafts. '}"
+            f"{f'Images are read by {projector.name}. ' if projector else ''}"
             f"The reply format is {self.setup.format.name}."
         )
         if 0 < model.trained_context < self.setup.context_size:

@@ -97,7 +97,7 @@ def chat(
     """Chat with a model, or get one answer with -p, --messages or piped input.
 
     MODEL may be a name in the config file, and has its settings there. Sampling defaults are the
-    model's own, or else llama.cpp's.
+    model's own, or else the usual ones below.
     """
     start_workers()
     from ..chat import Chat

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..native.diagnosis import Machine
 
 _Fix = Annotated[
-    bool, Flag("--fix", "Install the build of llama.cpp that it advises, if that proves to work.")
+    bool, Flag("--fix", "Install a better build of llama.cpp, once it has passed a test.")
 ]
 _Compile = Annotated[
     bool,

@@ -45,7 +45,7 @@ def pull(
 
 
 def list_(terminal: Terminal, as_json: AsJson = False) -> None:
-    """List the library's models, and then all else of glmtool's that takes disk space."""
+    """List the library's models, and then glmtool's other files that take disk space."""
     from ..library.contents import library_contents
 
     contents = library_contents(_leftovers(terminal))

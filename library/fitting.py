@@ -22,7 +22,7 @@ from .shapes import usual_types
 
 @dataclass(frozen=True, kw_only=True)
 class FitRow:
-    """How one GGUF would run. docs/fit.md has the fields."""
+    """How one GGUF would run. Sizes are in bytes, and what does not apply is None."""
 
     name: str
     type: str | None

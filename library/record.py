@@ -1,4 +1,4 @@
-"""pulled.json: which file each name in the library means. docs/library.md has the fields."""
+"""pulled.json: which file each name in the library means."""
 
 import json
 import os

@@ -55,14 +55,16 @@ class Hardware:
     )
     override_tensors: Sequence[str] = repeated(
         "-ot --override-tensor REGEX=DEVICE",
-        "Put the matching tensors on that device. The first match wins.",
+        "Put the matching tensors on that device, such as CPU or CUDA0. The first match wins.",
         parse=_parse_overrides,
     )
     tensor_split: Sequence[float] = option(
         "-ts --tensor-split N,N", "Each GPU's share of the model.", default=(), parse=_parse_shares
     )
     split_mode: SplitMode = option(
-        "-sm --split-mode MODE", f"How GPUs share it: {', '.join(SPLIT_MODES)}.", default="layer"
+        "-sm --split-mode MODE",
+        f"How GPUs share the model: {', '.join(SPLIT_MODES)}. CUDA has no row.",
+        default="layer",
     )
     rpc: Sequence[str] = repeated(
         "--rpc HOST:PORT,...", "Also place layers on these machines, which run `glmtool worker`."
@@ -88,10 +90,10 @@ class Hardware:
     )
     ubatch_size: int | None = option(
         "-ub --ubatch-size N",
-        "Tokens that are computed at once. Default: 512, or up to 4096 with experts elsewhere.",
+        "Tokens that are computed at once. Default: 512, or up to 4096 if experts leave the GPU.",
     )
     moe_cache_mib: int = option(
-        "--moe-cache-mib N", "Cache this much of the CPU's experts on the GPU.", default=0
+        "--moe-cache-mib N", "Cache this many MiB of the CPU's experts on the GPU.", default=0
     )
     moe_cache_cpu_share: float = option(
         "--moe-cache-cpu-share F",

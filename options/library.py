@@ -11,4 +11,6 @@ PlannedContext = Annotated[
     ),
 ]
 WithProjector = Annotated[bool, Flag("--no-mmproj", "Leave out the projector, which reads images.")]
-OnlyChoose = Annotated[bool, Flag("--dry-run", "Give the choice, and fetch only headers.")]
+OnlyChoose = Annotated[
+    bool, Flag("--dry-run", "Say which file it would take, and download only headers.")
+]

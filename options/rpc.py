@@ -44,8 +44,10 @@ class WorkerOptions:
         "Where to listen. Anyone who can reach it can run code here.",
         default="127.0.0.1",
     )
-    port: int = option("-p --port N", "0: any that is free.", default=50052)
-    threads: int | None = option("-t --threads N", "Default: one for each physical core.")
+    port: int = option("-p --port N", "The port to listen on. 0: any that is free.", default=50052)
+    threads: int | None = option(
+        "-t --threads N", "CPU threads. Default: one for each physical core."
+    )
     max_memory: str | None = option(
         "--max-memory SIZE", "The most of each device to offer a model. Default: what is free."
     )

@@ -58,7 +58,9 @@ MaxTokens = Annotated[
 class DeviceOptions:
     """The cores and GPUs that run a model."""
 
-    threads: int | None = option("-t --threads N", "Default: one for each physical core.")
+    threads: int | None = option(
+        "-t --threads N", "CPU threads. Default: one for each physical core."
+    )
     gpu_layers: GpuLayers = None
     hardware: Hardware = DEFAULT_HARDWARE
 
@@ -73,20 +75,24 @@ class ChatOptions:
     """How a model is set up to hold conversations."""
 
     context: int | None = option(
-        "-c --ctx-size N", "Context in tokens. 0: the model's. Default: what fits."
+        "-c --ctx-size N",
+        "Context in tokens. 0: the model's maximum. Default: what fits, up to 32768.",
     )
     reply_limit: int | None = option(
         "--reply-limit N", "The most tokens in any reply, whatever its request asks for."
     )
     lookup: bool = switch("--no-lookup", "Do not draft tokens from the context.", default=True)
     spec_type: str = option(
-        "--spec-type KIND", f"Where drafts come from: {', '.join(SOURCES)}.", default="auto"
+        "--spec-type KIND",
+        f"Where drafts come from: {', '.join(SOURCES)}. lookup,mtp and lookup,draft use both.",
+        default="auto",
     )
     draft_model: str | Path | None = option(
         "-md --model-draft --spec-draft-model MODEL", "A small model or an MTP layer that drafts."
     )
     draft_max: int | None = option(
-        "--spec-draft-n-max --draft-max N", "The most tokens in a draft. Default: what pays."
+        "--spec-draft-n-max --draft-max N",
+        "The most tokens in a draft. Default: chosen from measured speed, up to 15.",
     )
     mmproj: str | Path | None = option(
         "-mm --mmproj FILE", "The projector, for images. Default: the model's own, if found."
@@ -100,7 +106,7 @@ class ChatOptions:
         "--lora-scaled FILE:SCALE", "Apply an adapter at this strength."
     )
     cache_dir: Path | None = option(
-        "--cache-dir DIR", "Keep conversations here, to resume them quickly.", writes=True
+        "--cache-dir DIR", "Keep the cache here too, so that it survives a restart.", writes=True
     )
     cache_size: int | str = option(
         "--cache-size SIZE", "The most that --cache-dir may hold.", default="20G"
@@ -152,7 +158,7 @@ class ServerOptions:
     """Where the server listens, whom it admits, and how much work it takes at once."""
 
     host: str = option("--host ADDRESS", "Where to listen.", default="127.0.0.1")
-    port: int = option("--port N", "0: any that is free.", default=8080)
+    port: int = option("--port N", "The port to listen on. 0: any that is free.", default=8080)
     api_key: str | None = option(
         "--api-key KEY", "Require this key.", environment="GLMTOOL_API_KEY"
     )
@@ -160,13 +166,15 @@ class ServerOptions:
         "--no-api-key", "Listen beyond this machine without a key, open to anyone."
     )
     cors_origins: Sequence[str] = repeated(
-        "--cors-origin ORIGIN", "Let this origin's web pages call."
+        "--cors-origin ORIGIN", "Let web pages from this origin use the server."
     )
     allowed_hosts: Sequence[str] = repeated(
-        "--allow-host NAME", "Answer to this name, besides localhost. *: any."
+        "--allow-host NAME", "Answer to this host name, besides localhost. *: any."
     )
     alias: str | Sequence[str] | None = repeated(
-        "-a --alias NAME", "A model's name: the next one's, or NAME=MODEL.", default=None
+        "-a --alias NAME",
+        "Another name for a model: NAME=MODEL, or one NAME for each in turn.",
+        default=None,
     )
     models_dirs: Sequence[Path] = repeated(
         "--models-dir DIR", "Serve the GGUFs in this folder too, with the library."
@@ -178,7 +186,7 @@ class ServerOptions:
     max_queue: int = option("--max-queue N", "Requests that may wait. More get 429.", default=64)
     max_body_size: int = option(
         "--max-body-size N",
-        "In MB. More gets 413.",
+        "The largest request, in MB. A larger one gets 413.",
         default=32_000_000,
         parse=lambda mb: mb * 10**6,
         typed_default=32,
@@ -210,13 +218,15 @@ class ServingOptions:
 
     keep_alive: float | str | None = option(
         "--keep-alive TIME",
-        "Unload a model that is idle for so long. -1: never. Default: 15m, or never for one.",
+        "Unload a model that is idle for so long, such as 90s or 2h. -1: never. "
+        "Default: 15m, or never if one model is named.",
     )
     system: SystemMessage = None
     max_tokens: MaxTokens = None
     parallel: int = option("-np --parallel N", "Requests decoded at once.", default=4)
     pooling: str | None = option(
-        "--pooling KIND", "Make embeddings by mean, cls or last, or none. Default: the model's."
+        "--pooling KIND",
+        "How to pool embeddings: mean, cls or last. none: write text. Default: the model's.",
     )
 
     def __post_init__(self) -> None:

@@ -37,41 +37,55 @@ def _typed_breakers(typed: Sequence[str]) -> tuple[str, ...]:
 class Sampling:
     """How the next token is chosen. None means the model's own default, or else llama.cpp's."""
 
-    temperature: float | None = option("--temp --temperature N", "0 picks the likeliest token.")
-    top_k: int | None = option("--top-k N", "Keep the N likeliest tokens. 0: all.")
-    top_p: float | None = option("--top-p N", "Keep this much of the probability.")
-    min_p: float | None = option("--min-p N", "Drop tokens under N times the likeliest.")
-    typical_p: float | None = option("--typical --typical-p N", "Locally typical sampling. 1: off.")
+    temperature: float | None = option(
+        "--temp --temperature N",
+        "How random replies are. 0 picks the likeliest token. Usually 0.8.",
+    )
+    top_k: int | None = option("--top-k N", "Keep the N likeliest tokens. 0: all. Usually 40.")
+    top_p: float | None = option(
+        "--top-p N", "Keep the likeliest tokens, up to this total probability. Usually 0.95."
+    )
+    min_p: float | None = option(
+        "--min-p N", "Drop tokens less than N times as likely as the best. Usually 0.05."
+    )
+    typical_p: float | None = option(
+        "--typical --typical-p N", "Locally typical sampling. Default: 1, which is off."
+    )
     repeat_penalty: float | None = option(
-        "--repeat-penalty N", "Penalise recent tokens by this factor. 1: off."
+        "--repeat-penalty N", "Penalise recent tokens by this factor. Usually 1, which is off."
     )
     repeat_last_n: int | None = option(
-        "--repeat-last-n N", "How far back the penalties look. -1: the whole context."
+        "--repeat-last-n N", "How far back the penalties look. -1: the whole context. Usually 64."
     )
-    presence_penalty: float | None = option("--presence-penalty N", "Penalise a recent token once.")
+    presence_penalty: float | None = option(
+        "--presence-penalty N", "Penalise a recent token once. Default: 0."
+    )
     frequency_penalty: float | None = option(
-        "--frequency-penalty N", "Penalise a token for each recent use."
+        "--frequency-penalty N", "Penalise a token for each recent use. Default: 0."
     )
     dry_multiplier: float | None = option(
-        "--dry-multiplier N", "DRY: penalise a token that continues a repeat. 0: off."
+        "--dry-multiplier N",
+        "DRY: penalise a token that continues a repeat. Default: 0, which is off.",
     )
-    dry_base: float | None = option("--dry-base N", "How fast DRY grows with a repeat's length.")
+    dry_base: float | None = option(
+        "--dry-base N", "How fast DRY grows with a repeat's length. Default: 1.75."
+    )
     dry_allowed_length: int | None = option(
-        "--dry-allowed-length N", "The longest repeat that DRY leaves alone."
+        "--dry-allowed-length N", "The longest repeat that DRY leaves alone. Default: 2."
     )
     dry_penalty_last_n: int | None = option(
-        "--dry-penalty-last-n N", "How far back DRY looks. -1: the whole context."
+        "--dry-penalty-last-n N", "How far back DRY looks. -1: the whole context. Default: 64."
     )
     dry_sequence_breakers: Sequence[str] | None = repeated(
         "--dry-sequence-breaker TEXT",
-        "Text that ends a repeat for DRY, or none.",
+        'Text that ends a repeat for DRY, or none. Default: a line break, :, " and *.',
         default=None,
         parse=_typed_breakers,
     )
     loop_guard: bool | None = option(
         "--loop-guard/--no-loop-guard", "Get a reply out of an endless repetition. Default: on."
     )
-    seed: int | None = option("-s --seed N", "Default: random.")
+    seed: int | None = option("-s --seed N", "Makes replies repeatable. Default: random.")
 
     def __post_init__(self) -> None:
         for name, (low, high) in RANGES.items():

@@ -18,9 +18,12 @@ class Thinking:
     An `effort` of "none" turns thinking off, as a `budget` of 0 does.
     """
 
-    enabled: bool | None = option("--think/--no-think", "Default: the template's own choice.")
+    enabled: bool | None = option(
+        "--think/--no-think", "Think before answering. Default: the template's own choice."
+    )
     effort: str | None = option(
-        "--reasoning-effort LEVEL", "Such as low or high. The template gets its nearest level."
+        "--reasoning-effort LEVEL",
+        "How hard to think, such as low or high. The nearest level is used.",
     )
     budget: int | None = option(
         "--thinking-budget --reasoning-budget N",
@@ -30,7 +33,7 @@ class Thinking:
     )
     wrap_up: str = option(
         "--wrap-up --reasoning-budget-message TEXT",
-        "Ends a thought that hits its budget.",
+        "The last words of a thought that reaches its budget.",
         default="",
     )
     preserve: bool = switch(

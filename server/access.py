@@ -24,6 +24,9 @@ class AccessControl:
 
     Without a key, loopback is all that protects a server, and any web page can reach loopback by
     pointing its own name at 127.0.0.1. The Host and Origin headers then give the page away.
+
+    So such a server answers only to localhost and the names under it, loopback addresses, 0.0.0.0,
+    --host and --allow-host. Any other server checks names only if --allow-host is given.
     """
 
     def __init__(

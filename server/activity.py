@@ -23,21 +23,27 @@ _ENDINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """How one request or load went. docs/serve.md has the fields."""
+    """How one request or load went. Each of `recent` is one."""
 
     time: float = field(default_factory=time.time, compare=False)
     kind: Kind
+    """`replied`, `stopped` (its client left), `failed`, `refused` or `load_failed`."""
     model: str | None
+    """It is null if the request named none."""
     path: str | None
+    """It is null for a load."""
     status: int = 200
     code: str | None = None
     message: str
+    """What happened, in plain words."""
     result: str
     usage: Usage = field(default_factory=Usage)
     loops: tuple[Loop, ...] = ()
     miss: Miss | None = None
+    """Why the cache did not hold the prompt: `new`, `diverged`, `evicted` or `unloaded`."""
     miss_message: str | None = None
     diverged_in: str | None = None
+    """The message in which the prompt first differed from the cache."""
 
 
 class Activity:

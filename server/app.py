@@ -45,14 +45,17 @@ def _make_app(service: Service, options: ServerOptions, *, is_loopback: bool) ->
     app, metrics = FastAPI(openapi_url=None, redirect_slashes=False), Metrics(service)
 
     async def health() -> Json:
+        """Answer 200. A server with one named model refuses connections until that has loaded."""
         return {"status": "ok"}
 
     @app.get("/status")
     async def status() -> Response:
+        """Describe the models, the memory and the latest requests. It is cheap to poll."""
         return json_response(await status_document(service))
 
     @app.get("/metrics")
     async def prometheus() -> Response:
+        """Give the metrics in Prometheus's format, each with the label `model`."""
         await service.refresh()
         return Response(generate_latest(metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

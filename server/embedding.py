@@ -19,7 +19,10 @@ MAX_INPUTS = 2048  # OpenAI's limit
 
 
 class EmbeddingEndpoint(Endpoint):
-    """A path of one of the APIs for embeddings."""
+    """Make embeddings.
+
+    `read` takes a body in one API's shape, and its model's name.
+    """
 
     def __init__(
         self,

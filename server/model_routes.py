@@ -20,7 +20,7 @@ _SHARED_FIELDS = ("state", "error", *ABILITIES)
 
 
 class _Load(Endpoint):
-    """/models/load, which answers when the model is ready."""
+    """Load `{"model": NAME}`, and answer when it is ready."""
 
     takes_any_name = False
 
@@ -32,7 +32,7 @@ class _Load(Endpoint):
 
 
 class _Unload(Endpoint):
-    """/models/unload, which answers when the model's memory is free."""
+    """Unload `{"model": NAME}` once its replies have ended, and answer when that is done."""
 
     takes_any_name = False
 
@@ -55,6 +55,7 @@ def add_model_routes(app: FastAPI, service: Service) -> None:
         return {**owned, "max_model_len": state["context"], **{k: state[k] for k in _SHARED_FIELDS}}
 
     async def models(request: Request) -> Response:
+        """List the models. With an `anthropic-version` header, the list has Anthropic's shape."""
         offered = await offered_with_facts(service)
         data = [described(m, facts, name, request) for m, facts in offered for name in m.names]
         if is_anthropic(request.scope):
@@ -64,11 +65,13 @@ def add_model_routes(app: FastAPI, service: Service) -> None:
         return json_response({"object": "list", "data": data})
 
     async def one_model(request: Request, name: str) -> Response:
+        """Describe one model, with its abilities and its context as `max_model_len`."""
         (facts,) = await service.facts.of([model := await service.model_named(name)])
         name = name if name in model.names else model.name
         return json_response(described(model, facts, name, request))
 
     async def props(model: str | None = None) -> Response:
+        """Describe the model of `?model=NAME` in llama-server's shape, with its template."""
         (facts,) = await service.facts.of([found := await service.model_named(model)])
         state = model_document(service, found, facts)
         document = {

@@ -60,7 +60,7 @@ class _Replies(ReplyEndpoint):
 
 
 class _Show(Endpoint):
-    """/api/show, which loads nothing."""
+    """Give a model's capabilities and the context that is served, without loading it."""
 
     async def respond(self, call: ModelCall) -> None:
         (facts,) = await self.service.facts.of([call.model])
@@ -89,10 +89,12 @@ def add_ollama_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/api/version")
     async def version() -> Json:
+        """Give the version of the Ollama that this imitates, and glmtool's own."""
         return {"version": wire.API_VERSION, "glmtool": VERSION}
 
     @app.get("/api/tags")
     async def tags() -> Response:
+        """List the models, as Ollama does."""
         listed = [
             _listed(model, facts) | {"name": name, "model": name}
             for model, facts in await offered_with_facts(service)
@@ -103,6 +105,7 @@ def add_ollama_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/api/ps")
     async def running() -> Response:
+        """List the models that are in memory."""
         entries = [entry for entry in service.pool.entries if entry.loaded]
         found = await service.facts.of([entry.model for entry in entries])
         listed = [
@@ -119,6 +122,7 @@ def add_ollama_routes(app: FastAPI, service: Service) -> None:
         return json_response({"models": listed})
 
     async def instead(request: Request) -> None:
+        """Answer 501, with what to use instead."""
         message = f"This server does not manage models. {_INSTEAD[request.scope['route'].path]}"
         raise ApiError(HTTPStatus.NOT_IMPLEMENTED, message, code="not_implemented")
 

@@ -48,7 +48,15 @@ def model_state(service: Service, model: OfferedModel) -> Json:
 
 
 def model_document(service: Service, model: OfferedModel, facts: ModelFacts) -> Json:
-    """Describe a model in full. What a load has shown wins over what its file says."""
+    """Describe one of `models`. What a load has shown wins over what its file says.
+
+    `state` is `unloaded`, `loading`, `loaded`, or `removed` if its file is gone and it is still in
+    memory. Before a load with no `-c`, `context` is what the free memory allows now. Its abilities
+    are `sees`, `thinks`, `calls_tools`, `embeds` and `infills`, which are null until the file has
+    been examined. `error` says why it cannot be read or loaded. `expires_at` is when it will be
+    unloaded, in seconds since 1970. It also has `name`, `aliases`, `is_default`, `where`, `memory`,
+    the numbers of requests `running` and `waiting`, and the counts of experts read from the disk.
+    """
     state, failure = model_state(service, model), service.pool.failures.get(model.load_key)
     context = state["context"] or facts.context
     if not context and (need := facts.need):
@@ -66,7 +74,12 @@ def model_document(service: Service, model: OfferedModel, facts: ModelFacts) -> 
 
 
 async def status_document(service: Service) -> Json:
-    """Describe the models, the memory and the latest requests, for /status."""
+    """Describe the server for /status.
+
+    It has `schema_version`, `models`, `memory` (`resident` and `free`), `recent` (the last 30
+    requests and loads, newest first) and `config_error`, which says why the config file is not in
+    force.
+    """
     offered = await offered_with_facts(service)
     known = {each for model, _ in offered for each in (model.load_key, *model.names)}
     in_memory = (entry.model for entry in service.pool.entries if entry.loaded)

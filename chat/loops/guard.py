@@ -1,4 +1,9 @@
-"""Decide what is done about a reply's loops."""
+"""Decide what is done about a reply's loops.
+
+A thought is steered, and closed at its second loop. What has not been sent is written again from
+the loop's second copy. What has been sent can only be steered, or if it is a call, stopped. No stop
+token is ever forced, and tokens that were taken back count against no limit.
+"""
 
 from collections import deque
 from collections.abc import Callable, Collection, Sequence

@@ -1,4 +1,9 @@
-"""Work out how much repetition a conversation asks for."""
+"""Work out how much repetition a conversation asks for.
+
+It may give a count, in digits or in English or Chinese words, or in a schema's `minItems` or
+`maxItems`. It may say "repeat" or "each", list things that each get a line, or hold the repeated
+text itself.
+"""
 
 import json
 import re

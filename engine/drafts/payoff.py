@@ -1,4 +1,7 @@
-"""Stop drafting while wrong guesses cost more reads from the disk than right ones save."""
+"""Stop drafting while wrong guesses cost more reads from the disk than right ones save.
+
+A request with a seed gets no drafts there, since this choice reads the clock.
+"""
 
 _MEMORY = 0.8  # what is left of a step's weight after each later one
 _SHORTEST_REST, _LONGEST_REST = 16, 512

@@ -1,4 +1,4 @@
-"""Read the config file, and refuse a mistake in it with its line. docs/config.md has the keys."""
+"""Read the config file, and refuse a mistake in it with its line. docs/serve.md has the keys."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Choose a template's reply format. One is accepted only if it parses back what is rendered."""
+"""Choose a template's reply format. One is accepted only if it parses back what is rendered.
+
+The template renders a probe thought and probe calls. The named format that its source suggests is
+tried first, and then one that is derived from where the probes landed. Failing both, the model is
+asked for generic calls. A template that describes tools and renders no calls keeps its own prompt.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Read tool calls. One that is mangled, cut off or only mentioned is given back as its text."""
+"""Read tool calls. One that is mangled, cut off or only mentioned is given back as its text.
+
+A call with a missing, doubled or misplaced marker is recovered only if its tool is declared, each
+key is in the schema, each value fits, and no required key is missing. One that lacks its first
+marker must also begin a line and end the reply.
+"""
 
 import re
 from collections.abc import Mapping

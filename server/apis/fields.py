@@ -48,16 +48,22 @@ class StreamOptions(BaseModel):
 
 
 class CommonFields(BaseModel):
-    """The fields for sampling, length and output format."""
+    """The fields for sampling, length and output format, as OpenAI and llama-server name them.
+
+    A silent stream gets a frame every 5 seconds. An error after it has begun is its last frame. Any
+    request may also have Ollama's `keep_alive`, which holds until the model is unloaded.
+    """
 
     model_config = ConfigDict(extra="allow")
 
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     max_completion_tokens: int | None = None
+    """It wins over `max_tokens`, and that over `n_predict`. 0 only reads the prompt."""
     max_tokens: int | None = None
     n_predict: int | None = None
     stop: str | list[str] | None = None
+    """These end the answer, and do not apply to a thought or a call."""
     response_format: dict[str, Any] | None = None
     json_schema: dict[str, Any] | None = None
     seed: int | None = None
@@ -68,16 +74,20 @@ class CommonFields(BaseModel):
     typical_p: float | None = None
     repeat_penalty: float | None = None
     repetition_penalty: float | None = None
+    """Another name for `repeat_penalty`."""
     repeat_last_n: int | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     dry_multiplier: float | None = None
     dry_base: float | None = None
+    """As in llama-server, a value under 1 means the default."""
     dry_allowed_length: int | None = None
     dry_penalty_last_n: int | None = None
     dry_sequence_breakers: list[str] | None = None
     loop_guard: bool | None = None
+    """False turns off the guard against endless repetition."""
     samplers: str | list[str] | None = None
+    """The samplers to use, in llama.cpp's usual order. The others are turned off."""
 
     @model_validator(mode="after")
     def _refuse_what_cannot_be_honoured(self) -> Self:
@@ -152,20 +162,32 @@ class _ReasoningOptions(BaseModel):
 
 
 class ChatFields(CommonFields):
-    """The fields of a reply to a conversation, which add tools and thinking."""
+    """The fields of a reply to a conversation, which add tools and thinking.
+
+    One conversation is the same tokens in every API, so they share the cache.
+    """
 
     tools: list[Any] | None = None
     tool_choice: str | dict[str, Any] | None = None
+    """`auto`, `none`, `required`, one tool, or `allowed_tools`. All tools stay in the prompt."""
     parallel_tool_calls: bool | None = None
+    """False allows one call at most. A forced call is a single one unless this is true."""
     chat_template_kwargs: dict[str, Any] | None = None
+    """Variables for the template. `clear_thinking: false` acts as `--preserve-thinking`."""
     enable_thinking: bool | None = None
     reasoning_effort: str | None = None
+    """The template gets its nearest level, and `none` turns thinking off."""
     thinking_budget_tokens: int | None = Field(None, ge=-1)
+    """The most reasoning tokens in the whole reply. `reasoning_budget_tokens` is the same."""
     reasoning_budget_tokens: int | None = Field(None, ge=-1)
     reasoning_budget_message: str | None = None
+    """The last words of a thought that the budget ends. They count against it."""
     verbosity: Literal["low", "medium", "high"] | None = None
+    """The template gets it."""
     thinking: _ThinkingSwitch | None = None
+    """GLM's and Anthropic's switch, with `type` and `budget_tokens`."""
     reasoning: _ReasoningOptions | None = None
+    """OpenRouter's and Responses' object. `"context": "all_turns"` keeps earlier thoughts."""
 
     def request(self, defaults: Request) -> Request:
         arguments = {"verbosity": self.verbosity} if self.verbosity else {}

@@ -27,21 +27,31 @@ class _Extra(BaseModel):
 
 
 class _InfillFields(CommonFields):
-    """The body of /infill. `filename` and `language` are ours, for CodeGeeX4's prompt."""
+    """The body of /infill, as in llama-server.
+
+    The response's `truncated` says whether code far from the cursor was left out.
+    """
 
     input_prefix: str
+    """The code before the cursor's line."""
     input_suffix: str
+    """The code after the cursor."""
     input_extra: list[_Extra] = Field([], max_length=_MAX_SNIPPETS)
+    """Other code, as a list of `filename` and `text`."""
     prompt: str = ""
+    """The start of the cursor's line."""
     filename: str = Field("", max_length=4096)
     language: str = Field("", max_length=100)
+    """Such as `Python`. It and `filename` are ours, for CodeGeeX4's prompt."""
     n_indent: int = 0
+    """End at a line that is indented by less."""
     t_max_predict_ms: float = 0
+    """End with the first line that is finished after this time."""
     response_fields: tuple[str, ...] = ()
 
 
 class InfillExchange(Exchange):
-    """A request to fill in the middle, and its response."""
+    """Fill in the middle, for an editor."""
 
     def __init__(self, body: Any, served: Served) -> None:
         self.fields = fields = _InfillFields.model_validate(body)

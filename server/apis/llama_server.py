@@ -24,7 +24,7 @@ class _DetokenizeFields(BaseModel):
 
 
 def tokenize(body: Any, served: Served) -> Json:
-    """Answer /tokenize with the ids of a text."""
+    """Return the token ids of a text."""
     fields, tokenizer = _TokenizeFields.model_validate(body), served.planner.tokenizer
     ids = tokenizer.text_prefix if fields.add_special else []
     ids = [*ids, *served.planner.text_ids(fields.content, parse_special=fields.parse_special)]
@@ -41,14 +41,14 @@ def _text_or_bytes(piece: bytes) -> str | list[int]:
 
 
 def detokenize(body: Any, served: Served) -> Json:
-    """Answer /detokenize with the text of some ids."""
+    """Return the text of some token ids."""
     ids, tokenizer = _DetokenizeFields.model_validate(body).tokens, served.planner.tokenizer
     tokenizer.require_known(ids)
     return {"content": tokenizer.spell(ids)}
 
 
 def apply_template(body: Any, served: Served) -> Json:
-    """Answer /apply-template with the prompt that a chat completion would have."""
+    """Return the prompt that a chat completion would have."""
     fields, planner = ChatCompletionFields.model_validate(body), served.planner
     ids = planner.prompt_ids(fields.messages, fields.request(served.defaults))
     return {"prompt": planner.tokenizer.spell(ids)}

@@ -31,7 +31,7 @@ system = """
 One.
 Two."""
 '''
-DOCS = (ROOT / "docs/config.md").read_text()
+DOCS = (ROOT / "docs/serve.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -21,13 +21,13 @@ _DELTAS = {
 
 
 def count_tokens(body: Any, served: Served) -> Json:
-    """Answer /v1/messages/count_tokens with the length of the prompt."""
+    """Count the tokens of the prompt that a Messages request would have."""
     asked = read_request(body, served)
     return {"input_tokens": len(served.planner.prompt_ids(asked.messages, asked.request))}
 
 
 class MessageExchange(BlockExchange):
-    """A Messages request and its response."""
+    """Anthropic's Messages."""
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()

@@ -28,14 +28,25 @@ class _ContextManagement(BaseModel):
 
 
 class _MessagesFields(ChatFields):
-    """The body of a Messages request."""
+    """The body of /v1/messages and of /v1/messages/count_tokens.
+
+    `max_tokens` may be left out. The thought always comes whole, and signatures are not checked.
+    Tools that only Anthropic can run, such as web search, are left out with a notice. In the usage,
+    `input_tokens` leaves out `cache_read_input_tokens`.
+    """
 
     messages: list[Any]
+    """Blocks may be `text`, `image`, `thinking`, `tool_use`, `tool_result`, `search_result` or a
+    text `document`. A last message of the assistant's is continued.
+    """
     system: str | list[Any] | None = None
+    """A leading `x-anthropic-billing-header:` line is dropped, since it would lose the cache."""
     stop_sequences: list[str] | None = None
     output_config: _OutputConfig | None = None
+    """`effort` goes to the template, and `format` is enforced as a schema."""
     output_format: Json | None = None
     context_management: _ContextManagement | None = None
+    """`clear_thinking` with `"keep": "all"` keeps earlier thoughts. Other edits are ignored."""
 
 
 class MessagesRequest(NamedTuple):

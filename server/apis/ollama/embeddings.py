@@ -11,12 +11,13 @@ from .wire import nanoseconds
 
 
 class _EmbedFields(BaseModel):
-    """The body of either route. Only the older has `prompt`."""
+    """The body of /api/embed, and of the older /api/embeddings, which has `prompt`."""
 
     model: str | None = None
     input: str | list[str] | None = None
     prompt: str | None = None
     truncate: bool | None = None
+    """Unlike Ollama, the server cuts a long input only if this is true."""
     dimensions: int | None = Field(None, ge=0)
 
 

@@ -104,7 +104,7 @@ class OllamaExchange(Exchange):
 
 
 class OllamaChatExchange(OllamaExchange):
-    """A request to /api/chat and its response."""
+    """Ollama's chat."""
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__(given := OllamaChatFields.model_validate(body), served)
@@ -124,7 +124,7 @@ class OllamaChatExchange(OllamaExchange):
 
 
 class GenerateExchange(OllamaExchange):
-    """A request to /api/generate and its response."""
+    """Ollama's reply to one prompt."""
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__(given := GenerateFields.model_validate(body), served)

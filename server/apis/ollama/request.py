@@ -19,7 +19,10 @@ _HARMLESS_OPTIONS = (
 
 
 class OllamaFields(BaseModel):
-    """The fields that /api/chat and /api/generate share."""
+    """The fields that /api/chat and /api/generate share.
+
+    A model's name may end in `:latest`. In a response, `load_duration` is always 0.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -27,6 +30,7 @@ class OllamaFields(BaseModel):
     stream: bool | None = None
     format: Literal["", "json"] | Json | None = None
     options: Json | None = None
+    """Those that say how to load a model have no effect, and `num_ctx` is one of them."""
     think: bool | str | None = None
     tools: list[Any] | None = None
     logprobs: bool | None = None
@@ -59,16 +63,18 @@ class OllamaChatFields(OllamaFields):
     """The body of /api/chat."""
 
     messages: list[Json]
+    """With none, the request only loads its model, or unloads it if `keep_alive` is 0."""
 
 
 class GenerateFields(OllamaFields):
-    """The body of /api/generate."""
+    """The body of /api/generate. `template` and `context` get a 400."""
 
     prompt: str = ""
     suffix: str | None = None
     system: str | None = None
     images: list[str] | None = None
     raw: bool | None = None
+    """Use no template. The prompt may then spell control tokens."""
     template: str | None = None
     context: list[int] | None = None
 

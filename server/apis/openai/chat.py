@@ -20,12 +20,19 @@ from .wire import ChoiceExchange
 
 
 class ChatCompletionFields(ChatFields, ChoiceFields):
-    """The body of a chat completion request."""
+    """The body of /v1/chat/completions and of /apply-template.
+
+    The reply has `reasoning_content` and `tool_calls`, and llama-server's `timings`. Its usage has
+    `cached_tokens` and `reasoning_tokens`, and does not count the stop token.
+    """
 
     messages: list[Any]
+    """An image is an `image_url` part, with a data URL or bare base64."""
     logprobs: bool | None = None
+    """The model's own, before any bias, penalty or schema. They cover the thought and markup."""
     top_logprobs: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
     continue_final_message: bool | None = None
+    """Continue the last message, which is the assistant's."""
     add_generation_prompt: bool | None = None
 
     def request(self, defaults: Request) -> Request:
@@ -41,7 +48,7 @@ class ChatCompletionFields(ChatFields, ChoiceFields):
 
 
 class ChatExchange(ChoiceExchange):
-    """A chat completion request and its response."""
+    """OpenAI's chat completions."""
 
     def __init__(self, body: Any, served: Served) -> None:
         self.fields = fields = ChatCompletionFields.model_validate(body)

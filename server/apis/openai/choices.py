@@ -19,10 +19,12 @@ _Bias = StrictBool | float
 
 
 class ChoiceFields(CommonFields):
-    """`n`, and `logit_bias` in OpenAI's form and in llama-server's."""
+    """The fields that only OpenAI's two completion APIs have."""
 
     n: int | None = Field(None, ge=1, le=MAX_CHOICES)
+    """How many replies to write. With a `seed`, choice k is the reply to seed + k."""
     logit_bias: dict[str, _Bias] | list[tuple[StrictInt | str, _Bias]] | None = None
+    """In OpenAI's form or llama-server's."""
 
     def biases(self, tokenizer: Tokenizer) -> dict[int, float]:
         """Return each token's bias.

@@ -31,11 +31,14 @@ def as_several(prompt: Any) -> Any:
 
 
 class _CompletionFields(ChoiceFields):
-    """The body of a text completion request."""
+    """The body of /v1/completions. `max_tokens` defaults to `-n`, or else to 16."""
 
     prompt: list[str | list[StrictInt]]
+    """A text, token ids, or a list of either. A text gets GLM's `[gMASK]<sop>` or the BOS."""
     suffix: str | None = None
+    """The text after the gap, for a model that fills in the middle."""
     echo: bool | None = None
+    """With `logprobs`, the whole prompt is computed again, since the cache holds no scores."""
     logprobs: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
 
     _as_several = field_validator("prompt", mode="before")(as_several)
@@ -75,7 +78,7 @@ class _Choice:
 
 
 class CompletionExchange(ChoiceExchange):
-    """A text completion request and its response."""
+    """OpenAI's text completions."""
 
     def __init__(self, body: Any, served: Served) -> None:
         self.fields = fields = _CompletionFields.model_validate(body)

@@ -11,12 +11,18 @@ from .completions import as_several
 
 
 class _EmbeddingFields(BaseModel):
-    """The body of a request for embeddings. `truncate` is Ollama's."""
+    """The body of /v1/embeddings. Each vector has length 1.
+
+    The context is the model's own, up to 8,192 tokens unless `-c` asks for more.
+    """
 
     input: list[str | list[StrictInt]]
+    """A text, token ids, or a list of either. No prefix such as `query: ` is added."""
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, ge=1)
+    """Keep a vector's first numbers. That suits only a model that was trained for it."""
     truncate: bool | None = None
+    """Cut an input that is too long, as Ollama does. Otherwise it gets a 400."""
 
     _as_several = field_validator("input", mode="before")(as_several)
 

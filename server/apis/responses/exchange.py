@@ -27,14 +27,14 @@ _ECHOED: Json = {
 
 
 def count_tokens(body: Any, served: Served) -> Json:
-    """Answer /v1/responses/input_tokens with the length of the prompt."""
+    """Count the tokens of the prompt that a Responses request would have."""
     asked = read_request(body, served)
     ids = served.planner.prompt_ids(asked.messages, asked.request)
     return {"object": "response.input_tokens", "input_tokens": len(ids)}
 
 
 class ResponseExchange(BlockExchange):
-    """A Responses request and its response."""
+    """OpenAI's Responses."""
 
     def __init__(self, body: Any, served: Served) -> None:
         super().__init__()

@@ -24,12 +24,21 @@ class _TextConfig(BaseModel):
 
 
 class _ResponsesFields(ChatFields):
-    """The body of a Responses request."""
+    """The body of /v1/responses and of /v1/responses/input_tokens.
+
+    Nothing is stored, so `previous_response_id`, `conversation`, `prompt`, `background` and
+    `item_reference` get a 400. A tool may be a `function`, a `custom` tool whose grammar is shown
+    and not enforced, a `namespace`, or a `tool_search` that the client runs. Tools that only OpenAI
+    can run are left out. The thought comes as `reasoning_text`, with no summary.
+    """
 
     input: str | list[Any] = Field(default_factory=list)
+    """Text, or items for messages, reasoning, calls and their outputs."""
     instructions: str | None = None
     max_output_tokens: int | None = None
+    """A reply that this cuts off has the status `incomplete`."""
     text: _TextConfig | None = None
+    """`format` is enforced as a schema, and `verbosity` goes to the template."""
 
 
 class ResponsesRequest(NamedTuple):
