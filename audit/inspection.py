@@ -94,7 +94,9 @@ class Inspection:
     stop_tokens: tuple[StopSummary, ...]
     template: str | None
     tensors: tuple[TensorSummary, ...]
+    """The command gives these only with --tensors."""
     metadata: Mapping[str, Any]
+    """The command gives this only with --metadata. With --get, it gives only `key` and `value`."""
 
 
 class _PlainValues(Mapping[str, Any]):

@@ -3,6 +3,9 @@
 A template seldom renders a reply exactly as the model wrote it, and one different token loses the
 cache from there. A reply is not remembered if a stop string ended it, if a limit cut its thought,
 or if it continued a client's text.
+
+The key is a chain of SHA-256 that each message extends. Another hash would lose every stored
+conversation.
 """
 
 import hashlib

@@ -16,11 +16,10 @@ if TYPE_CHECKING:
 def release(
     terminal: Terminal, options: ReleaseOptions, devices: DeviceOptions, as_json: AsJson = False
 ) -> bool:
-    """Convert, check, verify and describe a ladder of types.
+    """Make a folder of checked GGUFs with a model card, ready to upload.
 
-    A type that is ruined, or over its limit, is left out with the evidence, and the exit status is
-    1. So it is at the first fault of any other kind. Without --text, quality is measured on a
-    built-in text.
+    A type that is ruined, or over its limit, is left out, and the exit status is 1. Any other
+    fault ends the run, also with 1. Without --text, quality is measured on a built-in text.
     """
     from ..release.gate import FaultError
     from ..release.releasing import LeftOutError, make_release

@@ -1,4 +1,10 @@
-"""The record of which experts were removed from a model, and the keys that hold it in a GGUF."""
+"""The record of which experts were removed from a model, and the keys that hold it in a GGUF.
+
+The keys begin with `glmtool.prune.`. They are `version`, `original_expert_count`, the text's
+`dataset` and `label`, the `layers` with experts, and for each in turn its `kept_experts` by their
+original numbers. The losses are in `domains`, `kl_divergence` and `top_1_agreement`, which a file
+that was pruned twice lacks.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

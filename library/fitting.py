@@ -30,7 +30,9 @@ class FitRow:
     bits_per_weight: float | None = None
     fits: bool = False
     is_chosen: bool = False
+    """True for the type that `pull` would take."""
     on_gpu: int | None = None
+    """The bytes that would be there, as in the next two fields."""
     in_memory: int | None = None
     on_disk: int | None = None
     context: int | None = None
@@ -39,6 +41,7 @@ class FitRow:
     is_estimate: bool = False
     """True if it uses a GPU, where the speed has never been checked against a real one."""
     error: str | None = None
+    """Why the file cannot load."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,9 @@
 A text's sketch is the smallest hashes of its windows of tokens (a bottom-k sketch). Two texts that
 share a window agree on its hash, so their sketches estimate how much they share. A sketch is small
 enough for a GGUF's header, and the text cannot be read from it.
+
+It has up to 1,024 hashes of 32 tokens each, in `glmtool.imatrix.text_sketch_v1` or
+`glmtool.gptq.text_sketch_v1`. `verify` refuses a text of which a quarter or more was calibrated on.
 """
 
 from collections.abc import Iterable

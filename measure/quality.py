@@ -1,4 +1,8 @@
-"""How close a model is to its baseline, by domain, and whether two models differ."""
+"""How close a model is to its baseline, by domain, and whether two models differ.
+
+The tokens of a chunk are not independent, so errors are taken over chunks, within each domain. They
+are never smaller than llama-perplexity's, which are over tokens.
+"""
 
 import math
 from collections.abc import Sequence
@@ -32,6 +36,7 @@ class DomainQuality:
     kl_divergence: float
     kl_divergence_error: float
     by_chunk: tuple[float, ...]
+    """The KL divergence of each chunk."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Run a model over a text in chunks, as llama-perplexity and llama-imatrix do."""
+"""Run a model over a text in chunks, as llama-perplexity and llama-imatrix do.
+
+GLM's [gMASK]<sop>, or the BOS if the vocabulary adds one, replaces each chunk's first tokens. Only
+the second half of a chunk is scored.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager

@@ -1,4 +1,7 @@
-"""Multiply a batch by 16-bit experts with BLAS, which is over twice as fast as ggml is at that."""
+"""Multiply a batch by 16-bit experts with BLAS, which is over twice as fast as ggml is at that.
+
+Only calibration does so. `verify` judges a file by llama.cpp as it is.
+"""
 
 import numpy as np
 from gguf import GGMLQuantizationType

@@ -1,4 +1,9 @@
-"""Keep routed experts on the disk, and those that are used most in a cache. c/ does the work."""
+"""Keep routed experts on the disk, and those that are used most in a cache. c/ does the work.
+
+Filling and evicting the system's page cache took 0.7 s of processor time a GB, against 0.03 s for
+direct reads into ours. The next layer's experts are not guessed: that made decoding 3 to 20%
+slower, since the disk is already busy and wrong guesses add reads.
+"""
 
 import ctypes
 import math

@@ -53,7 +53,7 @@ class RuleOptions(ReferenceOptions):
 
     ignore: Sequence[str] = repeated("--ignore ID", "Do not report this finding.")
     mmproj: str | Path | None = option(
-        "--mmproj FILE", "Its projector. Default: its own, beside it."
+        "--mmproj FILE", "The projector to check with the model. Default: the one beside it."
     )
 
 
@@ -61,7 +61,7 @@ class RuleOptions(ReferenceOptions):
 class CheckOptions(RuleOptions):
     """The options of `check`."""
 
-    deep: bool = switch("--deep", "Also read every weight.")
+    deep: bool = switch("--deep", "Also read every weight, to find NaNs and stretches of zeros.")
     revision: Revision = None
 
 
@@ -78,7 +78,7 @@ class EditOptions:
     remove: Sequence[str] = repeated("--remove KEY", "Remove this key.")
     chat_template: NewTemplate = None
     add_stops: Sequence[str | int] = repeated(
-        "--add-stop --eog TOKEN", "Also stop on this spelling or id."
+        "--add-stop --eog TOKEN", "Also stop on this token, by its spelling or its id."
     )
 
     def __post_init__(self) -> None:

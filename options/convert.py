@@ -15,7 +15,8 @@ COPY = "copy"
 """llama-quantize's name for the type that changes no tensor."""
 Revision = Annotated[str | None, Flag("--revision REF", "The branch, tag or commit of a Hub id.")]
 Base = Annotated[
-    str | Path | None, Flag("--base SOURCE", "The base to merge an adapter into. Default: its own.")
+    str | Path | None,
+    Flag("--base SOURCE", "The base to merge an adapter into. Default: the one that it names."),
 ]
 Requantize = Annotated[
     bool, Flag("--allow-requantize", "Also re-encode tensors that are already quantised.")
@@ -25,7 +26,11 @@ OllamaTemplate = Annotated[
     bool, Flag("--ollama-template", "Translate the template into Go, for Ollama before 0.30.")
 ]
 NewTemplate = Annotated[
-    Path | None, Flag("--chat-template --chat-template-file FILE", "Use this chat template.")
+    Path | None,
+    Flag(
+        "--chat-template --chat-template-file FILE",
+        "Use this Jinja template in place of all the model's own.",
+    ),
 ]
 
 
@@ -38,7 +43,10 @@ class SourceOptions:
     ]
     revision: Revision = None
     base: Base = None
-    tokenizer: str | Path | None = option("--tokenizer SOURCE", "Take the tokenizer from here.")
+    tokenizer: str | Path | None = option(
+        "--tokenizer SOURCE",
+        "Take the tokenizer from here, and any template or generation config that SOURCE lacks.",
+    )
     stream: bool = switch("--stream", "Read the weights from the Hub as needed, and store none.")
 
 
@@ -73,7 +81,8 @@ class TypeOptions:
         "--imatrix FILE", "An importance matrix, from glmtool or llama.cpp."
     )
     tensor_types: Mapping[str, str] | Sequence[str] = repeated(
-        "--tensor-type REGEX=TYPE", "The type of matching tensors."
+        "--tensor-type REGEX=TYPE",
+        "Give this type to each tensor whose name has the pattern. The first match wins.",
     )
     output_tensor_type: str | None = option(
         "--output-tensor-type TYPE", "The type of output.weight."
@@ -95,12 +104,17 @@ class ContentOptions:
         "--chatglm-version N", "2 or 3, if the checkpoint does not show which."
     )
     pre_tokenizer: str | None = option(
-        "--pre-tokenizer NAME", "llama.cpp's name for it, if it is not recognised."
+        "--pre-tokenizer NAME",
+        "llama.cpp's name for how the text is split, if that is not recognised.",
     )
     chat_template: NewTemplate = None
-    eog: Sequence[str | int] = repeated("--eog TOKEN", "Also stop on this spelling or id.")
+    eog: Sequence[str | int] = repeated(
+        "--eog TOKEN", "Also stop on this token, by its spelling or its id."
+    )
     metadata: Path | None = option("--metadata FILE", "A JSON object of GGUF keys to set.")
-    model_name: str | None = option("--model-name NAME", "Its general.name.")
+    model_name: str | None = option(
+        "--model-name NAME", "The model's name, as general.name holds it."
+    )
 
     def __post_init__(self) -> None:
         if (version := self.chatglm_version) not in (None, 2, 3):
@@ -152,16 +166,16 @@ class GgufChanges:
     """llama-quantize's options for what it takes from its source, and from the matrix."""
 
     leave_output_tensor: bool = switch("--leave-output-tensor", "Keep output.weight as it is.")
-    keep_split: bool = switch("--keep-split", "Write the same shards as it has.")
+    keep_split: bool = switch("--keep-split", "Cut the output into the same shards as the input.")
     override_kv: Sequence[str] = repeated(
         "--override-kv KEY=TYPE:VALUE", "Set a key to an int, float, bool or str."
     )
     prune_layers: Sequence[int | str] = repeated("--prune-layers N,N", "Leave out these layers.")
     include_weights: Sequence[str] = repeated(
-        "--include-weights NAME", "Use the matrix only where a name has this."
+        "--include-weights NAME", "Use the imatrix only for tensors with this in their name."
     )
     exclude_weights: Sequence[str] = repeated(
-        "--exclude-weights NAME", "Use no matrix where a name has this."
+        "--exclude-weights NAME", "Use no imatrix for tensors with this in their name."
     )
 
     def __post_init__(self) -> None:

@@ -71,7 +71,7 @@ class ImatrixOptions:
         writes=True,
     )
     corpus: CorpusOptions
-    merge: Sequence[Path] = repeated("--merge --in-file FILE", "Add this imatrix.")
+    merge: Sequence[Path] = repeated("--merge --in-file FILE", "Add this imatrix to the result.")
     process_output: bool = switch("--process-output", "Also collect data for output.weight.")
     force: Force = False
 

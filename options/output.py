@@ -16,7 +16,7 @@ class OutputOptions:
     """Where the result goes."""
 
     output: str | Path | None = option(
-        "-o --outfile PATH", "A file, or a folder for files with the usual names.", writes=True
+        "-o --outfile PATH", "A file, or a folder that exists or ends in /.", writes=True
     )
     dry_run: bool = switch("--dry-run", "Say what would be done, and write nothing.")
     force: Force = False
@@ -79,7 +79,7 @@ class WriteOptions(OutputOptions):
 
     shards: ShardOptions = UNSPLIT
     resume: bool = switch(
-        "--resume", "Keep the files that an earlier run finished. Shards always are."
+        "--resume", "Keep the files that an earlier run finished. Shards are always kept."
     )
     part: str | tuple[int, int] | None = option(
         "--part K/N", "Write only worker K's share of the shards."

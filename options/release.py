@@ -41,7 +41,7 @@ class ReleaseTypes(TypeOptions):
     """A release's ladder of types."""
 
     outtype: str | Sequence[str] | None = repeated(
-        "--outtype TYPES", f"Default: {LADDER}.", default=None
+        "--outtype TYPES", f"The types to release. Default: {LADDER}.", default=None
     )
 
     def or_the_usual(self) -> TypeOptions:
@@ -80,7 +80,10 @@ class Limits:
 
     max_kl: MaxKl = None
     max_kl_for: Mapping[str, float] | None = repeated(
-        "--max-kl-for NAME=N", "The limit for one output.", default=None, parse=_parse_limits
+        "--max-kl-for NAME=N",
+        "The limit on KL divergence for one type, as in q4_k_m=0.05.",
+        default=None,
+        parse=_parse_limits,
     )
 
     def __post_init__(self) -> None:
@@ -100,7 +103,7 @@ class RivalOptions:
         "--against FILE", "Also measure this GGUF, here or on the Hub, for the card."
     )
     stock: bool = switch(
-        "--no-stock", "Do not compare a better mix with llama-quantize's own.", default=True
+        "--no-stock", "Do not compare improved types with llama-quantize's own.", default=True
     )
 
     @property

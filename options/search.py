@@ -22,14 +22,17 @@ class SearchOptions:
     )
     calibration_chunks: int | None = option(
         "--calibration-chunks N",
-        "The most chunks to calibrate on. Default: what the experts need, or all of a local file.",
+        "The most chunks of 512 tokens to calibrate on. "
+        "Default: what the experts need, or all of a local file.",
     )
     prune_experts: int | str | None = option(
         "--prune-experts N|auto",
         "Remove the N experts of each layer that matter least, or as many as is best for a size.",
     )
     measure: bool = switch(
-        "--no-measure", "Choose a target's mix by rule, without probing the model.", default=True
+        "--no-measure",
+        "Choose a target's mix by fixed rules, without measuring the model.",
+        default=True,
     )
     save_recipe: Path | None = option(
         "--save-recipe PATH", "Write the mixes that were found as a recipe.", writes=True

@@ -1,4 +1,18 @@
-"""Encode rows with our own kernels where there is one, and with ggml's otherwise."""
+"""Encode rows with our own kernels where there is one, and with ggml's otherwise.
+
+Before a type's first use, a few blocks are compared with ggml's recorded bytes, and the widest path
+that agrees is used. For GPTQ, which ggml lacks, a path must agree with the narrowest.
+
+To add a kernel in c/:
+
+1. Give the type its number and its block's size in kernels.h. A step holds 16 to 210 bytes.
+2. Write `encode_NAME(const Block *)` beside its relatives: one function chooses the scales, and one
+   the levels. A vector lane is a row, so that every sum and search goes lane by lane. Keep ggml's
+   order of operations, or the bytes will differ.
+3. Add its case to ENCODE in matrix.h, and its name to tests/quant/test_kernels.py and to
+   scripts/lib/benchmarks/kernels.py.
+4. Record ggml's checksum for it in known_answers.py. The tests compute the value.
+"""
 
 import threading
 from functools import cache

@@ -1,4 +1,8 @@
-"""Find the licence files that belong to a model."""
+"""Find the licence files that belong to a model.
+
+They come from the checkpoint. For a GGUF they come from its repository in the Hub's cache, from the
+release that it is in, or from a folder with the model's name.
+"""
 
 import re
 from contextlib import suppress

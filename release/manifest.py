@@ -1,11 +1,11 @@
-"""manifest.json: what a release holds, and how it was made. docs/release.md has the fields."""
+"""manifest.json: what a release holds, and how it was made. docs/json.md has the fields."""
 
 import json
 import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,15 @@ from ..storage.text import read_text
 from ..version import VERSION as GLMTOOL_VERSION
 from .folder import ImatrixUse, ReleasedModel, ReleaseFolder
 from .ladder import Ladder
+from .manifest_layout import (
+    ManifestCalibration,
+    ManifestImatrix,
+    Measured,
+    MemoryNeeds,
+    ReleaseManifest,
+    RivalComparison,
+    TextHashes,
+)
 from .naming import release_name
 from .origin import OpenedSource
 from .rivals import Rival
@@ -53,7 +62,7 @@ def manifest_fields(
     contexts = [_SHORT_CONTEXT if context > _SHORT_CONTEXT else max(context // 4, 1), context]
     texts = () if types.imatrix else options.search.calibrate  # they then only chose the experts
     types_kept = {model.type for model in ladder.models}
-    fields = {
+    fields: ReleaseManifest = {
         "glmtool": GLMTOOL_VERSION,
         "name": release_name(origin, options),
         "source": {"name": origin.name, "repository": origin.repository, "commit": origin.commit},
@@ -78,19 +87,17 @@ def manifest_fields(
         },
         "architecture": content.architecture,
         "parameters": content.parameters,
-        "pruning": (pruning := read_pruning(content.metadata)) and asdict(pruning),
-        "usage": asdict(usage),
+        "pruning": read_pruning(content.metadata),
+        "usage": usage,
         "stop_tokens": [{"id": stop.id, "text": stop.text} for stop in content.stop_tokens],
         "imatrix": _imatrix_fields(ladder, dataset_paths(texts, Quiet())),
         "projector": ladder.projector and ladder.projector.path.name,
         "recommended": ladder.recommended.name,
         "memory_context": context,
-        "left_out": [
-            {"name": model.name, **_findings(model.verification, options)} for model in left_out
-        ],
+        "left_out": [_findings(model.name, model.verification, options) for model in left_out],
         "models": [
             {
-                "name": model.name,
+                **_findings(model.name, model.verification, options),
                 "type": model.type,
                 "files": [path.name for path in model.shards],
                 "size": model.size,
@@ -99,25 +106,26 @@ def manifest_fields(
                 "imatrix": model.imatrix and model.imatrix.name,
                 "calibration": model.imatrix and _calibration_fields(model.imatrix, ladder),
                 "gptq": model.gptq,
-                "search": model.search and asdict(model.search),
-                **_findings(model.verification, options),
+                "search": model.search,
                 **_memory_fields(model.path, contexts),
             }
             for model in ladder.models
         ],
         "rivals": [
             {
-                **asdict(rival),
+                **_findings(rival.name, found, options),
+                "is_stock": rival.is_stock,
+                "uses_imatrix": rival.uses_imatrix,
+                "repository": rival.repository,
                 "label": rival.label,
                 "size": found.size,
-                **_findings(found, options),
                 "comparison": _comparison(rival, found, ladder.models),
             }
             for rival, found in rivals.items()
             if not rival.is_stock or rival.name in types_kept
         ],
     }
-    return _without_nan(fields)
+    return _as_json(fields)
 
 
 def write_manifest(
@@ -142,7 +150,7 @@ def _without_paths(recipe: str) -> str:
     return _IMATRIX_LINE.sub(lambda _: line, recipe, count=1)
 
 
-def _findings(found: Verification | None, options: ReleaseOptions) -> dict[str, Any]:
+def _findings(name: str | None, found: Verification | None, options: ReleaseOptions) -> Measured:
     """What `verify` found. A step may name a file, whose folder is the publisher's own."""
     assert found is not None
 
@@ -152,8 +160,9 @@ def _findings(found: Verification | None, options: ReleaseOptions) -> dict[str, 
         return detail
 
     return {
-        "quality": found.quality and asdict(found.quality),
-        "behaviour": found.behaviour and asdict(found.behaviour),
+        "name": name,
+        "quality": found.quality,
+        "behaviour": found.behaviour,
         "steps": [
             {"name": step.name, "verdict": step.verdict, "detail": public(step.detail)}
             for step in found.steps
@@ -163,7 +172,7 @@ def _findings(found: Verification | None, options: ReleaseOptions) -> dict[str, 
 
 def _comparison(
     rival: Rival, found: Verification, models: Iterable[ReleasedModel]
-) -> dict[str, Any] | None:
+) -> RivalComparison | None:
     """Compare a rival, chunk by chunk, with our model that is nearest to it in size."""
     ours = (model for model in models if not rival.is_stock or model.type == rival.name)
     measured = [(model, model.quality) for model in ours if model.quality]
@@ -180,17 +189,19 @@ def _comparison(
     }
 
 
-def _without_nan(value: Any) -> Any:
-    """JSON has no NaN or infinity, which is what the error of a single chunk is."""
+def _as_json(value: Any) -> Any:
+    """Make plain values. JSON has no NaN or infinity, which the error of a single chunk is."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
     match value:
         case dict():
-            return {key: _without_nan(each) for key, each in value.items()}
+            return {key: _as_json(each) for key, each in value.items()}
         case list() | tuple():
-            return list(map(_without_nan, value))
+            return list(map(_as_json, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _memory_fields(path: Path, contexts: Sequence[int]) -> dict[str, Any]:
+def _memory_fields(path: Path, contexts: Sequence[int]) -> MemoryNeeds:
     """The least memory in which the loader's plan holds a model, whole and with experts on disk."""
     run = dry_run(path, DEFAULT_HARDWARE, contexts, Workload(slots=1, outputs=1))
     model = footprint(open_whole_model(path), run)
@@ -203,12 +214,12 @@ def _memory_fields(path: Path, contexts: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _calibration_fields(use: ImatrixUse, ladder: Ladder) -> dict[str, Any]:
+def _calibration_fields(use: ImatrixUse, ladder: Ladder) -> ManifestCalibration:
     is_released = use.path in ladder.own_imatrices
     return {"dataset": use.dataset, "chunks": use.chunks, "is_released": is_released}
 
 
-def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:
+def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> ManifestImatrix | None:
     if (path := ladder.imatrix) is None:
         return None
     imatrix = read_imatrix(path)
@@ -221,7 +232,7 @@ def _imatrix_fields(ladder: Ladder, texts: list[Path]) -> dict[str, Any] | None:
     }
 
 
-def _text_fields(texts: Iterable[Path]) -> dict[str, str | None]:
+def _text_fields(texts: Iterable[Path]) -> TextHashes:
     """Several files' names, and their hashes, are joined by commas."""
     files = list(map(LocalFile, texts))
     names, hashes = (file.name for file in files), (file.sha256() for file in files)

@@ -1,4 +1,7 @@
-"""A tensor that is not read until a range of its rows is asked for."""
+"""A tensor that is not read until a range of its rows is asked for.
+
+BF16 is held as uint16 and cast in C, since ml_dtypes takes about a second to import.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence

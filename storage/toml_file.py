@@ -1,4 +1,7 @@
-"""Read a TOML file that people write, and find the line on which one of its keys stands."""
+"""Read a TOML file that people write, and find the line on which one of its keys stands.
+
+tomllib keeps no positions, so a line is found by renaming its key and parsing again.
+"""
 
 import re
 import tomllib

@@ -1,4 +1,8 @@
-"""What NVIDIA's driver, its toolkit and the PCI bus report, independently of llama.cpp."""
+"""What NVIDIA's driver, its toolkit and the PCI bus report, independently of llama.cpp.
+
+The driver is asked through nvidia-smi and not NVML, since a program can be ended when a broken
+driver hangs it. Its rows are split by hand, since the csv module would cut an unquoted name.
+"""
 
 import os
 import re

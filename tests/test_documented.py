@@ -4,8 +4,10 @@ import json
 import re
 import runpy
 from pathlib import Path
-from typing import get_args
+from types import SimpleNamespace, UnionType
+from typing import get_args, get_origin
 
+import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -19,19 +21,6 @@ from tests.support.real import ROOT
 from tests.test_layout import SOURCES
 
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-
-
-def rows(text):
-    """Each row of a page's tables, as its first cell and the rest."""
-    return re.findall(r"^\| (.*?) \|(.*)", text, re.MULTILINE)
-
-
-def words_in_code(text):
-    return set(re.findall(r"`([a-z][a-z\d_]*)`", text))
-
-
-def section(page, heading):
-    return PAGES[page].partition(f"## {heading}\n")[2].partition("\n## ")[0]
 
 
 def test_the_python_reference_is_current(monkeypatch):
@@ -73,13 +62,31 @@ def test_each_flag_in_a_documented_command_exists():
     assert lines > 50
 
 
-def keys_in(value):
-    if isinstance(value, dict):
-        return set(value).union(*map(keys_in, value.values()))
-    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+@pytest.fixture(scope="module")
+def json_page():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/lib/json_reference.py")))
 
 
-def test_each_documented_json_field_is_printed(speaker):
+def test_the_json_reference_is_current(json_page):
+    is_current = json_page.PAGE.read_text(encoding="utf-8") == json_page.reference()
+    assert is_current, "docs/json.md is stale. Run scripts/write-docs."
+
+
+def assert_has_its_fields(value, kind, page):
+    """Each object in a JSON value has the fields that the page lists for it, and no others."""
+    if isinstance(value, dict) and page.is_record(kind):
+        fields = page.fields_of(kind)
+        assert set(value) - {"schema_version"} == set(fields), kind
+        for name, each in fields.items():
+            assert_has_its_fields(value[name], each, page)
+    elif isinstance(value, list) and get_origin(kind) in (list, tuple):
+        for item in value:
+            assert_has_its_fields(item, get_args(kind)[0], page)
+    elif get_origin(kind) is UnionType:
+        assert_has_its_fields(value, get_args(kind)[0], page)
+
+
+def test_each_documented_json_field_is_printed(speaker, json_page):
     model, source, short = speaker.path, speaker.source, ["-c", 64, "--chunks", 2]
     changes = {published.EOM: None, published.ALL_IDS: None}
     faulty = published.copy(model, Path("faulty.gguf"), changes)
@@ -90,7 +97,6 @@ def test_each_documented_json_field_is_printed(speaker):
         ["split", model, "--split-max-tensors", 8, "-o", "part.gguf"],
         ["imatrix", model, "-f", "text.txt", *short],
         ["inspect", model, "--tensors", "--metadata"],
-        ["inspect", "--get", "general.name", model],
         ["check", faulty],
         ["repair", faulty, "-o", "repaired.gguf"],
         ["edit", model, "--set", "general.name=New", "--dry-run"],
@@ -107,22 +113,14 @@ def test_each_documented_json_field_is_printed(speaker):
             *calibrated,
             *short,
         ],
-        ["chat", source, "-p", "Hello"],
         ["list"],
+        ["fit", model],
     ]
-    printed = {}
+    kinds = {name.partition(" and ")[0]: kind for name, kind in json_page.DOCUMENTS.items()}
+    CliRunner().invoke(build_app(["pull"]), ["pull", str(source)])
     for verb, *arguments in runs:
         result = CliRunner().invoke(build_app([verb]), [verb, *map(str, arguments), "--json"])
         assert json.loads(result.stdout)["schema_version"] == 1, result.stderr
-        printed[verb] = printed.get(verb, set()) | keys_in(json.loads(result.stdout))
-    printed["manifest"] = keys_in(json.loads(Path("out/manifest.json").read_text()))
-
-    table = rows(section("pipelines", "JSON"))[1:]
-    documented = {re.findall(r"\w+", first)[0]: words_in_code(rest) for first, rest in table}
-    convert = section("convert", "JSON")
-    documented["convert"] = words_in_code(convert) | set(re.findall(r'"(\w+)":', convert))
-    documented["manifest"] = words_in_code(str(rows(section("release", "The manifest"))))
-    documented["chat"] = {"message", "finish_reason", "usage"}
-    values = {"copied", "ggml", "quantize", "ok", "outdated", "damaged"}
-    missing = {verb: names - printed[verb] - values for verb, names in documented.items()}
-    assert not any(missing.values()), missing
+        assert_has_its_fields(json.loads(result.stdout), kinds[verb], json_page)
+    for path in (Path("out/manifest.json"), next(Path("cache").rglob("measurements.json"))):
+        assert_has_its_fields(json.loads(path.read_text()), kinds[path.name], json_page)

@@ -1,4 +1,7 @@
-"""The tokenizers library's tokenizer.json, for byte-level BPE."""
+"""The tokenizers library's tokenizer.json, for byte-level BPE.
+
+It is parsed as JSON, since its structure is what is needed, and the library stays an oracle.
+"""
 
 from typing import Any
 

@@ -1,4 +1,10 @@
-"""Count a model's calls, loops and drifts into another script, from its replies to the cases."""
+"""Count a model's calls, loops and drifts into another script, from its replies to the cases.
+
+A loop is a cycle that comes four times, over 48 tokens or more, in a reply of up to 160. So longer
+cycles and later ones are missed. A reply drifts if it has letters of a script that is neither its
+request's nor Latin, or hardly uses the request's. A call that only our recovery can read is no
+call, since other runtimes lack that.
+"""
 
 import json
 import unicodedata

@@ -21,6 +21,7 @@ class Verification:
     """None unless it was run on a text. It needs no baseline."""
     perplexity_error: float | None = None
     size: int = 0
+    """The bytes of all its shards."""
     behaviour: Behaviour | None = None
     baseline_behaviour: Behaviour | None = None
     replies: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -57,7 +58,9 @@ class FileDifference:
     kl_divergence: float
     kl_divergence_error: float
     within_noise: bool
+    """True if its 95% confidence interval holds zero."""
     too_short: bool
+    """True if only more text can tell which is better."""
 
 
 @dataclass(frozen=True)

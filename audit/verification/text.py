@@ -1,4 +1,8 @@
-"""The text that files are measured on, which none of them may have been calibrated on."""
+"""The text that files are measured on, which none of them may have been calibrated on.
+
+Every file first gets 16 chunks of the built-in text. If a standard error is then over 5% of its KL
+divergence, all files get as many more as that one needs, up to 32.
+"""
 
 from dataclasses import dataclass
 from itertools import zip_longest

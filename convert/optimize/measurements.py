@@ -1,4 +1,4 @@
-"""measurements.json: what a search has learnt about one model. docs/best-size.md has the fields."""
+"""measurements.json: what a search has learnt about one model. docs/json.md has the fields."""
 
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class Measurements(BaseModel, extra="forbid"):
     own_text: list[list[int]] = []
     """The tokens that the model wrote, to add to the built-in text."""
     distortions: dict[str, dict[str, list[float]]] = {}
+    """For each tensor and type, the parts that come from the weights and from the input."""
     probes: dict[str, float] = {}
     """The KL divergence of each group, whose names are joined by spaces."""
     trials: dict[str, float] = {}

@@ -1,4 +1,8 @@
-"""Choose the text that a model is calibrated on, and how much of it."""
+"""Choose the text that a model is calibrated on, and how much of it.
+
+A search, GPTQ and pruning hold out four chunks, which are added where the experts need them. With
+an imatrix that is given, a search alone needs only eight, for its trials.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,10 @@
-"""The folder that keeps what took a run of one model on one text, so that no run is repeated."""
+"""The folder that keeps what took a run of one model on one text, so that no run is repeated.
+
+Its name is a hash of the model's keys, its files' sizes, times and a sample of their content, a row
+of each tensor, the text, the imatrix, -ngl, and the versions of the method and of llama.cpp. Each
+file has a checksum in the ledger, and a damaged one is made again. If a user's file has a name that
+is needed, the work moves to NAME-2. A second run of one job is refused.
+"""
 
 import hashlib
 from collections.abc import Iterator

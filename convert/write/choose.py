@@ -1,4 +1,7 @@
-"""Choose each tensor's type by asking llama.cpp's quantiser, so that we copy none of its rules."""
+"""Choose each tensor's type by asking llama.cpp's quantiser, so that we copy none of its rules.
+
+Its dry run needs a sparse file of the model's size in TMPDIR, which takes no room.
+"""
 
 import re
 from collections import Counter

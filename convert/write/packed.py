@@ -1,4 +1,11 @@
-"""Keep a quantised checkpoint's weights as they are, wherever a GGUF type holds the same values."""
+"""Keep a quantised checkpoint's weights as they are, wherever a GGUF type holds the same values.
+
+Q4_0 and Q8_0 have F16 scales. A BF16 scale fits exactly from 2**-17 up. A smaller one is rounded,
+which moves a weight by under 0.000004, and one above 65,504 stops the conversion. F32 scales are
+rounded to F16 only if the user names one of those types. NVFP4 needs rows that are a multiple of
+64. If a checkpoint has no scale for an NVFP4 tensor's inputs, the file tells llama.cpp not to round
+them to 4 bits on a GPU.
+"""
 
 import re
 from collections import Counter

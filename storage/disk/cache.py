@@ -3,6 +3,8 @@
 An entry is a few parts, under a name `GROUP/KEY` of two digests. Its file is a header, a table of
 each part's size and CRC-32, and the parts. The name seeds each CRC, so a file that is damaged, or
 was written under another name, does not read. Its modification time is when it was last used.
+
+It is not diskcache, which stores pickles in SQLite and could not open the caches that users have.
 """
 
 import errno

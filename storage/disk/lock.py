@@ -3,6 +3,8 @@
 A writer claims a path by making `NAME.HOST-PID.partial` beside it, and locking that. Only glmtool
 makes such names, so the file is ours to remove once its writer is gone. Where the file system has
 no locks, the name still tells whether the writer lives.
+
+The lock is flock on that file and not filelock, since workers share one and no lock file is left.
 """
 
 import fcntl

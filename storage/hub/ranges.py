@@ -1,4 +1,8 @@
-"""Fetch ranges of one file on the Hub."""
+"""Fetch ranges of one file on the Hub.
+
+The Hub counts each request to resolve/ against a quota. So a file is resolved once, and its ranges
+are read from the address that it redirects to, until that expires.
+"""
 
 import re
 import threading

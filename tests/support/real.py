@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = Path(os.environ.get("GLMTOOL_REAL_MODELS") or ROOT.parent / "shared" / "models")
-ABSENT = "the publishers' files are absent: set GLMTOOL_REAL_MODELS (see docs/development.md)"
+ABSENT = "the publishers' files are absent: set GLMTOOL_REAL_MODELS (see CONTRIBUTING.md)"
 
 GLM4_STOPS = {151329, 151336, 151338}
 

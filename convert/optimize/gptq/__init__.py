@@ -9,4 +9,25 @@ rounded layers before it, and the results are ggml's own block types.
     paired_pass.py  runs the original and the rounded model up to a stage (../replay/)
     stage.py        rounds the matrices that share that stage's input
     matrix/         the mathematics of one matrix: its Hessian, scales, codebooks and packing
+
+1. Two chunks are held out. About 2,000 tokens of built-in chats are added, at most a third as many
+   as the text has, since a calibration on prose alone gains almost nothing on conversations.
+2. Matrices that share an input share its Hessian. The fewer tokens it has for each column, the
+   nearer it is moved to its diagonal. An expert's also borrows from its layer's, except in its last
+   matrix, whose input is its own.
+3. Each row moves half of the way to the least-squares fit of the original model's result, and by at
+   most a quarter of its length. A layer's experts share one fit, and a router moves although it is
+   not rounded. Where a result joins the residual stream, the fit mends the stream's error.
+4. Groups of columns are rounded in order of falling cost, each with a newly searched scale and
+   offset. IQ2 and IQ3 round eight columns at once, to points of their grids.
+5. A tensor that does better on the held-out chunks with plain rounding gets that. So do an untied
+   embedding and an MTP layer, since calibration multiplies by neither.
+
+These were tried and left out:
+
+    A second pass over the groups          2 to 4% less error in a matrix, for twice the time
+    Moving rows 85% of the way             10% more KL divergence
+    Weighting tokens by their routing      at most 2% less error in an expert
+    Lending tokens to an expert's last     4 to 8% more error there
+    Scaling every input to one length      twice the KL divergence; with no limit at all, 4% more
 """

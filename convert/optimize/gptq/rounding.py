@@ -1,4 +1,8 @@
-"""Round each output that asks for GPTQ, on one model and one text."""
+"""Round each output that asks for GPTQ, on one model and one text.
+
+The file's `glmtool.gptq.*` keys record the text's name, its hash, the chunks that were used, and
+the method's version. A file of version 1 has its source's routers. Quantising again drops them.
+"""
 
 import tomllib
 from collections.abc import Collection, Iterator, Mapping

@@ -3,6 +3,9 @@
 Removing experts adds an error of its own, and leaves more bits for the others. The scores predict
 the first and the probes the second. Each number that is tried corrects both predictions, and the
 next is the one that they then favour.
+
+At most four are tried, beginning with the least pruning that reaches the size. GPTQ is too slow to
+run on each, so its usual gain is taken off the part of the error that comes from rounding.
 """
 
 from bisect import bisect_left

@@ -1,4 +1,8 @@
-"""Measure what pruning alone costs. The whole model runs with a mask, so no file is written."""
+"""Measure what pruning alone costs. The whole model runs with a mask, so no file is written.
+
+Each domain gets one to four chunks. One whose KL divergence is over 0.1, and three times another's,
+gets a warning.
+"""
 
 import json
 from collections.abc import Mapping

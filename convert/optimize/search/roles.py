@@ -1,4 +1,8 @@
-"""What each kind of tensor is for, and so the least precision and the share of bits it gets."""
+"""What each kind of tensor is for, and so the least precision and the share of bits it gets.
+
+The priors come from probes of SmolLM2-135M. Only a pinned type or a better stock mix goes below a
+role's least bits.
+"""
 
 import re
 from typing import NamedTuple

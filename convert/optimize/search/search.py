@@ -1,4 +1,18 @@
-"""Answer each request for a size with a mix. docs/best-size.md explains the method."""
+"""Answer each request for a size with a mix.
+
+1. Up to four chunks are held out, and the rest make the imatrix.
+2. A few rows give each tensor's distortion in each type (../distortion.py). That includes rounding
+   its input to 8 bits, which costs more for K types.
+3. A probe gives a group of tensors twice Q4_0's error, and measures the KL divergence (probing.py).
+   Each kind of tensor has five groups, and the costly ones are halved up to 20 times in all, so the
+   number of probes does not grow with the model (sensitivity.py).
+4. A knapsack takes the upgrades that save the most for each byte (allocate.py). If that mix is too
+   slow, time is added to the cost, at the lowest price that makes it fast enough (speed.py).
+5. Up to five mixes of Q4_K_M's size weigh the inputs' rounding and the output tensor differently.
+   They are tried on the held-out chunks, and the best weighing serves every size (refining.py).
+6. The result and the nearest stock type run on verify's text, which nothing was tuned on. These are
+   the printed figures. If ours is worse there, a stock mix that fits takes its place.
+"""
 
 from collections.abc import Callable, Sequence
 
