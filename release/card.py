@@ -17,6 +17,7 @@ from ..report import InputError, excerpt, nearest
 from ..storage.gguf.header import Metadata, as_typed
 from ..storage.text import read_text
 from .chart import CHART
+from .manifest_layout import ReleaseManifest
 from .wording import FILTERS
 
 CARD = "README.md"
@@ -59,16 +60,20 @@ def read_card_template(path: Path) -> str:
     if answer.get("kind") in ("syntax", "limit"):
         raise InputError(f"{path} is not a Jinja template that can be used: {answer['error']}")
     known = [*_SECTIONS, "manifest"]
-    if unknown := sorted(_free_variables(source) - {*known}):
+    fields = [f"manifest.{name}" for name in ReleaseManifest.__annotations__]
+    if unknown := sorted(_free_variables(source) - {*known, *fields}):
         raise InputError(
             f"{path} uses {excerpt(unknown[0])}, which a card's template is not given.",
-            nearest(unknown[0], known) or f"It gets {', '.join(known)}.",
+            nearest(unknown[0], [*known, *fields]) or f"It gets {', '.join(known)}.",
         )
     return source
 
 
 def _free_variables(source: str) -> set[str]:
-    """Name what a template reads and never sets. It is only parsed, since compiling evaluates."""
+    """Name what a template reads and never sets, and the manifest's fields that it reads.
+
+    It is only parsed, since compiling evaluates.
+    """
     from jinja2 import nodes  # it is slow to import
 
     from ..markup.templates.worker import new_environment
@@ -77,7 +82,12 @@ def _free_variables(source: str) -> set[str]:
     names = list(tree.find_all(nodes.Name))
     own = {name.name for name in names if name.ctx != "load"}
     own |= {macro.name for macro in tree.find_all(nodes.Macro)}
-    return {name.name for name in names} - own - {*jinja.globals, *_JINJAS_OWN}
+    fields = {
+        f"manifest.{field.attr}"
+        for field in tree.find_all(nodes.Getattr)
+        if field.node == nodes.Name("manifest", "load") and not hasattr(dict, field.attr)
+    }
+    return ({name.name for name in names} | fields) - own - {*jinja.globals, *_JINJAS_OWN}
 
 
 def card_of(

@@ -157,7 +157,10 @@ class Gate:
     def _with_result(
         self, model: ReleasedModel, result: Verification, records: Records
     ) -> ReleasedModel:
-        result = result.overruling(records[stem_of(model)].allowance.overruled)
+        record = records[stem_of(model)]
+        known = {step.name: step for step in record.flaws}
+        steps = (known.get(s.name, s) if s.verdict == "skipped" else s for s in result.steps)
+        result = replace(result, steps=tuple(steps)).overruling(record.allowance.overruled)
         expected = (stopping.NAME, *(SOURCE_STEPS if self.origin.checkpoint else ()))
         for step in result.steps:
             if step.verdict == "overruled" or (step.verdict == "skipped" and step.name in expected):

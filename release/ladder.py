@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..audit.verification.outcome import FLAWS
 from ..convert import Conversion, OutputFile
 from ..convert.content import ModelContent
 from ..convert.pipeline import run_pipeline
@@ -44,8 +45,7 @@ class Ladder:
     @property
     def recommended(self) -> OutputFile:
         """The model that suits most people, among those that no step found wanting."""
-        flaws = {"degraded", "overruled"}
-        sound = [m for m in self.models if flaws.isdisjoint(step.verdict for step in m.steps)]
+        sound = [m for m in self.models if all(step.verdict not in FLAWS for step in m.steps)]
         return recommended(sound or self.models)
 
 

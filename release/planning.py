@@ -209,13 +209,13 @@ def _records(
     records = {}
     for file in kept:
         old = earlier.get(stem := stem_of(file))
-        records[stem] = OutputRecord(
-            old and old.request, allowance_of(str(file.name), options, old)
-        )
+        allowance = allowance_of(str(file.name), options, old)
+        records[stem] = old._replace(allowance=allowance) if old else OutputRecord(None, allowance)
     for model in models:
         old, name = earlier.get(stem := stem_of(model.file)), str(model.file.name)
         allowance = allowance_of(name, options, old if name in joined else None)
-        records[stem] = OutputRecord((old and old.request) or model.request, allowance)
+        request = (old and old.request) or model.request
+        records[stem] = OutputRecord(request, allowance, old.flaws if old else ())
     return records
 
 

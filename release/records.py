@@ -4,11 +4,12 @@ The record is a hidden file, and not the manifest, so that it outlasts a run tha
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..audit.rules.folder import MANIFEST
+from ..audit.verification.outcome import FLAWS, StepResult
 from ..convert import OutputFile
 from ..options.release import Limits, ReleaseOptions, is_name_of
 from ..storage.gguf.names import model_stem
@@ -36,6 +37,8 @@ class OutputRecord(NamedTuple):
 
     request: Request | None
     allowance: Allowance
+    flaws: tuple[StepResult, ...] = ()
+    """What the gate last found wanting. It still holds if a later run skips those steps."""
 
 
 Records = Mapping[str, OutputRecord]
@@ -69,7 +72,9 @@ def read_records(folder: ReleaseFolder) -> Records:
         for name, each in document["models"].items():
             if each["identity"] == _identity(folder.path / name):
                 allowance = Allowance(each["max_kl"], each["overruled"])
-                records[model_stem(name)] = OutputRecord(each["request"], allowance)
+                described = records.get(stem := model_stem(name))
+                flaws = described.flaws if described else _flaws(each.get("flaws", ()))
+                records[stem] = OutputRecord(each["request"], allowance, flaws)
     present = {model_stem(path.name) for path in folder.path.glob("*.gguf")}
     return {stem: record for stem, record in records.items() if stem in present}
 
@@ -81,6 +86,7 @@ def write_records(folder: ReleaseFolder, records: Records) -> None:
             "identity": _identity(folder.path / f"{stem}.gguf"),
             "request": record.request,
             **record.allowance._asdict(),
+            "flaws": [vars(step) for step in record.flaws],
         }
         for stem, record in sorted(records.items())
     }
@@ -100,7 +106,16 @@ def _from_manifest(folder: ReleaseFolder) -> dict[str, OutputRecord]:
     options = manifest.get("options", {})
     limits = Limits(max_kl=options.get("max_kl"), max_kl_for=options.get("max_kl_for"))
     for model in manifest["models"]:
-        steps = [s["name"] for s in model.get("steps", ()) if s.get("verdict") == "overruled"]
-        allowance = Allowance(limits.of(model["name"]), steps)
-        records[model_stem(model["files"][0])] = OutputRecord(None, allowance)
+        flaws = _flaws(model.get("steps", ()))
+        overruled = [step.name for step in flaws if step.verdict == "overruled"]
+        allowance = Allowance(limits.of(model["name"]), overruled)
+        records[model_stem(model["files"][0])] = OutputRecord(None, allowance, flaws)
     return records
+
+
+def _flaws(steps: Iterable[dict[str, Any]]) -> tuple[StepResult, ...]:
+    return tuple(
+        StepResult(step["name"], step["verdict"], step["detail"])
+        for step in steps
+        if step.get("verdict") in FLAWS
+    )

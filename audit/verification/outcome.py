@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+FLAWS = ("degraded", "overruled")
+"""The verdicts that let a file through, although the step found it wanting."""
+
 
 @dataclass(frozen=True)
 class StepResult:

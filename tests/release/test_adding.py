@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from glmtool.audit.verification.outcome import degraded
 from glmtool.convert import convert
 from glmtool.measure.sample_text import TEXT
 from glmtool.release import FaultError, LeftOutError, check_folder, gate, release
@@ -165,3 +167,22 @@ def test_a_type_that_is_left_out_and_then_released(out, again, reporter):
     assert any("Modelfile names model-Q5_1.gguf" in each for each in reporter.warnings)
     again(use_imatrix=False, **UNCALIBRATED)
     assert "Q5_1" in models() and not (out / ".left-out").exists()
+
+
+def test_a_flaw_stays_on_the_card_when_its_step_is_skipped(out, again, monkeypatch):
+    judge = gate.Verifier.judge
+
+    def finding_loops(*arguments, **keywords):
+        found = judge(*arguments, **keywords)
+        steps = [degraded("loops", "It loops.") if s.name == "loops" else s for s in found.steps]
+        return replace(found, steps=tuple(steps)) if "Q5_1" in found.file else found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(gate.Verifier, "judge", finding_loops)
+        again()
+    with monkeypatch.context() as patch, pytest.raises(FaultError):
+        patch.setattr(gate.Gate, "admit", fail)
+        again(outtype="q8_0", **UNCALIBRATED)
+    again(outtype="q8_0", **UNCALIBRATED)
+    assert manifest()["recommended"] == "Q8_0"
+    assert "It loops." in (out / "README.md").read_text()

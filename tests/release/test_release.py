@@ -157,6 +157,7 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
         ({"card_template": "broken.jinja"}, InputError, "broken.jinja"),
         ({"chat_template": "no_tools.jinja"}, FaultError, "template-"),
         ({"card_template": "typo.jinja"}, InputError, "'tabel'.*Did you mean table"),
+        ({"card_template": "field.jinja"}, InputError, "manifest.nmae.*mean manifest.name"),
         ({"repository": "noslash"}, OptionError, "--repo"),
         ({"repository": "me/X-GGUF:Q4_0"}, OptionError, "--repo"),
         ({"repository": "https://huggingface.co/datasets/me"}, OptionError, "--repo"),
@@ -165,6 +166,7 @@ def test_the_first_fault_ends_it_with_no_manifest(tiny, speaker, monkeypatch):
 )
 def test_bad_options_are_refused_before_converting(speaker, options, error, named):
     Path("broken.jinja").write_text("{% if %}")
+    Path("field.jinja").write_text("{{ manifest.get('name') }} {{ manifest.nmae }}")
     Path("typo.jinja").write_text(
         "{% for m in manifest.models %}{{ loop.index }}{{ m }}{{ range(2) }}{% endfor %}{{ tabel }}"
     )
