@@ -12,6 +12,7 @@ MAX_THREADS = 512  # ggml's own limit
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
 _DURATION_PART = r"(\d{1,18}(?:\.\d{1,18})?) ?(ms|[smh]|$)"
 _DURATION = re.compile(rf"-?(?:{_DURATION_PART}){{1,4}}", re.ASCII)
+CENTURY = 100 * 365 * 24 * 3600
 _SECONDS = {"ms": 0.001, "m": 60, "h": 3600}
 
 
@@ -60,13 +61,16 @@ def size_as_name(size: str) -> str:
 
 
 def parse_duration(flag: str, duration: float | str) -> float:
-    """Read a time, in seconds. As in Ollama and llama.cpp, a negative one is for ever."""
+    """Read a time, in seconds. As in Ollama and llama.cpp, a negative one is for ever.
+
+    So is a century or more, since no date could say when the longest of those end.
+    """
     if not _DURATION.fullmatch(text := str(duration).strip().lower()):
         raise OptionError(
             f"{flag} takes a time such as 90s, 10m or 2h, and got {excerpt(duration)}."
         )
     seconds = sum(float(n) * _SECONDS.get(unit, 1) for n, unit in re.findall(_DURATION_PART, text))
-    return math.inf if seconds and text.startswith("-") else seconds
+    return math.inf if seconds >= CENTURY or (seconds and text.startswith("-")) else seconds
 
 
 def negative_is_none(limit: int) -> int | None:

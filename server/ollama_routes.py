@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from gguf import Keys
 from starlette.routing import Route
 
+from ..options.checks import CENTURY
 from ..version import VERSION
 from .apis.dialect import Dialect, Json
 from .apis.ollama import embeddings, wire
@@ -20,7 +21,6 @@ from .responding import Endpoint, ModelCall, ReplyEndpoint, json_response
 from .service import Service
 from .status import model_document, offered_with_facts
 
-_NEVER = 100 * 365 * 24 * 3600
 _CAPABILITIES = {
     "calls_tools": "tools",
     "infills": "insert",
@@ -114,7 +114,7 @@ def add_ollama_routes(app: FastAPI, service: Service) -> None:
                 "size": loaded.runtime.memory,
                 "size_vram": loaded.runtime.gpu_memory,
                 "context_length": loaded.context,
-                "expires_at": wire.timestamp(entry.expires_at or time.time() + _NEVER),
+                "expires_at": wire.timestamp(entry.expires_at or time.time() + CENTURY),
             }
             for entry, facts in zip(entries, found, strict=True)
             if (loaded := entry.loaded)

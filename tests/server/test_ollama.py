@@ -154,3 +154,10 @@ def test_a_refusal_says_what_to_do(several, send, status, named):
     with pytest.raises(ollama.ResponseError) as refused:
         send(for_ollama(several))
     assert (refused.value.status_code, named in refused.value.error) == (status, True)
+
+
+@pytest.mark.parametrize("keep_alive", [10**12, "999999999999999999h"])
+def test_a_huge_keep_alive_is_for_ever(several, keep_alive):
+    (client := for_ollama(several)).generate("red", keep_alive=keep_alive)
+    assert all(model.expires_at > datetime.now(UTC) for model in client.ps().models)
+    assert client.generate("red", keep_alive=0).done_reason == "unload"
