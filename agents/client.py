@@ -22,11 +22,14 @@ _PATIENTLY = httpx2.Timeout(30, read=None)
 def server_url(text: str) -> str:
     """Return a server's address as `served_model` takes it: with a scheme, and without /v1."""
     url = (text if "://" in text else f"http://{text}").rstrip("/").removesuffix("/v1")
-    if not (host_name(url) and urlsplit(url).scheme in ("http", "https")):
-        raise OptionError(
-            f"--url takes an address such as http://HOST:8080, and got {excerpt(text)}."
-        )
-    return url
+    with suppress(ValueError):  # which is how urlsplit refuses a port
+        if (
+            host_name(url)
+            and (parts := urlsplit(url)).scheme in ("http", "https")
+            and parts.port != 0
+        ):
+            return url
+    raise OptionError(f"--url takes an address such as http://HOST:8080, and got {excerpt(text)}.")
 
 
 def key_of(record: ServerRecord) -> str | None:

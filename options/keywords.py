@@ -118,7 +118,8 @@ def as_kind(name: str, value: Any, kind: Any) -> Any:
         return value
     origins = (get_origin(each) or each for each in kinds if each is not NoneType)
     words = dict.fromkeys(_WORDS.get(each) or f"a {each.__name__}" for each in origins)
-    raise KeywordError(f"`{name}` must be {' or '.join(words)}, and is {excerpt(value)}.")
+    shown = "" if name == "api_key" else f", and is {excerpt(value)}"  # errors end up in logs
+    raise KeywordError(f"`{name}` must be {' or '.join(words)}{shown}.")
 
 
 def _meant_by(name: str, wording: Wording) -> str:

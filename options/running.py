@@ -201,6 +201,8 @@ class ServerOptions:
             raise OptionError("The API key is empty.", "Give one, or leave the option out.")
         if self.api_key and self.no_api_key:
             raise OptionError("--api-key and --no-api-key contradict each other.", "Leave one out.")
+        if any("\0" in str(folder) for folder in self.models_dirs):
+            raise OptionError("--models-dir has a NUL character, which no path can have.")
         for name in ("cors_origins", "allowed_hosts", "alias"):
             if isinstance(value := getattr(self, name), str):  # one value, and not its letters
                 object.__setattr__(self, name, (value,))

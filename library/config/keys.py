@@ -75,6 +75,8 @@ def _switch(is_off: bool, value: Any, _: Path) -> bool:
 def _value(field: Parameter, flag: Flag, value: Any, folder: Path) -> Any:
     """Take what would be typed after the flag, or TOML's own way to say the same."""
     kind = unwrap(field)[0]
+    if field.name == "api_key" and not isinstance(value, str):  # an error must not show a secret
+        raise ValueError(f"must be {_WORDS[str]}")
     if flag.repeats:
         value = _texts(value)
     elif field.name == "flash_attention" and isinstance(value, bool):
@@ -124,4 +126,6 @@ def _texts(value: Any) -> list[str]:
 def _of_kind(value: Any, kind: type) -> Any:
     if type(value) is not kind and (kind, type(value)) != (float, int):
         raise ValueError(f"must be {_WORDS[kind]}, and is {excerpt(value)}")
+    if kind is str and "\0" in value:
+        raise ValueError("has a NUL character")
     return kind(value)
