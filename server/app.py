@@ -67,7 +67,8 @@ def _make_app(service: Service, options: ServerOptions, *, is_loopback: bool) ->
         }
         for path, endpoint in endpoints.items():
             app.routes.append(Route(prefix + path, endpoint, methods=["POST"]))
-    app.head("/")(health)  # Ollama's clients look for a server this way
+    # Ollama's clients look for a server this way.
+    app.add_api_route("/", health, methods=["HEAD"] if options.page else ["GET", "HEAD"])
     add_model_routes(app, service)
     add_ollama_routes(app, service)
     if options.page:
