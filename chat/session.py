@@ -10,8 +10,8 @@ from typing import Any, Self, Unpack
 
 from ..engine.scores import Score
 from ..engine.tokens import Tokens
-from ..library.config.reading import configured_model
 from ..library.runnable import runnable_path, with_draft_path
+from ..library.tables import configured_model
 from ..markup.formats.known import named_format
 from ..markup.messages.reading import Message
 from ..options.declare import call_with, changed_values
@@ -224,6 +224,6 @@ def _configured(
     """Return the model that a name means, and its settings under the keywords that were given."""
     given = {key: value for key, value in keywords.items() if value is not None}
     table = configured_model(name)
-    if (model := table.model if table else name) is None:
+    if (model := table.model_for(name) if table else name) is None:
         raise OptionError("Name a model.", "The config file has no default one.")
     return model, call_with(ModelSettings, {**(table.values if table else {}), **given})

@@ -116,7 +116,10 @@ def chat(
     earlier, tools, schema = keeping.earlier(question, saver), question.tools, question.schema
     use_config(config)
     wanted = named.name("chat") if named.is_given else earlier.model
-    name, table, settings = configured_choice(wanted, typed_settings(given))
+    by_model = named.is_given and not named.revision  # a saved conversation names its table
+    name, table, settings = configured_choice(wanted, typed_settings(given), by_model=by_model)
+    if table and wanted and not table.is_called(wanted):
+        terminal.notice(f"Using the settings of {table.name} in the config file.")
     name, options, devices = name or named.name("chat"), settings.options, settings.devices
     read = [path for group in (question, template, options) for path in input_paths(group)]
     saver.protect([*read, config_path(), Path("/dev/stdin"), *_paths_of(name, options.draft_model)])

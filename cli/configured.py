@@ -45,13 +45,16 @@ def typed_settings(given: Given) -> Given:
     return typed
 
 
-def configured_choice(name: str | None, typed: Given, **defaults: Any) -> ConfiguredChoice:
+def configured_choice(
+    name: str | None, typed: Given, *, by_model: bool, **defaults: Any
+) -> ConfiguredChoice:
     """Look a name up in the config file. No name is its default model, if it has one.
 
-    Only a model with a table there gets the file's options. `defaults` yield to those.
+    Only a model with a table there gets the file's options. `defaults` yield to those. With
+    `by_model`, a model's own name or path finds its table too.
     """
-    from ..library.config.reading import configured_model
+    from ..library.tables import configured_model
 
-    table = configured_model(name)
+    table = configured_model(name, by_model=by_model)
     settings = call_with(ModelSettings, {**defaults, **(table.values if table else {}), **typed})
-    return ConfiguredChoice(table.model if table else name, table, settings)
+    return ConfiguredChoice(table.model_for(name) if table else name, table, settings)

@@ -17,7 +17,7 @@ from ..agents.foreground import run_in_foreground
 from ..agents.settings import AGENT_CONTEXT, KEY_VARIABLE, ServedModel
 from ..agents.sharing import is_running, log_path, one_at_a_time, shared_server
 from ..engine.context_size import trained_context
-from ..library.config.reading import ConfiguredModel, config_path
+from ..library.config.reading import ConfiguredModel, config_path, read_config
 from ..library.listing import LibraryModel, library, matching
 from ..library.names import HubName, as_utf8, parse_name
 from ..library.resolve import full_name, path_of
@@ -57,8 +57,15 @@ def server_for(
     if isinstance(source, ServerRecord):
         yield _on_users_server(source.url, key_of(source), None, typed, reporter)
         return
-    name, table, settings = configured_choice(str(source) if source else name, typed, preserve=True)
-    source = source or (_pulled(name, settings.options, reporter) if name else _only_model())
+    if not (name or source or read_config().default):
+        source = _only_model()
+    name, table, settings = configured_choice(
+        str(path_of(source)) if source else name,
+        typed,
+        by_model=not isinstance(source, Path),  # a server that is running has its settings
+        preserve=True,
+    )
+    source = source or _pulled(str(name), settings.options, reporter)
     if record := next((r for r in running_servers() if _offers(r, source, table)), None):
         name = table.name if table and _has_tables(record) else _name_of(source)
         name = None if len(record.files) == 1 else name  # it may have an alias

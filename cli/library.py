@@ -46,9 +46,11 @@ def pull(
 
 def list_(terminal: Terminal, as_json: AsJson = False) -> None:
     """List the library's models, and then glmtool's other files that take disk space."""
-    from ..library.contents import library_contents
+    from ..library.contents import library_contents, library_warnings
 
     contents = library_contents(_leftovers(terminal))
+    for warning in library_warnings():
+        terminal.warning(warning)
     if as_json:
         print_json(contents)
         return
@@ -95,11 +97,17 @@ def _model_table(models: Iterable["ListedModel"]) -> Iterable[str]:
             human_size(model.size),
             _source(model),
             "text, images" if model.projector else "text",
-            "" if model.state == "ok" else f"{model.state}: pull it again",
+            _state(model),
         ]
         for model in models
     ]
     return table([["NAME", "SIZE", "SOURCE", "READS", ""], *rows], right=[1])
+
+
+def _state(model: "ListedModel") -> str:
+    if model.state == "ok":
+        return ""
+    return model.state if model.is_users_own else f"{model.state}: pull it again"
 
 
 def _source(model: "ListedModel") -> str:

@@ -78,7 +78,7 @@ def _row(model: dict[str, Any]) -> list[str]:
         unloads = f"in {seconds:.0f} s" if seconds < 100 else f"in {seconds / 60:.0f} min"
     return [
         model["name"],
-        human_size(model["memory"]),
+        f"with {first}" if (first := model.get("shares_with")) else human_size(model["memory"]),
         f"{model['context'] or 0:,}",
         str(requests),
         unloads,

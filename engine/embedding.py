@@ -13,7 +13,7 @@ from ..model.model_file import ModelFile
 from ..native.context import BatchToken
 from ..options.hardware import BATCH_SIZE
 from ..options.running import DeviceOptions
-from ..report import Reporter
+from ..report import LimitError, Reporter
 from ..storage.disk.guard import FileGuard
 from .context_size import trained_context
 from .engine import NonFiniteError
@@ -22,6 +22,7 @@ from .tokenizer import Tokenizer
 
 SEQUENCES = 32
 _USUAL_CONTEXT = 8192
+_MOST_COUNTED = 1 << 18
 # All tokens of a batch attend to each other before the mask parts them, so a CPU gains nothing
 # from a larger one.
 _PACKED_ON_A_CPU, _PACKED_ON_A_GPU = 256, 2048
@@ -104,7 +105,22 @@ class Embedder:
         """Return a text's ids, with those that go around it. Of a huge one, it is only some."""
         room = max(self.size - len(self._before) - len(self._after), 0)
         ids = self.tokenizer.encode_part(text, room)
-        return [*self._before, *(ids[:room] if truncates else ids), *self._after]
+        return self.framed(ids[:room] if truncates else ids)
+
+    def framed(self, ids: list[int]) -> list[int]:
+        """Add the tokens that go around each input."""
+        return [*self._before, *ids, *self._after]
+
+    def text_ids(self, text: str, *, parse_special: bool) -> list[int]:
+        """Return all the ids of a text, with none around them, even if it is too long to embed."""
+        ids: list[int] = []
+        for part in self.tokenizer.raw_segments(text, parse_special):
+            ids += (
+                [part] if isinstance(part, int) else self.tokenizer.encode_part(part, _MOST_COUNTED)
+            )
+            if len(ids) > _MOST_COUNTED:
+                raise LimitError(f"The text has over {_MOST_COUNTED:,} tokens, too many to count.")
+        return ids
 
     def fits(self, inputs: Sequence[list[int]]) -> bool:
         """True if several inputs are worth one batch, and fit in it."""

@@ -1,13 +1,19 @@
 """The verb `list`: the library's models and all else that takes disk space, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..report import GlmtoolError
+from .config.reading import configured_folders, read_config
 from .conversions import Converted
+from .folders import missing_folders
 from .leftovers import Leftover
-from .listing import LibraryModel, library
+from .listing import LibraryModel, heirs, library, shown_library, waiting_names
+from .record import read_record
+from .tables import hidden_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +55,22 @@ def library_contents(leftovers: Iterable[Leftover]) -> LibraryContents:
         ListedLeftover(name=o.name, size=o.size, files=o.files, description=o.description)
         for o in leftovers
     )
-    return LibraryContents(tuple(map(_listed, library())), tuple(others))
+    models = shown_library(configured_folders())
+    return LibraryContents(tuple(map(_listed, models)), tuple(others))
+
+
+def library_warnings() -> Iterator[str]:
+    """Yield each reason why a model or a name that the user expects is not there."""
+    yield from missing_folders(folders := configured_folders())
+    models = library()
+    for pin in waiting_names(models, read_record(), folders):
+        if others := heirs(pin, models):
+            yield (
+                f"{pin.name} is {pin.file}, which is not there. "
+                f"`glmtool rm {pin.name}` frees the name for {others[0].path}."
+            )
+    with suppress(GlmtoolError):  # the verbs that use the tables report a mistake in them
+        yield from hidden_names(read_config().models, models)
 
 
 def _listed(model: LibraryModel) -> ListedModel:

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..model.model_file import open_as_stored
 from ..model.projector import projector_in_repository
+from ..report import GlmtoolError
+from ..storage.files import LocalFile
 from ..storage.gguf.names import model_stem
 from .conversions import conversions_folder, short_hash
 from .hub_gguf import TYPE_AT_THE_END, models_among, whole_files
@@ -36,13 +39,36 @@ class InFolder(StoredModel):
         return [ModelName(origin, each, label) for each in ("", digest[:SHORT_HASH], digest)]
 
     def is_damaged(self) -> bool:
-        return False  # nothing says what it should hold, and a load names any fault
+        """Hold it to its own header, since nothing else says what it should be."""
+        try:
+            open_as_stored(LocalFile(self.path)).require_whole()
+        except GlmtoolError:
+            return True
+        return False
 
 
 def in_folders(folders: Sequence[Path]) -> Iterator[InFolder]:
     """Yield each model that has all of its shards. The oldest has the best claim to a name."""
     found = (each for folder in folders for each in _models_under(folder.absolute(), _DEPTH))
     yield from sorted(found, key=lambda each: modified(each.path))
+
+
+def missing_folders(folders: Sequence[Path]) -> Iterator[str]:
+    """Yield a warning for each folder that is not there."""
+    for folder in folders:
+        if not os.path.isdir(folder):  # noqa: PTH112 - no errors
+            yield f"{folder} is not a folder, so it adds no model."
+
+
+def may_return(file: Path, folders: Sequence[Path]) -> bool:
+    """True if a file that was not found in these folders may be on a disk that is away.
+
+    Such a disk leaves no folder or an empty one, so a file whose neighbours remain was deleted.
+    """
+    if not any(folder.absolute() in file.parents for folder in folders):
+        return False
+    _, inner, names = next(os.walk(file.parent), ("", [], []))
+    return not (inner or names)
 
 
 def _models_under(folder: Path, depth: int) -> Iterator[InFolder]:

@@ -27,7 +27,8 @@ class Leftover:
     name: str
     description: str
     files: tuple[Path, ...]
-    remove: Callable[[], None] = field(compare=False)
+    remove: Callable[[], str | None] = field(compare=False)
+    """If only a name goes, it returns a sentence on why."""
 
     @property
     def size(self) -> int:

@@ -1,18 +1,26 @@
 """The library: every model in the two caches and in the user's folders, each under its name."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..report import DamagedError, NotFoundError, OptionError, excerpt, nearest, some_of
+from ..report import (
+    DamagedError,
+    GlmtoolError,
+    NotFoundError,
+    OptionError,
+    excerpt,
+    nearest,
+    some_of,
+)
 from ..storage.disk.lock import locked_folder
 from ..storage.disk.places import require_cache_folder
 from ..storage.gguf.names import model_stem
 from .config.reading import configured_folders
 from .conversions import Converted, conversions
 from .downloads import downloads
-from .folders import InFolder, in_folders
+from .folders import InFolder, in_folders, may_return
 from .known import spelled_out
 from .names import ModelName
 from .record import Pin, Record, read_record, write_record
@@ -54,6 +62,8 @@ class LibraryModel:
         names = [self.name, self.name._replace(origin=self.name.origin.rpartition("/")[2])]
         if not isinstance(self.stored, Converted) and not self.name.revision:
             names.append(ModelName(model_stem(self.path.name), "", ""))
+        if self.is_users_own:  # its name with a hash lasts, even if it inherits the plain one
+            names += self.stored.possible_names()[1:]
         texts = (text, spelled_out(text) or text)
         return any(n.is_spelled(each) or n.bare.is_spelled(each) for n in names for each in texts)
 
@@ -66,7 +76,8 @@ class LibraryModel:
         )
 
     def require_sound(self) -> None:
-        if self.stored.is_damaged():
+        """Refuse what `pull` can mend. In a file of the user's, the load names the fault."""
+        if not self.is_users_own and self.stored.is_damaged():
             raise DamagedError(
                 f"{self.name} is damaged: {self.path} is not as it was stored.",
                 f"`glmtool pull {self.name}` makes it again.",
@@ -81,7 +92,7 @@ def library(
     `folders` are by default those in the config file.
     """
     record = read_record() if record is None else record
-    users = in_folders(configured_folders() if folders is None else folders)
+    users = in_folders(folders := configured_folders() if folders is None else folders)
     found = {stored.place: stored for stored in (*conversions(), *downloads(), *users)}
     models = [
         LibraryModel(pin.name, found[pin.file], record.is_chosen(pin.name), pin.checkpoint)
@@ -89,12 +100,55 @@ def library(
         if pin.file in found
     ]
     named = {model.stored.content for model in models}
+    waiting = {pin.name.key for pin in waiting_names(models, record, folders)}
     for stored in found.values():
         if (content := stored.content) not in named:
-            name = free_name(open_names(stored, models), models)
+            names = open_names(stored, models)
+            name = free_name([n for n in names if n.key not in waiting] or names, models)
             models.append(LibraryModel(name, stored, record.is_chosen(name)))
             named.add(content)
     return sorted(models, key=lambda model: model.name.key)
+
+
+def waiting_names(
+    models: Iterable[LibraryModel], record: Record, folders: Sequence[Path]
+) -> list[Pin]:
+    """Return the names that are kept for files of the user's whose disk may be away."""
+    here = {model.name.key for model in models}
+    absent = (pin for key, pin in record.pins.items() if key not in here)
+    return [pin for pin in absent if may_return(Path(pin.file), folders)]
+
+
+def find_waiting(text: str) -> Pin | None:
+    """Return the name that a text means, if that is kept for a file that is not there."""
+    pins = waiting_names((), read_record(), configured_folders())
+    return next((p for p in pins if p.name.is_spelled(text) or p.name.bare.is_spelled(text)), None)
+
+
+def heirs(pin: Pin, models: Iterable[LibraryModel]) -> list[LibraryModel]:
+    """Return the files of the user's that could have a name, were it not kept for another."""
+    own = (model for model in models if model.is_users_own)
+    return [model for model in own if model.stored.possible_names()[0].key == pin.name.key]
+
+
+def shown_library(folders: Sequence[Path]) -> list[LibraryModel]:
+    """List the library for others to see, and pin the names in the user's folders.
+
+    Files come and go there unannounced, so a name that was only shown must already last.
+    """
+    record = read_record()
+    models = library(record, folders=folders)
+    pinned = {key: pin.file for key, pin in record.pins.items()}
+    if any(m.is_users_own and pinned.get(m.name.key) != m.stored.place for m in models):
+        with (
+            suppress(GlmtoolError, OSError),  # a cache that is read-only can still be listed
+            locked_folder(require_cache_folder(), patience=_PATIENCE),
+        ):
+            models = library(record := read_record(), folders=folders)
+            for model in (model for model in models if model.is_users_own):
+                record.pin(Pin(model.name, model.stored.place))
+            write_record(record)
+    return models
 
 
 @contextmanager

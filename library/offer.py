@@ -193,7 +193,9 @@ def _origin_and_label(name: str) -> tuple[Path | HubName, str]:
     if isinstance(target, Path) and listed:
         find_model(name, listed)  # it names them, if there are several
     if listed and listed[0].is_users_own:
-        raise OptionError(f"{name} is {listed[0].path}, a file of your own, so it needs no pull.")
+        raise OptionError(
+            f"{name} is {listed[0].path}, in a folder of your own, so it needs no pull."
+        )
     if isinstance(target, Path):
         require_no_name_of_ollamas(name)
     if isinstance(target, Path) and (hint := nearest(folder, known_models())):

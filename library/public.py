@@ -44,7 +44,7 @@ def list_models() -> LibraryContents:
 def remove(names: str | Sequence[str], *, reporter: Reporter | None = None) -> None:
     """Remove what `list_models` shows under one name or several. It does not ask first.
 
-    Nothing is removed if a name is unknown, is a file of your own, or is in use by the command
+    Nothing is removed if a name is unknown, is in a folder of your own, or is in use by the command
     `serve` or `launch`.
     """
     for each in find_removable([names] if isinstance(names, str) else names, leftovers()):

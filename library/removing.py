@@ -1,6 +1,7 @@
 """The verb `rm`."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from ..report import ChangedError, OptionError, Reporter, human_size, some_of
@@ -9,7 +10,16 @@ from ..storage.disk.ownership import Ledger, require_no_link_above
 from .conversions import Converted, conversions_folder, unused_projectors
 from .downloads import downloads
 from .leftovers import Leftover
-from .listing import LibraryModel, changing_names, find_model, library, not_listed
+from .listing import (
+    LibraryModel,
+    changing_names,
+    find_model,
+    find_waiting,
+    heirs,
+    library,
+    not_listed,
+)
+from .record import Pin
 from .servers import require_not_served
 from .stored import StoredModel
 
@@ -21,7 +31,7 @@ def find_removable(
     models, others = library(), {each.name: each for each in leftovers}
     found = []
     for name in names:
-        if not (each := others.get(name) or find_model(name, models)):
+        if not (each := others.get(name) or find_model(name, models) or _waiting(name)):
             raise not_listed(name, [*(model.name for model in models), *others])
         if isinstance(each, LibraryModel):
             _require_ours(each)
@@ -68,6 +78,20 @@ def remove_model(model: LibraryModel) -> str | None:
     if others := others or [str(each.name) for each in users]:
         return f"Its files stay, as {some_of(others)}."
     return f"It was a link, and {some_of(list(map(str, kept)))} stays." if kept else None
+
+
+def _waiting(name: str) -> Leftover | None:
+    """Return a name that is kept for a file that is not there, as something to remove."""
+    if not (pin := find_waiting(name)):
+        return None
+    return Leftover(str(pin.name), "a name without its file", (), partial(_free_name, pin))
+
+
+def _free_name(pin: Pin) -> str:
+    with changing_names() as record:
+        for each in (pin, *heirs(pin, library(record))[:1]):
+            record.forget(each.name)
+    return f"Its file, {pin.file}, was not there."
 
 
 def _require_ours(model: LibraryModel) -> None:

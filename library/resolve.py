@@ -20,7 +20,7 @@ from .downloads import Downloaded
 from .fetching import download, download_projector, open_repository
 from .hub_gguf import find_in_repository, is_gguf_repository, models_among
 from .known import is_short_name, known_models, require_no_name_of_ollamas, spelled_out
-from .listing import LibraryModel, find_model, library, matching
+from .listing import LibraryModel, find_model, find_waiting, library, matching, not_listed
 from .names import MAIN, HubName, ModelName, parse_name
 
 _Name = TypeVar("_Name", bound=str | Path)
@@ -73,11 +73,8 @@ def fetch_model(name: str | Path, reporter: Reporter, *, mmproj: bool) -> Librar
 
 def fetch_to_rewrite(name: str | Path, destination: RewriteOptions, reporter: Reporter) -> File:
     """Find a GGUF whose metadata is to change. A dry run needs only its header from the Hub."""
-    if destination.in_place and not _is_users_file(name):
-        raise OptionError(
-            f"{name} is not a file of your own, so it cannot be changed in place.",
-            "For a GGUF on the Hub or in the library, write a copy with -o.",
-        )
+    if destination.in_place:
+        _require_users_path(name)
     if destination.dry_run:
         return find_gguf(name, None, reporter)
     return LocalFile(fetch_gguf(name, reporter))
@@ -121,9 +118,15 @@ def find_here(name: str, models: Sequence[LibraryModel]) -> LibraryModel | Path:
         found = matching(name, models) or _made_from(Path(where), models, label)[:1]
     if len(found) > 1:
         find_model(name, found)  # it names them
-    if not found:
+    if found:
+        return found[0]
+    is_folder = isinstance(target, Path) and (target.is_dir() or (where and Path(where).is_dir()))
+    if isinstance(target, HubName) or is_folder or is_short_name(name):
         raise NotFoundError(f"{name} is not in the library.", f"Run `glmtool pull {name}`.")
-    return found[0]
+    if target.is_absolute():
+        raise NotFoundError(f"{name} does not exist.")
+    require_no_name_of_ollamas(name)
+    raise not_listed(name, (model.name for model in models))
 
 
 def full_name(name: _Name, reporter: Reporter) -> _Name | str:
@@ -207,7 +210,13 @@ def _in_library(
     if target.exists() and not is_short_name(name):
         return None
     is_path = name.startswith((".", "/", "~")) or name.lower().endswith(".gguf")
-    return (None if is_path else find_model(name, library())) or _pulled_from_folder(name)
+    model = (None if is_path else find_model(name, library())) or _pulled_from_folder(name)
+    if not (model or is_path) and (pin := find_waiting(name)):
+        raise NotFoundError(
+            f"{pin.name} is {pin.file}, which is not there.",
+            f"Connect its disk, or free the name with `glmtool rm {pin.name}`.",
+        )
+    return model
 
 
 def _pulled_from_folder(name: str) -> LibraryModel | None:
@@ -281,11 +290,24 @@ def _is_bare(target: Path | HubName) -> bool:
     return isinstance(target, HubName) and not (target.label or target.path)
 
 
-def _is_users_file(name: str | Path) -> bool:
+def _require_users_path(name: str | Path) -> None:
+    """Refuse a change in place, unless it names by its path a file that glmtool did not make."""
     target = parse_name(name, None)
-    if isinstance(target, HubName) or _in_library(name, target, None):
-        return False
-    return conversions_folder().resolve() not in target.resolve().parents
+    model = None if isinstance(target, HubName) else _in_library(name, target, None)
+    if model and model.is_users_own:
+        raise OptionError(
+            f"{name} is {model.path}, in a folder of your own, which the library only reads.",
+            "To change it in place, give that path. Or write a copy with -o.",
+        )
+    if (
+        model
+        or isinstance(target, HubName)
+        or conversions_folder().resolve() in target.resolve().parents
+    ):
+        raise OptionError(
+            f"{name} is a download or a conversion, so it cannot be changed in place.",
+            "Write a copy with -o.",
+        )
 
 
 def _snapshot(folder: Path, revision: str | None) -> Path:

@@ -60,10 +60,16 @@ class Configuration:
 
     def _edited(self) -> Settings:
         config, old = read_config(self.path), self.settings.server
-        if (stamp := self._look()) and not stamp[0]:  # an editor empties a file before it writes
-            raise InputError(f"{self.path} is empty.", "For no settings, write version = 1.")
+        if config.is_blank:  # an editor empties a file, and may write only its start at first
+            raise InputError(f"{self.path} has no keys.", "For no settings, write version = 1.")
         new = _settings(config, self._given)
-        require_key(server := replace(new.server, host=old.host, port=old.port))
+        server = replace(new.server, host=old.host, port=old.port)
+        if old.api_key and not (server.api_key or server.no_api_key):
+            raise InputError(
+                f"{self.path} has lost its api-key, which would open the server.",
+                "If that is what you want, write no-api-key = true.",
+            )
+        require_key(server)
         if server != new.server:
             self._reporter.warning("A new host or port takes effect only after a restart.")
         return replace(new, server=server)
@@ -96,9 +102,11 @@ def _settings(config: UserConfig, given: Values) -> Settings:
         request_defaults(settings := call_with(ModelSettings, {**values, **given}))  # it checks
         return settings
 
+    folders = [folder for each in (config.values, given) for folder in each.get("models_dirs", ())]
+    server = {**config.values, **given, "models_dirs": list(dict.fromkeys(folders))}
     return Settings(
         config,
-        call_with(ServerOptions, {**config.values, **given}),
+        call_with(ServerOptions, server),
         of_model(config.values),
         [(table, of_model(table.values)) for table in config.models],
     )

@@ -24,6 +24,8 @@ class EmbeddingEndpoint(Endpoint):
     `read` takes a body in one API's shape, and its model's name.
     """
 
+    embeds = True
+
     def __init__(
         self,
         service: Service,
@@ -39,7 +41,7 @@ class EmbeddingEndpoint(Endpoint):
         asked = await call.lane.run(partial(self._read, call.document, model.name))
         if len(asked.inputs) > MAX_INPUTS:
             raise unusable("input", f"the limit is {MAX_INPUTS:,} inputs in one request")
-        async with service.using(model, call.keep_alive, embeds=True) as loaded:
+        async with service.using(model, call.keep_alive, embeds=self.embeds) as loaded:
             assert isinstance(loaded, LoadedEmbedder)
             inputs = await call.lane.run(
                 partial(_encoded, asked, loaded.embedder), loaded.tokenizing

@@ -61,6 +61,7 @@ class Metrics(Collector):
         return {
             **totals,
             **state,
+            **({"running": 0, "waiting": 0} if state["shares_with"] else {}),  # counted there
             "is_loaded": state["state"] in ("loaded", "removed"),
             "read_rate": totals["read"] / (totals["reading_seconds"] or 1),
             "write_rate": totals["written"] / (totals["writing_seconds"] or 1),

@@ -19,7 +19,7 @@ from .apis.dialect import Dialect, Exchange, Json, Served
 from .catalogue import OfferedModel
 from .configuration import request_defaults
 from .errors import CLIENT_LEFT, ApiError, LoadError, client_left, refusal
-from .loaded import LoadedWriter
+from .loaded import LoadedEmbedder, LoadedWriter
 from .log import omission_lines, one_line, outcome_line
 from .misses import Stay
 from .service import Service
@@ -69,6 +69,8 @@ class Endpoint(ABC):
 
     takes_any_name = True
     """False if no model may stand in for a name that is unknown."""
+    embeds: bool | None = None
+    """True if its model must be for embeddings, and False if it must write."""
 
     def __init__(self, service: Service, error_document: Callable[[ApiError], Json]) -> None:
         self.service, self.error_document = service, error_document
@@ -88,7 +90,8 @@ class Endpoint(ABC):
                 async with admission.while_open():
                     document = await lane.run(partial(parse_body, body))
                     name = document.get("model") or document.get("name")  # as /api/show once had it
-                    model = await service.model_named(name, exact=not self.takes_any_name)
+                    exact = not self.takes_any_name
+                    model = await service.model_named(name, exact=exact, embeds=self.embeds)
                 name = model.name
                 await self.respond(
                     ModelCall(request=request, send=send, document=document, model=model, lane=lane)
@@ -115,11 +118,15 @@ class ReplyEndpoint(Endpoint):
 
     def __init__(self, service: Service, dialect: Dialect) -> None:
         super().__init__(service, dialect.error_document)
-        self._dialect = dialect
+        self._dialect, self.embeds = dialect, None if dialect.read_for_embedder else False
         self._note_once = lru_cache(64)(service.reporter.notice)  # agents repeat it each turn
 
     async def respond(self, call: ModelCall) -> None:
-        async with self.service.using(call.model, call.keep_alive, embeds=False) as loaded:
+        async with self.service.using(call.model, call.keep_alive, embeds=self.embeds) as loaded:
+            if isinstance(loaded, LoadedEmbedder) and (read := self._dialect.read_for_embedder):
+                work = partial(read, call.document, loaded.embedder)
+                await call.answer(json_response(await call.lane.run(work, loaded.tokenizing)))
+                return
             assert isinstance(loaded, LoadedWriter)
             async with self.service.admission.while_open():
                 planned = await self._plan(call, loaded)

@@ -25,8 +25,8 @@ DIALECTS = {
     "/messages/count_tokens": Dialect(messages.count_tokens, anthropic_error),
     "/responses": Dialect(responses.ResponseExchange, openai_error),
     "/responses/input_tokens": Dialect(responses.count_tokens, openai_error),
-    "/tokenize": Dialect(llama_server.tokenize, openai_error),
-    "/detokenize": Dialect(llama_server.detokenize, openai_error),
+    "/tokenize": Dialect(llama_server.tokenize, openai_error, llama_server.tokenize_input),
+    "/detokenize": Dialect(llama_server.detokenize, openai_error, llama_server.detokenize_input),
     "/apply-template": Dialect(llama_server.apply_template, openai_error),
 }
 PREFIXES = ("/v1", "")  # clients differ on whether /v1 is part of the base URL

@@ -27,15 +27,25 @@ class Service:
         self.admission, self.activity = Admission(), Activity()
         self.facts, self.misses = FactFinder(), MissFinder()
         self.pool = ModelPool(reporter, self.activity)
+        self._warned: Sequence[str] = ()
 
-    async def model_named(self, name: object, *, exact: bool = False) -> OfferedModel:
-        """Return the model that a request names, and look at the library again if need be."""
+    async def model_named(
+        self, name: object, *, exact: bool = False, embeds: bool | None = None
+    ) -> OfferedModel:
+        """Return the model that a request names, and look at the library again if need be.
+
+        The default stands in for an unknown name only if it is of the kind that `embeds` says.
+        """
         if not exact and (model := self.catalogue.find(name)):
             return model
         try:
-            return await asyncio.to_thread(self.catalogue.require, name, exact=exact)
+            model = await asyncio.to_thread(self.catalogue.require, name, exact=exact)
         finally:
             self.apply_settings()
+        may_stand_in = model.is_default and not (exact or self.catalogue.is_for_one)
+        if may_stand_in and embeds is not None and await self._embeds(model) is (not embeds):
+            return await self.model_named(name, exact=True)
+        return model
 
     @asynccontextmanager
     async def using(
@@ -45,7 +55,7 @@ class Service:
         if model.lack:
             raise not_found(f"{model.name} cannot be served: {model.lack}")
         if embeds is not None and not self.pool.loaded(model):  # before others are unloaded for it
-            _require_kind(model, await asyncio.to_thread(is_for_embeddings, model), embeds)
+            _require_kind(model, await self._embeds(model), embeds)
         with self.pool.using(model, keep_alive) as entry:
             async with self.admission.while_open():
                 loaded = await self.pool.wait_for(entry)
@@ -76,10 +86,19 @@ class Service:
         parallel = max((m.settings.serving.parallel for m in catalogue.models), default=1)
         self.admission.set_limits(parallel, server.max_queue, server.max_body_size)
         self.pool.follow(catalogue.models, server.models_max, is_for_one=catalogue.is_for_one)
+        before, self._warned = self._warned, catalogue.warnings
+        for warning in self._warned:
+            if warning not in before:
+                self.reporter.warning(warning)
 
     def close(self) -> None:
         self.facts.close()
         self.pool.close()
+
+    async def _embeds(self, model: OfferedModel) -> bool | None:
+        if loaded := self.pool.loaded(model):
+            return isinstance(loaded, LoadedEmbedder)
+        return await asyncio.to_thread(is_for_embeddings, model)
 
 
 def _require_kind(model: OfferedModel, embeds: bool | None, wanted: bool | None) -> None:

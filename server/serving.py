@@ -15,6 +15,7 @@ import uvicorn
 
 from ..chat import Sampling, Thinking
 from ..library.resolve import fetch_model
+from ..library.tables import table_of_model
 from ..options.declare import changed_values
 from ..options.running import ChatOptions, DeviceOptions, ServerOptions, ServingOptions
 from ..report import NotFoundError, OptionError, Reporter, some_of
@@ -85,7 +86,7 @@ def run_server(
         service = Service(sources, configuration, reporter)
         stack.callback(service.close)
         catalogue = service.catalogue
-        _warn_of_faults(catalogue, names, server, reporter)
+        _warn_of_faults(catalogue, names, reporter)
         if len(names) == 1:
             service.pool.load_now(_only(catalogue))
         config = uvicorn.Config(
@@ -124,10 +125,11 @@ def _require_one_model(options: ChatOptions, models: int) -> None:
 
 def _fetched(name: str | Path, configuration: Configuration, fetch: Fetch) -> ModelSource:
     settings = configuration.settings
-    if not (table := settings.config.find(name)):
-        return fetch(name, settings.usual.options)
-    fetch(table.model, next(own for each, own in settings.tables if each is table).options)
-    return table
+    named = settings.config.find(name)
+    table = named or (table_of_model(name, settings.config) if isinstance(name, str) else None)
+    own = next((own for each, own in settings.tables if each is table), settings.usual)
+    model = fetch(named.model if named else name, own.options)
+    return named or model
 
 
 def _only(catalogue: Catalogue) -> OfferedModel:
@@ -137,12 +139,7 @@ def _only(catalogue: Catalogue) -> OfferedModel:
     return model
 
 
-def _warn_of_faults(
-    catalogue: Catalogue, names: Sequence[object], server: ServerOptions, reporter: Reporter
-) -> None:
-    for folder in server.models_dirs:
-        if not folder.is_dir():
-            reporter.warning(f"{folder} is not a folder, so it adds no model.")
+def _warn_of_faults(catalogue: Catalogue, names: Sequence[object], reporter: Reporter) -> None:
     if not catalogue.models:
         reporter.warning("The library is empty. `glmtool pull NAME` adds a model, with no restart.")
     for model in catalogue.models if len(names) != 1 else ():

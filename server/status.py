@@ -26,7 +26,9 @@ def model_state(service: Service, model: OfferedModel) -> Json:
     entry = next((entry for entry in reversed(entries) if entry.loaded), None)
     loaded = entry and entry.loaded
     running, waiting = loaded.queue if loaded else (0, 0)
-    experts = loaded and loaded.runtime.experts
+    first = next((m for m in service.catalogue.models if m.load_key == model.load_key), model)
+    counted = loaded if first.name == model.name else None  # or a sum would have it twice
+    experts = counted and counted.runtime.experts
     reads = experts.total if experts else ExpertReads()
     state = "loading" if entries else "unloaded"
     return {
@@ -35,7 +37,8 @@ def model_state(service: Service, model: OfferedModel) -> Json:
         "context": loaded and loaded.context,
         "sees": loaded.planner.setup.see is not None if isinstance(loaded, LoadedWriter) else None,
         "where": loaded and loaded.runtime.whereabouts,
-        "memory": loaded.runtime.memory if loaded else 0,
+        "memory": counted.runtime.memory if counted else 0,
+        "shares_with": None if first.name == model.name else first.name,
         "expires_at": entry and entry.expires_at,
         "experts_on_disk": experts.on_disk if experts else 0,
         "experts_needed": reads.needed,
@@ -56,6 +59,7 @@ def model_document(service: Service, model: OfferedModel, facts: ModelFacts) -> 
     been examined. `error` says why it cannot be read or loaded. `expires_at` is when it will be
     unloaded, in seconds since 1970. It also has `name`, `aliases`, `is_default`, `where`, `memory`,
     the numbers of requests `running` and `waiting`, and the counts of experts read from the disk.
+    If it shares a load, `shares_with` names the model under which memory and experts are counted.
     """
     state, failure = model_state(service, model), service.pool.failures.get(model.load_key)
     context = state["context"] or facts.context

@@ -17,6 +17,14 @@ from .keys import ConfigKey, entry_keys, normalised, server_keys, setting_keys
 VERSION = 1
 CONFIG_VARIABLE = "GLMTOOL_CONFIG"
 _FOR_ONE_MODEL = ("draft_model", "mmproj", "lora", "lora_scaled")
+# What a Modelfile calls the same thing, where the nearest key would be the wrong one.
+_OLLAMAS = {
+    "num-ctx": "ctx-size",
+    "num-gpu": "gpu-layers",
+    "from": "model",
+    "adapter": "lora",
+    "template": "chat-template-file",
+}
 
 Values = Mapping[str, Any]
 """Options by the names of their fields, as `call_with` takes them."""
@@ -39,6 +47,15 @@ class ConfiguredModel:
     def names(self) -> tuple[str, ...]:
         return self.name, *self.aliases
 
+    def model_for(self, name: object) -> str:
+        """Return the model to open for the name that led here. A model's own name stays."""
+        return name if isinstance(name, str) and name and not self.is_called(name) else self.model
+
+    def is_called(self, name: str) -> bool:
+        """True for one of its names. A file of that name wins, as it does everywhere."""
+        is_own = name.casefold() in map(str.casefold, self.names)
+        return is_own and not os.path.isfile(name)  # noqa: PTH113 - it takes any text
+
 
 @dataclass(frozen=True)
 class UserConfig:
@@ -47,17 +64,16 @@ class UserConfig:
     values: Values = field(default_factory=dict)
     """The server's own options, and the defaults for every model."""
     models: Sequence[ConfiguredModel] = ()
+    is_blank: bool = False
+    """True for a file that has no key, and at most comments."""
 
     @property
     def default(self) -> ConfiguredModel | None:
         return next((model for model in self.models if model.is_default), None)
 
     def find(self, name: object) -> ConfiguredModel | None:
-        """Return the table that a name means. A file of that name wins, as it does everywhere."""
-        if not isinstance(name, str) or os.path.isfile(name):  # noqa: PTH113 - it takes any text
-            return None
-        named = (m for m in self.models if name.casefold() in map(str.casefold, m.names))
-        return next(named, None)
+        """Return the table that has a name."""
+        return next((m for m in self.models if isinstance(name, str) and m.is_called(name)), None)
 
 
 def config_path() -> Path:
@@ -83,15 +99,7 @@ def read_config(path: Path | None = None) -> UserConfig:
         _read_model(file, (key, name), values) for key in models for name in _table(file, [key])
     ]
     _require_distinct(file, models, found)
-    return UserConfig(values, found)
-
-
-def configured_model(name: str | Path | None) -> ConfiguredModel | None:
-    """Return the table that a name means, or for no name the default. A file needs no config."""
-    if name and (isinstance(name, Path) or os.path.isfile(name)):  # noqa: PTH113 - it takes any text
-        return None
-    config = read_config()
-    return config.find(name) if name else config.default
+    return UserConfig(values, found, is_blank=not file.document)
 
 
 def configured_folders() -> list[Path]:
@@ -121,6 +129,8 @@ def _table(file: TomlFile, place: Sequence[str]) -> dict[str, Any]:
 
 
 def _read_model(file: TomlFile, place: tuple[str, str], defaults: Values) -> ConfiguredModel:
+    if "\0" in place[1]:
+        raise InputError(f"{file.path}: the name {excerpt(place[1])} has a NUL character.")
     keys = entry_keys() | setting_keys()
     values = _read_table(file, place, list(_table(file, place)), keys, defaults)
     own = {key.field: values.pop(key.field) for key in entry_keys().values() if key.field in values}
@@ -177,7 +187,7 @@ def _wrong_key(
     if place and isinstance(value, dict) and name[:1].isdigit():
         remedy = f'A name with a dot needs quotes, as in [models."{place[1]}.{name}"].'
     elif place or not isinstance(value, dict):
-        remedy = nearest(plain, [*keys, *["version"] * (not place)], 0.5)
+        remedy = nearest(_OLLAMAS.get(plain, plain), [*keys, *["version"] * (not place)], 0.5)
     else:
         remedy = "A model's table is [models.NAME], and defaults stand above the first table."
     remedy = remedy or "The keys are the long flags of `glmtool serve`."

@@ -13,6 +13,7 @@ from ...chat.events import Event
 from ...chat.planner import Planner
 from ...chat.request import Request
 from ...chat.turn import Turn
+from ...engine.embedding import Embedder
 from ...engine.scores import Score
 from ..errors import ApiError
 from .fields import CommonFields
@@ -81,6 +82,8 @@ class Dialect(NamedTuple):
     read: Callable[[Any, Served], Exchange | Json]
     """Returns an Exchange, or the response itself if the model need not run."""
     error_document: Callable[[ApiError], Json]
+    read_for_embedder: Callable[[Any, Embedder], Json] | None = None
+    """Answers for a model for embeddings. Without it, such a model is refused."""
 
 
 class EmbeddingRequest(NamedTuple):

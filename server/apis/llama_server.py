@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, StrictInt
 
+from ...engine.embedding import Embedder
+from ...engine.tokenizer import Tokenizer
 from .dialect import Json, Served
 from .openai.chat import ChatCompletionFields
 
@@ -28,6 +30,18 @@ def tokenize(body: Any, served: Served) -> Json:
     fields, tokenizer = _TokenizeFields.model_validate(body), served.planner.tokenizer
     ids = tokenizer.text_prefix if fields.add_special else []
     ids = [*ids, *served.planner.text_ids(fields.content, parse_special=fields.parse_special)]
+    return _tokens_document(ids, fields, tokenizer)
+
+
+def tokenize_input(body: Any, embedder: Embedder) -> Json:
+    """Do as `tokenize` does, for a model for embeddings."""
+    fields = _TokenizeFields.model_validate(body)
+    ids = embedder.text_ids(fields.content, parse_special=fields.parse_special)
+    ids = embedder.framed(ids) if fields.add_special else ids
+    return _tokens_document(ids, fields, embedder.tokenizer)
+
+
+def _tokens_document(ids: list[int], fields: _TokenizeFields, tokenizer: Tokenizer) -> Json:
     if fields.with_pieces:
         return {"tokens": [{"id": id, "piece": _text_or_bytes(tokenizer.piece(id))} for id in ids]}
     return {"tokens": ids}
@@ -42,7 +56,16 @@ def _text_or_bytes(piece: bytes) -> str | list[int]:
 
 def detokenize(body: Any, served: Served) -> Json:
     """Return the text of some token ids."""
-    ids, tokenizer = _DetokenizeFields.model_validate(body).tokens, served.planner.tokenizer
+    return _text_document(body, served.planner.tokenizer)
+
+
+def detokenize_input(body: Any, embedder: Embedder) -> Json:
+    """Do as `detokenize` does, for a model for embeddings."""
+    return _text_document(body, embedder.tokenizer)
+
+
+def _text_document(body: Any, tokenizer: Tokenizer) -> Json:
+    ids = _DetokenizeFields.model_validate(body).tokens
     tokenizer.require_known(ids)
     return {"content": tokenizer.spell(ids)}
 

@@ -1,5 +1,6 @@
 """The config file as people write and save it, and the folders that it adds to the library."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,12 +10,15 @@ import pytest
 from typer.main import get_command
 
 from glmtool.cli.main import build_app
+from glmtool.library import list_models, remove
 from glmtool.library.config.keys import server_keys, setting_keys
 from glmtool.library.config.reading import read_config
 from glmtool.library.listing import find_model, library
+from glmtool.library.resolve import find_here
 from glmtool.options.declare import call_with
-from glmtool.options.running import ModelSettings
+from glmtool.options.running import ModelSettings, ServerOptions
 from glmtool.report import GlmtoolError
+from glmtool.server import serve
 from tests.conftest import GLMTOOL
 from tests.support.files import write_config
 from tests.support.hub import as_the_hub
@@ -92,6 +96,8 @@ def test_values_mean_what_they_do_after_their_flags():
     ("last_lines", "named"),
     [
         ("ctx-sise = 1", "Did you mean ctx-size?"),
+        ("num_ctx = 1", "Did you mean ctx-size?"),
+        ('lora = "a\\u0000"', "NUL"),
         ("mmap = false", "Did you mean no-mmap?"),
         ("temp = '0.5'", "must be a number"),
         ("top-k = 1.5", "must be a whole number"),
@@ -146,11 +152,13 @@ def test_a_folder_joins_the_library_and_nothing_in_it_is_deleted(glmtool, words,
         shutil.copy(words[word].path, folder / "Talk-Q8_0.gguf")
         (folder / "mmproj-F16.gguf").touch()
         (folder / "Big-00001-of-00002.gguf").touch()
-    write_config("models-dir = ['../../theirs', '../../theirs/a', 'absent']\nmisspelt = 1")
+    folders = "models-dir = ['../../theirs', '../../theirs/a', 'absent']"
+    write_config(f"{folders}\nmisspelt = 1")
     before = sorted(Path("theirs").rglob("*"))
     with as_the_hub(monkeypatch, Path("home").absolute()) as hub:
         first, second = (str(model.name) for model in library())
         assert first == "Talk:Q8_0" and second.startswith("Talk@")
+        write_config(folders)  # `Chat` reads the whole file
         assert [word_of(name) for name in ("talk", "Talk-Q8_0", second)] == ["red", "red", "green"]
         assert glmtool("list").stdout.count("your folder") == 2
         refused = glmtool("rm", "--yes", "talk")
@@ -176,3 +184,81 @@ def test_ollamas_verbs_and_names_say_what_to_use(glmtool, monkeypatch, arguments
     with as_the_hub(monkeypatch, Path("home").absolute()):
         done = glmtool(*arguments)
     assert (done.returncode, named in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("value", ["12345", "['12345']"])
+def test_a_wrong_key_is_not_printed(value):
+    for use in (
+        lambda: read_config(write_config(f"api-key = {value}")),
+        lambda: serve([], port=0, api_key=12345),
+    ):
+        with pytest.raises(GlmtoolError) as refused:
+            use()
+        assert "12345" not in str(refused.value)
+
+
+def test_a_nul_is_refused():
+    for text in ('models-dir = "a\\u0000"', '[models."a\\u0000"]'):
+        with pytest.raises(GlmtoolError, match="NUL"):
+            read_config(write_config(text))
+    with pytest.raises(GlmtoolError, match="NUL"):
+        ServerOptions(models_dirs=[Path("a\0")])
+
+
+@pytest.fixture
+def theirs(words, monkeypatch):
+    """Two folders have joined the library, and the one on the disk has Talk.gguf."""
+    for folder in ("disk", "theirs"):
+        Path(folder).mkdir()
+    shutil.copy(words["red"].path, "disk/Talk.gguf")
+    write_config("models-dir = ['../../disk', '../../theirs']")
+    with as_the_hub(monkeypatch, Path("home").absolute()):
+        yield Path("theirs")
+
+
+@pytest.mark.parametrize("leaves_mount_point", [False, True])
+def test_a_name_waits_for_its_disk_until_it_is_removed(theirs, words, glmtool, leaves_mount_point):
+    shutil.copy(words["blue"].path, theirs / "Talk.gguf")
+    _, second = (model.name for model in list_models().models)
+    shutil.copy(words["green"].path, theirs / "Other.gguf")
+    for name in ("Other", second):
+        Path("disk").rename("away")
+        if leaves_mount_point:
+            Path("disk").mkdir()
+        shutil.copy(words["green"].path, third := theirs / "talk.gguf")
+        assert "is not there" in glmtool("chat", "talk", "-p", "Hi").stderr
+        assert word_of(name) and "glmtool rm Talk" in glmtool("list").stderr
+        third.unlink()
+        Path("away").replace("disk")
+        assert word_of("talk") == "red"
+    shutil.rmtree("disk")
+    remove("Talk")
+    assert word_of("Talk") == word_of(second) == "blue"
+
+
+def test_list_shows_what_is_wrong_in_a_folder(theirs, words, glmtool):
+    (theirs / "cut.gguf").write_bytes(words["red"].path.read_bytes()[:-100])
+    (theirs / "empty.gguf").touch()
+    (theirs / "dead.gguf").symlink_to("nowhere")
+    os.mkfifo(theirs / "pipe.gguf")
+    states = {model.name: model.state for model in list_models().models}
+    assert states == dict.fromkeys(["cut", "dead", "empty", "pipe"], "damaged") | {"Talk": "ok"}
+    shutil.rmtree("disk")
+    listed, refused = glmtool("list"), glmtool("chat", "cut", "-p", "Hi")
+    assert "disk is not a folder" in listed.stderr and refused.returncode
+    assert "glmtool pull" not in refused.stderr and "pull" not in listed.stdout
+
+
+def test_a_change_in_place_needs_the_files_path(theirs, glmtool):
+    refused = glmtool("edit", "talk", "--set", "general.name=x", "--in-place")
+    assert "disk/Talk.gguf" in refused.stderr and "not a file of your own" not in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "can_be_pulled"),
+    [("owner/repo", True), ("glm-4.7-flash", True), ("typo", False), ("/no/such:Q8_0", False)],
+)
+def test_pull_is_advised_only_where_it_can_help(name, can_be_pulled):
+    with pytest.raises(GlmtoolError) as refused:
+        find_here(name, [])
+    assert ("glmtool pull" in str(refused.value)) == can_be_pulled

@@ -124,3 +124,11 @@ def test_a_causal_model_reads_a_long_input_in_several_batches(serving, family):
         states = (made.model.model(torch.tensor([ids])).last_hidden_state for ids in inputs)
         expected = [unit(each[0, -1].numpy()) for each in states]
     np.testing.assert_allclose(vectors(client, inputs), expected, atol=5e-3)
+
+
+def test_tokenize_gives_the_ids_that_are_embedded(client):
+    ids = lambda **body: posted(client, "/tokenize", model="bert", **body)["tokens"]  # noqa: E731
+    assert (ids(content="a b"), ids(content="a b", add_special=True)) == ([6, 7], [2, 6, 7, 3])
+    assert (ids(content="[SEP]"), len(ids(content="[SEP]", parse_special=False))) == ([3], 5)
+    assert (len(ids(content="x " * 3 * POSITIONS)), ids(content="")) == (3 * POSITIONS, [])
+    assert posted(client, "/detokenize", model="bert", tokens=[6, 7])["content"].strip() == "a b"
