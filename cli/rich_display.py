@@ -7,6 +7,7 @@ import termios
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.markdown import Markdown
@@ -109,9 +110,18 @@ def _is_in_the_foreground() -> bool:
 
 def _markdown(source: str) -> Markdown:
     markdown = Markdown("", hyperlinks=False)
-    markdown.parsed = MARKDOWN.parse(source)
+    markdown.parsed = list(_with_own_numbers(MARKDOWN.parse(source)))
     for token in markdown.parsed:
         for child in token.children or ():
             if child.type == "softbreak":  # a model's line break is meant
                 child.type = "hardbreak"
     return markdown
+
+
+def _with_own_numbers(tokens: list[Token]) -> Iterator[Token]:
+    """Start a new list where the numbers jump, since rich counts on from a list's first."""
+    for token in tokens:
+        if token.type == "list_item_open" and "value" in token.attrs:
+            yield Token("ordered_list_close", "ol", -1)
+            yield Token("ordered_list_open", "ol", 1, {"start": token.attrs["value"]})
+        yield token

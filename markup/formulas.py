@@ -31,19 +31,26 @@ def find_formulas(parser: MarkdownIt) -> None:
     parser.block.ruler.before("fence", "formula", _block, {"alt": ["paragraph", "blockquote"]})
 
 
-def _inline(state: StateInline, silent: bool) -> bool:
-    source, start = state.src, state.pos
+def formula_at(source: str, start: int, limit: int) -> tuple[Formula, int] | None:
+    """Return the formula that opens at a place in a line, if one does, and where it ends."""
     if not (opener := next((mark for mark in _CLOSERS if source.startswith(mark, start)), None)):
-        return False
+        return None
     inside, closer = start + len(opener), _CLOSERS[opener]
-    close = source.find(closer, inside, min(state.posMax, inside + MAX_FORMULA))
+    close = source.find(closer, inside, min(limit, inside + MAX_FORMULA))
     end = close + len(closer)
     if close < 0 or not _is_formula(opener, tex := source[inside:close], source[end : end + 1]):
+        return None
+    return Formula(tex, opener in _DISPLAYED), end
+
+
+def _inline(state: StateInline, silent: bool) -> bool:
+    if not (found := formula_at(state.src, state.pos, state.posMax)):
         return False
+    formula, end = found
     if not silent:
         token = state.push("code_inline", "code", 0)
-        token.content = source[start:end]
-        token.meta["formula"] = Formula(tex, opener in _DISPLAYED)
+        token.content = state.src[state.pos : end]
+        token.meta["formula"] = formula
     state.pos = end
     return True
 

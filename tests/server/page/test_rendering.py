@@ -71,3 +71,54 @@ def test_highlighting_changes_no_character(language):
     code = '\n\n\t$ <a href="x">&amp; 你好 \\(a\\) **\n\n'
     html = render(f"```{language}\n{code}```")
     assert unescape(re.sub("<[^>]*>", "", html)) == f"{code}\n"
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("$50% of x$", "50%ofx"),
+        (r"$50\% + 1%$", "50%+1%"),
+        (r"$$a \\% b$$", "a%b"),
+        (r"$\text{5%} x$", "5%x"),
+        ("```print(1)\nx\n```", "print(1)x"),
+        ("```py title=a.py\nx\n```", "pytitle=a.pyx"),
+        ("```c++\nx\n```", "x"),
+        ("handlers[i](event)", "handlers[i](event)"),
+        ("[here](main.py:12)", "[here](main.py:12)"),
+        ("[](http://a.example)", "http://a.example"),
+        ("[here](HTTPS://a.example)", "here"),
+    ],
+)
+def test_no_text_is_hidden(written, shown):
+    assert "".join(text_of(render(written)).split()) == shown
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| `a | b` | c |", ["a | b", "c"]),
+        ("| ``a`|b`` | `c||d` |", ["a`|b", "c||d"]),
+        ("| $|x|$ | c |", ["|x|", "c"]),
+        (r"\(P(a|b)\) | c", ["P(a|b)", "c"]),
+        (r"| `a \| b` | c \| d |", ["a | b", "c | d"]),
+        ("| ` | ` |", ["`", "`"]),
+        ("|$5|6$|", ["$5", "6$"]),
+    ],
+)
+@pytest.mark.parametrize("indent", ["", "> "])
+def test_a_bar_in_code_or_a_formula_divides_no_cells(row, cells, indent):
+    html = render("".join(f"{indent}{line}\n" for line in ("So:", row, "|-|-|", row)))
+    assert [text_of(cell) for cell in re.findall("<t[hd]>(.*)</t[hd]>", html)] == cells * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [("| a | b | c | `d |", ["a", "b | c | `d"]), ("| a |", ["a", ""]), ("|", ["", ""])],
+)
+def test_the_last_cell_has_what_overflows(row, cells):
+    assert re.findall("<td>(.*)</td>", render(f"| x | y |\n|-|-|\n{row}")) == cells
+
+
+def test_a_list_keeps_its_numbers():
+    html = render("1. a\n3. b\n   1) c\n   1) d\n7. e\n8. f\n\n- g")
+    assert re.findall(r'<li(?: value="(\d+)")?>', html) == ["", "3", "", "1", "7", "", ""]
