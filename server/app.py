@@ -72,7 +72,7 @@ def _make_app(service: Service, options: ServerOptions, *, is_loopback: bool) ->
     add_model_routes(app, service)
     add_ollama_routes(app, service)
     if options.page:
-        add_page(app, service.admission, has_key=bool(options.api_key))
+        add_page(app, service, has_key=bool(options.api_key))
     for kind in (HTTPException, ApiError, GlmtoolError):
         app.add_exception_handler(kind, _refused)
     app.add_middleware(

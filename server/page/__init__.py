@@ -1,4 +1,4 @@
-"""The web page: its files, and the three things that it asks of the server beside the APIs."""
+"""The web page: its files, and the four things that it asks of the server beside the APIs."""
 
 import asyncio
 import shlex
@@ -14,9 +14,12 @@ from pydantic import TypeAdapter, ValidationError
 from ...agents.settings import AGENT_CONTEXT, AGENTS, ServedModel
 from ...library.fitting import FitReport, fit_known_models
 from ...report import Quiet
-from ..admission import Admission, parse_body
+from ..admission import parse_body
+from ..catalogue import Catalogue
 from ..errors import ApiError, refusal
 from ..responding import json_response
+from ..service import Service
+from .model_names import offered_model, terminal_name
 from .rendering import render
 
 _STATIC = Path(__file__).with_name("static")
@@ -44,8 +47,9 @@ _FIT_SECONDS = 60
 _MEASURING = threading.Lock()
 
 
-def add_page(app: FastAPI, admission: Admission, *, has_key: bool) -> None:
+def add_page(app: FastAPI, service: Service, *, has_key: bool) -> None:
     """Add the routes of the web page to the application."""
+    admission = service.admission
 
     async def asset(request: Request) -> Response:
         file = ASSETS[request.scope["path"]]
@@ -62,6 +66,14 @@ def add_page(app: FastAPI, admission: Admission, *, has_key: bool) -> None:
         async with admission.while_open():
             return json_response(_agent_settings(await admission.read_body(request), has_key))
 
+    @app.post("/page/model")
+    async def model(request: Request) -> Response:
+        async with admission.while_open():
+            body = await admission.read_body(request)
+        names = await asyncio.to_thread(_model_names, service.catalogue, body)
+        service.apply_settings()  # the library has been looked at again
+        return json_response(names)
+
     @app.get("/page/fit")
     async def fit() -> Response:
         async with admission.while_open():
@@ -76,6 +88,15 @@ def _rendered(body: bytearray) -> str:
     if not isinstance(text, str) or len(text) > MAX_MARKDOWN:
         raise ApiError(400, f"text must be a string of at most {MAX_MARKDOWN:,} characters.")
     return render(text)
+
+
+def _model_names(catalogue: Catalogue, body: bytearray) -> dict[str, str]:
+    asked = parse_body(body)
+    name, path = asked.get("name") or "", asked.get("path") or ""
+    if not (isinstance(name, str) and isinstance(path, str)):
+        raise ApiError(400, "name and path must be strings.")
+    model = offered_model(catalogue, name, path)
+    return {"name": model.name, "terminal_name": terminal_name(model)} if model else {}
 
 
 def _fit() -> dict[str, Any]:
