@@ -12,7 +12,7 @@ import { drawInputs } from "./views/inputs.js";
 import { drawLogin } from "./views/login.js";
 import { drawNavigation, view } from "./views/navigation.js";
 import { drawNotices } from "./views/notices.js";
-import { drawSettings } from "./views/settings.js";
+import "./views/settings.js";
 import { drawSidebar } from "./views/sidebar.js";
 import { drawStatus } from "./views/status.js";
 import { drawThread } from "./views/thread.js";
@@ -29,7 +29,6 @@ function draw() {
   drawNotices();
   drawComposer();
   drawInputs();
-  drawSettings();
   if (view() === "status") drawStatus();
   if (view() === "agents") drawAgents();
   restoreFocus();

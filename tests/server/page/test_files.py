@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -93,6 +94,13 @@ def test_text_files_are_dropped_or_pasted_and_others_say_why_not(tab, spelled):
 def test_photos_are_scaled_and_can_be_removed(visit, serving, seer, models, prompts, export):
     paths = [seer("4.5v").path, models.rain]
     tab = visit(serving(paths, context=4096, max_tokens=1, image_max_tokens=16))
+
+    def ask(text):
+        """A random model's reply may be empty, and then the page shows none."""
+        tab.send(text)
+        expect(tab.button("Send")).to_be_visible()
+        expect(tab.faults).to_have_count(0)
+
     # Six of these are over the server's limit on a body, and the other is over its limit on pixels.
     (sideways := Image.Exif())[0x0112] = 6
     seeing.noise(0, (4000, 3000)).save("photo.jpg", exif=sideways)
@@ -100,13 +108,13 @@ def test_photos_are_scaled_and_can_be_removed(visit, serving, seer, models, prom
     assert 6 * Path("photo.jpg").stat().st_size > 32_000_000
     tab.attach(*["photo.jpg"] * 6, "huge.jpg")
     expect(tab.page.locator("#attachments img")).to_have_count(7)
-    tab.ask("Look")
+    ask("Look")
     rows = sum(id < 0 for id in prompts[-1])
     sizes = [image.size for image in images_in(export(tab, "Look")["messages"][0])]
     assert sizes == [(1251, 1668)] * 6 + [(1668, 1251)]
 
     tab.press("Remove huge.jpg")
-    tab.ask("Again")
+    ask("Again")
     assert 0 < sum(id < 0 for id in prompts[-1]) == rows * 6 / 7
     tab.press("Undo")
     expect(tab.page.get_by_alt_text("huge.jpg")).to_be_visible()
@@ -124,14 +132,14 @@ def test_a_conversation_goes_to_the_terminal_and_back(tab, models, glmtool, expo
     tab.press("Send results")
     tab.shows("Rain?", "Calls", "Dry", FINISHED)
     export(tab, "Rain?")
-    done = glmtool(
-        "chat", models.rain, "--resume", "exported.json", "--save", "on.json", "-p", "In a shell"
-    )
+    done = glmtool("chat", "--resume", "exported.json", "--save", "on.json", "-p", "In a shell")
     assert done.returncode == 0, done.stderr
+    tab.chooser.select_option("rain")
 
     tab.load("on.json")
     expect(tab.titles).to_have_count(2)
-    tab.shows("Rain?", "cityParis", "Dry", "It is dry.", "In a shell", "Rain")
+    tab.shows("Rain?", "cityParis", "Dry", "It is dry.", "In a shell", "Sunny")
+    expect(tab.chooser).to_have_value("sun")
     saved = json.loads(Path("on.json").read_text())
     assert (saved["messages"][0]["content"], saved["tools"]) == ("Be brief.", [dialects.WEATHER])
     Path("marked.json").write_text(json.dumps(saved), "utf-16")
@@ -141,20 +149,55 @@ def test_a_conversation_goes_to_the_terminal_and_back(tab, models, glmtool, expo
     tab.page.get_by_label("Name").fill("Back")
     tab.press("Done")
     again = export(tab, "Back")
-    assert (again["messages"], again["tools"]) == (saved["messages"], saved["tools"])
+    assert again | {"id": saved["id"]} == saved
 
     remote = {"role": "user", "content": [{"type": "image_url", "image_url": "http://127.0.0.1:9"}]}
-    for cause, text in {
-        "it is not JSON": "{",
-        "is not a saved conversation.": "[]",
-        "has version 2": json.dumps(saved | {"version": 2}),
-        "needs a list of messages": json.dumps(saved | {"messages": "Hello"}),
-        "messages[1] is not": json.dumps(saved | {"messages": [saved["messages"][1], remote]}),
+    for cause, content in {
+        "it is not JSON": b"{",
+        "it is not text in UTF-8": b'"caf\xe9"',
+        "damaged or cut short": json.dumps(saved)[:-9].encode(),
+        "it is JSON, but not from Export": b"[]",
+        "has version 2": {"version": 2},
+        "version must be the number 1": {"version": "1"},
+        "needs a list of messages": {"messages": "Hello"},
+        "has no messages": {"messages": []},
+        "the tools must be a list": {"tools": {}},
+        "messages[1] cannot be used: its image": {"messages": [saved["messages"][1], remote]},
     }.items():
-        Path("bad.json").write_text(text)
+        data = content if isinstance(content, bytes) else json.dumps(saved | content).encode()
+        Path("bad.json").write_bytes(data)
         tab.load("bad.json")
         expect(tab.faults).to_contain_text(cause)
     expect(tab.titles).to_have_count(3)
+
+
+def test_an_import_keeps_lone_calls_and_results_and_an_absent_model(tab, export, spelled):
+    def calling(*pairs):
+        functions = {id: {"name": "weather", "arguments": text} for id, text in pairs}
+        calls = [{"id": id, "type": "function", "function": f} for id, f in functions.items()]
+        return {"role": "assistant", "content": "", "tool_calls": calls}
+
+    messages = [
+        {"role": "user", "content": "Odd"},
+        calling(("a", '{"city": "Oslo"}'), ("b", '{"city": "Rome"}')),
+        {"role": "tool", "tool_call_id": "z", "content": "Stray"},
+        {"role": "tool", "tool_call_id": "a", "content": "Cold"},
+        calling(("c", '{"city": "Li')),
+        {"role": "user", "content": "So"},
+        {"role": "assistant", "content": "", "reasoning_content": "Only a thought"},
+    ]
+    saved = {"format": "glmtool-conversation", "version": 1, "model": "gone", "messages": messages}
+    Path("odd.json").write_text(json.dumps(saved), "utf-8-sig")
+    tab.page.evaluate("() => { navigator.storage.persist = async () => !(window.asked = true); }")
+    tab.load("odd.json")
+    expect(tab.chooser.locator(":checked")).to_have_text("gone (not on this server)")
+    expect(tab.page.get_by_text("may erase conversations")).to_be_visible()
+    assert tab.page.evaluate("window.asked")
+    assert export(tab, "Odd") == saved | {"tools": []}
+    tab.chooser.select_option("sun")
+    tab.ask("Go on")
+    order = "Oslo.*Rome.*Cold.*not answered.*not in this conversation.*Stray.*cut off.*Go on"
+    assert re.search(order, spelled[-1], re.DOTALL)
 
 
 def test_what_version_1_stored_opens_whole(visit, client, export):

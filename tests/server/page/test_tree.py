@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.support import dialects
-from tests.support.browser import FINISHED
+from tests.support.browser import FINISHED, IS_FIREFOX
 
 
 def test_retry_and_edit_add_branches(tab):
@@ -64,8 +64,41 @@ def test_a_call_takes_its_result_and_a_retry_keeps_both(tab, spelled):
     expect(tab.reply).to_contain_text(FINISHED)
     tab.press("Retry", tab.messages.nth(1))
     tab.shows("Rain?", "Send results")
+    tab.page.get_by_label("What weather returns").fill("Typed")
+    tab.ask("Never mind")
+    assert re.search("Paris.*was not answered.*Never mind", spelled[-1], re.DOTALL)
+    expect(tab.page.get_by_label("What weather returns")).to_have_value("Typed")
     tab.press("Previous branch")
     tab.shows("Rain?", "Calls", "Dry", "It is dry.")
+
+    tab.page.get_by_label("Search").fill("paris")
+    expect(tab.titles).to_have_text([re.compile("Paris")])
+    tab.press("Delete", tab.messages.nth(1))
+    expect(tab.messages.nth(2)).to_contain_text("result with no call")
+    tab.ask("And now")
+    assert "not in this conversation:]\nDry" in spelled[-1] and "Paris" not in spelled[-1]
+
+
+def test_a_refused_setting_is_not_kept_and_a_comma_is_a_decimal_sign(tab):
+    temperature = tab.page.get_by_label("Temperature")
+    tab.press("Settings")
+    temperature.press_sequentially("0,5")
+    tab.page.keyboard.press("Escape")
+    tab.press("Settings")
+    temperature.clear()
+    temperature.press_sequentially("25")
+    tab.page.get_by_label("Tools").fill("[oops")
+    tab.page.keyboard.press("Escape")
+    expect(tab.faults).to_contain_text("A change was not kept")
+    expect(temperature).to_have_value("0,5")
+    tab.press("Correct it")
+    expect(tab.page.get_by_label("Tools")).to_have_value("[oops")
+    tab.page.keyboard.press("Escape")
+    with tab.page.expect_request("**/chat/completions") as asked:
+        tab.ask("Hello")
+    if not IS_FIREFOX:  # Playwright cannot read a request's body there
+        body = asked.value.post_data_json
+        assert (body["temperature"], body.get("tools")) == (0.5, None)
 
 
 def test_two_tabs_keep_and_show_each_others_changes(tab, visit, client, allow, spelled):
@@ -102,13 +135,14 @@ def test_drafts_and_settings_stay_with_their_conversation(tab, tmp_path):
     tab.configure("System message", "Be brief.")
     tab.press("Edit")
     tab.page.keyboard.type(", edited")
+    tab.press("Cancel")
     tab.box.fill("Unsent")
     tab.press("New conversation")
     expect(tab.box).to_have_value("")
     expect(system).to_have_value("")
     (notes := tmp_path / "notes.txt").write_text("Notes")
     tab.attach(notes)
-    expect(tab.button("Remove notes.txt")).to_be_visible()
+    tab.press("Remove notes.txt")
     tab.box.fill("Another")
 
     tab.reload()
@@ -116,10 +150,17 @@ def test_drafts_and_settings_stay_with_their_conversation(tab, tmp_path):
     tab.press("Hello")
     expect(tab.box).to_have_value("Unsent")
     expect(system).to_have_value("Be brief.")
+    tab.press("Resume edit")
+    tab.reload()
     expect(tab.page.get_by_label("Edited message")).to_have_value(re.compile(", edited"))
     expect(tab.button("Remove notes.txt")).to_have_count(0)
     tab.press("Draft: Another")
+    tab.press("Undo")
     expect(tab.button("Remove notes.txt")).to_be_visible()
+    tab.page.get_by_label("Search").fill("notes.txt")
+    expect(tab.titles).to_have_count(1)
+    tab.press("Options for Draft: Another")
+    expect(tab.button("Export")).to_be_disabled()
 
 
 def test_what_is_deleted_can_be_restored_until_it_is_erased(tab, visit, client, spelled):
@@ -145,9 +186,11 @@ def test_what_is_deleted_can_be_restored_until_it_is_erased(tab, visit, client, 
             restore()
             expect(tab.titles).to_have_text(["Hello"])
     tab.page.get_by_text("Deleted", exact=True).click()
-    tab.page.once("dialog", lambda dialog: dialog.accept())
-    tab.press("Erase these for good")
+    questions = []
+    tab.page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.accept()))
+    tab.press("Erase 1 conversation for good")
     other.shows()
+    assert "• Hello" in questions[0]
     left = tab.page.evaluate("""async () => {
         const request = indexedDB.open("glmtool");
         await new Promise((resolve) => (request.onsuccess = resolve));
@@ -178,3 +221,9 @@ def test_conversations_are_renamed_and_searched_in_every_branch(tab):
         expect(tab.titles).to_have_text([re.compile(found)] if found else [])
     tab.press("Hello")
     tab.shows("Hello", "Sunny", "Needle", "Sunny")
+    tab.page.get_by_label("Search").fill("hm so")
+    expect(tab.titles).to_have_text([re.compile("Hm so")] * 2)
+    tab.press("Hello")
+    expect(tab.messages.nth(1).get_by_text("Hm so")).to_be_visible()
+    tab.press("Options for Hello")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("leaves out 2 messages")

@@ -21,9 +21,12 @@ export const asServerError = (error) =>
     ? error
     : new ServerError(error instanceof Error ? error.message : `${error}`);
 
-/** @type {(path: string, body?: object) => Promise<any>} With a body, it is a POST. */
-export async function getJson(path, body) {
-  return (await request(path, body)).json().catch(unreachable);
+/**
+ * With a body, it is a POST.
+ * @type {(path: string, body?: object, signal?: AbortSignal) => Promise<any>}
+ */
+export async function getJson(path, body, signal) {
+  return (await request(path, body, signal)).json().catch(unreachable);
 }
 
 /**

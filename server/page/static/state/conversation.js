@@ -88,8 +88,16 @@ export class Conversation {
     changed();
   }
 
-  /** @returns {[`attachment:${string}`, Attachment][]} Those of the draft, each after its key. */
+  /** Those of the draft that will be sent. */
   get attachments() {
+    return this.allAttachments.flatMap(([key, each]) => (this.get(`deleted:${key}`) ? [] : each));
+  }
+
+  /**
+   * Those of the draft, each after its key. A removed one stays until the draft is sent.
+   * @returns {[`attachment:${string}`, Attachment][]}
+   */
+  get allAttachments() {
     return [...this.#fields.values()]
       .filter(({ key, value }) => key.startsWith("attachment:") && value)
       .sort((one, other) => one.written - other.written)
@@ -100,7 +108,7 @@ export class Conversation {
   get title() {
     const own = this.get("title");
     if (own) return own;
-    const attached = this.attachments[0]?.[1].name;
+    const attached = (this.attachments[0] ?? this.allAttachments[0]?.[1])?.name;
     const words = [this.get("draft"), attached, this.get("system"), this.get("tools")];
     const first = words.find((text) => text?.trim());
     return first ? `Draft: ${titleFrom(first)}` : "";

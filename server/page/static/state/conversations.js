@@ -3,6 +3,7 @@
 import { changed } from "./changes.js";
 import { Conversation } from "./conversation.js";
 import { eraseStored, openDatabase, storedFields } from "./database.js";
+import { askToPersist } from "./persistence.js";
 import { hear, tell } from "./tabs.js";
 
 const OPEN = "glmtool-open-conversation";
@@ -14,6 +15,7 @@ export let current = conversationOf(sessionStorage.getItem(OPEN) ?? undefined);
 export async function loadConversations() {
   await openDatabase();
   for (const field of await storedFields()) conversationOf(field.conversation).receive(field);
+  if (listed().length) askToPersist();
   await open(current);
 }
 

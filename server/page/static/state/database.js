@@ -3,6 +3,7 @@
 
 import { changed } from "./changes.js";
 import { fromVersion1 } from "./migration.js";
+import { askToPersist } from "./persistence.js";
 
 /** @import {Entry, Field, Stored} from "./types.js" */
 
@@ -47,6 +48,7 @@ export const storedEntries = (conversation) => read("entries", allOf(conversatio
  */
 export function store(record) {
   unsaved.add(record);
+  if (!("key" in record)) askToPersist();
   queueMicrotask(flush);
 }
 

@@ -1,29 +1,39 @@
-// Writes and reads the files of the terminal's `chat --save`, whose format cli/saved.py defines.
+// Exports and imports conversations, as files that the terminal's chat also reads and writes.
 
+import { getJson } from "./api.js";
 import { conversationOf } from "./conversations.js";
-import { readText } from "./files.js";
-import { offeredModels } from "./server.js";
-import { keptUpTo, lastShown } from "./tree.js";
-import { fromWire, historyOf, toolsIn } from "./wire.js";
+import { FORMAT, readSaved, VERSION } from "./saved.js";
+import { toolsIn } from "./settings.js";
+import { keptUpTo, lastShown, shownPath } from "./tree.js";
+import { historyOf, isBlank } from "./wire.js";
 
 /** @import {Conversation} from "./conversation.js" */
-/** @import {Call, Part, WireMessage} from "./types.js" */
 
-const [FORMAT, VERSION] = ["glmtool-conversation", 1];
-const MAX_MB = 400;
+const PATIENCE_MS = 5000;
 
-/**
- * The format is a list, so the file has the branch that is shown.
- * @type {(conversation: Conversation) => Promise<File>}
- */
+/** @param {Conversation} conversation The format is a list, so this is the branch that is shown. */
+const exportedEntries = (conversation) => keptUpTo(conversation, lastShown(conversation));
+
+/** @param {Conversation} conversation Counts the messages that an export has and leaves out. */
+export function exportCounts(conversation) {
+  const shown = new Set(shownPath(conversation).map(({ entry }) => entry));
+  const onOtherBranches = [...conversation.entries.values()].filter(
+    (entry) => !shown.has(entry) && !isBlank(entry) && !conversation.get(`deleted:${entry.id}`),
+  );
+  return { kept: historyOf(exportedEntries(conversation)).length, left: onOtherBranches.length };
+}
+
+/** @type {(conversation: Conversation) => Promise<File>} */
 export async function exported(conversation) {
   await conversation.load();
-  const entries = keptUpTo(conversation, lastShown(conversation));
+  if (!exportCounts(conversation).kept) {
+    throw new Error(`“${conversation.title}” has no messages to export.`);
+  }
   const saved = {
     format: FORMAT,
     version: VERSION,
-    model: conversation.get("model") || null,
-    messages: historyOf(entries, conversation.get("system")),
+    ...(await modelForTerminal(conversation)),
+    messages: historyOf(exportedEntries(conversation), conversation.get("system")),
     tools: toolsIn(conversation.get("tools")),
   };
   const name = conversation.title.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "");
@@ -36,80 +46,36 @@ export async function exported(conversation) {
  * @type {(file: File) => Promise<Conversation>}
  */
 export async function imported(file) {
-  const { model, messages, tools } = parse(await readText(file, MAX_MB), file.name);
-  const contents = messages.map((message, at) => {
-    try {
-      return fromWire(checked(message));
-    } catch {
-      throw new Error(`In ${file.name}, messages[${at}] is not a message of text and images.`);
-    }
-  });
+  const { model, record, contents, tools } = await readSaved(file);
+  // A model that this server lacks is kept too, so that no other answers unasked.
+  const name = (await namesOf(model, record?.model?.path)).name || model;
   const conversation = conversationOf();
-  if (contents[0]?.message.role === "system") {
+  if (contents[0].message.role === "system") {
     conversation.set("system", contents.shift()?.message.content);
   }
-  if (tools?.length) conversation.set("tools", JSON.stringify(tools, null, 2));
-  if (offeredModels().some(({ name }) => name === model)) conversation.set("model", model);
-  let parent = "";
-  for (const content of contents) parent = conversation.add(parent, content).id;
+  if (tools.length) conversation.set("tools", JSON.stringify(tools, null, 2));
+  let last = "";
+  for (const content of contents) last = conversation.add(last, content).id;
+  if (name) conversation.set("model", name);
+  if (model) conversation.set("origin", { name, last, model, record });
   return conversation;
 }
 
 /**
- * @param {string | undefined} text
- * @param {string} name
- * @returns {{model?: string, messages: any[], tools?: object[]}}
+ * The terminal's record, with its adapters and template, holds until the page goes on.
+ * @param {Conversation} conversation
  */
-function parse(text, name) {
-  let saved;
-  try {
-    saved = JSON.parse(text ?? "");
-  } catch {
-    throw new Error(`${name} is not a saved conversation: it is not JSON.`);
+async function modelForTerminal(conversation) {
+  const [name = "", origin] = [conversation.get("model"), conversation.get("origin")];
+  if (origin?.name === name && origin.last === lastShown(conversation)) {
+    return { model: origin.model, answered_by: origin.record };
   }
-  if (saved?.format !== FORMAT) throw new Error(`${name} is not a saved conversation.`);
-  if (saved.version !== VERSION) {
-    throw new Error(`${name} has version ${saved.version}, and this glmtool reads ${VERSION}.`);
-  }
-  if (!saved.messages?.length || ![saved.messages, saved.tools ?? []].every(Array.isArray)) {
-    throw new Error(`${name} needs a list of messages, and its tools must be a list.`);
-  }
-  return saved;
+  return { model: (await namesOf(name)).terminal_name || name || null };
 }
 
 /**
- * The terminal keeps a history as it was given, in any of the spellings that the server takes.
- * @type {(message: any) => WireMessage}
+ * Asks what a model is called here and in the terminal. Files still move if the server is away.
+ * @type {(name: string, path?: string) => Promise<{name?: string, terminal_name?: string}>}
  */
-function checked({ role, content, reasoning_content, thinking, reasoning, tool_calls, ...rest }) {
-  const parts = Array.isArray(content) ? content : [content ?? ""];
-  const thought = reasoning_content || thinking || reasoning;
-  return {
-    ...rest,
-    role: { developer: "system", function: "tool" }[text(role)] ?? role,
-    content: parts.map(checkedPart),
-    ...(thought && { reasoning_content: text(thought) }),
-    ...(tool_calls?.length && { tool_calls: tool_calls.map(checkedCall) }),
-  };
-}
-
-/** @type {(part: any) => Part} */
-function checkedPart(part) {
-  if (part.type !== "image_url") return { type: "text", text: text(part.text ?? part) };
-  const url = text(part.image_url.url ?? part.image_url);
-  if (!url.startsWith("data:")) throw new TypeError();
-  return { type: "image_url", image_url: { url } };
-}
-
-/** @type {(call: any) => Call} */
-function checkedCall(call) {
-  const { name, arguments: given } = call.function ?? call;
-  const json = typeof given === "string" ? given.trim() || "{}" : JSON.stringify(given ?? {});
-  return { id: call.id, type: "function", function: { name: text(name), arguments: json } };
-}
-
-/** @type {(value: unknown) => string} */
-function text(value) {
-  if (typeof value !== "string") throw new TypeError();
-  return value;
-}
+const namesOf = (name, path) =>
+  getJson("page/model", { name, path }, AbortSignal.timeout(PATIENCE_MS)).catch(() => ({}));

@@ -34,6 +34,15 @@
  */
 
 /**
+ * What an imported file said of its model.
+ * @typedef {object} Origin
+ * @property {string} model
+ * @property {object} [record] Its `answered_by`.
+ * @property {string} name The model's name on this server.
+ * @property {string} last The entry with which the file ended.
+ */
+
+/**
  * All that can change in a conversation. A key's suffix is the id of what it is about.
  * @typedef {{
  *   title: string,
@@ -45,8 +54,10 @@
  *   thinking: string,
  *   tools: string,
  *   draft: string,
+ *   origin: Origin,
  *   [key: `attachment:${string}`]: Attachment,
  *   [key: `draft:${string}`]: string,
+ *   [key: `cancelled:${string}`]: string,
  *   [key: `shown:${string}`]: number,
  *   [key: `deleted:${string}`]: boolean,
  *   [key: `leftOut:${string}`]: boolean,

@@ -26,19 +26,16 @@ function toWire({ message, attachments = [] }) {
 }
 
 /**
- * Returns the messages for a model. It leaves out calls with no result and replies with nothing
- * in them, which confuse one.
+ * Returns the messages as they are, except for replies with nothing in them.
  * @type {(contents: Content[], system?: string) => WireMessage[]}
  */
 export function historyOf(contents, system) {
-  const history = contents.flatMap((content, at) => {
-    const next = contents[at + 1]?.message;
-    const keepsCalls = next ? next.role === "tool" : hasWholeCalls(content.message);
-    const message = { ...toWire(content), ...(!keepsCalls && { tool_calls: undefined }) };
-    return message.role === "assistant" && !message.content && !message.tool_calls ? [] : message;
-  });
+  const history = contents.filter((content) => !isBlank(content)).map(toWire);
   return system ? [{ role: "system", content: system }, ...history] : history;
 }
+
+/** @param {Content} content */
+export const isBlank = ({ message }) => message.role === "assistant" && isEmpty(message);
 
 /** @param {Message} message */
 export const isEmpty = ({ content, reasoning_content: thought, tool_calls: calls }) =>
@@ -58,19 +55,4 @@ export function argumentsOf(call) {
   } catch {
     return undefined;
   }
-}
-
-/**
- * Reads the tools of a conversation's settings, or throws an error that says what is wrong.
- * @type {(text?: string) => object[]}
- */
-export function toolsIn(text = "") {
-  let tools;
-  try {
-    tools = JSON.parse(text.trim() || "[]");
-  } catch (error) {
-    throw new Error(`The tools in Settings are not JSON. ${error}`);
-  }
-  if (!Array.isArray(tools)) throw new Error("The tools in Settings must be a list.");
-  return tools;
 }

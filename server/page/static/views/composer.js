@@ -19,21 +19,15 @@ const [question, sender] = [find("textarea", "question"), find("button", "send")
 const chooser = find("input", "files");
 /** Files that are still being read. A message waits for them. */
 let reading = Promise.resolve();
-/** @type {Promise<boolean> | undefined} */
-let persisting;
 
 export function drawComposer() {
-  const [{ attachments }, isWriting] = [current, Boolean(replyInProgress(current))];
+  const [attachments, isWriting] = [current.allAttachments, Boolean(replyInProgress(current))];
   question.disabled = false;
   morph(sender, [isWriting ? "Stop" : "Send"]);
   sender.ariaDisabled = `${!isWriting && Boolean(obstacle())}`;
-  redraw(
-    find("div", "attachments"),
-    attachments.map(([key]) => key),
-    () =>
-      attachments.map(([key, each]) =>
-        attachmentNode(each, () => current.set(key, undefined), "draft"),
-      ),
+  const facts = attachments.map(([key]) => [key, current.get(`deleted:${key}`)]);
+  redraw(find("div", "attachments"), facts, () =>
+    attachments.map(([key, each]) => attachmentNode(current, each, `deleted:${key}`)),
   );
 }
 
@@ -41,16 +35,16 @@ async function send() {
   const conversation = current;
   await Promise.all([reading, conversation.load()]);
   if (conversation !== current || replyInProgress(current) || obstacle()) return;
-  const [content, attached] = [current.get("draft") ?? "", current.attachments];
-  if (!content.trim() && !attached.length) return;
-  const attachments = attached.map(([, attachment]) => attachment);
+  const [content, attachments] = [current.get("draft") ?? "", current.attachments];
+  if (!content.trim() && !attachments.length) return;
   goOnFrom(current, lastShown(current), { message: { role: "user", content }, attachments });
   current.set("draft", undefined);
-  for (const [key] of attached) current.set(key, undefined);
+  for (const [key] of current.allAttachments) {
+    current.set(key, undefined);
+    current.set(`deleted:${key}`, undefined);
+  }
   announce();
   followTheEnd();
-  // Or a browser that is short of room may evict the conversations. Firefox asks its user.
-  persisting ??= navigator.storage?.persist();
 }
 
 /** @param {File[]} files */

@@ -31,22 +31,27 @@ export class MessageView {
     this.#body.append(...(this.reply?.nodes ?? []));
   }
 
-  /** @type {(step: Step, isLast: boolean, isGrowing: boolean) => void} */
-  draw(step, isLast, isGrowing) {
+  /**
+   * @param {Step} step
+   * @param {boolean} isUnpaired True if it has a call with no result, or is a result with no call.
+   * @param {boolean} isGrowing
+   */
+  draw(step, isUnpaired, isGrowing) {
     const [{ conversation }, { entry, branches }] = [this, step];
     const { id, message } = entry;
     const isDeleted = Boolean(conversation.get(`deleted:${id}`));
     if (this.#body.hidden !== isDeleted) this.#body.hidden = isDeleted;
     if (this.reply) this.reply.draw(entry, isGrowing);
-    else drawQuestion(this.#body, conversation, entry);
+    else drawQuestion(this.#body, conversation, entry, isUnpaired);
 
     const progress = isGrowing && progressOf(message);
-    const takesResults = isLast && !isGrowing && !isDeleted && hasWholeCalls(message);
+    const takesResults = isUnpaired && !isGrowing && hasWholeCalls(message);
     const [isEdited, endsLeftOut] = [
       isBeingEdited(conversation, entry),
       conversation.get(`leftOut:${id}`),
     ];
-    const facts = [progress, takesResults, isDeleted, isEdited, endsLeftOut, entry.note];
+    const canResume = Boolean(conversation.get(`cancelled:${id}`));
+    const facts = [progress, takesResults, isDeleted, isEdited, canResume, endsLeftOut, entry.note];
     redraw(this.#footer, [facts, branches.map((each) => each.id)], () => [
       takesResults && resultsForm(conversation, entry),
       box(
@@ -73,10 +78,16 @@ function actions(conversation, { id, parent, message, note }) {
     button(label, () => conversation.set(deleted, value), { dataset: { focus: deleted } });
   if (conversation.get(deleted)) return ["This message was deleted.", deleter("Undo", undefined)];
   const edit = () => conversation.set(draft, message.content);
+  const cancelled = conversation.get(`cancelled:${id}`);
+  function resume() {
+    conversation.set(draft, conversation.get(`cancelled:${id}`));
+    conversation.set(`cancelled:${id}`, undefined);
+  }
   const retry = () => goOnFrom(conversation, parent);
   return [
     copyButton(() => message.content),
     message.role === "user" && button("Edit", edit, { dataset: { focus: draft } }),
+    cancelled && button("Resume edit", resume, { dataset: { focus: draft } }),
     message.role === "assistant" && button("Retry", retry, { className: "asks" }),
     deleter("Delete", true),
     note && element("span", { className: "note" }, note),

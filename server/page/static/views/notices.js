@@ -17,7 +17,7 @@ const TOO_MUCH = ["context_length_exceeded", "request_too_large"];
 
 /** Says why the draft cannot be sent, if it cannot. */
 export function obstacle() {
-  if (!isBlind(current) || !current.attachments.some(([, { url }]) => url)) {
+  if (!isBlind(current) || !current.attachments.some(({ url }) => url)) {
     return lackOfModel(current);
   }
   return `${modelNameOf(current)} cannot see images. Remove them, or choose a model that can.`;

@@ -3,6 +3,10 @@
 /** @param {number | null} number */
 export const count = (number) => (number ? number.toLocaleString() : "");
 
+/** @type {(number: number, noun: string) => string} */
+export const counted = (number, noun) =>
+  number ? `${count(number)} ${noun}${number > 1 ? "s" : ""}` : "";
+
 /** @param {number | null} bytes */
 export function size(bytes) {
   if (!bytes) return "";

@@ -12,27 +12,23 @@ import { box, button, element, redraw } from "./dom.js";
 export const isBeingEdited = (conversation, { id }) =>
   conversation.get(`draft:${id}`) !== undefined;
 
-/** @type {(node: HTMLElement, conversation: Conversation, entry: Entry) => void} */
-export function drawQuestion(node, conversation, entry) {
+/**
+ * @param {HTMLElement} node
+ * @param {Conversation} conversation
+ * @param {Entry} entry
+ * @param {boolean} isStray True for a result that answers no call.
+ */
+export function drawQuestion(node, conversation, entry, isStray) {
   const { id, message, attachments = [] } = entry;
   const isEdited = isBeingEdited(conversation, entry);
   const removed = attachments.map((_, at) => conversation.get(`deleted:${id}:${at}`));
-  const label = message.role === "tool" ? "A tool's result" : `A message from “${message.role}”`;
-
-  /** @type {(at: number) => HTMLElement} */
-  function attached(at) {
-    const key = /** @type {const} */ (`deleted:${id}:${at}`);
-    if (!removed[at])
-      return attachmentNode(attachments[at], () => conversation.set(key, true), key);
-    const undo = button("Undo", () => conversation.set(key, undefined), {
-      dataset: { focus: key },
-    });
-    return box("row", `${attachments[at].name} was removed.`, undo);
-  }
-
-  redraw(node, [isEdited, removed], () => [
+  const result = `A tool's result${isStray ? " with no call, sent as your own text" : ""}`;
+  const label = message.role === "tool" ? result : `A message from “${message.role}”`;
+  const attached = () =>
+    attachments.map((each, at) => attachmentNode(conversation, each, `deleted:${id}:${at}`));
+  redraw(node, [isEdited, removed, label], () => [
     message.role !== "user" && box("faint", label),
-    attachments.length > 0 && box("attachments", ...attachments.map((_, at) => attached(at))),
+    attachments.length > 0 && box("attachments", ...attached()),
     isEdited ? editor(conversation, entry) : box("plain", message.content),
   ]);
 }
@@ -41,6 +37,12 @@ export function drawQuestion(node, conversation, entry) {
 function editor(conversation, entry) {
   const field = /** @type {const} */ (`draft:${entry.id}`);
   const close = () => conversation.set(field, undefined);
+  function cancel() {
+    const typed = conversation.get(field);
+    const isNew = typed?.trim() && typed !== entry.message.content;
+    if (isNew) conversation.set(`cancelled:${entry.id}`, typed);
+    close();
+  }
   function send() {
     const message = { role: "user", content: conversation.get(field) ?? "" };
     const attachments = keptAttachments(conversation, entry);
@@ -52,6 +54,6 @@ function editor(conversation, entry) {
     "row",
     element("textarea", { ariaLabel: "Edited message", dataset: { field, focus: field } }),
     button("Send again", send, { className: "asks primary" }),
-    button("Cancel", close, { dataset: { focus: field } }),
+    button("Cancel", cancel, { dataset: { focus: field } }),
   );
 }

@@ -25,6 +25,10 @@ export class ReplyView {
     morph(this.#calls, message.tool_calls?.map(callNode) ?? []);
   }
 
+  unfold() {
+    this.#folded.open = true;
+  }
+
   close() {
     this.#answer.close();
   }

@@ -2,6 +2,7 @@
 
 import { changed } from "../state/changes.js";
 import { current, erase, listed } from "../state/conversations.js";
+import { mayBeEvicted } from "../state/persistence.js";
 import { search } from "../state/search.js";
 import { imported } from "../state/transfer.js";
 import { reveal } from "../state/tree.js";
@@ -9,13 +10,16 @@ import { replyInProgress } from "../state/writing.js";
 import { announce, tryEach } from "./alerts.js";
 import { once } from "./clicks.js";
 import { box, button, element, find, onFilesChosen, redraw } from "./dom.js";
+import { morph } from "./morph.js";
 import { openInChat } from "./navigation.js";
+import { counted } from "./numbers.js";
 import { showOptions } from "./options.js";
 import { seek } from "./thread.js";
 
 /** @import {Conversation} from "../state/conversation.js" */
 /** @import {Hit} from "../state/search.js" */
 
+const MAX_NAMED = 10;
 const [query, importer] = [find("input", "search"), find("input", "saved-files")];
 /** @type {Map<Conversation, Hit> | undefined} */
 let hits;
@@ -31,6 +35,8 @@ export function drawSidebar() {
   drawList(find("ul", "deleted"), gone, deletedItem);
   find("p", "no-hits").hidden = !hits || shown.length > 0;
   find("details", "trash").hidden = !gone.length;
+  morph(find("button", "erase"), [`Erase ${counted(gone.length, "conversation")} for good`]);
+  find("p", "evictable").hidden = !mayBeEvicted;
 }
 
 /** @type {(list: Element, shown: Conversation[], build: typeof item) => void} */
@@ -59,13 +65,14 @@ function deletedItem(conversation) {
 
 /** @param {Conversation} conversation */
 function opener(conversation) {
-  const { entry, excerpt } = hits?.get(conversation) ?? {};
+  const hit = hits?.get(conversation) ?? {};
+  const { entry, excerpt } = hit;
   const detail = excerpt ?? (replyInProgress(conversation) && "Writing…");
   async function show() {
     await openInChat(conversation);
     if (!entry) return;
     reveal(conversation, entry);
-    seek(entry);
+    seek(hit);
     changed();
   }
   return button(box("", box("", conversation.title), detail && box("faint", detail)), show, {
@@ -90,7 +97,14 @@ onFilesChosen(importer, (files) => {
 });
 find("button", "erase").onclick = once(() => {
   const gone = deleted();
-  if (!confirm(`Erase the deleted conversations (${gone.length})? This cannot be undone.`)) return;
+  const question = [
+    `Erase ${counted(gone.length, "deleted conversation")} from this browser?`,
+    ...gone.slice(0, MAX_NAMED).map(({ title }) => `• ${title}`),
+    gone.length > MAX_NAMED && `• and ${gone.length - MAX_NAMED} more`,
+    "Every branch and attachment goes too, and this cannot be undone.",
+    "Other conversations stay as they are, with the messages that were deleted in them.",
+  ];
+  if (!confirm(question.filter(Boolean).join("\n"))) return;
   gone.forEach(erase);
   announce();
 });
