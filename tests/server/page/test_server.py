@@ -136,5 +136,6 @@ def test_a_key_is_kept_as_asked_and_errors_go_when_the_server_is_back(visit, mod
 
 def test_the_page_can_be_left_out(serving, models):
     client = serving([models.sun, models.rain], page=False)
-    for path in ("/", "/page/main.js", "/page/fit"):
+    for path in ("/page/main.js", "/page/fit"):
         assert HTTP.get(client.base_url.join(path)).is_client_error
+    assert "<" not in HTTP.get(client.base_url.join("/")).text  # Ollama's clients probe it
