@@ -9,27 +9,28 @@ from ...content import ModelContent
 
 LEAST_SPEED = 0.88
 """What a mix keeps of its stock type's speed, unless only its size matters."""
-# The time for a weight, over Q4_K's, from `scripts/bench type-speeds` on one AVX2 core.
+# The time for a weight, over Q4_K's, from `scripts/bench type-speeds` on one core. Each is the
+# higher of an AVX2 and an AVX-512 processor's, since a file is run on other machines than its own.
 DECODING_COST = {
-    "IQ1_S": 1.77,
-    "IQ1_M": 1.84,
-    "IQ2_XXS": 1.84,
-    "IQ2_XS": 1.97,
-    "IQ2_S": 1.86,
-    "IQ3_XXS": 2.5,
-    "IQ3_S": 2.99,
-    "IQ4_XS": 1.24,
-    "IQ4_NL": 1.0,
+    "IQ1_S": 2.34,
+    "IQ1_M": 2.21,
+    "IQ2_XXS": 2.59,
+    "IQ2_XS": 2.48,
+    "IQ2_S": 2.41,
+    "IQ3_XXS": 3.36,
+    "IQ3_S": 3.98,
+    "IQ4_XS": 1.64,
+    "IQ4_NL": 1.09,
     "Q2_K": 0.98,
-    "Q3_K": 1.26,
+    "Q3_K": 1.53,
     "Q4_K": 1.0,
-    "Q5_K": 1.27,
+    "Q5_K": 1.58,
     "Q6_K": 1.42,
-    "Q4_0": 1.0,
-    "Q4_1": 1.41,
-    "Q5_0": 1.55,
-    "Q5_1": 1.7,
-    "Q8_0": 1.62,
+    "Q4_0": 1.09,
+    "Q4_1": 1.73,
+    "Q5_0": 1.82,
+    "Q5_1": 1.95,
+    "Q8_0": 1.68,
 }
 _BLOCK = 256
 
