@@ -115,7 +115,7 @@ class Wording:
             )
         if keyword.is_switch:
             return keyword.spelled(keyword.switched_by(flag)) + rest
-        choices = keyword.flag.help.partition(": ")[2].rstrip(".").split(", ")
+        choices = keyword.flag.help.partition(": ")[2].partition(".")[0].split(", ")
         if word and (word in choices or _VALUE.fullmatch(word)):
             return keyword.spelled(word if _NUMBER.fullmatch(word) else f'"{word}"')
         return keyword.spelled() + rest

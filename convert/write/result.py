@@ -1,7 +1,7 @@
 """What a conversion wrote, or would write."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...eog import StopToken
@@ -68,7 +68,7 @@ class Conversion:
     """The numbers of experts that `prune_experts="auto"` tried."""
     calibration: TextCoverage | None = None
     """How much text the model, and each expert, was calibrated on. None if it was not run."""
-    dry_run: bool = False
+    dry_run: bool = field(default=False, compare=False)
 
 
 def recommended(files: Sequence[OutputFile]) -> OutputFile:

@@ -303,7 +303,6 @@ def test_nothink_and_the_flag_let_a_token_through():
 @pytest.mark.parametrize(
     ("message", "named"),
     [
-        ({"role": "user", "content": [{"type": "image_url"}]}, "'image_url'"),
         ({"role": "user", "content": [{"type": "text"}]}, "'type': 'text'"),
         ({"role": "user", "content": 5}, "content.*5"),
         ({"role": "user|>", "content": ""}, r"user\|>"),
@@ -318,6 +317,11 @@ def test_nothink_and_the_flag_let_a_token_through():
 def test_a_bad_message_is_named(message, named):
     with pytest.raises(InputError, match=rf"messages\[1\].*{named}"):
         read_messages([QUESTION, message])
+
+
+def test_an_image_for_a_model_that_cannot_see_is_refused():
+    with pytest.raises(InputError, match=r"cannot see images.*projector"):
+        read_messages([QUESTION, {"role": "user", "content": [{"type": "image_url"}]}])
 
 
 @pytest.mark.parametrize(
