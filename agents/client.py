@@ -102,7 +102,10 @@ def _only_model(models: list[dict[str, Any]], url: str) -> str:
 
 def _answer(response: httpx2.Response, url: str) -> Any:
     if response.status_code == httpx2.codes.UNAUTHORIZED:
-        raise OptionError(f"The server at {url} wants its key.", f"Set {KEY_VARIABLE} to it.")
+        raise OptionError(
+            f"The server at {url} wants its key.",
+            f"Set {KEY_VARIABLE} to it. If it is in the config file, look for a mistake there.",
+        )
     if response.is_success:
         return response.json()
     error = response.json()["error"]

@@ -22,7 +22,8 @@ class ChunkOptions:
 
     context: int | None = option("-c --ctx-size N", f"Tokens in a chunk. Default: {CHUNK_TOKENS}.")
     chunks: int | None = option(
-        "--chunks N", "The most chunks to run. Default: all of a local file."
+        "--chunks N",
+        "The most chunks to run. Default: all of your file, or enough of the built-in text.",
     )
 
     def __post_init__(self) -> None:

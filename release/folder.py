@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -96,24 +96,22 @@ class ReleaseFolder:
                 self.note([path])
         elif not holds(path, data):
             self.reporter.warning(
-                f"{path} was edited, and is kept. For a new one, move it away and release again."
+                f"{path} was edited, and is kept, so it lacks what this run has changed. For a new "
+                "one, move it away and release again."
             )
         return path
 
-    def warn_of_gone(self, texts: Iterable[Path], files: Sequence[Path], types: list[str]) -> None:
-        """Warn of each edited text that names one of the left-out `types`, or a GGUF that has gone.
-
-        `files` are the GGUFs that the release has.
-        """
+    def gone(self, files: Sequence[Path]) -> list[str]:
+        """Name the GGUFs that earlier runs released, and that are not among `files`."""
         known = {path.name for path in self.ledger.paths if path.suffix == ".gguf"}
-        gone = [*sorted(known - {path.name for path in files}), *types]
-        for path in (path for path in texts if self.is_edited(path.name)):
-            text = unquote(path.read_text("utf-8", errors="replace"))
+        return sorted(known - {path.name for path in files})
+
+    def outdated_edits(self, texts: Iterable[str], gone: Sequence[str]) -> Iterator[str]:
+        """Yield a sentence for each of these texts that was edited, and names what has `gone`."""
+        for name in filter(self.is_edited, texts):
+            text = unquote((path := self.path / name).read_text("utf-8", errors="replace"))
             if named := [n for n in gone if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", text)]:
-                self.reporter.warning(
-                    f"{path} names {some_of(named)}, which is no longer in the release. Correct "
-                    "it before you upload."
-                )
+                yield f"{path} names {some_of(named)}, which is no longer in the release."
 
     def note(self, paths: Iterable[Path]) -> None:
         """Record files that another step wrote."""

@@ -79,7 +79,14 @@ def read_records(folder: ReleaseFolder) -> Records:
     return {stem: record for stem, record in records.items() if stem in present}
 
 
-def write_records(folder: ReleaseFolder, records: Records) -> None:
+def last_card_template(folder: ReleaseFolder) -> str | None:
+    """Return the template that the last run had, so that the publisher's words stay on the card."""
+    if folder.force or not folder.ledger.owns(path := folder.path / RECORDS):
+        return None
+    return json.loads(read_text(path)).get("card_template")
+
+
+def write_records(folder: ReleaseFolder, records: Records, card_template: str | None) -> None:
     """Save the records of models that have been written."""
     models = {
         f"{stem}.gguf": {
@@ -90,7 +97,8 @@ def write_records(folder: ReleaseFolder, records: Records) -> None:
         }
         for stem, record in sorted(records.items())
     }
-    folder.write(RECORDS, json.dumps({"version": VERSION, "models": models}).encode() + b"\n")
+    document = {"version": VERSION, "models": models, "card_template": card_template}
+    folder.write(RECORDS, json.dumps(document).encode() + b"\n")
 
 
 def _identity(path: Path) -> str | None:

@@ -40,7 +40,7 @@ from .migration import migrated_ledger
 from .naming import with_file_names
 from .origin import OpenedSource, open_origin
 from .planning import LadderPlan, plan_ladder, shards_of
-from .records import RECORDS, Records, write_records
+from .records import RECORDS, Records, last_card_template, write_records
 from .rivals import Rival, RivalFiles, open_given_rivals, require_pruned_alike
 from .summary import FileSummary, summaries_of
 from .timing import announce
@@ -101,6 +101,7 @@ def _make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Rep
     with migrated_ledger(path, origin.licences, dry_run=options.dry_run) as ledger:
         folder = ReleaseFolder(path, ledger, options.force, reporter)
         origin = with_file_names(origin, options, folder)
+        template = last_card_template(folder) if template is None else template
         folder.require_writable([CARD, SUMS, MANIFEST, RECORDS], {})  # planning may run the model
         plan = plan_ladder(origin, outputs, options, devices, folder)
         _require_known_outputs(options, plan.models)
@@ -108,6 +109,8 @@ def _make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Rep
         texts = _text_names(plan.models, ollama, origin.licences)
         _require_writable(folder, plan, texts, origin)
         names = [*(each.name for each in plan.paths), *texts]
+        if destination and not options.force:
+            _require_no_dead_links(folder, texts, plan.paths)
         if destination and (outdated := outdated_files(destination, folder, names)):
             reporter.notice(f"The upload will remove {some_of(outdated)}, of the last release.")
         seconds = announce(plan, options, devices, reporter)
@@ -116,7 +119,7 @@ def _make_release(options: ReleaseOptions, devices: DeviceOptions, reporter: Rep
             return _result(options, origin, plan.paths, names, rows, seconds)
         with locked_folder(path):
             remove_all_abandoned(path)
-            ladder = _write(origin, plan, given, folder)
+            ladder = _write(origin, plan, given, folder, template)
             models, rivals = _measure(gate, ladder, plan.records, options)
             missed = _set_aside_misses(folder, models)
             ladder = replace(ladder, models=[m for m in models if m not in missed])
@@ -160,8 +163,10 @@ def _result(
 def _left_out(reasons: Iterable[str], options: ReleaseOptions, rest: Release) -> LeftOutError:
     error = LeftOutError(
         f"{' '.join(reasons)} The rest of {options.folder} is a whole release.",
-        "Nothing was uploaded. " * options.publishing.upload
-        + "Leave that type out, try --best, or accept it with --overrule NAME:STEP.",
+        "Nothing was uploaded. "
+        * options.publishing.upload
+        + "Leave that type out, try --best, or accept it with --overrule TYPE:STEP, as in "
+        "q2_k:loops.",
     )
     error.release = rest
     return error
@@ -190,8 +195,19 @@ def _require_writable(
     plan.require_free(folder)
 
 
+def _require_no_dead_links(
+    folder: ReleaseFolder, texts: Sequence[str], files: Sequence[Path]
+) -> None:
+    if sentences := list(folder.outdated_edits(texts, folder.gone(files))):
+        raise ChangedError(" ".join(sentences), "Correct that, or move it away for a new one.")
+
+
 def _write(
-    origin: OpenedSource, plan: LadderPlan, rivals: Sequence[ModelFile], folder: ReleaseFolder
+    origin: OpenedSource,
+    plan: LadderPlan,
+    rivals: Sequence[ModelFile],
+    folder: ReleaseFolder,
+    template: str | None,
 ) -> Ladder:
     """Write the GGUFs. The last manifest stays for as long as its files do."""
     if folder.force:
@@ -202,7 +218,7 @@ def _write(
             f"Keeping {', '.join(kept)} from the last release. To drop a type, delete its files."
         )
     ladder = write_ladder(origin, plan, folder, folder.reporter)
-    write_records(folder, plan.records)
+    write_records(folder, plan.records, template)
     require_same_experts(ladder.models, ladder.content)
     require_pruned_alike(rivals, ladder.content, is_chosen=True)
     folder.remove_manifest()
@@ -277,7 +293,9 @@ def _describe(
     texts = {SUMS: sums_text(ggufs), **texts, **({CHART: c} if (c := chart_of(fields)) else {})}
     small = {name: text.encode(errors="replace") for name, text in texts.items()} | dict(licences)
     written = [folder.write(name, data) for name, data in small.items()]
-    folder.warn_of_gone(written, ladder.paths, [each["name"] for each in fields["left_out"]])
+    gone = [*folder.gone(ladder.paths), *(each["name"] for each in fields["left_out"])]
+    for sentence in folder.outdated_edits(small, gone):
+        folder.reporter.warning(f"{sentence} Correct it before you upload.")
     folder.remove_other_texts(written)
     folder.remove_set_aside(ladder.paths)
     write_manifest(folder, fields, ggufs, written)

@@ -28,12 +28,15 @@ def announce(
         f"The whole release will take about {human_time(seconds)} without a GPU, and "
         f"{human_size(size)} of disk."
     )
+    if (second := plan.second_pass) and second.mixes and not second.corpus:
+        reporter.notice(f"Using {second.imatrix} again. To calibrate anew, use another folder.")
     pairs = zip(plan.request.mixes[1:], plan.named[1:], strict=True)
     plain = [str(file.name) for mix, file in pairs if gains_from_calibration(mix) and not mix.gptq]
     if plain:
         reporter.notice(
-            f"With --best, {', '.join(plain)} would have about half the KL divergence at the same "
-            "size. --best --dry-run says how long that takes."
+            f"With --best, {', '.join(plain)} would be nearer to the original at the same size: on "
+            "the models measured, it about halves the KL divergence. In a new folder, --best "
+            "--dry-run says how long that takes."
         )
     return seconds
 

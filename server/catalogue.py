@@ -149,13 +149,15 @@ class Catalogue:
             for m in (*listed, *files)
         ]
         if self._named:
-            self.warnings = self._follow_tables(settings)
+            lost = self._follow_tables(settings)
             by_key = {model.key: model for model in plain}
             for key, (table, own) in self._tables.items():
                 by_key[key] = replace(_configured(table, own, listed), key=key)
             named = [by_key[key] for key in map(_key, self._named) if key in by_key]
+            self.warnings = [*lost, *_lacks(named)]
             return _with_tables(named, tables)
-        self.warnings = [*missing_folders(folders), *hidden_names(settings.config.models, listed)]
+        hidden = hidden_names(settings.config.models, listed)
+        self.warnings = [*missing_folders(folders), *hidden, *_lacks(tables)]
         # A table takes the place of its model, which would otherwise be in memory twice.
         names = {name.casefold() for model in tables for name in model.names}
         taken = {real_file(model.source) for model in tables if not model.lack}
@@ -262,6 +264,10 @@ def _configured(
     return OfferedModel(
         names=table.names, key=_key(table), source=source, settings=settings, table=table, lack=lack
     )
+
+
+def _lacks(models: Sequence[OfferedModel]) -> list[str]:
+    return [f"{model.name} cannot be served yet: {model.lack}" for model in models if model.lack]
 
 
 def _followed(source: ModelSource) -> ModelSource:

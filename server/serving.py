@@ -143,10 +143,8 @@ def _warn_of_faults(catalogue: Catalogue, names: Sequence[object], reporter: Rep
     if not catalogue.models:
         reporter.warning("The library is empty. `glmtool pull NAME` adds a model, with no restart.")
     for model in catalogue.models if len(names) != 1 else ():
-        if model.lack:
-            reporter.warning(f"{model.name} cannot be served yet: {model.lack}")
-        elif isinstance(source := model.source, Path):
-            if not source.exists():
+        if isinstance(source := model.source, Path):
+            if not (model.lack or source.exists()):
                 reporter.warning(f"{source} does not exist, so requests for it will fail.")
         elif not names and source.stored.is_outdated():  # a name has had its warning
             reporter.warning(source.renewal_advice)

@@ -186,3 +186,10 @@ def test_a_flaw_stays_on_the_card_when_its_step_is_skipped(out, again, monkeypat
     again(outtype="q8_0", **UNCALIBRATED)
     assert manifest()["recommended"] == "Q8_0"
     assert "It loops." in (out / "README.md").read_text()
+
+
+def test_a_card_template_and_idle_options_last_into_the_next_run(out, again):
+    Path("card.jinja").write_text("{{ card }} Not for hospitals.")
+    again(card_template="card.jinja")
+    again(outtype="q8_0", calibrate=None, calibration_chunks=2)
+    assert (out / "README.md").read_text().endswith("Not for hospitals.\n")

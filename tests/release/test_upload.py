@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from glmtool.release import gate, release
-from glmtool.report import ExistsError, GlmtoolError, OptionError
+from glmtool.report import ChangedError, ExistsError, GlmtoolError, OptionError
 from tests.conftest import GLMTOOL
 from tests.support.upload_hub import READER, SCOPED, TOKEN
 
@@ -135,3 +135,13 @@ def test_another_models_release_is_not_replaced(hub, out, again, speaker):
     with pytest.raises(ExistsError):
         again(source=shutil.copytree(speaker.source, "other"), folder="other-out", upload=True)
     assert hub.targets[REPOSITORY].files == before and not Path("other-out").exists()
+
+
+def test_an_edited_card_that_links_to_a_deleted_file_is_not_uploaded(hub, out, again):
+    (card := out / "README.md").write_text(card.read_text() + "My own words")
+    next(out.glob("*Q5_1.gguf")).unlink()
+    options = {"outtype": "q8_0", "calibrate": None}
+    again(**options)
+    with pytest.raises(ChangedError, match=r"README.md names .*Q5_1.gguf"):
+        again(upload=True, **options)
+    assert not hub.blobs
