@@ -80,4 +80,4 @@ def _result(model: "FileSummary") -> str:
     if model.standing == "planned":
         return ""
     doubts = (step for step in model.steps if step.verdict not in ("passed", "skipped"))
-    return ", ".join([model.standing, *(f"{step.name} {step.verdict}" for step in doubts)])
+    return ", ".join([model.standing, *(f"{step.name} step {step.verdict}" for step in doubts)])
