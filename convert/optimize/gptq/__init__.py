@@ -27,6 +27,7 @@ These were tried and left out:
 
     A second pass over the groups          2 to 4% less error in a matrix, for twice the time
     Moving rows 85% of the way             10% more KL divergence
+    Other damping, on a very short text    3 to 5% more KL divergence, at 0.4 and 2 times ours
     Weighting tokens by their routing      at most 2% less error in an expert
     Lending tokens to an expert's last     4 to 8% more error there
     Scaling every input to one length      twice the KL divergence; with no limit at all, 4% more
