@@ -126,7 +126,8 @@ def plan_ladder(
         plain = (mix for mix in request.mixes[1:] if not mix.gptq)
         calibrates = options.use_imatrix and any(map(gains_from_calibration, plain))
         request = replace(request, calibrates=calibrates)
-        if not request.runs_model:  # one script may release any type, with the same options
+        if options.use_imatrix and not request.runs_model:
+            # One script may release any type, with the same options.
             idle = replace(request.search, calibration_chunks=None, work_dir=None)
             request = replace(request, search=idle)
         if not options.dry_run:  # the files' names say how many experts they keep

@@ -163,10 +163,8 @@ def _result(
 def _left_out(reasons: Iterable[str], options: ReleaseOptions, rest: Release) -> LeftOutError:
     error = LeftOutError(
         f"{' '.join(reasons)} The rest of {options.folder} is a whole release.",
-        "Nothing was uploaded. "
-        * options.publishing.upload
-        + "Leave that type out, try --best, or accept it with --overrule TYPE:STEP, as in "
-        "q2_k:loops.",
+        "Nothing was uploaded. " * options.publishing.upload
+        + "Leave that type out, try --best, or accept it as --overrule q2_k:loops would.",
     )
     error.release = rest
     return error

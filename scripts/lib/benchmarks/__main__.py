@@ -100,7 +100,6 @@ def main() -> None:
     parser.add_argument("--chunks", type=int, default=8, help="of each text that judges a search")
     parser.add_argument("--model", default=padded.SMOL, help="the Hub id for *-other")
     parser.add_argument("--revision", default="HEAD", help="what in-memory compares with")
-    parser.add_argument("--plot", type=Path, help="where gptq writes its plot, as SVG")
     parser.add_argument("--keep", type=Path, help="a folder that keeps and reuses judged files")
     parser.add_argument("--scratch", type=Path, help="a folder with 25 GB free")
     parser.add_argument("--llama-cpp", type=Path, required=True, help=argparse.SUPPRESS)

@@ -10,9 +10,8 @@ import transformers
 from tests.support import padded, real, sparse, synthetic
 from tests.support.files import write_json
 
-from .contest import DOMAINS, Contest, calibration_text
+from .contest import Contest, calibration_text
 from .measure import GLMTOOL, Command, Target, race
-from .plot import draw_plot
 
 _MOST = {"Q3_K_M": 0.65, "Q4_K_M": 0.8}
 _MOST_SEARCHED = {"Q3_K_M": 0.4, "Q4_K_M": 0.6}
@@ -26,8 +25,6 @@ def padded_model(options: argparse.Namespace, scratch: Path) -> list[Target]:
     for stock in options.stock:
         targets += contest.targets(stock, _MOST.get(stock, 1), searched=False, gptq=True)
         targets += contest.targets(stock, _MOST_SEARCHED.get(stock, 1), searched=True, gptq=True)
-    if options.plot:
-        options.plot.write_text(_plot(contest, options.stock))
     seconds = contest.cost(contest.ours(options.stock[0], searched=False, gptq=True)).seconds
     return [*targets, Target("one file with --gptq", seconds / 60, "min", at_most=10)]
 
@@ -87,19 +84,3 @@ def _short_run(folder: Path, out: Path) -> Command:
     text = ["--calibrate", calibration_text(out.parent), "--calibration-chunks", "8"]
     command = [GLMTOOL, "convert", folder, "--outtype", "q4_k_m", "--gptq", *text]
     return [*command, "-o", out, "--work-dir", out]
-
-
-def _plot(contest: Contest, stocks: list[str]) -> str:
-    files = {
-        "llama-quantize": [contest.theirs(stock) for stock in stocks],
-        "--target-size": [contest.ours(stock, searched=True, gptq=False) for stock in stocks],
-        "--target-size --gptq": [contest.ours(stock, searched=True, gptq=True) for stock in stocks],
-    }
-    panels = {
-        domain: {
-            line: [(file.stat().st_size, contest.divergence(file, domain).value) for file in each]
-            for line, each in files.items()
-        }
-        for domain in DOMAINS
-    }
-    return draw_plot(panels, stocks)
