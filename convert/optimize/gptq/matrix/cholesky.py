@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 from scipy import LowLevelCallable
-from scipy.linalg import cython_lapack
+from scipy.linalg import cython_lapack  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def factor(matrix: np.ndarray) -> np.ndarray:
