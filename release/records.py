@@ -66,9 +66,7 @@ def read_records(folder: ReleaseFolder) -> Records:
     if folder.force:
         return {}
     records = _from_manifest(folder)
-    if folder.ledger.owns(path := folder.path / RECORDS):
-        document = json.loads(read_text(path))
-        require_version(document["version"], VERSION, path)
+    if document := _read_document(folder):
         for name, each in document["models"].items():
             if each["identity"] == _identity(folder.path / name):
                 allowance = Allowance(each["max_kl"], each["overruled"])
@@ -81,9 +79,7 @@ def read_records(folder: ReleaseFolder) -> Records:
 
 def last_card_template(folder: ReleaseFolder) -> str | None:
     """Return the template that the last run had, so that the publisher's words stay on the card."""
-    if folder.force or not folder.ledger.owns(path := folder.path / RECORDS):
-        return None
-    return json.loads(read_text(path)).get("card_template")
+    return _read_document(folder).get("card_template")
 
 
 def write_records(folder: ReleaseFolder, records: Records, card_template: str | None) -> None:
@@ -99,6 +95,14 @@ def write_records(folder: ReleaseFolder, records: Records, card_template: str | 
     }
     document = {"version": VERSION, "models": models, "card_template": card_template}
     folder.write(RECORDS, json.dumps(document).encode() + b"\n")
+
+
+def _read_document(folder: ReleaseFolder) -> dict[str, Any]:
+    if folder.force or not folder.ledger.owns(path := folder.path / RECORDS):
+        return {}
+    document = json.loads(read_text(path))
+    require_version(document["version"], VERSION, path)
+    return document
 
 
 def _identity(path: Path) -> str | None:
