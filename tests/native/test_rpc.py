@@ -127,12 +127,17 @@ def test_a_slow_worker_is_waited_for_and_a_silent_one_is_not(worker, tiny, impat
         monkeypatch.setattr(link, "GREETING_SECONDS", 30)
         process.suspend()
         np.testing.assert_array_equal(logits(context), expected)
+        assert len(asked) >= 3
+        monkeypatch.setattr(link, "_greet", greet)
         monkeypatch.setattr(link, "GREETING_SECONDS", 0.3)
+        # The worker answers greetings and its process computes, so silence takes both.
         worker.send_signal(signal.SIGSTOP)
+        process.suspend()
         try:
             with pytest.raises(WorkerError, match="stopped answering"):
                 logits(context)
         finally:
+            process.resume()
             worker.send_signal(signal.SIGCONT)
 
 
