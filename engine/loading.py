@@ -12,7 +12,7 @@ from gguf import Keys
 from ..model.model_file import ModelFile
 from ..model.stand_in import trial_path
 from ..model.trying import require_runnable
-from ..native.blas_experts import BlasExperts
+from ..native.batched_experts import BatchedExperts
 from ..native.context import Context
 from ..native.dry_run import Workload, dry_run
 from ..native.experts import UPLOAD_BATCH, DiskExperts, can_cache_experts
@@ -151,7 +151,7 @@ class Loader:
         size = self._devices.fit_context(model, self.footprint, self._contexts)
         threads = self._options.threads or decode_threads()
         if (calibrates or observer) and not model.expert_cache:
-            observer = BlasExperts(observer, threads)
+            observer = BatchedExperts(observer, threads)
         while True:
             try:
                 return Context(

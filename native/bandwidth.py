@@ -8,9 +8,9 @@ from typing import Any
 
 from gguf import GGMLQuantizationType
 
+from .compute import ContextParameters
 from .graph import NOT_FOR_MATRICES
 from .libllama import CapturedLog, OutOfMemoryError, backend, ggml
-from .trace import ContextParameters
 
 _WIDTH = 4096
 _GRAPH_BYTES = 4 << 20  # the descriptions of its tensors, and not their data

@@ -1,15 +1,15 @@
 """Copy the graph that llama.cpp builds for a chunk of tokens, and compute its nodes singly."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from ctypes import Structure, addressof, c_bool, c_int, c_size_t, c_void_p, string_at
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from ctypes import addressof, c_size_t, c_void_p, string_at
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ..options.hardware import Hardware
-from ..report import LlamaError
+from .compute import compute_node
 from .context import BatchToken, Context
 from .graph import IS_COMPUTED, GgmlTensor, operation_of
 from .libllama import ggml
@@ -123,12 +123,6 @@ def _leaves(addresses: list[int], nodes: list[Node]) -> dict[int, bytes]:
     return found
 
 
-class ContextParameters(Structure):
-    """ggml_init_params."""
-
-    _fields_ = (("size", c_size_t), ("buffer", c_void_p), ("allocates_nothing", c_bool))
-
-
 def compute(nodes: Sequence[Node], place: int, memory: Mapping[int, np.ndarray]) -> None:
     """Compute one node with ggml's own kernel, on this thread. `memory` has each owner's bytes."""
 
@@ -140,21 +134,4 @@ def compute(nodes: Sequence[Node], place: int, memory: Mapping[int, np.ndarray])
     node = placed(place)
     sources = [None if at is None else placed(at) for at in nodes[place].sources]
     node.sources[:] = [None if source is None else addressof(source) for source in sources]
-    with _one_node_graph() as (processor, graph):
-        ggml("ggml_graph_add_node", None, c_void_p, c_void_p)(graph, addressof(node))
-        if ggml("ggml_backend_graph_compute", c_int, c_void_p, c_void_p)(processor, graph):
-            raise LlamaError(f"ggml failed to compute {nodes[place].operation}.")
-
-
-@contextmanager
-def _one_node_graph() -> Iterator[tuple[int, int]]:
-    size = ggml("ggml_graph_overhead_custom", c_size_t, c_size_t, c_bool)(1, False)
-    context = ggml("ggml_init", c_void_p, ContextParameters)(ContextParameters(size, None, True))
-    processor = ggml("ggml_backend_cpu_init", c_void_p)()
-    try:
-        ggml("ggml_backend_cpu_set_n_threads", None, c_void_p, c_int)(processor, 1)
-        new_graph = ggml("ggml_new_graph_custom", c_void_p, c_void_p, c_size_t, c_bool)
-        yield processor, new_graph(context, 1, False)
-    finally:
-        ggml("ggml_backend_free", None, c_void_p)(processor)
-        ggml("ggml_free", None, c_void_p)(context)
+    compute_node(node)

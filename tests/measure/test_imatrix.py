@@ -13,7 +13,7 @@ from glmtool.convert import convert, quantize
 from glmtool.measure import calibration_run as job
 from glmtool.measure.sample_text import TEXT
 from glmtool.model.model_file import open_whole_model
-from glmtool.native.blas_experts import BlasExperts
+from glmtool.native.batched_experts import BatchedExperts
 from glmtool.release import edit, imatrix
 from glmtool.report import (
     BusyError,
@@ -79,13 +79,13 @@ def test_the_values_are_the_mean_squares_that_transformers_sees(family, text):
 
 
 @pytest.mark.parametrize("outtype", ["f16", "bf16"])
-def test_blas_multiplies_by_experts_as_ggml_does(family, monkeypatch, outtype):
+def test_batched_experts_give_what_ggml_does(family, monkeypatch, outtype):
     path, calls = quantize(family("4.5").path, "half.gguf", outtype=outtype).written[0], []
-    multiply = BlasExperts._multiply
-    monkeypatch.setattr(BlasExperts, "_multiply", lambda *given: calls.append(multiply(*given)))
+    multiply = BatchedExperts._multiply
+    monkeypatch.setattr(BatchedExperts, "_multiply", lambda *given: calls.append(multiply(*given)))
     ours = arrays(imatrix(path, "blas.gguf", **SHORT).path)
     assert calls
-    monkeypatch.setattr(BlasExperts, "_suits", lambda *_: False)
+    monkeypatch.setattr(BatchedExperts, "_suits", lambda *_: False)
     theirs = arrays(imatrix(path, "ggml.gguf", **SHORT).path)
     for name in (name for name in theirs if name.endswith("in_sum2")):
         np.testing.assert_allclose(ours[name].sum(0), theirs[name].sum(0), 0.1, err_msg=name)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from gguf import GGMLQuantizationType
 
+from ....native.compute import multiply
 from ....native.trace import compute
 from ....report import DamagedError
 from ....storage.tensor import LazyTensor
@@ -101,21 +102,21 @@ class Replay:
         return [MatrixRows(rows // sharing, rows) for rows in each]
 
     def _multiply(self, matmul: int) -> None:
-        """BLAS is faster than ggml at this, and takes the rows of all chunks together."""
+        """The rows of all chunks go together, so that each weight is read only a few times."""
         name = self._schedule.matmuls[matmul]
         inputs, outputs = self.rows(self._schedule.source(matmul, 1)), self.rows(matmul)
         height, band = outputs.shape[1], max(_WEIGHTS_AT_ONCE // inputs.shape[1], 1)
 
-        def multiply(tensor: LazyTensor, matrix: int, rows: MatrixRows, first: int) -> None:
+        def run(tensor: LazyTensor, matrix: int, rows: MatrixRows, first: int) -> None:
             last = min(first + band, height)
-            weights = tensor.read_float32(matrix * height + first, matrix * height + last)
-            with np.errstate(all="ignore"):
-                outputs[rows.outputs, first:last] = results = inputs[rows.inputs] @ weights.T
+            weights = tensor.read(matrix * height + first, matrix * height + last)
+            results = multiply(inputs[rows.inputs], weights, tensor.type)
+            outputs[rows.outputs, first:last] = results
             require_in_range(results, f"The output of {name}")
 
         parts = self._parts(matmul, len(outputs) // self._chunks)
         tasks = product(parts, range(0, height, band))
-        run_all(lambda task: multiply(*task[0], task[1]), tasks, self._threads)
+        run_all(lambda task: run(*task[0], task[1]), tasks, self._threads)
 
     def _parts(
         self, matmul: int, rows_a_chunk: int
@@ -150,6 +151,8 @@ class Replay:
                     memory[at] = other.tensor.whole()
             for index in span:
                 used = schedule.owners(index)
+                if index in used:  # its own result, which needs no zeros
+                    memory.setdefault(index, np.empty(nodes[index].size, np.uint8))
                 for at in used - memory.keys():
                     memory[at] = self._new(at, [chunk])[0]
                 compute(nodes, index, memory)

@@ -27,10 +27,10 @@ class FactoredHessian:
     def __init__(self, hessian: np.ndarray, group: int, step: int) -> None:
         self.order = _costliest_first(hessian.diagonal(), group, step)
         backwards = self.order[::-1]
-        self._upper = cholesky.factor(hessian[np.ix_(backwards, backwards)])
-        self.lower = np.ascontiguousarray(self._upper[::-1, ::-1])
+        self._upper = cholesky.factor(hessian.take(backwards, 0).take(backwards, 1))
+        self.lower = np.asfortranarray(self._upper[::-1, ::-1])
         """An error e costs |lower @ e|², so column k's term has only the errors up to k."""
-        own = _diagonal_blocks(self.lower, group)
+        own = _diagonal_blocks(self.lower.T, group).swapaxes(1, 2).copy()
         self.inverses = np.linalg.inv(own.astype(np.float64)).astype(np.float32)
         """For each group: turns what earlier errors leave in its terms into a change of weights."""
         same_step = np.kron(np.eye(group // step), np.ones((step, step))).astype(np.float32)
@@ -43,9 +43,8 @@ class FactoredHessian:
 
     def solve(self, rows: np.ndarray) -> np.ndarray:
         """Return rows @ H⁻¹."""
-        backwards, solved = self.order[::-1], np.empty_like(rows)
-        solved[:, backwards] = cholesky.solve(self._upper, rows[:, backwards])
-        return solved
+        backwards = self.order[::-1]
+        return cholesky.solve(self._upper, rows.take(backwards, 1)).take(backwards.argsort(), 1)
 
 
 def _costliest_first(diagonal: np.ndarray, group: int, step: int) -> np.ndarray:

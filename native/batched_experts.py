@@ -1,4 +1,4 @@
-"""Multiply a batch by 16-bit experts with BLAS, which is over twice as fast as ggml is at that.
+"""Multiply each 16-bit expert by all its tokens at once, which is over twice as fast as ggml is.
 
 Only calibration does so. `verify` judges a file by llama.cpp as it is.
 """
@@ -8,15 +8,15 @@ from gguf import GGMLQuantizationType
 
 from ..system.blas import blas_threads
 from ..system.threads import run_all
+from .compute import multiply
 from .graph import IS_COMPUTED, GgmlTensor, operation
 from .observer import GraphCallback, array_of, is_in_main_memory
-from .rows import to_float32
 
 _HALVES = {GGMLQuantizationType.F16: np.float16, GGMLQuantizationType.BF16: np.uint16}
 _LEAST_ROWS = 8  # for each expert. With fewer, widening its weights costs more than it gains.
 
 
-class BlasExperts(GraphCallback):
+class BatchedExperts(GraphCallback):
     """Computes those products in llama.cpp's place, and passes every node on to an observer."""
 
     def __init__(self, observer: GraphCallback | None, threads: int) -> None:
@@ -55,11 +55,10 @@ class BlasExperts(GraphCallback):
         inputs, outputs = (array_of(each, np.float32)[0] for each in (node.sources[1], address))
         ids = array_of(node.sources[2], np.int32)[0, 0]
 
-        def multiply(expert: int) -> None:
+        def run(expert: int) -> None:
             tokens, slots = np.nonzero(ids == expert)
             rows = inputs[tokens, slots % inputs.shape[1]]  # a token's experts may share one
-            with np.errstate(all="ignore"):
-                outputs[tokens, slots] = rows @ to_float32(weights[expert], kind).T
+            outputs[tokens, slots] = multiply(rows, weights[expert], kind)
 
         with blas_threads(1):
-            run_all(multiply, iter(np.unique(ids).tolist()), self._threads)
+            run_all(run, iter(np.unique(ids).tolist()), self._threads)
