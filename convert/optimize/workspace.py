@@ -35,7 +35,7 @@ from ..write.plan import PlanSettings, make_plan
 from .measurements import Measurements, read_measurements
 from .text import CalibrationText
 
-VERSION, GPTQ_VERSION = 1, 2
+VERSION, GPTQ_VERSION = 1, 3
 """Raise the first when the same inputs would be measured differently, and the second if rounded."""
 RECORD, LOGITS, UNSEEN_LOGITS = "measurements.json", "held-out.logits", "unseen.logits"
 

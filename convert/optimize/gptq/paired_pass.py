@@ -1,6 +1,7 @@
 """Run a model and its rounded copy side by side, and see what each gives to a stage's matrices."""
 
 import io
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from ..replay.schedule import Schedule, Stage
 from .matrix.input_statistics import Activations, PooledInputs
 
 Weights = Callable[[str], LazyTensor]
+# Nearly every token attends to a sequence's first, so an error in its value reaches them all. In
+# granite that is nine tenths of what errors in values cost, and half of what errors in keys do.
+_SINK_WEIGHT = 16
+_KEYS_OR_VALUES = re.compile(r"\.attn_(k|v|qkv|kv_a_mqa|kv_b)\.")
 
 
 class SplitActivations(NamedTuple):
@@ -30,10 +35,14 @@ class PairedForwardPass:
         original: Weights,
         rounded: Weights,
         validation_count: int,
+        sinks: int,
         threads: int,
     ) -> None:
-        """The last `validation_count` of the schedule's chunks are not calibrated on."""
-        self.schedule, self.validation_count = schedule, validation_count
+        """The last `validation_count` of the schedule's chunks are not calibrated on.
+
+        The first `sinks` tokens of each chunk are taken for attention sinks.
+        """
+        self.schedule, self.validation_count, self.sinks = schedule, validation_count, sinks
         self.original = Replay(schedule, original, threads)
         self.rounded = Replay(schedule, rounded, threads)
 
@@ -76,11 +85,15 @@ class StageInputs:
         self._matrix_rows = rounded.matrix_rows(stage.node_index)
         self._residual_error = _residual_error(paired, stage)
         self._results = sum(len(rows.outputs) for rows in self._matrix_rows)
-        self._first_validation = len(self._rounded) // chunks * (chunks - paired.validation_count)
+        self._rows_a_chunk = len(self._rounded) // chunks
+        self._first_validation = self._rows_a_chunk * (chunks - paired.validation_count)
+        self.is_routed = schedule.nodes[stage.node_index].operation == "MUL_MAT_ID"
+        is_attended = any(_KEYS_OR_VALUES.search(name) for name in stage.weights)
+        self._sinks = paired.sinks * (is_attended and self.matrices == 1)
         is_shared = self._results > len(self._rounded)
         self.pool = self._pool() if is_shared else None
         # The inputs of the experts' last matrices are their own, and the two models route apart.
-        self._has_input_error = is_shared or schedule.nodes[stage.node_index].operation == "MUL_MAT"
+        self._has_input_error = is_shared or not self.is_routed
 
     @property
     def matrices(self) -> int:
@@ -95,8 +108,9 @@ class StageInputs:
         """Return one matrix's activations."""
         taken, put = self._matrix_rows[matrix]
         cut = np.searchsorted(taken, self._first_validation)
+        seen = self._activations(taken[:cut], put[:cut], self._has_input_error and not self.pool)
         return SplitActivations(
-            self._activations(taken[:cut], put[:cut], self._has_input_error and not self.pool),
+            seen.stressed(taken[:cut] % self._rows_a_chunk < self._sinks, _SINK_WEIGHT),
             self._activations(taken[cut:], put[cut:], self._has_input_error),
         )
 

@@ -130,10 +130,11 @@ def _fill(caches: Mapping[str, RoundedTensorCache], data: CalibrationData, threa
     workspace, tensors = data.workspace, data.workspace.content.tensors
     schedule = trace_model(workspace.content, chunks := _chunks(workspace.content, data.text))
     at_once = SweepCost(schedule, tensors, 0, threads).outputs_in(available_memory(), len(chunks))
+    sinks = 1 + int((chunks[:, :2] == chunks[0, :2]).all())  # GLM opens with [gMASK]<sop>
 
     def rounding(name: str) -> OutputRounding:
         weights = tensors.__getitem__, caches[name].tensor
-        paired = PairedForwardPass(schedule, *weights, data.text.validation_count, threads)
+        paired = PairedForwardPass(schedule, *weights, data.text.validation_count, sinks, threads)
         return OutputRounding(name, caches[name], paired, tensors, threads)
 
     for start in range(0, len(caches), at_once):

@@ -21,7 +21,7 @@ from ...write.stream import CHUNK_WEIGHTS
 from ..distortion import rounded
 from .matrix.formats import FORMATS
 from .matrix.input_statistics import Activations, InputStatistics
-from .matrix.rows import round_rows
+from .matrix.rows import gain_of, round_rows
 from .paired_pass import StageInputs
 from .tensor_cache import RoundedTensorCache
 
@@ -67,7 +67,9 @@ class TensorRounding:
         step = 1 if is_router else _JUDGED_SHARE
         some, which = rows[::step], slice(which.start, which.stop, step)
         ours = to_float32(np.ascontiguousarray(data[::step]), self.kind)
-        plain = some if is_router else rounded(some, self.kind, statistics.importance)
+        plain = some
+        if not is_router:  # with our gain, whose worth a squared error does not show
+            plain = gain_of(self.kind) * rounded(some, self.kind, statistics.importance)
         self.savings[start] = validation.error(some, which, plain) - validation.error(
             some, which, ours
         )
@@ -126,7 +128,7 @@ def _round_matrix(
     # The limit is the whole process's, so experts that are rounded side by side leave it alone.
     with blas_threads(threads) if threads > 1 else nullcontext():
         moving = sum(job.height for job in covered if job.may_move)
-        statistics = InputStatistics(calibrating, inputs.pool, moving)
+        statistics = InputStatistics(calibrating, inputs.pool, moving, is_routed=inputs.is_routed)
         for job in covered:
             statistics.factored_hessian(job.kind)
     for job in jobs:

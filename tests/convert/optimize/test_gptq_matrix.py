@@ -57,6 +57,13 @@ def test_each_type_beats_ggmls_rounding_on_unseen_inputs(kind):
     assert ours < 0.6 * unseen.error(rows, ALL, plainly(rows, kind, inputs))
 
 
+@pytest.mark.parametrize("name", ["Q2_K", "Q3_K", "IQ2_XS", "IQ3_S"])
+def test_rounded_rows_keep_their_length_along_the_original(name):
+    rows, kind = normal(64, WIDTH, seed=7), gguf.GGMLQuantizationType[name]
+    found = with_feedback(rows, kind, samples(normal(4000, WIDTH, seed=1)))
+    assert np.vdot(rows, found) / np.vdot(rows, rows) == pytest.approx(1, abs=0.008)
+
+
 def test_a_group_of_zeros_leaves_the_rest_of_an_iq3_s_block_in_place():
     rows, kind = normal(16, WIDTH), gguf.GGMLQuantizationType.IQ3_S
     rows[:, 32:64] = 0
@@ -100,6 +107,24 @@ def test_a_drift_in_the_residual_is_mended():
     )
     left_alone = unseen.error(rows, ALL, rows)
     assert unseen.error(rows, ALL, with_feedback(rows, Q4_K, seen)) < 0.4 * left_alone
+
+
+def test_one_tokens_huge_drift_does_not_decide_the_fit():
+    rows, inputs = normal(16, WIDTH), correlated(2000, 1)
+    drift = normal(2000, 16, seed=5)
+    drift[::500] *= 1e4
+    found = with_feedback(rows, Q4_K, samples(inputs, residual_error=drift))
+    assert np.linalg.norm(found - rows) < 0.15 * np.linalg.norm(rows)
+
+
+def test_a_stressed_token_has_far_less_error():
+    rows, inputs = normal(32, WIDTH), normal(2000, WIDTH, seed=1)
+    first, sink = np.arange(2000) == 0, samples(inputs[:1])
+    usual, stressed = (
+        sink.error(rows, ALL, with_feedback(rows, Q4_K, samples(inputs).stressed(first, factor)))
+        for factor in (1, 16)
+    )
+    assert stressed < 0.2 * usual
 
 
 def test_a_row_moves_only_a_little_and_an_empty_one_not_at_all():

@@ -8,14 +8,14 @@ _LEAST_DAMPING = 0.01
 _DAMPING = 2
 
 
-def damped(moments: np.ndarray, count: float) -> np.ndarray:
+def damped(moments: np.ndarray, count: float, extra: float = 0) -> np.ndarray:
     """Return the damped Hessian H, from the sum of the outer products of `count` inputs.
 
     The fewer inputs there are for each column, the nearer it is to a diagonal. It has an inverse.
     """
     diagonal = moments.diagonal()
     typical = np.median(diagonal[diagonal > 0]) if diagonal.any() else 1
-    damping = _LEAST_DAMPING + _DAMPING * len(moments) / max(count, 1)
+    damping = _LEAST_DAMPING + extra + _DAMPING * len(moments) / max(count, 1)
     result = moments.copy()
     np.einsum("ii->i", result)[:] += damping * (0.5 * diagonal + typical)
     return result

@@ -11,6 +11,8 @@ from .hessian import FactoredHessian, damped
 
 _CORRECTION = 0.5  # of the way to the least-squares fit, which is too far for unseen text
 _LONGEST = 3  # times the median input
+_LARGEST_DRIFT = 10  # times the median error of the residual stream
+_OWN_INPUT_DAMPING = 1  # an expert's hidden units correlate differently on other text
 _UNSEEN = np.float32(0.01)  # the importance of a column that no token reached
 
 
@@ -26,13 +28,24 @@ class Activations(NamedTuple):
 
     def tempered(self) -> Self:
         """Scale the rows in place, so that the median is 1 long and none outweighs the rest."""
-        lengths = np.sqrt(np.einsum("ij,ij->i", self.inputs, self.inputs))
+        lengths = _lengths(self.inputs)
         is_sound = lengths > 0
         median = np.median(lengths[is_sound]) if is_sound.any() else 1
         divisors = np.where(is_sound, np.maximum(median, lengths / _LONGEST), 1)
         for array in (array for array in self if array is not None):
             array[~is_sound] = 0
             array /= divisors[:, None]
+        # An attention sink's stream, and so its error, is a thousand times as long as the others'.
+        if (drift := self.residual_error) is not None and is_sound.any():
+            lengths = _lengths(drift)
+            most = _LARGEST_DRIFT * np.median(lengths[is_sound])
+            drift *= np.divide(most, lengths, np.ones_like(lengths), where=lengths > most)[:, None]
+        return self
+
+    def stressed(self, tokens: np.ndarray, factor: float) -> Self:
+        """Scale some tokens' rows in place, so that their errors count for more."""
+        for array in (array for array in self if array is not None):
+            array[tokens] *= np.float32(factor)
         return self
 
     def output_error(self, rows: np.ndarray, which: slice) -> np.ndarray:
@@ -54,6 +67,10 @@ class Activations(NamedTuple):
         return float(np.square(lacking, dtype=np.float64).sum())
 
 
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
 class PooledInputs(NamedTuple):
     """The inputs of all of a layer's experts. They stand in for those that one expert lacks."""
 
@@ -73,14 +90,21 @@ class PooledInputs(NamedTuple):
 class InputStatistics:
     """The statistics of one input, for all the matrices that multiply it."""
 
-    def __init__(self, samples: Activations, pool: PooledInputs | None, height: int) -> None:
+    def __init__(
+        self,
+        samples: Activations,
+        pool: PooledInputs | None,
+        height: int,
+        *,
+        is_routed: bool = False,
+    ) -> None:
         """`height` is the number of rows that will be corrected."""
         self._samples, self._pool, (count, width) = samples, pool, samples.inputs.shape
         moments = samples.inputs.T @ samples.inputs
         if pool and (lent := min(width, pool.tokens)):
             moments += pool.moments * np.float32(lent / pool.tokens)
             count = (count + lent) ** 2 / (count + lent**2 / pool.tokens)  # as Kish counts them
-        self._hessian = damped(moments, count)
+        self._hessian = damped(moments, count, _OWN_INPUT_DAMPING * (is_routed and not pool))
         self.importance = moments.diagonal() + _UNSEEN * np.median(self._hessian.diagonal())
         """What an importance matrix would hold, for plain rounding."""
         self._cross, is_cheaper = None, not pool and 2 * height > width

@@ -1,8 +1,11 @@
 """Round some rows a group of columns at a time. Each group makes up for the errors before it."""
 
+from functools import cache
+
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
+from .....native.rows import to_float32
 from .....quant import kernels
 from .codebooks import Grid
 from .formats import FORMATS, BlockFormat
@@ -17,6 +20,25 @@ def round_rows(
     rows: np.ndarray, kind: GGMLQuantizationType, hessian: FactoredHessian
 ) -> np.ndarray:
     """Round rows to a type with error feedback, and return the bytes of each."""
+    return _round(rows, kind, hessian, gain_of(kind))
+
+
+@cache
+def gain_of(kind: GGMLQuantizationType) -> float:
+    """Return the factor by which weights must grow, to keep their length once they are rounded.
+
+    The nearest levels fall short by the type's relative squared error, which is 2% for Q3_K. Every
+    layer's result would then be too short, and that adds up much faster than noise does.
+    """
+    format, rows = FORMATS[kind], np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    even = FactoredHessian(np.eye(256, dtype=np.float32), format.group, format.codebook.step)
+    found = to_float32(_round(rows, kind, even, 1), kind)
+    return round(float(np.vdot(rows, rows) / np.vdot(rows, found)), 3)
+
+
+def _round(
+    rows: np.ndarray, kind: GGMLQuantizationType, hessian: FactoredHessian, gain: float
+) -> np.ndarray:
     format, (height, width) = FORMATS[kind], rows.shape
     size, block_size = format.group, GGML_QUANT_SIZES[kind][0]
     # From here on the matrix is transposed, so that a vector holds one column of several rows.
@@ -42,7 +64,7 @@ def round_rows(
         recent = hessian.lower[own, panel:start] @ errors[panel:start]
         recent += carried[start - panel : own.stop - panel]
         wanted = weights[columns]
-        targets = wanted + hessian.inverses[turn] @ recent
+        targets = np.float32(gain) * (wanted + hessian.inverses[turn] @ recent)
         tried = _attempts(format, targets, scale_quantizer, offset_quantizer, block)
         found, scales[group], offsets[group] = kernels.round_group(
             format.codebook.for_kernel, targets, hessian.feedback[turn], hessian.costs[turn], *tried
