@@ -47,8 +47,8 @@ def held_out_chunks(
 def calibration_chunks(file: ModelFile, most: int, size: int = CHUNK_TOKENS) -> Chunks:
     """Return the first chunks of the model-written text to calibrate on.
 
-    Its domains take turns, so any beginning is a fair sample. A model with no chat template gets
-    no conversations.
+    Its domains take turns, so any beginning is a fair sample. Prose, whose words vary the most,
+    has two turns. A model with no chat template gets no conversations.
     """
     parts = []
     with open_encoder(file) as encoder:
@@ -59,7 +59,8 @@ def calibration_chunks(file: ModelFile, most: int, size: int = CHUNK_TOKENS) -> 
                 if len(tokens := tokens + conversation) >= most * size:
                     break
             parts.append(encoder.chunks(tokens, size, most))
-    return interleaved(parts)[:most]
+    prose, *others = parts
+    return interleaved([prose[::2], *others, prose[1::2]])[:most]
 
 
 def _aligned(conversations: Iterable[list[int]], size: int, most: int | None) -> list[int]:
