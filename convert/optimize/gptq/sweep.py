@@ -1,5 +1,6 @@
 """Go through a model once, and round each stage on what the rounded stages before it give."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, product
 
@@ -11,6 +12,8 @@ from ..replay.schedule import Schedule, Stage
 from .paired_pass import PairedForwardPass, StageInputs
 from .stage import TensorRounding, round_stage
 from .tensor_cache import RoundedTensorCache
+
+_WORK_PER_SAVE = 200  # since a save runs on one thread
 
 
 class OutputRounding:
@@ -28,6 +31,7 @@ class OutputRounding:
         self._cache, self._tensors, self._threads = cache, tensors, threads
         self._worse: list[str] = []
         self._with_unused: list[str] = []
+        self._next_save = 0.0
 
     def begin(self, reporter: Reporter) -> None:
         """Go to where a killed run stopped, and round the tensors that nothing multiplies by."""
@@ -41,8 +45,12 @@ class OutputRounding:
                 job.round_plainly(self._threads)
 
     def save_at(self, stage: Stage) -> None:
-        self.paired.advance(stage.node_index)
-        self._cache.save_state(self.paired.state())
+        """Save both models' state at this stage, unless the last save was only just now."""
+        if time.monotonic() >= self._next_save:
+            self.paired.advance(stage.node_index)
+            started = time.monotonic()
+            self._cache.save_state(self.paired.state())
+            self._next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
 
     def round(self, stage: Stage) -> None:
         if todo := {name: self._tensors[name] for name in stage.weights if self._cache.lacks(name)}:
@@ -68,8 +76,8 @@ class OutputRounding:
 def sweep(outputs: Sequence[OutputRounding], reporter: Reporter) -> None:
     """Round every tensor that the outputs' caches lack, in the order of the model's graph.
 
-    They share one pass of the original model. A sweep that was killed goes on from the start of
-    its last layer.
+    They share one pass of the original model. A sweep that was killed keeps every tensor that it
+    finished, and runs both models on from its last saved state.
     """
     for output in outputs:
         output.begin(reporter)

@@ -60,7 +60,9 @@ def test_each_family_has_less_error_than_with_an_imatrix(family, case):
     assert [t.type for t in ours.tensors] == [t.type for t in plain.tensors]
 
 
-def test_a_killed_run_resumes_at_its_last_layer(checkpoint, tmp_path, stages, monkeypatch):
+@pytest.mark.parametrize("work_per_save", [0, 1e9], ids=["each layer saved", "only the first"])
+def test_a_killed_run_resumes(checkpoint, tmp_path, stages, monkeypatch, work_per_save):
+    monkeypatch.setattr(sweep, "_WORK_PER_SAVE", work_per_save)
     (whole,) = convert(checkpoint, "whole.gguf", outtype="q4_1", **QUICK).files
     everything, round_stage, advance = [*stages], sweep.round_stage, sweep.PairedForwardPass.advance
 
