@@ -111,7 +111,7 @@ def open_workspace(
         location, (RECORD, LOGITS, UNSEEN_LOGITS, imatrix, progress_path(Path(imatrix)).name)
     ) as work:
         if request.search.work_dir:
-            reporter.notice(f"The work is kept in {location}*, which is safe to delete later.")
+            reporter.notice(f"This job works in {location}*. What stays there is safe to delete.")
         record = work.folder / RECORD
         known = read_measurements(record) if work.is_intact(record) else Measurements()
         yield Workspace(

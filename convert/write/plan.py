@@ -241,7 +241,7 @@ def _report_uncovered(mix: Mix, types: Types, scope: GptqScope, reporter: Report
     for kind in sorted({*types.values()} - {*FLOATS, *scope.types}):
         names = [name for name, its in types.items() if its == kind]
         reporter.notice(
-            f"In {mix.name}, {some_of(names, 2)}: plain rounding, because --gptq does not cover "
+            f"In {mix.name}, {some_of(names, 2)}: plain rounding, because GPTQ does not cover "
             f"{kind.name}."
         )
 
