@@ -10,8 +10,8 @@ rounded layers before it, and the results are ggml's own block types.
     stage.py        rounds the matrices that share that stage's input
     matrix/         the mathematics of one matrix: its Hessian, scales, codebooks and packing
 
-1. Two chunks are held out. About 2,000 tokens of built-in chats are added, at most a third as many
-   as the text has, since a calibration on prose alone gains almost nothing on conversations.
+1. Two chunks are held out. About 2,000 tokens of built-in chats are added, or fewer if that is
+   over a third of the text. A calibration on prose alone gains almost nothing on conversations.
 2. Matrices that share an input share its Hessian. The fewer tokens it has for each column, the
    nearer it is moved to its diagonal. An expert's also borrows from its layer's, except in its last
    matrix, whose input is its own, and is damped more. For keys and values, the token that opens a

@@ -19,7 +19,7 @@ _TEXT_A_CHAT = 3  # chunks, so that the chats never outweigh a short text
 
 def most_chat_chunks(count: int) -> int:
     """Count the chunks of built-in chats that may be added to a text of so many."""
-    return (count - validation_among(count)) // _TEXT_A_CHAT
+    return round((count - validation_among(count)) / _TEXT_A_CHAT)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def size_only(options: argparse.Namespace, scratch: Path) -> list[Target]:
 
 
 def few_tokens(options: argparse.Namespace, scratch: Path) -> list[Target]:
-    """A chunk of prose and one of code are held out, and one of each gives an expert 256 tokens."""
+    """Of four chunks, two are held out. With GPTQ's one of chats, an expert sees 384 tokens."""
     contest = Contest(GRANITE, options, scratch)
     flags = ["--gptq", "--calibration-chunks", "4"]
     for name, text in calibration_parts().items():
