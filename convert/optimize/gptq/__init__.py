@@ -21,7 +21,7 @@ rounded layers before it, and the results are ggml's own block types.
    not rounded. Where a result joins the residual stream, the fit mends the stream's error.
 4. Groups of columns are rounded in order of falling cost, each with a newly searched scale and
    offset. IQ2 and IQ3 round eight columns at once, to points of their grids. The weights first grow
-   by as much as rounding would shorten them.
+   by as much as rounding would shorten them, up to 2.5%.
 5. A tensor that does better on the held-out chunks with plain rounding gets that. So do an untied
    embedding and an MTP layer, since calibration multiplies by neither.
 

@@ -57,7 +57,7 @@ def test_each_type_beats_ggmls_rounding_on_unseen_inputs(kind):
     assert ours < 0.6 * unseen.error(rows, ALL, plainly(rows, kind, inputs))
 
 
-@pytest.mark.parametrize("name", ["Q2_K", "Q3_K", "IQ2_XS", "IQ3_S"])
+@pytest.mark.parametrize("name", ["Q3_K", "IQ3_S"])
 def test_rounded_rows_keep_their_length_along_the_original(name):
     rows, kind = normal(64, WIDTH, seed=7), gguf.GGMLQuantizationType[name]
     found = with_feedback(rows, kind, samples(normal(4000, WIDTH, seed=1)))

@@ -14,6 +14,7 @@ from .packing import Blocks, joined
 from .scales import ScaleQuantizer, centring, spanning
 
 _PANEL = 128  # columns, which get the errors before them in one large product
+_LARGEST_GAIN = 1.025  # the whole gain of IQ2_XS gave SmolLM2 7% more KL divergence than none
 
 
 def round_rows(
@@ -33,7 +34,7 @@ def gain_of(kind: GGMLQuantizationType) -> float:
     format, rows = FORMATS[kind], np.random.default_rng(0).standard_normal((64, 256), np.float32)
     even = FactoredHessian(np.eye(256, dtype=np.float32), format.group, format.codebook.step)
     found = to_float32(_round(rows, kind, even, 1), kind)
-    return round(float(np.vdot(rows, rows) / np.vdot(rows, found)), 3)
+    return min(round(float(np.vdot(rows, rows) / np.vdot(rows, found)), 3), _LARGEST_GAIN)
 
 
 def _round(
